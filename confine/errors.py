@@ -1,0 +1,52 @@
+"""Errors that carry the words a person reads."""
+
+from typing import Literal
+
+RefusalCode = Literal[
+    "folder_unresolved",
+    "folder_overlaps_data",
+    "folder_overlaps_config",
+    "folder_overlaps_closed",
+    "folder_name_uncertain",
+    "bad_session_id",
+    "session_in_use",
+    "config_linked",
+    "config_unusable",
+    "projects_linked",
+    "history_linked",
+    "adapter_wraps_claude",
+    "codex_not_allowed",
+    "profile_invalid",
+    "profile_not_accepted",
+    "checkout_failed",
+    "check_not_hidden",
+    "engine_missing",
+    "sandbox_unavailable",
+    "unsupported_os",
+    "self_test_failed",
+]
+
+
+class CrewError(Exception):
+    """Something went wrong that a person can mend: one line for the cause, one for the fix."""
+
+    def __init__(self, reason: str, fix: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.fix = fix
+
+    @classmethod
+    def of(cls, error: "CrewError | OSError") -> "CrewError":
+        if isinstance(error, CrewError):
+            return error
+        where = f"{error.filename}: " if error.filename else ""
+        return cls(f"{where}{error.strerror or error}.", "Check the path's permissions and the free space on its disk.")
+
+
+class Refused(CrewError):
+    """A worker may not start."""
+
+    def __init__(self, code: RefusalCode, reason: str, fix: str, path: str | None = None) -> None:
+        super().__init__(reason, fix)
+        self.code = code
+        self.path = path

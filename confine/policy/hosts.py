@@ -1,0 +1,58 @@
+"""Which hosts a worker may reach when its network is not open."""
+
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_WEB_PORTS = (80, 443)
+_CLAUDE = ("api.anthropic.com", "platform.claude.com", "console.anthropic.com")
+_OTHERS = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com")
+_ENTRY = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?(:\d{1,5})?|\[[0-9a-f:]+\](:\d{1,5})?")
+
+
+def provider_hosts(env: Mapping[str, str], is_acp: bool) -> tuple[str, ...]:
+    """The model's provider and its sign-in refresh, with any provider URL that the environment names."""
+    prefixes = ("GOOGLE_", "GEMINI_", "OPENAI_") if is_acp else ("ANTHROPIC_",)
+    urls = [url for name, url in env.items() if name.startswith(prefixes) and name.endswith("_BASE_URL")]
+    return (*(_OTHERS if is_acp else _CLAUDE), *filter(None, map(_host_of_url, urls)))
+
+
+def _host_of_url(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+        return join(parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)) if parts.hostname else None
+    except ValueError:
+        return None
+
+
+def normalise(entry: str) -> str | None:
+    """`host`, `*.host` or either with `:port`, from what a person wrote; None if it is no host."""
+    entry = entry.strip().lower()
+    entry = (_host_of_url(entry) or "") if "://" in entry else entry.rstrip("/.")
+    return entry if _ENTRY.fullmatch(entry) and (split(entry)[1] or 1) < 65536 else None
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split(entry: str) -> tuple[str, int | None]:
+    host, colon, port = entry.rpartition(":")
+    return (host.strip("[]"), int(port)) if colon and port.isdecimal() else (entry.strip("[]"), None)
+
+
+def allowing(entries: Iterable[str], host: str, port: int) -> str | None:
+    """The entry that lets `host:port` through. One without a port covers 80 and 443."""
+    host = host.lower().rstrip(".")
+    for entry in entries:
+        name, only = split(entry)
+        named = host == name or (name.startswith("*.") and host.endswith(name[1:]))
+        if named and (port == only if only else port in _WEB_PORTS):
+            return entry
+    return None
+
+
+def loopback_ports(entries: Iterable[str]) -> list[int]:
+    """The host's own ports that are listed. Programs reach these directly, without a proxy."""
+    return sorted({port for host, port in map(split, entries) if host in LOOPBACK and port})

@@ -1,0 +1,93 @@
+"""Where things are on this machine, as the environment says."""
+
+import os
+import sys
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it. Both are normalised and absolute."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether either path holds the other, through links, bind mounts and case-blind volumes too."""
+    one, other = os.path.realpath(one), os.path.realpath(other)
+    return within(one, other) or within(other, one) or _holds(one, other) or _holds(other, one)
+
+
+def _holds(folder: str, path: str) -> bool:
+    return os.path.exists(folder) and any(
+        os.path.exists(parent) and os.path.samefile(parent, folder) for parent in (path, *parents(path))
+    )
+
+
+def parents(path: str) -> list[str]:
+    """The folders above `path`, nearest first."""
+    found = []
+    while (parent := os.path.dirname(path)) != path:
+        found.append(path := parent)
+    return found
+
+
+class Places(Struct, frozen=True):
+    env: Mapping[str, str]
+    home: str
+    config: str
+    """Claude's config folder, with links left unresolved so that they can be refused."""
+    data: str
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str] | None = None) -> "Places":
+        env = dict(os.environ if env is None else env)
+        home = os.path.abspath(env.get("HOME") or os.path.expanduser("~"))
+        config = os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
+        data = os.path.realpath(env.get("CREW_HOME") or _default_data())
+        # Keepers run in another folder, so they get the absolute spellings.
+        env |= {"CREW_HOME": data} | ({"CLAUDE_CONFIG_DIR": config} if env.get("CLAUDE_CONFIG_DIR") else {})
+        return cls(env, os.path.realpath(home), config, data)
+
+    @property
+    def projects(self) -> str:
+        return os.path.join(self.config, "projects")
+
+    @property
+    def history(self) -> str:
+        return os.path.join(self.config, "history.jsonl")
+
+    @property
+    def claude_json(self) -> str:
+        return os.path.join(self.config if self.env.get("CLAUDE_CONFIG_DIR") else self.home, ".claude.json")
+
+    @property
+    def checkouts(self) -> str:
+        """Beside the data folder, since a start folder may not be inside it."""
+        return self.data + "-checkouts"
+
+    @property
+    def profiles(self) -> str:
+        return os.path.join(self.env.get("XDG_CONFIG_HOME") or os.path.join(self.home, ".config"), "crew", "profiles")
+
+    @property
+    def usual_data(self) -> str:
+        """Where the data folder is without CREW_HOME. Other workers' journals may be there."""
+        if sys.platform == "darwin":
+            return os.path.join(self.home, "Library", "Application Support", "crew")
+        return os.path.join(self.env.get("XDG_STATE_HOME") or os.path.join(self.home, ".local", "state"), "crew")
+
+    def expand(self, path: str, relative_to: str) -> str:
+        """A path as a person writes it, made absolute."""
+        if path == "~" or path.startswith("~/"):
+            path = self.home + path[1:]
+        return os.path.normpath(os.path.join(relative_to, path))
+
+    def abbreviate(self, path: str) -> str:
+        return "~" + path[len(self.home) :] if self.home != "/" and within(path, self.home) else path
+
+
+def _default_data() -> str:
+    import platformdirs
+
+    return platformdirs.user_state_dir("crew", appauthor=False)

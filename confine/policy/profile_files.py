@@ -1,0 +1,102 @@
+"""Finds and reads the profiles that users write."""
+
+import os
+import re
+
+from msgspec import structs
+
+from confine.errors import CrewError, Refused
+from confine.policy import hosts, toml_file, trust
+from confine.policy.places import Places, within
+from confine.policy.shape import BUILT_IN, Shape
+
+_KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env")
+
+
+def profile_names(places: Places, folder: str) -> list[str]:
+    found = [name for place in _folders(places, folder) if os.path.isdir(place) for name in sorted(os.listdir(place))]
+    return list(dict.fromkeys([*BUILT_IN, *(name.removesuffix(".toml") for name in found if name.endswith(".toml"))]))
+
+
+def is_path(reference: str) -> bool:
+    return "/" in reference or reference.endswith(".toml")
+
+
+def locate(places: Places, reference: str, folder: str) -> str:
+    """The file for a profile's name or path."""
+    if is_path(reference):
+        return places.expand(reference, folder)
+    for place in _folders(places, folder):
+        if os.path.lexists(path := f"{place}/{reference}.toml"):
+            return path
+    fix = toml_file.nearest(reference, profile_names(places, folder))
+    raise CrewError(f"There is no profile {reference!r} in {places.profiles}.", fix)
+
+
+def load_shape(places: Places, reference: str, folder: str) -> Shape:
+    """The profile that a worker starting in `folder` may use. Raises Refused."""
+    try:
+        path = locate(places, reference, folder)
+        content = toml_file.read_bytes(path)
+        shape = read_shape(places, path, content)
+    except CrewError as error:
+        raise Refused("profile_invalid", error.reason, error.fix) from None
+    # Once accepted, any edit needs accepting again: taking out a `closed` entry widens too.
+    needs_trust = shape.widens or trust.was_ever_accepted(places, path)
+    users_own = os.path.dirname(path) == places.profiles and not trust.workers_could_edit(places, path, [folder])
+    if needs_trust and not users_own and not trust.is_accepted(places, path, content):
+        reason = f"The profile {path} is not accepted, and it is not in a folder that only you can edit."
+        raise Refused("profile_not_accepted", reason, f"Read it, then run: crew accept {path}", path)
+    return shape
+
+
+def read_shape(places: Places, path: str, content: bytes) -> Shape:
+    table = toml_file.parse(path, content)
+    table.allow_only(_KEYS)
+    base = BUILT_IN[table.text("extends", BUILT_IN) or "default"]
+    if base.open_network and table.texts("hosts"):
+        raise table.error(
+            "hosts", f"has no effect, since {base.name} leaves the network open", 'Set extends = "strict".'
+        )
+    # A repository's profile speaks of the repository, not of the .crew/profiles folder that holds it.
+    anchor = os.path.dirname(path).removesuffix("/.crew/profiles")
+
+    def paths(key: str) -> tuple[str, ...]:
+        return tuple(places.expand(re.sub(r"^\$(HOME\b|\{HOME\})", "~", entry), anchor) for entry in table.texts(key))
+
+    shape = structs.replace(
+        base,
+        name=os.path.basename(path).removesuffix(".toml"),
+        writable=tuple(map(os.path.realpath, paths("writable"))),
+        readable=tuple(map(os.path.realpath, paths("readable"))),
+        closed=paths("closed"),
+        hosts=tuple(_host(table, entry) for entry in table.texts("hosts")),
+        env=_variables(table.table("env")),
+        pass_env=table.texts("pass_env"),
+    )
+    for opened in (*shape.writable, *shape.readable):
+        if not os.path.exists(opened) and not within(opened, places.config):
+            raise CrewError(f"{path}: {opened} does not exist.", "Make it first, or take it out of the profile.")
+    for closed in shape.closed:
+        if "*" in closed and not os.path.lexists(closed):
+            raise table.error("closed", f"has the pattern {closed}, which would close nothing", "List each path.")
+    return shape
+
+
+def _folders(places: Places, folder: str) -> tuple[str, str]:
+    return places.profiles, f"{folder}/.crew/profiles"
+
+
+def _host(table: toml_file.Table, entry: str) -> str:
+    if (host := hosts.normalise(entry)) is None:
+        raise table.error("hosts", f"has {entry!r}, which is no host", "Write example.com, *.example.com or host:port.")
+    return host
+
+
+def _variables(table: toml_file.Table) -> dict[str, str]:
+    variables = {}
+    for name, value in table.values.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise table.error(name, "is not a variable's name", "Use letters, digits and underscores.")
+        variables[name] = str(value).lower() if isinstance(value, int) else table.text(name) or ""
+    return variables

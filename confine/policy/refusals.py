@@ -1,0 +1,114 @@
+"""The checks made before anything is created or started. Each raises Refused."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+
+from confine.errors import RefusalCode, Refused
+from confine.policy.places import Places, overlap, within
+from confine.policy.session import LONGEST_CERTAIN_PATH, Session, files_of, is_session_id
+
+CODEX_WORKERS_ALLOWED = False
+"""Codex shares its sessions, SQLite state and logs between conversations, so no path rule can split them by worker."""
+
+_CLAUDE_ADAPTER = re.compile(r"claude-(code|agent)-acp|acp-claude|(^|/)claude$")
+_CODEX = re.compile(r"codex-acp|acp-extension-codex|@openai/codex|(^|/)codex(\.js|@[^/]*)?$")
+
+
+def resolve_folder(places: Places, folder: str) -> str:
+    """The real path of a start folder that a worker may have."""
+    try:
+        real = os.path.realpath(folder, strict=True)
+        os.stat(f"{real}/.")
+    except (OSError, ValueError) as error:
+        reason = f"The start folder {folder} does not resolve: {getattr(error, 'strerror', error)}."
+        raise Refused("folder_unresolved", reason, "Name a folder that exists, or make it first.", folder) from None
+    in_a_checkout = within(real, places.checkouts) and real != places.checkouts
+    if overlap(real, places.data) or (overlap(real, places.checkouts) and not in_a_checkout):
+        reason = f"The start folder {real} overlaps crew's data folder {places.data}."
+        raise Refused("folder_overlaps_data", reason, "Start in a project's own folder, or move CREW_HOME.", real)
+    if overlap(real, places.config):
+        reason = f"The start folder {real} overlaps Claude's config folder {places.config}."
+        raise Refused("folder_overlaps_config", reason, "Start in a project's own folder.", real)
+    return real
+
+
+def check_folder_name(folder: str) -> None:
+    if not folder.isascii():
+        why, fix = "it has non-ASCII characters", "Rename it, or work in a copy with an ASCII path."
+    elif len(folder) > LONGEST_CERTAIN_PATH:
+        why, fix = f"it is {len(folder)} characters long", "Move it to a path of under 200 characters."
+    else:
+        return
+    raise Refused("folder_name_uncertain", f"Claude's name for {folder} is uncertain: {why}.", fix, folder)
+
+
+def check_session_id(session_id: str) -> None:
+    if not is_session_id(session_id):
+        reason = f"The session id {session_id!r} is not a UUID."
+        raise Refused("bad_session_id", reason, "Leave out --session-id, and crew will choose one.")
+
+
+def check_session_is_new(places: Places, session_id: str) -> None:
+    for path in files_of(places, session_id):
+        raise session_in_use(session_id, path)
+
+
+def session_in_use(session_id: str, path: str | None = None) -> Refused:
+    reason = f"The session id {session_id} already names a conversation."
+    return Refused("session_in_use", reason, "Leave out --session-id, or resume the worker that owns it.", path)
+
+
+def check_config(places: Places, session: Session | None = None) -> None:
+    """A link would give a closed file a second name, which no rule covers."""
+    if (real := os.path.realpath(places.config)) != places.config:
+        reason = f"Claude's config folder {places.config} is reached through a link."
+        raise Refused("config_linked", reason, f"Set CLAUDE_CONFIG_DIR={real}", places.config)
+    folders = session.prepared_folders if session else [places.projects]
+    for folder in folders:
+        if os.path.islink(folder):
+            raise _linked("projects_linked", folder)
+    for folder in (places.config, *folders):
+        if os.path.lexists(folder) and not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.W_OK | os.X_OK)):
+            reason = f"{folder} is not a folder that you can read and write."
+            raise Refused("config_unusable", reason, f"Make it one: chmod u+rwx {folder}", folder)
+    if os.path.lexists(places.history):
+        history = os.lstat(places.history)
+        if stat.S_ISLNK(history.st_mode) or (stat.S_ISREG(history.st_mode) and history.st_nlink > 1):
+            raise _linked("history_linked", places.history)
+
+
+def _linked(code: RefusalCode, path: str) -> Refused:
+    reason = f"{path} is linked, so its contents have a second name that crew can't close."
+    return Refused(code, reason, "Replace the link with the real thing, and remove the other name.", path)
+
+
+def check_agent_command(words: Iterable[str]) -> None:
+    """Recognise a refused engine in its command line. A bare `claude` later in the line may be a model's name."""
+    for position, word in enumerate(words):
+        if position and word in ("claude", "codex"):
+            continue
+        if _CODEX.search(word.lower()):
+            check_codex()
+        if _CLAUDE_ADAPTER.search(word.lower()):
+            raise _adapter_wraps_claude(word)
+
+
+def check_agent_identity(names: str, has_claude_extension: bool) -> None:
+    """Recognise a refused engine from what it says in its handshake."""
+    if "codex" in names.lower():
+        check_codex()
+    if "claude" in names.lower() or has_claude_extension:
+        raise _adapter_wraps_claude(names.strip() or "The agent")
+
+
+def check_codex() -> None:
+    if not CODEX_WORKERS_ALLOWED:
+        reason = "Codex workers are not allowed: its sessions, state and logs can't yet be split by worker."
+        raise Refused("codex_not_allowed", reason, "Use --engine claude, or another ACP agent.")
+
+
+def _adapter_wraps_claude(name: str) -> Refused:
+    reason = f"{name} wraps Claude Code and can't take --session-id, so its transcript can't be told from the lead's."
+    return Refused("adapter_wraps_claude", reason, "Use --engine claude.")

@@ -1,0 +1,163 @@
+"""Builds one worker's profile: every place it may touch, and why."""
+
+import glob
+import os
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from confine.errors import RefusalCode, Refused
+from confine.policy import agent_state, claude_rules, host_layout
+from confine.policy.guards import guard_rules
+from confine.policy.hosts import provider_hosts
+from confine.policy.places import Places, within
+from confine.policy.profile import Access, Profile, Rule, in_order
+from confine.policy.session import Session
+from confine.policy.shape import Shape
+
+SECRET_STORES = (
+    ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
+    ".vault-token", ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
+    ".local/share/keyrings", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json", ".mozilla",
+    ".config/google-chrome", ".config/chromium",
+)  # fmt: skip
+CACHES = (".cache", ".npm")
+TOOLCHAIN_CACHES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
+
+
+class Needs(Struct, frozen=True, kw_only=True):
+    """What one launch needs from its profile."""
+
+    folder: str
+    private: str
+    """The folder that backs this worker's private places."""
+    session: Session | None = None
+    """Set for workers that get Claude's sign-in and a conversation of their own."""
+    agent: tuple[str, ...] = ()
+    """The command line of an ACP agent."""
+    programs: tuple[str, ...] = ()
+    borrowed_objects: str | None = None
+    """The git objects that a checkout borrows from the user's repository."""
+    hidden: tuple[str, ...] = ()
+    """Files that hold hidden checks."""
+    folder_copy: str | None = None
+    """A throwaway copy that stands in for the folder."""
+
+
+def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
+    """Raises Refused if the result would promise something that can't be held."""
+    fixed = [*_locked(places, needs), *claude_rules.config_rules(places, needs.session, needs.private)]
+    fixed += host_layout.aliases(fixed)
+    secrets = list(_secrets(places))
+    _check_widening(shape, fixed)
+    rules = [
+        Rule("/", Access.READ, "outside the worker's folder, files are read-only"),
+        Rule(places.home, Access.READ, "the home folder is read-only"),
+        *_scratch(places, needs.private),
+        *secrets,
+        *host_layout.aliases(secrets),
+        *agent_state.rules(places, needs.agent, needs.private),
+        *_folder(shape, needs),
+        *_chosen(shape),
+        *fixed,
+    ]
+    hosts = None if shape.open_network else (*provider_hosts(places.env, bool(needs.agent)), *shape.hosts)
+    session_id = needs.session.id if needs.session else None
+    draft = Profile(shape.name, in_order(rules), places.config)
+    _check_closed_holds(draft, needs.folder)
+    rules += claude_rules.linked_settings(draft)
+    rules += host_layout.keep_running(draft, places, needs.programs)
+    return Profile(shape.name, in_order(rules), places.config, session_id, hosts)
+
+
+def _closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:
+    """Close a name and, if it is a link, what it points to."""
+    name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return [Rule(spelling, Access.CLOSED, reason, locked=locked) for spelling in {name, os.path.realpath(path)}]
+
+
+def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
+    for data in (places.data, places.usual_data):
+        if not within(places.checkouts, data):
+            yield from _closed(data, "crew's data folder holds every worker's journal and tasks", locked=True)
+    yield Rule(places.checkouts, Access.OWN, "other workers' checkouts", f"{needs.private}/checkouts", locked=True)
+    for codex in (f"{places.home}/.codex", *filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))):
+        yield from _closed(os.path.abspath(codex), "Codex's conversations and sign-in", locked=True)
+    if os.path.realpath(usual := f"{places.home}/.claude") != places.config:
+        yield from _closed(usual, "another Claude config folder, with its conversations", locked=True)
+    for copy in glob.glob(glob.escape(f"{places.home}/.claude.json") + "*"):
+        if copy != places.claude_json and not copy.endswith(".lock"):
+            yield from _closed(copy, "a copy of Claude's record of the lead's projects", locked=True)
+    for path in needs.hidden:
+        yield from _closed(path, "the crew file holds hidden checks", locked=True)
+
+
+def _secrets(places: Places) -> Iterator[Rule]:
+    for store in SECRET_STORES:
+        yield from _closed(f"{places.home}/{store}", "a store of keys or passwords")
+
+
+def _scratch(places: Places, private: str) -> Iterator[Rule]:
+    # Read-only would not do for these: a Unix socket on a read-only mount still connects.
+    sockets = "the host's sockets and temp files are out of reach; the worker has its own"
+    for path in ("/dev", "/proc", "/run"):
+        yield Rule(path, Access.PRIVATE, "the worker sees only its own processes, devices and sockets")
+    named = filter(None, map(places.env.get, ("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")))
+    for path in map(os.path.realpath, ("/var/tmp", *named, "/tmp")):
+        if os.path.isdir(path) and path not in ("/", places.home):
+            yield Rule(path, Access.PRIVATE, sockets, _backing(private, "temp", path))
+    caches = [f"{places.home}/{name}" for name in CACHES]
+    caches += [path for name in TOOLCHAIN_CACHES if os.path.isdir(os.path.dirname(path := f"{places.home}/{name}"))]
+    for path in map(os.path.realpath, (*caches, *filter(None, [places.env.get("XDG_CACHE_HOME")]))):
+        reason = "a cache of the worker's own, so that it can't poison the lead's"
+        yield Rule(path, Access.PRIVATE, reason, _backing(private, "cache", path))
+
+
+def _backing(private: str, kind: str, path: str) -> str:
+    """Backing folders are siblings. One inside another could be swapped for a link before the next launch."""
+    return f"{private}/{kind}{path.replace('-', '--').replace('/', '-')[-200:]}"
+
+
+def _folder(shape: Shape, needs: Needs) -> Iterator[Rule]:
+    if needs.borrowed_objects:
+        yield Rule(needs.borrowed_objects, Access.READ, "the checkout borrows the repository's objects")
+    if needs.folder_copy:
+        yield Rule(needs.folder, Access.PRIVATE, "a throwaway copy of the result", needs.folder_copy)
+    elif not shape.writes_folder:
+        yield Rule(needs.folder, Access.READ, f"profile {shape.name} can't change its folder")
+    else:
+        yield Rule(needs.folder, Access.WRITE, "the worker's folder")
+        yield from guard_rules(needs.folder, borrows=needs.borrowed_objects is not None)
+
+
+def _chosen(shape: Shape) -> Iterator[Rule]:
+    for access, paths in ((Access.READ, shape.readable), (Access.WRITE, shape.writable)):
+        for path in paths:
+            yield Rule(path, access, f"profile {shape.name} opens it")
+    for path in shape.closed:
+        yield from _closed(path, f"profile {shape.name} closes it")
+
+
+def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
+    fix = f"Take the path out of profile {shape.name}."
+    for path in (*shape.writable, *shape.readable):
+        if (real := os.path.realpath(path)) != path:  # resolved when the profile was read, so it has been swapped
+            raise Refused("profile_invalid", f"{path} has become a link to {real}.", fix, path)
+        for rule in fixed:
+            if rule.locked and within(path, rule.path):
+                raise Refused("profile_invalid", f"No profile can open {path}: {rule.reason}.", fix, path)
+
+
+def _check_closed_holds(profile: Profile, folder: str) -> None:
+    """A mask inside a writable folder sits on the real entry, and falls off when the host replaces that entry."""
+    inside = profile.decide(os.path.dirname(folder))
+    if inside.access is Access.CLOSED:
+        reason = f"{folder} is inside {inside.path}, which is closed: {inside.reason}."
+        raise Refused("folder_overlaps_closed", reason, "Start the worker in another folder.", folder)
+    for rule in profile.rules:
+        outer = profile.enclosing(rule)
+        if (rule.access is Access.CLOSED or rule.locked) and outer.access is Access.WRITE:
+            chosen = outer.path != folder or rule.reason.startswith("profile ")
+            code: RefusalCode = "profile_invalid" if chosen else "folder_overlaps_closed"
+            reason = f"{rule.path} can't be kept closed inside the writable folder {outer.path} ({rule.reason})."
+            raise Refused(code, reason, "Move it out, make a narrower folder writable, or use --checkout.", rule.path)

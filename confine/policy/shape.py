@@ -1,0 +1,27 @@
+"""What a person chooses about a profile. With a worker's folder and session it becomes a list of rules."""
+
+from msgspec import Struct
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    name: str
+    open_network: bool = True
+    writes_folder: bool = True
+    writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    closed: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+
+    @property
+    def widens(self) -> bool:
+        """Whether this gives a worker anything that the built-in profile below it does not."""
+        return bool(self.writable or self.readable or self.hosts or self.env or self.pass_env)
+
+
+BUILT_IN = {
+    "default": Shape("default"),
+    "strict": Shape("strict", open_network=False),
+    "read-only": Shape("read-only", writes_folder=False),
+}

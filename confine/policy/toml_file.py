@@ -1,0 +1,105 @@
+"""Reads the TOML that people write: forgiving about how it was saved, exact about where it is wrong."""
+
+import codecs
+import difflib
+import os
+import re
+import stat
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+from confine.errors import CrewError
+
+MAX_BYTES = 256 * 1024
+MAX_ITEMS = 256
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise CrewError(f"{path} is not a regular file.", "Name a TOML file.")
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise CrewError(f"Can't read {path}: {error.strerror}.", "Name a TOML file that you can read.") from None
+    if len(data) > MAX_BYTES:
+        raise CrewError(f"{path} is larger than {MAX_BYTES // 1024} KiB.", "Make it smaller.")
+    return data
+
+
+def parse(path: str, data: bytes) -> "Table":
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return Table(tomllib.loads(re.sub(r"\r+\n?", "\n", data.decode(encoding))), path)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CrewError(f"{path}, line {line}: the text is not UTF-8.", "Save the file as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise CrewError(
+            f"{path} is not valid TOML: {error}.", 'Mend that line. Text needs "straight quotes".'
+        ) from None
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A fix that names the closest choice, or all of them."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.5)
+    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(choices)}."
+
+
+class Table:
+    """One TOML table, read key by key with errors that name the place."""
+
+    def __init__(self, values: dict[str, Any], place: str) -> None:
+        self.values = values
+        self.place = place
+
+    def error(self, key: str, problem: str, fix: str) -> CrewError:
+        return CrewError(f"{self.place}: {key!r} {problem}.", fix)
+
+    def allow_only(self, keys: Iterable[str]) -> None:
+        keys = list(keys)
+        for key in self.values:
+            if key not in keys:
+                raise self.error(key, "is not a known key", nearest(key, keys))
+
+    def text(self, key: str, choices: Iterable[str] | None = None) -> str | None:
+        value = self.values.get(key)
+        if value is None:
+            return None
+        if not isinstance(value, str) or "\0" in value:
+            raise self.error(key, "must be text", f'Write {key} = "…".')
+        if choices is not None and value not in choices:
+            raise self.error(key, f"can't be {value!r}", nearest(value, choices))
+        return value
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """A list of texts. A lone text reads as a list of one."""
+        value = self.values.get(key, [])
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(i, str) and i.strip() and "\0" not in i for i in items):
+            raise self.error(key, "must be a list of texts, none of them empty", f'Write {key} = ["…", "…"].')
+        if len(items) > MAX_ITEMS:
+            raise self.error(key, f"has more than {MAX_ITEMS} entries", "Use fewer, wider entries.")
+        return tuple(item.strip() for item in items)
+
+    def switch(self, key: str) -> bool | None:
+        value = self.values.get(key)
+        if value is not None and not isinstance(value, bool):
+            raise self.error(key, "must be true or false", f"Write {key} = true, without quotes.")
+        return value
+
+    def number(self, key: str) -> float | None:
+        value = self.values.get(key)
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
+            raise self.error(key, "must be a number above zero", f"Write {key} = 5, without quotes or units.")
+        return float(value)
+
+    def table(self, key: str) -> "Table":
+        value = self.values.get(key, {})
+        if not isinstance(value, dict):
+            raise self.error(key, "must be a table", f"Put its entries under a [{key}] line.")
+        return Table(value, f"{self.place}, [{key}]")

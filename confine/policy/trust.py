@@ -1,0 +1,43 @@
+"""Which files may widen a worker's rights: those in the user's own profile folder, and those the user accepted."""
+
+import hashlib
+import os
+
+from confine import files
+from confine.policy.places import Places, within
+
+
+def accept(places: Places, path: str, content: bytes) -> None:
+    files.make_private_folder(places.data)
+    files.append_line(f"{places.data}/accepted", _fingerprint(path, content))
+
+
+def is_accepted(places: Places, path: str, content: bytes) -> bool:
+    return _accepted(places, path)[-1:] == [_fingerprint(path, content)]
+
+
+def workers_could_edit(places: Places, path: str, folders: list[str]) -> bool:
+    """`folders` are the start folders of the workers that are about to use the file."""
+    spellings = (os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), os.path.realpath(path))
+    writable = (*folders, places.checkouts, *files.read_lines(f"{places.data}/writable"))
+    return any(within(spelling, root) for spelling in spellings for root in writable)
+
+
+def was_ever_accepted(places: Places, path: str) -> bool:
+    return bool(_accepted(places, path))
+
+
+def note_writable(places: Places, paths: list[str]) -> None:
+    """Remember where workers could write. This outlives the workers, as their edits do."""
+    known = set(files.read_lines(f"{places.data}/writable"))
+    for path in paths:
+        if path not in known and not within(path, places.checkouts) and not within(path, places.config):
+            files.append_line(f"{places.data}/writable", path)
+
+
+def _accepted(places: Places, path: str) -> list[str]:
+    return [line for line in files.read_lines(f"{places.data}/accepted") if line.partition(" ")[2] == path]
+
+
+def _fingerprint(path: str, content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()} {path}"

@@ -1,0 +1,50 @@
+"""Makes text from workers safe to store and to show."""
+
+import re
+
+# Terminal strings (OSC, DCS and kin) stop at the line's end, so that an unterminated one can't hide later output.
+_ESCAPES = re.compile(r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[ -/]*[0-~]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+def clean(text: str) -> str:
+    """Drop escape sequences, and put U+FFFD for each control, bidi mark and undecodable byte. Keeps lines and tabs."""
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def clean_keeping_colours(text: str) -> str:
+    """Like `clean`, but plain colour codes survive."""
+    pieces, start = [], 0
+    for colour in _COLOUR.finditer(text):
+        pieces += [clean(text[start : colour.start()]), colour.group()]
+        start = colour.end()
+    return "".join(pieces) + clean(text[start:])
+
+
+def one_line(text: str, limit: int = 4096) -> str:
+    """`text`, cleaned, on a single line of at most `limit` characters."""
+    line = clean(text[: limit * 4]).strip("\n").replace("\n", " ↵ ").replace("\t", " ")
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def clip(text: str, limit: int) -> str:
+    """The start and end of a long text, saying how much lay between."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters left out …\n{text[-half:]}"
+
+
+def encodable(text: str) -> str:
+    """`text` without the lone surrogates that stand for undecodable bytes."""
+    return _SURROGATES.sub("\ufffd", text)
+
+
+def parse_seconds(text: str) -> float | None:
+    """A time above zero, written as 90, 90s, 30m or 1.5h."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())
+    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1) or None if found else None
