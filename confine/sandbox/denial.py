@@ -1,0 +1,28 @@
+"""One refusal by the sandbox, as a monitor saw it."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+Operation = Literal["read", "write", "mkdir", "connect"]
+
+
+class Actor(Struct, frozen=True):
+    name: str = "unknown"
+    command: str = ""
+    is_engine: bool = False
+    """The agent's own process, as opposed to something that one of its tools started."""
+
+
+class Denial(Struct, frozen=True):
+    path: str
+    """What was asked for, or `host:port`."""
+    operation: Operation
+    actor: Actor
+    stopped_at: str | None = None
+    """The first closed component of `path`, where the look-up ended."""
+
+
+Report = Callable[[Denial], None]
+"""Called from any thread."""

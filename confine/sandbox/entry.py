@@ -1,0 +1,100 @@
+"""The first program in every sandbox. It tests the confinement from inside, then becomes the worker.
+
+It runs as `python -I -S entry.py FD`, so it can use only the standard library, and every import delays the start.
+The command and environment arrive over FD, which keeps them out of the sandbox launcher's command line.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import marshal
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Plan = dict[str, Any]
+
+
+def main() -> None:
+    channel = _socket.socket(fileno=int(sys.argv[1]))
+    os.set_inheritable(channel.fileno(), False)
+    with open(channel.fileno(), "rb", closefd=False) as file:
+        plan = marshal.load(file)
+    try:
+        problem = self_test(plan)
+        report, handles = linux_extras(plan) if sys.platform == "linux" else ({}, [])
+    except OSError as error:
+        problem, report, handles = f"setting up failed ({error})", {}, []
+    rights = b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
+    ancillary = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if handles else []
+    channel.sendmsg([marshal.dumps({"problem": problem, **report})], ancillary)
+    if channel.recv(1) != b"!":  # anything but the keeper's word, its death included, means no
+        sys.exit(1)
+    os.dup2(plan["stderr"], 2)
+    os.close(plan["stderr"])
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT, _signal.SIGHUP):
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execvpe(plan["command"][0], plan["command"], plan["env"])
+    except OSError as error:
+        channel.send(str(error.strerror).encode())
+        sys.exit(127)
+
+
+def self_test(plan: "Plan") -> str | None:
+    for path in plan["closed"]:
+        try:
+            os.close(os.open(path, os.O_RDONLY))
+        except PermissionError:
+            continue
+        return f"the closed path {path} opened"
+    for path in plan["read_only"]:
+        if os.access(path, os.W_OK):
+            return f"the read-only path {path} is writable"
+    # Another worker in the same folder could swap a path for a link just as it is being mounted.
+    for path, identity in plan["mounted"].items():
+        status = os.lstat(path)
+        if (status.st_dev, status.st_ino) != identity:
+            return f"{path} changed during the launch"
+    os.chdir(plan["folder"])
+    os.listdir(".")
+    probe = os.path.join(plan["env"]["TMPDIR"], ".crew-self-test")
+    os.close(os.open(probe, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+    os.unlink(probe)
+    return None
+
+
+def linux_extras(plan: "Plan") -> "tuple[Plan, list[int]]":
+    """Set up what only a process inside can. Returns a report, and descriptors for the keeper to serve."""
+    import ctypes
+
+    handles = []
+    for port in plan["ports"]:  # a socket stays in the network namespace it was made in, whoever accepts on it
+        listener = _socket.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(128)
+        handles.append(listener.detach())
+
+    syscall = ctypes.CDLL(None, use_errno=True).syscall
+    word = ctypes.c_long
+    scopes = (ctypes.c_uint64 * 3)(0, 0, 1)  # no file rules, no port rules, LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
+    ruleset = syscall(word(444), scopes, word(ctypes.sizeof(scopes)), word(0))
+    scoped = ruleset >= 0 and syscall(word(446), word(ruleset), word(0)) == 0
+
+    observer = -1
+    if plan["seccomp"]:
+        number, code = plan["seccomp"]
+        buffer = ctypes.create_string_buffer(code)
+        program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
+        # NEW_LISTENER and SPEC_ALLOW, with WAIT_KILLABLE_RECV (Linux 5.19) so that signals don't fail the call.
+        for flags in (8 | 4 | 32, 8 | 4):
+            if (observer := syscall(word(number), word(1), word(flags), program)) >= 0:
+                handles.append(observer)
+                break
+    return {"scoped": scoped, "observed": observer >= 0}, handles
+
+
+if __name__ == "__main__":
+    main()

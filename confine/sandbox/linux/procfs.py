@@ -1,0 +1,65 @@
+"""Asks /proc about a thread that is waiting for the gate or the observer. Only flags depend on the answers."""
+
+import os
+import time
+
+from confine.sandbox.denial import Actor
+
+PATH_MAX = 4096
+
+
+def _read(path: str) -> bytes:
+    try:
+        handle = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(handle, PATH_MAX)
+    except OSError:
+        return b""
+    finally:
+        os.close(handle)
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def actor(thread: int, engine_stdin: str | None) -> Actor:
+    """The engine is known by its stdin, which also holds when a version manager's shim stands before it."""
+    words = os.fsdecode(_read(f"/proc/{thread}/cmdline")).rstrip("\0").split("\0")
+    name = os.path.basename(words[0]) or os.fsdecode(_read(f"/proc/{thread}/comm")).strip() or "unknown"
+    return Actor(name, " ".join(words), engine_stdin is not None and link(f"/proc/{thread}/fd/0") == engine_stdin)
+
+
+def parent_of(process: int) -> int:
+    return int(_read(f"/proc/{process}/stat").rpartition(b")")[2].split()[1])
+
+
+def whole_path(thread: int, stopped_at: str) -> str:
+    """The path that a thread asked for. The gate itself sees it only as far as the first closed component."""
+    for _ in range(20):
+        # The kernel tells only once the thread has gone to sleep.
+        if (call := _read(f"/proc/{thread}/syscall").split()) != [b"running"]:
+            break
+        time.sleep(0.0001)
+    component = "/" + os.path.basename(stopped_at) + "/"
+    for argument in call[1:5]:
+        asked = "/" + _string_at(thread, int(argument, 16))
+        _, found, rest = asked.partition(stopped_at + "/" if stopped_at + "/" in asked else component)
+        if found and ".." not in rest.split("/"):
+            return os.path.normpath(f"{stopped_at}/{rest}")
+    return stopped_at
+
+
+def _string_at(thread: int, address: int) -> str:
+    if not 0xFFFF < address < 2**56:
+        return ""
+    try:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+            return os.fsdecode(os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0])
+    except OSError:
+        return ""

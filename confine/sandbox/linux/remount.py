@@ -1,0 +1,30 @@
+"""Makes one path read-only inside a running sandbox: `python -I -S remount.py PID PATH`.
+
+`git config` replaces `.git/config` by a rename, and a mount does not survive that. Joining a user namespace takes a
+process with one thread, so this runs as a program of its own.
+"""
+
+import ctypes
+import fcntl
+import os
+import sys
+
+_NS_GET_USERNS = 0xB701
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND = 1, 32, 4096
+_KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # a user namespace may not drop these
+
+
+def main(process: str, path: str) -> int:
+    libc = ctypes.CDLL(None)
+    mounts = os.open(f"/proc/{process}/ns/mnt", os.O_RDONLY)
+    if libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0) or libc.setns(mounts, 0) or os.path.realpath(path) != path:
+        return 1
+    if os.statvfs(path).f_flag & os.ST_RDONLY:
+        return 0
+    name = os.fsencode(path)
+    flags = _MS_BIND | _MS_REMOUNT | _MS_RDONLY | os.statvfs(path).f_flag & _KEPT_FLAGS
+    return 1 if libc.mount(name, name, None, _MS_BIND, None) or libc.mount(None, name, None, flags, None) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,143 @@
+"""Starts, supervises and ends one bubblewrap sandbox with its gate and its observer."""
+
+import os
+import select
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from confine.errors import Refused
+from confine.policy import hosts
+from confine.sandbox.base import Launch, Sandbox
+from confine.sandbox.denial import Denial, Operation, Report
+from confine.sandbox.linux import mount, procfs, system
+from confine.sandbox.linux.view import View
+from confine.sandbox.linux.write_calls import seccomp_filter
+
+_ISOLATION = (
+    "--unshare-user", "--unshare-pid", "--unshare-ipc",  # ending the pid namespace ends detached children too
+    "--cap-drop", "ALL",  # or root could unmount the gate
+    "--die-with-parent", "--new-session", "--chdir", "/",
+)  # fmt: skip
+_PROXY_PORT = 3128
+
+
+class LinuxSandbox(Sandbox):
+    def __init__(self, launch: Launch, report: Report) -> None:
+        super().__init__(launch, report)
+        self._bwrap = shutil.which("bwrap") or "bwrap"
+        self._threads: list[threading.Thread] = []
+        self._init = 0
+        self._pidfds: list[int] = []
+        """For the worker's main process, then the sandbox's init. Unlike pids, these can't come to mean another."""
+        self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
+        self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
+
+    @classmethod
+    def check_available(cls, env: Mapping[str, str]) -> None:
+        system.check_tools(env)
+        bwrap = shutil.which("bwrap", path=env.get("PATH")) or "bwrap"
+        # With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work.
+        trial = subprocess.run([bwrap, *_ISOLATION, "/none"], stdin=subprocess.DEVNULL, capture_output=True, env={})
+        if b"execvp" not in trial.stderr:
+            raise system.bubblewrap_failed(trial.stderr.decode(errors="replace").strip().partition("\n")[0], bwrap)
+
+    @classmethod
+    def sweep(cls, private: str) -> None:
+        mount.detach(f"{private}/gate")
+
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+        profile, point = self.launch.profile, f"{self.launch.private}/gate"
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        view = View(profile, point)
+        arguments = [*_ISOLATION, *view.arguments]
+        plan |= {"mounted": view.identities, "seccomp": seccomp_filter(), "ports": []}
+        plan["env"]["TMPDIR"] = "/tmp"
+        if profile.hosts is not None:
+            proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
+            arguments.append("--unshare-net")
+            plan["ports"] = [proxy_port, *self._forwarded]
+            self._route_through_proxy(plan["env"], proxy_port)
+
+        self.sweep(self.launch.private)
+        os.makedirs(point, 0o700, exist_ok=True)
+        connection = mount.mount(point)
+        try:
+            with open(os.memfd_create("arguments"), "w+b") as listing:
+                listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
+                listing.seek(0)
+                argv = [self._bwrap, "--args", str(listing.fileno()), "--", *entry]
+                self._popen(argv, (entry_fd, listing.fileno()), plan)
+            self._threads.append(mount.serve(connection, profile, self._gate_refused))  # loads while bubblewrap works
+        except BaseException:
+            os.close(connection)
+            raise
+
+    def _gate_refused(self, thread: int, path: str, operation: Operation) -> None:
+        actor = procfs.actor(thread, self._engine_stdin)
+        self._blocked(Denial(procfs.whole_path(thread, path), operation, actor, path))
+
+    def _write_refused(self, thread: int, path: str, operation: Operation) -> None:
+        self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin)))
+
+    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
+        from confine.sandbox.linux.observer import Observer
+
+        received = {kind: data for _, kind, data in ancillary}
+        main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
+        self._init = procfs.parent_of(main)
+        self._pidfds = [os.pidfd_open(main), os.pidfd_open(self._init)]
+        self.sweep(self.launch.private)
+
+        handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        if verdict.get("observed"):
+            self._threads.append(Observer(handles.pop(), self.launch.profile, self._write_refused))
+            self._threads[-1].start()
+        else:
+            self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
+        ports = (None, *self._forwarded)
+        self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
+
+    def _failed_to_start(self) -> Refused:
+        return system.bubblewrap_failed(self._complaint(), self._bwrap)
+
+    def signal(self, number: int) -> None:
+        for pidfd in self._pidfds[:1]:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, number)
+
+    def fault(self) -> str | None:
+        dead = next((thread for thread in self._threads if not thread.is_alive()), None)
+        running = self._pidfds and not _has_exited(self._pidfds[0], 0)
+        return f"the sandbox's {dead.name} stopped" if dead and running else None
+
+    def restore_guard(self, path: str) -> bool:
+        helper = os.path.join(os.path.dirname(__file__), "remount.py")
+        argv = [sys.executable, "-I", "-S", helper, str(self._init), path]
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).returncode == 0
+
+    def close(self) -> None:
+        pidfds, self._pidfds = self._pidfds, []
+        for pidfd in pidfds:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        for pidfd in pidfds:  # init is the last to go: the kernel first ends everything in its namespace
+            _has_exited(pidfd, 10)
+            os.close(pidfd)
+        self._reap()
+        self.sweep(self.launch.private)
+
+
+def _has_exited(pidfd: int, timeout: float) -> bool:
+    waiting = select.poll()
+    waiting.register(pidfd, select.POLLIN)
+    return bool(waiting.poll(timeout * 1000))

@@ -1,0 +1,63 @@
+"""What this Linux system lacks for a sandbox, and the exact fix."""
+
+import os
+import shutil
+from collections.abc import Mapping
+
+from confine.errors import Refused
+
+_INSTALLERS = {
+    "apt-get": "apt-get install",
+    "dnf": "dnf install",
+    "pacman": "pacman -S",
+    "zypper": "zypper install",
+    "apk": "apk add",
+}
+_APPARMOR_FIX = (
+    "Let bubblewrap make them: printf 'abi <abi/4.0>,\\n"
+    "profile bwrap {bwrap} flags=(unconfined) {{\\n  userns,\\n}}\\n'"
+    " | sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+)
+
+
+def check_tools(env: Mapping[str, str]) -> None:
+    for program, package in (("bwrap", "bubblewrap"), ("fusermount3", "fuse3")):
+        if not shutil.which(program, path=env.get("PATH")):
+            raise Refused("sandbox_unavailable", f"{package} is not installed (no {program}).", install_fix(package))
+    if not os.path.exists("/dev/fuse"):
+        fix = "Run: sudo modprobe fuse (in a container, start it with --device /dev/fuse)"
+        raise Refused("sandbox_unavailable", "FUSE is not available: there is no /dev/fuse.", fix)
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise Refused("sandbox_unavailable", "You may not open /dev/fuse.", "Run: sudo chmod 666 /dev/fuse")
+
+
+def install_fix(package: str) -> str:
+    path = os.defpath + ":/sbin:/usr/sbin"
+    command = next((command for tool, command in _INSTALLERS.items() if shutil.which(tool, path=path)), None)
+    return f"Run: sudo {command} {package}" if command else f"Install {package} with your package manager."
+
+
+def fuse_failed(complaint: str) -> Refused:
+    fix = "Keep CREW_HOME on a local disk. A container needs --device /dev/fuse and --cap-add SYS_ADMIN."
+    return Refused("sandbox_unavailable", f"FUSE can't be mounted ({complaint}).", fix)
+
+
+def bubblewrap_failed(complaint: str, bwrap: str, sysctl: str = "/proc/sys") -> Refused:
+    def setting(name: str) -> str:
+        try:
+            with open(f"{sysctl}/{name}") as file:
+                return file.read().strip()
+        except OSError:
+            return ""
+
+    if not any(sign in complaint for sign in ("namespace", "uid map", "RTM_NEW")):
+        return Refused("sandbox_unavailable", f"The sandbox did not start ({complaint}).", "Run: crew doctor")
+    if setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
+        fix = _APPARMOR_FIX.format(bwrap=os.path.realpath(bwrap))
+    elif setting("kernel/unprivileged_userns_clone") == "0":
+        fix = "Run: sudo sysctl kernel.unprivileged_userns_clone=1"
+    elif setting("user/max_user_namespaces") == "0":
+        fix = "Run: sudo sysctl user.max_user_namespaces=15000"
+    else:
+        fix = "Allow user namespaces. In a container, that takes --security-opt seccomp=unconfined."
+    return Refused("sandbox_unavailable", f"User namespaces are restricted here ({complaint}).", fix)

@@ -1,0 +1,1 @@
+"""The macOS back end: a Seatbelt profile run through sandbox-exec."""

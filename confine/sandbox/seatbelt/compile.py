@@ -1,0 +1,149 @@
+"""Compiles a profile into Seatbelt's language. Paths go in as parameters, so no name can change the program.
+
+Seatbelt ranks a named operation above a wildcard and a filtered rule above a bare one, before it looks at order. Every
+file rule here has a filter and uses the same three operation names, so that order alone decides, as in the profile.
+"""
+
+import os
+import unicodedata
+
+from msgspec import Struct
+
+from confine.policy.places import parents, within
+from confine.policy.profile import Access, Profile, Rule
+
+_READ = "file-read*"
+_WRITE = "file-write* file-link file-clone"
+
+_SERVICES = (
+    "com.apple.system.opendirectoryd.libinfo", "com.apple.system.opendirectoryd.membership",
+    "com.apple.system.DirectoryService.libinfo_v1", "com.apple.system.notification_center", "com.apple.system.logger",
+    "com.apple.logd", "com.apple.bsd.dirhelper", "com.apple.trustd", "com.apple.trustd.agent", "com.apple.ocspd",
+    "com.apple.SystemConfiguration.configd", "com.apple.SystemConfiguration.DNSConfiguration", "com.apple.networkd",
+    "com.apple.FSEvents",
+)  # fmt: skip
+_KEYCHAIN_SERVICES = ("com.apple.SecurityServer", "com.apple.securityd.xpc", "com.apple.secd")
+
+# Starting from `deny default` leaves lsopen and appleevent-send denied: both start programs outside the profile.
+_PROCESSES = """\
+(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem user-preference-read system-socket)
+(allow signal process-info* (target same-sandbox))
+(allow file-ioctl (subpath "/dev"))
+(deny system-fcntl (fcntl-command 80 110))"""
+
+
+class Compiled(Struct, frozen=True):
+    text: str
+    parameters: dict[str, str]
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["-p", self.text, *(f"-D{name}={value}" for name, value in self.parameters.items())]
+
+
+def compile_profile(profile: Profile, home: str, tag: str, ports: list[int]) -> Compiled:
+    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network."""
+    return _Compiler(profile, home, tag).run(ports)
+
+
+class _Compiler:
+    def __init__(self, profile: Profile, home: str, tag: str) -> None:
+        self._profile = profile
+        self._home = home
+        self._tagged = f'(with message "{tag}")'
+        self._lines = ["(version 1)", f"(deny default {self._tagged})", _PROCESSES, _lookups(_SERVICES)]
+        self._names: dict[str, str] = {}
+
+    def run(self, ports: list[int]) -> Compiled:
+        profile = self._profile
+        for rule in profile.rules:
+            self._rule(rule)
+        # There are no mounts here, so private places are used where they really are, inside the data folder.
+        scratch = [
+            rule.backing for rule in profile.rules if rule.backing and not rule.locked and not self._in_config(rule)
+        ]
+        for backing in scratch:
+            self._allow(f"{_READ} {_WRITE}", self._path("subpath", backing))
+        self._keychain()
+        passable = profile.waypoints.union(*map(parents, scratch))
+        self._allow("file-read-metadata", *(self._path("literal", path) for path in sorted(passable)))
+        self._pin_names()
+        self._network(ports, scratch)
+        return Compiled("\n".join(self._lines) + "\n", {name: path for path, name in self._names.items()})
+
+    def _in_config(self, rule: Rule) -> bool:
+        return within(rule.path, self._profile.config)
+
+    def _rule(self, rule: Rule) -> None:
+        session_id = self._profile.session_id
+        if rule.path == "/dev":
+            devices = (
+                '(regex #"^/dev/(null|zero|u?random|tty|ttys[0-9]+|ptmx|dtracehelper|fd/[0-9]+|std(in|out|err))$")'
+            )
+            self._allow(f"{_READ} {_WRITE}", devices)
+        elif rule.access is Access.WRITE and session_id and os.path.basename(rule.path).startswith(session_id):
+            if not rule.path.endswith(".jsonl"):  # one pattern covers the transcript and the side folder
+                pattern = self._pattern(rule.path, r"(\.jsonl$|/|$)")
+                self._allow(f"{_READ} file-write*", pattern)
+                self._deny("file-write-create", f"(require-all {pattern} (vnode-type SYMLINK))")
+        elif rule.access is Access.WRITE:
+            where = self._pattern(rule.path, "") if rule.prefix else self._path("subpath", rule.path)
+            self._allow(f"{_READ} {_WRITE}", where)
+        else:
+            # Claude's config folder and .claude.json can't be swapped for copies, so they are read-only instead.
+            stands_in = rule.access is Access.PRIVATE and rule.locked
+            spellings = {unicodedata.normalize(form, rule.path) for form in ("NFC", "NFD")}
+            where = " ".join(self._path("subpath", spelling) for spelling in sorted(spellings))
+            if rule.access is Access.READ or stands_in:
+                self._allow(_READ, where)
+                self._deny(_WRITE, where)
+            else:
+                self._deny(f"{_READ} {_WRITE}", where)
+
+    def _keychain(self) -> None:
+        keychains = self._path("subpath", f"{self._home}/Library/Keychains")
+        if self._profile.session_id is None:
+            self._deny(_READ, keychains)
+            return
+        self._lines.append(_lookups(_KEYCHAIN_SERVICES))
+        self._lines.append('(allow ipc-posix-shm* (ipc-posix-name "com.apple.AppleDatabaseChanged"))')
+        self._allow(f"{_READ} file-write*", keychains, '(regex #"^/private/var/folders/[^/]+/[^/]+/C/mds(/|$)")')
+
+    def _pin_names(self) -> None:
+        """Rules follow names, so renaming a folder above a closed or guarded place would carry it out of its rule."""
+        kept = [rule.path for rule in self._profile.rules if rule.access is Access.CLOSED or os.path.lexists(rule.path)]
+        pinned = sorted({parent for path in kept for parent in parents(path)})
+        self._deny(
+            "file-write-create file-write-unlink file-link file-clone", *(self._path("literal", p) for p in pinned)
+        )
+
+    def _network(self, ports: list[int], scratch: list[str]) -> None:
+        for backing in scratch:
+            self._allow("network-bind network-outbound", self._path("subpath", backing))
+        if self._profile.hosts is None:
+            self._allow("network-outbound", '(remote ip "*:*")', '(literal "/private/var/run/mDNSResponder")')
+            self._allow("network-bind network-inbound", '(local ip "*:*")')
+        else:
+            self._allow("network-outbound", *(f'(remote ip "localhost:{port}")' for port in ports))
+
+    def _allow(self, operations: str, *filters: str) -> None:
+        if filters:  # a rule with no filter would match everything
+            self._lines.append(f"(allow {operations} {' '.join(filters)})")
+
+    def _deny(self, operations: str, *filters: str) -> None:
+        if filters:
+            self._lines.append(f"(deny {operations} {' '.join(filters)} {self._tagged})")
+
+    def _parameter(self, path: str) -> str:
+        name = self._names.setdefault(path, f"P{len(self._names)}")
+        return f'(param "{name}")'
+
+    def _path(self, kind: str, path: str) -> str:
+        return f"({kind} {self._parameter(path)})"
+
+    def _pattern(self, path: str, ending: str) -> str:
+        return f'(regex (string-append "^" (regex-quote {self._parameter(path)}) #"{ending}"))'
+
+
+def _lookups(services: tuple[str, ...]) -> str:
+    return "(allow mach-lookup " + " ".join(f'(global-name "{service}")' for service in services) + ")"
