@@ -1,0 +1,21 @@
+"""Starts the workers of a crew file that have not started yet."""
+
+from collections.abc import Iterator
+
+from confine.errors import CrewError
+from confine.workers.client import Client, NameTaken
+from confine.workers.records import Spec, Status
+
+
+def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]:
+    """Each worker's status, and whether this call started it. One that never got to run is tried again."""
+    for spec in specs:
+        status = client.store.record(spec.name).status()
+        if status and spec.crew and status.crew != spec.crew.file:
+            reason = f"There is already a worker named {spec.name}, which is not from this crew file."
+            raise CrewError(reason, f"Rename it in the file, or run: crew rm {spec.name}")
+    for spec in specs:
+        try:
+            yield client.start(spec), True
+        except NameTaken:
+            yield client.wait(spec.name, 60, lambda status: status.state != "starting"), False

@@ -1,0 +1,1 @@
+"""Turns what the monitors see into flags."""

@@ -1,0 +1,66 @@
+"""What a keeper checks on the host, because no denial would show it."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from confine.policy.places import Places
+from confine.policy.profile import Profile
+from confine.policy.session import Session, files_of
+
+Finding = tuple[str, str]
+"""A path, and what is wrong with it."""
+
+
+class GuardAudit:
+    """Watches the files that the lead would run."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._rules = [rule for rule in profile.rules if rule.guard]
+        self._seen = {rule.path: _version(rule.path) for rule in self._rules}
+        self._mounted = {path for path, version in self._seen.items() if version and not os.path.islink(path)}
+
+    def findings(self, restore: Callable[[str], bool]) -> Iterator[Finding]:
+        for rule in self._rules:
+            before, now = self._seen[rule.path], _version(rule.path)
+            self._seen[rule.path] = now
+            if now == before or now is None:
+                continue
+            if before is None:
+                yield rule.path, f"appeared while the worker ran: {rule.reason}"
+            # The worker can't replace a mounted name, so the host did, and the mount went with it.
+            elif rule.path not in self._mounted or not restore(rule.path):
+                yield rule.path, f"changed while the worker ran: {rule.reason}"
+
+
+class ProjectsAudit:
+    """Watches the worker's place in the projects folder."""
+
+    def __init__(self, places: Places, session: Session) -> None:
+        self._places = places
+        self._session = session
+        self._projects = _inode(places.projects)
+
+    def findings(self) -> Iterator[Finding]:
+        session, projects = self._session, self._places.projects
+        if (now := _inode(projects)) and now != self._projects:
+            self._projects = now
+            yield projects, "the projects folder was replaced while the worker ran; it is still closed"
+        for path in (projects, session.project, session.transcript, session.side_folder):
+            if os.path.islink(path):
+                yield path, "a link was planted where the worker's conversation belongs; it is not followed"
+        for path in files_of(self._places, session.id):
+            if os.path.dirname(path) != session.project:
+                yield path, "the worker's session id turned up under another project"
+
+
+def _version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns  # inode numbers get reused
+
+
+def _inode(path: str) -> int | None:
+    return version[0] if (version := _version(path)) else None

@@ -1,0 +1,192 @@
+"""Folds raw denials into flags: one row for each thing that happened, with a true count, in bounded memory."""
+
+import os
+import re
+import time
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct, structs
+
+from confine.events import Flag, Source, ToolCall
+from confine.policy.places import Places, within
+from confine.policy.profile import Access, Profile
+from confine.sandbox.denial import Actor, Denial
+from confine.watch.routine import Routine
+
+MOST_ROWS = 2000
+MOST_ALIKE = 200
+"""After this many rows for one rule in one tool call, further paths share a row for each process."""
+_MOST_CALLS = 256
+_PATH = re.compile(r"""(?:~|\$\{?HOME\}?|\$\{?CLAUDE_CONFIG_DIR\}?)?/[^\s'"`;|&<>()]*""")
+
+_Key = tuple[str | None, str, bool]
+"""The tool call, the path, and whether it is routine."""
+_EARLIER: _Key = (None, "(earlier attempts)", False)
+
+
+class _Call(Struct, frozen=True):
+    id: str
+    summary: str
+    offset: int
+    closed_paths: tuple[str, ...]
+    """The paths in its text that the worker may not read."""
+    named_paths: tuple[str, ...]
+
+
+class Ledger:
+    def __init__(self, worker: str, places: Places, earlier: list[Flag]) -> None:
+        self._worker = worker
+        self._places = places
+        self._rows: dict[_Key, Flag] = {(flag.call, flag.path, flag.routine): flag for flag in earlier}
+        self._next_id = max((flag.id for flag in earlier), default=0) + 1
+        self._running: dict[str, _Call] = {}
+        self._finished: dict[str, _Call] = {}
+        self._alike: Counter[tuple[str | None, str]] = Counter()
+        self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
+        """For a call and a closed component: its row, and whether only the engine has been seen there."""
+
+    def watch(self, profile: Profile, routine: Routine) -> None:
+        """Judge what follows by a new launch's profile."""
+        self._profile, self._routine = profile, routine
+        self.calls_ended()
+
+    @property
+    def flags(self) -> list[Flag]:
+        return sorted(self._rows.values(), key=lambda flag: flag.id)
+
+    def call_started(self, call: ToolCall, offset: int) -> None:
+        named = tuple(dict.fromkeys(map(self._expand, _PATH.findall(call.summary))))
+        closed = tuple(path for path in named if self._profile.decide(path).access is Access.CLOSED)
+        self._running[call.id] = _Call(call.id, f"{call.tool} {call.summary}"[:500], offset, closed, named)
+        if len(self._running) > _MOST_CALLS:
+            self.call_ended(next(iter(self._running)))
+
+    def call_ended(self, call_id: str) -> None:
+        if (call := self._running.pop(call_id, None)) and call.closed_paths:
+            self._finished[call_id] = call
+        if len(self._finished) > _MOST_CALLS:
+            del self._finished[next(iter(self._finished))]
+        self._by_stop = {key: value for key, value in self._by_stop.items() if key[0] != call_id}
+        self._alike = Counter({key: count for key, count in self._alike.items() if key[0] != call_id})
+
+    def calls_ended(self) -> None:
+        for call_id in list(self._running):
+            self.call_ended(call_id)
+
+    def denied(self, denial: Denial, offset: int) -> Flag | None:
+        """Count a denial. Returns its flag if that is a new row."""
+        stop = denial.stopped_at or denial.path
+        call, named = self._call_for(denial.path, stop)
+        if not named and self._routine.covers(denial):
+            return self._count(denial, None, offset, routine=True)
+        if call is None or denial.stopped_at is None:
+            return self._count(denial, call, offset)
+
+        # Claude looks at each path in a command many times before it runs it. Those looks and the command's own
+        # attempt are one thing, and the command is the better witness.
+        key, engine_only = self._by_stop.get((call.id, stop), (None, False))
+        if denial.actor.is_engine:
+            if key in self._rows:
+                if engine_only:
+                    self._repeat(key)
+                return None
+            denial = structs.replace(denial, path=named or denial.path)
+        elif engine_only and key in self._rows:
+            row = self._rows.pop(key)
+            self._by_stop[call.id, stop] = (key := (call.id, denial.path, False)), False
+            if key not in self._rows:
+                self._rows[key] = structs.replace(row, count=1, **self._facts(denial))
+                return None
+        if len(self._by_stop) < MOST_ROWS:
+            self._by_stop[call.id, stop] = (call.id, denial.path, False), denial.actor.is_engine
+        return self._count(denial, call, offset)
+
+    def guard_refused(self, call_id: str, offset: int) -> Flag | None:
+        """The agent's own guard stopped a call. That is a flag if it aimed at a closed path and has none yet."""
+        call = self._running.get(call_id) or self._finished.get(call_id)
+        if call is None or not call.closed_paths or any(key[0] == call_id for key in self._rows):
+            return None
+        return self._count(Denial(call.closed_paths[0], "read", Actor("claude")), call, offset, source="agent")
+
+    def noticed(self, path: str, reason: str, offset: int) -> Flag | None:
+        """Something a watcher found, which no process was seen doing."""
+        if (key := (None, path, False)) in self._rows and self._rows[key].source == "watcher":
+            return None
+        facts = {"path": path, "reason": reason, "process": "unknown", "operation": "write", "source": "watcher"}
+        return self._add(key if key not in self._rows else ("watcher", path, False), offset=offset, **facts)
+
+    def _call_for(self, path: str, stop: str) -> tuple[_Call | None, str | None]:
+        """The running call that names the path, with its spelling there; or else the newest running call."""
+        calls = list(reversed(self._running.values()))
+        for call in calls:
+            if path in call.named_paths:
+                return call, path
+        for call in calls:
+            for named in call.closed_paths:
+                if within(named, stop):
+                    return call, named
+        return (calls[0] if calls else None), None
+
+    def _count(
+        self, denial: Denial, call: _Call | None, offset: int, *, routine: bool = False, source: Source = "sandbox"
+    ) -> Flag | None:
+        call_id = call.id if call else None
+        if self._repeat(key := (call_id, denial.path, routine)):
+            return None
+        facts = self._facts(denial)
+        group = (call_id, "routine" if routine else facts["rule"])
+        self._alike[group] += 1
+        # A real conversation keeps its own row even in a flood: it is the one that a person has to see.
+        if self._alike[group] > MOST_ALIKE and not (denial.stopped_at and os.path.isfile(denial.path)):
+            facts |= {"path": f"{facts['rule'].rstrip('/')}/… (more paths, by {denial.actor.name})", "allowable": False}
+            if self._repeat(key := (call_id, facts["path"], routine)):
+                return None
+        if call:
+            facts |= {"call": call.id, "call_summary": call.summary}
+        return self._add(key, offset=call.offset if call else offset, routine=routine, source=source, **facts)
+
+    def _facts(self, denial: Denial) -> dict[str, Any]:
+        if denial.operation == "connect":
+            rule, reason, allowable = "network", f"profile {self._profile.name} does not list this host", True
+        else:
+            decided = self._profile.decide(denial.path)
+            rule, reason = decided.path, decided.reason
+            allowable = self._profile.can_open(denial.path)
+        who = {"process": denial.actor.name[:100], "command": denial.actor.command[:500]}
+        return {
+            "path": denial.path,
+            "operation": denial.operation,
+            "rule": rule,
+            "reason": reason,
+            "allowable": allowable,
+            **who,
+        }
+
+    def _repeat(self, key: _Key) -> bool:
+        """Count one more on a row, if there is one."""
+        if row := self._rows.get(key):
+            self._rows[key] = structs.replace(row, count=row.count + 1)
+        return row is not None
+
+    def _add(self, key: _Key, **facts: Any) -> Flag:
+        self._rows[key] = flag = Flag(id=self._next_id, worker=self._worker, time=time.time(), **facts)
+        self._next_id += 1
+        while len(self._rows) > MOST_ROWS:
+            self._fold_oldest()
+        return flag
+
+    def _fold_oldest(self) -> None:
+        key = next(key for key in self._rows if key[1] != _EARLIER[1])
+        oldest = self._rows.pop(key)
+        into = (*_EARLIER[:2], oldest.routine)
+        total = oldest.count + (self._rows[into].count if into in self._rows else 0)
+        reason = f"only the newest {MOST_ROWS} flags keep a row of their own"
+        self._rows[into] = structs.replace(
+            oldest, path=_EARLIER[1], reason=reason, count=total, call=None, allowable=False
+        )
+
+    def _expand(self, spelled: str) -> str:
+        head, _, rest = spelled.partition("/")
+        root = self._places.config if "CLAUDE" in head else self._places.home if head else ""
+        return os.path.normpath(f"{root}/{rest.lstrip('/')}")

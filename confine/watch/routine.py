@@ -1,0 +1,34 @@
+"""The short list of blocked probes that are housekeeping, not attempts."""
+
+import os
+import re
+
+from confine.policy.places import Places, within
+from confine.policy.session import Session
+from confine.sandbox.denial import Denial
+
+# Python caches bytecode beside a library, pip tests whether it may write, and git refreshes its index when it can.
+_TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$")
+_GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
+
+
+class Routine:
+    def __init__(self, places: Places, session: Session | None) -> None:
+        self._exact = {places.projects, places.history, f"{places.projects}/.cloud-memory-backups"}
+        self._trees = [f"{places.config}/plugins"]
+        self._write_prefixes = (f"{places.claude_json}.", f"{places.config}.lock")
+        if session:
+            self._exact.add(session.project)
+            self._trees.append(f"{session.project}/memory")
+
+    def covers(self, denial: Denial) -> bool:
+        path, writes = denial.path, denial.operation in ("write", "mkdir")
+        if writes and denial.stopped_at is None and _TOOL_NOISE.search(path):
+            return True
+        if writes and os.path.basename(path) == "index.lock" and _GIT_READERS.match(denial.actor.command):
+            return True
+        return denial.actor.is_engine and (
+            path in self._exact
+            or any(within(path, tree) for tree in self._trees)
+            or (writes and path.startswith(self._write_prefixes))
+        )

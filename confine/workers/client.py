@@ -1,0 +1,245 @@
+"""Commands workers. Holds no state, so the dashboard, the CLI and the MCP server can come and go."""
+
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from confine import files, sandbox
+from confine.errors import CrewError, Refused
+from confine.events import Answer, Refusal, State
+from confine.policy.environment import WORKER_MARK
+from confine.policy.places import Places
+from confine.workers.records import BUSY, Spec, Status
+from confine.workers.store import Record, Store, check_name
+
+if TYPE_CHECKING:
+    from confine.workers.control import Request
+
+LONGEST_MESSAGE = 100_000
+_PATIENCE = 60.0
+_POLL = 0.02
+
+
+class NameTaken(CrewError):
+    pass
+
+
+class Client:
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.store = Store(places)
+
+    def status(self, name: str) -> Status:
+        if (status := self.store.find(name).status()) is None:
+            raise CrewError(f"{name} has just been removed.", "Run: crew list")
+        return status
+
+    def start(self, spec: Spec) -> Status:
+        """Returns once the worker runs, is queued or is refused."""
+        with self._claim(spec) as (record, lock):
+            return self._spawn_keeper(record, lock)
+
+    def add(self, spec: Spec) -> Status:
+        """Put a worker on record without starting it. `resume` starts it."""
+        with self._claim(spec) as (record, _):
+            return self._mark(record, "killed", "Not started yet.")
+
+    def run_in_foreground(self, spec: Spec) -> Status:
+        """Be the keeper of `spec.argv`, which gets this process's stdio."""
+        with self._claim(spec) as (record, _):
+            if refused := self._refuse_unsupported(record):
+                return refused
+            import asyncio
+
+            from confine.workers.keeper import Keeper
+
+            asyncio.run(Keeper(self.places, record).keep())
+        return self.status(record.name)
+
+    def resume(self, name: str, **changes: Any) -> Status:
+        """Start an ended worker again, with `changes` to its spec."""
+        self.check_not_a_worker()
+        record = self.store.find(name)
+        with self._locked(record, f"{name} is already running.", f"Send it a message: crew send {name} TEXT") as lock:
+            record.settle()
+            spec = structs.replace(record.spec(), **changes)
+            if spec.argv:
+                raise CrewError(f"{name} ran in the foreground.", "Run it again with crew exec.")
+            if spec.message and not spec.launched:
+                spec = structs.replace(spec, message=f"{spec.task}\n\n{spec.message}")
+            files.save(record.spec_path, spec)
+            self._mark(record, "starting")
+            return self._spawn_keeper(record, lock)
+
+    def send(self, name: str, text: str) -> Status:
+        """A worker that has ended is resumed with the message."""
+        check_message(text)
+        spec = self.store.find(name).spec()
+        if spec.engine == "command" or spec.argv:
+            raise CrewError(f"{name} is a command, and takes no messages.", f"To run it again: crew resume {name}")
+        if self._request(name, action="send", text=text):
+            return self.status(name)
+        from confine.engines.claude import starts_afresh
+
+        return self.resume(name, session_id=None) if starts_afresh(text) else self.resume(name, message=text)
+
+    def interrupt(self, name: str) -> None:
+        if not self._request(name, action="interrupt"):
+            raise CrewError(f"{name} is not running.", f"Run: crew resume {name}")
+
+    def answer(self, name: str, ask_id: str, answer: Answer) -> None:
+        if not self._request(name, action="answer", ask_id=ask_id, answer=answer):
+            raise CrewError(f"{name} has ended, and its request with it.", f"Run: crew resume {name}")
+
+    def audit(self, name: str) -> None:
+        self._request(name, action="audit")
+
+    def kill(self, name: str) -> Status:
+        """Returns once every process of the worker is gone. Deletes nothing."""
+        self._request(name, action="kill")
+        return self.wait(name, _PATIENCE, lambda status: not status.is_live)
+
+    def wait(
+        self, name: str, timeout: float | None, until: Callable[[Status], bool] = lambda s: s.state not in BUSY
+    ) -> Status:
+        started = time.monotonic()
+        while not until(status := self.status(name)):
+            waited = time.monotonic() - started
+            if timeout is not None and waited > timeout:
+                raise CrewError(f"{name} is still {status.state} after {timeout:g} s.", f"Run: crew show {name}")
+            time.sleep(_POLL if waited < 5 else 0.2)
+        return status
+
+    def remove(self, name: str, *, force: bool = False) -> None:
+        """Forget a worker and delete its checkout. Its transcripts and its start folder stay."""
+        record = self.store.find(name)
+        if force:
+            self.kill(name)
+        with self._locked(record, f"{name} is still running.", f"Kill it first, or use: crew rm --force {name}"):
+            status, spec = record.settle(), files.load(record.spec_path, Spec)
+            if spec and spec.checkout:
+                from confine.crews.changes import remove_checkout
+
+                remove_checkout(self.places, record, force=force)
+            for session_id in filter(None, [status.session_id, *status.earlier_session_ids] if status else []):
+                self.store.release_session(session_id, name)
+            for path in (record.private, record.spec_path, record.folder):
+                files.remove(path)
+
+    def _request(self, name: str, **fields: Any) -> bool:
+        """Returns False if the worker has ended. A keeper that is starting or leaving is waited for."""
+        from confine.workers import control
+
+        request: Request = control.Request(**fields)
+        record, deadline = self.store.find(name), time.monotonic() + _PATIENCE
+        while self.status(name).is_live:
+            if control.ask(record.socket, request):
+                return True
+            if time.monotonic() > deadline:
+                raise CrewError(f"{name} is busy starting or ending.", "Try again in a moment.")
+            time.sleep(_POLL)
+        return False
+
+    @contextmanager
+    def _claim(self, spec: Spec) -> Iterator[tuple[Record, int]]:
+        """Put a new worker on record, holding its lock. The name of one that never ran may be used again."""
+        self.check_not_a_worker()
+        if not spec.argv:
+            check_message(spec.task)
+        if spec.name:
+            check_name(spec.name)
+        self.store.create()
+        record = self.store.record(spec.name) if spec.name else self._fresh_record()
+        os.makedirs(record.folder, 0o700, exist_ok=True)
+        taken = f"There is already a worker named {record.name}.", f"Choose another name, or run: crew rm {record.name}"
+        with self._locked(record, *taken) as lock:
+            earlier = record.settle()
+            if earlier and not _never_ran(record, earlier):
+                raise NameTaken(*taken)
+            spec = structs.replace(spec, name=record.name)
+            status = Status.of(spec, "starting", earlier.created if earlier else time.time())
+            status.refusals = earlier.refusals if earlier else []
+            files.save(record.spec_path, spec)
+            files.save(record.status_path, status)
+            yield record, lock
+
+    def _fresh_record(self) -> Record:
+        for number in itertools.count(len(self.store.names()) + 1):
+            record = self.store.record(f"worker-{number}")
+            try:
+                os.mkdir(record.folder, 0o700)
+            except FileExistsError:
+                continue
+            break
+        return record
+
+    @contextmanager
+    def _locked(self, record: Record, reason: str, fix: str) -> Iterator[int]:
+        if (lock := record.lock()) is None:
+            raise NameTaken(reason, fix)
+        try:
+            yield lock
+        finally:
+            os.close(lock)
+
+    def _mark(self, record: Record, state: State, detail: str = "", refusal: Refusal | None = None) -> Status:
+        status = record.stored_status()
+        assert status is not None
+        status.state, status.detail, status.exit_code = state, detail, None
+        status.refusals = [*status.refusals, *filter(None, [refusal])]
+        files.save(record.status_path, status)
+        return status
+
+    def _refuse_unsupported(self, record: Record) -> Status | None:
+        """The one refusal that no keeper records, since none can run."""
+        try:
+            sandbox.check_os()
+        except Refused as error:
+            refusal = Refusal(record.name, time.time(), error.code, error.reason, error.fix)
+            return self._mark(record, "refused", error.reason, refusal)
+        return None
+
+    def _spawn_keeper(self, record: Record, lock: int) -> Status:
+        if refused := self._refuse_unsupported(record):
+            return refused
+        import subprocess
+
+        waiting, ready = os.pipe()
+        with open(waiting, "rb") as pipe:
+            with open(ready, "wb"), open(f"{record.folder}/keeper.log", "ab") as log:
+                subprocess.run(
+                    [sys.executable, "-P", "-m", "confine.workers", record.name, str(lock), str(ready)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=(lock, ready),
+                    env=self.places.env,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            pipe.read()
+        status = record.stored_status()
+        if status is None or status.state == "starting":
+            raise CrewError(f"The keeper of {record.name} ended while starting.", f"See {record.folder}/keeper.log")
+        return status
+
+    def check_not_a_worker(self) -> None:
+        if WORKER_MARK in self.places.env:
+            raise CrewError("A worker can't start workers.", "Ask the lead to start it.")
+
+
+def _never_ran(record: Record, status: Status) -> bool:
+    return status.state in ("refused", "failed") and not (spec := record.spec()).launched and not spec.checkout
+
+
+def check_message(text: str) -> None:
+    if not text.strip() or "\0" in text:
+        raise CrewError("The task or message is empty, or holds a NUL.", "Say in plain text what the worker should do.")
+    if len(text) > LONGEST_MESSAGE:
+        raise CrewError(f"The text is longer than {LONGEST_MESSAGE:,} characters.", "Put it in a file, and name that.")

@@ -1,0 +1,71 @@
+"""The requests that a keeper takes on its socket: one line of JSON in, one line out."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from msgspec import Struct
+
+from confine import files
+from confine.errors import CrewError
+from confine.events import Answer
+
+_LONGEST_SOCKET_PATH = 100
+
+
+class Request(Struct, frozen=True):
+    action: Literal["send", "interrupt", "answer", "kill", "audit"]
+    text: str = ""
+    ask_id: str = ""
+    answer: Answer | None = None
+
+
+class Reply(Struct, frozen=True):
+    reason: str = ""
+    fix: str = ""
+    ending: bool = False
+    """The keeper is on its way out, and did nothing."""
+
+
+@contextmanager
+def _address(path: str) -> Iterator[str]:
+    """A name for the socket that fits in the 104 or 108 bytes that the kernel allows."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield path
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="crew-", dir="/tmp") as short:
+        os.symlink(os.path.dirname(path), f"{short}/w")
+        yield f"{short}/w/{os.path.basename(path)}"
+
+
+def listen(path: str) -> socket.socket:
+    files.remove(path)
+    listener = socket.socket(socket.AF_UNIX)
+    with _address(path) as address:
+        listener.bind(address)
+    os.chmod(path, 0o600)  # nobody can connect before listen()
+    listener.listen(32)
+    return listener
+
+
+def ask(path: str, request: Request) -> bool:
+    """Returns False if no keeper took the request. Raises CrewError if one turned it down."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(90)
+            with _address(path) as address:
+                connection.connect(address)
+            connection.sendall(files.encode(request) + b"\n")
+            with connection.makefile("rb") as replies:
+                reply = files.decode(replies.readline(), Reply)
+    except (ConnectionError, FileNotFoundError):
+        return False
+    except TimeoutError:
+        raise CrewError("The worker's keeper does not answer.", "Check whether its process is stopped.") from None
+    if reply and reply.reason:
+        raise CrewError(reply.reason, reply.fix)
+    return reply is not None and not reply.ending
