@@ -1,0 +1,45 @@
+"""The `crew` command. Commands import what they need as they run, so that each starts quickly."""
+
+import os
+import sys
+
+import click
+
+from confine import __version__
+from confine.errors import CrewError, Refused
+from tui.cli import crews, inspect, setup, steer
+from tui.cli.shared import REFUSED, client, complain
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="crew", message="%(prog)s %(version)s")
+@click.pass_context
+def crew(context: click.Context) -> None:
+    """Run coding agents in a sandbox that keeps them out of your Claude conversations.
+
+    With no command, opens the dashboard. To look around without an account, run: crew demo
+    """
+    if context.invoked_subcommand is None:
+        setup.need_terminal()
+        from tui.app import CrewApp
+
+        CrewApp(client()).run()
+
+
+for module in (steer, inspect, crews, setup):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            crew.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        crew(prog_name="crew")
+    except BrokenPipeError:
+        os._exit(1)
+    except (CrewError, OSError) as error:
+        problem = CrewError.of(error)
+        complain(problem.reason, problem.fix)
+        sys.exit(REFUSED if isinstance(error, Refused) else 1)

@@ -1,0 +1,83 @@
+"""Commands for whole crews and their checkouts."""
+
+import os
+import sys
+
+import click
+
+from tui import words
+from tui.cli.shared import (
+    REFUSED,
+    client,
+    complain,
+    json_option,
+    print_json,
+    profile_option,
+    profile_reference,
+    say,
+    worker_argument,
+)
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False), default="crew.toml")
+@click.option("--dry-run", is_flag=True, help="Check the file and list its workers, starting none.")
+def up(file: str, dry_run: bool) -> None:
+    """Start the crew in FILE (default: crew.toml)."""
+    from confine.crews.crew_file import load_crew
+    from confine.crews.up import bring_up
+
+    crew = client()
+    specs = load_crew(crew.places, file)
+    if dry_run:
+        for spec in specs:
+            after = f", after {', '.join(spec.after)}" if spec.after else ""
+            say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
+        return
+    refused = False
+    for status, fresh in bring_up(crew, specs):
+        if status.state == "refused":
+            complain(f"{status.name}: {status.refusals[-1].reason}", status.refusals[-1].fix)
+            refused = True
+        else:
+            why = f" ({words.doing(status)})" if status.state in ("queued", "failed") else ""
+            say(f"{status.name}: {'' if fresh else 'already '}{status.state}{why}")
+    sys.exit(REFUSED if refused else 0)
+
+
+@click.command()
+@worker_argument()
+@json_option
+def diff(name: str, as_json: bool) -> None:
+    """Show the work in a worker's checkout."""
+    from msgspec import to_builtins
+
+    from confine.crews.changes import read_changes
+
+    crew = client()
+    changes = read_changes(crew.places, crew.store.find(name))
+    if as_json:
+        return print_json(to_builtins(changes))
+    return say("\n\n".join(f"# {title}\n{text}" for title, text in changes.sections()) or "No changes.")
+
+
+@click.command()
+@worker_argument()
+@click.option("--force", is_flag=True, help="Merge although its check has not passed.")
+def merge(name: str, force: bool) -> None:
+    """Bring a worker's work to your current branch."""
+    from confine.crews import changes
+
+    crew = client()
+    say(changes.merge(crew.places, crew.store.find(name), force=force))
+
+
+@click.command()
+@profile_option("default", "The profile of every worker that the lead starts.")
+def mcp(profile: str) -> None:
+    """Serve tools for a lead over MCP, on stdio."""
+    crew = client()
+    crew.check_not_a_worker()
+    from confine.crews.lead_tools import serve
+
+    serve(crew, os.getcwd(), profile_reference(profile))

@@ -1,0 +1,185 @@
+"""Commands that only look."""
+
+import os
+import sys
+import time
+
+import click
+
+from confine import events
+from confine.errors import CrewError
+from confine.text import clean, one_line
+from confine.workers.records import Spec
+from tui import words
+from tui.cli.shared import (
+    absolute,
+    client,
+    complain,
+    json_option,
+    print_json,
+    print_table,
+    profile_option,
+    profile_reference,
+    say,
+    worker_argument,
+)
+
+
+@click.command("list")
+@json_option
+def list_(as_json: bool) -> None:
+    """List the workers."""
+    from confine.workers import reports
+
+    statuses = client().store.statuses()
+    if as_json:
+        return print_json([reports.worker(status) for status in statuses])
+    rows = [
+        (
+            s.name,
+            s.state,
+            s.engine,
+            words.flag_count(s),
+            words.money(s.cost_usd),
+            words.duration(s.seconds),
+            words.doing(s),
+        )
+        for s in statuses
+    ]
+    headings = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
+    return print_table(headings, rows, "No workers yet. Start one with: crew start PROMPT")
+
+
+@click.command()
+@worker_argument()
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a worker's session, folders and profile rules."""
+    from confine.workers import reports
+
+    crew = client()
+    status, profile = crew.status(name), crew.store.record(name).profile()
+    rules = profile.rules if profile else ()
+    if as_json:
+        listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
+        return print_json(reports.worker(status, whole=True) | {"rules": listed, "hosts": profile and profile.hosts})
+    for label, value in words.facts(status, profile):
+        say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
+    say("")
+    rows = [(words.ACCESS[rule.access], crew.places.abbreviate(rule.path), rule.reason) for rule in rules]
+    return print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
+
+
+@click.command()
+@worker_argument(required=False)
+@click.option("--all", "routine", is_flag=True, help="Include routine probes.")
+@json_option
+def flags(name: str | None, routine: bool, as_json: bool) -> None:
+    """List blocked attempts."""
+    from confine.workers import reports
+
+    crew = client()
+    blind = [s for s in ([crew.status(name)] if name else crew.store.statuses()) if s.monitor_problems]
+    for status in blind:
+        complain(f"{status.name}: {'; '.join(status.monitor_problems)}.", "Run: crew doctor")
+    if as_json:
+        return print_json(reports.flags(crew.store, name, routine=routine))
+    rows = [
+        (words.clock(f.time), f.worker, str(f.id), f.process, str(f.count), f.path, "(routine) " * f.routine + f.reason)
+        for f in reports.all_flags(crew.store, name, routine=routine)
+    ]
+    headings = ("TIME", "WORKER", "#", "PROCESS", "COUNT", "PATH", "REASON")
+    return print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
+
+
+@click.command()
+@json_option
+def refusals(as_json: bool) -> None:
+    """List why workers were refused."""
+    from confine.workers import reports
+
+    store = client().store
+    if as_json:
+        return print_json(reports.refusals(store))
+    blocks = [
+        f"{words.clock(r.time)}  {r.worker}  {r.code}\n  {one_line(r.reason)}\n  fix: {one_line(r.fix)}"
+        for r in reports.all_refusals(store.statuses())
+    ]
+    return say("\n".join(blocks) or "No refusals.")
+
+
+@click.command()
+@worker_argument()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
+def logs(name: str, follow: bool) -> None:
+    """Print a worker's output."""
+    from confine.workers import journal
+
+    crew = client()
+    path, offset, mid_line = crew.store.find(name).journal, 0, False
+    while True:
+        last_round = not follow or not crew.status(name).is_live
+        for entries, offset in journal.read_all(path, offset):  # noqa: B007, B020
+            for _, event in entries:
+                flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
+                if text := clean(_log_text(event)):
+                    sys.stdout.write(text if flows or not mid_line else "\n" + text)
+                    mid_line = not text.endswith("\n")
+        sys.stdout.write("\n" if mid_line and last_round else "")
+        sys.stdout.flush()
+        if last_round:
+            return
+        time.sleep(0.1)
+
+
+def _log_text(event: events.Event) -> str:
+    match event:
+        case events.Output(text) | events.Text(text):
+            return text
+        case events.Prompt(text):
+            return f"> {text}\n"
+        case events.ToolCall():
+            return f"* {event.tool} {one_line(event.summary)}\n"
+        case events.ToolResult() if event.diff or event.text:
+            return "".join(f"  {line}\n" for line in (event.diff or event.text).splitlines())
+        case events.Checked():
+            return f"[check {'passed' if event.passed else 'failed'}]\n{event.output}\n"
+    note = words.note(event)
+    return f"[{one_line(note)}]\n" if note else ""
+
+
+@click.command()
+@click.argument("path", type=click.Path(readable=False))
+@click.option("--worker", "name", metavar="NAME", help="Ask of the profile that this worker was launched with.")
+@click.option("--folder", type=click.Path(readable=False), default=".", help="The start folder. Default: here.")
+@profile_option("default", "The profile to ask of.")
+@json_option
+def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
+    """Show the rule that decides a path, or a HOST:PORT."""
+    from confine.policy import hosts
+    from confine.workers.plan import make_plan
+
+    crew = client()
+    spec = Spec(name="new", folder=absolute(folder), profile=profile_reference(profile))
+    rules = crew.store.find(name).profile() if name else make_plan(crew.places, spec).profile
+    if rules is None:
+        raise CrewError(f"{name} has not run, so it has no rules yet.", "Leave out --worker.")
+    host, port = hosts.split(hosts.normalise(path) or "")
+    if port and not os.path.lexists(path):
+        entry = "network" if rules.hosts is None else hosts.allowing(rules.hosts, host, port)
+        access = shown = "open" if entry else "closed"
+        target, decider = hosts.join(host, port), entry or "network"
+        reason = "the network is open" if rules.hosts is None else f"this host is {'' if entry else 'not '}listed"
+        fix = None if entry else "List it under hosts in a profile."
+    else:
+        rule = rules.decide(target := os.path.realpath(absolute(path)))
+        access, shown, decider, reason = rule.access.value, words.ACCESS[rule.access], rule.path, rule.reason
+        fix = (
+            "List it under readable or writable in a profile." if rules.can_open(target) else "No profile can open it."
+        )
+        fix = None if rule.access.allows_writes else fix
+    if as_json:
+        found = {"path": target, "access": access, "rule": decider, "reason": reason, "profile": rules.name, "fix": fix}
+        return print_json(found)
+    say(f"{one_line(target)} is {shown} under profile {rules.name}\n  rule: {decider}\n  why:  {reason}")
+    return say(f"  fix:  {fix}") if fix else None

@@ -1,0 +1,114 @@
+"""What the commands have in common. Everything printed goes through here, and is cleaned."""
+
+import os
+import shutil
+import sys
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from confine.errors import CrewError
+from confine.policy.places import Places
+from confine.text import clean, one_line, parse_seconds
+
+if TYPE_CHECKING:
+    from confine.workers.client import Client
+    from confine.workers.records import Status
+
+REFUSED = 125
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def client() -> "Client":
+    from confine.workers.client import Client
+
+    return Client(Places.from_env())
+
+
+def say(text: str) -> None:
+    click.echo(clean(text))
+
+
+def complain(reason: str, fix: str) -> None:
+    click.echo(f"crew: {one_line(reason)}\nfix: {one_line(fix)}", err=True)
+
+
+def print_json(value: object) -> None:
+    from confine.workers.reports import to_json
+
+    click.echo(to_json(value))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], empty: str = "") -> None:
+    """On a terminal the last column is cut to fit. In a pipe nothing is."""
+    if not rows:
+        return say(empty)
+    cells = [[one_line(cell) for cell in row] for row in (headings, *rows) if row]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)][:-1]
+    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 30) if sys.stdout.isatty() else 4096
+    lines = (
+        "".join(cell + " " * (width + 2 - _width(cell)) for cell, width in zip(row, widths, strict=False))
+        + (row[-1] if len(row[-1]) <= room else row[-1][: room - 1] + "…")
+        for row in cells
+    )
+    return click.echo("\n".join(line.rstrip() for line in lines))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def exit_unless_started(status: "Status") -> None:
+    if status.state == "refused":
+        complain(status.refusals[-1].reason, status.refusals[-1].fix)
+        sys.exit(REFUSED)
+    if status.state == "failed" and status.exit_code is None:
+        raise CrewError(f"{status.name} failed: {status.detail}", f"Run: crew logs {status.name}")
+
+
+def absolute(path: str) -> str:
+    """Leaves `..` for the OS to resolve, since it may follow a link."""
+    return os.path.join(os.getcwd(), os.path.expanduser(path)).removesuffix("/.")
+
+
+def profile_reference(reference: str) -> str:
+    return (
+        os.path.abspath(os.path.expanduser(reference)) if "/" in reference or reference.endswith(".toml") else reference
+    )
+
+
+def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return sorted(name for name in client().store.names() if name.startswith(typed))
+
+
+def _profiles(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from confine.policy.profile_files import profile_names
+
+    return [name for name in profile_names(Places.from_env(), os.getcwd()) if name.startswith(typed)]
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is not None and (seconds := parse_seconds(text)) is None:
+        raise click.BadParameter(f"{text!r} is not a time. Write 90, 90s, 30m or 2h.")
+    return None if text is None else seconds
+
+
+def worker_argument(*, required: bool = True) -> Callable[[Command], Command]:
+    return click.argument("name", required=required, shell_complete=_names)
+
+
+def profile_option(default: str | None, text: str) -> Callable[[Command], Command]:
+    return click.option("--profile", default=default, metavar="NAME|FILE", shell_complete=_profiles, help=text)
+
+
+def cap_options(command: Command) -> Command:
+    dollars = click.FloatRange(0, 1e9, min_open=True)
+    command = click.option(
+        "--max-time", callback=_seconds, metavar="TIME", help="Stop after working this long: 30m, 2h."
+    )(command)
+    return click.option("--max-cost", type=dollars, metavar="USD", help="Stop once it has cost this much.")(command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for scripts.")

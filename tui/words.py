@@ -1,0 +1,119 @@
+"""Numbers and states in words, the same in tables and on the dashboard."""
+
+import os
+import stat
+import time
+
+from confine import events
+from confine.policy.profile import Access, Profile
+from confine.workers.records import Status
+
+ACCESS = {
+    Access.READ: "read-only",
+    Access.WRITE: "writable",
+    Access.PRIVATE: "private",
+    Access.OWN: "own only",
+    Access.CLOSED: "closed",
+}
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:.2f}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def clock(moment: float) -> str:
+    then = time.localtime(moment)
+    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%b %d %H:%M", then)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def mode(folder: str) -> str:
+    try:
+        return f"{stat.S_IMODE(os.lstat(folder).st_mode):04o}"
+    except OSError:
+        return "gone"
+
+
+def doing(status: Status) -> str:
+    """The one line that says most about a worker now."""
+    if status.asks:
+        return f"{status.asks[0].tool}: {status.asks[0].summary}"
+    if status.check in ("passed", "failed") and status.state == "done":
+        first_line = status.check_output.strip().partition("\n")[0]
+        return f"check {status.check}" + (f": {first_line}" if first_line else "")
+    return status.detail or status.activity or status.result.strip().partition("\n")[0] or status.task
+
+
+def flag_count(status: Status) -> str:
+    """A zero is never shown for a worker whose attempts could not be seen."""
+    return f"{status.flags or ''}?" if status.monitor_problems else str(status.flags)
+
+
+def facts(status: Status, profile: Profile | None) -> list[tuple[str, str]]:
+    """Everything worth knowing about a worker, as labelled lines."""
+    network = profile and ("open" if profile.hosts is None else "only " + ", ".join(profile.hosts))
+    context = f"{status.context_used:,} of {status.context_window:,} tokens" if status.context_window else None
+    lines = [
+        ("name", status.name),
+        ("state", status.state + (f": {status.detail}" if status.detail else "")),
+        *(("asks", f"{ask.tool}: {_asked(ask)}") for ask in status.asks),
+        ("task", status.task),
+        ("engine", status.engine),
+        ("session", status.session_id),
+        *(("earlier", session_id) for session_id in status.earlier_session_ids),
+        ("folder", status.folder),
+        ("branch", status.branch),
+        *(("prepared", f"{mode(folder)} {folder}") for folder in status.prepared_folders),
+        ("profile", status.profile),
+        ("network", network),
+        ("lead", status.lead),
+        ("crew", status.crew),
+        ("used", f"{money(status.cost_usd)}, {duration(status.seconds)}"),
+        ("context", context),
+        ("flags", flag_count(status)),
+        *(("monitor", problem) for problem in status.monitor_problems),
+        ("check", status.check and f"{status.check}\n{status.check_output}".strip()),
+    ]
+    return [(label, value) for label, value in lines if value]
+
+
+def _asked(ask: events.Ask) -> str:
+    return "\n".join(f"{question.text} ({' / '.join(question.options)})" for question in ask.questions) or ask.summary
+
+
+def note(event: events.Event) -> str | None:
+    """One line for an event that is about the worker, not from it."""
+    match event:
+        case events.Launched():
+            return f"{'resumed' if event.resumed else 'started'} at {clock(event.time)} under profile {event.profile}"
+        case events.Notice(text):
+            return text
+        case events.Asked(ask):
+            return f"asks: {ask.tool} {_asked(ask)}"
+        case events.Answered():
+            return f"answer: {event.outcome}"
+        case events.Flagged(flag):
+            return f"flag: {flag.path}: {flag.reason}"
+        case events.TurnEnded() if event.error and not event.fatal:
+            return event.error
+        case events.Ended():
+            fix = f" Fix: {event.refusal.fix}" if event.refusal else ""
+            return event.state + (f": {event.detail}{fix}" if event.detail else "")
+    return None
