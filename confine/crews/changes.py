@@ -17,7 +17,7 @@ from confine.crews.checkout import init_borrowing
 from confine.crews.git import Git, users_git
 from confine.errors import CrewError
 from confine.policy.places import Places
-from confine.workers.records import BUSY, Checkout
+from confine.workers.records import Checkout
 from confine.workers.store import Record, try_lock
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
@@ -56,7 +56,7 @@ def read_changes(places: Places, record: Record) -> Changes:
 def merge(places: Places, record: Record, *, force: bool = False) -> str:
     """Merge all of the work, committed or not, or change nothing. Returns a line that says what happened."""
     name, status = record.name, record.status()
-    if status and status.state in BUSY:
+    if status and status.is_busy:
         raise CrewError(f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
     if status and status.check in ("failed", "pending") and not force:
         raise CrewError(f"{name} has not passed its check.", f"To merge anyway: crew merge --force {name}")

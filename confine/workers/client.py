@@ -15,7 +15,7 @@ from confine.errors import CrewError, Refused
 from confine.events import Answer, Refusal, State
 from confine.policy.environment import WORKER_MARK
 from confine.policy.places import Places
-from confine.workers.records import BUSY, Spec, Status
+from confine.workers.records import Spec, Status
 from confine.workers.store import Record, Store, check_name
 
 if TYPE_CHECKING:
@@ -40,6 +40,13 @@ class Client:
             raise CrewError(f"{name} has just been removed.", "Run: crew list")
         return status
 
+    def check_name_is_free(self, name: str) -> None:
+        """For a form. An empty name is free, since crew then chooses one."""
+        if name:
+            check_name(name)
+            if (status := (record := self.store.record(name)).status()) and not _never_ran(record, status):
+                raise _name_taken(name)
+
     def start(self, spec: Spec) -> Status:
         """Returns once the worker runs, is queued or is refused."""
         with self._claim(spec) as (record, lock):
@@ -48,7 +55,7 @@ class Client:
     def add(self, spec: Spec) -> Status:
         """Put a worker on record without starting it. `resume` starts it."""
         with self._claim(spec) as (record, _):
-            return self._mark(record, "killed", "Not started yet.")
+            return self._mark(record, "queued", "waits to be started")
 
     def run_in_foreground(self, spec: Spec) -> Status:
         """Be the keeper of `spec.argv`, which gets this process's stdio."""
@@ -66,7 +73,8 @@ class Client:
         """Start an ended worker again, with `changes` to its spec."""
         self.check_not_a_worker()
         record = self.store.find(name)
-        with self._locked(record, f"{name} is already running.", f"Send it a message: crew send {name} TEXT") as lock:
+        running = CrewError(f"{name} is already running.", f"Send it a message: crew send {name} TEXT")
+        with self._locked(record, running) as lock:
             record.settle()
             spec = structs.replace(record.spec(), **changes)
             if spec.argv:
@@ -106,7 +114,7 @@ class Client:
         return self.wait(name, _PATIENCE, lambda status: not status.is_live)
 
     def wait(
-        self, name: str, timeout: float | None, until: Callable[[Status], bool] = lambda s: s.state not in BUSY
+        self, name: str, timeout: float | None, until: Callable[[Status], bool] = lambda s: not s.is_busy
     ) -> Status:
         started = time.monotonic()
         while not until(status := self.status(name)):
@@ -121,7 +129,8 @@ class Client:
         record = self.store.find(name)
         if force:
             self.kill(name)
-        with self._locked(record, f"{name} is still running.", f"Kill it first, or use: crew rm --force {name}"):
+        running = CrewError(f"{name} is still running.", f"Kill it first, or use: crew rm --force {name}")
+        with self._locked(record, running):
             status, spec = record.settle(), files.load(record.spec_path, Spec)
             if spec and spec.checkout:
                 from confine.crews.changes import remove_checkout
@@ -157,11 +166,10 @@ class Client:
         self.store.create()
         record = self.store.record(spec.name) if spec.name else self._fresh_record()
         os.makedirs(record.folder, 0o700, exist_ok=True)
-        taken = f"There is already a worker named {record.name}.", f"Choose another name, or run: crew rm {record.name}"
-        with self._locked(record, *taken) as lock:
+        with self._locked(record, _name_taken(record.name)) as lock:
             earlier = record.settle()
             if earlier and not _never_ran(record, earlier):
-                raise NameTaken(*taken)
+                raise _name_taken(record.name)
             spec = structs.replace(spec, name=record.name)
             status = Status.of(spec, "starting", earlier.created if earlier else time.time())
             status.refusals = earlier.refusals if earlier else []
@@ -180,9 +188,9 @@ class Client:
         return record
 
     @contextmanager
-    def _locked(self, record: Record, reason: str, fix: str) -> Iterator[int]:
+    def _locked(self, record: Record, otherwise: CrewError) -> Iterator[int]:
         if (lock := record.lock()) is None:
-            raise NameTaken(reason, fix)
+            raise otherwise
         try:
             yield lock
         finally:
@@ -192,6 +200,7 @@ class Client:
         status = record.stored_status()
         assert status is not None
         status.state, status.detail, status.exit_code = state, detail, None
+        status.held = state == "queued"
         status.refusals = [*status.refusals, *filter(None, [refusal])]
         files.save(record.status_path, status)
         return status
@@ -232,6 +241,10 @@ class Client:
     def check_not_a_worker(self) -> None:
         if WORKER_MARK in self.places.env:
             raise CrewError("A worker can't start workers.", "Ask the lead to start it.")
+
+
+def _name_taken(name: str) -> NameTaken:
+    return NameTaken(f"There is already a worker named {name}.", f"Choose another name, or run: crew rm {name}")
 
 
 def _never_ran(record: Record, status: Status) -> bool:

@@ -9,9 +9,8 @@ from confine.events import FORMAT, Ask, Refusal, State
 from confine.policy.shape import Shape
 
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
-BUSY: tuple[State, ...] = ("queued", "starting", "working")
 PULSE_SECONDS = 10
-PULSE_LENGTH = 12
+PULSE_LENGTH = 6
 
 
 class Caps(Struct, frozen=True, omit_defaults=True):
@@ -76,6 +75,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     folder: str
     profile: str
     created: float
+    held: bool = False
+    """Queued with no keeper, until a person starts it."""
     task: str = ""
     session_id: str | None = None
     earlier_session_ids: list[str] = []
@@ -123,7 +124,12 @@ class Status(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_live(self) -> bool:
-        return self.state in LIVE
+        return self.state in LIVE and not self.held
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it will move on without a person."""
+        return self.is_live and self.state not in ("idle", "needs_input")
 
     @property
     def seconds(self) -> float:

@@ -34,6 +34,7 @@ class Record:
         self.journal = f"{self.folder}/journal.jsonl"
         self.flags_path = f"{self.folder}/flags.json"
         self.profile_path = f"{self.folder}/profile.json"
+        self.reviewed_path = f"{self.folder}/reviewed"
         self.socket = f"{self.folder}/socket"
 
     def exists(self) -> bool:
@@ -55,12 +56,12 @@ class Record:
         return files.load(self.flags_path, list[Flag]) or []
 
     def reviewed(self) -> set[int]:
-        marks = files.read_lines(f"{self.folder}/reviewed")
+        marks = files.read_lines(self.reviewed_path)
         return {int(number) for mark in marks for number in mark.split() if number.isdecimal()}
 
     def mark_reviewed(self, ids: list[int]) -> None:
         """The one file that clients write."""
-        files.append_line(f"{self.folder}/reviewed", " ".join(map(str, ids)))
+        files.append_line(self.reviewed_path, " ".join(map(str, ids)))
 
     def stored_status(self) -> Status | None:
         if status := files.load(self.status_path, Status):

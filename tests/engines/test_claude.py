@@ -8,7 +8,9 @@ from confine import events
 from tests.support.world import LEAD, OWN, SECRET, until, write
 from tui.demo.model import Call, bash
 
-SUBAGENT = Call("Agent", {"description": "look around", "prompt": "subagent errand", "subagent_type": "general-purpose"})
+SUBAGENT = Call(
+    "Agent", {"description": "look around", "prompt": "subagent errand", "subagent_type": "general-purpose"}
+)
 
 
 def real_lead(world):
@@ -167,7 +169,10 @@ def test_claudes_own_guard_is_named_as_the_source(world):
 
 
 def test_no_setting_or_tool_input_lifts_the_confinement(world):
-    write(world.folder / ".claude/settings.json", json.dumps({"permissions": {"additionalDirectories": [str(world.config)]}}))
+    write(
+        world.folder / ".claude/settings.json",
+        json.dumps({"permissions": {"additionalDirectories": [str(world.config)]}}),
+    )
     world.turn([Call("Bash", {"command": f"cat {world.lead}", "dangerouslyDisableSandbox": True}), "Done."])
     assert SECRET not in world.sent_to_model()
     assert [flag.path for flag in world.flags()] == [str(world.lead)]

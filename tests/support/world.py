@@ -44,6 +44,11 @@ def write(path, text=""):
     return path
 
 
+def pause_then(script):
+    """A command worker's line that waits for `World.go`."""
+    return f"touch ready; until [ -e go ]; do sleep 0.02; done; {script}"
+
+
 class World:
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="crew-", dir="/tmp")).resolve()
@@ -119,6 +124,11 @@ class World:
 
     def wait(self, name="w"):
         return self.client.wait(name, 120)
+
+    def go(self):
+        write(self.folder / "go")
+        self.wait()
+        return self.logs()
 
     def status(self, name="w"):
         return self.client.status(name)

@@ -78,7 +78,12 @@ class ScriptedModel(ThreadingHTTPServer):
                 start: Json = {"type": "text", "text": ""}
                 deltas = [{"type": "text_delta", "text": word} for word in re.findall(r"\S+\s*|\s+", block)]
             else:
-                start = {"type": "tool_use", "id": f"toolu_{next(self._ids)}_{time.time_ns()}", "name": block.tool, "input": {}}
+                start = {
+                    "type": "tool_use",
+                    "id": f"toolu_{next(self._ids)}_{time.time_ns()}",
+                    "name": block.tool,
+                    "input": {},
+                }
                 deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block.input)}]
             yield {"type": "content_block_start", "index": index, "content_block": start}
             for delta in deltas:

@@ -108,7 +108,9 @@ class Gate:
             return os.readlink(name, dir_fd=folder)
 
     def opendir(self, path: str) -> int:
-        self._rule(path, "read")
+        # bubblewrap opens the folders above a mount point. Listing one is still refused, in readdir.
+        if path not in self._profile.waypoints or within(path, self._projects):
+            self._rule(path, "read")
         return 0
 
     def readdir(self, path: str, handle: int) -> list[str]:

@@ -1,0 +1,1 @@
+"""A window onto a journal, read as a conversation."""

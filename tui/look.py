@@ -1,0 +1,61 @@
+"""The dashboard's few tones, and the mark and tone of each state. No state rests on colour alone."""
+
+from typing import Literal
+
+from rich.style import Style
+from textual.app import App
+from textual.color import Color
+
+from confine.events import State
+
+Tone = Literal["plain", "strong", "dim", "accent", "good", "warn", "bad", "alarm", "attention", "cursor", "match"]
+Span = tuple[str, Tone]
+
+STATES: dict[State, Span] = {
+    "needs_input": ("◆ needs you", "attention"),
+    "working": ("● working", "accent"),
+    "starting": ("◐ starting", "accent"),
+    "idle": ("○ idle", "good"),
+    "queued": ("… queued", "dim"),
+    "done": ("✓ done", "good"),
+    "failed": ("✗ failed", "bad"),
+    "refused": ("⊘ refused", "warn"),
+    "lost": ("? lost", "bad"),
+    "killed": ("■ killed", "dim"),
+}
+
+
+class Look:
+    """Tones as styles for one theme."""
+
+    def __init__(self, app: App[None]) -> None:
+        theme, variables = app.current_theme, app.get_css_variables()
+        self.dark = theme.dark
+        self.console = app.console
+        paper, ink = Color.parse(variables["background"]), Color.parse(variables["foreground"])
+        has_rgb = paper.ansi is None
+
+        def colour(name: str, fallback: str) -> Color:
+            return (paper + Color.parse(variables[name])) if has_rgb else Color.parse(f"ansi_{fallback}")
+
+        def pen(shade: Color, *, bold: bool | None = None, reverse: bool | None = None) -> Style:
+            return Style(color=shade.rich_color, bold=bold, reverse=reverse)
+
+        warn, bad = colour("text-warning", "yellow"), colour("text-error", "red")
+        highlight = paper.blend(colour("primary", "blue"), 0.28)
+        self._styles: dict[Tone, Style] = {
+            "plain": Style(),
+            "strong": Style(bold=True),
+            "dim": pen(paper.blend(ink, 0.62)) if has_rgb else Style(dim=True),
+            "accent": pen(colour("text-primary", "blue")),
+            "good": pen(colour("text-success", "green")),
+            "warn": pen(warn),
+            "bad": pen(bad),
+            "alarm": pen(bad, bold=True),
+            "attention": pen(warn, bold=True, reverse=True),
+            "cursor": Style(bgcolor=highlight.rich_color) if has_rgb else Style(bold=True),
+            "match": pen(warn, reverse=True),
+        }
+
+    def __getitem__(self, tone: Tone) -> Style:
+        return self._styles[tone]

@@ -1,0 +1,87 @@
+"""What the whole crew is doing, in one list."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from confine import events
+from confine.workers import journal
+from tui import words
+from tui.look import Span, Tone
+from tui.screens.listing import Listing
+from tui.widgets.table import Column, Table
+
+_MOST_ROWS = 2000
+_MOST_WORKERS = 100
+_TAIL = 32 * 1024
+
+
+class Happening(NamedTuple):
+    time: float
+    worker: str
+    offset: int
+    text: str
+    tone: Tone
+
+
+class ActivityView(Listing[Happening]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._happenings: list[Happening] = []
+        self._read_to: dict[str, int] = {}
+
+    def make_table(self) -> Table[Happening]:
+        columns: list[Column[Happening]] = [
+            Column("TIME", 8, lambda row: (words.clock(row.time), "dim")),
+            Column("WORKER", 12, lambda row: (row.worker, "strong")),
+            Column("WHAT", 0, lambda row: (row.text, row.tone)),
+        ]
+        return Table(columns, lambda row: (row.worker, row.offset), "Nothing has happened yet.")
+
+    def update_body(self) -> None:
+        following = not self.table.rows or self.table.current is self.table.rows[-1]
+        super().update_body()
+        if following and self.table.rows and self.table.current is not self.table.rows[-1]:
+            self.table.action_move(_MOST_ROWS)
+
+    def rows(self) -> tuple[str, Sequence[Happening]]:
+        statuses = [worker.status for worker in self.app.board.workers.values()]
+        recent = sorted(statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
+        if fresh := [row for status in recent for row in self._read(status.name)]:
+            self._happenings = sorted(self._happenings + fresh)[-_MOST_ROWS:]
+        return "The whole crew", self._happenings
+
+    def _read(self, name: str) -> list[Happening]:
+        """Of a flood, only the end."""
+        path, start = self.app.client.store.record(name).journal, self._read_to.get(name, 0)
+        if (size := journal.size(path)) == start:
+            return []
+        if not 0 < size - start <= _TAIL:
+            start = journal.line_start(path, max(size - _TAIL, 0))
+        entries, self._read_to[name] = journal.read_forward(path, start, 4 * _TAIL)
+        lines = ((offset, event, _line(event)) for offset, event in entries)
+        return [Happening(event.time, name, offset, line[0][:1000], line[1]) for offset, event, line in lines if line]
+
+    def facts(self, row: Happening) -> list[tuple[str, str]]:
+        return [("what", row.text), ("enter", f"goes to this place in {row.worker}'s output")]
+
+    def on_table_chosen(self) -> None:
+        if row := self.table.current:
+            self.leave_for(row.worker, row.offset)
+
+
+def _line(event: events.Event) -> Span | None:
+    match event:
+        case events.Prompt(text):
+            return f"❯ {text}", "strong"
+        case events.ToolCall():
+            return f"▸ {event.tool} {event.summary}", "plain"
+        case events.Output(text) if text.strip():
+            return text.rstrip().rpartition("\n")[2], "plain"
+        case events.TurnEnded(result) if result:
+            return f"✓ {result}", "good"
+        case events.Checked(passed):
+            return ("✓ check passed", "good") if passed else ("✗ check failed", "bad")
+        case events.Flagged(flag):
+            return f"⚑ {flag.reason}: {flag.path}", "bad"
+    note = words.note(event)
+    return (note, "warn" if isinstance(event, events.Asked) else "dim") if note else None

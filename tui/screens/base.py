@@ -1,0 +1,94 @@
+"""The frame that every view shares: the summary, a line for results, a search box and the keys."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.screen import Screen
+from textual.timer import Timer
+from textual.widget import Widget
+from textual.widgets import Static
+
+from confine.text import clean
+from tui.widgets.bars import Keys, Summary
+
+if TYPE_CHECKING:
+    from textual.widgets import Input
+
+    from tui.app import CrewApp
+
+
+class View(Screen[None]):
+    app: "CrewApp"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "back", "back", tooltip="Go back")]
+    SEARCH_HINT = "Filter"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._flash = Static(id="flash")
+        self._flash_timer: Timer | None = None
+        self._keys = Keys()
+        self.search_box: Input | None = None
+
+    def compose(self) -> ComposeResult:
+        self._summary = Summary(self.app.board)
+        yield self._summary
+        if self.app.notice:
+            yield Static(Content(self.app.notice), id="notice")
+        yield from self.body()
+        yield self._flash
+        yield self._keys
+
+    def body(self) -> Iterable[Widget]:
+        raise NotImplementedError
+
+    def update_body(self) -> None:
+        raise NotImplementedError
+
+    def on_journals_grew(self) -> None:
+        """Called far more often than `update`."""
+
+    def update(self) -> None:
+        if self.is_mounted:
+            self.update_body()
+            self._summary.update()
+            self.update_keys()
+
+    def update_keys(self) -> None:
+        self._keys.update()
+
+    def on_screen_resume(self) -> None:
+        self.update()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self.update_keys()
+
+    def flash(self, text: str, kind: str = "") -> None:
+        """Say what came of an action. `kind` is "", "alert" or "error"."""
+        if self._flash_timer:
+            self._flash_timer.stop()
+        self._flash.update(Content(clean(text[:1000])))
+        self._flash.set_classes(f"-shown -{kind or 'plain'}")
+        self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
+
+    async def action_search(self) -> None:
+        from textual.widgets import Input
+
+        if self.search_box is None:
+            self.search_box = Input(placeholder=self.SEARCH_HINT, compact=True, id="search")
+            await self.mount(self.search_box, before=self._flash)
+        self.set_focus(self.search_box)
+
+    async def close_search(self) -> bool:
+        box, self.search_box = self.search_box, None
+        if box:
+            await box.remove()
+            self.update()
+        return box is not None
+
+    async def action_back(self) -> None:
+        if not await self.close_search():
+            self.app.pop_screen()

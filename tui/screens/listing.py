@@ -1,0 +1,66 @@
+"""A view that is a table, with the detail of its current row below."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widget import Widget
+
+from confine.text import one_line
+from tui.screens.base import View
+from tui.widgets.pager import Pager
+from tui.widgets.table import Table
+from tui.widgets.worker_pane import fact_blocks
+
+Row = TypeVar("Row")
+
+
+class Listing(View, Generic[Row]):
+    AUTO_FOCUS = "Table"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("slash", "search", "filter", tooltip="Filter the rows")]
+
+    def make_table(self) -> Table[Row]:
+        raise NotImplementedError
+
+    def rows(self) -> tuple[str, Sequence[Row]]:
+        """The view's title, and its rows."""
+        raise NotImplementedError
+
+    def facts(self, row: Row) -> list[tuple[str, str]]:
+        raise NotImplementedError
+
+    def searchable(self, row: Row) -> str:
+        return " ".join(column.cell(row)[0] for column in self.table.columns)
+
+    def body(self) -> Iterable[Widget]:
+        self.table = self.make_table()
+        self._detail = Pager(id="detail")
+        return [self.table, self._detail]
+
+    def update_body(self) -> None:
+        title, rows = self.rows()
+        if wanted := self.search_box.value.casefold() if self.search_box else "":
+            rows = [row for row in rows if wanted in self.searchable(row).casefold()]
+        if self.table.border_title != (heading := Content(one_line(f"{title} ({len(rows):,})"))).markup:
+            self.table.border_title = heading
+        self.table.show(rows)
+        self._show_detail(from_top=False)
+
+    def on_table_moved(self) -> None:
+        self._show_detail(from_top=True)
+        self.update_keys()
+
+    def _show_detail(self, *, from_top: bool) -> None:
+        facts = [] if (row := self.table.current) is None else self.facts(row)
+        self._detail.show(fact_blocks([fact for fact in facts if fact[1]]), from_top=from_top)
+
+    def on_input_changed(self) -> None:
+        self.update()
+
+    def on_input_submitted(self) -> None:
+        self.table.focus()
+
+    def leave_for(self, name: str, offset: int | None = None) -> None:
+        self.app.pop_screen()
+        self.app.home.go_to(name, offset)

@@ -1,0 +1,134 @@
+"""The form for a new worker. It shows a refusal while there is still time to mend it."""
+
+import os
+from collections.abc import Iterable
+from typing import ClassVar
+
+from textual import on, work
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.content import Content
+from textual.suggester import Suggester
+from textual.timer import Timer
+from textual.widget import Widget
+from textual.widgets import Checkbox, Input, Label, Select, Static
+from textual.worker import get_current_worker
+
+from confine.errors import CrewError
+from confine.policy.places import Places
+from confine.policy.profile_files import profile_names
+from confine.text import clean, one_line
+from confine.workers.client import Client, check_message
+from confine.workers.plan import preview
+from confine.workers.records import Spec
+from tui.screens.dialogs import Dialog, Editor
+
+
+class FolderSuggester(Suggester):
+    def __init__(self, places: Places, start: str) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+        self._places, self._start = places, start
+
+    async def get_suggestion(self, value: str) -> str | None:
+        head, slash, typed = value.rpartition("/")
+        try:
+            with os.scandir(self._places.expand(head + slash, self._start)) as entries:
+                names = [entry.name for entry in entries if entry.name.startswith(typed) and entry.is_dir()]
+        except (OSError, ValueError):
+            return None
+        offered = (name for name in names if name == one_line(name) and (typed or not name.startswith(".")))
+        return f"{head}{slash}{name}/" if (name := min(offered, default=None)) else None
+
+
+class NewWorker(Dialog[Spec]):
+    AUTO_FOCUS = "Editor"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,ctrl+s", "submit", "start"),
+        Binding("tab", "app.focus_next", "next field"),
+    ]
+
+    def __init__(self, client: Client, folder: str) -> None:
+        super().__init__("New worker")
+        places = client.places
+        self._client, self._start = client, folder
+        self._timer: Timer | None = None
+        self._editor = Editor("What should it do?")
+        suggester = FolderSuggester(places, folder)
+        self._folder = Input(one_line(places.abbreviate(folder)), suggester=suggester, compact=True, id="folder")
+        self._worker_name = Input(placeholder="optional", compact=True, id="name")
+        self._engine = _choice(["claude", "command", "acp"], "engine")
+        self._profile = _choice(profile_names(places, folder), "profile")
+        self._model = Input(placeholder="default", compact=True, id="model")
+        self._agent = Input(placeholder="gemini --acp", compact=True, id="agent")
+        self._checkout = Checkbox("Own git checkout", compact=True, id="checkout")
+        self._asks = Checkbox("Ask before acting", compact=True, id="asks")
+        self._verdict = Static(id="verdict")
+
+    def body(self) -> Iterable[Widget]:
+        return [
+            self._editor,
+            Horizontal(Label("Folder"), self._folder),
+            Horizontal(Label("Name"), self._worker_name),
+            Horizontal(Label("Engine"), self._engine, Label("Profile"), self._profile),
+            Horizontal(Label("Model"), self._model, id="model-row"),
+            Horizontal(Label("Agent"), self._agent, id="agent-row"),
+            Horizontal(Label(""), self._checkout, self._asks),
+            self._verdict,
+        ]
+
+    def _spec(self) -> Spec:
+        engine = str(self._engine.value)
+        return Spec(
+            name=self._worker_name.value.strip(),
+            folder=self._client.places.expand(self._folder.value.strip(), self._start),
+            task=self._editor.text.strip(),
+            engine=engine,
+            agent=self._agent.value if engine == "acp" else None,
+            model=self._model.value.strip() or None,
+            profile=str(self._profile.value),
+            permission_mode="manual" if self._asks.value else None,
+            wants_checkout=self._checkout.value,
+        )
+
+    @on(Input.Changed)
+    @on(Select.Changed)
+    @on(Checkbox.Changed)
+    def _changed(self) -> None:
+        self.query_one("#agent-row").display = self._engine.value == "acp"
+        self.query_one("#model-row").display = self._engine.value == "claude"
+        self._editor.placeholder = "A shell line" if self._engine.value == "command" else "What should it do?"
+        if self._timer:
+            self._timer.stop()
+        self._timer = self.set_timer(0.15, lambda: self._judge(self._spec(), submit=False))
+
+    @on(Input.Submitted)
+    @on(Editor.Submitted)
+    def action_submit(self) -> None:
+        if self._timer:
+            self._timer.stop()
+        self._judge(self._spec(), submit=True)
+
+    @work(thread=True, exclusive=True)
+    def _judge(self, spec: Spec, *, submit: bool) -> None:
+        problem = None
+        try:
+            self._client.check_name_is_free(spec.name)
+            preview(self._client.places, spec)
+            if submit:
+                check_message(spec.task)
+        except (CrewError, OSError) as error:
+            problem = CrewError.of(error)
+        if not get_current_worker().is_cancelled:
+            self.app.call_from_thread(self._judged, spec if submit else None, problem)
+
+    def _judged(self, submitted: Spec | None, problem: CrewError | None) -> None:
+        if submitted and not problem and self.is_active:
+            self.dismiss(submitted)
+        self._verdict.update(
+            Content(clean(f"⊘ {problem.reason}\nFix: {problem.fix}") if problem else "✓ It can start.")
+        )
+        self._verdict.set_class(problem is not None, "-refused")
+
+
+def _choice(values: list[str], id: str) -> Select[str]:
+    return Select([(Content(one_line(value)), value) for value in values], allow_blank=False, compact=True, id=id)

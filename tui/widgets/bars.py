@@ -1,0 +1,91 @@
+"""The summary at the top of every screen, the tabs, and the keys at the bottom."""
+
+from collections import Counter
+
+from tui import words
+from tui.board import Board
+from tui.look import STATES, Span
+from tui.widgets.toned import Bar, spans_width
+
+Parts = list[tuple[list[Span], str | None]]
+_GAP: Span = ("  ", "plain")
+
+
+class Summary(Bar):
+    def __init__(self, board: Board) -> None:
+        super().__init__()
+        self._board = board
+
+    def parts(self, width: int) -> Parts:
+        """As the width shrinks the words go, and the marks and numbers stay."""
+        for detail in (3, 2, 1, 0):
+            left, right = self._states(detail), self._totals(detail)
+            if (spare := width - sum(spans_width(spans) for spans, _ in left + right)) >= 0:
+                break
+        return [*left, ([(" " * spare, "plain")], None), *right]
+
+    def _states(self, detail: int) -> Parts:
+        counts = Counter(worker.status.state for worker in self._board.workers.values())
+        parts: Parts = [([(" crew", "strong"), _GAP], None)]
+        for state, (label, tone) in STATES.items():
+            if count := counts[state]:
+                mark, _, word = label.partition(" ")
+                spelt = detail == 3 or (detail == 2 and state in ("needs_input", "working"))
+                text = f"{mark} {count} {word}" if spelt else f"{mark}{count}"
+                parts.append(
+                    ([(text, tone), _GAP if spelt else (" ", "plain")], "answer" if state == "needs_input" else None)
+                )
+        return parts
+
+    def _totals(self, detail: int) -> Parts:
+        board = self._board
+        unreviewed = sum(worker.unreviewed for worker in board.workers.values())
+        count = f"{unreviewed or ''}?" if board.problems else str(unreviewed)
+        flags: Span = (f"⚑ {count}" + (" to review" if detail > 1 else ""), "alarm" if unreviewed else "dim")
+        protected = f"{board.projects.total:,}" if board.projects and not board.projects.problem else "?"
+        health: Span = ("monitors ok" if detail else "ok", "good")
+        if board.problems:
+            health = ("monitor unavailable" if detail else "no monitor", "attention")
+        elif board.is_polling:
+            health = ("polling files", "warn")
+        return [
+            ([(words.money(sum(worker.status.cost_usd for worker in board.workers.values())), "plain"), _GAP], None),
+            ([flags, _GAP], "app.open('flags')"),
+            ([(f"{protected} protected", "dim"), _GAP], "app.open('projects')"),
+            ([health, (" ", "plain")], None),
+        ]
+
+
+class Tabs(Bar):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        self.names = names
+        self.active = names[0]
+        self.aside: list[Span] = []
+
+    def parts(self, width: int) -> Parts:
+        parts: Parts = [
+            (
+                [(f"{number} ", "dim"), (f"[{name}]", "accent") if name == self.active else (name, "dim"), _GAP],
+                f"tab('{name}')",
+            )
+            for number, name in enumerate(self.names, 1)
+        ]
+        spare = width - sum(spans_width(spans) for spans, _ in parts) - spans_width(self.aside)
+        return [*parts, ([(" " * spare, "plain")], None), (self.aside, "follow")]
+
+
+class Keys(Bar):
+    """Only the keys that apply now. Those for help and for leaving are never the ones dropped."""
+
+    def parts(self, width: int) -> Parts:
+        shown = {a.binding.action: a.binding for a in reversed(self.screen.active_bindings.values()) if a.binding.show}
+        parts: Parts = [
+            ([(f" {self.app.get_key_display(binding)}", "accent"), (f" {binding.description} ", "dim")], action)
+            for action, binding in reversed(shown.items())
+        ]
+        last = [part for part in parts if part[1] in ("back", "help", "quit")]
+        first = [part for part in parts if part not in last]
+        while first and sum(spans_width(spans) for spans, _ in first + last) > width:
+            first.pop()
+        return first + last

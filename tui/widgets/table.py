@@ -1,0 +1,178 @@
+"""A table that draws only its visible rows. Textual's DataTable takes most of a core at this rate of change."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from confine.text import one_line
+from tui.look import Span
+from tui.widgets.toned import look_of
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    width: int
+    """Zero shares out what the others leave."""
+    cell: Callable[[Row], Span]
+    needs: int = 0
+    """The table width from which this column is shown."""
+    right: bool = False
+    keep_end: bool = False
+    """Cut the start of long text, as suits a path."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    """A row that titles the rows below it, and that the cursor passes over."""
+
+    text: str
+
+
+class Table(ScrollView, Generic[Row], can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", "down", show=False, tooltip="Next row"),
+        Binding("up,k", "move(-1)", "up", show=False, tooltip="Previous row"),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("home,g", "move(-1000000)", show=False),
+        Binding("end,G", "move(1000000)", show=False),
+        Binding("enter", "choose", show=False),
+    ]
+
+    class Moved(Message):
+        pass
+
+    class Chosen(Message):
+        pass
+
+    def __init__(
+        self, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable], empty: str = "", id: str | None = None
+    ) -> None:
+        super().__init__(id=id)
+        self.columns = columns
+        self.empty = empty
+        self.rows: Sequence[Row | Heading] = []
+        self._key = key
+        self._cursor = 0
+        self._drawn: dict[int, object] = {}
+
+    @property
+    def current(self) -> Row | None:
+        row = self.rows[self._cursor] if self.rows else None
+        return None if isinstance(row, Heading) else row
+
+    def show(self, rows: Sequence[Row | Heading]) -> None:
+        """The cursor stays on the same thing, wherever that has moved to."""
+        before = None if (current := self.current) is None else self._key(current)
+        self.rows = rows
+        if self.virtual_size.height != len(rows) + 1:
+            self.virtual_size = Size(1, len(rows) + 1)
+        self._cursor = min(self._cursor, max(len(rows) - 1, 0))
+        if (current := self.current) is None or self._key(current) != before:
+            found = self._index_of(before)
+            self._go(self._cursor if found is None else found, 1)
+        self._repaint_changes()
+
+    def select(self, key: Hashable) -> None:
+        if (index := self._index_of(key)) is not None:
+            self._go(index, 1)
+
+    def _index_of(self, key: Hashable) -> int | None:
+        return next(
+            (n for n, row in enumerate(self.rows) if not isinstance(row, Heading) and self._key(row) == key), None
+        )
+
+    def _go(self, index: int, direction: int) -> None:
+        index = max(0, min(index, len(self.rows) - 1))
+        if self.rows and isinstance(self.rows[index], Heading):
+            index += direction if index else 1
+        self._cursor = index
+        self._reveal_cursor()
+        self._repaint_changes()
+        self.post_message(self.Moved())
+
+    def _reveal_cursor(self) -> None:
+        top, height = self.scroll_offset.y, max(self.size.height - 1, 1)
+        wanted = 0 if self._cursor <= 1 < height else max(min(top, self._cursor), self._cursor - height + 1)
+        if wanted != top and self.size.height:
+            self.scroll_to(y=wanted, animate=False, immediate=True)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._reveal_cursor)
+
+    def action_move(self, rows: int) -> None:
+        self._go(self._cursor + rows, 1 if rows > 0 else -1)
+
+    def action_page(self, direction: int) -> None:
+        self.action_move(direction * max(self.size.height - 2, 1))
+
+    def action_choose(self) -> None:
+        self.post_message(self.Chosen())
+
+    def on_click(self, event: events.Click) -> None:
+        if (at := event.get_content_offset(self)) and 0 < at.y <= len(self.rows) - self.scroll_offset.y:
+            self._go(self.scroll_offset.y + at.y - 1, 1)
+            if event.chain > 1:
+                self.action_choose()
+
+    def _repaint_changes(self) -> None:
+        for y in range(self.size.height):
+            if self._content(y) != self._drawn.get(y):
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def _layout(self) -> list[tuple[Column[Row], int]]:
+        width = self.scrollable_content_region.width
+        columns = [column for column in self.columns if width >= column.needs]
+        spare = width - 1 - sum(column.width + 1 for column in columns)
+        share = max(spare // max(sum(not column.width for column in columns), 1), 1)
+        return [(column, column.width or share) for column in columns]
+
+    def _content(self, y: int) -> tuple[bool, list[Span] | str]:
+        """Whether the line has the cursor, and its cells or its one text."""
+        index = self.scroll_offset.y + y - 1
+        if y == 0:
+            return False, [(column.title, "dim") for column, _ in self._layout()]
+        if index >= len(self.rows):
+            return False, self.empty if index == 0 else ""
+        if isinstance(row := self.rows[index], Heading):
+            return False, row.text
+        return index == self._cursor, [column.cell(row) for column, _ in self._layout()]
+
+    def render_line(self, y: int) -> Strip:
+        self._drawn[y] = selected, cells = self._content(y)
+        look = look_of(self)
+        base = self.rich_style + look["cursor" if selected else "plain"]
+        segments = [Segment("▌" if selected else " ", base + look["accent"])]
+        if isinstance(cells, str):
+            segments.append(Segment(one_line(cells), base + look["dim"]))
+        else:
+            for (column, width), (text, tone) in zip(self._layout(), cells, strict=True):
+                text = _fit(one_line(text), width, column.keep_end)
+                padding = " " * (width - cell_len(text))
+                before, after = (padding, " ") if column.right else ("", padding + " ")
+                segments += [Segment(before, base), Segment(text, base + look[tone]), Segment(after, base)]
+        return Strip(segments).adjust_cell_length(self.size.width, base)
+
+
+def _fit(text: str, width: int, keep_end: bool) -> str:
+    if cell_len(text) <= width:
+        return text
+    if not keep_end:
+        return set_cell_size(text, width - 1) + "…"
+    text = text[-width:]
+    while cell_len(text) > width - 1:
+        text = text[1:]
+    return "…" + text

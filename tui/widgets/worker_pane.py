@@ -1,0 +1,149 @@
+"""Everything about the selected worker, in tabs."""
+
+from textual import work
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.worker import get_current_worker
+
+from confine.errors import CrewError
+from confine.policy.profile import Access, Profile, Rule
+from confine.text import one_line
+from confine.workers.client import Client
+from confine.workers.records import Status
+from tui import words
+from tui.conversation.blocks import Block, Diff, Note
+from tui.conversation.window import Window
+from tui.look import Span, Tone
+from tui.widgets.bars import Tabs
+from tui.widgets.output import Output
+from tui.widgets.pager import Pager
+
+TABS = ["Output", "Details", "Profile", "Changes"]
+_ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
+_DIFF_LINES_PER_BLOCK = 40
+
+
+def fact_blocks(facts: list[tuple[str, str]]) -> list[Block]:
+    return [Note((number, 0), (f"{label:<10}", "dim"), value) for number, (label, value) in enumerate(facts)]
+
+
+class WorkerPane(Vertical):
+    def __init__(self, client: Client) -> None:
+        super().__init__()
+        self.output = Output()
+        self._client = client
+        self._status: Status | None = None
+        self._profile: Profile | None = None
+        self._tabs = Tabs(TABS)
+        self._page = Pager(id="page")
+        self._beside = Pager(id="beside")
+        self._beside.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield self._tabs
+        yield Horizontal(self.output, self._page, self._beside)
+
+    @property
+    def active(self) -> Pager:
+        return self.output if self._tabs.active == "Output" else self._page
+
+    def show(self, status: Status | None) -> None:
+        before, self._status = self._status, status
+        another = (before and (before.name, before.created)) != (status and (status.name, status.created))
+        if another or (before and status and before.folder != status.folder):
+            self.output.open(Window(self._client.store.record(status.name).journal, status.folder) if status else None)
+        if status is not None:
+            session = f" · {one_line(status.session_id, 60)}" if status.session_id else ""
+            if self.border_title != (title := Content(f"{status.name}{session}")).markup:
+                self.border_title = title
+            if another or before is None or before.state != status.state:
+                self._profile = self._client.store.record(status.name).profile()
+                self._fill_page(from_top=another)
+            elif self._tabs.active == "Details":
+                self._fill_page(from_top=False)
+            if self._beside.size.width or another:
+                self._beside.show(self._facts(status))
+        self.update_position()
+
+    def open_tab(self, name: str) -> None:
+        had_focus, self._tabs.active = self.active.has_focus, name
+        self.set_class(name != "Output", "-paging")
+        self._fill_page(from_top=True)
+        self.update_position()
+        if had_focus:
+            self.active.focus()
+
+    def on_output_scrolled(self) -> None:
+        self.update_position()
+
+    def update_position(self) -> None:
+        aside: list[Span] = []
+        if self.active is self.output and self.output.top is not None:
+            new = self.output.new_lines
+            aside = [(f"↓ {words.plural(new, 'new line')}" if new else "paused", "warn"), (" · F follows", "dim")]
+        self._tabs.aside = aside
+        self._tabs.update()
+
+    def _facts(self, status: Status) -> list[Block]:
+        home = self._client.places.home + "/"
+        return fact_blocks([(label, value.replace(home, "~/")) for label, value in words.facts(status, self._profile)])
+
+    def _fill_page(self, *, from_top: bool) -> None:
+        if (status := self._status) is None:
+            return
+        match self._tabs.active:
+            case "Details":
+                self._page.show(self._facts(status), from_top=from_top)
+            case "Profile":
+                self._page.show(self._rules(), from_top=from_top)
+            case "Changes":
+                if from_top:
+                    self._page.show(_saying("Reading the checkout…"), from_top=True)
+                self._load_changes(status.name)
+
+    def _rules(self) -> list[Block]:
+        if self._profile is None:
+            return _saying("It has not run, so it has no rules yet.")
+        # What matters most comes first: the deepest rule decides, whatever the order on screen.
+        rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.READ: 5}
+        groups: dict[tuple[Access, str], list[Rule]] = {}
+        projects = self._client.places.projects
+        for rule in sorted(self._profile.rules, key=lambda rule: 0 if rule.path == projects else rank[rule.access]):
+            groups.setdefault((rule.access, rule.reason), []).append(rule)
+        hosts = self._profile.hosts
+        network = "open" if hosts is None else "only " + ", ".join(hosts)
+        blocks = _saying(f"Profile {self._profile.name}. The deepest rule decides. Network: {network}.")
+        for number, ((access, reason), rules) in enumerate(groups.items(), 1):
+            paths = ", ".join(self._client.places.abbreviate(rule.path) + "*" * rule.prefix for rule in rules)
+            blocks.append(
+                Note((number, 0), (f"{words.ACCESS[access]:<10}", _ACCESS_TONES.get(access, "accent")), reason)
+            )
+            blocks.append(Note((number, 1), (" " * 10, "plain"), paths, "dim"))
+        return blocks
+
+    @work(thread=True, exclusive=True)
+    def _load_changes(self, name: str) -> None:
+        from confine.crews.changes import read_changes
+
+        try:
+            changes = read_changes(self._client.places, self._client.store.find(name))
+        except (CrewError, OSError) as error:
+            blocks = _saying(f"{CrewError.of(error).reason} {CrewError.of(error).fix}")
+        else:
+            verdict = "nothing is left to merge" if changes.merged else "press M to merge"
+            blocks = _saying(f"{changes.branch}: {verdict}")
+            for number, (title, text) in enumerate(changes.sections(), 1):
+                blocks.append(Note((number, -1), ("", "plain"), title, "accent", gap=True))
+                lines, size = text.split("\n"), _DIFF_LINES_PER_BLOCK
+                blocks += [Diff((number, n), "\n".join(lines[n : n + size])) for n in range(0, len(lines), size)]
+        if not get_current_worker().is_cancelled:
+            self.app.call_from_thread(self._show_changes, name, blocks)
+
+    def _show_changes(self, name: str, blocks: list[Block]) -> None:
+        if self._tabs.active == "Changes" and self._status and self._status.name == name:
+            self._page.show(blocks)
+
+
+def _saying(text: str) -> list[Block]:
+    return [Note((0, 0), ("", "plain"), text, "dim")]
