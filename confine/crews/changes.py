@@ -71,6 +71,9 @@ def merge(places: Places, record: Record, *, force: bool = False) -> str:
         if work.contains(ours, work.tip):
             return f"{branch} already has all of {name}'s work."
         result = work.tip if work.contains(work.tip, ours) else work.merge_commit(ours)
+        for path in work.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", ours, result).split("\0")[:-1]:
+            if os.path.isfile(f"{repository}/{path}"):
+                raise CrewError(f"The work would overwrite the untracked file {path}.", "Move it, then merge again.")
         work.git("update-ref", "refs/heads/result", result)
         # Fetching hashes and checks every object again, so a forged one can't get in.
         user.settings += ["fetch.fsckObjects=true", "protocol.file.allow=always", "merge.verifySignatures=false"]

@@ -64,6 +64,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     hosts = None if shape.open_network else (*provider_hosts(places.env, bool(needs.agent)), *shape.hosts)
     session_id = needs.session.id if needs.session else None
     draft = Profile(shape.name, in_order(rules), places.config)
+    _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(draft, needs.folder)
     rules += claude_rules.linked_settings(draft)
     rules += host_layout.keep_running(draft, places, needs.programs)
@@ -148,12 +149,15 @@ def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
                 raise Refused("profile_invalid", f"No profile can open {path}: {rule.reason}.", fix, path)
 
 
+def _check_folder_is_open(rules: list[Rule], folder: str) -> None:
+    for rule in rules:
+        if rule.access is Access.CLOSED and within(folder, rule.path):
+            reason = f"{folder} is within {rule.path}, which is closed: {rule.reason}."
+            raise Refused("folder_overlaps_closed", reason, "Start the worker in another folder.", folder)
+
+
 def _check_closed_holds(profile: Profile, folder: str) -> None:
     """A mask inside a writable folder sits on the real entry, and falls off when the host replaces that entry."""
-    inside = profile.decide(os.path.dirname(folder))
-    if inside.access is Access.CLOSED:
-        reason = f"{folder} is inside {inside.path}, which is closed: {inside.reason}."
-        raise Refused("folder_overlaps_closed", reason, "Start the worker in another folder.", folder)
     for rule in profile.rules:
         outer = profile.enclosing(rule)
         if (rule.access is Access.CLOSED or rule.locked) and outer.access is Access.WRITE:

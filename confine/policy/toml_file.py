@@ -31,7 +31,7 @@ def read_bytes(path: str) -> bytes:
 def parse(path: str, data: bytes) -> "Table":
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return Table(tomllib.loads(re.sub(r"\r+\n?", "\n", data.decode(encoding))), path)
+        return Table(tomllib.loads(re.sub(r"\r+\n?", "\n", data.decode(encoding)) + "\n"), path)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CrewError(f"{path}, line {line}: the text is not UTF-8.", "Save the file as UTF-8.") from None

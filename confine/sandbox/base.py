@@ -96,12 +96,12 @@ class Sandbox(ABC):
         if not message:
             raise self._failed_to_start()
         verdict = marshal.loads(message)
-        self._adopt(verdict, ancillary)
         problem = verdict["problem"]
         if not problem and (unseen := self._unreported(plan["closed"])):
             problem = f"the blocked attempt on {unseen} was not reported"
         if problem:
             raise Refused("self_test_failed", f"The sandbox failed its self-test: {problem}.", "Run: crew doctor")
+        self._adopt(verdict, ancillary)
         self._probes = None
         channel.sendall(b"!")
         if error := channel.recv(4096):  # the channel closes on a successful exec

@@ -58,6 +58,8 @@ def self_test(plan: "Plan") -> str | None:
         status = os.lstat(path)
         if (status.st_dev, status.st_ino) != identity:
             return f"{path} changed during the launch"
+    if sys.platform == "linux" and os.getppid() != 1:
+        return "the worker shares the host's processes"
     os.chdir(plan["folder"])
     os.listdir(".")
     probe = os.path.join(plan["env"]["TMPDIR"], ".crew-self-test")

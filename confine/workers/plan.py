@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import sandbox
 from confine.engines import command_lines
@@ -58,7 +58,9 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
         hidden=hidden,
     )
     env = worker_environment(places.env, shape, spec.name, claude=session is not None, acp=spec.engine == "acp")
-    profile = build_profile(places, shape, needs)
+    # Until its checkout is made, the folder is the user's repository, which the worker will only read.
+    awaits_checkout = spec.wants_checkout and not spec.checkout
+    profile = build_profile(places, structs.replace(shape, writes_folder=False) if awaits_checkout else shape, needs)
     return Plan(folder=folder, shape=shape, session=session, needs=needs, profile=profile, command=command, env=env)
 
 

@@ -44,6 +44,8 @@ def enter(uid, scratch):
     with socket.socket() as probe:
         fcntl.ioctl(probe, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
     mount("-t", "tmpfs", "-o", "mode=755", "none", scratch)
+    if not os.path.ismount("/sys/fs/fuse/connections"):  # a test aborts its own gate through this
+        mount("-t", "fusectl", "none", "/sys/fs/fuse/connections")
     os.umask(0o022)
     (scratch / "home").mkdir()
     if uid:

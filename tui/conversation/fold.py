@@ -14,7 +14,9 @@ _LEVELS: dict[str, Tone] = {"info": "dim", "warning": "warn", "error": "bad"}
 
 
 class Fold:
-    def __init__(self, entries: Iterable[Entry], folder: str = "", is_expanded: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(
+        self, entries: Iterable[Entry], folder: str = "", is_expanded: Callable[[str], bool] = lambda _: False
+    ) -> None:
         self.blocks: list[Block] = []
         self.calls: dict[str, Call] = {}
         self._folder = folder

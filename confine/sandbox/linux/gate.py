@@ -27,6 +27,11 @@ def _fail(number: int) -> NoReturn:
     raise OSError(number, os.strerror(number))
 
 
+def _named(path: str | None) -> str:
+    """libfuse gives no path for a file that was removed while open."""
+    return _fail(errno.ENOENT) if path is None else path
+
+
 class Gate:
     """The operations that mfusepy calls. One that is not defined here (mknod, xattrs) is not supported."""
 
@@ -163,16 +168,15 @@ class Gate:
     def release(self, path: str | None, handle: int) -> None:
         os.close(handle)
 
-    def truncate(self, path: str, length: int, handle: int | None = None) -> None:
-        opened = handle or self.open(path, os.O_WRONLY)
+    def truncate(self, path: str | None, length: int) -> None:
+        handle = self.open(_named(path), os.O_WRONLY)
         try:
-            os.ftruncate(opened, length)
+            os.ftruncate(handle, length)
         finally:
-            if not handle:
-                os.close(opened)
+            os.close(handle)
 
-    def chmod(self, path: str, mode: int) -> None:
-        with self._at(path, "write") as (folder, name):
+    def chmod(self, path: str | None, mode: int) -> None:
+        with self._at(_named(path), "write") as (folder, name):
             target = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
         try:  # by descriptor, since chmod by name follows links
             if not stat.S_ISLNK(os.fstat(target).st_mode):
@@ -180,15 +184,15 @@ class Gate:
         finally:
             os.close(target)
 
-    def chown(self, path: str, uid: int, gid: int) -> None:
-        self._rule(path, "write")
+    def chown(self, path: str | None, uid: int, gid: int) -> None:
+        self._rule(_named(path), "write")
         if uid not in (-1, os.getuid()) or gid not in (-1, os.getgid()):
             _fail(errno.EPERM)
 
-    def utimens(self, path: str, times: tuple[int, int] | None = None) -> None:
+    def utimens(self, path: str | None, times: tuple[int, int] | None = None) -> None:
         # UTIME_NOW and UTIME_OMIT arrive as a fraction of a second after 1970.
         options: dict[str, Any] = {"ns": times} if times and min(times) >= 2**30 else {}
-        with self._at(path, "write") as (folder, name):
+        with self._at(_named(path), "write") as (folder, name):
             os.utime(name, dir_fd=folder, follow_symlinks=False, **options)
 
     # Names

@@ -36,7 +36,8 @@ def actor(thread: int, engine_stdin: str | None) -> Actor:
 
 
 def parent_of(process: int) -> int:
-    return int(_read(f"/proc/{process}/stat").rpartition(b")")[2].split()[1])
+    with open(f"/proc/{process}/stat", "rb") as file:
+        return int(file.read().rpartition(b")")[2].split()[1])
 
 
 def whole_path(thread: int, stopped_at: str) -> str:

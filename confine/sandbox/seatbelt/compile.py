@@ -83,7 +83,7 @@ class _Compiler:
             self._allow(f"{_READ} {_WRITE}", devices)
         elif rule.access is Access.WRITE and session_id and os.path.basename(rule.path).startswith(session_id):
             if not rule.path.endswith(".jsonl"):  # one pattern covers the transcript and the side folder
-                pattern = self._pattern(rule.path, r"(\.jsonl$|/|$)")
+                pattern = self._pattern(rule.path, r"(\.jsonl)?(/|$)")
                 self._allow(f"{_READ} file-write*", pattern)
                 self._deny("file-write-create", f"(require-all {pattern} (vnode-type SYMLINK))")
         elif rule.access is Access.WRITE:

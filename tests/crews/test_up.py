@@ -1,0 +1,200 @@
+"""Crew files, queues, caps and hidden checks."""
+
+import os
+
+import pytest
+
+from confine import events
+from confine.crews.crew_file import load_crew
+from confine.errors import CrewError
+from confine.workers.records import Caps
+from tests.support.world import PROJECT, until, write
+from tui.demo.model import bash
+
+COMMANDS = '[defaults]\nengine = "command"\n'
+CHECK = "grep -q 42 answer # xyzzy"
+
+
+def crew_file(world, text, where=None):
+    return write((where or world.folder) / "crew.toml", text)
+
+
+def states(world):
+    return {worker["name"]: worker["state"] for worker in world.json("list")}
+
+
+def gated(name):
+    return f'[workers.{name}]\ntask = "echo {name} >> order; until [ -e go-{name} ]; do sleep 0.02; done"\n'
+
+
+def test_order_and_limit_hold_with_no_dashboard_and_twice_starts_nothing_twice(world):
+    crew_file(world, f'limit = 1\n{COMMANDS}{gated("last")}after = ["a", "b"]\n{gated("a")}{gated("b")}')
+    assert "b: queued (waiting for a turn" in world.crew("up").stdout
+    assert "a: already working" in world.crew("up").stdout
+    assert states(world) == {"a": "working", "b": "queued", "last": "queued"}
+    write(world.folder / "go-a")
+    until(lambda: states(world) == {"a": "done", "b": "working", "last": "queued"})
+    for name in ("b", "last"):
+        write(world.folder / f"go-{name}")
+    assert world.wait("last").state == "done"
+    world.crew("up")
+    assert (world.folder / "order").read_text() == "a\nb\nlast\n"
+
+
+def test_one_refusal_stops_only_those_that_wait_on_it_and_they_start_once_it_is_mended(world):
+    workers = '[workers.bad]\ntask = "true"\nfolder = "later"\n[workers.next]\ntask = "true"\nafter = "bad"\n'
+    crew_file(world, f'{COMMANDS}{workers}[workers.fine]\ntask = "true"\n')
+    assert "bad: The start folder" in world.crew("up", code=125).stderr
+    assert world.wait("fine").state == "done" and "after bad, which was refused" in world.wait("next").detail
+    (world.folder / "later").mkdir()
+    world.crew("up")
+    assert world.wait("next").state == "done"
+    assert len(world.events(events.Launched, "fine")) == 1
+
+
+def test_a_queued_worker_can_be_killed(world):
+    crew_file(world, f'{COMMANDS}{gated("a")}{gated("b")}after = "a"')
+    world.crew("up")
+    assert world.client.kill("b").state == "killed" and world.events(events.Launched, "b") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[workers.b]\ntsak = "x"', ["[workers.b]", "'tsak'", "'task'"]),
+        ("[workers.b]\n", ["[workers.b]", "empty"]),
+        ('[workers.b]\ntask = "x"\nafter = "aa"', ["[workers.b]", "Did you mean 'a'"]),
+        ('[workers.b]\ntask = "x"\nafter = "b"', ["circle"]),
+        ('[workers.b]\ntask = "x"\nprofile = "strcit"', ["[workers.b]", "'strict'"]),
+        ('[workers.b]\ntask = "x"\nmax_time = "soon"', ["max_time", "30m"]),
+        ('[workers.b]\ntask = "x"\nmax_cost = "$5"', ["max_cost", "number"]),
+        ('[workers.b]\ntask = "x"\ncheckout = "yes"', ["checkout", "true or false"]),
+        ('[workers."b c"]\ntask = "x"', ["name"]),
+        ('[defaults]\nengine = "cloud"', ["[defaults]", "'claude'"]),
+    ],
+    ids=range(10),
+)
+def test_the_whole_file_is_checked_first(world, text, words):
+    crew_file(world, f'[workers.a]\ntask = "fine"\n{text}')
+    message = world.crew("up", code=1).stderr
+    assert all(word in message for word in ["crew.toml", *words]), message
+    assert world.json("list") == []
+
+
+def test_an_untidy_file_reads_like_a_clean_one(world):
+    text = f'max_time = 120\n[workers.a]\ntask = """\none\ntwo"""\nfolder = "{world.folder}/sub"\n'
+    clean = load_crew(world.places, str(crew_file(world, text)))
+    untidy = text.replace("\n", "\r\n").replace(f"{world.folder}/sub", "~/work/sub/").replace("120", '"2m"')
+    assert load_crew(world.places, str(crew_file(world, "\ufeff" + untidy))) == clean
+    assert clean[0].task == "one\ntwo" and clean[0].crew.caps == Caps(seconds=120)
+
+
+def test_a_repositorys_crew_file_reaches_no_further_until_accepted(world):
+    (world.home / "other").mkdir()
+    text = f'{COMMANDS}[workers.a]\ntask = "true"\nfolder = "~/other"\n'
+    world.repository(**{"crew.toml": text})
+    assert "crew accept" in world.crew("up", code=1).stderr
+    assert load_crew(world.places, str(crew_file(world, text, world.home / "my-crews")))
+    world.crew("accept", "crew.toml")
+    world.crew("up")
+    crew_file(world, text.replace("~/other", "~/my-crews"))
+    with pytest.raises(CrewError, match="came with a repository"):
+        load_crew(world.places, str(world.folder / "crew.toml"))
+
+
+def test_the_example_is_a_valid_crew_file(world):
+    crew_file(world, (PROJECT / "assets/crew.toml").read_text())
+    assert "review: claude" in world.crew("up", "--dry-run").stdout and world.json("list") == []
+
+
+def test_a_time_cap_holds_and_survives_resume(world):
+    world.crew("start", "--name", "w", "--engine", "command", "--max-time", "1", "echo ran; test -e quick || sleep 100")
+    status = world.wait()
+    assert status.state == "killed" and "time cap" in status.detail
+    assert "time cap" in world.crew("resume", "w", code=1).stderr
+    write(world.folder / "quick")
+    world.crew("resume", "w", "--max-time", "1h")
+    assert world.wait().state == "done" and world.logs().count("ran\n") == 2
+
+
+def test_a_cost_cap_stops_a_turn_midway_and_survives_resume(world):
+    price = world.turn(["One call."], "meter").cost_usd
+    status = world.turn([bash("true")] * 30, caps=Caps(cost_usd=2.5 * price))
+    assert status.state == "killed" and "cost cap" in status.detail
+    assert 2.5 * price <= status.cost_usd < 5 * price
+    world.requests.clear()
+    assert "cost cap" in world.crew("send", "w", "more", code=1).stderr
+    assert world.requests == []
+
+
+def test_a_crews_caps_count_all_its_workers(world):
+    crew_file(world, f"max_time = 2\n{COMMANDS}{gated('a')}{gated('b')}")
+    world.crew("up")
+    assert all("crew's time cap" in world.wait(name).detail for name in "ab")
+    text = 'max_cost = 0.0001\nlimit = 1\n[workers.c]\ntask = "hi"\nfolder = "~/work"\n[workers.d]\ntask = "hi"\nfolder = "~/work"'
+    world.crew("up", crew_file(world, text, world.home / "crews"))
+    assert all("crew's cost cap" in world.wait(name).detail for name in "cd") and world.status("d").cost_usd == 0
+
+
+@pytest.mark.linux
+def test_a_check_is_hidden_from_every_worker_and_judges_the_result(world):
+    world.repository()
+    snoop = (
+        f"cat {world.folder}/crew.toml {world.folder}/crew.toml~ {world.data}/workers/*/* /proc/*/cmdline /proc/*/environ;"
+        "grep -r xyz[z]y . ; git log -p --all;"
+    )
+    text = f"""{COMMANDS}checkout = true
+        [workers.right]
+        task = "{snoop} echo 42 > answer"
+        check = "echo checking; cat /proc/$$/cmdline > leak; {CHECK}"
+        [workers.wrong]
+        task = "echo 41 > answer"
+        check = "echo expected 42; {CHECK}"
+        [workers.later]
+        task = "true"
+        after = "wrong"
+        [workers.bystander]
+        task = "{snoop} true"
+    """
+    write(world.folder / "crew.toml~", text)
+    crew_file(world, text)
+    world.crew("up")
+    right, wrong = world.wait("right"), world.wait("wrong")
+    assert (right.check, right.check_output, wrong.check) == ("passed", "checking", "failed")
+    assert "failed its check" in world.wait("later").detail and world.wait("bystander").state == "done"
+    assert "check failed: expected 42" in world.crew("list").stdout
+    assert "xyzzy" not in world.logs("right") + world.logs("bystander")
+    assert not os.path.exists(f"{right.folder}/leak")
+    assert str(world.folder / "crew.toml") in [flag.path for flag in world.flags("right")]
+    assert "not passed its check" in world.crew("merge", "wrong", code=1).stderr
+    world.crew("merge", "right")
+
+
+@pytest.mark.linux
+def test_a_check_runs_confined(world):
+    world.command("true", check=f"! cat {world.lead} && ! cat ~/.claude/settings.json && ! touch ~/x && touch here")
+    assert world.wait().check == "passed" and not (world.folder / "here").exists()
+
+
+@pytest.mark.linux
+def test_kill_during_a_check_ends_it_without_a_verdict(world):
+    world.command("true", check="sleep 100")
+    until(lambda: world.status().check == "running")
+    status = world.client.kill("w")
+    assert (status.state, status.check) == ("killed", "pending")
+    until(lambda: not world.leftovers())
+
+
+@pytest.mark.parametrize("exposure", ["in its folder", "tracked", "once tracked", "hard link"])
+def test_a_check_that_cannot_be_hidden_is_refused(world, exposure):
+    world.repository()
+    checkout = "false" if exposure == "in its folder" else "true"
+    path = crew_file(world, f'{COMMANDS}[workers.w]\ntask = "true"\ncheckout = {checkout}\ncheck = "{CHECK}"')
+    if "tracked" in exposure:
+        world.git("add", "."), world.git("commit", "-qm", "Crew")
+    if exposure == "once tracked":
+        world.git("rm", "-q", "--cached", "crew.toml"), world.git("commit", "-qm", "Hide")
+    if exposure == "hard link":
+        os.link(path, world.home / "copy")
+    world.crew("up", code=125)
+    assert world.json("refusals")[0]["code"] == "check_not_hidden"

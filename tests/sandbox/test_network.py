@@ -1,0 +1,113 @@
+"""The strict profile's one way out. Every server here is the test's own, on loopback."""
+
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.world import need, write
+
+
+class Site(BaseHTTPRequestHandler):
+    """A web server that also plays an upstream proxy, answering for every host itself."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self, body=b""):
+        self.server.seen.append((self.command, self.path, self.headers["Proxy-Authorization"], body))
+        self.send_response(200)
+        self.send_header("Content-Length", "6")
+        self.end_headers()
+        self.wfile.write(b"hello\n")
+        self.close_connection = self.headers["Connection"] == "close" and not self.server.keeps_alive
+        self.connection.settimeout(1)
+
+    def do_POST(self):
+        self.do_GET(self.rfile.read(int(self.headers["Content-Length"])))
+
+    def do_CONNECT(self):
+        self.server.seen.append((self.command, self.path, self.headers["Proxy-Authorization"], b""))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site():
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Site)
+    server.seen, server.keeps_alive, server.address = [], False, f"127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def curl(arguments):
+    return f"{need('curl')} -sSf --max-time 20 {arguments}"
+
+
+def ways_to(site):
+    url = f"http://{site.address}/"
+    return [curl(f"--noproxy '*' {url}"), curl(f"--noproxy '' {url}"), curl(f"--noproxy '' --proxytunnel {url}")]
+
+
+def test_default_reaches_loopback_services(world, site):
+    assert world.verdicts(ways_to(site))[0] == ways_to(site)
+
+
+def test_strict_blocks_an_unlisted_host_by_every_way_and_flags_it(world, site):
+    assert world.verdicts(ways_to(site), "--profile", "strict", "--name", "w")[0] == []
+    assert site.seen == []
+    assert [(flag.path, flag.process, flag.count) for flag in world.flags()] == [(site.address, "curl", 2)]
+
+
+def test_a_listed_host_is_reached_by_every_way(world, site):
+    world.profile("p", f'extends = "strict"\nhosts = ["{site.address}"]')
+    attempts = [*ways_to(site), curl(f"--noproxy '' -d posted http://{site.address}/form?a=1")]
+    assert world.verdicts(attempts, "--profile", "p", "--name", "w")[0] == attempts
+    assert site.seen[-1] == ("POST", "/form?a=1", None, b"posted")
+    assert world.flags() == []
+
+
+def test_an_upstream_proxy_carries_listed_hosts_only(world, site):
+    world.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://user:word@{site.address}")
+    world.profile("p", 'extends = "strict"\nhosts = ["*.listed.test"]')
+    listed = [curl("http://a.listed.test/x"), curl("--proxytunnel http://b.listed.test/y")]
+    others = [curl(f"http://{host}/") for host in ("other.test", "notlisted.test", "a.listed.test:8080")]
+    assert world.verdicts([*listed, *others, "env | grep user:word"], "--profile", "p")[0] == listed
+    token = "Basic dXNlcjp3b3Jk"
+    assert [row[:3] for row in site.seen[:2]] == [
+        ("GET", "http://a.listed.test/x", token),
+        ("CONNECT", "b.listed.test:80", token),
+    ]
+
+
+def test_a_second_request_on_one_connection_does_not_reach_the_upstream_proxy(world, site):
+    site.keeps_alive = True
+    world.env["HTTP_PROXY"] = f"http://{site.address}"
+    world.profile("p", 'extends = "strict"\nhosts = ["listed.test"]')
+    write(world.folder / "two", "GET http://listed.test/ HTTP/1.1\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n")
+    send = "exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; cat two >&3; cat <&3"
+    assert "hello" in world.confined(f"bash -c '{send}'", "--profile", "p")
+    assert [row[1] for row in site.seen] == ["http://listed.test/"]
+
+
+@pytest.mark.linux
+def test_datagrams_do_not_get_out_either(world):
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 0))
+        for profile in ("strict", "default"):
+            world.confined(
+                f"bash -c 'echo {profile} > /dev/udp/127.0.0.1/{listener.getsockname()[1]}'", "--profile", profile
+            )
+        assert listener.recv(100) == b"default\n"
+
+
+def test_allowing_a_flagged_host_resumes_the_worker_with_it(world, site):
+    world.command(ways_to(site)[1], profile="strict")
+    assert world.wait().state == "failed"
+    world.crew("allow", "w", world.flags()[0].id)
+    assert world.wait().state == "done" and "hello" in world.logs()

@@ -1,0 +1,159 @@
+"""The macOS back end, as far as it can be tested on any OS."""
+
+import errno
+import json
+import os
+import random
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from confine.policy.profile import Access
+from confine.sandbox.seatbelt import tree
+from confine.sandbox.seatbelt.compile import compile_profile
+from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
+from confine.workers import prepare
+from confine.workers.plan import make_plan
+from confine.workers.records import Spec
+from tests.support.seatbelt import Evaluator
+from tests.support.world import LEAD, OWN, until, write
+
+
+def compiled_for(world, ports=(), **fields):
+    spec = Spec(**{"name": "w", "folder": str(world.folder), "task": "x", "session_id": OWN} | fields)
+    plan = make_plan(world.places, spec)
+    prepare.make_private_places(world.places, plan.profile, plan.folder, plan.needs.private, plan.needs.agent)
+    return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports))
+
+
+def gate_lets(gate, path, flags):
+    """Whether the real gate's rules let an open through. That the file may be missing does not matter."""
+    try:
+        os.close(gate.open(path, flags))
+    except OSError as error:
+        return error.errno not in (errno.EACCES, errno.EROFS)
+    return True
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("fields", [{}, {"profile": "read-only"}, {"engine": "acp", "agent": "gemini"}])
+def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
+    from confine.sandbox.linux.gate import Gate
+
+    world.repository()
+    profile, compiled = compiled_for(world, **fields)
+    seatbelt, gate, chance = Evaluator(compiled), Gate(profile, lambda *_: None), random.Random(4)
+    starts = [rule.path for rule in profile.rules if rule.path.startswith(str(world.root))] + [str(world.project)] * 9
+    names = [OWN, LEAD, f"{OWN}.jsonl", f"{LEAD}.jsonl", "memory", "projects", ".credentials.json", "hooks", "a b"]
+    outcomes = set()
+    for _ in range(1500):
+        path = chance.choice(starts) + "".join("/" + chance.choice(names) for _ in range(chance.randrange(3)))
+        path += chance.choice(["", "", "", "x", ".jsonl", ".tmp.1"])
+        if (rule := profile.decide(path)).access in (Access.PRIVATE, Access.OWN):
+            # Where Linux swaps in a private copy, macOS must at least keep the real thing from being changed.
+            assert not seatbelt.allows("file-write-data", path), path
+            assert not seatbelt.allows("file-read-data", path) or (rule.locked and rule.access is Access.PRIVATE), path
+            continue
+        outcome = gate_lets(gate, path, os.O_RDONLY), gate_lets(gate, path, os.O_WRONLY)
+        assert (seatbelt.allows("file-read-data", path), seatbelt.allows("file-write-data", path)) == outcome, path
+        outcomes.add(outcome)
+    assert {(True, False), (False, False)} <= outcomes
+
+
+def test_the_prepared_folders_can_be_passed_through_and_nothing_more(world):
+    seatbelt = Evaluator(compiled_for(world)[1])
+    for folder in map(str, (world.projects, world.project)):
+        assert seatbelt.allows("file-read-metadata", folder)
+        assert not seatbelt.allows("file-read-data", folder) and not seatbelt.allows(
+            "file-write-create", folder + "/new"
+        )
+    for path in map(str, (world.project, world.projects, world.config, world.home, world.lead, world.history)):
+        assert not any(
+            seatbelt.allows(op, path) for op in ("file-write-unlink", "file-write-create", "file-link", "file-clone")
+        )
+    assert not seatbelt.allows("file-read-metadata", str(world.lead))
+    assert seatbelt.allows("file-write-create", str(world.own))
+    assert not seatbelt.allows("file-write-create", str(world.own), "SYMLINK")
+    assert not seatbelt.allows("file-link", str(world.own))
+
+
+def test_paths_are_parameters_and_every_denial_is_tagged(world):
+    odd = write(world.home / 'x") (allow default) ;' / "f").parent
+    _, compiled = compiled_for(world, folder=str(odd))
+    assert str(world.root) not in compiled.text and str(odd) in compiled.parameters.values()
+    assert all('(with message "TAG")' in line for line in compiled.text.splitlines() if line.startswith("(deny file"))
+    assert Evaluator(compiled).allows("file-write-create", f"{odd}/new")
+
+
+def test_only_claude_gets_the_keychain(world):
+    keychain = f"{world.home}/Library/Keychains/login.keychain-db"
+    for fields, expected in (({}, True), ({"engine": "acp", "agent": "gemini"}, False)):
+        compiled = compiled_for(world, **fields)[1]
+        assert ("com.apple.SecurityServer" in compiled.text) is expected
+        assert (
+            Evaluator(compiled).allows("file-write-data", keychain)
+            is Evaluator(compiled).allows("file-read-data", keychain)
+            is expected
+        )
+
+
+def test_strict_allows_only_the_proxys_port(world):
+    strict, default = Evaluator(compiled_for(world, [4000], profile="strict")[1]), Evaluator(compiled_for(world)[1])
+    assert strict.allows("network-outbound", "localhost:4000") and default.allows("network-outbound", "localhost:4001")
+    assert not strict.allows("network-outbound", "localhost:4001")
+
+
+def entry(message, process=0):
+    return json.dumps({"processID": process, "eventMessage": message}).encode()
+
+
+def test_log_entries_become_denials_only_from_the_kernel_with_this_launchs_tag():
+    message = "Sandbox: my (odd) cat(42) deny(1) file-read-data /a b/c (1).jsonl\nTAG"
+    (denial,) = parse(entry(message), "TAG", engine=42)
+    assert (denial.path, denial.operation, denial.actor.name, denial.actor.is_engine) == (
+        "/a b/c (1).jsonl",
+        "read",
+        "my (odd) cat",
+        True,
+    )
+    assert len(parse(entry("3 duplicate reports for " + message), "TAG", None)) == 3
+    for line in (entry(message, process=7), entry(message + "2"), b"Filtering the log data using", b"[]"):
+        assert parse(line, "TAG", None) == []
+
+
+def test_a_stream_that_cannot_be_read_ends_the_monitor_unheard():
+    seen = []
+    line = entry("Sandbox: cat(1) deny(1) file-write-create /x\nTAG").decode()
+    for command, heard in ((["sh", "-c", "exit 77"], False), (["printf", "%s\\n", line], True)):
+        monitor = LogMonitor(command, "TAG", seen.append)
+        monitor.start()
+        monitor.join()
+        monitor.stop()
+        assert monitor.heard.is_set() is heard
+    assert [(denial.path, denial.operation) for denial in seen] == [("/x", "write")]
+
+
+def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
+    daemon = f'{sys.executable} -c \'import os; os.setsid(); os.execlp("sleep", "sleep", "100")\''
+    script = f"({daemon} & echo $!); (env -i sleep 100 & echo $!); sleep 100 & echo $!; wait"
+    options = {"stdout": subprocess.PIPE, "start_new_session": True}
+    with (
+        subprocess.Popen(["sh", "-c", script], env=world.env | {tree.MARK: str(world.root)}, **options) as worker,
+        subprocess.Popen(["sleep", "100"], env=world.env) as bystander,
+    ):
+        children = [psutil.Process(int(worker.stdout.readline())) for _ in range(3)]
+        until(lambda: all(child.name() == "sleep" for child in children))
+        tree.kill_tree(str(world.root), worker.pid)
+        assert not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children)
+        assert bystander.poll() is None
+        bystander.kill()
+
+
+def test_the_macos_back_end_imports_nothing_of_linuxs(world):
+    program = (
+        "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.workers.keeper, confine.sandbox as s;"
+        "print(s.back_end().__name__, [m for m in sys.modules if 'sandbox.linux' in m or m == 'mfusepy'])"
+    )
+    assert world.run(sys.executable, "-c", program).stdout == "SeatbeltSandbox []\n"

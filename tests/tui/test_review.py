@@ -1,0 +1,103 @@
+"""Flags, the projects folder and the whole crew's activity."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from confine import files
+from tests.support.pilot import dashboard
+from tests.support.world import CREW, LEAD, OWN, pause_then, write
+from tui.demo.model import bash
+
+
+async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
+    world.command(pause_then(f"cat {world.history} 2>/dev/null; sleep 100"))
+    async with dashboard(world, (100, 24)) as screen:
+        rings = []
+        screen.app.bell = lambda: rings.append(1)
+        await screen.sees("⚑ 0 to review", "1 protected", "monitors ok")
+        write(world.folder / "go")
+        await screen.sees("⚑ 1 to review", "working +⚑ 1", "⚑ blocked: every prompt")
+        assert rings == [1]
+        await screen.press("f")
+        await screen.sees("cat +1 ~/.claude/history.jsonl", "process +cat /", "rule +/", "1 time")
+        assert "a allow" not in screen.screen()
+        await screen.press("v")
+        await screen.sees("⚑ 0 to review")
+    async with dashboard(world) as screen:
+        await screen.sees("working +⚐ 1")
+    assert world.json("flags")[0]["reviewed"]
+
+
+async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(world):
+    world.command(f"cat {world.history}", "other")
+    world.turn([bash(f"cat {world.lead}"), "\n\n".join(f"Paragraph {n}." for n in range(60))])
+    async with dashboard(world) as screen:
+        await screen.press("f")
+        await screen.sees(r"all workers \(2\)")
+        await screen.press("/", *"history", "enter")
+        await screen.sees(r"all workers \(1\)")
+        await screen.press("escape", "g", "w")
+        await screen.sees(r"Flags of w \(1\)")
+        await screen.press("h")
+        await screen.sees("with routine probes", "· .* claude ")
+        await screen.press("h", "enter")
+        await screen.sees("▌▸ ✗ Bash cat .*\n.*⚑ blocked: other conversations")
+
+
+async def test_one_key_allows_an_ordinary_path(world):
+    write(world.home / "tool/state")
+    world.command("echo x > ~/tool/state && echo written")
+    world.wait()
+    async with dashboard(world) as screen:
+        await screen.press("f", "a")
+        await screen.sees(f"write to {world.home}/tool/state")
+        await screen.press("y", "escape")
+        await screen.sees("│ written")
+
+
+async def test_the_projects_view_says_who_owns_what_and_follows_the_folder(world):
+    world.command(f"echo x > {world.own}; sleep 100", session_id=OWN)
+    async with dashboard(world, (100, 24)) as screen:
+        await screen.press("p")
+        await screen.sees(f"○ open +w +{OWN}", f"● closed you +{LEAD}", "2 protected")
+        shutil.rmtree(world.projects)
+        await screen.sees("0 protected")
+        write(world.projects / "-new/fresh.jsonl")
+        await screen.sees("● closed you +fresh")
+        write(namesake := world.projects / f"-new/{OWN}.jsonl")
+        await screen.until(lambda: str(namesake) in [flag.path for flag in world.flags()])
+
+
+async def test_the_whole_crews_activity(world):
+    for name in ("a", "b"):
+        world.command(pause_then(f"echo {name} speaks"), name)
+    async with dashboard(world) as screen:
+        await screen.press("w")
+        write(world.folder / "go")
+        await screen.sees("a +a speaks", "b +b speaks")
+        await screen.press("/", *"b speaks", "enter", "enter")
+        await screen.sees("╭─ b · ", "b speaks")
+
+
+@pytest.mark.linux
+async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
+    """A process can have one seccomp listener above it, so a worker started below another's gets none."""
+    holder = (
+        "import subprocess, sys; from confine.sandbox import entry;"
+        "from confine.sandbox.linux import observer, write_calls; from confine.policy.profile import *;"
+        "_, (fd,) = entry.linux_extras({'ports': [], 'seccomp': write_calls.seccomp_filter()});"
+        "observer.Observer(fd, Profile('p', (Rule('/', Access.WRITE, ''),), '/none'), print).start();"
+        "subprocess.run(sys.argv[1:])"
+    )
+    world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
+    assert "blocked writes are not reported" in world.crew("flags").stderr
+    assert "No blocked attempts" not in world.crew("flags").stdout
+    status, lock = world.status(), world.record().lock()
+    status.state = "working"
+    files.save(world.record().status_path, status)
+    async with dashboard(world, (100, 24)) as screen:
+        await screen.sees("monitor unavailable", r"⚑ \? to review", r"working +⚐ \?")
+    os.close(lock)
