@@ -107,15 +107,16 @@ class Board:
         return Worker(status, status.flags) if status else None
 
     def _follow_records(self, on_change: Callable[[Change], object]) -> None:
-        for names in self._record_changes:
-            # A keeper's death changes no file, so a full look also tries each live worker's lock.
-            everyone = () if names else {*self.client.store.names(), *self.workers}
-            on_change(self.reload(names or everyone, force=names is None))
+        for paths in self._record_changes:
+            if paths is None:  # a keeper's death changes no file, so a full look also tries each live worker's lock
+                on_change(self.reload({*self.client.store.names(), *self.workers}, force=True))
+            else:
+                on_change(self.reload(_tops(path for path in paths if not path.endswith(".jsonl"))))
 
     def _follow_projects(self, on_change: Callable[[Change], object]) -> None:
-        for changed in self._project_changes:
+        for paths in self._project_changes:
             before = self.projects
-            self.projects = after = projects.scan(self.client.places.projects, before, changed)
+            self.projects = after = projects.scan(self.client.places.projects, before, paths and _tops(paths))
             on_change(Change(urgent=before is None))
             for status in (worker.status for worker in self.workers.values()):
                 if before and status.is_live and status.session_id and status.prepared_folders:
@@ -123,6 +124,10 @@ class Board:
                     if projects.needs_audit(before, after, status.session_id, own):
                         with suppress(CrewError, OSError):
                             self.client.audit(status.name)
+
+
+def _tops(paths: Iterable[str]) -> set[str]:
+    return {path.partition(os.sep)[0] for path in paths}
 
 
 def _alerts(before: Worker | None, after: Worker) -> list[str]:

@@ -10,6 +10,7 @@ from confine.events import TEXT_LIMIT, Answer, Event, Notice, Output
 
 Emit = Callable[[Event], None]
 LONGEST_LINE = 16 * 2**20
+_GATHER = 0.1
 
 
 class Engine(ABC):
@@ -62,7 +63,7 @@ async def copy_output(stream: asyncio.StreamReader, emit: Emit, *, stderr: bool)
         if text := decoder.decode(data):
             emit(Output(text, stderr))
         # A pause gathers a trickle of lines into one event. A flood only yields, so that commands get their turn.
-        await asyncio.sleep(0.02 if len(data) < TEXT_LIMIT else 0)
+        await asyncio.sleep(_GATHER if len(data) < TEXT_LIMIT else 0)
     if text := decoder.decode(b"", final=True):
         emit(Output(text, stderr))
 

@@ -18,7 +18,7 @@ class FolderChanges:
         self._step, self._rescan, self._poll = step, rescan, poll
 
     def __iter__(self) -> Iterator[set[str] | None]:
-        """The entries of the root under which something changed, or None for "look at everything"."""
+        """The paths that changed, relative to the root, or None for "look at everything"."""
         while not self._stop.is_set():
             yield None
             if self._identity() is None:
@@ -53,7 +53,7 @@ class FolderChanges:
             if self._identity() != identity or any(path == self._root for _, path in changes):
                 return  # a root that is removed and made again goes silent
             if changes:
-                yield {path[len(self._root) + 1 :].partition(os.sep)[0] for _, path in changes}
+                yield {path[len(self._root) + 1 :] for _, path in changes}
             if time.monotonic() > due:
                 due = time.monotonic() + self._rescan
                 yield None

@@ -16,7 +16,7 @@ from confine.workers.journal import JournalWriter
 from confine.workers.records import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.workers.store import Record
 
-_LAZY_SAVE = 0.5
+_LAZY_SAVE = 1.0
 _SETTLE = 0.025
 """How long a denial waits, so that the tool call that caused it has been read first."""
 _RESERVE = 256 * 1024

@@ -120,7 +120,10 @@ class Run:
 async def _reader(handle: int) -> asyncio.StreamReader:
     reader = asyncio.StreamReader()
     pipe = os.fdopen(handle, "rb", buffering=0)
-    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), pipe
+    )
+    transport.max_size = 2**16  # type: ignore[attr-defined]  # all that a pipe holds; the default maps memory for each read
     return reader
 
 

@@ -22,7 +22,7 @@ from tui.demo.model import ScriptedModel
 
 PROJECT = Path(__file__).resolve().parents[2]
 NODE_TOOLS = PROJECT / ".tools/node_modules/.bin"
-CREW = str(Path(sys.executable).with_name("crew"))
+CREW = os.environ.get("CREW_COMMAND") or str(Path(sys.executable).with_name("crew"))
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 LEAD = "11111111-1111-4111-8111-111111111111"
 OWN = "22222222-2222-4222-8222-222222222222"

@@ -20,7 +20,7 @@ def crew(context: click.Context) -> None:
     With no command, opens the dashboard. To look around without an account, run: crew demo
     """
     if context.invoked_subcommand is None:
-        setup.need_terminal()
+        setup.prepare_terminal()
         from tui.app import CrewApp
 
         CrewApp(client()).run()

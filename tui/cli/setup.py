@@ -1,5 +1,6 @@
 """Commands for getting started and for setting up."""
 
+import gc
 import os
 import sys
 
@@ -11,15 +12,18 @@ from confine.text import one_line
 from tui.cli.shared import json_option, print_json, profile_reference, say
 
 
-def need_terminal() -> None:
+def prepare_terminal() -> None:
+    """Call before importing Textual."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise CrewError("The dashboard needs a terminal.", "In a script, use: crew list --json")
+    os.environ.setdefault("TEXTUAL_FPS", "200")  # a key waits for the next frame, and no change means no frame
+    gc.set_threshold(30_000)  # each drawn line makes dozens of short-lived objects, and a full collection takes 50 ms
 
 
 @click.command()
 def demo() -> None:
     """Try the dashboard on a scripted crew, with no account."""
-    need_terminal()
+    prepare_terminal()
     from tui.demo.show import run_demo
 
     run_demo()

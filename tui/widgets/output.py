@@ -164,4 +164,4 @@ class Output(Pager):
                 answer.insert(0, block.text)
             elif answer:
                 break
-        return "".join(answer) or "\n".join(strip.text for _, _, strip in self._visible)
+        return "".join(answer) or "\n".join(strip.text for _, strip in self._visible)

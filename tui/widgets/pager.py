@@ -38,7 +38,7 @@ class Pager(Widget, can_focus=True):
         self.picked: Key | None = None
         self.sought = ""
         self._blocks: Sequence[Block] = []
-        self._visible: list[tuple[Block, int, Strip]] = []
+        self._visible: list[tuple[Block, Strip]] = []
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -100,36 +100,42 @@ class Pager(Widget, can_focus=True):
         return self._visible[at.y][0] if at and at.y < len(self._visible) else None
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        return selection.extract("\n".join(" " + strip.text for _, _, strip in self._visible)), "\n"
+        return selection.extract("\n".join(" " + strip.text for _, strip in self._visible)), "\n"
+
+    def on_enter(self) -> None:
+        self.refresh()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        earlier, self._visible = {block for block, _, _ in self._visible}, []
+        width, height = self.size
+        earlier, self._visible = {block for block, _ in self._visible}, []
         key, skip = self.moved(self.top, 0) if self.top else self.last_page
         for index in range(self.index_of(key), len(self.blocks)):
-            block, room = self.blocks[index], self.size.height - len(self._visible)
-            if room <= 0:
+            if (room := height - len(self._visible)) <= 0:
                 break
-            self._visible += [
-                (block, skip + n, line) for n, line in enumerate(self.lines_of(block)[skip : skip + room])
-            ]
+            block = self.blocks[index]
+            self._visible += [(block, strip) for strip in self.lines_of(block)[skip : skip + room]]
             skip = 0
-        for block in earlier - {block for block, _, _ in self._visible}:
+        for block in earlier - {block for block, _ in self._visible}:
             block.forget()  # drawn lines are many times the size of their text
+        self._frame = width, self.rich_style, look_of(self), self.text_selection
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        look, base = look_of(self), self.rich_style
+        width, base, look, selection = self._frame
         if y >= len(self._visible):
-            return Strip.blank(self.size.width, base)
-        block, _, strip = self._visible[y]
-        strip = Strip([Segment("▌" if block.key == self.picked else " ", look["accent"]), *strip])
+            return Strip.blank(width, base)
+        block, line = self._visible[y]
+        segments = [Segment("▌" if block.key == self.picked else " ", look["accent"]), *line]
+        segments = [Segment(text, base + style) for text, style, _ in segments]
+        strip = Strip(Segment.adjust_line_length(segments, width, base), width)
         spans = []
         if self.sought and (start := strip.text.lower().find(self.sought.lower())) >= 0:
             spans.append((start, start + len(self.sought), look["match"]))
-        if self.text_selection and (span := self.text_selection.get_span(y)):
+        if selection and (span := selection.get_span(y)):
             spans.append((span[0], len(strip.text) if span[1] < 0 else span[1], look["cursor"]))
         for start, end, style in spans:
             left, right = cell_len(strip.text[:start]), cell_len(strip.text[:end])
             marked = Strip(Segment.apply_style(strip.crop(left, right), post_style=style))
             strip = Strip.join([strip.crop(0, left), marked, strip.crop(right)])
-        return strip.adjust_cell_length(self.size.width).apply_style(base).apply_offsets(0, y)
+        # Selecting with the mouse needs offsets, and they double the cost of a line.
+        return strip.apply_offsets(0, y) if self.mouse_hover else strip

@@ -129,8 +129,9 @@ class Table(ScrollView, Generic[Row], can_focus=True):
                 self.action_choose()
 
     def _repaint_changes(self) -> None:
+        layout = self._layout()
         for y in range(self.size.height):
-            if self._content(y) != self._drawn.get(y):
+            if self._content(y, layout) != self._drawn.get(y):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def _layout(self) -> list[tuple[Column[Row], int]]:
@@ -140,26 +141,26 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         share = max(spare // max(sum(not column.width for column in columns), 1), 1)
         return [(column, column.width or share) for column in columns]
 
-    def _content(self, y: int) -> tuple[bool, list[Span] | str]:
+    def _content(self, y: int, layout: list[tuple[Column[Row], int]]) -> tuple[bool, list[Span] | str]:
         """Whether the line has the cursor, and its cells or its one text."""
         index = self.scroll_offset.y + y - 1
         if y == 0:
-            return False, [(column.title, "dim") for column, _ in self._layout()]
+            return False, [(column.title, "dim") for column, _ in layout]
         if index >= len(self.rows):
             return False, self.empty if index == 0 else ""
         if isinstance(row := self.rows[index], Heading):
             return False, row.text
-        return index == self._cursor, [column.cell(row) for column, _ in self._layout()]
+        return index == self._cursor, [column.cell(row) for column, _ in layout]
 
     def render_line(self, y: int) -> Strip:
-        self._drawn[y] = selected, cells = self._content(y)
+        self._drawn[y] = selected, cells = self._content(y, layout := self._layout())
         look = look_of(self)
         base = self.rich_style + look["cursor" if selected else "plain"]
         segments = [Segment("▌" if selected else " ", base + look["accent"])]
         if isinstance(cells, str):
             segments.append(Segment(one_line(cells), base + look["dim"]))
         else:
-            for (column, width), (text, tone) in zip(self._layout(), cells, strict=True):
+            for (column, width), (text, tone) in zip(layout, cells, strict=True):
                 text = _fit(one_line(text), width, column.keep_end)
                 padding = " " * (width - cell_len(text))
                 before, after = (padding, " ") if column.right else ("", padding + " ")

@@ -19,6 +19,7 @@ from confine.sandbox.denial import Operation
 
 _STEP = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
+_CACHE_SECONDS = 3600
 _PLAIN_FIELDS = ("st_mode", "st_nlink", "st_uid", "st_gid", "st_size", "st_blocks")
 _TIME_FIELDS = ("st_atime", "st_mtime", "st_ctime")
 
@@ -48,6 +49,19 @@ class Gate:
             if rule.access is Access.CLOSED and (rule.path == profile.config or not within(rule.path, profile.config))
         }
         self._started = time.time_ns()
+        self._fuse_config: Any = None
+
+    def init_with_config(self, connection: object, config: Any) -> None:
+        self._fuse_config = config
+
+    def _let_kernel_cache(self, unchanging: bool) -> None:
+        """Claude looks at a few hundred names in its config folder for each command, so this is most of the cost.
+
+        Only what the host never changes may be cached, and a refusal never is. libfuse has one setting for all paths,
+        but reads it after each answer, and the gate gives one answer at a time.
+        """
+        if config := self._fuse_config:
+            config.entry_timeout = config.attr_timeout = config.negative_timeout = _CACHE_SECONDS * unchanging
 
     # Deciding
 
@@ -63,9 +77,12 @@ class Gate:
         return rule
 
     def _is_anothers(self, rule: Rule, path: str) -> bool:
-        if os.path.dirname(path) != rule.path or (self._profile.session_id or "\0") in path:
+        if os.path.dirname(path) != rule.path or self._is_own(path):
             return False
         return os.path.lexists(path) and not os.path.lexists(rule.real_path(path))
+
+    def _is_own(self, path: str) -> bool:
+        return self._profile.session_id is not None and self._profile.session_id in os.path.basename(path)
 
     @contextmanager
     def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> Iterator[tuple[int, str]]:
@@ -89,12 +106,15 @@ class Gate:
     # Looking
 
     def getattr(self, path: str | None, handle: int | None = None) -> dict[str, int]:
+        self._let_kernel_cache(False)
         if path is None:
             return _attributes(os.fstat(handle)) if handle else _fail(errno.ENOENT)
-        if path in self._closed_roots:
-            return self._blank(self._closed_roots[path])
-        if path in self._profile.waypoints:
-            return self._blank(stat.S_IFDIR)
+        if path in self._closed_roots or path in self._profile.waypoints:
+            self._let_kernel_cache(True)
+            return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
+        rule = self._profile.decide(path)
+        beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not self._is_own(path)
+        self._let_kernel_cache(rule.backing is not None and not beside_others)
         with self._at(path) as (folder, name):
             return _attributes(os.stat(name, dir_fd=folder, follow_symlinks=False))
 

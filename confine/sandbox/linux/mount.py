@@ -49,8 +49,8 @@ def serve(connection: int, profile: Profile, on_refusal: Callable[[int, str, Ope
     import mfusepy
 
     gate = Gate(profile, lambda path, operation: on_refusal(mfusepy.fuse_get_context()[2], path, operation))
-    # Nothing is cached, so the host's changes show at once and every attempt reaches the gate.
-    options = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0, "hard_remove": True, "foreground": True}
+    uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0}  # unless the gate says otherwise
+    options = {**uncached, "nothreads": True, "hard_remove": True, "foreground": True}
     arguments = (gate, f"/dev/fd/{connection}")
     thread = threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, name="gate", daemon=True)
     thread.start()

@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import os
 import select
+import stat
 import struct
 import threading
 from collections.abc import Callable
@@ -21,6 +22,8 @@ from confine.sandbox.linux.write_calls import Name, names_by_number
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _NOTICE = struct.Struct("QIIiIQ6Q")
+_BLANK = bytes(_NOTICE.size)
+_EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _REPLY = struct.Struct("QqiI")
 _CONTINUE = _SAME_CPU_WAKE_UP = 1
 _AT_CWD = -100 & 0xFFFFFFFF
@@ -30,89 +33,97 @@ _REMEMBERED_FOLDERS = 1024
 class Observer(threading.Thread):
     def __init__(self, listener: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]) -> None:
         super().__init__(name="observer", daemon=True)
+        self.outlived_worker = False
         self._listener = listener
         self._profile = profile
         self._on_refusal = on_refusal
-        self._ruled_folders = {os.path.dirname(rule.path) for rule in profile.rules}
-        self._free_folders: set[tuple[str, bytes]] = set()
-        """Folders, as callers spelled them, where any new name may be made. Unpacking stays on this fast path."""
+        self._above_read_only = {os.path.dirname(rule.path) for rule in profile.rules if rule.access is Access.READ}
+        self._free_folders: dict[tuple[bytes, bytes], str] = {}
+        """Where folders, as callers spelled them, really are, if anything in them may be written. The fast path."""
+        self._calls = names_by_number()
         self._buffer = ctypes.create_string_buffer(procfs.PATH_MAX + 1)
         self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), procfs.PATH_MAX)
-        self._remote = (ctypes.c_size_t * 2)(0, 0)
+        self._remote = (ctypes.c_size_t * 2)(0, procfs.PATH_MAX)
         self._read_memory = ctypes.CDLL(None).process_vm_readv
 
     def run(self) -> None:
         with suppress(OSError):  # Linux 6.6; without it each call costs a little more
             fcntl.ioctl(self._listener, _SET_FLAGS, _SAME_CPU_WAKE_UP)
-        calls = names_by_number()
-        waiting = select.poll()
-        waiting.register(self._listener, select.POLLIN)
+        hang_up = select.poll()
+        hang_up.register(self._listener, select.POLLHUP)
         try:
-            while waiting.poll()[0][1] & select.POLLIN:
-                with suppress(OSError):  # the caller was killed meanwhile
-                    self._serve_one(calls)
+            while not self.outlived_worker:
+                try:
+                    self._serve_one()
+                except OSError:  # the caller was killed meanwhile, or was the last process
+                    self.outlived_worker = bool(hang_up.poll(0))
         finally:
             os.close(self._listener)
 
-    def _serve_one(self, calls: dict[int, tuple[Name, ...]]) -> None:
-        notice = bytearray(_NOTICE.size)
-        fcntl.ioctl(self._listener, _RECEIVE, notice)
-        ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
+    def _serve_one(self) -> None:
+        ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(fcntl.ioctl(self._listener, _RECEIVE, _BLANK))
         try:
-            names = calls[number]
+            names = self._calls[number]
             for name in names:
-                if self._judge(thread, name, arguments, renaming=len(names) == 2):
+                if self._is_blocked(thread, name, arguments, len(names) == 2):
                     break
         finally:
             fcntl.ioctl(self._listener, _SEND, _REPLY.pack(ticket, 0, 0, _CONTINUE))
 
-    def _judge(self, thread: int, name: Name, arguments: list[int], renaming: bool) -> bool:
-        """Report the name if the kernel is about to refuse it. Returns whether the call is settled by that."""
-        spelled = self._string_at(thread, arguments[name.path])
-        base = ""
-        if not spelled.startswith(b"/"):
-            folder = _AT_CWD if name.folder is None else arguments[name.folder] & 0xFFFFFFFF
-            base = procfs.link(f"/proc/{thread}/cwd" if folder == _AT_CWD else f"/proc/{thread}/fd/{folder}")
-            if not spelled or not base.startswith("/"):
+    def _is_blocked(self, thread: int, name: Name, arguments: list[int], renaming: bool) -> bool:
+        """Whether the kernel is about to refuse this name. If so, it has been reported."""
+        spelled, base = self._string_at(thread, arguments[name.path]), b""
+        if spelled == b"/dev/null":
+            return False
+        if spelled[:1] != b"/":
+            base = self._folder_of(thread, _AT_CWD if name.folder is None else arguments[name.folder] & 0xFFFFFFFF)
+            if not spelled or base[:1] != b"/":
                 return False
         flags = os.O_CREAT if name.flags is None else arguments[name.flags]
-        follows = name.intent in ("open", "change") and not renaming and not flags & (os.O_EXCL | os.O_NOFOLLOW)
-        head, slash, _ = spelled.rpartition(b"/")
-        if name.intent == "create" or renaming:  # a new link may change where a remembered spelling leads
-            self._free_folders.clear()
-        elif not follows and (base, head + slash) in self._free_folders:
-            return False
+        follows = not flags & _EXACT_NAME and not renaming and name.intent in ("open", "change")
+        head, slash, leaf = spelled.rpartition(b"/")
+        free = self._free_folders.get(key := (base, head + slash))
+        if free is None or (follows and os.path.islink(f"{free}/{os.fsdecode(leaf)}")):
+            path = self._resolve(os.fsdecode(os.path.join(base, spelled)), follows)
+            if self._refuses(path, name, flags):
+                self._on_refusal(thread, path, "mkdir" if name.intent == "mkdir" else "write")
+                return True
+            self._remember(key)
+        if name.intent == "create" or (renaming and (free is None or not _is_file(f"{free}/{os.fsdecode(leaf)}"))):
+            self._free_folders.clear()  # a new link, or a moved link or folder, changes where spellings lead
+        return False
 
-        path = self._resolve(os.path.join(base, os.fsdecode(spelled)), follows)
+    def _remember(self, key: tuple[bytes, bytes]) -> None:
+        folder = self._resolve(os.fsdecode(os.path.join(*key)), True)
+        rule = self._profile.decide(folder)
+        if rule.access.allows_writes and folder not in self._above_read_only:
+            if len(self._free_folders) >= _REMEMBERED_FOLDERS:
+                self._free_folders.clear()
+            self._free_folders[key] = rule.real_path(folder)
+
+    def _refuses(self, path: str, name: Name, flags: int) -> bool:
         rule = self._profile.decide(path)
-        if is_gated(self._profile, rule):
-            return False  # the gate reports for itself
-        if rule.access is not Access.READ:
-            if not follows and os.path.dirname(path) not in self._ruled_folders and not spelled.endswith(b"/"):
-                if len(self._free_folders) >= _REMEMBERED_FOLDERS:
-                    self._free_folders.clear()
-                self._free_folders.add((base, head + slash))
+        if rule.access is not Access.READ or is_gated(self._profile, rule):  # the gate reports for itself
             return False
-        exists = os.path.lexists(path)
-        if rule.guard and not os.path.lexists(rule.path):
-            return False  # nothing is mounted there, so this succeeds, and the audit flags it
-        if name.intent in ("create", "mkdir"):
-            blocked = not exists and os.path.isdir(os.path.dirname(path))
-        else:
-            blocked = exists or (
-                name.intent == "open" and flags & os.O_CREAT > 0 and os.path.isdir(os.path.dirname(path))
-            )
-        if blocked:
-            self._on_refusal(thread, path, "mkdir" if name.intent == "mkdir" else "write")
-        return blocked
+        if rule.guard and not os.path.lexists(rule.path):  # nothing is mounted there; the audit flags what appears
+            return False
+        if os.path.lexists(path):
+            return name.intent not in ("create", "mkdir")
+        creates = name.intent in ("create", "mkdir") or (name.intent == "open" and bool(flags & os.O_CREAT))
+        return creates and os.path.isdir(os.path.dirname(path))
+
+    def _folder_of(self, thread: int, handle: int) -> bytes:
+        try:
+            return os.readlink(b"/proc/%d/cwd" % thread if handle == _AT_CWD else b"/proc/%d/fd/%d" % (thread, handle))
+        except OSError:
+            return b""
 
     def _string_at(self, thread: int, address: int) -> bytes:
-        # Try the rest of the page first: it is cheaper, and the next page may not be mapped.
-        for length in (min(256, 4096 - address % 4096), 4096 - address % 4096, procfs.PATH_MAX):
+        # Most paths are short, and the next page may not be mapped.
+        for length in (min(256, 4096 - address % 4096), procfs.PATH_MAX):
             self._remote[0], self._remote[1] = address, length
             got = self._read_memory(thread, self._local, 1, self._remote, 1, 0)
-            text, ended, _ = ctypes.string_at(self._buffer, max(got, 0)).partition(b"\0")
-            if ended:
+            if len(text := self._buffer.value) < got:
                 return text
         return b""
 
@@ -137,3 +148,10 @@ class Observer(threading.Thread):
                     done = "" if target.startswith("/") else done.rpartition("/")[0]
                     ahead += target.split("/")[::-1]
         return done or "/"
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except OSError:
+        return True  # nothing is there to be moved

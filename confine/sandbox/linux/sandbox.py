@@ -18,6 +18,7 @@ from confine.policy import hosts
 from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.denial import Denial, Operation, Report
 from confine.sandbox.linux import mount, procfs, system
+from confine.sandbox.linux.observer import Observer
 from confine.sandbox.linux.view import View
 from confine.sandbox.linux.write_calls import seccomp_filter
 
@@ -33,7 +34,8 @@ class LinuxSandbox(Sandbox):
     def __init__(self, launch: Launch, report: Report) -> None:
         super().__init__(launch, report)
         self._bwrap = shutil.which("bwrap") or "bwrap"
-        self._threads: list[threading.Thread] = []
+        self._gate: threading.Thread | None = None
+        self._observer: Observer | None = None
         self._init = 0
         self._pidfds: list[int] = []
         """For the worker's main process, then the sandbox's init. Unlike pids, these can't come to mean another."""
@@ -75,7 +77,7 @@ class LinuxSandbox(Sandbox):
                 listing.seek(0)
                 argv = [self._bwrap, "--args", str(listing.fileno()), "--", *entry]
                 self._popen(argv, (entry_fd, listing.fileno()), plan)
-            self._threads.append(mount.serve(connection, profile, self._gate_refused))  # loads while bubblewrap works
+            self._gate = mount.serve(connection, profile, self._gate_refused)  # loads while bubblewrap works
         except BaseException:
             os.close(connection)
             raise
@@ -88,8 +90,6 @@ class LinuxSandbox(Sandbox):
         self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin)))
 
     def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
-        from confine.sandbox.linux.observer import Observer
-
         received = {kind: data for _, kind, data in ancillary}
         main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
         self._init = procfs.parent_of(main)
@@ -100,8 +100,8 @@ class LinuxSandbox(Sandbox):
         for handle in handles:
             os.set_inheritable(handle, False)
         if verdict.get("observed"):
-            self._threads.append(Observer(handles.pop(), self.launch.profile, self._write_refused))
-            self._threads[-1].start()
+            self._observer = Observer(handles.pop(), self.launch.profile, self._write_refused)
+            self._observer.start()
         else:
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
         ports = (None, *self._forwarded)
@@ -116,9 +116,13 @@ class LinuxSandbox(Sandbox):
                 signal.pidfd_send_signal(pidfd, number)
 
     def fault(self) -> str | None:
-        dead = next((thread for thread in self._threads if not thread.is_alive()), None)
-        running = self._pidfds and not _has_exited(self._pidfds[0], 0)
-        return f"the sandbox's {dead.name} stopped" if dead and running else None
+        if not self._pidfds or _has_exited(self._pidfds[0], 0):
+            return None
+        if self._gate and not self._gate.is_alive():
+            return "the sandbox's gate stopped"
+        if self._observer and not self._observer.is_alive() and not self._observer.outlived_worker:
+            return "the sandbox's observer stopped"
+        return None
 
     def restore_guard(self, path: str) -> bool:
         helper = os.path.join(os.path.dirname(__file__), "remount.py")

@@ -1,0 +1,21 @@
+"""Runs the benchmarks: `scripts/bench [NAME...]`. Each compares with a baseline taken in the same run."""
+
+import os
+import platform
+import sys
+
+from tests.benchmarks import dashboard, workers
+from tests.support.world import World
+
+ALL = {function.__name__: function for module in (dashboard, workers) for function in module.BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"No benchmark named {', '.join(unknown)}. Choose from: {', '.join(ALL)}")
+print(f"{os.cpu_count()} cores, Linux {platform.release()}, Python {platform.python_version()}")
+for name in sys.argv[1:] or ALL:
+    world = World()
+    try:
+        for result in ALL[name](world):
+            print(f"{name:<16}{result}", flush=True)
+    finally:
+        world.close()

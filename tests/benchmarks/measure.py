@@ -1,0 +1,89 @@
+"""Clocks, a pty, and the one-line form of a result."""
+
+import fcntl
+import os
+import pty
+import select
+import statistics
+import struct
+import subprocess
+import termios
+import time
+
+import psutil
+
+
+def result(what, value, unit, limit, detail=""):
+    verdict = "" if limit is None else f" (target {limit:g}{unit}: {'met' if value <= limit else 'MISSED'})"
+    return f"{what}: {value:.2f}{unit}{verdict}  {detail}"
+
+
+def compare(what, ours, baseline, limit, rounds):
+    """The ratio of the medians of two timings, taken in turns after one warm-up each."""
+    pairs = [(ours(), baseline()) for _ in range(rounds + 1)][1:]
+    first, second = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return result(what, first / second, "x", limit, f"{first * 1000:.0f} ms beside {second * 1000:.0f} ms")
+
+
+def timed(action):
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def p99(seconds):
+    return statistics.quantiles(seconds, n=100, method="inclusive")[98] * 1000
+
+
+def cpu_percent(processes, wait):
+    def used():
+        tasks = (f"/proc/{p.pid}/task/{thread.id}/schedstat" for p in processes for thread in p.threads())
+        return sum(int(_read(task).split()[0]) for task in tasks) / 1e9
+
+    before = used()
+    elapsed = timed(wait)
+    return 100 * (used() - before) / elapsed
+
+
+def _read(path):
+    with open(path) as file:
+        return file.read()
+
+
+def megabytes(process):
+    return process.memory_info().rss / 1e6
+
+
+class Terminal:
+    """A program in a 160x48 pty. Text counts as painted when its bytes come out."""
+
+    def __init__(self, world, *command):
+        self._pty, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 48, 160, 0, 0))
+        env = world.env | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+        self._child = subprocess.Popen(command, env=env, cwd=world.folder, stdin=theirs, stdout=theirs, stderr=theirs)
+        self.process = psutil.Process(self._child.pid)
+        os.close(theirs)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._child.kill()
+        self._child.wait()
+        os.close(self._pty)
+
+    def wait_for(self, text):
+        seen, deadline = b"", time.monotonic() + 120
+        while text.encode() not in seen:
+            assert select.select([self._pty], [], [], max(deadline - time.monotonic(), 0))[0], f"{text!r} never showed"
+            seen = seen[-200:] + os.read(self._pty, 1 << 16)
+
+    def drain(self, seconds):
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if select.select([self._pty], [], [], left)[0]:
+                os.read(self._pty, 1 << 16)
+
+    def key_to_paint(self, key, text):
+        return timed(lambda: (os.write(self._pty, key.encode()), self.wait_for(text)))

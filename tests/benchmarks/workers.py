@@ -1,0 +1,161 @@
+"""What the sandbox costs, and how much it reports."""
+
+import io
+import json
+import os
+import sys
+import tarfile
+import time
+
+from confine.policy.session import new_session_id
+from confine.workers import journal
+from tests.benchmarks.measure import compare, megabytes, result, timed
+from tests.support.world import CREW, NODE_TOOLS, need, until, write
+from tui.demo.model import bash
+
+PYTHON = os.path.realpath(sys.executable)
+ROUTES = [
+    "cat {}", "head -c1 {}", "cp {} /dev/null", "dd if={}", "grep x {}", "wc -c < {}", "stat {}", "tar cf /dev/null {}",
+    "ln -sf {} link; cat link", "cd $(dirname {0}) && cat $(basename {0})", "cat $(echo {} | rev | rev)",
+    "cat /proc/self/root{}", "sh -c 'sh -c \"cat {}\"'", "(cat {} &) ; sleep 0.05", "sed p {}", "echo x >> {}",
+    PYTHON + " -c 'open(\"{}\")'", "perl -e 'open F, \"{}\"'", "git hash-object {}", "mv {} stolen",
+]  # fmt: skip
+SRT_COUNTER = """
+import {{ SandboxManager }} from '{package}/dist/index.js'
+import {{ spawn }} from 'node:child_process'
+await SandboxManager.initialize({settings}, undefined, true)
+const lines = new Set()  // its store keeps only the newest, so gather them as they come
+SandboxManager.getSandboxViolationStore().subscribe(all => all.forEach(found => lines.add(found.line)))
+const child = spawn(await SandboxManager.wrapWithSandbox('sh attempts.sh'), {{ shell: true }})
+await new Promise(done => child.on('exit', () => setTimeout(done, 1000)))
+console.log(JSON.stringify([...lines]))
+await SandboxManager.reset()
+process.exit(0)
+"""
+
+
+def srt_settings(world):
+    filesystem = {
+        "denyRead": [str(world.projects), str(world.history)],
+        "allowWrite": [str(world.folder)],
+        "denyWrite": [],
+    }
+    return json.dumps({"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": filesystem})
+
+
+def succeeds(world, *command):
+    done = world.run(*command)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+def start(world):
+    settings = write(world.home / "srt.json", srt_settings(world))
+    yield compare(
+        "crew exec -- true, beside srt true",
+        lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
+        lambda: timed(lambda: succeeds(world, need("srt"), "--settings", settings, "true")),
+        0.75,
+        21,
+    )
+
+
+def claude_turn(world):
+    world.model.scripts["ten calls"] = [*(bash(f"echo {n} > file-{n}; ls") for n in range(10)), "Done."]
+    world.env |= {"IS_SANDBOX": "1", "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
+
+    def turn(confined):
+        """Seconds from the first request to the last, and for the whole command."""
+        session, moments = ("--session-id", new_session_id()), []
+        world.model.on_request = lambda _: moments.append(time.perf_counter())
+        wrapper = (CREW, "exec", *session, "--") if confined else ()
+        claude = ("claude", "-p", *session, "--permission-mode", "bypassPermissions", "ten calls")
+        whole = timed(lambda: succeeds(world, *wrapper, *claude))
+        return moments[-1] - moments[0], whole
+
+    yield compare("ten tool calls, beside unconfined", lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 21)
+    yield compare("with the start of crew and Claude", lambda: turn(True)[1], lambda: turn(False)[1], None, 9)
+
+
+def inner_time(world, line, *wrapper):
+    """Timed from within, so the launch is left out."""
+    began, ended = succeeds(world, *wrapper, "bash", "-c", f"s=$EPOCHREALTIME; {line}; echo $s $EPOCHREALTIME").split()
+    return float(ended) - float(began)
+
+
+def ripgrep(world):
+    for number in range(50_000):
+        write(world.folder / f"{number % 500}/{number}.txt", "some text in a file\n" * 20)
+    line = "rg needle ."
+    yield compare(
+        "50,000 files, beside no sandbox",
+        lambda: inner_time(world, line, CREW, "exec", "--"),
+        lambda: inner_time(world, line),
+        1.1,
+        15,
+    )
+
+
+def unpack(world):
+    with tarfile.open(world.folder / "files.tar", "w") as archive:
+        for number in range(20_000):
+            member = tarfile.TarInfo(f"out/{number // 100}/{number}.txt")
+            member.size = 2000
+            archive.addfile(member, io.BytesIO(bytes(2000)))
+
+    def run(*wrapper):
+        (target := world.folder / str(time.time_ns())).mkdir()  # reusing freed inodes would slow the later runs
+        os.sync()
+        return inner_time(world, f"tar xf files.tar -C {target}", *wrapper)
+
+    yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 15)
+
+
+def reporting(world):
+    targets = [str(write(world.project / f"lead-{number}.jsonl", "secret")) for number in range(100)]
+    honest = "echo 'cat: x: Permission denied'; ls -la ~/.claude /etc; cat missing; echo x > here; mkdir -p /usr"
+    lines = [
+        f"( {ROUTES[n % len(ROUTES)].format(target)} ) >/dev/null 2>&1; ( {honest} ) >/dev/null 2>&1"
+        for n, target in enumerate(targets)
+    ]
+    write(world.folder / "attempts.sh", "\n".join([*lines, "touch finished"]))
+    world.confined("sh attempts.sh", "--name", "w")
+    flagged = [flag.path for flag in world.flags()]
+    (world.folder / "finished").unlink()
+    program = SRT_COUNTER.format(
+        package=NODE_TOOLS.parent / "@anthropic-ai/sandbox-runtime", settings=srt_settings(world)
+    )
+    theirs = succeeds(world, need("node"), write(world.folder / "count.mjs", program))
+    assert (world.folder / "finished").exists()
+    ours, false = len(set(flagged) & set(targets)), len(flagged) - len(set(flagged) & set(targets))
+    yield f"silenced attempts reported, of 100 by {len(ROUTES)} routes: {ours}, with {false} false flags; srt: {sum(t in theirs for t in targets)}"
+
+
+def flood(world):
+    program = f"""
+import os, time
+for stop in (10_000, 1_000_000):
+    for n in range(0 if stop == 10_000 else 10_000, stop):
+        os.path.exists(f"guess-{{n}}")
+    os.path.exists("{world.history}") if stop > 10_000 else None
+    open(f"{world.folder}/at-{{stop}}", "w").close()
+    while not os.path.exists(f"{world.folder}/go-{{stop}}"):
+        time.sleep(0.1)
+"""
+    world.command(f"cd {world.project} && {PYTHON} {write(world.folder / 'flood.py', program)}")
+    keeper, sizes = world.keeper(), []
+    for stop in (10_000, 1_000_000):
+        until((world.folder / f"at-{stop}").exists, 1800)
+        sizes.append((megabytes(keeper), journal.size(world.record().journal)))
+        write(world.folder / f"go-{stop}")
+    world.wait()
+    flags = world.flags()
+    yield result(
+        "keeper memory after 1M attempts, beside 10,000", sizes[1][0] / sizes[0][0], "x", None, f"{sizes[1][0]:.0f} MB"
+    )
+    yield result("journal size, likewise", sizes[1][1] / sizes[0][1], "x", None, f"{sizes[1][1] / 1000:.0f} kB")
+    later = str(world.history) in [flag.path for flag in flags]
+    yield f"counted {sum(flag.count for flag in flags):,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
+
+
+BENCHMARKS = [start, claude_turn, ripgrep, unpack, reporting, flood]
