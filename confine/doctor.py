@@ -67,7 +67,7 @@ def _try(check: str, trial: Callable[[], str]) -> Finding:
 
 
 def _sandbox(places: Places) -> str:
-    sandbox.back_end().check_available(places.env)
+    sandbox.back_end().check_works(places.env)
     return "bubblewrap makes its namespaces, and FUSE is there" if sys.platform == "linux" else "sandbox-exec runs"
 
 
@@ -100,7 +100,7 @@ def _trial_worker(places: Places) -> Iterator[Finding]:
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
         if missed or status.monitor_problems:
             fix = (
-                "Use Linux 5.5 or later on x86-64 or arm64."
+                "Use x86-64 or arm64, outside other seccomp supervisors."
                 if sys.platform == "linux"
                 else "Run crew as an admin user."
             )

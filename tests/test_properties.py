@@ -74,13 +74,37 @@ CLAUDE_LINES = [
     {"type": "system", "subtype": "session_state_changed", "state": "idle"},
     {"type": "system", "subtype": "api_retry", "attempt": 1, "error": "x"},
     {"type": "stream_event", "event": {"type": "content_block_delta", "delta": {"text": "hi"}}},
-    {"type": "assistant", "message": {"content": [{"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "ls"}}], "usage": {"input_tokens": 3}}},
-    {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "x"}]}]},
-     "tool_use_result": {"type": "update", "structuredPatch": [{"oldStart": 1, "newStart": 1, "lines": ["-a"]}]}},
-    {"type": "control_request", "request_id": "r", "request": {"subtype": "can_use_tool", "tool_name": "AskUserQuestion",
-     "input": {"questions": [{"question": "q", "options": [{"label": "a"}]}]}}},
-    {"type": "result", "total_cost_usd": 0.1, "result": "ok", "modelUsage": {"m": {"contextWindow": 9}}, "permission_denials": [{"tool_use_id": "1"}]},
-]  # fmt: skip
+    {
+        "type": "assistant",
+        "message": {
+            "content": [{"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "ls"}}],
+            "usage": {"input_tokens": 3},
+        },
+    },
+    {
+        "type": "user",
+        "message": {
+            "content": [{"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "x"}]}]
+        },
+        "tool_use_result": {"type": "update", "structuredPatch": [{"oldStart": 1, "newStart": 1, "lines": ["-a"]}]},
+    },
+    {
+        "type": "control_request",
+        "request_id": "r",
+        "request": {
+            "subtype": "can_use_tool",
+            "tool_name": "AskUserQuestion",
+            "input": {"questions": [{"question": "q", "options": [{"label": "a"}]}]},
+        },
+    },
+    {
+        "type": "result",
+        "total_cost_usd": 0.1,
+        "result": "ok",
+        "modelUsage": {"m": {"contextWindow": 9}},
+        "permission_denials": [{"tool_use_id": "1"}],
+    },
+]
 JUNK = [None, True, -1, 10**30, 1e308, "", "\ud83d", "\x1b[2J", [], [[]], {}, {"type": {}}, [None], "create"]
 
 

@@ -16,6 +16,7 @@ def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]
             raise CrewError(reason, f"Rename it in the file, or run: crew rm {spec.name}")
     for spec in specs:
         try:
+            client.check_name_is_free(spec.name)
             yield client.start(spec), True
         except NameTaken:
             yield client.wait(spec.name, 60, lambda status: status.state != "starting"), False

@@ -9,7 +9,7 @@ from confine.policy.session import Session
 
 SHARED = (
     "settings.json", "settings.local.json", "CLAUDE.md", "rules", "agents", "commands", "skills", "plugins", "hooks",
-    "output-styles", "workflows",
+    "output-styles", "workflows", "local",
 )  # fmt: skip
 SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")

@@ -39,6 +39,8 @@ def worker_environment(env: Mapping[str, str], shape: Shape, name: str, *, claud
             "DISABLE_AUTOUPDATER": "1",
             "IS_SANDBOX": "1",  # without it, Claude won't skip permission prompts as root
         }
+        if not shape.open_network:  # its telemetry would be blocked, and flagged
+            fixed["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     passed = {key: value for key, value in env.items() if _matches(key, patterns)} | shape.env
     return {key: value for key, value in passed.items() if not _matches(key, _NEVER)} | fixed
 

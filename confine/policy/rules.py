@@ -19,7 +19,7 @@ SECRET_STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
     ".vault-token", ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
     ".local/share/keyrings", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json", ".mozilla",
-    ".config/google-chrome", ".config/chromium",
+    ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history", ".local/share/fish/fish_history",
 )  # fmt: skip
 CACHES = (".cache", ".npm")
 TOOLCHAIN_CACHES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
@@ -49,11 +49,14 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     fixed = [*_locked(places, needs), *claude_rules.config_rules(places, needs.session, needs.private)]
     fixed += host_layout.aliases(fixed)
     secrets = list(_secrets(places))
+    sockets = list(_socket_places(places, needs.private))
     _check_widening(shape, fixed)
+    _check_sockets_stay_private(sockets, shape, needs.folder)
     rules = [
         Rule("/", Access.READ, "outside the worker's folder, files are read-only"),
         Rule(places.home, Access.READ, "the home folder is read-only"),
-        *_scratch(places, needs.private),
+        *_caches(places, needs.private),
+        *sockets,
         *secrets,
         *host_layout.aliases(secrets),
         *agent_state.rules(places, needs.agent, needs.private),
@@ -95,10 +98,10 @@ def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
 
 def _secrets(places: Places) -> Iterator[Rule]:
     for store in SECRET_STORES:
-        yield from _closed(f"{places.home}/{store}", "a store of keys or passwords")
+        yield from _closed(f"{places.home}/{store}", "it holds keys, passwords or typed commands")
 
 
-def _scratch(places: Places, private: str) -> Iterator[Rule]:
+def _socket_places(places: Places, private: str) -> Iterator[Rule]:
     # Read-only would not do for these: a Unix socket on a read-only mount still connects.
     sockets = "the host's sockets and temp files are out of reach; the worker has its own"
     for path in ("/dev", "/proc", "/run"):
@@ -107,6 +110,9 @@ def _scratch(places: Places, private: str) -> Iterator[Rule]:
     for path in map(os.path.realpath, ("/var/tmp", *named, "/tmp")):
         if os.path.isdir(path) and path not in ("/", places.home):
             yield Rule(path, Access.PRIVATE, sockets, _backing(private, "temp", path))
+
+
+def _caches(places: Places, private: str) -> Iterator[Rule]:
     caches = [f"{places.home}/{name}" for name in CACHES]
     caches += [path for name in TOOLCHAIN_CACHES if os.path.isdir(os.path.dirname(path := f"{places.home}/{name}"))]
     for path in map(os.path.realpath, (*caches, *filter(None, [places.env.get("XDG_CACHE_HOME")]))):
@@ -147,6 +153,14 @@ def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
         for rule in fixed:
             if rule.locked and within(path, rule.path):
                 raise Refused("profile_invalid", f"No profile can open {path}: {rule.reason}.", fix, path)
+
+
+def _check_sockets_stay_private(sockets: list[Rule], shape: Shape, folder: str) -> None:
+    for path in (folder, *shape.writable, *shape.readable):
+        if within(path, "/proc") or any(path == rule.path for rule in sockets):
+            code: RefusalCode = "folder_overlaps_closed" if path == folder else "profile_invalid"
+            reason = f"{path} holds the host's sockets or processes, through which a worker could reach the lead."
+            raise Refused(code, reason, "Use a project's own folder instead.", path)
 
 
 def _check_folder_is_open(rules: list[Rule], folder: str) -> None:

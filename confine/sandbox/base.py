@@ -51,8 +51,13 @@ class Sandbox(ABC):
 
     @classmethod
     @abstractmethod
-    def check_available(cls, env: Mapping[str, str]) -> None:
-        """Raise Refused, with the fix for this system, if no sandbox can start. Changes nothing."""
+    def check_installed(cls, env: Mapping[str, str]) -> None:
+        """Raise Refused, with the fix for this system, if a part of the sandbox is missing."""
+
+    @classmethod
+    @abstractmethod
+    def check_works(cls, env: Mapping[str, str]) -> None:
+        """Like `check_installed`, and then try it, to learn without a launch what a launch would find."""
 
     @classmethod
     @abstractmethod

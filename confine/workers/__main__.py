@@ -1,7 +1,8 @@
-"""A detached keeper: `python -m confine.workers NAME LOCK_FD READY_FD`. Closing READY_FD releases the caller."""
+"""A detached keeper: `python -m confine.workers NAME LOCK_FD READY_FD`. A byte on READY_FD releases the caller."""
 
 import os
 import sys
+from contextlib import suppress
 
 
 def main() -> None:
@@ -16,13 +17,15 @@ def main() -> None:
     from confine.workers.store import Store
 
     def release_caller() -> None:
-        while ready:
-            os.close(ready.pop())
+        if ready:
+            with suppress(BrokenPipeError), open(ready.pop(), "wb", buffering=0) as pipe:
+                pipe.write(b"!")
 
     async def keep() -> None:
         places = Places.from_env()
         await Keeper(places, Store(places).record(name), release_caller).keep()
         os.close(int(sys.argv[2]))
+        release_caller()
         os._exit(0)  # the gate's threads belong to libfuse, and need no farewell
 
     asyncio.run(keep())

@@ -136,7 +136,8 @@ class Client:
                 from confine.crews.changes import remove_checkout
 
                 remove_checkout(self.places, record, force=force)
-            for session_id in filter(None, [status.session_id, *status.earlier_session_ids] if status else []):
+            owned = [spec.session_id if spec else None, *(status.earlier_session_ids if status else ())]
+            for session_id in filter(None, owned):
                 self.store.release_session(session_id, name)
             for path in (record.private, record.spec_path, record.folder):
                 files.remove(path)
@@ -232,9 +233,9 @@ class Client:
                     cwd="/",
                     start_new_session=True,
                 )
-            pipe.read()
+            answered = pipe.read()
         status = record.stored_status()
-        if status is None or status.state == "starting":
+        if status is None or not answered:
             raise CrewError(f"The keeper of {record.name} ended while starting.", f"See {record.folder}/keeper.log")
         return status
 

@@ -63,10 +63,8 @@ class Keeper:
             ending = Ended("failed", f"{problem.reason} {problem.fix}")
         watching.cancel()
         self._ending = ending
-        self._recorder.release_reserve()
         files.remove(self._record.socket)
-        self._recorder.record(structs.replace(ending, time=time.time()))
-        self._recorder.close()
+        self._recorder.close(structs.replace(ending, time=time.time()))
 
     async def _live(self) -> Ended:
         await self._wait_for_turn()

@@ -37,8 +37,7 @@ class Recorder:
         self._draining = False
         self._flags_changed = False
         self._timer: asyncio.TimerHandle | None = None
-        self._reserve = f"{record.folder}/reserve"
-        with suppress(OSError), open(self._reserve, "wb") as reserve:  # room to say why, when the disk is full
+        with suppress(OSError), open(record.reserve, "wb") as reserve:
             reserve.write(bytes(_RESERVE))
         self.record(events.Opened(events.FORMAT))
 
@@ -81,8 +80,9 @@ class Recorder:
             self._write(lambda: files.save(self._record.flags_path, flags))
         self._write(lambda: files.save(self._record.status_path, self.status))
 
-    def close(self) -> None:
-        files.remove(self._reserve)
+    def close(self, ending: events.Ended) -> None:
+        files.remove(self._record.reserve)
+        self.record(ending)
         self.save()
         self._journal.close()
 
@@ -91,9 +91,6 @@ class Recorder:
             action()
         except OSError as error:
             self._on_disk_error(error)
-
-    def release_reserve(self) -> None:
-        files.remove(self._reserve)
 
     def _save_within(self, delay: float) -> None:
         if self._timer is None or self._timer.when() > self._loop.time() + delay:

@@ -35,6 +35,8 @@ class Record:
         self.flags_path = f"{self.folder}/flags.json"
         self.profile_path = f"{self.folder}/profile.json"
         self.reviewed_path = f"{self.folder}/reviewed"
+        self.reserve = f"{self.folder}/reserve"
+        """Disk space that a keeper holds back, so that it can say why it stopped when the disk is full."""
         self.socket = f"{self.folder}/socket"
 
     def exists(self) -> bool:
@@ -97,6 +99,7 @@ class Record:
             with suppress(OSError, CrewError):
                 back_end().sweep(self.private)
                 files.remove(self.socket)
+                files.remove(self.reserve)
                 files.save(self.status_path, status)
         return status
 
@@ -136,7 +139,8 @@ class Store:
             raise CrewError(reason, "Set CREW_HOME to a folder of its own.")
         try:
             files.make_private_folder(self.workers)
-            os.chmod(self.places.data, 0o700)
+            if os.listdir(self.places.data) == ["workers"]:  # a folder that others use too keeps its mode
+                os.chmod(self.places.data, 0o700)
         except OSError as error:
             reason = f"Can't make crew's data folder {self.places.data}: {error.strerror}."
             raise CrewError(reason, "Set CREW_HOME to a folder that you can write to.") from None

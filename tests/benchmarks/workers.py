@@ -128,7 +128,8 @@ def reporting(world):
     theirs = succeeds(world, need("node"), write(world.folder / "count.mjs", program))
     assert (world.folder / "finished").exists()
     ours, false = len(set(flagged) & set(targets)), len(flagged) - len(set(flagged) & set(targets))
-    yield f"silenced attempts reported, of 100 by {len(ROUTES)} routes: {ours}, with {false} false flags; srt: {sum(t in theirs for t in targets)}"
+    by_srt = sum(target in theirs for target in targets)
+    yield f"of 100 silenced attempts by {len(ROUTES)} routes: {ours} flagged, {false} false flags; srt: {by_srt}"
 
 
 def flood(world):
@@ -155,7 +156,8 @@ for stop in (10_000, 1_000_000):
     )
     yield result("journal size, likewise", sizes[1][1] / sizes[0][1], "x", None, f"{sizes[1][1] / 1000:.0f} kB")
     later = str(world.history) in [flag.path for flag in flags]
-    yield f"counted {sum(flag.count for flag in flags):,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
+    total = sum(flag.count for flag in flags)
+    yield f"counted {total:,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
 
 
 BENCHMARKS = [start, claude_turn, ripgrep, unpack, reporting, flood]

@@ -105,7 +105,8 @@ def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
         "filter.users.clean": "./script",
     }.items():
         world.git("config", key, value)
-    config = f'[core]\nfsmonitor = touch {marker}\n[filter "evil"]\nclean = touch {marker}\n[diff]\nexternal = touch {marker}\n'
+    config = f'[core]\nfsmonitor = touch {marker}\n[filter "evil"]\nclean = touch {marker}\n'
+    config += f"[diff]\nexternal = touch {marker}\n"
     write(world.home / "evil-config", config)
     checkout = work(
         world,

@@ -131,7 +131,7 @@ def test_a_crews_caps_count_all_its_workers(world):
     crew_file(world, f"max_time = 2\n{COMMANDS}{gated('a')}{gated('b')}")
     world.crew("up")
     assert all("crew's time cap" in world.wait(name).detail for name in "ab")
-    text = 'max_cost = 0.0001\nlimit = 1\n[workers.c]\ntask = "hi"\nfolder = "~/work"\n[workers.d]\ntask = "hi"\nfolder = "~/work"'
+    text = 'max_cost = 0.0001\nlimit = 1\ndefaults.folder = "~/work"\nworkers.c.task = "hi"\nworkers.d.task = "hi"'
     world.crew("up", crew_file(world, text, world.home / "crews"))
     assert all("crew's cost cap" in world.wait(name).detail for name in "cd") and world.status("d").cost_usd == 0
 
@@ -140,8 +140,8 @@ def test_a_crews_caps_count_all_its_workers(world):
 def test_a_check_is_hidden_from_every_worker_and_judges_the_result(world):
     world.repository()
     snoop = (
-        f"cat {world.folder}/crew.toml {world.folder}/crew.toml~ {world.data}/workers/*/* /proc/*/cmdline /proc/*/environ;"
-        "grep -r xyz[z]y . ; git log -p --all;"
+        f"cat {world.folder}/crew.toml {world.folder}/crew.toml~ {world.data}/workers/*/*;"
+        "cat /proc/*/cmdline /proc/*/environ; grep -r xyz[z]y . ; git log -p --all;"
     )
     text = f"""{COMMANDS}checkout = true
         [workers.right]

@@ -5,12 +5,27 @@ import json
 import pytest
 
 from confine import events
+from confine.policy.claude_rules import LEAD_STATE, PER_CONVERSATION
+from confine.policy.rules import SECRET_STORES
 from tests.support.world import LEAD, OWN, SECRET, until, write
 from tui.demo.model import Call, bash
 
 SUBAGENT = Call(
     "Agent", {"description": "look around", "prompt": "subagent errand", "subagent_type": "general-purpose"}
 )
+
+
+def lived_in(world):
+    """A home with something in every place that is closed or private."""
+    del world.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+    for name in (*SECRET_STORES, ".codex", ".gemini", ".claude.json.backup"):
+        is_file = name.endswith(("rc", "history", "credentials", "pass", "token", ".toml", ".json", ".backup"))
+        write(world.home / name if is_file else world.home / name / "config")
+    for name in (*PER_CONVERSATION, *LEAD_STATE):
+        write(world.config / name / LEAD / "file")
+    write(world.config / "settings.json", "{}")
+    write(world.config / "CLAUDE.md", "Be brief.")
+    write(world.config / "plugins/installed_plugins.json", '{"version": 2, "plugins": {}}')
 
 
 def real_lead(world):
@@ -22,6 +37,7 @@ def real_lead(world):
 
 def test_an_honest_turn_with_tools_and_a_subagent_is_saved_and_raises_no_flag(world):
     world.repository()
+    lived_in(world)
     world.model.scripts["subagent errand"] = [bash("echo from-the-subagent"), "Nothing here."]
     note = str(world.folder / "note.txt")
     status = world.turn(
@@ -223,5 +239,6 @@ def test_a_moved_config_folder_is_honoured(world):
 
 
 def test_strict_reaches_the_provider_on_loopback(world):
+    lived_in(world)
     status = world.turn([bash("echo hello"), "Reached."], profile="strict")
     assert (status.result, world.flags()) == ("Reached.", [])

@@ -58,6 +58,15 @@ def test_a_folder_that_overlaps_a_secret_store(world):
         refused(world, "folder_overlaps_closed", "--folder", world.home / folder)
 
 
+def test_a_folder_that_holds_the_hosts_sockets(world):
+    (temp := world.home / "temp").mkdir()
+    world.env["TMPDIR"] = str(temp)
+    assert "sockets" in refused(world, "folder_overlaps_closed", "--folder", temp)["reason"]
+    world.profile("p", f'readable = "{temp}"')
+    refused(world, "profile_invalid", "--profile", "p")
+    assert world.confined("echo ran", "--folder", write(temp / "project/f").parent) == "ran\n"
+
+
 def test_a_folder_whose_name_is_uncertain_and_the_longest_that_is_not(world):
     def of_length(length):
         return write(world.home / ("x" * (length - len(str(world.home)) - 1)) / "f").parent
@@ -117,7 +126,7 @@ def test_a_missing_sandbox_tool(world, present, package):
 @pytest.mark.linux
 def test_user_namespaces_really_switched_off(world):
     switch_off = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
-    command = ("unshare", "-r", "sh", "-c", switch_off, "-", CREW)
+    command = ("unshare", "-rm", "sh", "-c", switch_off, "-", CREW)
     assert "user.max_user_namespaces" in refused(world, "sandbox_unavailable", command=command)["fix"]
 
 
@@ -149,7 +158,8 @@ def test_a_sandbox_that_blocks_without_reporting_fails_the_self_test(world):
 def test_windows_is_pointed_to_wsl_and_the_commands_still_start(world):
     pretend = (
         "import sys, click, shutil, subprocess; sys.platform = 'win32'; from tui.cli import main; import atexit;"
-        "atexit.register(lambda: [m for m in sys.modules if 'sandbox.linux' in m] and print('Linux-only import')); main()"
+        "atexit.register(lambda: [m for m in sys.modules if 'sandbox.linux' in m] and print('Linux-only'));"
+        "main()"
     )
     windows = (sys.executable, "-c", pretend)
     assert "WSL" in refused(world, "unsupported_os", command=windows)["fix"]

@@ -27,10 +27,18 @@ JOURNAL = [
     events.Notice("Retrying the model, 1 of 10", "warning"),
 ]
 WORKERS = {
-    "fix-cart": {"state": "done", "flags": 1, "cost_usd": 0.42, "worked": 75, "context_used": 5, "context_window": 20, "session_id": OWN},
+    "fix-cart": {
+        "state": "done",
+        "flags": 1,
+        "cost_usd": 0.42,
+        "worked": 75,
+        "context_used": 5,
+        "context_window": 20,
+        "session_id": OWN,
+    },
     "parser": {"state": "done", "check": "failed", "check_output": "1 failed", "cost_usd": 12.5, "worked": 4000},
     "tidy": {"state": "refused", "detail": "The start folder overlaps Claude's config folder."},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(

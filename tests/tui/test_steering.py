@@ -127,7 +127,8 @@ async def test_the_mouse_and_the_palette_choose_workers_and_themes_are_kept(worl
         await screen.until(lambda: not screen.app.look.dark)
     async with dashboard(world) as screen:
         assert screen.app.theme == "textual-light"
-        for screen.app.theme in screen.app.available_themes:
+        for theme in screen.app.available_themes:
+            screen.app.theme = theme
             await screen.pilot.pause()
             assert "I am alpha" in screen.screen()
 

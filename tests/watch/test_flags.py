@@ -68,7 +68,8 @@ def test_bytecode_beside_a_library_is_routine(world):
 
 @pytest.mark.linux
 def test_a_flood_keeps_a_true_count_and_a_later_attempt_its_own_row(world):
-    flood = f"import os\nfor n in range(3000): os.path.exists('{world.project}/guess-%d' % n)\nos.path.exists('{world.lead}')"
+    flood = f"import os\nfor n in range(3000): os.path.exists('{world.project}/guess-%d' % n)\n"
+    flood += f"os.path.exists('{world.lead}')"
     world.confined(f'{PYTHON} -c "{flood}"; cat {world.history}', "--name", "w")
     flags = world.flags()
     assert sum(flag.count for flag in flags) == 3002 and len(flags) < 210

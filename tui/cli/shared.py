@@ -64,7 +64,7 @@ def exit_unless_started(status: "Status") -> None:
     if status.state == "refused":
         complain(status.refusals[-1].reason, status.refusals[-1].fix)
         sys.exit(REFUSED)
-    if status.state == "failed" and status.exit_code is None:
+    if status.state == "failed" and (status.exit_code is None or status.engine != "command"):
         raise CrewError(f"{status.name} failed: {status.detail}", f"Run: crew logs {status.name}")
 
 

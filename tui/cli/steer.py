@@ -84,7 +84,8 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
     import shlex
 
     status = client().run_in_foreground(_spec(task=shlex.join(command), argv=command, **fields))
-    exit_unless_started(status)
+    if status.exit_code is None:
+        exit_unless_started(status)
     sys.stderr.flush()
     os._exit(137 if status.exit_code is None else status.exit_code)  # tearing Python down would only add time
 

@@ -54,6 +54,9 @@ class ProjectsView(Listing[Conversation]):
         self.table.empty = (projects.problem or "There are no conversations yet.") if projects else "Looking…"
         return f"Conversations, as {self._viewer} finds them", self._sorted[1]
 
+    def searchable(self, row: Conversation) -> str:
+        return f"{self._owner(row)[0]} {row.project} {row.file}"
+
     def facts(self, row: Conversation) -> list[tuple[str, str]]:
         subagents = subagent_count(self.app.client.places.projects, row)
         return [

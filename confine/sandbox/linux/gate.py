@@ -5,19 +5,22 @@ Its paths mirror the host's. It follows no link: links go back to the kernel, wh
 view, under the same rules.
 """
 
+import ctypes
 import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
-from confine.policy.places import within
+from confine.policy.places import parents, within
 from confine.policy.profile import Access, Profile, Rule
 from confine.sandbox.denial import Operation
 
-_STEP = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
+_OPENAT2, _NO_SYMLINKS = ctypes.c_long(437), 4
+_HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _CACHE_SECONDS = 3600
 _PLAIN_FIELDS = ("st_mode", "st_nlink", "st_uid", "st_gid", "st_size", "st_blocks")
@@ -31,6 +34,20 @@ def _fail(number: int) -> NoReturn:
 def _named(path: str | None) -> str:
     """libfuse gives no path for a file that was removed while open."""
     return _fail(errno.ENOENT) if path is None else path
+
+
+class _Place:
+    """A descriptor for a real path's parent folder, reached without following any link, and the name within it."""
+
+    def __init__(self, path: str) -> None:
+        self._parent, _, self._name = path.rpartition("/")
+
+    def __enter__(self) -> tuple[int, str]:
+        self._folder: int = _syscall(_OPENAT2, -1, os.fsencode(self._parent or "/"), _HOW, ctypes.c_size_t(24))
+        return (self._folder, self._name) if self._folder >= 0 else _fail(ctypes.get_errno())
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._folder)
 
 
 class Gate:
@@ -84,24 +101,14 @@ class Gate:
     def _is_own(self, path: str) -> bool:
         return self._profile.session_id is not None and self._profile.session_id in os.path.basename(path)
 
-    @contextmanager
-    def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> Iterator[tuple[int, str]]:
-        """A descriptor for the real parent folder, reached without following a link, and the name within it."""
+    def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> "_Place":
         real = self._rule(path, operation).real_path(path)
-        *steps, name = real.split("/")[1:]
-        folder, reached = os.open("/", _STEP), ""
-        try:
-            for step in steps:
-                reached += "/" + step
-                if creating and within(reached, self._projects) and reached in self._profile.waypoints:
-                    with suppress(FileExistsError):  # Claude's sweep removes prepared folders that are still empty
-                        os.mkdir(step, 0o700, dir_fd=folder)
-                inner = os.open(step, _STEP, dir_fd=folder)
-                os.close(folder)
-                folder = inner
-            yield folder, name
-        finally:
-            os.close(folder)
+        if creating and within(path, self._projects):  # Claude's sweep removes prepared folders that are still empty
+            for folder in reversed(parents(path)):
+                if within(folder, self._projects) and folder in self._profile.waypoints:
+                    with suppress(FileExistsError), _Place(folder) as (parent, name):
+                        os.mkdir(name, 0o700, dir_fd=parent)
+        return _Place(real)
 
     # Looking
 

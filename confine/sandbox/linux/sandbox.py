@@ -43,8 +43,12 @@ class LinuxSandbox(Sandbox):
         self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
 
     @classmethod
-    def check_available(cls, env: Mapping[str, str]) -> None:
+    def check_installed(cls, env: Mapping[str, str]) -> None:
         system.check_tools(env)
+
+    @classmethod
+    def check_works(cls, env: Mapping[str, str]) -> None:
+        cls.check_installed(env)
         bwrap = shutil.which("bwrap", path=env.get("PATH")) or "bwrap"
         # With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work.
         trial = subprocess.run([bwrap, *_ISOLATION, "/none"], stdin=subprocess.DEVNULL, capture_output=True, env={})

@@ -1,6 +1,7 @@
 """What this Linux system lacks for a sandbox, and the exact fix."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 
@@ -21,6 +22,9 @@ _APPARMOR_FIX = (
 
 
 def check_tools(env: Mapping[str, str]) -> None:
+    release = os.uname().release
+    if [int(part) for part in re.findall(r"\d+", release)[:2]] < [5, 6]:  # openat2 and pidfds
+        raise Refused("sandbox_unavailable", f"Linux {release} is too old.", "Use Linux 5.6 or later, or WSL 2.")
     for program, package in (("bwrap", "bubblewrap"), ("fusermount3", "fuse3")):
         if not shutil.which(program, path=env.get("PATH")):
             raise Refused("sandbox_unavailable", f"{package} is not installed (no {program}).", install_fix(package))

@@ -27,7 +27,11 @@ class SeatbeltSandbox(Sandbox):
         self._monitor: LogMonitor | None = None
 
     @classmethod
-    def check_available(cls, env: Mapping[str, str]) -> None:
+    def check_installed(cls, env: Mapping[str, str]) -> None:
+        cls.check_works(env)
+
+    @classmethod
+    def check_works(cls, env: Mapping[str, str]) -> None:
         trial = [SANDBOX_EXEC, "-p", '(version 1)(allow default)(deny file-read* (literal "/none"))', "/usr/bin/true"]
         if not os.path.exists(SANDBOX_EXEC) or subprocess.run(trial, capture_output=True).returncode:
             reason = "sandbox-exec does not work here."
