@@ -53,6 +53,8 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
 def read_shape(places: Places, path: str, content: bytes) -> Shape:
     table = toml_file.parse(path, content)
     table.allow_only(_KEYS)
+    if not table.values:  # a file that lost its contents must not pass for the widest profile
+        raise CrewError(f"{path} is empty.", 'Write at least: extends = "default"')
     base = BUILT_IN[table.text("extends", BUILT_IN) or "default"]
     if base.open_network and table.texts("hosts"):
         raise table.error(

@@ -4,7 +4,7 @@ import pytest
 
 from confine.errors import Refused
 from confine.policy.profile_files import load_shape
-from tests.support.world import SECRET, pause_then, write
+from tests.support.world import PROJECT, SECRET, pause_then, write
 
 CLEAN = 'extends = "strict"\nwritable = ["{home}/out"]\nhosts = ["example.test"]\n[env]\nMODE = "1"\n'
 
@@ -139,15 +139,20 @@ def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
         ('writable = ["~/nowhere"]', ["does not exist"]),
         ('closed = ["~/*.pem"]', ["pattern"]),
         (b"# caf\xe9", ["line 1", "UTF-8"]),
+        ("", ["empty"]),
         ("#" * 300_000, ["256 KiB"]),
         ("closed = [" + '"/x",' * 300 + "]", ["more than 256"]),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_names_the_file_the_place_and_the_fix(world, text, words):
     with pytest.raises(Refused) as caught:
         shape(world, text)
     assert all(word in f"{caught.value.reason} {caught.value.fix}" for word in ["p.toml", *words])
+
+
+def test_the_example_is_a_valid_profile(world):
+    assert "localhost:5432" in shape(world, (PROJECT / "assets/profile.toml").read_text()).hosts
 
 
 def test_a_misspelt_profile_name_gets_the_nearest(world):

@@ -35,6 +35,17 @@ async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(
     assert world.status("named").folder == str(world.home / "other-project")
 
 
+async def test_the_form_gives_a_checkout_and_asking(world):
+    world.repository()
+    world.model.scripts["job"] = [bash("touch file")]
+    async with dashboard(world) as screen:
+        await screen.press("n", *"job", "shift+tab", "enter", "down", "enter", "shift+tab", "enter", "down", "enter")
+        await screen.sees("its own checkout", "before acting")
+        await screen.press("ctrl+s")
+        await screen.sees("worker-1 +◆ needs you")
+    assert world.status("worker-1").branch == "crew/worker-1"
+
+
 async def test_kill_asks_first_then_resume_and_remove(world):
     world.command("echo running; sleep 100")
     async with dashboard(world) as screen:

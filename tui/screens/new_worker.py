@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.suggester import Suggester
 from textual.timer import Timer
 from textual.widget import Widget
-from textual.widgets import Checkbox, Input, Label, Select, Static
+from textual.widgets import Input, Label, Select, Static
 from textual.worker import get_current_worker
 
 from confine.errors import CrewError
@@ -22,6 +22,8 @@ from confine.workers.client import Client, check_message
 from confine.workers.plan import preview
 from confine.workers.records import Spec
 from tui.screens.dialogs import Dialog, Editor
+
+_CHECKOUT, _ASKS = "its own checkout", "before acting"
 
 
 class FolderSuggester(Suggester):
@@ -60,8 +62,8 @@ class NewWorker(Dialog[Spec]):
         self._profile = _choice(profile_names(places, folder), "profile")
         self._model = Input(placeholder="default", compact=True, id="model")
         self._agent = Input(placeholder="gemini --acp", compact=True, id="agent")
-        self._checkout = Checkbox("Own git checkout", compact=True, id="checkout")
-        self._asks = Checkbox("Ask before acting", compact=True, id="asks")
+        self._checkout = _choice(["the folder", _CHECKOUT], "checkout")
+        self._asks = _choice(["never", _ASKS], "asks")
         self._verdict = Static(id="verdict")
 
     def body(self) -> Iterable[Widget]:
@@ -72,7 +74,7 @@ class NewWorker(Dialog[Spec]):
             Horizontal(Label("Engine"), self._engine, Label("Profile"), self._profile),
             Horizontal(Label("Model"), self._model, id="model-row"),
             Horizontal(Label("Agent"), self._agent, id="agent-row"),
-            Horizontal(Label(""), self._checkout, self._asks),
+            Horizontal(Label("Works in"), self._checkout, Label("Asks"), self._asks),
             self._verdict,
         ]
 
@@ -86,13 +88,12 @@ class NewWorker(Dialog[Spec]):
             agent=self._agent.value if engine == "acp" else None,
             model=self._model.value.strip() or None,
             profile=str(self._profile.value),
-            permission_mode="manual" if self._asks.value else None,
-            wants_checkout=self._checkout.value,
+            permission_mode="manual" if self._asks.value == _ASKS else None,
+            wants_checkout=self._checkout.value == _CHECKOUT,
         )
 
     @on(Input.Changed)
     @on(Select.Changed)
-    @on(Checkbox.Changed)
     def _changed(self) -> None:
         self.query_one("#agent-row").display = self._engine.value == "acp"
         self.query_one("#model-row").display = self._engine.value == "claude"
