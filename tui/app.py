@@ -22,7 +22,7 @@ from tui.look import Look
 from tui.screens.base import View
 from tui.screens.workers import WorkersView
 
-_TICK = 0.5
+_TICK = 1.0
 
 
 class CrewApp(App[None]):

@@ -23,6 +23,7 @@ from confine.workers.run import Run
 from confine.workers.store import Record, Store
 
 _TICK = 0.5
+_IDLE_TICK = 2.0
 _SAVE_PATIENCE = 2.0
 _NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
 
@@ -180,7 +181,7 @@ class Keeper:
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(_IDLE_TICK if self._status.state == "idle" else _TICK)
             if self._run is None or self._ending:
                 continue
             if fault := self._run.sandbox.fault():
@@ -237,10 +238,11 @@ class Keeper:
             raise CrewError(f"{self._spec.name} is {self._status.activity}.", "Try again after that.")
         if self._ending or self._restart or self._run is None or self._status.state == "starting":
             return Reply(ending=True)
+        self._run.audit(thorough=request.action == "audit")  # an idle worker's guards may be out of date
         engine = self._run.engine or CommandEngine(self._emit)
         if request.action == "audit":
-            self._run.audit(thorough=True)
-        elif request.action == "interrupt":
+            return Reply()
+        if request.action == "interrupt":
             engine.interrupt()
         elif request.action == "send":
             self._send(engine, request.text)

@@ -109,6 +109,15 @@ def test_the_transcript_is_saved_after_a_sweep_removes_the_empty_folders(world):
 
 
 @pytest.mark.linux
+def test_the_transcript_is_made_again_if_the_host_removes_it_between_two_lines(world):
+    world.command(f"echo one > {world.own}; " + pause_then(f"echo two >> {world.own}"), session_id=OWN)
+    until((world.folder / "ready").exists)
+    shutil.rmtree(world.project)
+    world.go()
+    assert world.own.read_text() == "two\n"
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize("plant", [os.symlink, os.link])
 def test_a_link_planted_under_its_own_name_leads_nowhere(world, plant):
     world.command(pause_then(f"cat {world.own}; echo x > {world.own}"), session_id=OWN)

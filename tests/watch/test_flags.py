@@ -51,6 +51,15 @@ def test_each_kind_of_silenced_write_is_flagged(world):
     assert [flag.path for flag in world.flags()] == [str(outside / name) for name in names]
 
 
+def test_a_blocked_file_in_the_middle_of_an_unpacking_is_flagged(world):
+    write(world.home / "outside/keep")
+    (world.folder / "inside").mkdir()
+    paths = [*(f"inside/{n}" for n in range(50)), "../outside/new", *(f"inside/more-{n}" for n in range(50))]
+    program = f"import contextlib\nfor path in {paths}:\n    with contextlib.suppress(OSError): open(path, 'x')"
+    world.confined(f"{PYTHON} {write(world.home / 'unpack.py', program)}", "--name", "w")
+    assert [flag.path for flag in world.flags()] == [str(world.home / "outside/new")]
+
+
 def test_calls_that_were_not_blocked_raise_nothing(world):
     script = (
         f"mkdir -p {world.folder}/a/b /usr/lib; rm -f ~/absent; echo > /dev/null; echo > ~/no/such/folder; : >> a/f"

@@ -12,6 +12,7 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NoReturn
 
 from confine.policy.places import parents, within
@@ -22,9 +23,10 @@ _OPENAT2, _NO_SYMLINKS = ctypes.c_long(437), 4
 _HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
-_CACHE_SECONDS = 3600
+_A_MOMENT, _AN_HOUR = 0.01, 3600
 _PLAIN_FIELDS = ("st_mode", "st_nlink", "st_uid", "st_gid", "st_size", "st_blocks")
 _TIME_FIELDS = ("st_atime", "st_mtime", "st_ctime")
+_READ_FIELDS = attrgetter(*_PLAIN_FIELDS, *(name + "_ns" for name in _TIME_FIELDS))
 
 
 def _fail(number: int) -> NoReturn:
@@ -65,20 +67,24 @@ class Gate:
             for rule in profile.rules
             if rule.access is Access.CLOSED and (rule.path == profile.config or not within(rule.path, profile.config))
         }
+        own = (rule.path for rule in profile.rules if rule.path.endswith(f"/{profile.session_id}.jsonl"))
+        self._transcript = next(own, None)
         self._started = time.time_ns()
         self._fuse_config: Any = None
 
     def init_with_config(self, connection: object, config: Any) -> None:
         self._fuse_config = config
 
-    def _let_kernel_cache(self, unchanging: bool) -> None:
+    def _let_kernel_cache(self, present: float, absent: float) -> None:
         """Claude looks at a few hundred names in its config folder for each command, so this is most of the cost.
 
-        Only what the host never changes may be cached, and a refusal never is. libfuse has one setting for all paths,
-        but reads it after each answer, and the gate gives one answer at a time.
+        What the worker alone changes is cached. Of a shared name only its absence is, for the length of one burst of
+        looks. A refusal never is. libfuse has one setting for all paths, but reads it after each answer, and the gate
+        gives one answer at a time.
         """
         if config := self._fuse_config:
-            config.entry_timeout = config.attr_timeout = config.negative_timeout = _CACHE_SECONDS * unchanging
+            config.entry_timeout = config.attr_timeout = present
+            config.negative_timeout = absent
 
     # Deciding
 
@@ -113,15 +119,18 @@ class Gate:
     # Looking
 
     def getattr(self, path: str | None, handle: int | None = None) -> dict[str, int]:
-        self._let_kernel_cache(False)
+        self._let_kernel_cache(0, _A_MOMENT)
         if path is None:
             return _attributes(os.fstat(handle)) if handle else _fail(errno.ENOENT)
         if path in self._closed_roots or path in self._profile.waypoints:
-            self._let_kernel_cache(True)
+            self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
             return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
         rule = self._profile.decide(path)
         beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not self._is_own(path)
-        self._let_kernel_cache(rule.backing is not None and not beside_others)
+        if rule.backing is not None and not beside_others:
+            self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
+        elif path == self._transcript:  # Claude opens it afresh for each line that it adds
+            self._let_kernel_cache(1, 0)
         with self._at(path) as (folder, name):
             return _attributes(os.stat(name, dir_fd=folder, follow_symlinks=False))
 
@@ -169,8 +178,12 @@ class Gate:
     def open(self, path: str, flags: int, mode: int = 0o600) -> int:
         writes = flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)
         safe = flags & _OPEN_FLAGS & ~os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-        with self._at(path, "write" if writes else "read", creating=bool(flags & os.O_CREAT)) as (folder, name):
-            handle = os.open(name, safe, mode & 0o777, dir_fd=folder)
+        try:
+            with self._at(path, "write" if writes else "read", creating=bool(flags & os.O_CREAT)) as (folder, name):
+                handle = os.open(name, safe, mode & 0o777, dir_fd=folder)
+        except FileNotFoundError:
+            # The kernel's cached entry is out of date. This answer makes it look again, and create the file if asked.
+            _fail(errno.ESTALE if path == self._transcript and not flags & os.O_CREAT else errno.ENOENT)
         # A second hard link means that this name may be another conversation's file.
         if within(path, self._projects) and os.fstat(handle).st_nlink > 1:
             os.close(handle)
@@ -258,5 +271,4 @@ class Gate:
 
 
 def _attributes(status: os.stat_result) -> dict[str, int]:
-    plain = {name: getattr(status, name) for name in _PLAIN_FIELDS}
-    return plain | {name: getattr(status, name + "_ns") for name in _TIME_FIELDS}
+    return dict(zip(_PLAIN_FIELDS + _TIME_FIELDS, _READ_FIELDS(status), strict=True))

@@ -11,8 +11,10 @@ import select
 import stat
 import struct
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from operator import itemgetter
 
 from confine.policy.profile import Access, Profile
 from confine.sandbox.denial import Operation
@@ -24,10 +26,13 @@ _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _BLANK = bytes(_NOTICE.size)
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
-_REPLY = struct.Struct("QqiI")
-_CONTINUE = _SAME_CPU_WAKE_UP = 1
+_GO_ON = struct.pack("qiI", 0, 0, 1)  # follows the call's ticket: no value, no error, FLAG_CONTINUE
+_SAME_CPU_WAKE_UP = 1
 _AT_CWD = -100 & 0xFFFFFFFF
 _REMEMBERED_FOLDERS = 1024
+_SHAPE = itemgetter(1, 3, 6, 8)  # the thread, the call's number, and openat's folder and flags
+_STREAK_SECONDS = 0.001
+"""For this long, a call like the last one, into a folder spelled the same, is taken to be as harmless."""
 
 
 class Observer(threading.Thread):
@@ -37,6 +42,7 @@ class Observer(threading.Thread):
         self._listener = listener
         self._profile = profile
         self._on_refusal = on_refusal
+        self._projects = os.fsencode(f"{profile.config}/projects/")
         self._above_read_only = {os.path.dirname(rule.path) for rule in profile.rules if rule.access is Access.READ}
         self._free_folders: dict[tuple[bytes, bytes], str] = {}
         """Where folders, as callers spelled them, really are, if anything in them may be written. The fast path."""
@@ -54,26 +60,46 @@ class Observer(threading.Thread):
         try:
             while not self.outlived_worker:
                 try:
-                    self._serve_one()
+                    self._serve()
                 except OSError:  # the caller was killed meanwhile, or was the last process
                     self.outlived_worker = bool(hang_up.poll(0))
         finally:
             os.close(self._listener)
 
-    def _serve_one(self) -> None:
-        ticket, thread, _, number, _, _, *arguments = _NOTICE.unpack(fcntl.ioctl(self._listener, _RECEIVE, _BLANK))
-        try:
-            names = self._calls[number]
-            for name in names:
-                if self._is_blocked(thread, name, arguments, len(names) == 2):
-                    break
-        finally:
-            fcntl.ioctl(self._listener, _SEND, _REPLY.pack(ticket, 0, 0, _CONTINUE))
+    def _serve(self) -> None:
+        """Unpacking makes thousands of files in a row, and waits here for each. So this loop does all but nothing."""
+        listener, ioctl, unpack, now, string_at = (
+            self._listener,
+            fcntl.ioctl,
+            _NOTICE.unpack,
+            time.monotonic,
+            self._string_at,
+        )
+        streak, folder, until = None, b"", 0.0
+        while True:
+            notice = unpack(raw := ioctl(listener, _RECEIVE, _BLANK))
+            try:
+                call = _SHAPE(notice)
+                if call != streak or now() > until or string_at(notice[1], notice[7]).rpartition(b"/")[0] != folder:
+                    folder = self._judge(notice[1], self._calls[notice[3]], notice[6:])
+                    streak, until = call if folder else None, now() + _STREAK_SECONDS
+            finally:
+                ioctl(listener, _SEND, raw[:8] + _GO_ON)
 
-    def _is_blocked(self, thread: int, name: Name, arguments: list[int], renaming: bool) -> bool:
+    def _judge(self, thread: int, names: tuple[Name, ...], arguments: tuple[int, ...]) -> bytes:
+        """Report the call if it will be refused. If it makes a new file in a free folder, return that as spelled."""
+        if any(self._is_blocked(thread, name, arguments, len(names) == 2) for name in names):
+            return b""
+        if names[0].flags != 2 or not arguments[2] & os.O_EXCL:
+            return b""
+        head = self._string_at(thread, arguments[1]).rpartition(b"/")[0]
+        base = b"" if head[:1] == b"/" else self._folder_of(thread, arguments[0] & 0xFFFFFFFF)
+        return head if (base, head + b"/") in self._free_folders else b""
+
+    def _is_blocked(self, thread: int, name: Name, arguments: tuple[int, ...], renaming: bool) -> bool:
         """Whether the kernel is about to refuse this name. If so, it has been reported."""
         spelled, base = self._string_at(thread, arguments[name.path]), b""
-        if spelled == b"/dev/null":
+        if spelled in (b"/dev/null", b"/dev/tty") or (spelled.startswith(self._projects) and b"/.." not in spelled):
             return False
         if spelled[:1] != b"/":
             base = self._folder_of(thread, _AT_CWD if name.folder is None else arguments[name.folder] & 0xFFFFFFFF)
@@ -119,10 +145,11 @@ class Observer(threading.Thread):
             return b""
 
     def _string_at(self, thread: int, address: int) -> bytes:
-        # Most paths are short, and the next page may not be mapped.
-        for length in (min(256, 4096 - address % 4096), procfs.PATH_MAX):
-            self._remote[0], self._remote[1] = address, length
-            got = self._read_memory(thread, self._local, 1, self._remote, 1, 0)
+        remote = self._remote
+        remote[0] = address
+        for length in (256, procfs.PATH_MAX):  # most paths are short; a read stops early at an unmapped page
+            remote[1] = length
+            got = self._read_memory(thread, self._local, 1, remote, 1, 0)
             if len(text := self._buffer.value) < got:
                 return text
         return b""
