@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from tests.support.world import CREW, SECRET, need, pause_then, until, write
+from tests.support.world import CREW, PROJECT, SECRET, need, pause_then, until, write
 
 PYTHON = os.path.realpath(sys.executable)
 
@@ -236,6 +236,8 @@ def test_exec_passes_stdio_and_the_exit_code(world):
 
 
 def test_a_worker_cannot_start_workers(world):
-    assert "can't start workers" in world.confined(f"{CREW} start hello")
-    assert "can't start workers" in world.confined(f"{CREW} mcp")
-    assert "/dev/fuse" in world.confined(f"env -u CREW_WORKER CREW_HOME=$TMPDIR/d {CREW} exec -- true; true")
+    world.profile("p", f'readable = ["{PROJECT}", "{sys.prefix}"]')  # crew itself may be under a temp folder
+    for command in ("start hello", "mcp"):
+        assert "can't start workers" in world.confined(f"{CREW} {command}", "--profile", "p")
+    unmarked = f"env -u CREW_WORKER CREW_HOME=$TMPDIR/d {CREW} exec -- true; echo code $?"
+    assert "code 125" in world.confined(unmarked, "--profile", "p")

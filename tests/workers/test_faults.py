@@ -141,6 +141,7 @@ def test_a_full_disk_stops_the_worker_with_its_reason(world):
 def test_a_torn_and_garbled_record_still_opens_and_resumes(world):
     world.command("echo run; cat ~/.claude/history.jsonl; true")
     session_id = world.wait().session_id
+    until(lambda: not world.leftovers())
     record = world.record()
     with open(record.journal, "ab") as journal:
         journal.write(b'\x00\xff junk\n{"kind":"from-the-future"}\n[]\n{"kind":"output","text":7}\n{"kind":"outp')
@@ -158,8 +159,7 @@ def test_a_50_mb_line_from_a_command(world):
 
 
 def test_a_50_mb_line_and_lines_that_are_not_json_from_an_agent(world):
-    real = os.path.realpath(world.bin / "claude")
-    (world.bin / "claude").unlink()
+    real = (world.bin / "claude").rename(world.bin / "real-claude")
     noise = "head -c 50000000 /dev/zero | tr '\\0' x; echo; echo 'not json'; echo '[1]'; echo '{\"type\": 5}'"
     write(world.bin / "claude", f'#!/bin/sh\n{noise}\nexec {real} "$@"').chmod(0o755)
     assert world.turn(["Still works."]).result == "Still works."
