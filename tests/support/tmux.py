@@ -3,13 +3,15 @@
 import re
 import shlex
 import subprocess
+import time
 
 from tests.support.world import need, until
 
 
 class Tmux:
     def __init__(self, world, *command, size=(80, 24)):
-        self._base = [need("tmux"), "-u", "-f", "/dev/null", "-S", str(world.root / "tmux")]
+        socket = world.root / f"tmux-{time.time_ns()}"  # an earlier server may still be closing
+        self._base = [need("tmux"), "-u", "-f", "/dev/null", "-S", str(socket)]
         self._world = world
         line = "COLORTERM=truecolor exec " + shlex.join(map(str, command))
         self("new-session", "-d", "-x", size[0], "-y", size[1], line)
