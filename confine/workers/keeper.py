@@ -107,8 +107,7 @@ class Keeper:
         if used_up := self._limits.exceeded():
             raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
         self._recorder.enter("starting")
-        resumed = self._spec.launched
-        prompt = self._spec.message or (None if resumed else self._spec.task)
+        resumed, prompt = self._spec.launched, self._spec.next_prompt
         self._spec, self._plan, self._run = launch.start(
             self._places, self._record, self._spec, self._recorder, self._limits.budget(), self._make_engine
         )

@@ -43,9 +43,7 @@ def start(
     # Stored first: once the worker runs, a keeper's death must not leave a conversation that no record names.
     launched = structs.replace(spec, folder=plan.folder, session_id=session_id, launched=True, message=None)
     files.save(record.profile_path, plan.profile)
-    files.save(
-        record.spec_path, structs.replace(launched, message=spec.message or (None if spec.launched else spec.task))
-    )
+    files.save(record.spec_path, structs.replace(launched, message=spec.next_prompt))
     try:
         run = Run(places, record, plan, recorder, make_engine(plan))
     except Refused:

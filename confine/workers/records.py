@@ -61,6 +61,11 @@ class Spec(Struct, frozen=True, kw_only=True):
     message: str | None = None
 
     @property
+    def next_prompt(self) -> str | None:
+        """What the next launch says first. A plain resume says nothing."""
+        return self.message or (None if self.launched else self.task)
+
+    @property
     def ends_when_idle(self) -> bool:
         """Others wait for a crew's worker, and a check needs a result that has stopped changing."""
         return self.crew is not None or self.check is not None
