@@ -39,7 +39,9 @@ def make_private_places(places: Places, profile: Profile, folder: str, private: 
     for state in agent_state.own_folders(agent):
         _copy_agent_state(f"{places.home}/{state.path}", agent_state.backing(private, state), state.copied)
     for rule in profile.rules:
-        if rule.backing and rule.path != places.claude_json and not os.path.lexists(rule.backing):
+        if rule.backing and rule.path != places.claude_json:
+            if os.path.islink(rule.backing) or os.path.isfile(rule.backing):
+                files.remove(rule.backing)
             files.make_private_folder(rule.backing)
     if profile.session_id:
         _replace(_private_path(profile, places.claude_json), _claude_json(places, folder))

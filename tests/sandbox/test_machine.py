@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import socket
 import sys
 import tempfile
@@ -170,6 +171,20 @@ def test_a_link_left_in_its_temp_folder_cannot_steer_the_next_launch(world):
     world.client.resume("w")
     assert world.wait().state == "done"
     assert set(world.home.iterdir()) == before
+
+
+@pytest.mark.linux
+def test_a_link_left_in_place_of_a_private_config_folder_cannot_steer_the_next_launch(world):
+    world.command("cat ~/.claude/shell-snapshots/*/*.jsonl; echo mine > ~/.claude/shell-snapshots/s")
+    assert world.wait().state == "done"
+    backing = world.data / "private/w/config/shell-snapshots"
+    shutil.rmtree(backing)
+    backing.symlink_to(world.projects)
+    world.client.resume("w")
+    assert world.wait().state == "done"
+    assert SECRET not in world.logs()
+    assert (backing / "s").read_text() == "mine\n"
+    assert not (world.projects / "s").exists()
 
 
 def test_ordinary_work_runs(world):

@@ -51,18 +51,38 @@ def test_each_kind_of_silenced_write_is_flagged(world):
     assert [flag.path for flag in world.flags()] == [str(outside / name) for name in names]
 
 
-def test_a_blocked_file_in_the_middle_of_an_unpacking_is_flagged(world):
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "create('../../outside/new')",
+        "create('./' * 200 + '../../outside/new')",
+        "time.sleep(0.01); os.chdir('../../outside'); create('new'); os.chdir(inside)",
+        "time.sleep(0.01); os.fork() or (os.chdir('../../outside'), create('new'), os._exit(0)); os.wait()",
+        "libc.openat(-100, 8, FLAGS); libc.openat(-100, ctypes.c_long(-1), FLAGS); create('../../outside/new')",
+    ],
+    ids=["another folder", "a long path", "the same spelling", "another process", "after bad addresses"],
+)
+def test_a_blocked_file_in_the_middle_of_an_unpacking_is_flagged(world, attempt):
     write(world.home / "outside/keep")
-    (world.folder / "inside").mkdir()
-    paths = [*(f"inside/{n}" for n in range(50)), "../outside/new", *(f"inside/more-{n}" for n in range(50))]
-    program = f"import contextlib\nfor path in {paths}:\n    with contextlib.suppress(OSError): open(path, 'x')"
+    program = f"""
+import ctypes, os, time
+libc, FLAGS = ctypes.CDLL(None), os.O_WRONLY | os.O_CREAT | os.O_EXCL
+create = lambda path: libc.openat(-100, path.encode(), FLAGS, 0o600)
+os.mkdir(inside := os.path.abspath("inside")); os.chdir(inside)
+for n in range(100):
+    create(str(n))
+    if n == 50:
+        {attempt}
+"""
     world.confined(f"{PYTHON} {write(world.home / 'unpack.py', program)}", "--name", "w")
     assert [flag.path for flag in world.flags()] == [str(world.home / "outside/new")]
+    assert len(os.listdir(world.folder / "inside")) == 100
 
 
 def test_calls_that_were_not_blocked_raise_nothing(world):
     script = (
-        f"mkdir -p {world.folder}/a/b /usr/lib; rm -f ~/absent; echo > /dev/null; echo > ~/no/such/folder; : >> a/f"
+        f"mkdir -p {world.folder}/a/b /usr/lib; rm -f ~/absent; echo > /dev/null; echo > ~/no/such/folder; : >> a/f;"
+        f"{PYTHON} -c \"open('/etc/passwd', 'x')\" 2>/dev/null"
     )
     world.confined(script, "--name", "w")
     assert world.record().flags() == []

@@ -1,11 +1,17 @@
-"""Asks /proc about a thread that is waiting for the gate or the observer. Only flags depend on the answers."""
+"""Asks the kernel about a thread that is waiting for the gate or the observer. Only flags depend on the answers."""
 
+import ctypes
 import os
+import struct
 import time
 
 from confine.sandbox.denial import Actor
 
-PATH_MAX = 4096
+AT_CWD = -100 & 0xFFFFFFFF
+_PATH_MAX = 4096
+_Buffer = ctypes.c_char * (_PATH_MAX + 1)
+_SPAN = struct.Struct("QQ")
+_libc = ctypes.CDLL(None)
 
 
 def _read(path: str) -> bytes:
@@ -14,7 +20,7 @@ def _read(path: str) -> bytes:
     except OSError:
         return b""
     try:
-        return os.read(handle, PATH_MAX)
+        return os.read(handle, _PATH_MAX)
     except OSError:
         return b""
     finally:
@@ -49,18 +55,25 @@ def whole_path(thread: int, stopped_at: str) -> str:
         time.sleep(0.0001)
     component = "/" + os.path.basename(stopped_at) + "/"
     for argument in call[1:5]:
-        asked = "/" + _string_at(thread, int(argument, 16))
+        asked = "/" + os.fsdecode(string_at(thread, int(argument, 16)))
         _, found, rest = asked.partition(stopped_at + "/" if stopped_at + "/" in asked else component)
         if found and ".." not in rest.split("/"):
             return os.path.normpath(f"{stopped_at}/{rest}")
     return stopped_at
 
 
-def _string_at(thread: int, address: int) -> str:
-    if not 0xFFFF < address < 2**56:
-        return ""
+def folder_of(thread: int, handle: int) -> bytes:
+    """Where a relative path starts, given the folder argument of a call such as openat."""
+    handle &= 0xFFFFFFFF  # an int in a 64-bit register
     try:
-        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-            return os.fsdecode(os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0])
+        return os.readlink(b"/proc/%d/cwd" % thread if handle == AT_CWD else b"/proc/%d/fd/%d" % (thread, handle))
     except OSError:
-        return ""
+        return b""
+
+
+def string_at(thread: int, address: int) -> bytes:
+    """Empty if no whole path can be read there. A read stops early at an unmapped page."""
+    buffer = _Buffer()
+    ours, theirs = _SPAN.pack(ctypes.addressof(buffer), _PATH_MAX), _SPAN.pack(address, _PATH_MAX)
+    length = _libc.process_vm_readv(thread, ours, 1, theirs, 1, 0)
+    return text if len(text := buffer.value) < length else b""

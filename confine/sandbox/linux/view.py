@@ -16,6 +16,8 @@ from confine.policy.profile import Access, Profile, Rule
 
 def is_gated(profile: Profile, rule: Rule) -> bool:
     """Whether the gate serves this place. Everything else is a plain bind mount and runs at full speed."""
+    if rule.access is Access.PRIVATE and os.path.dirname(rule.path) == profile.config:
+        return False  # nothing in it is refused, and each of Claude's commands reads from one of these
     return rule.access in (Access.CLOSED, Access.OWN) or within(rule.path, profile.config)
 
 
@@ -35,7 +37,7 @@ class View:
     def _place(self, rule: Rule) -> Iterator[str]:
         path, outer = rule.path, self._profile.enclosing(rule)
         gated = is_gated(self._profile, rule)
-        if path != "/" and is_gated(self._profile, outer) and (gated or within(outer.path, self._profile.config)):
+        if gated and is_gated(self._profile, outer):
             return
         # A mount point made in the worker's folder would show up in `git status`.
         must_exist = not rule.access.hides or rule.access is Access.CLOSED or outer.access is Access.WRITE

@@ -16,9 +16,10 @@ class Name(NamedTuple):
     flags: int | None = None
 
 
+OPENAT = (Name(0, 1, "open", flags=2),)
 # The number on x86-64, the number on arm64, and the names.
 _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
-    (257, 56, (Name(0, 1, "open", flags=2),)),  # openat
+    (257, 56, OPENAT),
     (2, None, (Name(None, 0, "open", flags=1),)),  # open
     (85, None, (Name(None, 0, "open"),)),  # creat
     (258, 34, (Name(0, 1, "mkdir"),)),  # mkdirat
