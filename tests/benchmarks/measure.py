@@ -1,6 +1,7 @@
 """Clocks, a pty, and the one-line form of a result."""
 
 import fcntl
+import math
 import os
 import pty
 import select
@@ -19,10 +20,13 @@ def result(what, value, unit, limit, detail=""):
 
 
 def compare(what, ours, baseline, limit, rounds):
-    """The ratio of the medians of two timings, taken in turns after one warm-up each."""
-    pairs = [(ours(), baseline()) for _ in range(rounds + 1)][1:]
-    first, second = (statistics.median(times) for times in zip(*pairs, strict=True))
-    return result(what, first / second, "x", limit, f"{first * 1000:.0f} ms beside {second * 1000:.0f} ms")
+    """The median ratio of two timings taken back to back, so that a change in the machine's speed falls on both."""
+    pairs = [(ours(), baseline()) for _ in range(rounds + 1)][1:]  # the first is a warm-up
+    ratios = sorted(first / second for first, second in pairs)
+    outside = max(int(rounds / 2 - 0.98 * math.sqrt(rounds)) - 1, 0)  # the sign test's interval for a median
+    first, second = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
+    detail = f"95%: {ratios[outside]:.2f} to {ratios[-1 - outside]:.2f}; {first:.0f} ms beside {second:.0f} ms"
+    return result(what, statistics.median(ratios), "x", limit, detail)
 
 
 def timed(action):

@@ -108,7 +108,7 @@ def unpack(world):
         os.sync()
         return inner_time(world, f"tar xf files.tar -C {target}", *wrapper)
 
-    yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 15)
+    yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 31)
 
 
 def reporting(world):
