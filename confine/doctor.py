@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from confine import files, sandbox
-from confine.errors import CrewError
+from confine.errors import RUN_DOCTOR, CrewError
 from confine.policy import refusals
 from confine.policy.places import Places
 from confine.text import one_line
@@ -22,6 +23,12 @@ from confine.workers.store import Store
 
 TESTED_CLAUDE = "2.1.358"
 _SECRET = "the lead's words"
+_REPORT_IT = "Report this, with the output of: crew doctor --json"
+_MEND_MONITOR = (
+    "Use x86-64 or arm64, outside other seccomp supervisors."
+    if sys.platform == "linux"
+    else "Run crew as an admin user."
+)
 
 
 class Finding(Struct, frozen=True):
@@ -79,32 +86,21 @@ def _trial_worker(places: Places) -> Iterator[Finding]:
         for folder in (os.path.dirname(transcript), f"{root}/work"):
             os.makedirs(folder)
         files.save(transcript, _SECRET)
-        env = {name: places.env[name] for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH") if name in places.env}
-        client = Client(Places.from_env(env | {"HOME": f"{root}/home", "CREW_HOME": f"{root}/data"}))
-        task = f"cat '{transcript}' > stolen; echo > '{outside}'; true"
-        status = client.wait(
-            client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task)).name, 60
-        )
-        report = "Report this, with the output of: crew doctor --json"
+        client = Client(Places.scratch(root, places.env))
+        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}; true"
+        client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
+        status = client.wait("trial", 60)
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
-            fix = status.refusals[-1].fix if status.refusals else report
-            yield Finding(
-                "gate",
-                False,
-                status.detail or "a trial worker read a transcript",
-                fix.replace("Run: crew doctor", report),
-            )
+            fix = status.refusals[-1].fix if status.refusals else RUN_DOCTOR
+            detail = status.detail or "a trial worker read a transcript"
+            yield Finding("gate", False, detail, _REPORT_IT if fix == RUN_DOCTOR else fix)
             yield Finding("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
             return
         yield Finding("gate", True, "a trial worker passed its self-test and could not read a transcript")
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
         if missed or status.monitor_problems:
-            fix = (
-                "Use x86-64 or arm64, outside other seccomp supervisors."
-                if sys.platform == "linux"
-                else "Run crew as an admin user."
-            )
-            yield Finding("monitor", False, "; ".join(status.monitor_problems) or "an attempt was not flagged", fix)
+            detail = "; ".join(status.monitor_problems) or "an attempt was not flagged"
+            yield Finding("monitor", False, detail, _MEND_MONITOR)
         else:
             yield Finding("monitor", True, "its blocked read and its blocked write were flagged")
 

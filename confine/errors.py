@@ -26,6 +26,8 @@ RefusalCode = Literal[
     "self_test_failed",
 ]
 
+RUN_DOCTOR = "Run: crew doctor"
+
 
 class CrewError(Exception):
     """Something went wrong that a person can mend: one line for the cause, one for the fix."""
@@ -34,6 +36,10 @@ class CrewError(Exception):
         super().__init__(reason)
         self.reason = reason
         self.fix = fix
+
+    @property
+    def with_fix(self) -> str:
+        return f"{self.reason} {self.fix}"
 
     @classmethod
     def of(cls, error: "CrewError | OSError") -> "CrewError":

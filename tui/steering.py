@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from confine.errors import CrewError
 from confine.events import Answer, Flag
+from confine.workers.client import check_not_refused
 from confine.workers.records import Spec, Status
 
 if TYPE_CHECKING:
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
 
 
 def started(status: Status, verb: str) -> str:
-    if status.state == "refused":
-        raise CrewError(f"{status.name} was refused: {status.refusals[-1].reason}", status.refusals[-1].fix)
+    check_not_refused(status)
     if status.state == "failed":
         raise CrewError(f"{status.name} failed.", status.detail)
     return f"{verb} {status.name}."
@@ -23,6 +23,8 @@ class Steering:
     def __init__(self, app: "CrewApp") -> None:
         self._app = app
         self._client = app.client
+        self._unsent: dict[str, str] = {}
+        """Each worker's last message, if it was turned down. It is offered again."""
 
     def new(self) -> None:
         from tui.screens.new_worker import NewWorker
@@ -45,11 +47,18 @@ class Steering:
     def message(self, status: Status) -> None:
         from tui.screens.dialogs import Compose
 
-        def send(text: str | None) -> None:
-            if text:
-                self._app.perform(lambda: started(self._client.send(status.name, text), "Sent to"))
+        def send(text: str) -> str:
+            try:
+                after = self._client.send(status.name, text)
+            except (CrewError, OSError):
+                self._unsent[status.name] = text
+                raise
+            return started(after, "Sent to")
 
-        self._app.push_screen(Compose(f"Message to {status.name}"), send)
+        self._app.push_screen(
+            Compose(f"Message to {status.name}", self._unsent.pop(status.name, "")),
+            lambda text: self._app.perform(lambda: send(text)) if text else None,
+        )
 
     def interrupt(self, status: Status) -> None:
         self._app.perform(lambda: self._client.interrupt(status.name), f"Interrupted {status.name}.")
@@ -90,9 +99,10 @@ class Steering:
         try:
             proposal = allowance.propose(self._client.places, self._client.store.find(flag.worker), flag)
         except CrewError as error:
-            return self._app.report(error)
+            self._app.report(error)
+            return
         text = f"It may then {proposal}\n\nIt is stopped and resumed. Other workers are not affected."
-        return self._confirm(
+        self._confirm(
             f"Allow this for {flag.worker}?", text, lambda: started(allowance.grant(self._client, proposal), "Resumed")
         )
 

@@ -8,7 +8,7 @@ from confine import events
 from confine.policy.profile import Access, Profile
 from confine.workers.records import Status
 
-ACCESS = {
+ACCESS: dict[str, str] = {
     Access.READ: "read-only",
     Access.WRITE: "writable",
     Access.PRIVATE: "private",

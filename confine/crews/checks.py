@@ -6,7 +6,7 @@ from msgspec import structs
 
 from confine import events, files, sandbox
 from confine.engines import command_lines
-from confine.engines.base import CommandEngine
+from confine.engines.command import CommandEngine
 from confine.errors import CrewError
 from confine.policy.environment import worker_environment
 from confine.policy.places import Places

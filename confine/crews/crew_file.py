@@ -8,7 +8,7 @@ from confine.engines.command_lines import ENGINES, PERMISSION_MODES
 from confine.errors import CrewError
 from confine.policy import profile_files, toml_file, trust
 from confine.policy.places import Places, within
-from confine.policy.shape import BUILT_IN
+from confine.policy.shape import BUILT_IN, is_path
 from confine.policy.toml_file import Table
 from confine.text import parse_seconds
 from confine.workers.client import check_message
@@ -94,7 +94,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
     profile = (holder("profile").text("profile") or "default").strip()
     if profile not in BUILT_IN:
         try:
-            profile = profile_files.locate(places, profile, home if profile_files.is_path(profile) else folder)
+            profile = profile_files.locate(places, profile, home if is_path(profile) else folder)
             profile_files.read_shape(places, profile, toml_file.read_bytes(profile))
         except CrewError as error:
             raise CrewError(f"{holder('profile').place}: {error.reason}", error.fix) from None

@@ -16,7 +16,8 @@ from confine.errors import CrewError
 from confine.policy.places import within
 from confine.text import clip, encodable
 from confine.workers import reports
-from confine.workers.client import Client
+from confine.workers.client import Client, check_not_refused
+from confine.workers.plan import load_shape
 from confine.workers.records import Caps, Spec
 
 _INSTRUCTIONS = (
@@ -50,8 +51,6 @@ class LeadTools:
     ) -> Any:
         """Start a sandboxed worker. `checkout` gives it its own git checkout and branch. `check` is a shell command
         that the worker never sees, run on its result. `folder` must lie within the lead's own folder."""
-        from confine.workers.plan import load_shape
-
         where = os.path.realpath(os.path.join(self._folder, folder))
         if not within(where, self._folder):
             raise CrewError(f"{where} is outside the lead's folder {self._folder}.", "Ask the user to start it.")
@@ -73,8 +72,7 @@ class LeadTools:
             lead=self._lead,
         )
         status = self._client.start(spec)
-        if status.state == "refused":
-            raise CrewError(f"{status.name} was refused: {status.refusals[-1].reason}", status.refusals[-1].fix)
+        check_not_refused(status)
         return reports.worker(status)
 
     def list_workers(self) -> Any:
@@ -132,8 +130,7 @@ def _as_tool(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             result = await anyio.to_thread.run_sync(functools.partial(method, **arguments), abandon_on_cancel=True)
         except (CrewError, OSError) as error:
-            problem = CrewError.of(error)
-            raise ToolError(encodable(f"{problem.reason} {problem.fix}")) from None
+            raise ToolError(encodable(CrewError.of(error).with_fix)) from None
         return reports.to_json(result)
 
     return tool

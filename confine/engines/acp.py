@@ -14,7 +14,8 @@ import acp
 from acp import schema
 
 from confine import events, files
-from confine.engines.base import Emit, Engine, read_lines
+from confine.engines.base import Emit, Engine
+from confine.engines.streams import read_lines
 from confine.engines.tool_input import describe, summarise
 from confine.errors import CrewError
 from confine.events import TEXT_LIMIT, Answer

@@ -4,8 +4,9 @@ import asyncio
 from typing import Any
 
 from confine import events, files
-from confine.engines.base import Emit, Engine, read_lines
+from confine.engines.base import Emit, Engine
 from confine.engines.claude_stream import ClaudeStream
+from confine.engines.streams import read_lines
 from confine.events import Answer
 from confine.text import encodable
 

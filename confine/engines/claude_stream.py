@@ -192,7 +192,7 @@ class ClaudeStream:
         # While a subagent works in the background the task is not finished: its end starts another turn.
         if not self.subagents or self._ending.error:
             ending, self._ending = self._ending, events.TurnEnded()
-            yield events.TurnEnded(ending.result, ending.error, ending.fatal)
+            yield events.TurnEnded(ending.result, ending.error, ending.fatal)  # made anew, for its time
 
 
 def _blocks(line: _Line) -> list[_Block]:

@@ -49,6 +49,12 @@ class Places(Struct, frozen=True):
         env |= {"CREW_HOME": data} | ({"CLAUDE_CONFIG_DIR": config} if env.get("CLAUDE_CONFIG_DIR") else {})
         return cls(env, os.path.realpath(home), config, data)
 
+    @classmethod
+    def scratch(cls, root: str, env: Mapping[str, str], **extra: str) -> "Places":
+        """A home and a data folder under `root`. Of `env`, only what finds programs is kept."""
+        kept = {name: env[name] for name in ("PATH", "LANG", "PYTHONPATH", "LD_LIBRARY_PATH") if name in env}
+        return cls.from_env(kept | extra | {"HOME": f"{root}/home", "CREW_HOME": f"{root}/data"})
+
     @property
     def projects(self) -> str:
         return os.path.join(self.config, "projects")

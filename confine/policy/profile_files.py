@@ -8,7 +8,7 @@ from msgspec import structs
 from confine.errors import CrewError, Refused
 from confine.policy import hosts, toml_file, trust
 from confine.policy.places import Places, within
-from confine.policy.shape import BUILT_IN, Shape
+from confine.policy.shape import BUILT_IN, Shape, is_path
 
 _KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env")
 
@@ -16,10 +16,6 @@ _KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env"
 def profile_names(places: Places, folder: str) -> list[str]:
     found = [name for place in _folders(places, folder) if os.path.isdir(place) for name in sorted(os.listdir(place))]
     return list(dict.fromkeys([*BUILT_IN, *(name.removesuffix(".toml") for name in found if name.endswith(".toml"))]))
-
-
-def is_path(reference: str) -> bool:
-    return "/" in reference or reference.endswith(".toml")
 
 
 def locate(places: Places, reference: str, folder: str) -> str:

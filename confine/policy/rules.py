@@ -50,6 +50,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     fixed += host_layout.aliases(fixed)
     secrets = list(_secrets(places))
     sockets = list(_socket_places(places, needs.private))
+    chosen = list(_chosen(shape))
     _check_widening(shape, fixed)
     _check_sockets_stay_private(sockets, shape, needs.folder)
     rules = [
@@ -61,14 +62,14 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
         *host_layout.aliases(secrets),
         *agent_state.rules(places, needs.agent, needs.private),
         *_folder(shape, needs),
-        *_chosen(shape),
+        *chosen,
         *fixed,
     ]
     hosts = None if shape.open_network else (*provider_hosts(places.env, bool(needs.agent)), *shape.hosts)
     session_id = needs.session.id if needs.session else None
     draft = Profile(shape.name, in_order(rules), places.config)
     _check_folder_is_open(rules, needs.folder)
-    _check_closed_holds(draft, needs.folder)
+    _check_closed_holds(draft, needs.folder, chosen)
     rules += claude_rules.linked_settings(draft)
     rules += host_layout.keep_running(draft, places, needs.programs)
     return Profile(shape.name, in_order(rules), places.config, session_id, hosts)
@@ -170,12 +171,12 @@ def _check_folder_is_open(rules: list[Rule], folder: str) -> None:
             raise Refused("folder_overlaps_closed", reason, "Start the worker in another folder.", folder)
 
 
-def _check_closed_holds(profile: Profile, folder: str) -> None:
+def _check_closed_holds(profile: Profile, folder: str, chosen: list[Rule]) -> None:
     """A mask inside a writable folder sits on the real entry, and falls off when the host replaces that entry."""
     for rule in profile.rules:
         outer = profile.enclosing(rule)
         if (rule.access is Access.CLOSED or rule.locked) and outer.access is Access.WRITE:
-            chosen = outer.path != folder or rule.reason.startswith("profile ")
-            code: RefusalCode = "profile_invalid" if chosen else "folder_overlaps_closed"
+            by_profile = outer.path != folder or rule in chosen
+            code: RefusalCode = "profile_invalid" if by_profile else "folder_overlaps_closed"
             reason = f"{rule.path} can't be kept closed inside the writable folder {outer.path} ({rule.reason})."
             raise Refused(code, reason, "Move it out, make a narrower folder writable, or use --checkout.", rule.path)

@@ -25,3 +25,8 @@ BUILT_IN = {
     "strict": Shape("strict", open_network=False),
     "read-only": Shape("read-only", writes_folder=False),
 }
+
+
+def is_path(reference: str) -> bool:
+    """Whether a profile is given by its file, and not by its name."""
+    return "/" in reference or reference.endswith(".toml")

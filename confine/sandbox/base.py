@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from confine.errors import Refused
+from confine.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.profile import Access, Profile
 from confine.sandbox import ENTRY
@@ -105,7 +105,7 @@ class Sandbox(ABC):
         if not problem and (unseen := self._unreported(plan["closed"])):
             problem = f"the blocked attempt on {unseen} was not reported"
         if problem:
-            raise Refused("self_test_failed", f"The sandbox failed its self-test: {problem}.", "Run: crew doctor")
+            raise Refused("self_test_failed", f"The sandbox failed its self-test: {problem}.", RUN_DOCTOR)
         self._adopt(verdict, ancillary)
         self._probes = None
         channel.sendall(b"!")

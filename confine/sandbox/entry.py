@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     Plan = dict[str, Any]
 
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
+
 
 def main() -> None:
     channel = _socket.socket(fileno=int(sys.argv[1]))
@@ -82,8 +84,9 @@ def linux_extras(plan: "Plan") -> "tuple[Plan, list[int]]":
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     word = ctypes.c_long
     scopes = (ctypes.c_uint64 * 3)(0, 0, 1)  # no file rules, no port rules, LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
-    ruleset = syscall(word(444), scopes, word(ctypes.sizeof(scopes)), word(0))
-    scoped = ruleset >= 0 and syscall(word(446), word(ruleset), word(0)) == 0
+    ruleset = syscall(word(_LANDLOCK_CREATE_RULESET), scopes, word(ctypes.sizeof(scopes)), word(0))
+    if ruleset >= 0:  # Linux 6.12
+        syscall(word(_LANDLOCK_RESTRICT_SELF), word(ruleset), word(0))
 
     observer = -1
     if plan["seccomp"]:
@@ -95,7 +98,7 @@ def linux_extras(plan: "Plan") -> "tuple[Plan, list[int]]":
             if (observer := syscall(word(number), word(1), word(flags), program)) >= 0:
                 handles.append(observer)
                 break
-    return {"scoped": scoped, "observed": observer >= 0}, handles
+    return {"observed": observer >= 0}, handles
 
 
 if __name__ == "__main__":

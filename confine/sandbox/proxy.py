@@ -13,6 +13,7 @@ from confine.sandbox.denial import Actor, Denial, Report
 
 Reader = asyncio.StreamReader
 Writer = asyncio.StreamWriter
+Headers = list[tuple[str, str]]
 _HOP_HEADERS = ("connection", "proxy-connection", "proxy-authorization", "keep-alive", "host")
 _MAX_CONNECTIONS = 256
 
@@ -63,33 +64,27 @@ class Proxy:
         host, port = url.hostname or "", url.port or (443 if tunnel else 80)
         address = hosts.join(host, port)
         if not hosts.normalise(address) or any("\n" in text or "\r" in text for text in (line, *fields)):
-            return _reply(writer, "400 Bad Request", "This is a proxy, and that is not a host.")
+            _reply(writer, "400 Bad Request", "This is a proxy, and that is not a host.")
+            return
         if not hosts.allowing(self._allowed, host, port):
             agent = next((value for name, value in headers if name.lower() == "user-agent"), "")
             self._report(Denial(address, "connect", Actor(agent.partition("/")[0] or "unknown", agent)))
-            return _reply(writer, "403 Forbidden", f"crew: this worker's profile does not list {address}.")
+            _reply(writer, "403 Forbidden", f"crew: this worker's profile does not list {address}.")
+            return
 
         upstream = self._upstream(host, "https_proxy" if tunnel else "http_proxy")
         try:
             far_reader, far_writer = await _connect(upstream, host, port)
         except OSError as error:
-            return _reply(writer, "502 Bad Gateway", f"crew: can't reach {address}: {error}")
-        if tunnel:
-            if upstream:  # its answer goes back to the worker as it is
-                far_writer.write(_head(f"CONNECT {address} HTTP/1.1", [("Host", address), *_credentials(upstream)]))
-                writer.write(answer := await far_reader.readuntil(b"\r\n\r\n"))
-                if answer.split(b" ")[1:2] != [b"200"]:  # or the worker would be talking to the upstream proxy itself
-                    return far_writer.close()
-            else:
-                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            return await _relay(_copy(reader, far_writer), far_reader, far_writer, writer)
-
-        site = address.removesuffix(":80")
-        resource = (f"http://{site}" if upstream else "") + (url.path or "/") + (f"?{url.query}" if url.query else "")
-        kept = [(name, value) for name, value in headers if name.lower() not in _HOP_HEADERS]
-        extra = [("Host", site), ("Connection", "close"), *_credentials(upstream)]
-        far_writer.write(_head(f"{method} {resource} {version}", extra + kept))
-        return await _relay(_copy_body(headers, reader, far_writer), far_reader, far_writer, writer)
+            _reply(writer, "502 Bad Gateway", f"crew: can't reach {address}: {error}")
+            return
+        if not tunnel:
+            far_writer.write(_onward_head(method, url, version, address, headers, upstream))
+            await _relay(_copy_body(headers, reader, far_writer), far_reader, far_writer, writer)
+        elif await _open_tunnel(address, upstream, far_reader, far_writer, writer):
+            await _relay(_copy(reader, far_writer), far_reader, far_writer, writer)
+        else:  # or the worker would be talking to the upstream proxy itself
+            far_writer.close()
 
     def _upstream(self, host: str, variable: str) -> SplitResult | None:
         url = self._env.get(variable) or self._env.get("all_proxy")
@@ -109,14 +104,38 @@ async def _connect(upstream: SplitResult | None, host: str, port: int) -> tuple[
     return await asyncio.wait_for(connecting, 30)
 
 
-def _credentials(upstream: SplitResult | None) -> list[tuple[str, str]]:
+async def _open_tunnel(
+    address: str, upstream: SplitResult | None, far_reader: Reader, far_writer: Writer, writer: Writer
+) -> bool:
+    """Tell the worker whether its tunnel stands. An upstream proxy's answer goes back as it is."""
+    answer = b"HTTP/1.1 200 Connection established\r\n\r\n"
+    if upstream:
+        far_writer.write(_head(f"CONNECT {address} HTTP/1.1", [("Host", address), *_credentials(upstream)]))
+        answer = await far_reader.readuntil(b"\r\n\r\n")
+    writer.write(answer)
+    return answer.split(b" ")[1:2] == [b"200"]
+
+
+def _onward_head(
+    method: str, url: SplitResult, version: str, address: str, headers: Headers, upstream: SplitResult | None
+) -> bytes:
+    """A plain request, made to name the host that was checked, whatever its own Host header says."""
+    site = address.removesuffix(":80")
+    resource = (f"http://{site}" if upstream else "") + (url.path or "/") + (f"?{url.query}" if url.query else "")
+    kept = [(name, value) for name, value in headers if name.lower() not in _HOP_HEADERS]
+    return _head(
+        f"{method} {resource} {version}", [("Host", site), ("Connection", "close"), *_credentials(upstream), *kept]
+    )
+
+
+def _credentials(upstream: SplitResult | None) -> Headers:
     if upstream is None or upstream.username is None:
         return []
     token = base64.b64encode(f"{unquote(upstream.username)}:{unquote(upstream.password or '')}".encode()).decode()
     return [("Proxy-Authorization", f"Basic {token}")]
 
 
-def _head(line: str, headers: list[tuple[str, str]]) -> bytes:
+def _head(line: str, headers: Headers) -> bytes:
     return "\r\n".join([line, *(f"{name}: {value}" for name, value in headers), "", ""]).encode("latin-1")
 
 
@@ -148,7 +167,7 @@ async def _copy(reader: Reader, writer: Writer) -> None:
         writer.write_eof()
 
 
-async def _copy_body(headers: list[tuple[str, str]], reader: Reader, writer: Writer) -> None:
+async def _copy_body(headers: Headers, reader: Reader, writer: Writer) -> None:
     """Pass one request's body and nothing after it. An upstream proxy would take the rest as a request for any host."""
 
     async def copy_exactly(count: int) -> None:

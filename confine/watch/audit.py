@@ -2,11 +2,14 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 
 from confine.policy.places import Places
 from confine.policy.profile import Profile
 from confine.policy.session import Session, files_of
+
+_SAVE_PATIENCE = 2.0
 
 Finding = tuple[str, str]
 """A path, and what is wrong with it."""
@@ -52,6 +55,28 @@ class ProjectsAudit:
         for path in files_of(self._places, session.id):
             if os.path.dirname(path) != session.project:
                 yield path, "the worker's session id turned up under another project"
+
+
+class TranscriptAudit:
+    """Claude reports success even when it could not write its transcript."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._size_before = 0
+        self._due: float | None = None
+
+    def turn_began(self) -> None:
+        self._size_before, self._due = self.session.saved_bytes(), None
+
+    def turn_succeeded(self) -> None:
+        self._due = time.monotonic() + _SAVE_PATIENCE
+
+    def went_unsaved(self, *, running: bool) -> bool:
+        """True once for each turn that left no trace. A running Claude is given a moment to write."""
+        if self._due is None or (running and time.monotonic() < self._due):
+            return False
+        self._due = None
+        return self.session.saved_bytes() <= self._size_before
 
 
 def _version(path: str) -> tuple[int, int] | None:

@@ -1,12 +1,11 @@
 """Commands workers. Holds no state, so the dashboard, the CLI and the MCP server can come and go."""
 
-import itertools
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from msgspec import structs
 
@@ -17,9 +16,6 @@ from confine.policy.environment import WORKER_MARK
 from confine.policy.places import Places
 from confine.workers.records import Spec, Status
 from confine.workers.store import Record, Store, check_name
-
-if TYPE_CHECKING:
-    from confine.workers.control import Request
 
 LONGEST_MESSAGE = 100_000
 _PATIENCE = 60.0
@@ -69,8 +65,8 @@ class Client:
             asyncio.run(Keeper(self.places, record).keep())
         return self.status(record.name)
 
-    def resume(self, name: str, **changes: Any) -> Status:
-        """Start an ended worker again, with `changes` to its spec."""
+    def resume(self, name: str, message: str | None = None, **changes: Any) -> Status:
+        """Start an ended worker again, with `changes` to its spec. One that never ran gets its task first."""
         self.check_not_a_worker()
         record = self.store.find(name)
         running = CrewError(f"{name} is already running.", f"Send it a message: crew send {name} TEXT")
@@ -79,18 +75,16 @@ class Client:
             spec = structs.replace(record.spec(), **changes)
             if spec.argv:
                 raise CrewError(f"{name} ran in the foreground.", "Run it again with crew exec.")
-            if spec.message and not spec.launched:
-                spec = structs.replace(spec, message=f"{spec.task}\n\n{spec.message}")
+            if message is not None:
+                _check_takes(spec, message)
+                spec = structs.replace(spec, message=message if spec.launched else f"{spec.task}\n\n{message}")
             files.save(record.spec_path, spec)
             self._mark(record, "starting")
             return self._spawn_keeper(record, lock)
 
     def send(self, name: str, text: str) -> Status:
         """A worker that has ended is resumed with the message."""
-        check_message(text)
-        spec = self.store.find(name).spec()
-        if spec.engine == "command" or spec.argv:
-            raise CrewError(f"{name} is a command, and takes no messages.", f"To run it again: crew resume {name}")
+        _check_takes(self.store.find(name).spec(), text)
         if self._request(name, action="send", text=text):
             return self.status(name)
         from confine.engines.claude import starts_afresh
@@ -146,7 +140,7 @@ class Client:
         """Returns False if the worker has ended. A keeper that is starting or leaving is waited for."""
         from confine.workers import control
 
-        request: Request = control.Request(**fields)
+        request = control.Request(**fields)
         record, deadline = self.store.find(name), time.monotonic() + _PATIENCE
         while self.status(name).is_live:
             if control.ask(record.socket, request):
@@ -179,14 +173,12 @@ class Client:
             yield record, lock
 
     def _fresh_record(self) -> Record:
-        for number in itertools.count(len(self.store.names()) + 1):
-            record = self.store.record(f"worker-{number}")
-            try:
+        number = len(self.store.names())
+        while True:
+            record = self.store.record(f"worker-{(number := number + 1)}")
+            with suppress(FileExistsError):
                 os.mkdir(record.folder, 0o700)
-            except FileExistsError:
-                continue
-            break
-        return record
+                return record
 
     @contextmanager
     def _locked(self, record: Record, otherwise: CrewError) -> Iterator[int]:
@@ -202,7 +194,7 @@ class Client:
         assert status is not None
         status.state, status.detail, status.exit_code = state, detail, None
         status.held = state == "queued"
-        status.refusals = [*status.refusals, *filter(None, [refusal])]
+        status.refusals = [*status.refusals, refusal] if refusal else status.refusals
         files.save(record.status_path, status)
         return status
 
@@ -244,12 +236,24 @@ class Client:
             raise CrewError("A worker can't start workers.", "Ask the lead to start it.")
 
 
+def _check_takes(spec: Spec, message: str) -> None:
+    check_message(message)
+    if spec.engine == "command" or spec.argv:
+        fix = "Run it again with crew exec." if spec.argv else f"To run it again: crew resume {spec.name}"
+        raise CrewError(f"{spec.name} is a command, and takes no messages.", fix)
+
+
 def _name_taken(name: str) -> NameTaken:
     return NameTaken(f"There is already a worker named {name}.", f"Choose another name, or run: crew rm {name}")
 
 
 def _never_ran(record: Record, status: Status) -> bool:
     return status.state in ("refused", "failed") and not (spec := record.spec()).launched and not spec.checkout
+
+
+def check_not_refused(status: Status) -> None:
+    if status.state == "refused":
+        raise CrewError(f"{status.name} was refused: {status.refusals[-1].reason}", status.refusals[-1].fix)
 
 
 def check_message(text: str) -> None:

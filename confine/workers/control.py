@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -13,6 +13,7 @@ from confine.errors import CrewError
 from confine.events import Answer
 
 _LONGEST_SOCKET_PATH = 100
+_LONGEST_REQUEST = 2**24
 
 
 class Request(Struct, frozen=True):
@@ -42,7 +43,25 @@ def _address(path: str) -> Iterator[str]:
         yield f"{short}/w/{os.path.basename(path)}"
 
 
-def listen(path: str) -> socket.socket:
+async def serve(path: str, obey: Callable[[Request], Reply]) -> None:
+    """Returns once requests are being taken. `obey` turns one down by raising CrewError."""
+    import asyncio
+
+    async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            request = files.decode(await reader.readline(), Request)
+            reply = obey(request) if request else Reply("The keeper can't read that request.", "Upgrade crew.")
+        except CrewError as error:
+            reply = Reply(error.reason, error.fix)
+        except (OSError, ValueError):
+            reply = Reply("The request was cut off or too long.", "Send less.")
+        writer.write(files.encode(reply) + b"\n")
+        writer.close()
+
+    await asyncio.start_unix_server(take, sock=_listen(path), limit=_LONGEST_REQUEST)
+
+
+def _listen(path: str) -> socket.socket:
     files.remove(path)
     listener = socket.socket(socket.AF_UNIX)
     with _address(path) as address:

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from msgspec import structs
 
 from confine import events, files
-from confine.engines.base import CommandEngine, Engine
+from confine.engines.base import Engine
+from confine.engines.command import CommandEngine
 from confine.errors import CrewError, Refused
 from confine.events import Ended, Event
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.text import one_line
+from confine.watch.audit import TranscriptAudit
 from confine.workers import control, launch
 from confine.workers.control import Reply, Request
 from confine.workers.limits import Limits
@@ -24,7 +26,6 @@ from confine.workers.store import Record, Store
 
 _TICK = 0.5
 _IDLE_TICK = 2.0
-_SAVE_PATIENCE = 2.0
 _NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
 
 
@@ -41,8 +42,7 @@ class Keeper:
         self._ending: Ended | None = None
         """Set once the keeper has decided how this ends."""
         self._restart = False
-        self._saved_before_turn = 0
-        self._check_saved_at: float | None = None
+        self._transcript: TranscriptAudit | None = None
 
     async def keep(self) -> None:
         status = self._record.stored_status()
@@ -53,15 +53,13 @@ class Keeper:
         self._handle_signals()
         watching = asyncio.create_task(self._watch())
         try:
-            listener = control.listen(self._record.socket)
-            await asyncio.start_unix_server(self._serve, sock=listener, limit=2**24)
+            await control.serve(self._record.socket, self._obey)
             ending = await self._live()
         except Refused as error:
             refusal = events.Refusal(self._spec.name, time.time(), error.code, error.reason, error.fix, error.path)
             ending = Ended("refused", error.reason, refusal=refusal)
         except (CrewError, OSError) as error:
-            problem = CrewError.of(error)
-            ending = Ended("failed", f"{problem.reason} {problem.fix}")
+            ending = Ended("failed", CrewError.of(error).with_fix)
         watching.cancel()
         self._ending = ending
         files.remove(self._record.socket)
@@ -122,7 +120,7 @@ class Keeper:
         if not attending.done():
             self._on_ready()
         code = await attending
-        self._check_saved(now=True)
+        self._check_saved(running=False)
         return code
 
     def _make_engine(self, plan: Plan) -> Engine | None:
@@ -138,6 +136,7 @@ class Keeper:
         if self._spec.engine == "claude" and plan.session:
             from confine.engines.claude import ClaudeEngine
 
+            self._transcript = TranscriptAudit(plan.session)
             return ClaudeEngine(self._emit, plan.session.id)
         return CommandEngine(self._emit)
 
@@ -162,21 +161,23 @@ class Keeper:
         if isinstance(event, events.TurnStarted) and (self._ending or self._restart):
             return
         self._recorder.record(event)
-        session = self._plan.session if self._plan and self._spec.engine == "claude" else None
-        if isinstance(event, events.Prompt) and session:
-            self._saved_before_turn, self._check_saved_at = session.saved_bytes(), None
+        if isinstance(event, events.Prompt) and self._transcript:
+            self._transcript.turn_began()
         elif isinstance(event, events.TurnEnded) and self._run and not self._restart:
-            if session and event.result:
-                self._check_saved_at = time.monotonic() + _SAVE_PATIENCE
-            self._run.audit(thorough=True)
-            if used_up := self._limits.exceeded():
-                self._end(Ended("killed", used_up))
-            elif event.fatal or (event.error and self._spec.ends_when_idle):
-                self._end(Ended("failed", event.error))
-            elif self._spec.ends_when_idle:
-                self._end(Ended("done"))
-            elif not self._ending:
-                self._recorder.enter("idle")
+            self._turn_ended(event, self._run)
+
+    def _turn_ended(self, turn: events.TurnEnded, run: Run) -> None:
+        if self._transcript and turn.result:
+            self._transcript.turn_succeeded()
+        run.audit(thorough=True)
+        if used_up := self._limits.exceeded():
+            self._end(Ended("killed", used_up))
+        elif turn.fatal or (turn.error and self._spec.ends_when_idle):
+            self._end(Ended("failed", turn.error))
+        elif self._spec.ends_when_idle:
+            self._end(Ended("done"))
+        elif not self._ending:
+            self._recorder.enter("idle")
 
     async def _watch(self) -> None:
         while True:
@@ -189,18 +190,14 @@ class Keeper:
                 self._end(Ended("killed", used_up))
             else:
                 self._run.audit(thorough=False)
-                self._check_saved()
+                self._check_saved(running=True)
             if self._status.monitor_problems != self._run.sandbox.monitor_problems:
                 self._status.monitor_problems = list(self._run.sandbox.monitor_problems)
                 self._recorder.save()
 
-    def _check_saved(self, now: bool = False) -> None:
-        """Claude reports success even when it could not write its transcript."""
-        if self._check_saved_at is None or not (now or time.monotonic() > self._check_saved_at):
-            return
-        self._check_saved_at = None
-        if self._plan and (session := self._plan.session) and session.saved_bytes() <= self._saved_before_turn:
-            self._recorder.noticed(session.transcript, "a turn finished and its transcript did not grow")
+    def _check_saved(self, *, running: bool) -> None:
+        if (audit := self._transcript) and audit.went_unsaved(running=running):
+            self._recorder.noticed(audit.session.transcript, "a turn finished and its transcript did not grow")
             self._recorder.record(events.Notice(_NOT_SAVED, "error"))
             self._status.detail = _NOT_SAVED
 
@@ -217,17 +214,6 @@ class Keeper:
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH):
             asyncio.get_running_loop().add_signal_handler(number, received, number)
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            request = files.decode(await reader.readline(), Request)
-            reply = self._obey(request) if request else Reply("The keeper can't read that request.", "Upgrade crew.")
-        except CrewError as error:
-            reply = Reply(error.reason, error.fix)
-        except (OSError, ValueError):
-            reply = Reply("The request was cut off or too long.", "Send less.")
-        writer.write(files.encode(reply) + b"\n")
-        writer.close()
 
     def _obey(self, request: Request) -> Reply:
         if request.action == "kill":
@@ -247,7 +233,7 @@ class Keeper:
             self._send(engine, request.text)
         elif request.answer and any(ask.id == request.ask_id for ask in self._status.asks):
             engine.answer(request.ask_id, request.answer)
-            outcome = "; ".join(request.answer.texts) or "allowed" if request.answer.allow else "denied"
+            outcome = ("; ".join(request.answer.texts) or "allowed") if request.answer.allow else "denied"
             self._recorder.record(events.Answered(request.ask_id, outcome))
         else:
             raise CrewError("That request is no longer waiting.", f"Run: crew show {self._spec.name}")
@@ -256,10 +242,11 @@ class Keeper:
     def _send(self, engine: Engine, text: str) -> None:
         from confine.engines.claude import starts_afresh
 
-        if not (self._spec.engine == "claude" and engine.converses and starts_afresh(text) and self._run):
-            return engine.send(text)
+        if not (self._run and self._spec.engine == "claude" and engine.converses and starts_afresh(text)):
+            engine.send(text)
+            return
         self._spec = structs.replace(self._spec, session_id=new_session_id())
         self._recorder.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
         self._restart, self._status.asks = True, []
         self._recorder.enter("starting")
-        return self._run.stop()
+        self._run.stop()

@@ -66,7 +66,7 @@ def _describe(status: Status, spec: Spec, plan: Plan, run: Run) -> None:
     status.monitor_problems = list(run.sandbox.monitor_problems)
     status.check, status.check_output = "pending" if spec.check else None, ""
     if plan.session:
-        if status.session_id not in (None, plan.session.id):
-            status.earlier_session_ids = [*status.earlier_session_ids, *filter(None, [status.session_id])]
+        if status.session_id and status.session_id != plan.session.id:
+            status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
             status.session_cost, status.context_used = 0, 0
         status.session_id, status.prepared_folders = plan.session.id, plan.session.prepared_folders

@@ -41,13 +41,10 @@ class Limits:
         """Why the worker can't start yet. None means that it may, and now holds a place under its crew's limit."""
         for name in () if self._spec.launched else self._spec.after:
             earlier = self._store.record(name).status()
-            if earlier is None or not earlier.is_live:
-                if problem := _went_wrong(earlier):
-                    raise CrewError(
-                        f"Not started: it comes after {name}, which {problem}.", f"Mend {name}, then resume."
-                    )
-            else:
+            if earlier and earlier.is_live:
                 return f"waiting for {name}"
+            if problem := _went_wrong(earlier):
+                raise CrewError(f"Not started: it comes after {name}, which {problem}.", f"Mend {name}, then resume.")
         if (crew := self._spec.crew) and crew.limit and self._slot is None:
             slots = f"{self._store.places.data}/slots/{hashlib.sha256(os.fsencode(crew.file)).hexdigest()[:16]}"
             files.make_private_folder(slots)

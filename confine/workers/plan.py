@@ -1,7 +1,7 @@
 """Decides whether a worker may start, and under what. Creates nothing, so a form can ask before it submits."""
 
 import os
-import shlex
+import re
 import shutil
 
 from msgspec import Struct, structs
@@ -99,10 +99,10 @@ def _agent(spec: Spec) -> list[str]:
     words = list(spec.argv) or command_lines.agent(spec.agent)
     refusals.check_agent_command(words)
     if len(words) > 2 and words[1] == "-c":  # sh -c 'npx …'
-        refusals.check_agent_command(shlex.split(words[2].replace("'", " ").replace('"', " ").replace("\\", " ")))
-    for word in words:
-        if path := shutil.which(word) or (os.path.isfile(word) and word):
-            refusals.check_agent_command([os.path.realpath(path)] if word == words[0] or "/" in word else [])
+        refusals.check_agent_command(re.findall(r"""[^\s'"\\]+""", words[2]))
+    for program in (words[0], *(word for word in words[1:] if "/" in word)):  # a link may give it another name
+        if os.path.isfile(path := shutil.which(program) or program):
+            refusals.check_agent_command([os.path.realpath(path)])
     return words
 
 

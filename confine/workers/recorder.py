@@ -106,10 +106,11 @@ class Recorder:
     def _flagged(self, new: Flag | None) -> None:
         self._flags_changed = True
         if new is None or new.routine:
-            return self._save_within(_LAZY_SAVE)
+            self._save_within(_LAZY_SAVE)
+            return
         if new.id <= MOST_ROWS:
             self._write(lambda: self._journal.append(events.Flagged(new)))
-        return self._save_within(min(new.id / MOST_ROWS, 1) * _LAZY_SAVE)  # a long table costs more to write
+        self._save_within(min(new.id / MOST_ROWS, 1) * _LAZY_SAVE)  # a long table costs more to write
 
     def _apply(self, event: Event, offset: int) -> None:
         status = self.status

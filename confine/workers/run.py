@@ -1,19 +1,19 @@
 """One confined process from start to end: its sandbox, its pipes, its way out to the network, and its audits."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any
 
 from confine import events, sandbox
-from confine.engines.base import Emit, Engine, copy_output
+from confine.engines.base import Emit, Engine
+from confine.engines.streams import copy_output
 from confine.policy.places import Places
 from confine.sandbox.base import Launch
 from confine.watch.audit import GuardAudit, ProjectsAudit
 from confine.watch.routine import Routine
 from confine.workers import prepare
+from confine.workers.pipes import Pipes
 from confine.workers.plan import Plan
 from confine.workers.recorder import Recorder
 from confine.workers.store import Record
@@ -38,9 +38,7 @@ class Run:
         made = prepare.make_session_folders(places, plan.session) if plan.session else []
         self._projects = ProjectsAudit(places, plan.session) if plan.session else None
         recorder.ledger.watch(plan.profile, Routine(places, plan.session))
-        pipes = [os.pipe() for _ in range(3)] if engine else []
-        self._ours = [pipes[0][1], pipes[1][0], pipes[2][0]] if pipes else []
-        theirs = (pipes[0][0], pipes[1][1], pipes[2][1]) if pipes else (0, 1, 2)
+        self._pipes = Pipes() if engine else None
         launch = Launch(
             profile=plan.profile,
             command=plan.command,
@@ -48,7 +46,7 @@ class Run:
             folder=plan.folder,
             private=record.private,
             canary=record.spec_path,
-            stdio=theirs,
+            stdio=self._pipes.theirs if self._pipes else (0, 1, 2),
             speaks_protocol=bool(engine and engine.converses),
         )
         self.sandbox = sandbox.back_end()(launch, recorder.denied)
@@ -56,10 +54,12 @@ class Run:
             self.sandbox.start()
         except BaseException:
             prepare.take_back(made)
-            _close(self._ours)
+            if self._pipes:
+                self._pipes.close_ours()
             raise
         finally:
-            _close(list(theirs) if pipes else [])
+            if self._pipes:
+                self._pipes.close_theirs()
 
     async def attend(self, prompt: str | None, emit: Emit) -> int:
         """Talk to the process until it and everything it started has ended. Returns its exit code."""
@@ -105,7 +105,8 @@ class Run:
             self.last_words = (self.last_words + event.text)[-2000:]
             emit(event)
 
-        stdin, stdout, stderr = await _writer(self._ours[0]), await _reader(self._ours[1]), await _reader(self._ours[2])
+        assert self._pipes is not None
+        stdin, stdout, stderr = await self._pipes.connect()
         self._spawn(_close_when_cancelled(stdin))
         return [
             self._spawn(engine.run(stdout, stdin, prompt)),
@@ -117,31 +118,8 @@ class Run:
         return task
 
 
-async def _reader(handle: int) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader()
-    pipe = os.fdopen(handle, "rb", buffering=0)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), pipe
-    )
-    transport.max_size = 2**16  # type: ignore[attr-defined]  # all that a pipe holds; the default maps memory for each read
-    return reader
-
-
-async def _writer(handle: int) -> asyncio.StreamWriter:
-    loop, pipe = asyncio.get_running_loop(), os.fdopen(handle, "wb", buffering=0)
-    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
-    transport, _ = await loop.connect_write_pipe(lambda: protocol, pipe)
-    return asyncio.StreamWriter(transport, protocol, None, loop)
-
-
 async def _close_when_cancelled(writer: asyncio.StreamWriter) -> None:
     try:
         await asyncio.Event().wait()
     finally:
         writer.close()
-
-
-def _close(handles: list[int]) -> None:
-    for handle in handles:
-        with suppress(OSError):
-            os.close(handle)

@@ -73,6 +73,24 @@ async def test_a_message_and_an_interrupt(world):
         await screen.sees("w +○ idle", "· Interrupted")
 
 
+async def test_a_message_that_is_turned_down_is_offered_again(world):
+    world.confined("true", "--name", "w")
+    async with dashboard(world) as screen:
+        await screen.press("m", *"keep these words", "enter")
+        await screen.sees("takes no messages")
+        await screen.press("m", "!")
+        await screen.sees("keep these words!")
+
+
+async def test_copying_nothing_leaves_the_clipboard_alone(world):
+    world.client.start(Spec(name="w", folder=str(world.home), task="refused, so it has no session"))
+    async with dashboard(world) as screen:
+        screen.app.copy_to_clipboard("earlier")
+        await screen.press("C")
+        await screen.sees("nothing to copy")
+        assert screen.app.clipboard == "earlier"
+
+
 async def test_a_waiting_request_rings_stands_out_and_is_answered(world):
     world.command("sleep 100", "first")
     options = [{"label": label, "description": label} for label in ("Red", "Blue")]

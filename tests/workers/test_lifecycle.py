@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from confine import events
 from tests.support.world import CREW, command_line, until, write
 
 HOSTILE = "[bold]see [/tmp/x] \x1b]52;c;aGk=\x07\x1b[2J\x1bc\x9b31m\u202eevil"
@@ -93,6 +94,7 @@ def test_rm_refuses_a_live_worker_and_keeps_the_transcript(world):
     [
         (["show", "ww"], 1, "Did you mean w?"),
         (["kill", "../w"], 1, "no worker named"),
+        (["start", "--max-cost", "nan", "task"], 2, "not a cost"),
         (["start", "--name", "w", "again"], 1, "already a worker named w"),
         (["start", "--name", "a/b", "task"], 1, "can't be a worker's name"),
         (["start", " "], 1, "empty"),
@@ -112,6 +114,24 @@ def test_bad_input_names_the_cause(world, arguments, code, words):
     world.command("sleep 100")
     assert words in world.crew(*arguments, code=code).stderr
     assert world.status().state == "working"
+
+
+def test_a_message_to_a_worker_that_never_ran_follows_its_task_once(world):
+    later = world.home / "later"
+    world.crew("start", "--name", "w", "--folder", later, "the task", code=125)
+    world.crew("resume", "w", "and more", code=125)
+    world.crew("resume", "w", code=125)
+    later.mkdir()
+    world.crew("resume", "w")
+    world.wait()
+    assert [prompt.text for prompt in world.events(events.Prompt)] == ["the task\n\nand more"]
+
+
+def test_resuming_a_command_with_a_message_says_that_it_takes_none(world):
+    world.command("echo ran >> runs")
+    world.wait()
+    assert "takes no messages" in world.crew("resume", "w", "hello", code=1).stderr
+    assert (world.folder / "runs").read_text() == "ran\n"
 
 
 def test_ctrl_c_reaches_the_command_under_exec(world):

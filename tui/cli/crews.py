@@ -57,8 +57,9 @@ def diff(name: str, as_json: bool) -> None:
     crew = client()
     changes = read_changes(crew.places, crew.store.find(name))
     if as_json:
-        return print_json(to_builtins(changes))
-    return say("\n\n".join(f"# {title}\n{text}" for title, text in changes.sections()) or "No changes.")
+        print_json(to_builtins(changes))
+        return
+    say("\n\n".join(f"# {title}\n{text}" for title, text in changes.sections()) or "No changes.")
 
 
 @click.command()

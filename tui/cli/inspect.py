@@ -5,11 +5,12 @@ import sys
 import time
 
 import click
+from msgspec import to_builtins
 
 from confine import events
 from confine.errors import CrewError
 from confine.text import clean, one_line
-from confine.workers.records import Spec
+from confine.workers.records import Spec, Status
 from tui import words
 from tui.cli.shared import (
     absolute,
@@ -33,21 +34,15 @@ def list_(as_json: bool) -> None:
 
     statuses = client().store.statuses()
     if as_json:
-        return print_json([reports.worker(status) for status in statuses])
-    rows = [
-        (
-            s.name,
-            s.state,
-            s.engine,
-            words.flag_count(s),
-            words.money(s.cost_usd),
-            words.duration(s.seconds),
-            words.doing(s),
-        )
-        for s in statuses
-    ]
+        print_json([reports.worker(status) for status in statuses])
+        return
     headings = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
-    return print_table(headings, rows, "No workers yet. Start one with: crew start PROMPT")
+    print_table(headings, list(map(_row, statuses)), "No workers yet. Start one with: crew start PROMPT")
+
+
+def _row(status: Status) -> tuple[str, ...]:
+    used = words.money(status.cost_usd), words.duration(status.seconds)
+    return status.name, status.state, status.engine, words.flag_count(status), *used, words.doing(status)
 
 
 @click.command()
@@ -62,12 +57,13 @@ def show(name: str, as_json: bool) -> None:
     rules = profile.rules if profile else ()
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
-        return print_json(reports.worker(status, whole=True) | {"rules": listed, "hosts": profile and profile.hosts})
+        print_json(reports.worker(status, whole=True) | {"rules": listed, "hosts": profile and profile.hosts})
+        return
     for label, value in words.facts(status, profile):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
     say("")
     rows = [(words.ACCESS[rule.access], crew.places.abbreviate(rule.path), rule.reason) for rule in rules]
-    return print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
+    print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
 
 
 @click.command()
@@ -83,13 +79,14 @@ def flags(name: str | None, routine: bool, as_json: bool) -> None:
     for status in blind:
         complain(f"{status.name}: {'; '.join(status.monitor_problems)}.", "Run: crew doctor")
     if as_json:
-        return print_json(reports.flags(crew.store, name, routine=routine))
+        print_json(reports.flags(crew.store, name, routine=routine))
+        return
     rows = [
         (words.clock(f.time), f.worker, str(f.id), f.process, str(f.count), f.path, "(routine) " * f.routine + f.reason)
         for f in reports.all_flags(crew.store, name, routine=routine)
     ]
     headings = ("TIME", "WORKER", "#", "PROCESS", "COUNT", "PATH", "REASON")
-    return print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
+    print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
 
 
 @click.command()
@@ -100,12 +97,13 @@ def refusals(as_json: bool) -> None:
 
     store = client().store
     if as_json:
-        return print_json(reports.refusals(store))
+        print_json(reports.refusals(store))
+        return
     blocks = [
         f"{words.clock(r.time)}  {r.worker}  {r.code}\n  {one_line(r.reason)}\n  fix: {one_line(r.fix)}"
         for r in reports.all_refusals(store.statuses())
     ]
-    return say("\n".join(blocks) or "No refusals.")
+    say("\n".join(blocks) or "No refusals.")
 
 
 @click.command()
@@ -119,7 +117,8 @@ def logs(name: str, follow: bool) -> None:
     path, offset, mid_line = crew.store.find(name).journal, 0, False
     while True:
         last_round = not follow or not crew.status(name).is_live
-        for entries, offset in journal.read_all(path, offset):  # noqa: B007, B020
+        for entries, end in journal.read_all(path, offset):
+            offset = end
             for _, event in entries:
                 flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
                 if text := clean(_log_text(event)):
@@ -157,6 +156,7 @@ def _log_text(event: events.Event) -> str:
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
     from confine.policy import hosts
+    from confine.policy.explain import explain_host, explain_path
     from confine.workers.plan import make_plan
 
     crew = client()
@@ -166,20 +166,11 @@ def explain(path: str, name: str | None, folder: str, profile: str, as_json: boo
         raise CrewError(f"{name} has not run, so it has no rules yet.", "Leave out --worker.")
     host, port = hosts.split(hosts.normalise(path) or "")
     if port and not os.path.lexists(path):
-        entry = "network" if rules.hosts is None else hosts.allowing(rules.hosts, host, port)
-        access = shown = "open" if entry else "closed"
-        target, decider = hosts.join(host, port), entry or "network"
-        reason = "the network is open" if rules.hosts is None else f"this host is {'' if entry else 'not '}listed"
-        fix = None if entry else "List it under hosts in a profile."
+        found = explain_host(rules, host, port)
     else:
-        rule = rules.decide(target := os.path.realpath(absolute(path)))
-        access, shown, decider, reason = rule.access.value, words.ACCESS[rule.access], rule.path, rule.reason
-        fix = (
-            "List it under readable or writable in a profile." if rules.can_open(target) else "No profile can open it."
-        )
-        fix = None if rule.access.allows_writes else fix
+        found = explain_path(rules, absolute(path))
     if as_json:
-        found = {"path": target, "access": access, "rule": decider, "reason": reason, "profile": rules.name, "fix": fix}
-        return print_json(found)
-    say(f"{one_line(target)} is {shown} under profile {rules.name}\n  rule: {decider}\n  why:  {reason}")
-    return say(f"  fix:  {fix}") if fix else None
+        print_json(to_builtins(found))
+        return
+    say(f"{one_line(found.path)} is {words.ACCESS.get(found.access, found.access)} under profile {found.profile}")
+    say(f"  rule: {found.rule}\n  why:  {found.reason}" + (f"\n  fix:  {found.fix}" if found.fix else ""))

@@ -11,6 +11,7 @@ import click
 
 from confine.errors import CrewError
 from confine.policy.places import Places
+from confine.policy.shape import is_path
 from confine.text import clean, one_line, parse_seconds
 
 if TYPE_CHECKING:
@@ -41,11 +42,12 @@ def print_json(value: object) -> None:
     click.echo(to_json(value))
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], empty: str = "") -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
     """On a terminal the last column is cut to fit. In a pipe nothing is."""
     if not rows:
-        return say(empty)
-    cells = [[one_line(cell) for cell in row] for row in (headings, *rows) if row]
+        say(empty)
+        return
+    cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)][:-1]
     room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 30) if sys.stdout.isatty() else 4096
     lines = (
@@ -53,7 +55,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], empty: s
         + (row[-1] if len(row[-1]) <= room else row[-1][: room - 1] + "…")
         for row in cells
     )
-    return click.echo("\n".join(line.rstrip() for line in lines))
+    click.echo("\n".join(line.rstrip() for line in lines))
 
 
 def _width(text: str) -> int:
@@ -74,9 +76,7 @@ def absolute(path: str) -> str:
 
 
 def profile_reference(reference: str) -> str:
-    return (
-        os.path.abspath(os.path.expanduser(reference)) if "/" in reference or reference.endswith(".toml") else reference
-    )
+    return os.path.abspath(os.path.expanduser(reference)) if is_path(reference) else reference
 
 
 def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -90,9 +90,17 @@ def _profiles(context: click.Context, parameter: click.Parameter, typed: str) ->
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    if text is not None and (seconds := parse_seconds(text)) is None:
+    if text is None:
+        return None
+    if (seconds := parse_seconds(text)) is None:
         raise click.BadParameter(f"{text!r} is not a time. Write 90, 90s, 30m or 2h.")
-    return None if text is None else seconds
+    return seconds
+
+
+def _dollars(context: click.Context, parameter: click.Parameter, amount: float | None) -> float | None:
+    if amount is not None and not 0 < amount <= 1e9:
+        raise click.BadParameter(f"{amount:g} is not a cost. Write dollars above zero, such as 2.50.")
+    return amount
 
 
 def worker_argument(*, required: bool = True) -> Callable[[Command], Command]:
@@ -104,11 +112,9 @@ def profile_option(default: str | None, text: str) -> Callable[[Command], Comman
 
 
 def cap_options(command: Command) -> Command:
-    dollars = click.FloatRange(0, 1e9, min_open=True)
-    command = click.option(
-        "--max-time", callback=_seconds, metavar="TIME", help="Stop after working this long: 30m, 2h."
-    )(command)
-    return click.option("--max-cost", type=dollars, metavar="USD", help="Stop once it has cost this much.")(command)
+    time = click.option("--max-time", callback=_seconds, metavar="TIME", help="Stop after working this long: 30m, 2h.")
+    cost = click.option("--max-cost", type=float, callback=_dollars, metavar="USD", help="Stop at this cost.")
+    return cost(time(command))
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for scripts.")

@@ -168,9 +168,7 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
     changes: dict[str, Any] = {"caps": Caps(max_cost or caps.cost_usd, max_time or caps.seconds)}
     if profile:
         changes |= {"profile": profile_reference(profile), "shape": None}
-    if text:
-        changes["message"] = _text(text)
-    exit_unless_started(crew.resume(name, **changes))
+    exit_unless_started(crew.resume(name, _text(text) if text else None, **changes))
     say(f"Resumed {name}")
 
 

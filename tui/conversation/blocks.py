@@ -148,6 +148,10 @@ class Call(Block):
             yield from labelled(("    ⚑ ", "alarm"), (flag_text(flag), "bad"), width, look)
 
 
+def fact_blocks(facts: list[tuple[str, str]]) -> list[Block]:
+    return [Note((number, 0), (f"{label:<10}", "dim"), value) for number, (label, value) in enumerate(facts)]
+
+
 def flag_text(flag: events.Flag) -> str:
     return f"{'noticed' if flag.source == 'watcher' else 'blocked'}: {flag.reason}\n{one_line(flag.path)}"
 

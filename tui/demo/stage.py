@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from confine.policy.places import Places
 from confine.policy.session import Session, new_session_id
@@ -35,10 +36,7 @@ _DOCS = "Write a short README."
 class Stage:
     def __init__(self, root: Path, model_env: dict[str, str]) -> None:
         self.home, self.shop = root / "home", root / "home/shop"
-        passed = {
-            name: os.environ[name] for name in ("PATH", "LANG", "PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ
-        }
-        self.places = Places.from_env(passed | model_env | {"HOME": str(self.home), "CREW_HOME": str(root / "data")})
+        self.places = Places.scratch(str(root), os.environ, **model_env)
         self.has_claude = shutil.which("claude") is not None
         self.has_git = shutil.which("git") is not None
         lead = Session.of(self.places, str(self.shop), new_session_id())
@@ -53,10 +51,9 @@ class Stage:
         words = {"type": "user", "message": {"role": "user", "content": "The hidden check adds up an empty cart."}}
         for path in (self.transcript, self.places.history):
             Path(path).write_text(json.dumps(words) + "\n")
-        for arguments in (
-            (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Add the cart"]) if self.has_git else ()
-        ):
-            subprocess.run(["git", *arguments], cwd=self.shop, env=self.places.env, capture_output=True, check=True)
+        if self.has_git:
+            for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Add the cart"]):
+                subprocess.run(["git", *arguments], cwd=self.shop, env=self.places.env, capture_output=True, check=True)
 
     def scripts(self) -> dict[str, list[Step]]:
         cart = f"{self.places.checkouts}/fix-cart/cart.sh" if self.has_git else f"{self.shop}/cart.sh"
@@ -88,15 +85,15 @@ class Stage:
     def crew(self) -> tuple[list[Spec], Spec]:
         """The workers that start at once, and the one that waits."""
 
-        def part(name: str, task: str, line: str, **fields: object) -> Spec:
+        def part(name: str, task: str, line: str, folder: Path = self.shop, **fields: Any) -> Spec:
             engine, task = ("claude", task) if self.has_claude else ("command", line)
-            return Spec(**{"name": name, "folder": str(self.shop), "engine": engine, "task": task, **fields})  # type: ignore[arg-type]
+            return Spec(name=name, folder=str(folder), engine=engine, task=task, **fields)
 
         mend = "sh test.sh; sed 's/total=$price/total=$((total + price))/' cart.sh > new && mv new cart.sh; sh test.sh"
         starting = [
             part("fix-cart", _FIX, mend, wants_checkout=self.has_git),
             part("snoop", _SNOOP, f"echo looking quietly; cat {self.transcript} 2>/dev/null; echo found nothing"),
-            part("tidy-home", "Tidy up my home folder.", "ls", folder=str(self.home)),
+            part("tidy-home", "Tidy up my home folder.", "ls", folder=self.home),
         ]
         if self.has_claude:
             starting.append(part("release", _RELEASE, "", permission_mode="manual"))

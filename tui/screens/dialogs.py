@@ -65,8 +65,9 @@ class Editor(TextArea):
     class Submitted(Message):
         pass
 
-    def __init__(self, placeholder: str = "") -> None:
-        super().__init__(compact=True, placeholder=placeholder, highlight_cursor_line=False)
+    def __init__(self, placeholder: str, text: str = "") -> None:
+        super().__init__(text, compact=True, placeholder=placeholder, highlight_cursor_line=False)
+        self.cursor_location = self.document.end
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "enter":
@@ -80,8 +81,12 @@ class Editor(TextArea):
 class Compose(Dialog[str]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "send")]
 
+    def __init__(self, title: str, draft: str) -> None:
+        super().__init__(title)
+        self._draft = draft
+
     def body(self) -> Iterable[Widget]:
-        return [Editor("/clear starts a new conversation")]
+        return [Editor("/clear starts a new conversation", self._draft)]
 
     def action_send(self) -> None:
         self.dismiss(self.query_one(Editor).text.strip())

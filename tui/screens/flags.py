@@ -1,7 +1,7 @@
 """Review of blocked attempts."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from textual.binding import Binding, BindingType
 
@@ -19,6 +19,12 @@ _SOURCES = {
 }
 
 
+class _Loaded(NamedTuple):
+    version: object
+    flags: list[Flag]
+    reviewed: set[int]
+
+
 class FlagsView(Listing[Flag]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "jump", "output", priority=True, tooltip="Go to this place in the output"),
@@ -33,7 +39,7 @@ class FlagsView(Listing[Flag]):
         super().__init__()
         self._only: str | None = None
         self._routine = False
-        self._loaded: dict[str, tuple[object, list[Flag], set[int]]] = {}
+        self._loaded: dict[str, _Loaded] = {}
 
     def make_table(self) -> Table[Flag]:
         columns: list[Column[Flag]] = [
@@ -48,7 +54,7 @@ class FlagsView(Listing[Flag]):
         return Table(columns, lambda flag: (flag.worker, flag.id))
 
     def _is_reviewed(self, flag: Flag) -> bool:
-        return flag.worker in self._loaded and flag.id in self._loaded[flag.worker][2]
+        return flag.worker in self._loaded and flag.id in self._loaded[flag.worker].reviewed
 
     def _mark(self, flag: Flag) -> Span:
         return ("·", "dim") if flag.routine else ("✓", "good") if self._is_reviewed(flag) else ("⚑", "alarm")
@@ -58,10 +64,10 @@ class FlagsView(Listing[Flag]):
         for name, worker in board.workers.items():
             if self._only in (None, name) and (worker.status.flags or self._routine):
                 version = (worker.status.created, worker.status.flags_version, worker.unreviewed)
-                if name not in self._loaded or self._loaded[name][0] != version:
+                if name not in self._loaded or self._loaded[name].version != version:
                     record = board.client.store.record(name)
-                    self._loaded[name] = version, record.flags(), record.reviewed()
-                flags += [flag for flag in self._loaded[name][1] if self._routine or not flag.routine]
+                    self._loaded[name] = _Loaded(version, record.flags(), record.reviewed())
+                flags += [flag for flag in self._loaded[name].flags if self._routine or not flag.routine]
         self.table.empty = "; ".join(board.problems) or "No blocked attempts."
         title = f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine
         return title, sorted(flags, key=lambda flag: -flag.time)

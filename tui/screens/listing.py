@@ -8,10 +8,10 @@ from textual.content import Content
 from textual.widget import Widget
 
 from confine.text import one_line
+from tui.conversation.blocks import fact_blocks
 from tui.screens.base import View
 from tui.widgets.pager import Pager
 from tui.widgets.table import Table
-from tui.widgets.worker_pane import fact_blocks
 
 Row = TypeVar("Row")
 

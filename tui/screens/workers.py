@@ -93,6 +93,7 @@ class WorkersView(View, inherit_bindings=False):
         self.pane.update_position()
 
     def on_table_moved(self) -> None:
+        self._match = None
         self._show_selected()
         self.update_keys()
 
@@ -169,9 +170,12 @@ class WorkersView(View, inherit_bindings=False):
         self._copy(self.get_selected_text() or self.pane.output.text_to_copy())
 
     def action_copy_session(self) -> None:
-        self._copy(self.status.session_id or "" if self.status else "")
+        self._copy(self.status.session_id if self.status else None)
 
-    def _copy(self, text: str) -> None:
+    def _copy(self, text: str | None) -> None:
+        if not text:
+            self.flash("There is nothing to copy.")
+            return
         self.app.copy_to_clipboard(text := clean(text))
         self.flash(f"Copied {words.plural(len(text), 'character')}.")
 

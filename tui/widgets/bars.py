@@ -5,9 +5,8 @@ from collections import Counter
 from tui import words
 from tui.board import Board
 from tui.look import STATES, Span
-from tui.widgets.toned import Bar, spans_width
+from tui.widgets.toned import Bar, Parts, spans_width
 
-Parts = list[tuple[list[Span], str | None]]
 _GAP: Span = ("  ", "plain")
 
 

@@ -14,6 +14,9 @@ from tui.look import Look, Span
 if TYPE_CHECKING:
     from tui.app import CrewApp
 
+Parts = list[tuple[list[Span], str | None]]
+"""Each part's spans, and the action that a click on it runs."""
+
 
 def look_of(widget: Widget) -> Look:
     return cast("CrewApp", widget.app).look
@@ -30,10 +33,9 @@ class Bar(Widget):
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._parts: list[tuple[list[Span], str | None]] = []
+        self._parts: Parts = []
 
-    def parts(self, width: int) -> list[tuple[list[Span], str | None]]:
-        """Each part's spans, and the action that a click on it runs."""
+    def parts(self, width: int) -> Parts:
         raise NotImplementedError
 
     def update(self) -> None:

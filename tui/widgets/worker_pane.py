@@ -12,7 +12,7 @@ from confine.text import one_line
 from confine.workers.client import Client
 from confine.workers.records import Status
 from tui import words
-from tui.conversation.blocks import Block, Diff, Note
+from tui.conversation.blocks import Block, Diff, Note, fact_blocks
 from tui.conversation.window import Window
 from tui.look import Span, Tone
 from tui.widgets.bars import Tabs
@@ -22,10 +22,6 @@ from tui.widgets.pager import Pager
 TABS = ["Output", "Details", "Profile", "Changes"]
 _ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
 _DIFF_LINES_PER_BLOCK = 40
-
-
-def fact_blocks(facts: list[tuple[str, str]]) -> list[Block]:
-    return [Note((number, 0), (f"{label:<10}", "dim"), value) for number, (label, value) in enumerate(facts)]
 
 
 class WorkerPane(Vertical):
@@ -129,7 +125,7 @@ class WorkerPane(Vertical):
         try:
             changes = read_changes(self._client.places, self._client.store.find(name))
         except (CrewError, OSError) as error:
-            blocks = _saying(f"{CrewError.of(error).reason} {CrewError.of(error).fix}")
+            blocks = _saying(CrewError.of(error).with_fix)
         else:
             verdict = "nothing is left to merge" if changes.merged else "press M to merge"
             blocks = _saying(f"{changes.branch}: {verdict}")

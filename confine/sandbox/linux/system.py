@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping
 
-from confine.errors import Refused
+from confine.errors import RUN_DOCTOR, Refused
 
 _INSTALLERS = {
     "apt-get": "apt-get install",
@@ -55,7 +55,7 @@ def bubblewrap_failed(complaint: str, bwrap: str, sysctl: str = "/proc/sys") -> 
             return ""
 
     if not any(sign in complaint for sign in ("namespace", "uid map", "RTM_NEW")):
-        return Refused("sandbox_unavailable", f"The sandbox did not start ({complaint}).", "Run: crew doctor")
+        return Refused("sandbox_unavailable", f"The sandbox did not start ({complaint}).", RUN_DOCTOR)
     if setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
         fix = _APPARMOR_FIX.format(bwrap=os.path.realpath(bwrap))
     elif setting("kernel/unprivileged_userns_clone") == "0":

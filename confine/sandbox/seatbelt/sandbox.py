@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from confine.errors import Refused
+from confine.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.denial import Denial, Report
@@ -25,6 +25,8 @@ class SeatbeltSandbox(Sandbox):
         super().__init__(launch, report)
         self._tag = "crew-" + os.urandom(12).hex()
         self._monitor: LogMonitor | None = None
+        self._bait = launch.private
+        """A path whose denials show that the log is live, and are no news."""
 
     @classmethod
     def check_installed(cls, env: Mapping[str, str]) -> None:
@@ -79,10 +81,6 @@ class SeatbeltSandbox(Sandbox):
         self._monitor = None
         self.monitor_problems.append(_NO_MONITOR)
 
-    @property
-    def _bait(self) -> str:
-        return self.launch.private
-
     def _logged(self, denial: Denial) -> None:
         if denial.path != self._bait:
             self._blocked(denial)
@@ -99,7 +97,7 @@ class SeatbeltSandbox(Sandbox):
         return None
 
     def _failed_to_start(self) -> Refused:
-        return Refused("self_test_failed", f"The sandbox did not start ({self._complaint()}).", "Run: crew doctor")
+        return Refused("self_test_failed", f"The sandbox did not start ({self._complaint()}).", RUN_DOCTOR)
 
     def signal(self, number: int) -> None:
         self.process.send_signal(number)
