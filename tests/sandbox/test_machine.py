@@ -256,3 +256,16 @@ def test_a_worker_cannot_start_workers(world):
         assert "can't start workers" in world.confined(f"{CREW} {command}", "--profile", "p")
     unmarked = f"env -u CREW_WORKER CREW_HOME=$TMPDIR/d {CREW} exec -- true; echo code $?"
     assert "code 125" in world.confined(unmarked, "--profile", "p")
+
+
+def test_it_runs_on_a_python_built_against_an_old_c_library(world):
+    hook = write(
+        world.home / "hook/sitecustomize.py",
+        "import os, signal\n"
+        "for module, name in (os, 'memfd_create'), (os, 'pidfd_open'), (signal, 'pidfd_send_signal'):\n"
+        "    vars(module).pop(name, None)\n",
+    )
+    world.env["PYTHONPATH"] = str(hook.parent)
+    world.command("echo running; sleep 100")
+    until(lambda: "running" in world.logs())
+    assert world.client.kill("w").state == "killed"

@@ -1,7 +1,6 @@
 """Starts, supervises and ends one bubblewrap sandbox with its gate and its observer."""
 
 import os
-import select
 import shutil
 import signal
 import socket
@@ -19,6 +18,7 @@ from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.denial import Denial, Operation, Report
 from confine.sandbox.linux import mount, procfs, system
 from confine.sandbox.linux.observer import Observer
+from confine.sandbox.linux.process_handle import ProcessHandle
 from confine.sandbox.linux.view import View
 from confine.sandbox.linux.write_calls import seccomp_filter
 
@@ -37,8 +37,8 @@ class LinuxSandbox(Sandbox):
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
         self._init = 0
-        self._pidfds: list[int] = []
-        """For the worker's main process, then the sandbox's init. Unlike pids, these can't come to mean another."""
+        self._processes: list[ProcessHandle] = []
+        """The worker's main process, then the sandbox's init."""
         self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
         self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
 
@@ -76,15 +76,19 @@ class LinuxSandbox(Sandbox):
         os.makedirs(point, 0o700, exist_ok=True)
         connection = mount.mount(point)
         try:
-            with open(os.memfd_create("arguments"), "w+b") as listing:
-                listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
-                listing.seek(0)
-                argv = [self._bwrap, "--args", str(listing.fileno()), "--", *entry]
-                self._popen(argv, (entry_fd, listing.fileno()), plan)
+            self._start_bubblewrap(arguments, entry, entry_fd, plan)
             self._gate = mount.serve(connection, profile, self._gate_refused)  # loads while bubblewrap works
         except BaseException:
             os.close(connection)
             raise
+
+    def _start_bubblewrap(self, arguments: list[str], entry: list[str], entry_fd: int, plan: dict[str, Any]) -> None:
+        """The arguments go through a pipe, since a large home folder would make the command line too long."""
+        theirs, ours = os.pipe()
+        with suppress(BrokenPipeError), open(ours, "wb") as listing:  # if it has given up, it says why on stderr
+            with open(theirs, "rb"):
+                self._popen([self._bwrap, "--args", str(theirs), "--", *entry], (entry_fd, theirs), plan)
+            listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
 
     def _gate_refused(self, thread: int, path: str, operation: Operation) -> None:
         actor = procfs.actor(thread, self._engine_stdin)
@@ -97,7 +101,7 @@ class LinuxSandbox(Sandbox):
         received = {kind: data for _, kind, data in ancillary}
         main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
         self._init = procfs.parent_of(main)
-        self._pidfds = [os.pidfd_open(main), os.pidfd_open(self._init)]
+        self._processes = [ProcessHandle(main), ProcessHandle(self._init)]
         self.sweep(self.launch.private)
 
         handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
@@ -115,12 +119,11 @@ class LinuxSandbox(Sandbox):
         return system.bubblewrap_failed(self._complaint(), self._bwrap)
 
     def signal(self, number: int) -> None:
-        for pidfd in self._pidfds[:1]:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, number)
+        if self._processes:
+            self._processes[0].signal(number)
 
     def fault(self) -> str | None:
-        if not self._pidfds or _has_exited(self._pidfds[0], 0):
+        if not self._processes or self._processes[0].has_exited():
             return None
         if self._gate and not self._gate.is_alive():
             return "the sandbox's gate stopped"
@@ -134,18 +137,11 @@ class LinuxSandbox(Sandbox):
         return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).returncode == 0
 
     def close(self) -> None:
-        pidfds, self._pidfds = self._pidfds, []
-        for pidfd in pidfds:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-        for pidfd in pidfds:  # init is the last to go: the kernel first ends everything in its namespace
-            _has_exited(pidfd, 10)
-            os.close(pidfd)
+        processes, self._processes = self._processes, []
+        for process in processes:
+            process.signal(signal.SIGKILL)
+        for process in processes:  # init is the last to go: the kernel first ends everything in its namespace
+            process.has_exited(within=10)
+            process.close()
         self._reap()
         self.sweep(self.launch.private)
-
-
-def _has_exited(pidfd: int, timeout: float) -> bool:
-    waiting = select.poll()
-    waiting.register(pidfd, select.POLLIN)
-    return bool(waiting.poll(timeout * 1000))
