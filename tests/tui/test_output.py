@@ -2,6 +2,8 @@
 
 import pytest
 
+from confine import events
+from confine.workers.journal import JournalWriter
 from tests.support.pilot import dashboard
 from tests.support.world import pause_then, write
 from tui.demo.model import Call, bash
@@ -87,6 +89,19 @@ async def test_a_long_journal_is_searched_and_paged_through_a_small_window(world
         await screen.sees("the needle is first")
         await screen.press("G")
         await screen.sees("row 200000")
+
+
+async def test_a_match_that_two_events_share_is_shown_whole(world):
+    world.command("true")
+    world.wait()
+    writer, filler = JournalWriter(world.record().journal), "filler\n" * 4500
+    for text in (filler, filler + "the nee", "dle is here\n" + filler, *[filler] * 4):
+        writer.append(events.Output(text))
+    writer.close()
+    async with dashboard(world) as screen:
+        await screen.sees("filler")
+        await screen.press("/", *"needle", "enter")
+        await screen.sees("the needle is here")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 60), (30, 8)])

@@ -108,6 +108,8 @@ class Output(Pager):
         if not window.start <= key[0] < window.end:
             window.move_to(key[0])
             window.grow_forward()
+        if self.blocks and key[0] >= self.blocks[-1].key[0]:  # its last line may go on in the next event
+            window.grow_forward()
         if not self.blocks:
             return
         block = self.blocks[self.index_of(key)]
