@@ -142,6 +142,8 @@ class Ledger:
             facts |= {"path": f"{facts['rule'].rstrip('/')}/… (more paths, by {denial.actor.name})", "allowable": False}
             if self._repeat(key := (call_id, facts["path"], routine)):
                 return None
+        if routine:
+            facts["allowable"] = False
         if call:
             facts |= {"call": call.id, "call_summary": call.summary}
         return self._add(key, offset=call.offset if call else offset, routine=routine, source=source, **facts)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from confine import files
 from confine.errors import CrewError, Refused
 from confine.events import Flag
 from confine.policy.places import Places
@@ -30,6 +31,8 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     """The narrowest change that gets past this flag and that the profile can hold. Changes nothing."""
     spec, profile = record.spec(), record.profile()
     never = CrewError(f"{flag.path} can't be allowed: {flag.reason}.", "Conversations and crew's data stay closed.")
+    if flag.routine:
+        raise CrewError(f"The attempt on {flag.path} is routine housekeeping.", "Nothing needs allowing.")
     if not flag.allowable or spec.shape is None or profile is None:
         raise never
     shape, name = spec.shape, record.name
@@ -42,7 +45,7 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     for allowance in _candidates(name, shape, flag):
         if _holds(places, spec, allowance.shape):
             return allowance
-    raise CrewError(f"{flag.path} is missing, or holds something that has to stay closed.", "Use a profile instead.")
+    raise _must_stay_closed(flag.path)
 
 
 def _candidates(name: str, shape: Shape, flag: Flag) -> list[Allowance]:
@@ -78,10 +81,26 @@ def grant(client: Client, allowance: Allowance) -> Status:
     spec = client.store.find(allowance.worker).spec()
     if spec.argv:
         raise CrewError(f"{spec.name} ran in the foreground.", "Put the path in a profile, and run it again.")
+    created = _create(allowance)
+    if not _holds(client.places, spec, allowance.shape):  # some names are closed only once they exist
+        if created:
+            files.remove(allowance.target)
+        raise _must_stay_closed(allowance.target)
     client.kill(spec.name)
-    if allowance.creates == "folder":
-        os.makedirs(allowance.target, exist_ok=True)
-    elif allowance.creates == "file":
-        os.close(os.open(allowance.target, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666))
     message = None if spec.engine == "command" else f"The sandbox now lets you {allowance}. Try that again, and go on."
     return client.resume(spec.name, shape=allowance.shape, message=message)
+
+
+def _create(allowance: Allowance) -> bool:
+    """Only what exists can be mounted. Returns whether the target had to be made."""
+    if allowance.creates is None or os.path.lexists(allowance.target):
+        return False
+    if allowance.creates == "folder":
+        os.makedirs(allowance.target)
+    else:
+        os.close(os.open(allowance.target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+    return True
+
+
+def _must_stay_closed(path: str) -> CrewError:
+    return CrewError(f"{path} is missing, or holds something that has to stay closed.", "Use a profile instead.")

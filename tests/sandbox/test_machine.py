@@ -269,3 +269,13 @@ def test_it_runs_on_a_python_built_against_an_old_c_library(world):
     world.command("echo running; sleep 100")
     until(lambda: "running" in world.logs())
     assert world.client.kill("w").state == "killed"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("entries", "code"), [(350, 0), (3000, 125)])
+def test_a_crowded_home_folder_works_or_is_refused_by_name(world, entries, code):
+    for number in range(entries):
+        write(world.home / f"{number:0100}")  # more than a pipe holds at once
+    done = world.crew("exec", "--", "cat", world.home / f"{0:0100}", code=code)
+    assert (f"{world.home} has 3,00" in done.stderr) == bool(code)
+    assert not world.leftovers()

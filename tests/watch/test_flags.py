@@ -135,3 +135,19 @@ def test_a_conversation_is_never_allowed(world):
     for flag in world.flags():
         assert not flag.allowable
         assert "can't be allowed" in world.crew("allow", "w", flag.id, code=1).stderr
+
+
+def test_a_routine_probe_is_not_offered_or_allowed(world):
+    world.turn(["Hello."])
+    probes = world.json("flags", "--all")
+    assert probes and not any(flag["allowable"] for flag in probes)
+    assert "routine" in world.crew("allow", "w", probes[0]["id"], code=1).stderr
+    assert world.status().state == "idle"
+
+
+def test_an_allowance_that_would_be_refused_changes_nothing(world):
+    world.command("echo > ~/.claude.json.copy; sleep 100")
+    (flag,) = until(world.flags)
+    assert "has to stay closed" in world.crew("allow", "w", flag.id, code=1).stderr
+    assert not (world.home / ".claude.json.copy").exists()
+    assert (world.status().state, world.record().spec().shape.writable) == ("working", ())

@@ -32,7 +32,7 @@ def demo() -> None:
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
-    """Try everything that workers need, and say how to fix what fails."""
+    """Try all that workers need, and say what to fix."""
     from msgspec import to_builtins
 
     from confine.doctor import examine
@@ -52,7 +52,10 @@ def doctor(as_json: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 def accept(file: str) -> None:
-    """Trust a profile or a crew file, as it is now, to widen what workers may do."""
+    """Trust a profile or a crew file as it is now.
+
+    Until then, one that came with a repository, or that a worker could have edited, widens nothing.
+    """
     from confine.crews.crew_file import read_crew
     from confine.policy import profile_files, toml_file, trust
 

@@ -145,7 +145,10 @@ def answer(name: str, replies: tuple[str, ...]) -> None:
 @worker_argument()
 @click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up, with exit code 1.")
 def wait(name: str, timeout: float | None) -> None:
-    """Wait until a worker is idle, needs input or has ended, and print its state."""
+    """Wait until a worker is idle, needs input or has ended.
+
+    Prints its state.
+    """
     say(client().wait(name, timeout).state)
 
 
@@ -176,7 +179,10 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
 @worker_argument()
 @click.argument("flag", type=int)
 def allow(name: str, flag: int) -> None:
-    """Allow the path or host of flag number FLAG, and resume the worker."""
+    """Allow a flag's path or host, and resume the worker.
+
+    FLAG is its number in `crew flags`.
+    """
     from confine.workers import allowance
 
     crew = client()

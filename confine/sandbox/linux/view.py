@@ -10,8 +10,11 @@ import stat
 from collections.abc import Iterator
 
 from confine import files
+from confine.errors import Refused
 from confine.policy.places import parents, within
 from confine.policy.profile import Access, Profile, Rule
+
+_MOST_ARGUMENTS = 8900  # bubblewrap takes 9,000, and the caller adds a few
 
 
 def is_gated(profile: Profile, rule: Rule) -> bool:
@@ -29,10 +32,18 @@ class View:
         self._rebuilt = {parent for rule in profile.rules if rule.access.hides for parent in parents(rule.path)}
         self._in_memory: list[str] = []
         self._pinned: set[str] = set()
+        self._sizes: dict[str, int] = {}
         self.identities: dict[str, tuple[int, int]] = {}
         """What each bind that a worker could have tampered with must turn out to be."""
         self.arguments = [word for rule in profile.rules for word in self._place(rule)]
         self.arguments += [word for path in self._in_memory for word in ("--remount-ro", path)]
+        if len(self.arguments) > _MOST_ARGUMENTS:
+            raise self._too_many_entries()
+
+    def _too_many_entries(self) -> Refused:
+        count, folder = max((count, folder) for folder, count in self._sizes.items())
+        reason = f"{folder} has {count:,} entries. Each takes a mount, and bubblewrap can make only about 2,900."
+        return Refused("sandbox_unavailable", reason, "Move most of them into a subfolder.", folder)
 
     def _place(self, rule: Rule) -> Iterator[str]:
         path, outer = rule.path, self._profile.enclosing(rule)
@@ -79,7 +90,8 @@ class View:
                 yield from self._bind("--bind", parent)
 
     def _entries(self, folder: str) -> Iterator[str]:
-        for path in sorted(self._children(folder) - self._ruled):
+        self._sizes[folder] = len(children := self._children(folder))
+        for path in sorted(children - self._ruled):
             try:
                 mode = os.lstat(path).st_mode
                 if stat.S_ISLNK(mode):
