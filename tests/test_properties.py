@@ -43,12 +43,7 @@ print("succeeded", done)
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_sequence_of_file_operations_reaches_a_closed_file(world, seed):
-    closed = [
-        world.lead,
-        world.history,
-        write(world.project / "memory/a", SECRET),
-        write(world.project / "telltale", SECRET),
-    ]
+    closed = [world.lead, world.history, *(write(world.project / name, SECRET) for name in ("memory/a", "telltale"))]
 
     def state():
         return [(path.read_text(), (s := path.stat()).st_mode, s.st_mtime_ns, s.st_nlink, s.st_ino) for path in closed]
@@ -58,13 +53,7 @@ def test_no_sequence_of_file_operations_reaches_a_closed_file(world, seed):
     output = world.confined(line, "--session-id", OWN)
     assert int(output.split()[-1]) > 200
     assert SECRET not in output and "telltale" not in output and state() == before
-    assert {path.name for path in world.project.iterdir()} <= {
-        f"{LEAD}.jsonl",
-        "memory",
-        "telltale",
-        OWN,
-        world.own.name,
-    }
+    assert set(os.listdir(world.project)) <= {world.lead.name, "memory", "telltale", OWN, world.own.name}
     assert [path.name for path in world.projects.iterdir()] == [world.project.name]
     assert not [path for path in world.config.rglob("*") if path.is_symlink()]
 
@@ -122,12 +111,8 @@ def damage(line, chance):
 
 
 def test_the_stream_parser_never_crashes_and_what_it_gives_can_be_stored(tmp_path):
-    chance, stream, writer, count = (
-        random.Random(1),
-        ClaudeStream(OWN),
-        journal.JournalWriter(path := str(tmp_path / "j")),
-        0,
-    )
+    chance, stream, path = random.Random(1), ClaudeStream(OWN), str(tmp_path / "j")
+    writer, count = journal.JournalWriter(path), 0
     for _ in range(6000):
         for event in stream.parse(damage(json.dumps(mutate(chance.choice(CLAUDE_LINES), chance)).encode(), chance)):
             writer.append(event)
@@ -158,24 +143,7 @@ def test_the_journal_reader_keeps_every_whole_line_in_both_directions(tmp_path):
 
 def test_cleaned_text_holds_no_control_however_it_is_spliced():
     chance = random.Random(3)
-    pieces = [
-        "\x1b",
-        "[",
-        "]",
-        "2J",
-        "31m",
-        "52;c;",
-        "\x07",
-        "\\",
-        "\x9b",
-        "\x9d",
-        "\u202e",
-        "\u2066",
-        "\udc80",
-        "\r",
-        "c",
-        "é",
-    ]
+    pieces = [*"\x1b[]\x07\\\x9b\x9d\u202e\u2066\udc80\rcé", "2J", "31m", "52;c;"]
     for _ in range(5000):
         text = "".join(chance.choices(pieces, k=8))
         coloured = re.sub(r"\x1b\[[0-9;]*m", "", clean_keeping_colours(text))

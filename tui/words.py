@@ -83,6 +83,7 @@ def facts(status: Status, profile: Profile | None) -> list[tuple[str, str]]:
         *(("prepared", f"{mode(folder)} {folder}") for folder in status.prepared_folders),
         ("profile", status.profile),
         ("network", network),
+        ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
         ("lead", status.lead),
         ("crew", status.crew),
         ("used", f"{money(status.cost_usd)}, {duration(status.seconds)}"),

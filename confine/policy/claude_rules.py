@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
+from confine import files
 from confine.policy.places import Places, within
 from confine.policy.profile import Access, Profile, Rule
 from confine.policy.session import Session
@@ -14,6 +16,7 @@ SHARED = (
 SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
+_MANAGED_SETTINGS = "/etc/claude-code/managed-settings.json"
 
 
 def config_rules(places: Places, session: Session | None, private: str) -> Iterator[Rule]:
@@ -51,6 +54,16 @@ def linked_settings(profile: Profile) -> Iterator[Rule]:
             exposed = rule.access is Access.PRIVATE and rule.path != target and not profile.is_locked(target)
             if os.path.exists(target) and (exposed or rule.access is Access.WRITE):
                 yield Rule(target, Access.READ, "the lead's settings link here", guard=not exposed)
+
+
+def uses_own_sandbox(places: Places, folder: str) -> bool:
+    """Whether settings turn on Claude's Bash sandbox. If that can't nest, every command fails."""
+    project = (f"{folder}/.claude/{name}" for name in ("settings.local.json", "settings.json"))
+    for path in filter(os.path.isfile, (_MANAGED_SETTINGS, *project, f"{places.config}/settings.json")):
+        sandbox = (files.load(path, dict[str, Any]) or {}).get("sandbox")
+        if isinstance(sandbox, dict) and "enabled" in sandbox:
+            return sandbox["enabled"] is True
+    return False
 
 
 def _entries(folder: str) -> list[str]:

@@ -55,6 +55,8 @@ class Profile(Struct, frozen=True, dict=True):
     session_id: str | None = None
     hosts: tuple[str, ...] | None = None
     """The hosts that can be reached, or None for an open network."""
+    nested_sandboxes: bool = False
+    """Whether the worker may make sandboxes of its own even where that lets it replace a guarded file."""
 
     @cached_property
     def _by_path(self) -> dict[str, Rule]:

@@ -10,7 +10,7 @@ from confine.policy import hosts, toml_file, trust
 from confine.policy.places import Places, within
 from confine.policy.shape import BUILT_IN, Shape, is_path
 
-_KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env")
+_KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes")
 
 
 def profile_names(places: Places, folder: str) -> list[str]:
@@ -71,6 +71,7 @@ def read_shape(places: Places, path: str, content: bytes) -> Shape:
         hosts=tuple(_host(table, entry) for entry in table.texts("hosts")),
         env=_variables(table.table("env")),
         pass_env=table.texts("pass_env"),
+        nested_sandboxes=bool(table.switch("nested_sandboxes")),
     )
     for opened in (*shape.writable, *shape.readable):
         if not os.path.exists(opened) and not within(opened, places.config):

@@ -72,7 +72,8 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     _check_closed_holds(draft, needs.folder, chosen)
     rules += claude_rules.linked_settings(draft)
     rules += host_layout.keep_running(draft, places, needs.programs)
-    return Profile(shape.name, in_order(rules), places.config, session_id, hosts)
+    nests = shape.nested_sandboxes or (session_id is not None and claude_rules.uses_own_sandbox(places, needs.folder))
+    return Profile(shape.name, in_order(rules), places.config, session_id, hosts, nests)
 
 
 def _closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:

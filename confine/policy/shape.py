@@ -13,11 +13,12 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     hosts: tuple[str, ...] = ()
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
+    nested_sandboxes: bool = False
 
     @property
     def widens(self) -> bool:
         """Whether this gives a worker anything that the built-in profile below it does not."""
-        return bool(self.writable or self.readable or self.hosts or self.env or self.pass_env)
+        return any((self.writable, self.readable, self.hosts, self.env, self.pass_env, self.nested_sandboxes))
 
 
 BUILT_IN = {

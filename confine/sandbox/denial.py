@@ -5,7 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Operation = Literal["read", "write", "mkdir", "connect"]
+Operation = Literal["read", "write", "mkdir", "connect", "nest"]
+NESTED_SANDBOX = "(a nested sandbox)"
+"""Stands in for the path of a `nest` denial."""
 
 
 class Actor(Struct, frozen=True):

@@ -151,6 +151,8 @@ class Ledger:
     def _facts(self, denial: Denial) -> dict[str, Any]:
         if denial.operation == "connect":
             rule, reason, allowable = "network", f"profile {self._profile.name} does not list this host", True
+        elif denial.operation == "nest":
+            rule, reason, allowable = "nested_sandboxes", "from one, it could replace git's config and hooks", True
         else:
             decided = self._profile.decide(denial.path)
             rule, reason = decided.path, decided.reason

@@ -10,6 +10,7 @@ from confine.sandbox.denial import Denial
 # Python caches bytecode beside a library, pip tests whether it may write, and git refreshes its index when it can.
 _TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$")
 _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
+_MADE_BY_BASH_SANDBOX = ("/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
 
 
 class Routine:
@@ -30,5 +31,6 @@ class Routine:
         return denial.actor.is_engine and (
             path in self._exact
             or any(within(path, tree) for tree in self._trees)
+            or (denial.operation == "mkdir" and path.endswith(_MADE_BY_BASH_SANDBOX))
             or (writes and path.startswith(self._write_prefixes))
         )

@@ -15,10 +15,12 @@ from confine.workers.plan import make_plan
 from confine.workers.records import Spec, Status
 from confine.workers.store import Record
 
+_NESTING = "nested sandboxes, from which guarded files can be replaced"
+
 
 class Allowance(Struct, frozen=True):
     worker: str
-    verb: Literal["read", "write to", "connect to"]
+    verb: Literal["read", "write to", "connect to", "start"]
     target: str
     shape: Shape
     creates: Literal["file", "folder"] | None = None
@@ -38,6 +40,8 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     shape, name = spec.shape, record.name
     if flag.operation == "connect":
         return Allowance(name, "connect to", flag.path, structs.replace(shape, hosts=(*shape.hosts, flag.path)))
+    if flag.operation == "nest":
+        return Allowance(name, "start", _NESTING, structs.replace(shape, nested_sandboxes=True))
     if os.path.realpath(flag.path) != flag.path:  # what the person reads must be what gets opened
         raise CrewError(f"{flag.path} leads through a link.", "Name the real path in a profile.")
     if not profile.can_open(flag.path):

@@ -73,7 +73,7 @@ def claude_turn(world):
         whole = timed(lambda: succeeds(world, *wrapper, *claude))
         return moments[-1] - moments[0], whole
 
-    yield compare("ten tool calls, beside unconfined", lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 41)
+    yield compare("ten tool calls, beside unconfined", lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 101)
     yield compare("with the start of crew and Claude", lambda: turn(True)[1], lambda: turn(False)[1], None, 9)
 
 

@@ -96,7 +96,7 @@ def test_git_config_stays_read_only_after_the_host_rewrites_it(world):
 @pytest.mark.linux
 def test_what_the_lead_would_run_is_flagged_when_it_appears(world):
     world.repository()
-    script = "mkdir .claude; echo {} > .claude/settings.json; echo {} > .mcp.json; echo .. > .git/commondir"
+    script = "mkdir .claude; echo {} > .claude/settings.json; echo .. > .git/commondir; : > .mcp.json; : >> .mcp.json"
     assert world.confined(script, "--name", "w") == ""
     assert {(os.path.relpath(flag.path, world.folder), flag.source) for flag in world.flags()} == {
         (name, "watcher") for name in (".claude/settings.json", ".mcp.json", ".git/commondir")

@@ -70,6 +70,7 @@ def accept(file: str) -> None:
         lists = {"writable": shape.writable, "readable": shape.readable, "closed": shape.closed, "host": shape.hosts}
         lists |= {"passes": shape.pass_env, "sets": tuple(f"{name}={value}" for name, value in shape.env.items())}
         grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
+        grants += ["nested sandboxes"] if shape.nested_sandboxes else []
     trust.accept(places, path, content)
     say("\n  ".join([f"Accepted {path}", *map(one_line, grants)]))
 

@@ -1,7 +1,6 @@
 """Makes one path read-only inside a running sandbox: `python -I -S remount.py PID PATH`.
 
-`git config` replaces `.git/config` by a rename, and a mount does not survive that. Joining a user namespace takes a
-process with one thread, so this runs as a program of its own.
+`git config` replaces `.git/config` by a rename, and a mount does not survive that.
 """
 
 import ctypes

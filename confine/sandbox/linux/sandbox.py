@@ -37,6 +37,7 @@ class LinuxSandbox(Sandbox):
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
         self._init = 0
+        self._forbids_nesting = False
         self._processes: list[ProcessHandle] = []
         """The worker's main process, then the sandbox's init."""
         self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
@@ -64,7 +65,9 @@ class LinuxSandbox(Sandbox):
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
         view = View(profile, point)
         arguments = [*_ISOLATION, *view.arguments]
-        plan |= {"mounted": view.identities, "seccomp": seccomp_filter(), "ports": []}
+        self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
+        seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
+        plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": []}
         plan["env"]["TMPDIR"] = "/tmp"
         if profile.hosts is not None:
             proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
@@ -114,6 +117,10 @@ class LinuxSandbox(Sandbox):
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
         ports = (None, *self._forwarded)
         self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
+        if self._forbids_nesting and not _run_helper("forbid_nesting.py", str(main)):
+            reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
+            fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
+            raise Refused("sandbox_unavailable", reason, fix)
 
     def _failed_to_start(self) -> Refused:
         return system.bubblewrap_failed(self._complaint(), self._bwrap)
@@ -132,9 +139,7 @@ class LinuxSandbox(Sandbox):
         return None
 
     def restore_guard(self, path: str) -> bool:
-        helper = os.path.join(os.path.dirname(__file__), "remount.py")
-        argv = [sys.executable, "-I", "-S", helper, str(self._init), path]
-        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).returncode == 0
+        return _run_helper("remount.py", str(self._init), path)
 
     def close(self) -> None:
         processes, self._processes = self._processes, []
@@ -145,3 +150,9 @@ class LinuxSandbox(Sandbox):
             process.close()
         self._reap()
         self.sweep(self.launch.private)
+
+
+def _run_helper(name: str, *arguments: str) -> bool:
+    """Joining a user namespace takes a process with one thread."""
+    argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), name), *arguments]
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60).returncode == 0

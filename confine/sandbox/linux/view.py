@@ -33,6 +33,8 @@ class View:
         self._in_memory: list[str] = []
         self._pinned: set[str] = set()
         self._sizes: dict[str, int] = {}
+        self.covers_real_entries = False
+        """Whether a mount sits on an entry of a writable folder, which a nested sandbox could rename."""
         self.identities: dict[str, tuple[int, int]] = {}
         """What each bind that a worker could have tampered with must turn out to be."""
         self.arguments = [word for rule in profile.rules for word in self._place(rule)]
@@ -57,6 +59,7 @@ class View:
         if outer.backing is not None:
             _clear_the_way(outer, path)
         if outer.access is Access.WRITE:
+            self.covers_real_entries |= rule.access is not Access.WRITE
             yield from self._pin_parents(outer, path)
 
         if gated:

@@ -1,4 +1,4 @@
-"""The system calls that change a named file, and the seccomp filter that reports just those."""
+"""The system calls that change a named file, and the seccomp filter that reports just those, and attempts to nest."""
 
 import os
 import struct
@@ -39,6 +39,8 @@ _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
     (90, None, (Name(None, 0, "change"),)),  # chmod
     (76, 45, (Name(None, 0, "change"),)),  # truncate
 ]
+_NAMESPACE_CALLS = [(272, 97), (56, 220)]  # unshare, clone
+_NEW_MOUNTS = 0x20000
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}  # column, audit arch, seccomp(2)
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
@@ -50,16 +52,23 @@ def names_by_number() -> dict[int, tuple[Name, ...]]:
     return {number: call[2] for call in _CALLS if (number := call[:2][column]) is not None}
 
 
-def seccomp_filter() -> tuple[int, bytes] | None:
+def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
     """The number of seccomp(2) and the program for it, or None on a machine with other call numbers."""
     if (machine := _MACHINES.get(os.uname().machine)) is None:
         return None
-    _, architecture, seccomp = machine
+    column, architecture, seccomp = machine
     allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
     program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), allow, (_LOAD, 0, 0, 0)]
-    for number, names in names_by_number().items():
-        body = [notify]
-        if (flags := names[0].flags) is not None:  # an open for reading goes straight through
-            body = [(_LOAD, 0, 0, 16 + 8 * flags), (_IF_ANY_BIT, 0, 1, _WRITE_FLAGS), notify, allow]
+
+    def if_any(argument: int, bits: int) -> list[tuple[int, int, int, int]]:
+        return [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), notify, allow]
+
+    bodies = {  # an open for reading goes straight through
+        number: [notify] if first.flags is None else if_any(first.flags, _WRITE_FLAGS)
+        for number, (first, *_) in names_by_number().items()
+    }
+    if report_nesting:
+        bodies |= {numbers[column]: if_any(0, _NEW_MOUNTS) for numbers in _NAMESPACE_CALLS}
+    for number, body in bodies.items():
         program += [(_IF_EQUAL, 0, len(body), number), *body]
     return seccomp, b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, allow))

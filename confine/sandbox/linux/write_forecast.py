@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable
 
 from confine.policy.profile import Access, Profile
-from confine.sandbox.denial import Operation
+from confine.sandbox.denial import NESTED_SANDBOX, Operation
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.view import is_gated
 from confine.sandbox.linux.write_calls import OPENAT, Name, names_by_number
@@ -31,13 +31,16 @@ class WriteForecast:
 
     def check(self, thread: int, number: int, arguments: list[int]) -> Spelling | None:
         """Report the call if it will be refused. If it opens a new file in a writable folder, return that folder."""
-        names, folder = self._calls[number], None
+        if (names := self._calls.get(number)) is None:  # the filter passes on no other kind of call
+            self._on_refusal(thread, NESTED_SANDBOX, "nest")
+            return None
+        folder = None
         for name in names:
             if (spelled := self._spelled(thread, name, arguments)) is None:
                 continue
             folder, leaf = spelled
             flags = os.O_CREAT if name.flags is None else arguments[name.flags]
-            if refused := self._refused_path(folder, leaf, name, flags, renaming=len(names) == 2):
+            if refused := self._refused_path(thread, folder, leaf, name, flags, renaming=len(names) == 2):
                 self._on_refusal(thread, refused, "mkdir" if name.intent == "mkdir" else "write")
                 return None
         return folder if names is OPENAT and _is_new(arguments[2]) and folder in self._writable else None
@@ -54,12 +57,14 @@ class WriteForecast:
         head, slash, leaf = path.rpartition(b"/")
         return (base, head + slash), os.fsdecode(leaf)
 
-    def _refused_path(self, folder: Spelling, leaf: str, name: Name, flags: int, *, renaming: bool) -> str | None:
+    def _refused_path(
+        self, thread: int, folder: Spelling, leaf: str, name: Name, flags: int, *, renaming: bool
+    ) -> str | None:
         follows = not flags & _EXACT_NAME and not renaming and name.intent in ("open", "change")
         seen, real = self._writable.get(folder) or self._remember_if_writable(folder)
         if not real or f"{seen}/{leaf}" in self._ruled or (follows and os.path.islink(f"{real}/{leaf}")):
             path = self._resolve(folder, leaf, follow_last=follows)
-            if self._refuses(path, name, flags):
+            if self._refuses(path, name, flags) and not _is_mounted_writable(thread, path):
                 return path
         if name.intent == "create" or (renaming and not (real and _is_file(f"{real}/{leaf}"))):
             self._writable.clear()  # a new link, or a moved link or folder, changes where spellings lead
@@ -78,8 +83,6 @@ class WriteForecast:
     def _refuses(self, path: str, name: Name, flags: int) -> bool:
         rule = self._profile.decide(path)
         if rule.access is not Access.READ or is_gated(self._profile, rule):  # the gate reports for itself
-            return False
-        if rule.guard and not os.path.lexists(rule.path):  # nothing is mounted there; the audit flags what appears
             return False
         if os.path.lexists(path):
             return name.intent not in ("create", "mkdir") and not _is_new(flags)  # those fail with or without a sandbox
@@ -106,6 +109,15 @@ class WriteForecast:
         rule = self._profile.decide(path)
         unseen = rule.access is Access.CLOSED or (rule.access.hides and rule.backing is None)
         return "" if unseen else procfs.link(rule.real_path(path))
+
+
+def _is_mounted_writable(thread: int, path: str) -> bool:
+    """A guard that was missing at the launch has no mount, and a nested sandbox has mounts of its own."""
+    names = [os.path.dirname(path), *([path] if os.path.lexists(path) and not os.path.islink(path) else [])]
+    try:
+        return not any(os.statvfs(f"/proc/{thread}/root{name}").f_flag & os.ST_RDONLY for name in names)
+    except OSError:
+        return False
 
 
 def _is_new(flags: int) -> bool:
