@@ -71,7 +71,10 @@ class WriteForecast:
         return None
 
     def _remember_if_writable(self, folder: Spelling) -> tuple[str, str]:
-        path = self._resolve(folder, "", follow_last=True)
+        base, head = folder
+        above, slash, last = head[:-1].rpartition(b"/")
+        parent = self._writable.get((base, above + slash)) if last else None  # trees are made from the top down
+        path = self._resolve((os.fsencode(parent[0]), last) if parent else folder, "", follow_last=True)
         rule = self._profile.decide(path)
         if not rule.access.allows_writes:
             return path, ""
