@@ -45,7 +45,7 @@ class Board:
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
         self._versions: dict[str, tuple[int, ...]] = {}
-        self._record_changes = FolderChanges(client.store.workers, self._stop, step=0.02, rescan=2, poll=0.2)
+        self._record_changes = FolderChanges(client.store.workers, self._stop, step=0.03, rescan=3, poll=0.2)
         self._project_changes = FolderChanges(client.places.projects, self._stop, step=0.25, rescan=60, poll=3)
         self.reload(client.store.names())
 
