@@ -29,6 +29,12 @@ def compare(what, ours, baseline, limit, rounds):
     return result(what, statistics.median(ratios), "x", limit, detail)
 
 
+def disturbance(before, after):
+    """A virtual machine's host can take its cores away for a while, which shows most in a p99."""
+    stolen, used = after.steal - before.steal, after.user + after.system - before.user - before.system
+    return f"(the host withheld {stolen / (stolen + used):.1%} of the CPU time wanted)"
+
+
 def timed(action):
     started = time.perf_counter()
     action()

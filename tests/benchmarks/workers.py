@@ -34,7 +34,9 @@ process.exit(0)
 """
 
 
-def srt_settings(world):
+def prepare_srt(world):
+    """Returns its settings."""
+    world.env["TMPDIR"] = str(world.root)  # it leaves sockets there
     filesystem = {
         "denyRead": [str(world.projects), str(world.history)],
         "allowWrite": [str(world.folder)],
@@ -50,7 +52,7 @@ def succeeds(world, *command):
 
 
 def start(world):
-    settings = write(world.home / "srt.json", srt_settings(world))
+    settings = write(world.home / "srt.json", prepare_srt(world))
     yield compare(
         "crew exec -- true, beside srt true",
         lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
@@ -123,7 +125,7 @@ def reporting(world):
     flagged = [flag.path for flag in world.flags()]
     (world.folder / "finished").unlink()
     program = SRT_COUNTER.format(
-        package=NODE_TOOLS.parent / "@anthropic-ai/sandbox-runtime", settings=srt_settings(world)
+        package=NODE_TOOLS.parent / "@anthropic-ai/sandbox-runtime", settings=prepare_srt(world)
     )
     theirs = succeeds(world, need("node"), write(world.folder / "count.mjs", program))
     assert (world.folder / "finished").exists()
