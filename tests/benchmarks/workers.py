@@ -99,18 +99,22 @@ def ripgrep(world):
 
 
 def unpack(world):
-    with tarfile.open(world.folder / "files.tar", "w") as archive:
-        for number in range(20_000):
-            member = tarfile.TarInfo(f"out/{number // 100}/{number}.txt")
-            member.size = 2000
-            archive.addfile(member, io.BytesIO(bytes(2000)))
+    def pack(per_folder):
+        with tarfile.open(world.folder / "files.tar", "w") as archive:
+            for number in range(20_000):
+                member = tarfile.TarInfo(f"out/{number // per_folder}/{number}.txt")
+                member.size = 2000
+                archive.addfile(member, io.BytesIO(bytes(2000)))
 
     def run(*wrapper):
         (target := world.folder / str(time.time_ns())).mkdir()  # reusing freed inodes would slow the later runs
         os.sync()
         return inner_time(world, f"tar xf files.tar -C {target}", *wrapper)
 
+    pack(per_folder=100)
     yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 31)
+    pack(per_folder=8)
+    yield compare("with 8 files to a folder, not 100", lambda: run(CREW, "exec", "--"), run, None, 11)
 
 
 def reporting(world):
