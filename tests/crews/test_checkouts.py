@@ -34,9 +34,7 @@ def test_a_worker_commits_in_its_checkout_and_all_its_work_is_shown_and_merged(w
     assert state_of(world) == before and not checkout.is_relative_to(world.data) and world.flags() == []
     changes = world.json("diff", "w")
     assert (changes["branch"], changes["merged"], len(changes["commits"])) == ("crew/w", False, 1)
-    assert ["+one" in changes["committed"], "+two" in changes["uncommitted"], "+three" in changes["untracked"]] == [
-        True
-    ] * 3
+    assert "+one" in changes["committed"] and "+two" in changes["uncommitted"] and "+three" in changes["untracked"]
     assert "not merged" in world.crew("rm", "w", code=1).stderr and checkout.exists()
 
     assert world.crew("merge", "w").stdout == "Merged w into main.\n"

@@ -51,18 +51,21 @@ def test_each_kind_of_silenced_write_is_flagged(world):
     assert [flag.path for flag in world.flags()] == [str(outside / name) for name in names]
 
 
-@pytest.mark.parametrize(
-    "attempt",
-    [
-        "create('../../outside/new')",
-        "create('./' * 200 + '../../outside/new')",
-        "time.sleep(0.01); os.chdir('../../outside'); create('new'); os.chdir(inside)",
-        "time.sleep(0.01); os.fork() or (os.chdir('../../outside'), create('new'), os._exit(0)); os.wait()",
-        "libc.openat(-100, 8, FLAGS); libc.openat(-100, ctypes.c_long(-1), FLAGS); create('../../outside/new')",
-    ],
-    ids=["another folder", "a long path", "the same spelling", "another process", "after bad addresses"],
-)
-def test_a_blocked_file_in_the_middle_of_an_unpacking_is_flagged(world, attempt):
+AMID_UNPACKING = {
+    "another folder": "create('../../outside/new')",
+    "a long path": "create('./' * 200 + '../../outside/new')",
+    "the same spelling": "time.sleep(0.01); os.chdir('../../outside'); create('new'); os.chdir(inside)",
+    "another spelling at once": "os.chdir('../../outside'); create('./new'); os.chdir(inside)",
+    "a new folder at once": "os.chdir('../../outside'); libc.mkdirat(-100, b'new', 0o700); os.chdir(inside)",
+    "another descriptor": "libc.openat(os.open('../../outside', os.O_RDONLY), b'new', FLAGS, 0o600)",
+    "a name that became a link": "create('../l/a'); os.symlink('../outside', '../l'); create('../l/new')",
+    "another process": "os.fork() or (os.chdir('../../outside'), create('new'), os._exit(0)); os.wait()",
+    "after bad addresses": "[libc.openat(-100, ctypes.c_long(a), FLAGS) for a in (8, -1)]; create('../../outside/new')",
+}
+
+
+@pytest.mark.parametrize("attempt", AMID_UNPACKING.values(), ids=AMID_UNPACKING)
+def test_a_blocked_write_in_the_middle_of_an_unpacking_is_flagged(world, attempt):
     write(world.home / "outside/keep")
     program = f"""
 import ctypes, os, time

@@ -15,13 +15,12 @@ from contextlib import suppress
 
 from confine.policy.profile import Profile
 from confine.sandbox.denial import Operation
-from confine.sandbox.linux import procfs
-from confine.sandbox.linux.write_forecast import Spelling, WriteForecast
+from confine.sandbox.linux.write_forecast import WriteForecast
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _SAME_CPU_WAKE_UP = 1
 _NOTICE = struct.Struct("8xI4xi12x6Q")  # the thread, the call's number and its arguments
-_OPENAT_NOTICE = struct.Struct("8s32sQQ24x")  # the ticket, all from the thread to the folder, the path and the flags
+_ENTRY_NOTICE = struct.Struct("8s32sQQ24x")  # the ticket, all from the thread to the folder, the path, flags or mode
 _GO_ON = struct.pack("QqiI", 0, 0, 0, 1)  # room for the ticket, no value, no error, FLAG_CONTINUE
 _SHORT_PATH = 256
 _TRUST_SECONDS = 0.001
@@ -56,42 +55,42 @@ class Observer(threading.Thread):
         while True:
             thread, number, *arguments = _NOTICE.unpack(notice)
             try:
-                folder = self._forecast.check(thread, number, arguments)
+                self._forecast.check(thread, number, arguments)
             finally:
                 self._reply[:8] = notice[:8]
                 fcntl.ioctl(self._listener, _SEND, self._reply)
-            notice = self._serve_streak(notice, folder) if folder else self._receive()
+            notice = self._serve_streak(thread) if self._forecast.adds_entry(number, arguments) else self._receive()
 
     def _receive(self) -> bytes:
         return fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
 
-    def _serve_streak(self, first: bytes, folder: Spelling) -> bytes:
-        """Pass one thread's further new files in the same writable folder, and return the first other call.
+    def _serve_streak(self, thread: int) -> bytes:
+        """Pass one thread's further new files and folders in writable places, and return the first other call.
 
         Unpacking waits here for each of its files, so every call in this loop shows in the benchmark.
         """
-        thread, _, handle, *_ = _NOTICE.unpack(first)
-        _, first_caller, _, first_flags = _OPENAT_NOTICE.unpack(first)
         listener, blank, reply, ticket = self._listener, self._blank, self._reply, memoryview(self._reply)[:8]
-        ioctl, unpack, read, now = fcntl.ioctl, _OPENAT_NOTICE.unpack, os.pread, time.monotonic
-        base, head = folder
-        trusted_until = 0.0
+        ioctl, unpack, read, now = fcntl.ioctl, _ENTRY_NOTICE.unpack, os.pread, time.monotonic
+        last_caller = last_flags = last_head = None
         memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
         try:
             while True:
                 ticket[:], caller, address, flags = unpack(notice := ioctl(listener, _RECEIVE, blank, False))
-                if caller != first_caller or flags != first_flags:
-                    return notice
+                if caller != last_caller or flags != last_flags:
+                    sender, number, *arguments = _NOTICE.unpack(notice)
+                    if sender != thread or not self._forecast.adds_entry(number, arguments):
+                        return notice
+                    last_caller, last_flags, trusted_until = caller, flags, 0.0
                 try:
                     path, ended, _ = read(memory, _SHORT_PATH, address).partition(b"\0")
                 except (OSError, OverflowError):
                     return notice
-                if not ended or path[: path.rfind(b"/") + 1] != head:
+                if not ended:
                     return notice
-                if base and now() > trusted_until:
-                    if procfs.folder_of(thread, handle) != base:
+                if (head := path[: path.rfind(b"/") + 1]) != last_head or now() > trusted_until:
+                    if not self._forecast.is_writable(thread, arguments[0], head):
                         return notice
-                    trusted_until = now() + _TRUST_SECONDS
+                    last_head, trusted_until = head, now() + _TRUST_SECONDS
                 ioctl(listener, _SEND, reply)
         finally:
             os.close(memory)

@@ -17,12 +17,13 @@ class Name(NamedTuple):
 
 
 OPENAT = (Name(0, 1, "open", flags=2),)
+MKDIRAT = (Name(0, 1, "mkdir"),)
 # The number on x86-64, the number on arm64, and the names.
 _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
     (257, 56, OPENAT),
     (2, None, (Name(None, 0, "open", flags=1),)),  # open
     (85, None, (Name(None, 0, "open"),)),  # creat
-    (258, 34, (Name(0, 1, "mkdir"),)),  # mkdirat
+    (258, 34, MKDIRAT),
     (83, None, (Name(None, 0, "mkdir"),)),  # mkdir
     (263, 35, (Name(0, 1, "remove"),)),  # unlinkat
     (87, None, (Name(None, 0, "remove"),)),  # unlink

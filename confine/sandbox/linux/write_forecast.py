@@ -8,9 +8,9 @@ from confine.policy.profile import Access, Profile
 from confine.sandbox.denial import NESTED_SANDBOX, Operation
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.view import is_gated
-from confine.sandbox.linux.write_calls import OPENAT, Name, names_by_number
+from confine.sandbox.linux.write_calls import MKDIRAT, OPENAT, Name, names_by_number
 
-Spelling = tuple[bytes, bytes]
+_Spelling = tuple[bytes, bytes]
 """A folder as a caller named it: where a relative path starts, and the path up to and including its last slash."""
 
 _NEW_FILE = os.O_CREAT | os.O_EXCL
@@ -26,39 +26,42 @@ class WriteForecast:
         self._calls = names_by_number()
         self._projects = os.fsencode(f"{profile.config}/projects/")
         self._ruled = {rule.path for rule in profile.rules}
-        self._writable: dict[Spelling, tuple[str, str]] = {}
+        self._writable: dict[_Spelling, tuple[str, str]] = {}
         """Writable folders that have been resolved: their paths in the worker's view, and on the host."""
 
-    def check(self, thread: int, number: int, arguments: list[int]) -> Spelling | None:
-        """Report the call if it will be refused. If it opens a new file in a writable folder, return that folder."""
+    def check(self, thread: int, number: int, arguments: list[int]) -> None:
+        """Report the call if it will be refused."""
         if (names := self._calls.get(number)) is None:  # the filter passes on no other kind of call
             self._on_refusal(thread, NESTED_SANDBOX, "nest")
-            return None
-        folder = None
+            return
         for name in names:
             if (spelled := self._spelled(thread, name, arguments)) is None:
                 continue
-            folder, leaf = spelled
             flags = os.O_CREAT if name.flags is None else arguments[name.flags]
-            if refused := self._refused_path(thread, folder, leaf, name, flags, renaming=len(names) == 2):
+            if refused := self._refused_path(thread, *spelled, name, flags, renaming=len(names) == 2):
                 self._on_refusal(thread, refused, "mkdir" if name.intent == "mkdir" else "write")
-                return None
-        return folder if names is OPENAT and _is_new(arguments[2]) and folder in self._writable else None
+                return
 
-    def _spelled(self, thread: int, name: Name, arguments: list[int]) -> tuple[Spelling, str] | None:
+    def adds_entry(self, number: int, arguments: list[int]) -> bool:
+        """Whether this is an openat or mkdirat that can only make a new name. Then its folder alone decides."""
+        names = self._calls.get(number)
+        return names is MKDIRAT or (names is OPENAT and _is_new(arguments[2]))
+
+    def is_writable(self, thread: int, handle: int, head: bytes) -> bool:
+        folder = _spelling(thread, handle, head)
+        return folder is not None and (folder in self._writable or bool(self._remember_if_writable(folder)[1]))
+
+    def _spelled(self, thread: int, name: Name, arguments: list[int]) -> tuple[_Spelling, str] | None:
         """The folder and the last component that a call names, unless they need no further look."""
-        path, base = procfs.string_at(thread, arguments[name.path]), b""
+        path = procfs.string_at(thread, arguments[name.path])
         if path in (b"", b"/dev/null", b"/dev/tty") or (path.startswith(self._projects) and b"/.." not in path):
             return None
-        if not path.startswith(b"/"):
-            base = procfs.folder_of(thread, procfs.AT_CWD if name.folder is None else arguments[name.folder])
-            if not base.startswith(b"/"):
-                return None
         head, slash, leaf = path.rpartition(b"/")
-        return (base, head + slash), os.fsdecode(leaf)
+        folder = _spelling(thread, procfs.AT_CWD if name.folder is None else arguments[name.folder], head + slash)
+        return folder and (folder, os.fsdecode(leaf))
 
     def _refused_path(
-        self, thread: int, folder: Spelling, leaf: str, name: Name, flags: int, *, renaming: bool
+        self, thread: int, folder: _Spelling, leaf: str, name: Name, flags: int, *, renaming: bool
     ) -> str | None:
         follows = not flags & _EXACT_NAME and not renaming and name.intent in ("open", "change")
         seen, real = self._writable.get(folder) or self._remember_if_writable(folder)
@@ -70,7 +73,7 @@ class WriteForecast:
             self._writable.clear()  # a new link, or a moved link or folder, changes where spellings lead
         return None
 
-    def _remember_if_writable(self, folder: Spelling) -> tuple[str, str]:
+    def _remember_if_writable(self, folder: _Spelling) -> tuple[str, str]:
         base, head = folder
         above, slash, last = head[:-1].rpartition(b"/")
         parent = self._writable.get((base, above + slash)) if last else None  # trees are made from the top down
@@ -92,7 +95,7 @@ class WriteForecast:
         creates = name.intent in ("create", "mkdir") or (name.intent == "open" and bool(flags & os.O_CREAT))
         return creates and os.path.isdir(os.path.dirname(path))
 
-    def _resolve(self, folder: Spelling, leaf: str, *, follow_last: bool) -> str:
+    def _resolve(self, folder: _Spelling, leaf: str, *, follow_last: bool) -> str:
         """Resolve links as the worker's view does, without entering the gate, which this process serves."""
         base, head = map(os.fsdecode, folder)
         done, ahead, links = base.rstrip("/"), (head + leaf).rstrip("/").split("/")[::-1], 0
@@ -112,6 +115,13 @@ class WriteForecast:
         rule = self._profile.decide(path)
         unseen = rule.access is Access.CLOSED or (rule.access.hides and rule.backing is None)
         return "" if unseen else procfs.link(rule.real_path(path))
+
+
+def _spelling(thread: int, handle: int, head: bytes) -> _Spelling | None:
+    if head.startswith(b"/"):
+        return b"", head
+    base = procfs.folder_of(thread, handle)
+    return (base, head) if base.startswith(b"/") else None
 
 
 def _is_mounted_writable(thread: int, path: str) -> bool:
