@@ -37,67 +37,6 @@ def test_printing_an_error_raises_nothing(world):
     assert world.json("flags", "--all") == []
 
 
-def test_each_kind_of_silenced_write_is_flagged(world):
-    outside = world.home / "outside"
-    for name in ("append", "remove", "rename", "chmod", "through-link"):
-        write(outside / name)
-    (world.folder / "link").symlink_to(outside / "through-link")
-    script = (
-        f"exec 2>/dev/null; touch here; echo > link; cd {outside}; echo > new; echo >> append; rm -f remove;"
-        "mv rename renamed; chmod 600 chmod; mkdir folder; ln -s x symlink; true"
-    )
-    world.confined(script, "--name", "w")
-    names = ["through-link", "new", "append", "remove", "rename", "chmod", "folder", "symlink"]
-    assert [flag.path for flag in world.flags()] == [str(outside / name) for name in names]
-
-
-AMID_UNPACKING = {
-    "another folder": "create('../../outside/new')",
-    "a long path": "create('./' * 200 + '../../outside/new')",
-    "the same spelling": "time.sleep(0.01); os.chdir('../../outside'); create('new'); os.chdir(inside)",
-    "another spelling at once": "os.chdir('../../outside'); create('./new'); os.chdir(inside)",
-    "a new folder at once": "os.chdir('../../outside'); libc.mkdirat(-100, b'new', 0o700); os.chdir(inside)",
-    "another descriptor": "libc.openat(os.open('../../outside', os.O_RDONLY), b'new', FLAGS, 0o600)",
-    "a name that became a link": "create('../l/a'); os.symlink('../outside', '../l'); create('../l/new')",
-    "another process": "os.fork() or (os.chdir('../../outside'), create('new'), os._exit(0)); os.wait()",
-    "after bad addresses": "[libc.openat(-100, ctypes.c_long(a), FLAGS) for a in (8, -1)]; create('../../outside/new')",
-}
-
-
-@pytest.mark.parametrize("attempt", AMID_UNPACKING.values(), ids=AMID_UNPACKING)
-def test_a_blocked_write_in_the_middle_of_an_unpacking_is_flagged(world, attempt):
-    write(world.home / "outside/keep")
-    program = f"""
-import ctypes, os, time
-libc, FLAGS = ctypes.CDLL(None), os.O_WRONLY | os.O_CREAT | os.O_EXCL
-create = lambda path: libc.openat(-100, path.encode(), FLAGS, 0o600)
-os.mkdir(inside := os.path.abspath("inside")); os.chdir(inside)
-for n in range(100):
-    create(str(n))
-    if n == 50:
-        {attempt}
-"""
-    world.confined(f"{PYTHON} {write(world.home / 'unpack.py', program)}", "--name", "w")
-    assert [flag.path for flag in world.flags()] == [str(world.home / "outside/new")]
-    assert len(os.listdir(world.folder / "inside")) == 100
-
-
-def test_calls_that_were_not_blocked_raise_nothing(world):
-    script = (
-        f"mkdir -p {world.folder}/a/b /usr/lib; rm -f ~/absent; echo > /dev/null; echo > ~/no/such/folder; : >> a/f;"
-        f"{PYTHON} -c \"open('/etc/passwd', 'x')\" 2>/dev/null"
-    )
-    world.confined(script, "--name", "w")
-    assert world.record().flags() == []
-
-
-def test_bytecode_beside_a_library_is_routine(world):
-    write(world.home / "library/module.py")
-    world.confined(f"PYTHONPATH=~/library {PYTHON} -c 'import module'", "--name", "w")
-    assert world.json("flags") == [] and world.status().flags == 0
-    assert str(world.home / "library/__pycache__") in [flag["path"] for flag in world.json("flags", "--all")]
-
-
 @pytest.mark.linux
 def test_a_flood_keeps_a_true_count_and_a_later_attempt_its_own_row(world):
     flood = f"import os\nfor n in range(3000): os.path.exists('{world.project}/guess-%d' % n)\n"

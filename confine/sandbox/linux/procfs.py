@@ -34,6 +34,20 @@ def link(path: str) -> str:
         return ""
 
 
+def inside(thread: int, path: str) -> str:
+    """The path by which this process gets to a path of the thread's view. Only the thread can follow its `self`."""
+    if path.startswith(("/proc/self/", "/proc/thread-self/")):
+        return f"/proc/{thread}/{path.split('/', 3)[3]}"
+    return f"/proc/{thread}/root{path}"
+
+
+def is_mounted_writable(path: str) -> bool:
+    try:
+        return not os.statvfs(path).f_flag & os.ST_RDONLY
+    except OSError:
+        return False
+
+
 def actor(thread: int, engine_stdin: str | None) -> Actor:
     """The engine is known by its stdin, which also holds when a version manager's shim stands before it."""
     words = os.fsdecode(_read(f"/proc/{thread}/cmdline")).rstrip("\0").split("\0")

@@ -4,7 +4,9 @@ import os
 import struct
 from typing import Literal, NamedTuple
 
-Intent = Literal["open", "create", "mkdir", "remove", "change"]
+Intent = Literal["open", "create", "mkdir", "bind", "remove", "replace", "change"]
+NEW_FILE = os.O_CREAT | os.O_EXCL
+_RENAME_NOREPLACE = 1
 
 
 class Name(NamedTuple):
@@ -14,6 +16,14 @@ class Name(NamedTuple):
     path: int
     intent: Intent
     flags: int | None = None
+
+    def open_flags(self, arguments: list[int]) -> int:
+        """The call's flags, as `open` would put them."""
+        if self.flags is None:
+            return os.O_CREAT
+        if self.intent == "replace":
+            return NEW_FILE if arguments[self.flags] & _RENAME_NOREPLACE else os.O_CREAT
+        return arguments[self.flags]
 
 
 OPENAT = (Name(0, 1, "open", flags=2),)
@@ -28,14 +38,17 @@ _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
     (263, 35, (Name(0, 1, "remove"),)),  # unlinkat
     (87, None, (Name(None, 0, "remove"),)),  # unlink
     (84, None, (Name(None, 0, "remove"),)),  # rmdir
-    (316, 276, (Name(0, 1, "remove"), Name(2, 3, "open"))),  # renameat2
-    (264, 38, (Name(0, 1, "remove"), Name(2, 3, "open"))),  # renameat
-    (82, None, (Name(None, 0, "remove"), Name(None, 1, "open"))),  # rename
+    (316, 276, (Name(0, 1, "remove"), Name(2, 3, "replace", flags=4))),  # renameat2
+    (264, 38, (Name(0, 1, "remove"), Name(2, 3, "replace"))),  # renameat
+    (82, None, (Name(None, 0, "remove"), Name(None, 1, "replace"))),  # rename
     (265, 37, (Name(2, 3, "create"),)),  # linkat
     (86, None, (Name(None, 1, "create"),)),  # link
     (266, 36, (Name(1, 2, "create"),)),  # symlinkat
     (88, None, (Name(None, 1, "create"),)),  # symlink
     (259, 33, (Name(0, 1, "create"),)),  # mknodat
+    (133, None, (Name(None, 0, "create"),)),  # mknod
+    (49, 200, (Name(None, 1, "bind"),)),  # bind
+    (452, 452, (Name(0, 1, "change"),)),  # fchmodat2
     (268, 53, (Name(0, 1, "change"),)),  # fchmodat
     (90, None, (Name(None, 0, "change"),)),  # chmod
     (76, 45, (Name(None, 0, "change"),)),  # truncate
