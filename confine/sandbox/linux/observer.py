@@ -54,20 +54,24 @@ class Observer(threading.Thread):
         notice = self._receive()
         while True:
             thread, number, *arguments = _NOTICE.unpack(notice)
-            try:
-                self._forecast.check(thread, number, arguments)
-            finally:
-                self._reply[:8] = notice[:8]
-                fcntl.ioctl(self._listener, _SEND, self._reply)
+            self._check_and_pass(notice, thread, number, arguments)
             notice = self._serve_streak(thread) if self._forecast.adds_entry(number, arguments) else self._receive()
+
+    def _check_and_pass(self, notice: bytes, thread: int, number: int, arguments: list[int]) -> None:
+        try:
+            self._forecast.check(thread, number, arguments)
+        finally:
+            self._reply[:8] = notice[:8]
+            fcntl.ioctl(self._listener, _SEND, self._reply)
 
     def _receive(self) -> bytes:
         return fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
 
     def _serve_streak(self, thread: int) -> bytes:
-        """Pass one thread's further new files and folders in writable places, and return the first other call.
+        """Serve a thread that is making files and folders, for as long as they go in writable places.
 
-        Unpacking waits here for each of its files, so every call in this loop shows in the benchmark.
+        Returns the first call that it left unanswered. Unpacking waits here for each of its files, so every call in
+        this loop shows in the benchmark.
         """
         listener, blank, reply, ticket = self._listener, self._blank, self._reply, memoryview(self._reply)[:8]
         ioctl, unpack, read, now = fcntl.ioctl, _ENTRY_NOTICE.unpack, os.pread, time.monotonic
@@ -78,8 +82,12 @@ class Observer(threading.Thread):
                 ticket[:], caller, address, flags = unpack(notice := ioctl(listener, _RECEIVE, blank, False))
                 if caller != last_caller or flags != last_flags:
                     sender, number, *arguments = _NOTICE.unpack(notice)
-                    if sender != thread or not self._forecast.adds_entry(number, arguments):
+                    if sender != thread:
                         return notice
+                    if not self._forecast.adds_entry(number, arguments):
+                        self._check_and_pass(notice, thread, number, arguments)
+                        last_caller = None
+                        continue
                     last_caller, last_flags, trusted_until = caller, flags, 0.0
                 try:
                     path, ended, _ = read(memory, _SHORT_PATH, address).partition(b"\0")

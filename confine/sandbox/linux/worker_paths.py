@@ -1,6 +1,7 @@
 """Works out where a worker's path leads in its own view, without entering the gate, which this process serves."""
 
 import os
+from functools import lru_cache
 from typing import NamedTuple
 
 from confine.policy.profile import Access, Profile, Rule
@@ -34,11 +35,12 @@ def spelling(thread: int, handle: int, head: bytes) -> Spelling | None:
 class WorkerPaths:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
+        self._decide = lru_cache(_REMEMBERED_FOLDERS)(profile.decide)
         self._writable: dict[Spelling, Place] = {}
 
     def is_read_only(self, path: str) -> bool:
         """Whether a read-only mount is meant to cover this path. The gate reports its refusals for itself."""
-        rule = self._profile.decide(path)
+        rule = self._decide(path)
         return rule.access is Access.READ and not is_gated(self._profile, rule)
 
     def writable(self, thread: int, folder: Spelling) -> Place | None:
@@ -51,7 +53,7 @@ class WorkerPaths:
             path, lasts = self._walk(thread, parent.path, os.fsdecode(last), follow_last=True)
         else:
             path, lasts = self._walk(thread, os.fsdecode(base), os.fsdecode(head), follow_last=True)
-        place = Place(path, self._profile.decide(path))
+        place = Place(path, self._decide(path))
         if not place.rule.access.allows_writes:
             return None
         if len(self._writable) >= _REMEMBERED_FOLDERS:
@@ -89,7 +91,7 @@ class WorkerPaths:
         return done or "/", lasts
 
     def _link(self, thread: int, path: str) -> str:
-        rule = self._profile.decide(path)
+        rule = self._decide(path)
         return "" if rule.access is Access.CLOSED else procfs.link(_reach(thread, path, rule))
 
     def _came_from_outside(self, thread: int, link: str, target: str) -> bool:
