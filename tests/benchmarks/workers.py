@@ -99,22 +99,31 @@ def ripgrep(world):
 
 
 def unpack(world):
-    def pack(per_folder):
+    def pack(names):
         with tarfile.open(world.folder / "files.tar", "w") as archive:
-            for number in range(20_000):
-                member = tarfile.TarInfo(f"out/{number // per_folder}/{number}.txt")
-                member.size = 2000
-                archive.addfile(member, io.BytesIO(bytes(2000)))
+            for name in names:
+                member = tarfile.TarInfo(name)
+                if name.endswith("/"):
+                    member.type, member.mode = tarfile.DIRTYPE, 0o755
+                else:
+                    member.size = 2000
+                archive.addfile(member, io.BytesIO(bytes(member.size)))
+
+    def tree(folder, *widths):
+        """Like a real archive, it lists its folders, so tar also sets the mode of each."""
+        yield folder
+        for number in range(widths[0]):
+            yield from tree(f"{folder}{number}/", *widths[1:]) if widths[1:] else [f"{folder}{number}.txt"]
 
     def run(*wrapper):
         (target := world.folder / str(time.time_ns())).mkdir()  # reusing freed inodes would slow the later runs
         os.sync()
         return inner_time(world, f"tar xf files.tar -C {target}", *wrapper)
 
-    pack(per_folder=100)
+    pack(f"out/{number // 100}/{number}.txt" for number in range(20_000))
     yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 31)
-    pack(per_folder=8)
-    yield compare("with 8 files to a folder, not 100", lambda: run(CREW, "exec", "--"), run, None, 11)
+    pack(tree("out/", 10, 20, 20, 5))
+    yield compare("as a tree with 5 to a folder, not 100", lambda: run(CREW, "exec", "--"), run, None, 11)
 
 
 def reporting(world):
