@@ -72,14 +72,12 @@ def test_changing_the_folder_above_its_own_is_flagged(world):
 
 @pytest.mark.linux
 def test_writing_to_what_it_already_has_open_raises_nothing(world):
-    memory = python("open('/proc/self/fd/%d' % os.memfd_create('m'), 'w')")
+    memory = python("open('/proc/self/fd/%d' % libc.memfd_create(b'm', 0), 'w')")
     ports = python("socket.socket().bind(('127.0.0.1', 0)); socket.socket(socket.AF_UNIX).bind(chr(0) + '/usr/a')")
     script = f"{memory} && {ports} && echo a > /dev/stderr && exec 5>&1 && echo b >> /dev/fd/5 && echo c >> /dev/stdout"
-    with open(world.home / "log", "w") as log, open(world.home / "errors", "w") as errors:
-        world.run(
-            CREW, "exec", "--name", "w", "--", "sh", "-c", script, capture_output=False, stdout=log, stderr=errors
-        )
-    assert (world.home / "log").read_text() == "b\nc\n"
+    with open(world.home / "log", "w") as log:
+        world.run(CREW, "exec", "--name", "w", "--", "sh", "-c", script, capture_output=False, stdout=log, stderr=log)
+    assert (world.home / "log").read_text() == "a\nb\nc\n"
     assert world.record().flags() == []
 
 
