@@ -84,7 +84,9 @@ class WorkerPaths:
                     continue
                 links += 1
                 if done.startswith("/proc/") and target.startswith("/"):  # a descriptor, a root or a working folder
-                    done, lasts = done if self._came_from_outside(thread, done, target) else target.rstrip("/"), False
+                    lasts = False
+                    if not self._came_from_outside(thread, done, target):
+                        done = target.rstrip("/")  # the kernel gives it without links
                 else:
                     done = "" if target.startswith("/") else done.rpartition("/")[0]
                     ahead += target.split("/")[::-1]
