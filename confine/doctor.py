@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from confine import files, sandbox
 from confine.errors import RUN_DOCTOR, CrewError
-from confine.policy import refusals
+from confine.policy import programs, refusals
 from confine.policy.places import Places
 from confine.text import one_line
 from confine.workers.client import Client
@@ -23,6 +23,7 @@ from confine.workers.store import Store
 
 TESTED_CLAUDE = "2.1.358"
 _SECRET = "the lead's words"
+_NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", INSTALL_CLAUDE)
 _REPORT_IT = "Report this, with the output of: crew doctor --json"
 _MEND_MONITOR = (
     "Use x86-64 or arm64, outside other seccomp supervisors."
@@ -74,7 +75,7 @@ def _try(check: str, trial: Callable[[], str]) -> Finding:
 
 
 def _sandbox(places: Places) -> str:
-    sandbox.back_end().check_works(places.env)
+    sandbox.back_end().check_works(places)
     return "bubblewrap makes its namespaces, and FUSE is there" if sys.platform == "linux" else "sandbox-exec runs"
 
 
@@ -86,7 +87,7 @@ def _trial_worker(places: Places) -> Iterator[Finding]:
         for folder in (os.path.dirname(transcript), f"{root}/work"):
             os.makedirs(folder)
         files.save(transcript, _SECRET)
-        client = Client(Places.scratch(root, places.env))
+        client = Client(programs.scratch_places(places, root))
         task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}; true"
         client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
         status = client.wait("trial", 60)
@@ -119,16 +120,19 @@ def _data(places: Places) -> str:
 
 def _claude(places: Places) -> str:
     if (path := shutil.which("claude", path=places.env.get("PATH"))) is None:
-        raise CrewError("There is no program 'claude' on PATH.", INSTALL_CLAUDE)
+        raise _NO_CLAUDE
     return path
 
 
 def _ask_claude(places: Places, *arguments: str) -> "subprocess.CompletedProcess[str]":
-    command = [_claude(places), *arguments]
+    program = programs.find(places, "claude")
+    if program is None:
+        raise _NO_CLAUDE
+    command = [program, *arguments]
     try:
         return subprocess.run(
             command,
-            env=places.env,
+            env=programs.environment(places),
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -20,6 +20,7 @@ RefusalCode = Literal[
     "profile_not_accepted",
     "checkout_failed",
     "check_not_hidden",
+    "crew_exposed",
     "engine_missing",
     "sandbox_unavailable",
     "unsupported_os",

@@ -117,9 +117,9 @@ class _Snapshot:
         if not os.path.exists(f"{shadow}/objects/info/alternates"):
             init_borrowing(places, checkout, shadow, [checkout.objects, f"{folder}/.git/objects"])
         files.remove(f"{shadow}/index.lock")
-        self.user = users_git(places.env, checkout.repository)
+        self.user = users_git(places, checkout.repository)
         name, email = self.user.identity()
-        self.git = git = Git(places.env, folder, GIT_DIR=shadow, GIT_WORK_TREE=folder)
+        self.git = git = Git(places, folder, GIT_DIR=shadow, GIT_WORK_TREE=folder)
         git.settings += [f"user.name={name}", f"user.email={email}", "core.bare=false"]
         if ignored := self.user.maybe("config", "--path", "core.excludesFile"):
             git.settings.append(f"core.excludesFile={ignored}")

@@ -6,14 +6,15 @@ import shutil
 from confine import files
 from confine.crews.git import Git
 from confine.errors import CrewError, Refused
+from confine.policy import trust
 from confine.policy.places import Places
 from confine.workers.records import Checkout
 
 
 def find_repository(places: Places, folder: str, name: str) -> Checkout:
     """What a checkout made from `folder` would start from."""
-    git = Git(places.env, folder, own_config=True)
     try:
+        git = Git(places, folder, own_config=True)
         found = git.maybe(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-path", "objects", "HEAD^{commit}"
         )
@@ -30,11 +31,12 @@ def find_repository(places: Places, folder: str, name: str) -> Checkout:
 
 def create_checkout(places: Places, folder: str, name: str) -> tuple[str, Checkout]:
     checkout = find_repository(places, folder, name)
+    trust.note_repository(places, checkout.repository)
     files.make_private_folder(path := f"{places.checkouts}/{name}")
     try:
         init_borrowing(places, checkout, f"{path}/.git", [checkout.objects])
-        git = Git(places.env, path)
-        user, email = Git(places.env, folder, own_config=True).identity()
+        git = Git(places, path)
+        user, email = Git(places, folder, own_config=True).identity()
         # Signing would need keys, which the worker can't read.
         settings = {"core.bare": "false", "user.name": user, "user.email": email, "commit.gpgSign": "false"}
         for key, value in settings.items():
@@ -50,7 +52,7 @@ def create_checkout(places: Places, folder: str, name: str) -> tuple[str, Checko
 def init_borrowing(places: Places, checkout: Checkout, git_folder: str, lenders: list[str]) -> None:
     """Make a bare repository that reads its objects from others."""
     object_format = "sha256" if len(checkout.base) == 64 else "sha1"
-    Git(places.env, "/")("init", "-q", "--bare", "--template=", f"--object-format={object_format}", git_folder)
+    Git(places, "/")("init", "-q", "--bare", "--template=", f"--object-format={object_format}", git_folder)
     with open(f"{git_folder}/objects/info/alternates", "wb") as alternates:
         alternates.write(os.fsencode("\n".join(lenders) + "\n"))
     if os.path.isfile(shallow := f"{os.path.dirname(checkout.objects)}/shallow"):

@@ -8,6 +8,7 @@ from confine import events, files, sandbox
 from confine.engines import command_lines
 from confine.engines.command import CommandEngine
 from confine.errors import CrewError
+from confine.policy import programs
 from confine.policy.environment import worker_environment
 from confine.policy.places import Places
 from confine.policy.rules import build_profile
@@ -36,7 +37,8 @@ class Check:
         files.remove(self._scratch)
         files.make_private_folder(self._scratch)
         arguments = ("-a", "--reflink=auto", "--", self._plan.folder, self._copy)
-        copying = await asyncio.create_subprocess_exec("cp", *arguments, stderr=asyncio.subprocess.PIPE)
+        program, env = programs.find(self._places, "cp") or "/bin/cp", programs.environment(self._places)
+        copying = await asyncio.create_subprocess_exec(program, *arguments, stderr=asyncio.subprocess.PIPE, env=env)
         _, complaint = await copying.communicate()
         if copying.returncode:
             await self.__aexit__()

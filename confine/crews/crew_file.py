@@ -41,7 +41,7 @@ def _is_trusted(places: Places, path: str, content: bytes, specs: list[Spec]) ->
     if trust.is_accepted(places, path, content):
         return True
     parent, name = os.path.split(path)
-    tracked = Git(places.env, parent, own_config=True).maybe("ls-files", "--", name)
+    tracked = Git(places, parent, own_config=True).maybe("ls-files", "--", name)
     folders = [os.path.realpath(spec.folder) for spec in specs if not spec.wants_checkout]
     return not tracked and not trust.workers_could_edit(places, path, folders)
 

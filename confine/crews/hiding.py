@@ -28,7 +28,7 @@ def files_to_hide(places: Places, spec: Spec, folder: str, shape: Shape) -> tupl
     if os.path.exists(path) and os.stat(path).st_nlink > 1:
         raise _exposed(path, "has a second name (a hard link)")
     parent, name = os.path.split(path)
-    git = Git(places.env, parent, own_config=True, GIT_LITERAL_PATHSPECS="1")
+    git = Git(places, parent, own_config=True, GIT_LITERAL_PATHSPECS="1")
     if git.maybe("ls-files", "--", name) or git.maybe("log", "--all", "--reflog", "-1", "--format=%H", "--", name):
         raise _exposed(path, "is in git's history, which the worker can read")
     if (blob := git.maybe("hash-object", "--no-filters", "--", name)) and git.maybe("cat-file", "-t", blob):

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+SET_ASIDE = "CREW_ASIDE_"
+"""Put before the name of a variable that crew's own Python must not see, but that is still the user's."""
+
 
 def within(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or lies below it. Both are normalised and absolute."""
@@ -42,18 +45,14 @@ class Places(Struct, frozen=True):
     @classmethod
     def from_env(cls, env: Mapping[str, str] | None = None) -> "Places":
         env = dict(os.environ if env is None else env)
+        for name in [name for name in env if name.startswith(SET_ASIDE)]:
+            env[name.removeprefix(SET_ASIDE)] = env.pop(name)
         home = os.path.abspath(env.get("HOME") or os.path.expanduser("~"))
         config = os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
         data = os.path.realpath(env.get("CREW_HOME") or _default_data())
         # Keepers run in another folder, so they get the absolute spellings.
         env |= {"CREW_HOME": data} | ({"CLAUDE_CONFIG_DIR": config} if env.get("CLAUDE_CONFIG_DIR") else {})
         return cls(env, os.path.realpath(home), config, data)
-
-    @classmethod
-    def scratch(cls, root: str, env: Mapping[str, str], **extra: str) -> "Places":
-        """A home and a data folder under `root`. Of `env`, only what finds programs is kept."""
-        kept = {name: env[name] for name in ("PATH", "LANG", "PYTHONPATH", "LD_LIBRARY_PATH") if name in env}
-        return cls.from_env(kept | extra | {"HOME": f"{root}/home", "CREW_HOME": f"{root}/data"})
 
     @property
     def projects(self) -> str:

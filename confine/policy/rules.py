@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from confine.errors import RefusalCode, Refused
-from confine.policy import agent_state, claude_rules, host_layout
+from confine.policy import agent_state, claude_rules, host_layout, installation
 from confine.policy.guards import guard_rules
 from confine.policy.hosts import provider_hosts
 from confine.policy.places import Places, within
@@ -70,6 +70,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     draft = Profile(shape.name, in_order(rules), places.config)
     _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(draft, needs.folder, chosen)
+    rules += installation.protect(draft)
     rules += claude_rules.linked_settings(draft)
     rules += host_layout.keep_running(draft, places, needs.programs)
     nests = shape.nested_sandboxes or (session_id is not None and claude_rules.uses_own_sandbox(places, needs.folder))

@@ -35,6 +35,28 @@ def note_writable(places: Places, paths: list[str]) -> None:
             files.append_line(f"{places.data}/writable", path)
 
 
+def note_repository(places: Places, path: str) -> None:
+    """Remember a repository that has had a checkout, since a worker's files get there by a merge."""
+    if path not in files.read_lines(f"{places.data}/repositories"):
+        files.append_line(f"{places.data}/repositories", path)
+
+
+def inherit(scratch: Places, places: Places) -> None:
+    """Make a scratch data folder as wary of programs as the real one is."""
+    files.make_private_folder(scratch.data)
+    for path in exposed_places(places):
+        files.append_line(f"{scratch.data}/repositories", path)
+
+
+def exposed_places(places: Places) -> list[str]:
+    """Every place that may hold something that a worker wrote."""
+    exposed = [places.projects]
+    for data in {places.data, os.path.realpath(places.usual_data)}:
+        exposed += [f"{data}/private", f"{data}-checkouts"]
+        exposed += files.read_lines(f"{data}/writable") + files.read_lines(f"{data}/repositories")
+    return exposed
+
+
 def _accepted(places: Places, path: str) -> list[str]:
     return [line for line in files.read_lines(f"{places.data}/accepted") if line.partition(" ")[2] == path]
 

@@ -12,7 +12,8 @@ from typing import Any
 from msgspec import Struct
 
 from confine.errors import RUN_DOCTOR, Refused
-from confine.policy import hosts
+from confine.policy import hosts, programs
+from confine.policy.places import Places
 from confine.policy.profile import Access, Profile
 from confine.sandbox import ENTRY
 from confine.sandbox.denial import Denial, Report
@@ -22,6 +23,7 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 
 class Launch(Struct, frozen=True, kw_only=True):
+    places: Places
     profile: Profile
     command: Sequence[str]
     env: Mapping[str, str]
@@ -51,17 +53,17 @@ class Sandbox(ABC):
 
     @classmethod
     @abstractmethod
-    def check_installed(cls, env: Mapping[str, str]) -> None:
+    def check_installed(cls, places: Places) -> None:
         """Raise Refused, with the fix for this system, if a part of the sandbox is missing."""
 
     @classmethod
     @abstractmethod
-    def check_works(cls, env: Mapping[str, str]) -> None:
+    def check_works(cls, places: Places) -> None:
         """Like `check_installed`, and then try it, to learn without a launch what a launch would find."""
 
     @classmethod
     @abstractmethod
-    def sweep(cls, private: str) -> None:
+    def sweep(cls, places: Places, private: str) -> None:
         """Clear away what a launch left behind when its keeper was killed."""
 
     def start(self) -> None:
@@ -142,7 +144,7 @@ class Sandbox(ABC):
                 stdout=stdout,
                 stderr=subprocess.PIPE,
                 pass_fds=(*pass_fds, plan["stderr"]),
-                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                env=programs.library_path(self.launch.places),
                 cwd="/",
                 start_new_session=True,
             )

@@ -12,6 +12,7 @@ from msgspec import structs
 from confine import files, sandbox
 from confine.errors import CrewError, Refused
 from confine.events import Answer, Refusal, State
+from confine.policy import programs
 from confine.policy.environment import WORKER_MARK
 from confine.policy.places import Places
 from confine.workers.records import Spec, Status
@@ -221,7 +222,7 @@ class Client:
                     stdout=log,
                     stderr=log,
                     pass_fds=(lock, ready),
-                    env=self.places.env,
+                    env=programs.keeper_environment(self.places),
                     cwd="/",
                     start_new_session=True,
                 )

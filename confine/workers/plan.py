@@ -50,7 +50,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
     program = _find(places, command[0], folder)
     needs = Needs(
         folder=folder,
-        private=Record(places.data, spec.name).private,
+        private=Record(places, spec.name).private,
         session=session,
         agent=tuple(agent),
         programs=(sandbox.ENTRY, *filter(None, [program]), *(word for word in agent[1:] if os.path.isabs(word))),
@@ -69,14 +69,14 @@ def check_machine(places: Places, plan: Plan) -> None:
     if _find(places, name := plan.command[0], plan.folder) is None:
         fix = INSTALL_CLAUDE if name == "claude" else "Install it, or give its whole path."
         raise Refused("engine_missing", f"There is no program {name!r} on PATH.", fix)
-    sandbox.back_end().check_installed(places.env)
+    sandbox.back_end().check_installed(places)
 
 
 def preview(places: Places, spec: Spec) -> None:
     """Raise the refusal that a launch would meet before its self-test."""
     plan = make_plan(places, spec)
     check_machine(places, plan)
-    sandbox.back_end().check_works(places.env)
+    sandbox.back_end().check_works(places)
     if spec.wants_checkout and not spec.checkout:
         from confine.crews.checkout import find_repository
 

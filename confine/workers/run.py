@@ -40,6 +40,7 @@ class Run:
         recorder.ledger.watch(plan.profile, Routine(places, plan.session))
         self._pipes = Pipes() if engine else None
         launch = Launch(
+            places=places,
             profile=plan.profile,
             command=plan.command,
             env=plan.env,

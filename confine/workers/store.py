@@ -24,7 +24,9 @@ def check_name(name: str) -> None:
 class Record:
     """One worker's files."""
 
-    def __init__(self, data: str, name: str) -> None:
+    def __init__(self, places: Places, name: str) -> None:
+        data = places.data
+        self.places = places
         self.name = name
         self.folder = f"{data}/workers/{name}"
         self.private = f"{data}/private/{name}"
@@ -97,7 +99,7 @@ class Record:
             status.enter("lost", last_heard)
             status.detail = "Its keeper ended without a word. Resume it to go on."
             with suppress(OSError, CrewError):
-                back_end().sweep(self.private)
+                back_end().sweep(self.places, self.private)
                 files.remove(self.socket)
                 files.remove(self.reserve)
                 files.save(self.status_path, status)
@@ -146,7 +148,7 @@ class Store:
             raise CrewError(reason, "Set CREW_HOME to a folder that you can write to.") from None
 
     def record(self, name: str) -> Record:
-        return Record(self.places.data, name)
+        return Record(self.places, name)
 
     def find(self, name: str) -> Record:
         if _NAME.fullmatch(name) and (record := self.record(name)).exists():

@@ -73,7 +73,7 @@ def test_a_worker_outlives_the_dashboard_that_started_it(world, fault):
         terminal.press("s")
         terminal.sees("● working")
         if fault == "SIGKILL":
-            next(p for p in world.processes() if command_line(p)[1:] == [CREW]).kill()
+            next(p for p in world.processes() if command_line(p)[1:] == [f"{CREW}-main"]).kill()
     assert "survived" in world.go()
     until(lambda: not world.leftovers())
 

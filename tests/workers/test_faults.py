@@ -9,46 +9,11 @@ import pytest
 
 from confine import events
 from confine.errors import CrewError
-from tests.support.world import CREW, SECRET, pause_then, until, write
+from tests.support.cutting import KILL_KEEPER, KILL_SANDBOX, cut_points
+from tests.support.world import CREW, SECRET, need, pause_then, until, write
 from tui.demo.model import bash
 
-STEPS = [
-    "confine.workers.launch:make_plan",
-    "confine.workers.prepare:make_session_folders",
-    "confine.sandbox.linux.mount:mount",
-    "confine.sandbox.base:Sandbox._popen",
-    "confine.sandbox.linux.mount:serve",
-    "confine.sandbox.linux.sandbox:LinuxSandbox._adopt",
-    "confine.sandbox.base:Sandbox.start",
-    "confine.workers.launch:start",
-]
-
-HOOK = """
-import os, sys
-if "confine.workers" in sys.orig_argv and os.path.exists({armed!r}):
-    import pkgutil
-    owner, _, name = {step!r}.replace(":", ".").rpartition(".")
-    owner = pkgutil.resolve_name(owner)
-    original = getattr(owner, name)
-
-    def then_strike(*arguments, **options):
-        result = original(*arguments, **options)
-        os.unlink({armed!r})
-        {strike}
-        return result
-
-    setattr(owner, name, then_strike)
-"""
-KILL_KEEPER = "os.kill(os.getpid(), 9)"
-KILL_SANDBOX = "import psutil; [child.kill() for child in psutil.Process().children()]"
-
-
-def after_step(world, step, strike):
-    """Makes the next keeper do something just after one step of its launch."""
-    armed = write(world.root / "hook/armed")
-    write(armed.with_name("sitecustomize.py"), HOOK.format(armed=str(armed), step=step, strike=strike))
-    world.env["PYTHONPATH"] = str(armed.parent)
-    return armed
+COMMAND = ("--engine", "command", "cat ~/.claude/history.jsonl; echo finished")
 
 
 def assert_clean_and_resumable(world, *states):
@@ -60,26 +25,27 @@ def assert_clean_and_resumable(world, *states):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("step", STEPS)
-def test_the_keeper_is_killed_at_each_step_of_launch(world, step):
-    armed = after_step(world, step, KILL_KEEPER)
-    world.crew("start", "--name", "w", "--engine", "command", pause_then(f"cat {world.lead}; echo finished"), code=1)
-    assert not armed.exists()
-    assert_clean_and_resumable(world, "lost")
+@pytest.mark.parametrize("fifth", range(5))
+def test_the_keeper_is_killed_at_each_step_of_launch(world, fifth):
+    write(world.folder / "go")
+    for _ in cut_points(world, ("start", "--name", "w", *COMMAND), KILL_KEEPER, fifth, 5):
+        assert_clean_and_resumable(world, "lost")
+        world.crew("rm", "w")
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("step", STEPS[3:])
-def test_the_sandbox_is_killed_at_each_step_of_launch(world, step):
-    armed = after_step(world, step, KILL_SANDBOX)
-    world.crew("start", "--name", "w", "--engine", "command", pause_then(f"cat {world.lead}; echo finished"), code=None)
-    assert not armed.exists()
-    assert_clean_and_resumable(world, "refused", "failed")
+@pytest.mark.parametrize("fifth", range(5))
+def test_the_sandbox_is_killed_at_each_step_of_launch(world, fifth):
+    write(world.folder / "go")
+    for _ in cut_points(world, ("start", "--name", "w", *COMMAND), KILL_SANDBOX, fifth, 5):
+        assert_clean_and_resumable(world, "refused", "failed", "done")
+        world.crew("rm", "w")
 
 
 @pytest.mark.linux
 def test_the_caller_is_killed_during_launch_and_the_worker_runs_on(world):
-    after_step(world, STEPS[2], f"os.kill(int(open({str(world.root / 'caller')!r}).read()), 9)")
+    kill_caller = f"[ ! -e {world.root}/caller ] || kill -9 $(cat {world.root}/caller); rm -f {world.root}/caller"
+    write(world.bin / "bwrap", f'#!/bin/sh\n{kill_caller}\nexec {need("bwrap")} "$@"').chmod(0o755)
     done = world.run(
         "sh", "-c", f"echo $$ > {world.root}/caller; exec {CREW} start --name w --engine command 'echo ran'"
     )

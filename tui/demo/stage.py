@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from confine.policy import programs
 from confine.policy.places import Places
 from confine.policy.session import Session, new_session_id
 from confine.workers.records import Spec
@@ -36,9 +37,10 @@ _DOCS = "Write a short README."
 class Stage:
     def __init__(self, root: Path, model_env: dict[str, str]) -> None:
         self.home, self.shop = root / "home", root / "home/shop"
-        self.places = Places.scratch(str(root), os.environ, **model_env)
-        self.has_claude = shutil.which("claude") is not None
-        self.has_git = shutil.which("git") is not None
+        self.places = programs.scratch_places(Places.from_env(), str(root), **model_env)
+        self.has_claude = shutil.which("claude", path=self.places.env["PATH"]) is not None
+        git = programs.find(self.places, "git")
+        self.has_git = git is not None
         lead = Session.of(self.places, str(self.shop), new_session_id())
         self.transcript = lead.transcript
 
@@ -51,9 +53,10 @@ class Stage:
         words = {"type": "user", "message": {"role": "user", "content": "The hidden check adds up an empty cart."}}
         for path in (self.transcript, self.places.history):
             Path(path).write_text(json.dumps(words) + "\n")
-        if self.has_git:
+        if git:
+            env = programs.environment(self.places)
             for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Add the cart"]):
-                subprocess.run(["git", *arguments], cwd=self.shop, env=self.places.env, capture_output=True, check=True)
+                subprocess.run([git, *arguments], cwd=self.shop, env=env, capture_output=True, check=True)
 
     def scripts(self) -> dict[str, list[Step]]:
         cart = f"{self.places.checkouts}/fix-cart/cart.sh" if self.has_git else f"{self.shop}/cart.sh"

@@ -2,14 +2,15 @@
 
 import ctypes
 import os
-import shutil
 import socket
 import subprocess
 import threading
 from collections.abc import Callable
 
 from confine.errors import Refused
+from confine.policy import programs
 from confine.policy.host_layout import mount_table
+from confine.policy.places import Places
 from confine.policy.profile import Profile
 from confine.sandbox.denial import Operation
 from confine.sandbox.linux import system
@@ -19,12 +20,12 @@ _LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
 _SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
 
 
-def mount(point: str) -> int:
+def mount(places: Places, point: str) -> int:
     """Returns the connection to serve. Requests wait on it until `serve` answers them."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         helper = subprocess.run(
-            [_fusermount(), "-o", "fsname=crew-gate,subtype=crew", "--", point],
+            [system.tool(places, "fusermount3"), "-o", "fsname=crew-gate,subtype=crew", "--", point],
             env={"_FUSE_COMMFD": str(theirs.fileno())},
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
@@ -37,15 +38,18 @@ def mount(point: str) -> int:
     return connection
 
 
-def detach(point: str) -> None:
+def detach(places: Places, point: str) -> None:
     """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
     if any(mounted == point for _, _, mounted in mount_table()):
-        subprocess.run([_fusermount(), "-uz", "--", point], stdin=subprocess.DEVNULL, capture_output=True)
+        command = [system.tool(places, "fusermount3"), "-uz", "--", point]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
 
 
-def serve(connection: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]) -> threading.Thread:
+def serve(
+    places: Places, connection: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]
+) -> threading.Thread:
     """Answer requests in a thread that ends with the mount. `on_refusal` also gets the id of the thread that asked."""
-    os.environ.setdefault("FUSE_LIBRARY_PATH", _library())
+    os.environ["FUSE_LIBRARY_PATH"] = programs.environment(places).get("FUSE_LIBRARY_PATH") or _library()
     import mfusepy
 
     gate = Gate(profile, lambda path, operation: on_refusal(mfusepy.fuse_get_context()[2], path, operation))
@@ -55,10 +59,6 @@ def serve(connection: int, profile: Profile, on_refusal: Callable[[int, str, Ope
     thread = threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, name="gate", daemon=True)
     thread.start()
     return thread
-
-
-def _fusermount() -> str:
-    return shutil.which("fusermount3") or "fusermount3"
 
 
 def _library() -> str:

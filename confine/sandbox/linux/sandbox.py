@@ -1,19 +1,18 @@
 """Starts, supervises and ends one bubblewrap sandbox with its gate and its observer."""
 
 import os
-import shutil
 import signal
 import socket
 import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from confine.errors import Refused
-from confine.policy import hosts
+from confine.policy import hosts, programs
+from confine.policy.places import Places
 from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.denial import Denial, Operation, Report
 from confine.sandbox.linux import mount, procfs, system
@@ -33,7 +32,7 @@ _PROXY_PORT = 3128
 class LinuxSandbox(Sandbox):
     def __init__(self, launch: Launch, report: Report) -> None:
         super().__init__(launch, report)
-        self._bwrap = shutil.which("bwrap") or "bwrap"
+        self._bwrap = system.tool(launch.places, "bwrap")
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
         self._init = 0
@@ -44,21 +43,21 @@ class LinuxSandbox(Sandbox):
         self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
 
     @classmethod
-    def check_installed(cls, env: Mapping[str, str]) -> None:
-        system.check_tools(env)
+    def check_installed(cls, places: Places) -> None:
+        system.check_tools(places)
 
     @classmethod
-    def check_works(cls, env: Mapping[str, str]) -> None:
-        cls.check_installed(env)
-        bwrap = shutil.which("bwrap", path=env.get("PATH")) or "bwrap"
+    def check_works(cls, places: Places) -> None:
+        cls.check_installed(places)
+        bwrap = system.tool(places, "bwrap")
         # With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work.
         trial = subprocess.run([bwrap, *_ISOLATION, "/none"], stdin=subprocess.DEVNULL, capture_output=True, env={})
         if b"execvp" not in trial.stderr:
             raise system.bubblewrap_failed(trial.stderr.decode(errors="replace").strip().partition("\n")[0], bwrap)
 
     @classmethod
-    def sweep(cls, private: str) -> None:
-        mount.detach(f"{private}/gate")
+    def sweep(cls, places: Places, private: str) -> None:
+        mount.detach(places, f"{private}/gate")
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         profile, point = self.launch.profile, f"{self.launch.private}/gate"
@@ -75,12 +74,14 @@ class LinuxSandbox(Sandbox):
             plan["ports"] = [proxy_port, *self._forwarded]
             self._route_through_proxy(plan["env"], proxy_port)
 
-        self.sweep(self.launch.private)
+        self.sweep(self.launch.places, self.launch.private)
         os.makedirs(point, 0o700, exist_ok=True)
-        connection = mount.mount(point)
+        connection = mount.mount(self.launch.places, point)
         try:
             self._start_bubblewrap(arguments, entry, entry_fd, plan)
-            self._gate = mount.serve(connection, profile, self._gate_refused)  # loads while bubblewrap works
+            self._gate = mount.serve(
+                self.launch.places, connection, profile, self._gate_refused
+            )  # loads while bubblewrap works
         except BaseException:
             os.close(connection)
             raise
@@ -105,7 +106,7 @@ class LinuxSandbox(Sandbox):
         main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
         self._init = procfs.parent_of(main)
         self._processes = [ProcessHandle(main), ProcessHandle(self._init)]
-        self.sweep(self.launch.private)
+        self.sweep(self.launch.places, self.launch.private)
 
         handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
         for handle in handles:
@@ -117,7 +118,7 @@ class LinuxSandbox(Sandbox):
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
         ports = (None, *self._forwarded)
         self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
-        if self._forbids_nesting and not _run_helper("forbid_nesting.py", str(main)):
+        if self._forbids_nesting and not _run_helper(self.launch.places, "forbid_nesting.py", str(main)):
             reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
             fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
             raise Refused("sandbox_unavailable", reason, fix)
@@ -139,7 +140,7 @@ class LinuxSandbox(Sandbox):
         return None
 
     def restore_guard(self, path: str) -> bool:
-        return _run_helper("remount.py", str(self._init), path)
+        return _run_helper(self.launch.places, "remount.py", str(self._init), path)
 
     def close(self) -> None:
         processes, self._processes = self._processes, []
@@ -149,10 +150,11 @@ class LinuxSandbox(Sandbox):
             process.has_exited(within=10)
             process.close()
         self._reap()
-        self.sweep(self.launch.private)
+        self.sweep(self.launch.places, self.launch.private)
 
 
-def _run_helper(name: str, *arguments: str) -> bool:
+def _run_helper(places: Places, name: str, *arguments: str) -> bool:
     """Joining a user namespace takes a process with one thread."""
     argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), name), *arguments]
-    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=60).returncode == 0
+    env = programs.library_path(places)
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=60).returncode == 0

@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
 
 from confine.errors import RUN_DOCTOR, Refused
+from confine.policy import programs
+from confine.policy.places import Places
 
+_PACKAGES = {"bwrap": "bubblewrap", "fusermount3": "fuse3"}
 _INSTALLERS = {
     "apt-get": "apt-get install",
     "dnf": "dnf install",
@@ -21,13 +23,23 @@ _APPARMOR_FIX = (
 )
 
 
-def check_tools(env: Mapping[str, str]) -> None:
+def tool(places: Places, name: str) -> str:
+    try:
+        found = programs.find(places, name)
+    except programs.Untrusted as error:
+        raise Refused("sandbox_unavailable", error.reason, error.fix) from None
+    if found is None:
+        package = _PACKAGES[name]
+        raise Refused("sandbox_unavailable", f"{package} is not installed (no {name}).", install_fix(package))
+    return found
+
+
+def check_tools(places: Places) -> None:
     release = os.uname().release
     if [int(part) for part in re.findall(r"\d+", release)[:2]] < [5, 6]:  # openat2 and pidfds
         raise Refused("sandbox_unavailable", f"Linux {release} is too old.", "Use Linux 5.6 or later, or WSL 2.")
-    for program, package in (("bwrap", "bubblewrap"), ("fusermount3", "fuse3")):
-        if not shutil.which(program, path=env.get("PATH")):
-            raise Refused("sandbox_unavailable", f"{package} is not installed (no {program}).", install_fix(package))
+    for name in _PACKAGES:
+        tool(places, name)
     if not os.path.exists("/dev/fuse"):
         fix = "Run: sudo modprobe fuse (in a container, start it with --device /dev/fuse)"
         raise Refused("sandbox_unavailable", "FUSE is not available: there is no /dev/fuse.", fix)

@@ -40,7 +40,7 @@ class LogMonitor(threading.Thread):
         self._tag = tag
         self._report = report
         self._stream = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}
         )
 
     def run(self) -> None:

@@ -4,11 +4,11 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from confine.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
+from confine.policy.places import Places
 from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.denial import Denial, Report
 from confine.sandbox.seatbelt import tree
@@ -29,18 +29,18 @@ class SeatbeltSandbox(Sandbox):
         """A path whose denials show that the log is live, and are no news."""
 
     @classmethod
-    def check_installed(cls, env: Mapping[str, str]) -> None:
-        cls.check_works(env)
+    def check_installed(cls, places: Places) -> None:
+        cls.check_works(places)
 
     @classmethod
-    def check_works(cls, env: Mapping[str, str]) -> None:
+    def check_works(cls, places: Places) -> None:
         trial = [SANDBOX_EXEC, "-p", '(version 1)(allow default)(deny file-read* (literal "/none"))', "/usr/bin/true"]
-        if not os.path.exists(SANDBOX_EXEC) or subprocess.run(trial, capture_output=True).returncode:
+        if not os.path.exists(SANDBOX_EXEC) or subprocess.run(trial, capture_output=True, env={}).returncode:
             reason = "sandbox-exec does not work here."
             raise Refused("sandbox_unavailable", reason, "Run crew from a terminal that is not itself in a sandbox.")
 
     @classmethod
-    def sweep(cls, private: str) -> None:
+    def sweep(cls, places: Places, private: str) -> None:
         tree.kill_tree(private)
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
@@ -74,7 +74,8 @@ class SeatbeltSandbox(Sandbox):
         bait = f'(version 1)(allow default)(deny file-read* (literal (param "P")) (with message "{self._tag}"))'
         deadline = time.monotonic() + _LOG_PATIENCE
         while monitor.is_alive() and time.monotonic() < deadline:
-            subprocess.run([SANDBOX_EXEC, "-p", bait, f"-DP={self._bait}", "/bin/cat", self._bait], capture_output=True)
+            command = [SANDBOX_EXEC, "-p", bait, f"-DP={self._bait}", "/bin/cat", self._bait]
+            subprocess.run(command, capture_output=True, env={})
             if monitor.heard.wait(0.1):
                 return
         monitor.stop()
