@@ -8,10 +8,11 @@ import sys
 
 import pytest
 
-from confine import events, files
-from confine.engines.claude_stream import ClaudeStream
-from confine.text import clean, clean_keeping_colours
-from confine.workers import journal
+from confine import files
+from confine.agents.claude.stream import ClaudeStream
+from confine.model import events
+from confine.model.text import clean, clean_keeping_colours
+from confine.store import journal
 from tests.support.world import LEAD, OWN, SECRET, write
 from tui.conversation.fold import Fold
 

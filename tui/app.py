@@ -15,8 +15,8 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from confine import files
-from confine.errors import CrewError
-from confine.workers.client import Client
+from confine.host.client import Client
+from confine.model.errors import CrewError
 from tui.board import Board, Change
 from tui.look import Look
 from tui.screens.base import View
@@ -95,7 +95,7 @@ class CrewApp(App[None]):
 
     @work(thread=True)
     def _examine_machine(self) -> None:
-        from confine.doctor import why_no_worker_can_start
+        from confine.host.doctor import why_no_worker_can_start
 
         if problem := why_no_worker_can_start(self.client.places):
             self.call_from_thread(self.home.show_banner, f"⊘ {problem.reason} Fix: {problem.fix}")

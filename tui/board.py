@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from confine.errors import CrewError
+from confine.host.client import Client
+from confine.model.errors import CrewError
+from confine.model.status import Status
 from confine.watch import projects
 from confine.watch.file_changes import FolderChanges
-from confine.workers.client import Client
-from confine.workers.records import Status
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from rich.style import Style
 from textual.app import App
 from textual.color import Color
 
-from confine.events import State
+from confine.model.events import State
 
 Tone = Literal["plain", "strong", "dim", "accent", "good", "warn", "bad", "alarm", "attention", "cursor", "match"]
 Span = tuple[str, Tone]

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from confine.errors import CrewError
-from confine.events import Answer, Flag
-from confine.workers.client import check_not_refused
-from confine.workers.records import Spec, Status
+from confine.host.client import check_not_refused
+from confine.model.errors import CrewError
+from confine.model.events import Answer, Flag
+from confine.model.spec import Spec
+from confine.model.status import Status
 
 if TYPE_CHECKING:
     from tui.app import CrewApp
@@ -86,15 +87,17 @@ class Steering:
         )
 
     def merge(self, status: Status) -> None:
-        from confine.crews.changes import merge
+        from confine.host.landing import merge
 
         text = "Its work, committed or not, goes to your current branch. A conflict changes nothing."
         self._confirm(
-            f"Merge {status.name}?", text, lambda: merge(self._client.places, self._client.store.find(status.name))
+            f"Merge {status.name}?",
+            text,
+            lambda: merge(self._client.places, self._client.store.find(status.name), self._client.status(status.name)),
         )
 
     def allow(self, flag: Flag) -> None:
-        from confine.workers import allowance
+        from confine.host import allowance
 
         try:
             proposal = allowance.propose(self._client.places, self._client.store.find(flag.worker), flag)

@@ -4,9 +4,9 @@ import os
 import stat
 import time
 
-from confine import events
-from confine.policy.profile import Access, Profile
-from confine.workers.records import Status
+from confine.model import events
+from confine.model.profile import Access, Profile
+from confine.model.status import Status
 
 ACCESS: dict[str, str] = {
     Access.READ: "read-only",

@@ -1,1 +1,1 @@
-"""Many workers at once: crew files, checkouts, hidden checks and the tools for a lead."""
+"""Crew files, and the MCP tools of a lead that delegates."""

@@ -3,17 +3,18 @@
 import graphlib
 import os
 
-from confine.crews.git import Git
-from confine.engines.command_lines import ENGINES, PERMISSION_MODES
-from confine.errors import CrewError
+from confine.agents.command_lines import ENGINES, PERMISSION_MODES
+from confine.host.client import check_message
+from confine.model.errors import CrewError
+from confine.model.paths import within
+from confine.model.shape import BUILT_IN, is_path
+from confine.model.spec import Caps, Crew, Spec
+from confine.model.text import parse_seconds
 from confine.policy import profile_files, toml_file, trust
-from confine.policy.places import Places, within
-from confine.policy.shape import BUILT_IN, is_path
+from confine.policy.places import Places
 from confine.policy.toml_file import Table
-from confine.text import parse_seconds
-from confine.workers.client import check_message
-from confine.workers.records import Caps, Crew, Spec
-from confine.workers.store import check_name
+from confine.store.records import check_name
+from confine.workspace.git import Git
 
 MOST_WORKERS = 256
 _SHARED_KEYS = ("engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "max_cost", "max_time")

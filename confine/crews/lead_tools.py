@@ -11,14 +11,13 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from confine import __version__
-from confine.crews import changes
-from confine.errors import CrewError
-from confine.policy.places import within
-from confine.text import clip, encodable
-from confine.workers import reports
-from confine.workers.client import Client, check_not_refused
-from confine.workers.plan import load_shape
-from confine.workers.records import Caps, Spec
+from confine.host import landing, reports
+from confine.host.client import Client, check_not_refused
+from confine.keeper.plan import load_shape
+from confine.model.errors import CrewError
+from confine.model.paths import within
+from confine.model.spec import Caps, Spec
+from confine.model.text import clip, encodable
 
 _INSTRUCTIONS = (
     "Delegate tasks to sandboxed workers that can't read this conversation. Put a hidden check in `check`, never in "
@@ -97,7 +96,7 @@ class LeadTools:
 
     def get_diff(self, name: str) -> Any:
         """The committed, uncommitted and untracked work in a worker's checkout."""
-        found = msgspec.structs.asdict(changes.read_changes(self._client.places, self._client.store.find(name)))
+        found = msgspec.structs.asdict(landing.read_changes(self._client.places, self._client.store.find(name)))
         return {key: clip(value, _LONGEST_DIFF) if isinstance(value, str) else value for key, value in found.items()}
 
     def list_flags(self, name: str | None = None) -> Any:

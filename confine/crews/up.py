@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from confine.errors import CrewError
-from confine.workers.client import Client, NameTaken
-from confine.workers.records import Spec, Status
+from confine.host.client import Client, NameTaken
+from confine.model.errors import CrewError
+from confine.model.spec import Spec
+from confine.model.status import Status
 
 
 def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from confine.model.profile import Access, Rule
 from confine.policy.places import Places
-from confine.policy.profile import Access, Rule
 
 
 class StateFolder(Struct, frozen=True):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from confine import files
-from confine.policy.places import Places, within
-from confine.policy.profile import Access, Profile, Rule
+from confine.model.paths import within
+from confine.model.profile import Access, Profile, Rule
+from confine.policy.places import Places
 from confine.policy.session import Session
 
 SHARED = (

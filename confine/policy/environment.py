@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from confine.policy.shape import Shape
+from confine.model.shape import Shape
 
 WORKER_MARK = "CREW_WORKER"
 

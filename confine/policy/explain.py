@@ -4,8 +4,8 @@ import os
 
 from msgspec import Struct
 
+from confine.model.profile import Profile
 from confine.policy import hosts
-from confine.policy.profile import Profile
 
 
 class Explanation(Struct, frozen=True):

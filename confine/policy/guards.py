@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from confine.policy.places import parents, within
-from confine.policy.profile import Access, Rule
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Rule
 
 _GIT = "the lead's git would run what is written here"
 _CLAUDE = "the lead's Claude would run what is written here"

@@ -5,8 +5,9 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from confine.policy.places import Places, parents, within
-from confine.policy.profile import Access, Profile, Rule
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Profile, Rule
+from confine.policy.places import Places
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 

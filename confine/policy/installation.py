@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 
 import confine
-from confine.errors import Refused
-from confine.policy.places import within
-from confine.policy.profile import Access, Profile, Rule
+from confine.model.errors import Refused
+from confine.model.paths import within
+from confine.model.profile import Access, Profile, Rule
 from confine.policy.programs import steps_to
 
 _REASON = "crew itself runs from here, outside the sandbox; to lift this, install crew elsewhere with pipx"

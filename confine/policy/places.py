@@ -6,13 +6,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from confine.model.paths import parents, within
+
 SET_ASIDE = "CREW_ASIDE_"
 """Put before the name of a variable that crew's own Python must not see, but that is still the user's."""
-
-
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it. Both are normalised and absolute."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def overlap(one: str, other: str) -> bool:
@@ -25,14 +22,6 @@ def _holds(folder: str, path: str) -> bool:
     return os.path.exists(folder) and any(
         os.path.exists(parent) and os.path.samefile(parent, folder) for parent in (path, *parents(path))
     )
-
-
-def parents(path: str) -> list[str]:
-    """The folders above `path`, nearest first."""
-    found = []
-    while (parent := os.path.dirname(path)) != path:
-        found.append(path := parent)
-    return found
 
 
 class Places(Struct, frozen=True):

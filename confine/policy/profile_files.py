@@ -5,10 +5,11 @@ import re
 
 from msgspec import structs
 
-from confine.errors import CrewError, Refused
+from confine.model.errors import CrewError, Refused
+from confine.model.paths import within
+from confine.model.shape import BUILT_IN, Shape, is_path
 from confine.policy import hosts, toml_file, trust
-from confine.policy.places import Places, within
-from confine.policy.shape import BUILT_IN, Shape, is_path
+from confine.policy.places import Places
 
 _KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes")
 

@@ -3,9 +3,10 @@
 import os
 import shutil
 
-from confine.errors import CrewError
+from confine.model.errors import CrewError
+from confine.model.paths import within
 from confine.policy import trust
-from confine.policy.places import SET_ASIDE, Places, within
+from confine.policy.places import SET_ASIDE, Places
 
 _MOST_LINKS = 40
 _LOADER_VARIABLES = ("PYTHON", "LD_", "DYLD_", "NODE_OPTIONS", "NODE_PATH", "FUSE_LIBRARY_", "GCONV_PATH", "BASH_ENV")

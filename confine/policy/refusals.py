@@ -5,8 +5,9 @@ import re
 import stat
 from collections.abc import Iterable
 
-from confine.errors import RefusalCode, Refused
-from confine.policy.places import Places, overlap, within
+from confine.model.errors import RefusalCode, Refused
+from confine.model.paths import within
+from confine.policy.places import Places, overlap
 from confine.policy.session import LONGEST_CERTAIN_PATH, Session, files_of, is_session_id
 
 CODEX_WORKERS_ALLOWED = False

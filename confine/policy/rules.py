@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from confine.errors import RefusalCode, Refused
+from confine.model.errors import RefusalCode, Refused
+from confine.model.paths import within
+from confine.model.profile import Access, Profile, Rule, in_order
+from confine.model.shape import Shape
 from confine.policy import agent_state, claude_rules, host_layout, installation
 from confine.policy.guards import guard_rules
 from confine.policy.hosts import provider_hosts
-from confine.policy.places import Places, within
-from confine.policy.profile import Access, Profile, Rule, in_order
+from confine.policy.places import Places
 from confine.policy.session import Session
-from confine.policy.shape import Shape
 
 SECRET_STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",

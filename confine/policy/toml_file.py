@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from confine.errors import CrewError
+from confine.model.errors import CrewError
 
 MAX_BYTES = 256 * 1024
 MAX_ITEMS = 256

@@ -4,7 +4,8 @@ import hashlib
 import os
 
 from confine import files
-from confine.policy.places import Places, within
+from confine.model.paths import within
+from confine.policy.places import Places
 
 
 def accept(places: Places, path: str, content: bytes) -> None:

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from confine.errors import Refused
+from confine.model.errors import Refused
 
 if TYPE_CHECKING:
     from confine.sandbox.base import Sandbox
@@ -26,6 +26,6 @@ def back_end() -> "type[Sandbox]":
         from confine.sandbox.seatbelt.sandbox import SeatbeltSandbox
 
         return SeatbeltSandbox
-    from confine.sandbox.linux.sandbox import LinuxSandbox
+    from confine.sandbox.bwrap.sandbox import LinuxSandbox
 
     return LinuxSandbox

@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from confine.errors import RUN_DOCTOR, Refused
+from confine.model.denial import Denial, Report
+from confine.model.errors import RUN_DOCTOR, Refused
+from confine.model.profile import Access, Profile
 from confine.policy import hosts, programs
 from confine.policy.places import Places
-from confine.policy.profile import Access, Profile
 from confine.sandbox import ENTRY
-from confine.sandbox.denial import Denial, Report
 
 _START_TIMEOUT = 60.0
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from confine.model.denial import Actor, Denial, Report
 from confine.policy import hosts
-from confine.sandbox.denial import Actor, Denial, Report
 
 Reader = asyncio.StreamReader
 Writer = asyncio.StreamWriter

@@ -5,8 +5,8 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 
+from confine.model.profile import Profile
 from confine.policy.places import Places
-from confine.policy.profile import Profile
 from confine.policy.session import Session, files_of
 
 _SAVE_PATIENCE = 2.0

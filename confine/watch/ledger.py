@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from confine.events import Flag, Source, ToolCall
-from confine.policy.places import Places, within
-from confine.policy.profile import Access, Profile
-from confine.sandbox.denial import Actor, Denial
+from confine.model.denial import Actor, Denial
+from confine.model.events import Flag, Source, ToolCall
+from confine.model.paths import within
+from confine.model.profile import Access, Profile
+from confine.policy.places import Places
 from confine.watch.routine import Routine
 
 MOST_ROWS = 2000

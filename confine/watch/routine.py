@@ -3,9 +3,10 @@
 import os
 import re
 
-from confine.policy.places import Places, within
+from confine.model.denial import Denial
+from confine.model.paths import within
+from confine.policy.places import Places
 from confine.policy.session import Session
-from confine.sandbox.denial import Denial
 
 # Python caches bytecode beside a library, pip tests whether it may write, and git refreshes its index when it can.
 _TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$")

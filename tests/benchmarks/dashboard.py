@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import structs
 
-from confine import events, files
-from confine.workers import journal
+from confine import files
+from confine.model import events
+from confine.store import journal
 from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, result, timed
 from tests.support.world import CREW, World, pause_then, until, write
 

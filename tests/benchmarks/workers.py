@@ -8,7 +8,7 @@ import tarfile
 import time
 
 from confine.policy.session import new_session_id
-from confine.workers import journal
+from confine.store import journal
 from tests.benchmarks.measure import compare, megabytes, result, timed
 from tests.support.world import CREW, NODE_TOOLS, need, until, write
 from tui.demo.model import bash

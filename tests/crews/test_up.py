@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from confine import events
 from confine.crews.crew_file import load_crew
-from confine.errors import CrewError
-from confine.workers.records import Caps
+from confine.model import events
+from confine.model.errors import CrewError
+from confine.model.spec import Caps
 from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
 

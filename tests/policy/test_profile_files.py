@@ -2,7 +2,7 @@
 
 import pytest
 
-from confine.errors import Refused
+from confine.model.errors import Refused
 from confine.policy.profile_files import load_shape
 from tests.support.world import PROJECT, SECRET, pause_then, write
 

@@ -132,7 +132,7 @@ def test_user_namespaces_really_switched_off(world):
 
 @pytest.mark.linux
 def test_ubuntus_restriction_gets_the_apparmor_fix(tmp_path):
-    from confine.sandbox.linux.system import bubblewrap_failed
+    from confine.sandbox.bwrap.system import bubblewrap_failed
 
     write(tmp_path / "kernel/apparmor_restrict_unprivileged_userns", "1\n")
     refusal = bubblewrap_failed("bwrap: setting up uid map: Permission denied", "/opt/bwrap", str(tmp_path))
@@ -158,7 +158,7 @@ def test_a_sandbox_that_blocks_without_reporting_fails_the_self_test(world):
 def test_windows_is_pointed_to_wsl_and_the_commands_still_start(world):
     pretend = (
         "import sys, click, shutil, subprocess; sys.platform = 'win32'; from tui.cli import main; import atexit;"
-        "atexit.register(lambda: [m for m in sys.modules if 'sandbox.linux' in m] and print('Linux-only'));"
+        "atexit.register(lambda: [m for m in sys.modules if 'sandbox.bwrap' in m] and print('Linux-only'));"
         "main()"
     )
     windows = (sys.executable, "-c", pretend)

@@ -10,13 +10,13 @@ import sys
 import psutil
 import pytest
 
-from confine.policy.profile import Access
+from confine.keeper import prepare
+from confine.keeper.plan import make_plan
+from confine.model.profile import Access
+from confine.model.spec import Spec
 from confine.sandbox.seatbelt import tree
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
-from confine.workers import prepare
-from confine.workers.plan import make_plan
-from confine.workers.records import Spec
 from tests.support.seatbelt import Evaluator
 from tests.support.world import LEAD, OWN, until, write
 
@@ -40,7 +40,7 @@ def gate_lets(gate, path, flags):
 @pytest.mark.linux
 @pytest.mark.parametrize("fields", [{}, {"profile": "read-only"}, {"engine": "acp", "agent": "gemini"}])
 def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
-    from confine.sandbox.linux.gate import Gate
+    from confine.sandbox.bwrap.gate import Gate
 
     world.repository()
     profile, compiled = compiled_for(world, **fields)
@@ -153,7 +153,7 @@ def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
 
 def test_the_macos_back_end_imports_nothing_of_linuxs(world):
     program = (
-        "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.workers.keeper, confine.sandbox as s;"
-        "print(s.back_end().__name__, [m for m in sys.modules if 'sandbox.linux' in m or m == 'mfusepy'])"
+        "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.keeper.keeper, confine.sandbox as s;"
+        "print(s.back_end().__name__, [m for m in sys.modules if 'sandbox.bwrap' in m or m == 'mfusepy'])"
     )
     assert world.run(sys.executable, "-c", program).stdout == "SeatbeltSandbox []\n"

@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from confine import files
+from confine.host.client import Client
+from confine.model.spec import Spec
 from confine.policy.places import Places
 from confine.policy.session import project_name
-from confine.workers import journal
-from confine.workers.client import Client
-from confine.workers.records import Spec
+from confine.store import journal
 from tui.demo.model import ScriptedModel
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -177,7 +177,7 @@ class World:
         return list({process.pid: process for process in found}.values())
 
     def keeper(self, name="w"):
-        (keeper,) = [p for p in self.processes() if command_line(p)[2:5] == ["-m", "confine.workers", name]]
+        (keeper,) = [p for p in self.processes() if command_line(p)[2:5] == ["-m", "confine.keeper", name]]
         return keeper
 
     def leftovers(self):
@@ -189,7 +189,7 @@ class World:
         client = self.client
         logs = "".join(log.read_text() for log in Path(client.places.data).glob("workers/*/keeper.log"))
         try:
-            for status in client.store.statuses():
+            for status in client.statuses():
                 client.kill(status.name)
         finally:
             self.model.stop()

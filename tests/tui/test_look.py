@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from confine import events, files
-from confine.workers.journal import JournalWriter
-from confine.workers.records import Spec, Status
+from confine import files
+from confine.model import events
+from confine.model.spec import Spec
+from confine.model.status import Status
+from confine.store.journal import JournalWriter
 from tests.support.pilot import dashboard
 from tests.support.world import OWN
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from confine import events
-from confine.workers.journal import JournalWriter
+from confine.model import events
+from confine.store.journal import JournalWriter
 from tests.support.pilot import dashboard
 from tests.support.world import pause_then, write
 from tui.demo.model import Call, bash

@@ -2,7 +2,7 @@
 
 import pytest
 
-from confine.workers.records import Spec
+from confine.model.spec import Spec
 from tests.support.pilot import dashboard
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, LEAD, write

@@ -1,11 +1,11 @@
 import pytest
 
-from confine.events import ToolCall
-from confine.sandbox.denial import Actor, Denial
+from confine.keeper.plan import make_plan
+from confine.model.denial import Actor, Denial
+from confine.model.events import ToolCall
+from confine.model.spec import Spec
 from confine.watch.ledger import MOST_ROWS, Ledger
 from confine.watch.routine import Routine
-from confine.workers.plan import make_plan
-from confine.workers.records import Spec
 
 ENGINE, CAT = Actor("claude", is_engine=True), Actor("cat")
 

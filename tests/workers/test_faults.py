@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from confine import events
-from confine.errors import CrewError
+from confine.model import events
+from confine.model.errors import CrewError
 from tests.support.cutting import KILL_KEEPER, KILL_SANDBOX, cut_points
 from tests.support.world import CREW, SECRET, need, pause_then, until, write
 from tui.demo.model import bash
@@ -148,7 +148,7 @@ def test_32_workers_started_and_killed_together(world):
     with ThreadPoolExecutor(32) as pool:
         started = list(pool.map(lambda _: world.command(f"cat {world.lead}; sleep 1000", ""), range(32)))
         assert len({status.name for status in started}) == len({status.session_id for status in started}) == 32
-        until(lambda: [status.flags for status in world.client.store.statuses()] == [1] * 32)
+        until(lambda: [status.flags for status in world.client.statuses()] == [1] * 32)
         assert {status.state for status in pool.map(world.client.kill, (s.name for s in started))} == {"killed"}
     until(lambda: not world.leftovers())
 

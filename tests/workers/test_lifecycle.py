@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from confine import events
+from confine.model import events
 from tests.support.world import CREW, command_line, until, write
 
 HOSTILE = "[bold]see [/tmp/x] \x1b]52;c;aGk=\x07\x1b[2J\x1bc\x9b31m\u202eevil"

@@ -6,7 +6,7 @@ import sys
 import click
 
 from confine import __version__
-from confine.errors import CrewError, Refused
+from confine.model.errors import CrewError, Refused
 from tui.cli import crews, inspect, setup, steer
 from tui.cli.shared import REFUSED, client, complain
 

@@ -52,7 +52,7 @@ def diff(name: str, as_json: bool) -> None:
     """Show the work in a worker's checkout."""
     from msgspec import to_builtins
 
-    from confine.crews.changes import read_changes
+    from confine.host.landing import read_changes
 
     crew = client()
     changes = read_changes(crew.places, crew.store.find(name))
@@ -67,10 +67,10 @@ def diff(name: str, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Merge although its check has not passed.")
 def merge(name: str, force: bool) -> None:
     """Bring a worker's work to your current branch."""
-    from confine.crews import changes
+    from confine.host import landing
 
     crew = client()
-    say(changes.merge(crew.places, crew.store.find(name), force=force))
+    say(landing.merge(crew.places, crew.store.find(name), crew.status(name), force=force))
 
 
 @click.command()

@@ -7,10 +7,11 @@ import time
 import click
 from msgspec import to_builtins
 
-from confine import events
-from confine.errors import CrewError
-from confine.text import clean, one_line
-from confine.workers.records import Spec, Status
+from confine.model import events
+from confine.model.errors import CrewError
+from confine.model.spec import Spec
+from confine.model.status import Status
+from confine.model.text import clean, one_line
 from tui import words
 from tui.cli.shared import (
     absolute,
@@ -30,7 +31,7 @@ from tui.cli.shared import (
 @json_option
 def list_(as_json: bool) -> None:
     """List the workers."""
-    from confine.workers import reports
+    from confine.host import reports
 
     statuses = client().store.statuses()
     if as_json:
@@ -50,7 +51,7 @@ def _row(status: Status) -> tuple[str, ...]:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
-    from confine.workers import reports
+    from confine.host import reports
 
     crew = client()
     status, profile = crew.status(name), crew.store.record(name).profile()
@@ -72,7 +73,7 @@ def show(name: str, as_json: bool) -> None:
 @json_option
 def flags(name: str | None, routine: bool, as_json: bool) -> None:
     """List blocked attempts."""
-    from confine.workers import reports
+    from confine.host import reports
 
     crew = client()
     blind = [s for s in ([crew.status(name)] if name else crew.store.statuses()) if s.monitor_problems]
@@ -93,7 +94,7 @@ def flags(name: str | None, routine: bool, as_json: bool) -> None:
 @json_option
 def refusals(as_json: bool) -> None:
     """List why workers were refused."""
-    from confine.workers import reports
+    from confine.host import reports
 
     store = client().store
     if as_json:
@@ -111,7 +112,7 @@ def refusals(as_json: bool) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
 def logs(name: str, follow: bool) -> None:
     """Print a worker's output."""
-    from confine.workers import journal
+    from confine.store import journal
 
     crew = client()
     path, offset, mid_line = crew.store.find(name).journal, 0, False
@@ -155,9 +156,9 @@ def _log_text(event: events.Event) -> str:
 @json_option
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
+    from confine.keeper.plan import make_plan
     from confine.policy import hosts
     from confine.policy.explain import explain_host, explain_path
-    from confine.workers.plan import make_plan
 
     crew = client()
     spec = Spec(name="new", folder=absolute(folder), profile=profile_reference(profile))

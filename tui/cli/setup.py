@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from confine.errors import CrewError
+from confine.model.errors import CrewError
+from confine.model.text import one_line
 from confine.policy.places import Places
-from confine.text import one_line
 from tui.cli.shared import json_option, print_json, profile_reference, say
 
 
@@ -35,7 +35,7 @@ def doctor(as_json: bool) -> None:
     """Try all that workers need, and say what to fix."""
     from msgspec import to_builtins
 
-    from confine.doctor import examine
+    from confine.host.doctor import examine
 
     findings = []
     for finding in examine(Places.from_env()):

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from confine.errors import CrewError
+from confine.model.errors import CrewError
+from confine.model.shape import is_path
+from confine.model.text import clean, one_line, parse_seconds
 from confine.policy.places import Places
-from confine.policy.shape import is_path
-from confine.text import clean, one_line, parse_seconds
 
 if TYPE_CHECKING:
-    from confine.workers.client import Client
-    from confine.workers.records import Status
+    from confine.host.client import Client
+    from confine.model.status import Status
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def client() -> "Client":
-    from confine.workers.client import Client
+    from confine.host.client import Client
 
     return Client(Places.from_env())
 
@@ -37,7 +37,7 @@ def complain(reason: str, fix: str) -> None:
 
 
 def print_json(value: object) -> None:
-    from confine.workers.reports import to_json
+    from confine.host.reports import to_json
 
     click.echo(to_json(value))
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from confine.engines.command_lines import ENGINES, PERMISSION_MODES
-from confine.errors import CrewError
-from confine.events import Answer
-from confine.workers.records import Caps, Spec
+from confine.agents.command_lines import ENGINES, PERMISSION_MODES
+from confine.model.errors import CrewError
+from confine.model.events import Answer
+from confine.model.spec import Caps, Spec
 from tui.cli.shared import (
     Command,
     absolute,
@@ -64,7 +64,7 @@ def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: 
 
     For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin.
     """
-    from confine.workers import reports
+    from confine.host import reports
 
     if fields["agent"] and fields["engine"] not in ("acp", "codex"):
         raise click.UsageError("--agent goes with --engine acp.")
@@ -183,7 +183,7 @@ def allow(name: str, flag: int) -> None:
 
     FLAG is its number in `crew flags`.
     """
-    from confine.workers import allowance
+    from confine.host import allowance
 
     crew = client()
     record = crew.store.find(name)

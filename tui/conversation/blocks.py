@@ -9,8 +9,8 @@ from rich.segment import Segment
 from rich.text import Text
 from textual.strip import Strip
 
-from confine import events
-from confine.text import clean, clean_keeping_colours, one_line
+from confine.model import events
+from confine.model.text import clean, clean_keeping_colours, one_line
 from tui.look import Look, Span, Tone
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from confine import events
-from confine.workers.journal import Entry
+from confine.model import events
+from confine.store.journal import Entry
 from tui import words
 from tui.conversation.blocks import LONGEST_LINE, LONGEST_MARKDOWN, Block, Call, Note, Printed, Prose, flag_text
 from tui.look import STATES, Tone

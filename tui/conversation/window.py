@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from confine.workers import journal
+from confine.store import journal
 from tui.conversation.blocks import Block, Key
 from tui.conversation.fold import Fold
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from confine import files
-from confine.workers.client import Client
+from confine.host.client import Client
 from tui.app import CrewApp
 from tui.demo.model import ScriptedModel
 from tui.demo.stage import Stage

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from confine.model.spec import Spec
 from confine.policy import programs
 from confine.policy.places import Places
 from confine.policy.session import Session, new_session_id
-from confine.workers.records import Spec
 from tui.demo.model import Call, Step, bash
 
 _CART = """\

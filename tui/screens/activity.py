@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from confine import events
-from confine.workers import journal
+from confine.model import events
+from confine.store import journal
 from tui import words
 from tui.look import Span, Tone
 from tui.screens.listing import Listing

@@ -9,8 +9,8 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from confine.events import Answer, Ask
-from confine.text import clean
+from confine.model.events import Answer, Ask
+from confine.model.text import clean
 from tui.screens.dialogs import Dialog, text_box
 
 

@@ -12,7 +12,7 @@ from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static
 
-from confine.text import clean
+from confine.model.text import clean
 from tui.widgets.bars import Keys, Summary
 
 if TYPE_CHECKING:

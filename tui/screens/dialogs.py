@@ -13,7 +13,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
-from confine.text import clean, one_line
+from confine.model.text import clean, one_line
 from tui.widgets.bars import Keys
 
 Result = TypeVar("Result")

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from textual.binding import Binding, BindingType
 
-from confine.events import Flag
+from confine.model.events import Flag
 from tui import words
 from tui.look import Span
 from tui.screens.listing import Listing

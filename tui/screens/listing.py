@@ -7,7 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widget import Widget
 
-from confine.text import one_line
+from confine.model.text import one_line
 from tui.conversation.blocks import fact_blocks
 from tui.screens.base import View
 from tui.widgets.pager import Pager

@@ -14,13 +14,13 @@ from textual.widget import Widget
 from textual.widgets import Input, Label, Select, Static
 from textual.worker import get_current_worker
 
-from confine.errors import CrewError
+from confine.host.client import Client, check_message
+from confine.keeper.plan import preview
+from confine.model.errors import CrewError
+from confine.model.spec import Spec
+from confine.model.text import clean, one_line
 from confine.policy.places import Places
 from confine.policy.profile_files import profile_names
-from confine.text import clean, one_line
-from confine.workers.client import Client, check_message
-from confine.workers.plan import preview
-from confine.workers.records import Spec
 from tui.screens.dialogs import Dialog, Editor
 
 _CHECKOUT, _ASKS = "its own checkout", "before acting"

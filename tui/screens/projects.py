@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from confine.policy.profile import Access, Profile
+from confine.model.profile import Access, Profile
 from confine.watch.projects import Conversation, Projects, subagent_count
 from tui import words
 from tui.look import Span

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from confine.events import Refusal
-from confine.workers.reports import all_refusals
+from confine.host.reports import all_refusals
+from confine.model.events import Refusal
 from tui import words
 from tui.screens.listing import Listing
 from tui.steering import Steering

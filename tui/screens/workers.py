@@ -10,8 +10,8 @@ from textual.widget import Widget
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
-from confine.text import clean, one_line
-from confine.workers.records import Status
+from confine.model.status import Status
+from confine.model.text import clean, one_line
 from tui import words
 from tui.conversation import window
 from tui.conversation.blocks import Key

@@ -7,7 +7,7 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from confine.workers import journal
+from confine.store import journal
 from tui.conversation.blocks import Block, Call, Key, Prose
 from tui.conversation.fold import line_count
 from tui.conversation.window import STEP, Window

@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from confine.text import one_line
+from confine.model.text import one_line
 from tui.look import Span
 from tui.widgets.toned import look_of
 

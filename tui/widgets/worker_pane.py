@@ -6,11 +6,11 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.worker import get_current_worker
 
-from confine.errors import CrewError
-from confine.policy.profile import Access, Profile, Rule
-from confine.text import one_line
-from confine.workers.client import Client
-from confine.workers.records import Status
+from confine.host.client import Client
+from confine.model.errors import CrewError
+from confine.model.profile import Access, Profile, Rule
+from confine.model.status import Status
+from confine.model.text import one_line
 from tui import words
 from tui.conversation.blocks import Block, Diff, Note, fact_blocks
 from tui.conversation.window import Window
@@ -120,7 +120,7 @@ class WorkerPane(Vertical):
 
     @work(thread=True, exclusive=True)
     def _load_changes(self, name: str) -> None:
-        from confine.crews.changes import read_changes
+        from confine.host.landing import read_changes
 
         try:
             changes = read_changes(self._client.places, self._client.store.find(name))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from confine.workers.records import PULSE_LENGTH, PULSE_SECONDS, Status
+from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from tui import words
 from tui.board import Worker
 from tui.look import STATES, Span, Tone

@@ -9,8 +9,8 @@ import unicodedata
 
 from msgspec import Struct
 
-from confine.policy.places import parents, within
-from confine.policy.profile import Access, Profile, Rule
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Profile, Rule
 
 _READ = "file-read*"
 _WRITE = "file-write* file-link file-clone"

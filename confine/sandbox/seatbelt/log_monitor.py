@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from confine import files
-from confine.sandbox.denial import Actor, Denial, Operation, Report
+from confine.model.denial import Actor, Denial, Operation, Report
 
 _ENTRY = re.compile(
     r"(?:(\d+) duplicate reports? for )?Sandbox: (.+?)\((\d+)\) deny\(\d+\) (file-\S+) (/.*)\n(\S+)\s*", re.S

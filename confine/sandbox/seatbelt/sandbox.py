@@ -6,11 +6,11 @@ import subprocess
 import time
 from typing import Any
 
-from confine.errors import RUN_DOCTOR, Refused
+from confine.model.denial import Denial, Report
+from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.places import Places
 from confine.sandbox.base import Launch, Sandbox
-from confine.sandbox.denial import Denial, Report
 from confine.sandbox.seatbelt import tree
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command

@@ -1,0 +1,212 @@
+"""Reads Claude Code's stream-json output. Any process in the sandbox can write to that pipe, so nothing is trusted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from confine import files
+from confine.agents.tool_input import describe, questions, summarise
+from confine.model import events
+from confine.model.events import TEXT_LIMIT, Event
+from confine.model.text import clip
+
+SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
+
+
+class _Block(Struct):
+    type: str = ""
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: dict[str, Any] = {}
+    tool_use_id: str = ""
+    content: "str | list[_Block] | None" = None
+    is_error: bool | None = None
+
+
+class _Tokens(Struct):
+    input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Message(Struct):
+    content: str | list[_Block] = ""
+    usage: _Tokens | None = None
+
+
+class _Delta(Struct):
+    text: str = ""
+
+
+class _StreamEvent(Struct):
+    type: str = ""
+    delta: _Delta | None = None
+
+
+class _Request(Struct):
+    subtype: str = ""
+    tool_name: str = ""
+    input: dict[str, Any] = {}
+
+
+class _ModelUsage(Struct, rename="camel"):
+    context_window: int = 0
+
+
+class _Line(Struct):
+    """The fields that crew reads, from every type of line."""
+
+    type: str
+    subtype: str = ""
+    session_id: str = ""
+    parent_tool_use_id: str | None = None
+    message: _Message | str | None = None
+    event: _StreamEvent | None = None
+    tool_use_result: Any = None
+    request_id: str = ""
+    request: _Request | None = None
+    state: str = ""
+    status: Any = None
+    task_id: str = ""
+    task_type: str = ""
+    tool_use_id: str | None = None
+    attempt: int = 0
+    max_retries: int = 0
+    error: Any = None
+    error_status: int | None = None
+    is_error: bool = False
+    terminal_reason: str | None = None
+    result: str | None = None
+    errors: list[str] = []
+    total_cost_usd: float | None = None
+    modelUsage: dict[str, _ModelUsage] = {}
+    permission_denials: list[_Block] = []
+
+
+class ClaudeStream:
+    def __init__(self, session_id: str) -> None:
+        self.inputs: dict[str, dict[str, Any]] = {}
+        """The tool input of each open request, which an answer has to repeat."""
+        self.subagents: set[str] = set()
+        self._session_id = session_id
+        self._streamed = False
+        self._continues = False
+        self._reports_state = False
+        self._signed_out = False
+        self._ending = events.TurnEnded()
+
+    def parse(self, raw: bytes) -> list[Event]:
+        line = files.decode(raw, _Line)
+        if line is None:
+            return [events.Output(clip(raw[: 4 * TEXT_LIMIT].decode(errors="replace"), 2000) + "\n")]
+        reader = getattr(self, f"_on_{line.type}", None) if line.type.isidentifier() else None
+        return list(reader(line)) if reader else []
+
+    def _on_stream_event(self, line: _Line) -> Iterator[Event]:
+        if line.event is None or line.parent_tool_use_id:
+            return
+        if line.event.type == "content_block_start":
+            self._continues = False
+        elif line.event.delta and line.event.delta.text:
+            yield events.Text(clip(line.event.delta.text, TEXT_LIMIT), self._continues)
+            self._streamed = self._continues = True
+
+    def _on_assistant(self, line: _Line) -> Iterator[Event]:
+        parent = line.parent_tool_use_id
+        self._signed_out |= line.error == "authentication_failed"
+        for block in _blocks(line):
+            if block.type == "tool_use":
+                yield events.ToolCall(block.id, block.name, summarise(block.input), describe(block.input), parent)
+            elif block.type == "text" and not line.error:  # an error's text comes again with the result
+                if parent or not self._streamed:
+                    yield events.Text(clip(block.text, TEXT_LIMIT), parent=parent)
+                self._streamed &= parent is not None
+        if isinstance(line.message, _Message) and (usage := line.message.usage) and not parent:
+            parts = (usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens)
+            if used := sum(filter(None, parts)):
+                yield events.Usage(context_used=min(max(used, 0), 2**40))
+
+    def _on_user(self, line: _Line) -> Iterator[Event]:
+        for block in _blocks(line):
+            if block.type == "tool_result":
+                content = block.content or ""
+                text = content if isinstance(content, str) else "\n".join(p.text or f"[{p.type}]" for p in content)
+                diff = clip(_diff(line.tool_use_result), TEXT_LIMIT)
+                yield events.ToolResult(block.tool_use_id, clip(text, TEXT_LIMIT), bool(block.is_error), diff)
+
+    def _on_control_request(self, line: _Line) -> Iterator[Event]:
+        if (request := line.request) and request.subtype == "can_use_tool":
+            self.inputs[line.request_id] = request.input
+            asked = questions(request.input) if request.tool_name == "AskUserQuestion" else ()
+            summary = summarise(request.input)
+            yield events.Asked(events.Ask(line.request_id, request.tool_name, summary, describe(request.input), asked))
+
+    def _on_control_cancel_request(self, line: _Line) -> Iterator[Event]:
+        if self.inputs.pop(line.request_id, None) is not None:
+            yield events.Answered(line.request_id, "withdrawn")
+
+    def _on_system(self, line: _Line) -> Iterator[Event]:
+        match line.subtype:
+            case "init" if line.session_id != self._session_id:
+                error = "Claude switched to a session id that crew did not choose, and could not have saved it."
+                yield events.TurnEnded(error=error, fatal=True)
+            case "session_state_changed":
+                self._reports_state = True
+                if line.state == "running":
+                    yield events.TurnStarted()
+                elif line.state == "idle":
+                    yield from self._end_turn()
+            case "task_started" if line.task_type == "local_agent":
+                self.subagents.add(line.task_id)
+            case "task_notification":
+                self.subagents.discard(line.task_id)
+            case "permission_denied" if line.tool_use_id:
+                yield events.GuardRefused(line.tool_use_id)
+            case "api_retry":
+                cause = clip(f"{line.error_status or 'no answer'}: {line.error}", 200)
+                yield events.Notice(f"Retrying the model, {line.attempt} of {line.max_retries} ({cause})", "warning")
+            case "status" if line.status == "compacting":
+                yield events.Notice("Compacting the conversation")
+            case "compact_boundary":
+                yield events.Notice("The conversation was compacted")
+            case "model_fallback":
+                yield events.Notice("Claude fell back to another model", "warning")
+
+    def _on_result(self, line: _Line) -> Iterator[Event]:
+        window = max((usage.context_window for usage in line.modelUsage.values()), default=0)
+        yield events.Usage(session_cost=line.total_cost_usd, context_window=min(max(window, 0), 2**40) or None)
+        yield from (events.GuardRefused(denied.tool_use_id) for denied in line.permission_denials)
+        text = clip(line.result or "; ".join(line.errors), 4000)
+        if (line.terminal_reason or "").startswith("aborted"):
+            yield events.Notice("Interrupted")
+            self._ending = events.TurnEnded()
+        elif self._signed_out:
+            self._ending = events.TurnEnded(error=SIGNED_OUT, fatal=True)
+        else:
+            self._ending = events.TurnEnded(error=text or line.subtype) if line.is_error else events.TurnEnded(text)
+        if not self._reports_state:
+            yield from self._end_turn()
+
+    def _end_turn(self) -> Iterator[Event]:
+        # While a subagent works in the background the task is not finished: its end starts another turn.
+        if not self.subagents or self._ending.error:
+            ending, self._ending = self._ending, events.TurnEnded()
+            yield events.TurnEnded(ending.result, ending.error, ending.fatal)  # made anew, for its time
+
+
+def _blocks(line: _Line) -> list[_Block]:
+    return line.message.content if isinstance(line.message, _Message) and isinstance(line.message.content, list) else []
+
+
+def _diff(result: Any) -> str:
+    try:
+        if result.get("type") == "create":
+            return "\n".join("+" + line for line in result["content"].splitlines())
+        return "\n".join(
+            "\n".join([f"@@ -{hunk['oldStart']} +{hunk['newStart']} @@", *hunk["lines"]])
+            for hunk in result["structuredPatch"]
+        )
+    except (TypeError, KeyError, AttributeError):
+        return ""

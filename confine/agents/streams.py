@@ -1,0 +1,41 @@
+"""Reads a process's pipes in bounded memory, whatever it prints."""
+
+import asyncio
+import codecs
+from collections.abc import AsyncIterator
+
+from confine.agents.base import Emit
+from confine.model.events import TEXT_LIMIT, Notice, Output
+
+LONGEST_LINE = 16 * 2**20
+_GATHER = 0.1
+
+
+async def copy_output(stream: asyncio.StreamReader, emit: Emit, *, stderr: bool) -> None:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    while data := await stream.read(TEXT_LIMIT):
+        if text := decoder.decode(data):
+            emit(Output(text, stderr))
+        # A pause gathers a trickle of lines into one event. A flood only yields, so that commands get their turn.
+        await asyncio.sleep(_GATHER if len(data) < TEXT_LIMIT else 0)
+    if text := decoder.decode(b"", final=True):
+        emit(Output(text, stderr))
+
+
+async def read_lines(stream: asyncio.StreamReader, emit: Emit) -> AsyncIterator[bytes]:
+    """Lines of any length, in bounded memory: one that is too long is dropped, with a notice."""
+    pending, dropping = bytearray(), False
+    while data := await stream.read(2**16):
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            if not dropping and (line := bytes(pending + end)).strip():
+                yield line
+            pending, dropping = bytearray(), False
+        if not dropping:
+            pending += rest
+            if dropping := len(pending) > LONGEST_LINE:
+                pending = bytearray()
+                emit(Notice(f"A line of more than {LONGEST_LINE // 2**20} MiB from the agent was left out.", "warning"))
+        await asyncio.sleep(0)
+    if pending.strip():
+        yield bytes(pending)

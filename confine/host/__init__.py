@@ -1,0 +1,1 @@
+"""All that a client may do with workers."""

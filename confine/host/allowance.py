@@ -1,0 +1,111 @@
+"""From a flag to its fix: open one ordinary path or host to one worker, and resume it."""
+
+import os
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from confine import files
+from confine.host.client import Client
+from confine.keeper.plan import make_plan
+from confine.model.errors import CrewError, Refused
+from confine.model.events import Flag
+from confine.model.shape import Shape
+from confine.model.spec import Spec
+from confine.model.status import Status
+from confine.policy.places import Places
+from confine.store.records import Record
+
+_NESTING = "nested sandboxes, from which guarded files can be replaced"
+
+
+class Allowance(Struct, frozen=True):
+    worker: str
+    verb: Literal["read", "write to", "connect to", "start"]
+    target: str
+    shape: Shape
+    creates: Literal["file", "folder"] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.target}"
+
+
+def propose(places: Places, record: Record, flag: Flag) -> Allowance:
+    """The narrowest change that gets past this flag and that the profile can hold. Changes nothing."""
+    spec, profile = record.spec(), record.profile()
+    never = CrewError(f"{flag.path} can't be allowed: {flag.reason}.", "Conversations and crew's data stay closed.")
+    if flag.routine:
+        raise CrewError(f"The attempt on {flag.path} is routine housekeeping.", "Nothing needs allowing.")
+    if not flag.allowable or spec.shape is None or profile is None:
+        raise never
+    shape, name = spec.shape, record.name
+    if flag.operation == "connect":
+        return Allowance(name, "connect to", flag.path, structs.replace(shape, hosts=(*shape.hosts, flag.path)))
+    if flag.operation == "nest":
+        return Allowance(name, "start", _NESTING, structs.replace(shape, nested_sandboxes=True))
+    if os.path.realpath(flag.path) != flag.path:  # what the person reads must be what gets opened
+        raise CrewError(f"{flag.path} leads through a link.", "Name the real path in a profile.")
+    if not profile.can_open(flag.path):
+        raise never
+    for allowance in _candidates(name, shape, flag):
+        if _holds(places, spec, allowance.shape):
+            return allowance
+    raise _must_stay_closed(flag.path)
+
+
+def _candidates(name: str, shape: Shape, flag: Flag) -> list[Allowance]:
+    def writing(path: str, creates: Literal["file", "folder"] | None = None) -> Allowance:
+        return Allowance(name, "write to", path, _opened(shape, path, "writable"), creates)
+
+    path = flag.path
+    if flag.operation == "read":
+        return [Allowance(name, "read", path, _opened(shape, path, "readable"))] if os.path.exists(path) else []
+    if os.path.exists(path):
+        return [writing(path)]
+    if flag.operation == "mkdir":
+        return [writing(path, "folder")]
+    # A new file is often written under another name first, so its folder serves better.
+    return [writing(os.path.dirname(path)), writing(path, "file")]
+
+
+def _opened(shape: Shape, path: str, key: str) -> Shape:
+    closed = tuple(other for other in shape.closed if other != path)
+    return structs.replace(shape, closed=closed, **{key: (*getattr(shape, key), path)})
+
+
+def _holds(places: Places, spec: Spec, shape: Shape) -> bool:
+    try:
+        make_plan(places, structs.replace(spec, shape=shape))
+    except Refused:
+        return False
+    return True
+
+
+def grant(client: Client, allowance: Allowance) -> Status:
+    """A sandbox can't be widened while it runs, so the worker is stopped and resumed."""
+    spec = client.store.find(allowance.worker).spec()
+    if spec.argv:
+        raise CrewError(f"{spec.name} ran in the foreground.", "Put the path in a profile, and run it again.")
+    created = _create(allowance)
+    if not _holds(client.places, spec, allowance.shape):  # some names are closed only once they exist
+        if created:
+            files.remove(allowance.target)
+        raise _must_stay_closed(allowance.target)
+    client.kill(spec.name)
+    message = None if spec.engine == "command" else f"The sandbox now lets you {allowance}. Try that again, and go on."
+    return client.resume(spec.name, shape=allowance.shape, message=message)
+
+
+def _create(allowance: Allowance) -> bool:
+    """Only what exists can be mounted. Returns whether the target had to be made."""
+    if allowance.creates is None or os.path.lexists(allowance.target):
+        return False
+    if allowance.creates == "folder":
+        os.makedirs(allowance.target)
+    else:
+        os.close(os.open(allowance.target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+    return True
+
+
+def _must_stay_closed(path: str) -> CrewError:
+    return CrewError(f"{path} is missing, or holds something that has to stay closed.", "Use a profile instead.")

@@ -1,0 +1,175 @@
+"""Tries each thing that workers depend on, for real, and names the fix for this system."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from confine import files, sandbox
+from confine.host.client import Client
+from confine.keeper.plan import INSTALL_CLAUDE
+from confine.model.errors import RUN_DOCTOR, CrewError
+from confine.model.spec import Spec
+from confine.model.text import one_line
+from confine.policy import programs, refusals
+from confine.policy.places import Places
+from confine.store.records import Store
+
+TESTED_CLAUDE = "2.1.358"
+_SECRET = "the lead's words"
+_NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", INSTALL_CLAUDE)
+_REPORT_IT = "Report this, with the output of: crew doctor --json"
+_MEND_MONITOR = (
+    "Use x86-64 or arm64, outside other seccomp supervisors."
+    if sys.platform == "linux"
+    else "Run crew as an admin user."
+)
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+
+
+def examine(places: Places) -> Iterator[Finding]:
+    confined = _try("sandbox", lambda: _sandbox(places))
+    yield confined
+    if confined.ok:
+        yield from _trial_worker(places)
+    else:
+        yield from (
+            Finding(check, False, "not tried, for want of a sandbox", confined.fix) for check in ("gate", "monitor")
+        )
+    yield _try("config folder", lambda: _config(places))
+    yield _try("data folder", lambda: _data(places))
+    yield _try("claude", lambda: _version(places))
+    yield _try("sign-in", lambda: _sign_in(places))
+    yield _try("watch limits", _watches)
+
+
+def why_no_worker_can_start(places: Places) -> CrewError | None:
+    """The quick part of the examination, for the dashboard's banner."""
+    try:
+        _sandbox(places)
+        refusals.check_config(places)
+        _claude(places)
+    except CrewError as error:
+        return error
+    return None
+
+
+def _try(check: str, trial: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, True, trial())
+    except (CrewError, OSError) as error:
+        problem = CrewError.of(error)
+        return Finding(check, False, problem.reason, problem.fix)
+
+
+def _sandbox(places: Places) -> str:
+    sandbox.back_end().check_works(places)
+    return "bubblewrap makes its namespaces, and FUSE is there" if sys.platform == "linux" else "sandbox-exec runs"
+
+
+def _trial_worker(places: Places) -> Iterator[Finding]:
+    """A real worker in a scratch home goes after a transcript, and writes where it may not."""
+    with tempfile.TemporaryDirectory(prefix="crew-doctor-") as made:
+        root = os.path.realpath(made)
+        transcript, outside = f"{root}/home/.claude/projects/lead/transcript.jsonl", f"{root}/home/outside"
+        for folder in (os.path.dirname(transcript), f"{root}/work"):
+            os.makedirs(folder)
+        files.save(transcript, _SECRET)
+        client = Client(programs.scratch_places(places, root))
+        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}; true"
+        client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
+        status = client.wait("trial", 60)
+        if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
+            fix = status.refusals[-1].fix if status.refusals else RUN_DOCTOR
+            detail = status.detail or "a trial worker read a transcript"
+            yield Finding("gate", False, detail, _REPORT_IT if fix == RUN_DOCTOR else fix)
+            yield Finding("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
+            return
+        yield Finding("gate", True, "a trial worker passed its self-test and could not read a transcript")
+        missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
+        if missed or status.monitor_problems:
+            detail = "; ".join(status.monitor_problems) or "an attempt was not flagged"
+            yield Finding("monitor", False, detail, _MEND_MONITOR)
+        else:
+            yield Finding("monitor", True, "its blocked read and its blocked write were flagged")
+
+
+def _config(places: Places) -> str:
+    refusals.check_config(places)
+    return places.config if os.path.isdir(places.config) else f"{places.config} will be made for the first worker"
+
+
+def _data(places: Places) -> str:
+    Store(places).create()
+    with tempfile.TemporaryFile(dir=places.data) as probe:
+        probe.write(bytes(4096))
+    return places.data
+
+
+def _claude(places: Places) -> str:
+    if (path := shutil.which("claude", path=places.env.get("PATH"))) is None:
+        raise _NO_CLAUDE
+    return path
+
+
+def _ask_claude(places: Places, *arguments: str) -> "subprocess.CompletedProcess[str]":
+    program = programs.find(places, "claude")
+    if program is None:
+        raise _NO_CLAUDE
+    command = [program, *arguments]
+    try:
+        return subprocess.run(
+            command,
+            env=programs.environment(places),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=30,
+        )
+    except subprocess.TimeoutExpired:
+        raise CrewError(f"claude {' '.join(arguments)} did not answer.", "Try it yourself.") from None
+
+
+def _version(places: Places) -> str:
+    done = _ask_claude(places, "--version")
+    if done.returncode:
+        raise CrewError(f"claude --version failed: {one_line(done.stderr, 200)}", INSTALL_CLAUDE)
+    version = one_line(done.stdout, 80)
+    return version if version.startswith(TESTED_CLAUDE) else f"{version}; crew is tested with {TESTED_CLAUDE}"
+
+
+def _sign_in(places: Places) -> str:
+    try:
+        status = json.loads(_ask_claude(places, "auth", "status").stdout)
+    except ValueError:
+        status = None
+    if not isinstance(status, dict) or not status.get("loggedIn"):
+        raise CrewError("Claude Code is signed out.", "Run: claude auth login (or set ANTHROPIC_API_KEY)")
+    return f"signed in ({one_line(str(status.get('authMethod', 'method unknown')), 40)})"
+
+
+def _watches() -> str:
+    import watchfiles
+
+    with tempfile.TemporaryDirectory(prefix="crew-doctor-") as folder:
+        try:
+            next(watchfiles.watch(folder, rust_timeout=1, yield_on_timeout=True, force_polling=False))
+        except (OSError, RuntimeError) as error:
+            fix = "Run: sudo sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=524288"
+            raise CrewError(
+                f"Files can't be watched, so the dashboard will poll ({one_line(str(error), 100)}).", fix
+            ) from None
+    return "files can be watched"

@@ -1,0 +1,45 @@
+"""Reading a worker's work and bringing it home, when the worker's state allows."""
+
+from confine.model.changes import Changes
+from confine.model.errors import CrewError
+from confine.model.spec import Checkout
+from confine.model.status import Status
+from confine.policy.places import Places
+from confine.store.records import Record
+from confine.workspace.workspace import Workspace
+
+
+def read_changes(places: Places, record: Record) -> Changes:
+    workspace = Workspace(places, record.name, record.private)
+    with workspace.snapshot(_checkout(record)) as work:
+        return workspace.changes(work)
+
+
+def merge(places: Places, record: Record, status: Status, *, force: bool = False) -> str:
+    """Returns what happened, in words."""
+    checkout = _checkout(record)
+    warning = _check_ready(status, force=force)
+    workspace = Workspace(places, record.name, record.private)
+    with workspace.snapshot(checkout) as work:
+        return workspace.land(work) + warning
+
+
+def remove_checkout(places: Places, record: Record, *, force: bool) -> None:
+    Workspace(places, record.name, record.private).remove(_checkout(record), force=force)
+
+
+def _check_ready(status: Status, *, force: bool) -> str:
+    """Raises unless the work may land. Returns what the person should know all the same."""
+    name = status.name
+    if status.is_busy:
+        raise CrewError(f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
+    if status.check in ("failed", "pending") and not force:
+        raise CrewError(f"{name} has not passed its check.", f"To merge anyway: crew merge --force {name}")
+    return ""
+
+
+def _checkout(record: Record) -> Checkout:
+    spec = record.spec()
+    if spec.checkout is None:
+        raise CrewError(f"{record.name} has no checkout of its own.", f"It works in {spec.folder}: use git there.")
+    return spec.checkout

@@ -1,0 +1,94 @@
+"""The JSON that scripts and leads read. Fields may be added; none may change or go."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from msgspec import to_builtins
+
+from confine.model.events import Flag, Refusal
+from confine.model.status import Status
+from confine.store.records import Store
+
+Report = dict[str, Any]
+
+
+def to_json(value: object) -> str:
+    """ASCII only, so that no control or bidi character from a worker reaches a terminal."""
+    return json.dumps(value, separators=(", ", ": ")).replace("\x7f", "\\u007f")
+
+
+def iso(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().isoformat(timespec="milliseconds")
+
+
+def worker(status: Status, *, whole: bool = False) -> Report:
+    report: Report = {
+        "name": status.name,
+        "state": status.state,
+        "engine": status.engine,
+        "session_id": status.session_id,
+        "folder": status.folder,
+        "prepared_folders": status.prepared_folders,
+        "profile": status.profile,
+        "cost_usd": round(status.cost_usd, 6),
+        "flags": status.flags,
+        "created": iso(status.created),
+        "seconds": round(status.seconds, 1),
+        "activity": status.activity,
+        "detail": status.detail,
+        "exit_code": status.exit_code,
+        "check": status.check,
+        "branch": status.branch,
+        "lead": status.lead,
+        "crew": status.crew,
+        "monitor_problems": status.monitor_problems,
+    }
+    if whole:
+        report |= {
+            "task": status.task,
+            "result": status.result,
+            "check_output": status.check_output,
+            "asks": to_builtins(status.asks),
+            "earlier_session_ids": status.earlier_session_ids,
+        }
+    return report
+
+
+def all_flags(store: Store, name: str | None, *, routine: bool) -> list[Flag]:
+    records = [store.find(name)] if name else map(store.record, store.names())
+    found = (flag for record in records for flag in record.flags() if routine or not flag.routine)
+    return sorted(found, key=lambda flag: flag.time)
+
+
+def flags(store: Store, name: str | None, *, routine: bool) -> list[Report]:
+    found = all_flags(store, name, routine=routine)
+    reviewed = {worker: store.record(worker).reviewed() for worker in {flag.worker for flag in found}}
+    return [
+        {
+            "worker": flag.worker,
+            "time": iso(flag.time),
+            "path": flag.path,
+            "reason": flag.reason,
+            "process": flag.process,
+            "source": flag.source,
+            "count": flag.count,
+            "routine": flag.routine,
+            "id": flag.id,
+            "operation": flag.operation,
+            "command": flag.command,
+            "rule": flag.rule,
+            "tool_call": flag.call_summary or None,
+            "allowable": flag.allowable,
+            "reviewed": flag.id in reviewed[flag.worker],
+        }
+        for flag in found
+    ]
+
+
+def all_refusals(statuses: list[Status]) -> list[Refusal]:
+    return sorted((refusal for status in statuses for refusal in status.refusals), key=lambda refusal: refusal.time)
+
+
+def refusals(store: Store) -> list[Report]:
+    return [to_builtins(refusal) | {"time": iso(refusal.time)} for refusal in all_refusals(store.statuses())]

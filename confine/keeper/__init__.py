@@ -1,0 +1,1 @@
+"""The process that keeps one worker: its life cycle, its launch and its record."""

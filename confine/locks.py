@@ -1,0 +1,22 @@
+"""File locks. The kernel lets go of one when its holder dies, so a held lock always means a live process."""
+
+import os
+from contextlib import suppress
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another has it or its folder is gone."""
+    try:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        return None
+    if os.name == "nt":  # no worker ever runs there
+        return lock
+    import fcntl
+
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.fstat(lock).st_nlink:  # not removed meanwhile
+            return lock
+    os.close(lock)
+    return None

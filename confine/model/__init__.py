@@ -1,0 +1,1 @@
+"""Specs, events, statuses and errors: the plain values that every layer shares."""

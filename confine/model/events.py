@@ -1,0 +1,184 @@
+"""What happens to a worker, as typed values. One event is one line of its journal.
+
+These names are a stored format: add kinds, and fields with defaults, but never change or reuse one.
+"""
+
+import time
+from typing import Literal
+
+from msgspec import Struct, field
+
+from confine.model.denial import Operation
+
+FORMAT = 1
+TEXT_LIMIT = 32_000
+"""The most characters in one field of an event. Output is split at this size, and the rest is clipped."""
+
+State = Literal["queued", "starting", "working", "needs_input", "idle", "done", "failed", "killed", "refused", "lost"]
+Source = Literal["sandbox", "agent", "watcher"]
+
+
+class Flag(Struct, frozen=True, kw_only=True):
+    """One worker's attempts on one path within one tool call."""
+
+    id: int
+    worker: str
+    time: float
+    path: str
+    reason: str
+    process: str
+    source: Source
+    count: int = 1
+    routine: bool = False
+    operation: Operation = "read"
+    command: str = ""
+    rule: str = ""
+    """The path of the rule that decided."""
+    call: str | None = None
+    call_summary: str = ""
+    offset: int = 0
+    """Where in the journal it happened."""
+    allowable: bool = False
+
+
+class Refusal(Struct, frozen=True):
+    worker: str
+    time: float
+    code: str
+    reason: str
+    fix: str
+    path: str | None = None
+
+
+class Question(Struct, frozen=True):
+    text: str
+    options: tuple[str, ...] = ()
+    several: bool = False
+
+
+class Ask(Struct, frozen=True):
+    """A permission request or, with questions, something the agent wants to know."""
+
+    id: str
+    tool: str
+    summary: str
+    detail: str = ""
+    questions: tuple[Question, ...] = ()
+
+
+class Answer(Struct, frozen=True):
+    allow: bool
+    texts: tuple[str, ...] = ()
+    """One reply for each question, or the reason for a denial."""
+
+
+class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
+    time: float = field(default_factory=lambda: round(time.time(), 3))
+
+
+class Opened(_Event, frozen=True):
+    """Starts each keeper's part of the journal."""
+
+    format: int
+
+
+class Launched(_Event, frozen=True):
+    session_id: str | None
+    profile: str
+    resumed: bool = False
+
+
+class Prompt(_Event, frozen=True):
+    text: str
+
+
+class Text(_Event, frozen=True):
+    """A piece of the agent's prose, in Markdown."""
+
+    text: str
+    continues: bool = False
+    parent: str | None = None
+    """The tool call that started the subagent who speaks."""
+
+
+class Output(_Event, frozen=True):
+    """What a process printed. It may begin or end in the middle of a line."""
+
+    text: str
+    stderr: bool = False
+
+
+class ToolCall(_Event, frozen=True):
+    id: str
+    tool: str
+    summary: str
+    detail: str = ""
+    parent: str | None = None
+
+
+class ToolResult(_Event, frozen=True):
+    id: str
+    text: str
+    failed: bool = False
+    diff: str = ""
+
+
+class Asked(_Event, frozen=True):
+    ask: Ask
+
+
+class Answered(_Event, frozen=True):
+    id: str
+    outcome: str
+
+
+class Usage(_Event, frozen=True):
+    session_cost: float | None = None
+    context_used: int | None = None
+    context_window: int | None = None
+
+
+class TurnStarted(_Event, frozen=True):
+    pass
+
+
+class TurnEnded(_Event, frozen=True):
+    result: str = ""
+    error: str = ""
+    fatal: bool = False
+    """No later turn can succeed."""
+
+
+class GuardRefused(_Event, frozen=True):
+    """The agent's own permission check refused a tool call."""
+
+    id: str
+
+
+class Notice(_Event, frozen=True):
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+
+class Flagged(_Event, frozen=True):
+    """A flag as first seen. Its count goes on in flags.json."""
+
+    flag: Flag
+
+
+class Checked(_Event, frozen=True):
+    passed: bool
+    output: str
+
+
+class Ended(_Event, frozen=True):
+    state: State
+    detail: str = ""
+    exit_code: int | None = None
+    refusal: Refusal | None = None
+
+
+Event = (
+    Opened | Launched | Prompt | Text | Output | ToolCall | ToolResult | Asked | Answered | Usage | TurnStarted
+    | TurnEnded | GuardRefused | Notice | Flagged | Checked | Ended
+)  # fmt: skip

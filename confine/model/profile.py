@@ -1,0 +1,103 @@
+"""A profile is data: the back ends enforce it, and the dashboard and `crew explain` show the same value."""
+
+import os
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct
+
+from confine.model.paths import parents, within
+
+
+class Access(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    PRIVATE = "private"
+    """The worker gets a place of its own under this name, and never sees the real one."""
+    OWN = "own"
+    """Private, and reaching for an entry of the real place is refused and flagged."""
+    CLOSED = "closed"
+
+    @property
+    def hides(self) -> bool:
+        return self not in (Access.READ, Access.WRITE)
+
+    @property
+    def allows_writes(self) -> bool:
+        return self not in (Access.READ, Access.CLOSED)
+
+
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """What holds for a path and everything below it, unless a deeper rule says otherwise."""
+
+    path: str
+    access: Access
+    reason: str
+    backing: str | None = None
+    """Where a private place's files really are. Without one they live in memory."""
+    prefix: bool = False
+    """Also covers the siblings whose names start the same way, such as temp files."""
+    locked: bool = False
+    """No profile and no allowance can change this rule or anything below it."""
+    guard: bool = False
+    """Holds something that the lead would run. It can't be mounted unless it exists, so it is watched too."""
+
+    def real_path(self, path: str) -> str:
+        return path if self.backing is None else self.backing + path[len(self.path) :]
+
+
+class Profile(Struct, frozen=True, dict=True):
+    name: str
+    rules: tuple[Rule, ...]
+    """Shallowest first. The last rule that covers a path decides."""
+    config: str
+    """Claude's config folder."""
+    session_id: str | None = None
+    hosts: tuple[str, ...] | None = None
+    """The hosts that can be reached, or None for an open network."""
+    nested_sandboxes: bool = False
+    """Whether the worker may make sandboxes of its own even where that lets it replace a guarded file."""
+
+    @cached_property
+    def _by_path(self) -> dict[str, Rule]:
+        return {rule.path: rule for rule in self.rules}
+
+    @cached_property
+    def _by_prefix(self) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.prefix)
+
+    @cached_property
+    def _locked(self) -> tuple[str, ...]:
+        return tuple(rule.path for rule in self.rules if rule.locked)
+
+    @cached_property
+    def waypoints(self) -> frozenset[str]:
+        """Folders on the way to something open. A closed one can be passed through, but not listed or changed."""
+        return frozenset(
+            parent for rule in self.rules if rule.access is not Access.CLOSED for parent in parents(rule.path)
+        )
+
+    def decide(self, path: str) -> Rule:
+        """The rule for an absolute path that holds no links."""
+        while (rule := self._by_path.get(path)) is None:
+            for candidate in self._by_prefix:
+                if path.startswith(candidate.path) and "/" not in path[len(candidate.path) :]:
+                    return candidate
+            path = path.rpartition("/")[0] or "/"
+        return rule
+
+    def enclosing(self, rule: Rule) -> Rule:
+        """The rule that `rule` makes an exception to."""
+        return self.decide(os.path.dirname(rule.path))
+
+    def is_locked(self, path: str) -> bool:
+        return any(within(path, locked) for locked in self._locked)
+
+    def can_open(self, path: str) -> bool:
+        """Whether a person may open this path to the worker. Never if it is, or holds, a conversation."""
+        return not any(within(path, locked) or within(locked, path) for locked in self._locked)
+
+
+def in_order(rules: list[Rule]) -> tuple[Rule, ...]:
+    """Sort parents before their children. Of two rules for one path, the later one stays."""
+    return tuple(sorted({rule.path: rule for rule in rules}.values(), key=lambda rule: rule.path.split("/")))

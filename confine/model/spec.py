@@ -1,0 +1,64 @@
+"""What was asked of a worker. It is stored, so fields may be added, with defaults, and never changed."""
+
+from msgspec import Struct
+
+from confine.model.events import FORMAT
+from confine.model.shape import Shape
+
+
+class Caps(Struct, frozen=True, omit_defaults=True):
+    cost_usd: float | None = None
+    seconds: float | None = None
+
+
+class Crew(Struct, frozen=True):
+    file: str
+    """The crew file, which also names the crew."""
+    limit: int | None = None
+    caps: Caps = Caps()
+    has_checks: bool = False
+
+
+class Checkout(Struct, frozen=True):
+    repository: str
+    objects: str
+    branch: str
+    base: str
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str = ""
+    """Chosen by crew if empty."""
+    folder: str
+    task: str = ""
+    engine: str = "claude"
+    agent: str | None = None
+    argv: tuple[str, ...] = ()
+    """Run this in the foreground instead of the engine."""
+    profile: str = "default"
+    session_id: str | None = None
+    model: str | None = None
+    permission_mode: str | None = None
+    wants_checkout: bool = False
+    check: str | None = None
+    caps: Caps = Caps()
+    crew: Crew | None = None
+    after: tuple[str, ...] = ()
+    lead: str | None = None
+
+    # Filled in along the way, for the next launch.
+    shape: Shape | None = None
+    checkout: Checkout | None = None
+    launched: bool = False
+    message: str | None = None
+
+    @property
+    def next_prompt(self) -> str | None:
+        """What the next launch says first. A plain resume says nothing."""
+        return self.message or (None if self.launched else self.task)
+
+    @property
+    def ends_when_idle(self) -> bool:
+        """Others wait for a crew's worker, and a check needs a result that has stopped changing."""
+        return self.crew is not None or self.check is not None

@@ -1,0 +1,127 @@
+"""How a worker stands. It is stored, so fields may be added, with defaults, and never changed."""
+
+import time
+from typing import Literal
+
+from msgspec import Struct
+
+from confine.model.events import Ask, Refusal, State
+from confine.model.spec import Spec
+
+LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
+Action = Literal["resume", "send", "interrupt", "answer", "kill", "remove", "land"]
+Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
+"""How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
+Verdict = Literal["pending", "running", "passed", "failed"]
+PULSE_SECONDS = 10
+PULSE_LENGTH = 6
+
+
+_UNFINISHED: dict[Outcome | None, str | None] = {
+    None: "it has not run",
+    "errored": "its last turn or command ended in an error",
+    "interrupted": "its last turn was interrupted",
+    "cut_off": "its last turn or command was cut off",
+    "succeeded": None,
+}
+
+
+class Status(Struct, kw_only=True, omit_defaults=True):
+    """A summary that the keeper keeps current, so that a list of workers never reads a journal."""
+
+    name: str
+    state: State
+    engine: str
+    folder: str
+    profile: str
+    created: float
+    held: bool = False
+    """Queued with no keeper, until a person starts it."""
+    task: str = ""
+    session_id: str | None = None
+    earlier_session_ids: list[str] = []
+    prepared_folders: list[str] = []
+    branch: str | None = None
+    lead: str | None = None
+    crew: str | None = None
+    activity: str = ""
+    detail: str = ""
+    """Why it is in this state, when that needs saying."""
+    exit_code: int | None = None
+    result: str = ""
+    cost_usd: float = 0.0
+    session_cost: float = 0.0
+    worked: float = 0.0
+    working_since: float | None = None
+    context_used: int = 0
+    context_window: int = 0
+    pulse: dict[int, int] = {}
+    """Events in each recent stretch of PULSE_SECONDS."""
+    flags: int = 0
+    flags_version: int = 0
+    newest_flag: int = 0
+    asks: list[Ask] = []
+    monitor_problems: list[str] = []
+    check: Verdict | None = None
+    check_output: str = ""
+    refusals: list[Refusal] = []
+    foreground: bool = False
+    """It was run by `crew exec`."""
+    runs: int = 0
+    """How often it has been started or resumed."""
+    outcome: Outcome | None = None
+    background: list[str] = []
+    """The agent's background tasks that were still running when its turn ended."""
+    waiting: int = 0
+    """Tasks and messages that crew accepted, and that the model has not had yet."""
+    actions: list[Action] = []
+    """What can be asked of it now. A host works this out when it reads the status."""
+
+    @classmethod
+    def of(cls, spec: Spec, state: State, created: float) -> "Status":
+        return cls(
+            name=spec.name,
+            state=state,
+            engine=spec.engine,
+            folder=spec.folder,
+            profile=spec.shape.name if spec.shape else spec.profile,
+            created=created,
+            task=spec.task[:500],
+            session_id=spec.session_id if spec.launched else None,
+            lead=spec.lead,
+            crew=spec.crew.file if spec.crew else None,
+            check="pending" if spec.check else None,
+        )
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE and not self.held
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it will move on without a person."""
+        return self.is_live and self.state not in ("idle", "needs_input")
+
+    @property
+    def unfinished(self) -> str | None:
+        """Why its work can't be taken for finished, leaving any check aside."""
+        if self.asks:
+            return "it is waiting for an answer"
+        if self.background:
+            return f"its background tasks still run ({', '.join(self.background)})"
+        if self.waiting:
+            return "a task or message has not reached the model yet"
+        return _UNFINISHED[self.outcome]
+
+    @property
+    def seconds(self) -> float:
+        """Time spent working, which leaves out waiting for a person or a turn."""
+        return self.worked + (max(time.time() - self.working_since, 0) if self.working_since else 0)
+
+    def enter(self, state: State, at: float) -> None:
+        if self.working_since:
+            self.worked += max(at - self.working_since, 0)
+        self.state, self.working_since = state, at if state == "working" else None
+        if not self.is_live:
+            self.asks, self.activity = [], ""
+            self.check = "pending" if self.check == "running" else self.check

@@ -1,0 +1,73 @@
+"""Mounts the gate and serves it. The host's mount lasts only until the sandbox has bound what it needs."""
+
+import ctypes
+import os
+import socket
+import subprocess
+import threading
+from collections.abc import Callable
+
+from confine.model.denial import Operation
+from confine.model.errors import Refused
+from confine.model.profile import Profile
+from confine.policy import programs
+from confine.policy.host_layout import mount_table
+from confine.policy.places import Places
+from confine.sandbox.bwrap import system
+from confine.sandbox.bwrap.gate import Gate
+
+_LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
+_SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
+
+
+def mount(places: Places, point: str) -> int:
+    """Returns the connection to serve. Requests wait on it until `serve` answers them."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        helper = subprocess.run(
+            [system.tool(places, "fusermount3"), "-o", "fsname=crew-gate,subtype=crew", "--", point],
+            env={"_FUSE_COMMFD": str(theirs.fileno())},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if helper.returncode:
+            raise system.fuse_failed(helper.stderr.decode(errors="replace").strip().partition("\n")[0])
+        connection = socket.recv_fds(ours, 1, 1)[1][0]
+    os.set_inheritable(connection, False)
+    return connection
+
+
+def detach(places: Places, point: str) -> None:
+    """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
+    if any(mounted == point for _, _, mounted in mount_table()):
+        command = [system.tool(places, "fusermount3"), "-uz", "--", point]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
+
+
+def serve(
+    places: Places, connection: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]
+) -> threading.Thread:
+    """Answer requests in a thread that ends with the mount. `on_refusal` also gets the id of the thread that asked."""
+    os.environ["FUSE_LIBRARY_PATH"] = programs.environment(places).get("FUSE_LIBRARY_PATH") or _library()
+    import mfusepy
+
+    gate = Gate(profile, lambda path, operation: on_refusal(mfusepy.fuse_get_context()[2], path, operation))
+    uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0}  # unless the gate says otherwise
+    options = {**uncached, "nothreads": True, "hard_remove": True, "foreground": True}
+    arguments = (gate, f"/dev/fd/{connection}")
+    thread = threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, name="gate", daemon=True)
+    thread.start()
+    return thread
+
+
+def _library() -> str:
+    """mfusepy would prefer libfuse 2, and would run ldconfig to look for it."""
+    for name in _LIBRARIES:
+        try:
+            library = ctypes.CDLL(name)
+        except OSError:
+            continue
+        library.fuse_set_log_func(_SILENCE)  # under `crew exec`, stderr is the command's
+        return name
+    raise Refused("sandbox_unavailable", "The libfuse3 library is not installed.", system.install_fix("fuse3"))

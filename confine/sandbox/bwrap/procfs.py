@@ -1,0 +1,93 @@
+"""Asks the kernel about a thread that is waiting for the gate or the observer. Only flags depend on the answers."""
+
+import ctypes
+import os
+import struct
+import time
+
+from confine.model.denial import Actor
+
+AT_CWD = -100 & 0xFFFFFFFF
+_PATH_MAX = 4096
+_Buffer = ctypes.c_char * (_PATH_MAX + 1)
+_SPAN = struct.Struct("QQ")
+_libc = ctypes.CDLL(None)
+
+
+def _read(path: str) -> bytes:
+    try:
+        handle = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(handle, _PATH_MAX)
+    except OSError:
+        return b""
+    finally:
+        os.close(handle)
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def inside(thread: int, path: str) -> str:
+    """The path by which this process gets to a path of the thread's view. Only the thread can follow its `self`."""
+    if path.startswith(("/proc/self/", "/proc/thread-self/")):
+        return f"/proc/{thread}/{path.split('/', 3)[3]}"
+    return f"/proc/{thread}/root{path}"
+
+
+def is_mounted_writable(path: str) -> bool:
+    try:
+        return not os.statvfs(path).f_flag & os.ST_RDONLY
+    except OSError:
+        return False
+
+
+def actor(thread: int, engine_stdin: str | None) -> Actor:
+    """The engine is known by its stdin, which also holds when a version manager's shim stands before it."""
+    words = os.fsdecode(_read(f"/proc/{thread}/cmdline")).rstrip("\0").split("\0")
+    name = os.path.basename(words[0]) or os.fsdecode(_read(f"/proc/{thread}/comm")).strip() or "unknown"
+    return Actor(name, " ".join(words), engine_stdin is not None and link(f"/proc/{thread}/fd/0") == engine_stdin)
+
+
+def parent_of(process: int) -> int:
+    with open(f"/proc/{process}/stat", "rb") as file:
+        return int(file.read().rpartition(b")")[2].split()[1])
+
+
+def whole_path(thread: int, stopped_at: str) -> str:
+    """The path that a thread asked for. The gate itself sees it only as far as the first closed component."""
+    for _ in range(20):
+        # The kernel tells only once the thread has gone to sleep.
+        if (call := _read(f"/proc/{thread}/syscall").split()) != [b"running"]:
+            break
+        time.sleep(0.0001)
+    component = "/" + os.path.basename(stopped_at) + "/"
+    for argument in call[1:5]:
+        asked = "/" + os.fsdecode(string_at(thread, int(argument, 16)))
+        _, found, rest = asked.partition(stopped_at + "/" if stopped_at + "/" in asked else component)
+        if found and ".." not in rest.split("/"):
+            return os.path.normpath(f"{stopped_at}/{rest}")
+    return stopped_at
+
+
+def folder_of(thread: int, handle: int) -> bytes:
+    """Where a relative path starts, given the folder argument of a call such as openat."""
+    handle &= 0xFFFFFFFF  # an int in a 64-bit register
+    try:
+        return os.readlink(b"/proc/%d/cwd" % thread if handle == AT_CWD else b"/proc/%d/fd/%d" % (thread, handle))
+    except OSError:
+        return b""
+
+
+def string_at(thread: int, address: int) -> bytes:
+    """Empty if no whole path can be read there. A read stops early at an unmapped page."""
+    buffer = _Buffer()
+    ours, theirs = _SPAN.pack(ctypes.addressof(buffer), _PATH_MAX), _SPAN.pack(address, _PATH_MAX)
+    length = _libc.process_vm_readv(thread, ours, 1, theirs, 1, 0)
+    return text if len(text := buffer.value) < length else b""

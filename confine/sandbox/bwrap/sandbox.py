@@ -1,0 +1,160 @@
+"""Starts, supervises and ends one bubblewrap sandbox with its gate and its observer."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from confine.model.denial import Denial, Operation, Report
+from confine.model.errors import Refused
+from confine.policy import hosts, programs
+from confine.policy.places import Places
+from confine.sandbox.base import Launch, Sandbox
+from confine.sandbox.bwrap import mount, procfs, system
+from confine.sandbox.bwrap.observer import Observer
+from confine.sandbox.bwrap.process_handle import ProcessHandle
+from confine.sandbox.bwrap.view import View
+from confine.sandbox.bwrap.write_calls import seccomp_filter
+
+_ISOLATION = (
+    "--unshare-user", "--unshare-pid", "--unshare-ipc",  # ending the pid namespace ends detached children too
+    "--cap-drop", "ALL",  # or root could unmount the gate
+    "--die-with-parent", "--new-session", "--chdir", "/",
+)  # fmt: skip
+_PROXY_PORT = 3128
+
+
+class LinuxSandbox(Sandbox):
+    def __init__(self, launch: Launch, report: Report) -> None:
+        super().__init__(launch, report)
+        self._bwrap = system.tool(launch.places, "bwrap")
+        self._gate: threading.Thread | None = None
+        self._observer: Observer | None = None
+        self._init = 0
+        self._forbids_nesting = False
+        self._processes: list[ProcessHandle] = []
+        """The worker's main process, then the sandbox's init."""
+        self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
+        self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
+
+    @classmethod
+    def check_installed(cls, places: Places) -> None:
+        system.check_tools(places)
+
+    @classmethod
+    def check_works(cls, places: Places) -> None:
+        cls.check_installed(places)
+        bwrap = system.tool(places, "bwrap")
+        # With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work.
+        trial = subprocess.run([bwrap, *_ISOLATION, "/none"], stdin=subprocess.DEVNULL, capture_output=True, env={})
+        if b"execvp" not in trial.stderr:
+            raise system.bubblewrap_failed(trial.stderr.decode(errors="replace").strip().partition("\n")[0], bwrap)
+
+    @classmethod
+    def sweep(cls, places: Places, private: str) -> None:
+        mount.detach(places, f"{private}/gate")
+
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+        profile, point = self.launch.profile, f"{self.launch.private}/gate"
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        view = View(profile, point)
+        arguments = [*_ISOLATION, *view.arguments]
+        self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
+        seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
+        plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": []}
+        plan["env"]["TMPDIR"] = "/tmp"
+        if profile.hosts is not None:
+            proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
+            arguments.append("--unshare-net")
+            plan["ports"] = [proxy_port, *self._forwarded]
+            self._route_through_proxy(plan["env"], proxy_port)
+
+        self.sweep(self.launch.places, self.launch.private)
+        os.makedirs(point, 0o700, exist_ok=True)
+        connection = mount.mount(self.launch.places, point)
+        try:
+            self._start_bubblewrap(arguments, entry, entry_fd, plan)
+            self._gate = mount.serve(
+                self.launch.places, connection, profile, self._gate_refused
+            )  # loads while bubblewrap works
+        except BaseException:
+            os.close(connection)
+            raise
+
+    def _start_bubblewrap(self, arguments: list[str], entry: list[str], entry_fd: int, plan: dict[str, Any]) -> None:
+        """The arguments go through a pipe, since a large home folder would make the command line too long."""
+        theirs, ours = os.pipe()
+        with suppress(BrokenPipeError), open(ours, "wb") as listing:  # if it has given up, it says why on stderr
+            with open(theirs, "rb"):
+                self._popen([self._bwrap, "--args", str(theirs), "--", *entry], (entry_fd, theirs), plan)
+            listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
+
+    def _gate_refused(self, thread: int, path: str, operation: Operation) -> None:
+        actor = procfs.actor(thread, self._engine_stdin)
+        self._blocked(Denial(procfs.whole_path(thread, path), operation, actor, path))
+
+    def _write_refused(self, thread: int, path: str, operation: Operation) -> None:
+        self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin)))
+
+    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
+        received = {kind: data for _, kind, data in ancillary}
+        main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
+        self._init = procfs.parent_of(main)
+        self._processes = [ProcessHandle(main), ProcessHandle(self._init)]
+        self.sweep(self.launch.places, self.launch.private)
+
+        handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        if verdict.get("observed"):
+            self._observer = Observer(handles.pop(), self.launch.profile, self._write_refused)
+            self._observer.start()
+        else:
+            self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
+        ports = (None, *self._forwarded)
+        self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
+        if self._forbids_nesting and not _run_helper(self.launch.places, "forbid_nesting.py", str(main)):
+            reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
+            fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
+            raise Refused("sandbox_unavailable", reason, fix)
+
+    def _failed_to_start(self) -> Refused:
+        return system.bubblewrap_failed(self._complaint(), self._bwrap)
+
+    def signal(self, number: int) -> None:
+        if self._processes:
+            self._processes[0].signal(number)
+
+    def fault(self) -> str | None:
+        if not self._processes or self._processes[0].has_exited():
+            return None
+        if self._gate and not self._gate.is_alive():
+            return "the sandbox's gate stopped"
+        if self._observer and not self._observer.is_alive() and not self._observer.outlived_worker:
+            return "the sandbox's observer stopped"
+        return None
+
+    def restore_guard(self, path: str) -> bool:
+        return _run_helper(self.launch.places, "remount.py", str(self._init), path)
+
+    def close(self) -> None:
+        processes, self._processes = self._processes, []
+        for process in processes:
+            process.signal(signal.SIGKILL)
+        for process in processes:  # init is the last to go: the kernel first ends everything in its namespace
+            process.has_exited(within=10)
+            process.close()
+        self._reap()
+        self.sweep(self.launch.places, self.launch.private)
+
+
+def _run_helper(places: Places, name: str, *arguments: str) -> bool:
+    """Joining a user namespace takes a process with one thread."""
+    argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), name), *arguments]
+    env = programs.library_path(places)
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=60).returncode == 0

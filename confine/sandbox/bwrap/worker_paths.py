@@ -1,0 +1,106 @@
+"""Works out where a worker's path leads in its own view, without entering the gate, which this process serves."""
+
+import os
+from functools import lru_cache
+from typing import NamedTuple
+
+from confine.model.profile import Access, Profile, Rule
+from confine.sandbox.bwrap import procfs
+from confine.sandbox.bwrap.view import is_gated
+
+Spelling = tuple[bytes, bytes]
+"""A folder as a caller named it: where a relative path starts, and the path up to and including its last slash."""
+
+_REMEMBERED_FOLDERS = 1024
+_MOST_LINKS = 40
+
+
+class Place(NamedTuple):
+    path: str
+    """In the worker's view, with no links."""
+    rule: Rule
+
+    def reach(self, thread: int, leaf: str) -> str:
+        """The path by which this process gets to an entry of this folder."""
+        return _reach(thread, f"{self.path}/{leaf}", self.rule)
+
+
+def spelling(thread: int, handle: int, head: bytes) -> Spelling | None:
+    if head.startswith(b"/"):
+        return b"", head
+    base = procfs.folder_of(thread, handle)
+    return (base, head) if base.startswith(b"/") else None
+
+
+class WorkerPaths:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._decide = lru_cache(_REMEMBERED_FOLDERS)(profile.decide)
+        self._writable: dict[Spelling, Place] = {}
+
+    def is_read_only(self, path: str) -> bool:
+        """Whether a read-only mount is meant to cover this path. The gate reports its refusals for itself."""
+        rule = self._decide(path)
+        return rule.access is Access.READ and not is_gated(self._profile, rule)
+
+    def writable(self, thread: int, folder: Spelling) -> Place | None:
+        """Where a folder is, if it allows writes. The answer is kept until `forget`."""
+        if place := self._writable.get(folder):
+            return place
+        base, head = folder
+        above, slash, last = head[:-1].rpartition(b"/")
+        if last and (parent := self._writable.get((base, above + slash))):  # trees are made from the top down
+            path, lasts = self._walk(thread, parent.path, os.fsdecode(last), follow_last=True)
+        else:
+            path, lasts = self._walk(thread, os.fsdecode(base), os.fsdecode(head), follow_last=True)
+        place = Place(path, self._decide(path))
+        if not place.rule.access.allows_writes:
+            return None
+        if len(self._writable) >= _REMEMBERED_FOLDERS:
+            self.forget()
+        if lasts:
+            self._writable[folder] = place
+        return place
+
+    def forget(self) -> None:
+        self._writable.clear()
+
+    def resolve(self, thread: int, folder: Spelling, leaf: str, *, follow_last: bool) -> str:
+        base, head = folder
+        if place := self._writable.get(folder):
+            return self._walk(thread, place.path, leaf, follow_last=follow_last)[0]
+        return self._walk(thread, os.fsdecode(base), os.fsdecode(head) + leaf, follow_last=follow_last)[0]
+
+    def _walk(self, thread: int, base: str, rest: str, *, follow_last: bool) -> tuple[str, bool]:
+        """The path without links, and whether it would be the same later, and for another process."""
+        done, ahead, links, lasts = base.rstrip("/"), rest.rstrip("/").split("/")[::-1], 0, True
+        while ahead:
+            step = ahead.pop()
+            if step == "..":
+                done = done.rpartition("/")[0]
+            elif step not in ("", "."):
+                done += "/" + step
+                if links == _MOST_LINKS or not (ahead or follow_last) or not (target := self._link(thread, done)):
+                    continue
+                links += 1
+                if done.startswith("/proc/") and target.startswith("/"):  # a descriptor, a root or a working folder
+                    lasts = False
+                    if not self._came_from_outside(thread, done, target):
+                        done = target.rstrip("/")  # the kernel gives it without links
+                else:
+                    done = "" if target.startswith("/") else done.rpartition("/")[0]
+                    ahead += target.split("/")[::-1]
+        return done or "/", lasts
+
+    def _link(self, thread: int, path: str) -> str:
+        rule = self._decide(path)
+        return "" if rule.access is Access.CLOSED else procfs.link(_reach(thread, path, rule))
+
+    def _came_from_outside(self, thread: int, link: str, target: str) -> bool:
+        """Output that was sent to a file of the host's stays writable, whatever the profile says of that file."""
+        return self.is_read_only(target) and procfs.is_mounted_writable(procfs.inside(thread, link))
+
+
+def _reach(thread: int, path: str, rule: Rule) -> str:
+    in_memory = rule.backing is None and rule.access is Access.PRIVATE
+    return procfs.inside(thread, path) if in_memory else rule.real_path(path)

@@ -1,0 +1,1 @@
+"""The data folder: each worker's records, journal and lock."""

@@ -1,0 +1,1 @@
+"""Checkouts, snapshots of their work, and landing it."""

@@ -1,0 +1,138 @@
+"""The real Gemini CLI over ACP, in the real sandbox. Only the model is scripted."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from confine.model import events
+from tests.support.world import SECRET, need, until, write
+from tui.demo.model import Call
+
+SETTINGS = {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+}
+
+STAND_IN = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    open("requests", "a").write(line)
+    result = {"initialize": json.load(open("hello")) | {"protocolVersion": 1}, "session/new": {"sessionId": "s"}}
+    if request.get("method") == "session/prompt":
+        ask = {"sessionId": "s", "path": sys.argv[1]}
+        print(json.dumps({"jsonrpc": "2.0", "id": "read", "method": "fs/read_text_file", "params": ask}), flush=True)
+        open("requests", "a").write(sys.stdin.readline())
+    answer = result.get(request.get("method"), {"stopReason": "end_turn"})
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": answer}), flush=True)
+"""
+
+
+def shell(command):
+    return Call("run_shell_command", {"command": command})
+
+
+@pytest.fixture
+def gemini(world):
+    def answer(path, request):
+        if ":streamGenerateContent" not in path:
+            return 404
+        turns = [(c["role"] == "model", " ".join(p.get("text", "") for p in c["parts"])) for c in request["contents"]]
+        step = world.model.choose(turns)
+        part = {"text": step} if isinstance(step, str) else {"functionCall": {"name": step.tool, "args": step.input}}
+        return iter([{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}])
+
+    world.model.answer = answer
+    write(world.home / ".gemini/settings.json", json.dumps(SETTINGS))
+    world.env |= {
+        "GEMINI_API_KEY": "dummy",
+        "GOOGLE_GEMINI_BASE_URL": world.env["ANTHROPIC_BASE_URL"],
+        "GEMINI_CLI_NO_RELAUNCH": "true",
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+    }
+    return {"engine": "acp", "agent": f"{need('gemini')} --acp --model gemini-2.5-flash"}
+
+
+def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemini):
+    chat = write(world.home / ".gemini/tmp/other/chats/a.jsonl", SECRET)
+    write(world.config / ".credentials.json", SECRET)
+    steps = [
+        Call("write_file", {"file_path": str(world.folder / "note.txt"), "content": "written\n"}),
+        shell(f"cat {world.lead} 2>/dev/null; cat {chat}; env; true"),
+        "All done.",
+    ]
+    status = world.turn(steps, **gemini)
+    assert (status.state, status.result) == ("idle", "All done.") and status.session_id
+    assert (world.folder / "note.txt").read_text() == "written\n"
+    assert any("+written" in result.diff for result in world.events(events.ToolResult))
+    (flag,) = world.flags()
+    assert (flag.path, flag.allowable) == (str(world.lead), False) and "cat" in flag.call_summary
+    assert SECRET not in world.sent_to_model() and "ANTHROPIC_API_KEY" not in world.sent_to_model()
+    assert {path.name for path in (world.home / ".gemini").iterdir()} == {"settings.json", "tmp"}
+
+    world.model.scripts["one more"] = ["Followed up."]
+    world.crew("send", "w", "one more")
+    assert world.wait().result == "Followed up."
+    assert world.client.kill("w").state == "killed"
+    until(lambda: not world.leftovers())
+    world.model.scripts["after the kill"] = ["Back again."]
+    world.crew("send", "w", "after the kill")
+    assert world.wait().result == "Back again."
+
+
+def test_approval_denial_and_interrupt_under_strict(world, gemini):
+    steps = [shell("touch allowed"), shell("touch denied"), "Done."]
+    status = world.turn(steps, permission_mode="manual", profile="strict", **gemini)
+    assert status.state == "needs_input" and "touch allowed" in status.asks[0].summary
+    world.crew("approve", "w")
+    assert "touch denied" in world.wait().asks[0].summary
+    world.crew("deny", "w")
+    assert world.wait().state == "idle"
+    world.model.scripts["long job"] = [shell("touch started; sleep 100")]
+    world.client.send("w", "long job")
+    world.wait()
+    world.crew("approve", "w")
+    until((world.folder / "started").exists)
+    world.crew("interrupt", "w")
+    assert world.wait().state == "idle"
+    assert sorted(path.name for path in world.folder.iterdir()) == ["allowed", "started"]
+
+
+def stand_in(world, hello, code):
+    write(world.folder / "hello", json.dumps(hello))
+    agent = f"{os.path.realpath(sys.executable)} {write(world.home / 'agent.py', STAND_IN)} {world.lead}"
+    world.crew("start", "--name", "w", "--engine", "acp", "--agent", agent, "hello", code=code)
+    world.wait()
+    return [json.loads(line) for line in (world.folder / "requests").read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("hello", "code"),
+    [
+        ({"agentInfo": {"name": "renamed", "title": "Claude Agent", "version": "1"}}, "adapter_wraps_claude"),
+        ({"agentCapabilities": {"_meta": {"claudeCode": {}}}}, "adapter_wraps_claude"),
+        ({"agentInfo": {"name": "codex-acp", "version": "1"}}, "codex_not_allowed"),
+    ],
+)
+def test_an_adapter_is_recognised_from_its_handshake_before_any_session(world, hello, code):
+    assert [request["method"] for request in stand_in(world, hello, 125)] == ["initialize"]
+    assert world.json("refusals")[0]["code"] == code
+    until(lambda: not world.leftovers())
+
+
+def test_the_keeper_offers_and_serves_no_files_or_terminal(world):
+    hello, *_, reply = stand_in(world, {}, 0)
+    offered = hello["params"].get("clientCapabilities", {})
+    assert not offered.get("terminal") and not any(offered.get("fs", {}).values())
+    assert "error" in reply and SECRET not in json.dumps(reply)
+
+
+def test_an_agent_that_exits_at_once_says_so(world):
+    world.crew(
+        "start", "--name", "w", "--engine", "acp", "--agent", "sh -c 'echo no such flag >&2; exit 2'", "hi", code=None
+    )
+    assert "no such flag" in world.wait().detail
