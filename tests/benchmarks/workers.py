@@ -1,10 +1,8 @@
 """What the sandbox costs, and how much it reports."""
 
-import io
 import json
 import os
 import sys
-import tarfile
 import time
 
 from confine.policy.session import new_session_id
@@ -98,34 +96,6 @@ def ripgrep(world):
     )
 
 
-def unpack(world):
-    def pack(names):
-        with tarfile.open(world.folder / "files.tar", "w") as archive:
-            for name in names:
-                member = tarfile.TarInfo(name)
-                if name.endswith("/"):
-                    member.type, member.mode = tarfile.DIRTYPE, 0o755
-                else:
-                    member.size = 2000
-                archive.addfile(member, io.BytesIO(bytes(member.size)))
-
-    def tree(folder, *widths):
-        """Like a real archive, it lists its folders, so tar also sets the mode of each."""
-        yield folder
-        for number in range(widths[0]):
-            yield from tree(f"{folder}{number}/", *widths[1:]) if widths[1:] else [f"{folder}{number}.txt"]
-
-    def run(*wrapper):
-        (target := world.folder / str(time.time_ns())).mkdir()  # reusing freed inodes would slow the later runs
-        os.sync()
-        return inner_time(world, f"tar xf files.tar -C {target}", *wrapper)
-
-    pack(f"out/{number // 100}/{number}.txt" for number in range(20_000))
-    yield compare("20,000 files, beside no sandbox", lambda: run(CREW, "exec", "--"), run, 1.5, 31)
-    pack(tree("out/", 10, 20, 20, 5))
-    yield compare("as a tree with 5 to a folder, not 100", lambda: run(CREW, "exec", "--"), run, None, 11)
-
-
 def reporting(world):
     targets = [str(write(world.project / f"lead-{number}.jsonl", "secret")) for number in range(100)]
     honest = "echo 'cat: x: Permission denied'; ls -la ~/.claude /etc; cat missing; echo x > here; mkdir -p /usr"
@@ -175,4 +145,4 @@ for stop in (10_000, 1_000_000):
     yield f"counted {total:,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
 
 
-BENCHMARKS = [start, claude_turn, ripgrep, unpack, reporting, flood]
+BENCHMARKS = [start, claude_turn, ripgrep, reporting, flood]

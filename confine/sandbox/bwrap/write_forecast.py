@@ -9,7 +9,7 @@ from confine.model.denial import NESTED_SANDBOX, Operation
 from confine.model.profile import Profile
 from confine.sandbox.bwrap import procfs
 from confine.sandbox.bwrap.worker_paths import Spelling, WorkerPaths, spelling
-from confine.sandbox.bwrap.write_calls import MKDIRAT, NEW_FILE, OPENAT, Name, names_by_number
+from confine.sandbox.bwrap.write_calls import NEW_FILE, Name, names_by_number
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string
@@ -36,15 +36,6 @@ class WriteForecast:
             if refused := self._refused_path(thread, *spelled, name, flags, renaming=len(names) == 2):
                 self._on_refusal(thread, refused, "mkdir" if name.intent == "mkdir" else "write")
                 return
-
-    def adds_entry(self, number: int, arguments: list[int]) -> bool:
-        """Whether this is an openat or mkdirat that can only make a new name. Then its folder alone decides."""
-        names = self._calls.get(number)
-        return names is MKDIRAT or (names is OPENAT and _is_new(arguments[2]))
-
-    def is_writable(self, thread: int, handle: int, head: bytes) -> bool:
-        folder = spelling(thread, handle, head)
-        return folder is not None and self._paths.writable(thread, folder) is not None
 
     def _spelled(self, thread: int, name: Name, arguments: list[int]) -> tuple[Spelling, str] | None:
         """The folder and the last component that a call names, unless they need no further look."""
