@@ -1,25 +1,30 @@
-"""The dashboard. It holds no worker's state: it reads their files and asks their keepers."""
+"""The dashboard. It holds no worker's state: it shows what a host says, and passes on what a person asks."""
 
-import importlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar
 
-from textual import work
+from textual import events, work
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
 from textual.theme import Theme
 
-from confine import files
-from confine.host.client import Client
+from confine.host.base import Host
 from confine.model.errors import CrewError
 from tui.board import Board, Change
-from tui.look import Look
-from tui.screens.base import View
+from tui.input_queue import InputQueue
+from tui.look.tones import Look
+from tui.screens.activity import ActivityView
+from tui.screens.base import Desk, View
+from tui.screens.flags import FlagsView
+from tui.screens.messages import Flash, GoTo
+from tui.screens.projects import ProjectsView
+from tui.screens.refusals import RefusalsView
+from tui.screens.steering import Steering
 from tui.screens.workers import WorkersView
 
 _TICK = 1.0
@@ -27,7 +32,7 @@ _TICK = 1.0
 
 class CrewApp(App[None]):
     TITLE = "crew"
-    CSS_PATH = "crew.tcss"
+    CSS_PATH = "look/crew.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("question_mark", "help", "help", tooltip="Show these keys"),
         Binding("q", "quit", "quit", tooltip="Quit. The workers keep running"),
@@ -38,16 +43,16 @@ class CrewApp(App[None]):
             super().__init__()
             self.change = change
 
-    def __init__(self, client: Client, folder: str | None = None, notice: str = "") -> None:
+    def __init__(self, host: Host, folder: str | None = None, notice: str = "") -> None:
         """`folder` is where new workers start by default. `notice` stays on every screen."""
         super().__init__()
-        self.client = client
-        self.board = Board(client)
-        self.folder = folder or os.getcwd()
-        self.notice = notice
-        self.home = WorkersView()
-        self._theme_file = f"{client.places.data}/theme.json"
-        if (theme := files.load(self._theme_file, str)) in self.available_themes:
+        self.host = host
+        self.board = Board(host)
+        self.input_queue = InputQueue(self)
+        self._desk = Desk(self.board, Steering(self, self.board, folder or os.getcwd()), notice)
+        self.home = WorkersView(self._desk)
+        theme = host.preference("theme")
+        if theme in self.available_themes:
             self.theme = theme
         self.look = Look(self)
 
@@ -64,7 +69,12 @@ class CrewApp(App[None]):
         self._examine_machine()
 
     def on_unmount(self) -> None:
+        self.input_queue.close()
         self.board.stop()
+
+    async def on_event(self, event: events.Event) -> None:
+        if self.input_queue.admits(event):
+            await super().on_event(event)
 
     @property
     def view(self) -> View:
@@ -88,41 +98,37 @@ class CrewApp(App[None]):
     def _theme_changed(self, theme: Theme) -> None:
         self.look = Look(self)
         self.screen.refresh()
-        if theme.name != (files.load(self._theme_file, str) or "textual-dark"):
+        if theme.name != (self.host.preference("theme") or "textual-dark"):
             with suppress(OSError, CrewError):
-                self.client.store.create()
-                files.save(self._theme_file, theme.name)
+                self.host.set_preference("theme", theme.name)
 
     @work(thread=True)
     def _examine_machine(self) -> None:
-        from confine.host.doctor import why_no_worker_can_start
+        try:
+            self.host.check_can_start()
+        except (CrewError, OSError) as error:
+            problem = CrewError.of(error)
+            self.call_later(self.home.show_banner, f"⊘ {problem.reason} Fix: {problem.fix}")
 
-        if problem := why_no_worker_can_start(self.client.places):
-            self.call_from_thread(self.home.show_banner, f"⊘ {problem.reason} Fix: {problem.fix}")
+    def on_flash(self, message: Flash) -> None:
+        if self.is_running:
+            self.view.flash(message.text, message.kind)
 
-    def perform(self, action: Callable[[], str | None], done: str = "") -> None:
-        """Carry out an action without holding up the keys, then say in one line what came of it."""
-
-        def carry_out() -> None:
-            try:
-                result = action() or done
-            except (CrewError, OSError) as error:
-                self.call_from_thread(self.report, error)
-            else:
-                self.call_from_thread(lambda: self.view.flash(result))
-
-        self.run_worker(carry_out, thread=True)
-
-    def report(self, error: CrewError | OSError) -> None:
-        problem = CrewError.of(error)
-        self.view.flash(f"{problem.reason}\nFix: {problem.fix}", "error")
+    def on_go_to(self, message: GoTo) -> None:
+        if self.is_running:
+            self.home.go_to(message.name, message.offset)
 
     def action_open(self, name: str) -> None:
-        view = getattr(importlib.import_module(f"tui.screens.{name}"), f"{name.capitalize()}View")()
+        views: dict[str, Callable[[Desk], View]] = {
+            "activity": ActivityView,
+            "flags": FlagsView,
+            "projects": partial(ProjectsView, selected=self.home.status),
+            "refusals": RefusalsView,
+        }
         if self.screen is self.home:
-            self.push_screen(view)
-        else:
-            self.switch_screen(view)
+            self.push_screen(views[name](self._desk))
+        elif self.screen is self.view:
+            self.switch_screen(views[name](self._desk))
 
     def action_help(self) -> None:
         from tui.screens.help import Help

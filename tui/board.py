@@ -1,137 +1,97 @@
-"""What the dashboard knows about the workers, kept current from their files by two threads. It has no widgets."""
+"""What the dashboard knows about a host's workers, kept current by a watch. It has no widgets."""
 
-import os
-import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from confine.host.client import Client
-from confine.model.errors import CrewError
+from confine.host.base import Host
+from confine.model.conversation import Conversation
 from confine.model.status import Status
-from confine.watch import projects
-from confine.watch.file_changes import FolderChanges
-
-
-@dataclass(frozen=True)
-class Worker:
-    status: Status
-    unreviewed: int
-
-    @property
-    def name(self) -> str:
-        return self.status.name
-
-    @property
-    def headline(self) -> object:
-        """What can't wait for the next tick of the clock."""
-        status = self.status
-        return status.state, status.session_id, status.flags, status.newest_flag, status.asks, self.unreviewed
+from confine.model.updates import ProjectsChanged, Update, Worker, WorkersChanged
 
 
 @dataclass
 class Change:
     urgent: bool = False
+    """It can't wait for the next tick of the clock."""
     alerts: list[str] = field(default_factory=list)
 
 
 class Board:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    """Its dictionaries are replaced whole and never changed in place, so that any thread may read them."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.machine = host.machine
         self.workers: dict[str, Worker] = {}
-        """Replaced whole and never changed in place, so that any thread may read it."""
-        self.projects: projects.Projects | None = None
-        self._stop = threading.Event()
-        self._lock = threading.Lock()
-        self._threads: list[threading.Thread] = []
-        self._versions: dict[str, tuple[int, ...]] = {}
-        self._record_changes = FolderChanges(client.store.workers, self._stop, step=0.03, rescan=3, poll=0.2)
-        self._project_changes = FolderChanges(client.places.projects, self._stop, step=0.25, rescan=60, poll=3)
-        self.reload(client.store.names())
+        self.projects: dict[str, list[Conversation]] | None = None
+        """None until the host has looked."""
+        self.projects_problem: str | None = None
+        self._polling: dict[type[Update], bool] = {}
+        self._on_change: Callable[[Change], object] = lambda change: None
+        self._watch = host.watch(self._take)
+        self._watch.refresh()
+
+    @property
+    def statuses(self) -> list[Status]:
+        return [worker.status for worker in self.workers.values()]
 
     @property
     def problems(self) -> list[str]:
         """Each monitor that is not working."""
-        live = (worker.status for worker in self.workers.values() if worker.status.is_live)
-        found = {problem for status in live for problem in status.monitor_problems}
-        return sorted(found) + ([self.projects.problem] if self.projects and self.projects.problem else [])
+        found = {problem for status in self.statuses if status.is_live for problem in status.monitor_problems}
+        return sorted(found) + ([self.projects_problem] if self.projects_problem else [])
 
     @property
     def is_polling(self) -> bool:
-        return self._record_changes.polling or self._project_changes.polling
+        return any(self._polling.values())
 
     def follow(self, on_change: Callable[[Change], object]) -> None:
         """`on_change` is called from other threads."""
-        for work in (self._follow_records, self._follow_projects):
-            self._threads.append(thread := threading.Thread(target=work, args=(on_change,), daemon=True))
-            thread.start()
+        self._on_change = on_change
+        self._watch.start()
+
+    def refresh(self, *names: str) -> None:
+        """Take in what has just been done to these workers, without waiting for the watch to notice."""
+        self._watch.refresh(list(names))
 
     def stop(self) -> None:
-        self._stop.set()
-        for thread in self._threads:
-            thread.join(5)
+        self._watch.stop()
 
-    def reload(self, names: Iterable[str], *, force: bool = False) -> Change:
-        with self._lock:
-            change, workers = Change(), dict(self.workers)
-            for name in names:
-                before, version = workers.get(name), self._version(name)
-                if before and version == self._versions.get(name) and not (force and before.status.is_live):
-                    continue
-                self._versions[name] = version
-                if after := self._read(name):
-                    workers[name] = after
-                    change.alerts += _alerts(before, after)
-                else:
-                    workers.pop(name, None)
-                change.urgent |= (before and before.headline) != (after and after.headline)
-            self.workers = workers
-            return change
+    def _take(self, update: Update) -> None:
+        self._polling = self._polling | {type(update): update.polling}
+        if isinstance(update, WorkersChanged):
+            self._on_change(self._take_workers(update))
+        else:
+            self._on_change(self._take_projects(update))
 
-    def _version(self, name: str) -> tuple[int, ...]:
-        record, version = self.client.store.record(name), []
-        for path in (record.status_path, record.reviewed_path):
-            with suppress(OSError):
-                status = os.stat(path)
-                version += [status.st_ino, status.st_mtime_ns, status.st_size]
-        return tuple(version)
+    def _take_workers(self, update: WorkersChanged) -> Change:
+        change = Change(urgent=bool(update.removed))
+        workers = {name: worker for name, worker in self.workers.items() if name not in update.removed}
+        for after in update.changed:
+            before = workers.get(after.name)
+            workers[after.name] = after
+            change.urgent |= before is None or _headline(before) != _headline(after)
+            change.alerts += _alerts(before.status if before else None, after.status)
+        self.workers = workers
+        return change
 
-    def _read(self, name: str) -> Worker | None:
-        record = self.client.store.record(name)
-        try:
-            status = record.status()
-        except OSError:  # removed while it was being read
-            return None
-        if status and status.flags and (reviewed := record.reviewed()):
-            return Worker(status, sum(not flag.routine and flag.id not in reviewed for flag in record.flags()))
-        return Worker(status, status.flags) if status else None
-
-    def _follow_records(self, on_change: Callable[[Change], object]) -> None:
-        for paths in self._record_changes:
-            if paths is None:  # a keeper's death changes no file, so a full look also tries each live worker's lock
-                on_change(self.reload({*self.client.store.names(), *self.workers}, force=True))
-            else:
-                on_change(self.reload(_tops(path for path in paths if not path.endswith(".jsonl"))))
-
-    def _follow_projects(self, on_change: Callable[[Change], object]) -> None:
-        for paths in self._project_changes:
-            before = self.projects
-            self.projects = after = projects.scan(self.client.places.projects, before, paths and _tops(paths))
-            on_change(Change(urgent=before is None))
-            for status in (worker.status for worker in self.workers.values()):
-                if before and status.is_live and status.session_id and status.prepared_folders:
-                    own = os.path.basename(status.prepared_folders[-1])
-                    if projects.needs_audit(before, after, status.session_id, own):
-                        with suppress(CrewError, OSError):
-                            self.client.audit(status.name)
+    def _take_projects(self, update: ProjectsChanged) -> Change:
+        is_first = self.projects is None
+        if is_first or update.changed or update.removed:
+            kept = {name: found for name, found in (self.projects or {}).items() if name not in update.removed}
+            self.projects = kept | update.changed
+        self.projects_problem = update.problem
+        return Change(urgent=is_first)
 
 
-def _tops(paths: Iterable[str]) -> set[str]:
-    return {path.partition(os.sep)[0] for path in paths}
+def _headline(worker: Worker) -> object:
+    status = worker.status
+    flags = status.flags, status.newest_flag, worker.unreviewed
+    return status.state, status.session_id, status.asks, status.actions, status.background, flags
 
 
-def _alerts(before: Worker | None, after: Worker) -> list[str]:
-    old, new, alerts = before.status if before else None, after.status, []
+def _alerts(old: Status | None, new: Status) -> list[str]:
+    alerts = []
     if new.asks and new.asks[-1] not in (old.asks if old else ()):
         alerts.append(f"{new.name} needs your answer: press a")
     if new.newest_flag > (old.newest_flag if old else 0):

@@ -11,9 +11,8 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from confine import __version__
-from confine.host import landing, reports
-from confine.host.client import Client, check_not_refused
-from confine.keeper.plan import load_shape
+from confine.host import reports
+from confine.host.base import Host
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.spec import Caps, Spec
@@ -29,11 +28,12 @@ _LONGEST_DIFF = 50_000
 class LeadTools:
     """Each public method is a tool, and its docstring is what the lead reads."""
 
-    def __init__(self, client: Client, folder: str, profile: str) -> None:
-        self._client = client
+    def __init__(self, host: Host, folder: str, profile: str, lead: str) -> None:
+        """`lead` is the session id of the conversation that calls the tools."""
+        self._host = host
         self._folder = os.path.realpath(folder)
         self._profile = profile
-        self._lead = client.places.env.get("CLAUDE_CODE_SESSION_ID") or "unknown"
+        self._lead = lead
 
     def start_worker(
         self,
@@ -55,7 +55,7 @@ class LeadTools:
             raise CrewError(f"{where} is outside the lead's folder {self._folder}.", "Ask the user to start it.")
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
-        shape = load_shape(self._client.places, self._profile, self._folder)
+        shape = self._host.shape(self._profile, self._folder)
         if read_only:
             shape = msgspec.structs.replace(shape, name=f"{shape.name}+read-only", writes_folder=False, writable=())
         spec = Spec(
@@ -70,53 +70,55 @@ class LeadTools:
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
         )
-        status = self._client.start(spec)
-        check_not_refused(status)
+        status = self._host.start(spec)
+        if status.state == "refused":
+            refusal = status.refusals[-1]
+            raise CrewError(f"{status.name} was refused: {refusal.reason}", refusal.fix)
         return reports.worker(status)
 
     def list_workers(self) -> Any:
         """Every worker, with its state, cost and number of flags."""
-        return [reports.worker(status) for status in self._client.store.statuses()]
+        return [reports.worker(status) for status in self._host.statuses()]
 
     def wait_for_worker(self, name: str, timeout_seconds: float = 600) -> Any:
         """Wait until a worker is idle, needs the user's input or has ended. Returns its result and its check's."""
-        return reports.worker(self._client.wait(name, timeout_seconds), whole=True)
+        return reports.worker(self._host.wait(name, timeout_seconds), whole=True)
 
     def get_result(self, name: str) -> Any:
         """A worker's state, its last answer and its check's output, without waiting."""
-        return reports.worker(self._client.status(name), whole=True)
+        return reports.worker(self._host.status(name), whole=True)
 
     def message_worker(self, name: str, text: str) -> Any:
         """Send a follow-up to a worker that a lead started. One that has ended is resumed."""
-        return reports.worker(self._client.send(self._delegated(name), text))
+        return reports.worker(self._host.send(self._delegated(name), text))
 
     def kill_worker(self, name: str) -> Any:
         """End a worker that a lead started, and all its processes. Nothing is deleted."""
-        return reports.worker(self._client.kill(self._delegated(name)))
+        return reports.worker(self._host.kill(self._delegated(name)))
 
     def get_diff(self, name: str) -> Any:
         """The committed, uncommitted and untracked work in a worker's checkout."""
-        found = msgspec.structs.asdict(landing.read_changes(self._client.places, self._client.store.find(name)))
+        found = msgspec.structs.asdict(self._host.changes(name))
         return {key: clip(value, _LONGEST_DIFF) if isinstance(value, str) else value for key, value in found.items()}
 
     def list_flags(self, name: str | None = None) -> Any:
         """The blocked attempts of one worker, or of all."""
-        return reports.flags(self._client.store, name, routine=False)
+        return reports.flags(self._host, name, routine=False)
 
     def list_refusals(self) -> Any:
         """Why workers were refused, each with its fix."""
-        return reports.refusals(self._client.store)
+        return reports.refusals(self._host)
 
     def _delegated(self, name: str) -> str:
         """A worker that the user started may have a wider profile than a lead could have given it."""
-        if self._client.status(name).lead is None:
+        if self._host.status(name).lead is None:
             raise CrewError(f"{name} was started by the user, not by a lead.", "Ask the user.")
         return name
 
 
-def serve(client: Client, folder: str, profile: str) -> None:
+def serve(host: Host, folder: str, profile: str, lead: str) -> None:
     server = MCPServer("crew", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
-    tools = LeadTools(client, folder, profile)
+    tools = LeadTools(host, folder, profile, lead)
     for name in vars(LeadTools):
         if not name.startswith("_"):
             server.tool(structured_output=False)(_as_tool(getattr(tools, name)))

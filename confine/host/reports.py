@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from confine.host.base import Host
 from confine.model.events import Flag, Refusal
 from confine.model.status import Status
-from confine.store.records import Store
 
 Report = dict[str, Any]
 
@@ -43,6 +43,9 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "lead": status.lead,
         "crew": status.crew,
         "monitor_problems": status.monitor_problems,
+        "background": status.background,
+        "waiting": status.waiting,
+        "actions": status.actions,
     }
     if whole:
         report |= {
@@ -55,15 +58,16 @@ def worker(status: Status, *, whole: bool = False) -> Report:
     return report
 
 
-def all_flags(store: Store, name: str | None, *, routine: bool) -> list[Flag]:
-    records = [store.find(name)] if name else map(store.record, store.names())
-    found = (flag for record in records for flag in record.flags() if routine or not flag.routine)
-    return sorted(found, key=lambda flag: flag.time)
+def all_flags(host: Host, name: str | None, *, routine: bool) -> list[tuple[Flag, bool]]:
+    """The flags of one worker or of all, oldest first, each with whether it is reviewed."""
+    found = []
+    for worker_name in [host.status(name).name] if name else host.names():
+        review = host.flags(worker_name)
+        found += [(flag, flag.id in review.reviewed) for flag in review.flags if routine or not flag.routine]
+    return sorted(found, key=lambda pair: pair[0].time)
 
 
-def flags(store: Store, name: str | None, *, routine: bool) -> list[Report]:
-    found = all_flags(store, name, routine=routine)
-    reviewed = {worker: store.record(worker).reviewed() for worker in {flag.worker for flag in found}}
+def flags(host: Host, name: str | None, *, routine: bool) -> list[Report]:
     return [
         {
             "worker": flag.worker,
@@ -80,9 +84,9 @@ def flags(store: Store, name: str | None, *, routine: bool) -> list[Report]:
             "rule": flag.rule,
             "tool_call": flag.call_summary or None,
             "allowable": flag.allowable,
-            "reviewed": flag.id in reviewed[flag.worker],
+            "reviewed": reviewed,
         }
-        for flag in found
+        for flag, reviewed in all_flags(host, name, routine=routine)
     ]
 
 
@@ -90,5 +94,5 @@ def all_refusals(statuses: list[Status]) -> list[Refusal]:
     return sorted((refusal for status in statuses for refusal in status.refusals), key=lambda refusal: refusal.time)
 
 
-def refusals(store: Store) -> list[Report]:
-    return [to_builtins(refusal) | {"time": iso(refusal.time)} for refusal in all_refusals(store.statuses())]
+def refusals(host: Host) -> list[Report]:
+    return [to_builtins(refusal) | {"time": iso(refusal.time)} for refusal in all_refusals(host.statuses())]

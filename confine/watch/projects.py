@@ -4,27 +4,13 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-
-class Conversation(NamedTuple):
-    project: str
-    file: str
-    size: int
-    modified: float
-    is_link: bool
-
-    @property
-    def session_id(self) -> str:
-        return self.file.removesuffix(".jsonl")
+from confine.model.conversation import Conversation
 
 
 class Projects(NamedTuple):
     by_project: dict[str, list[Conversation]]
     identity: int | None = None
     problem: str | None = None
-
-    @property
-    def total(self) -> int:
-        return sum(map(len, self.by_project.values()))
 
 
 def scan(root: str, earlier: Projects | None = None, changed: set[str] | None = None) -> Projects:

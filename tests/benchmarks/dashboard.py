@@ -41,7 +41,7 @@ while True:
 def start_many(world, count, line):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: world.command(line, f"w{number}"), range(count)))
-    return world.client.store.statuses()
+    return world.client.statuses()
 
 
 def fill_projects(world):
@@ -189,7 +189,7 @@ def idle(world):
     fill_projects(world)
     for number in range(64):
         world.start("hello", f"w{number}")
-    until(lambda: {status.state for status in world.client.store.statuses()} == {"idle"}, 300)
+    until(lambda: {status.state for status in world.client.statuses()} == {"idle"}, 300)
     keeper = world.keeper("w0")
     with Terminal(world, CREW) as terminal:
         terminal.drain(10)

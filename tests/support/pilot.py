@@ -5,13 +5,40 @@ import re
 import time
 from contextlib import asynccontextmanager
 
+from textual import events
+
+from confine.host.local import LocalHost
 from tui.app import CrewApp
+
+PUNCTUATION = {
+    " ": "space",
+    "/": "slash",
+    "?": "question_mark",
+    "[": "left_square_bracket",
+    "]": "right_square_bracket",
+}
 
 
 class Dashboard:
     def __init__(self, pilot):
         self.pilot, self.app = pilot, pilot.app
-        self.press = pilot.press
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.settle()
+
+    async def burst(self, *keys):
+        """Keys that arrive in one read, as over a slow link."""
+        for key in keys:
+            if len(key) == 1:
+                self.app.post_message(events.Key(PUNCTUATION.get(key, key), key))
+            else:
+                self.app.post_message(events.Key(key, None))
+        await self.pilot.pause(0)
+        await self.settle()
+
+    async def settle(self):
+        await self.until(lambda: not self.app.input_queue.is_busy, "the last key's turn")
 
     def screen(self):
         return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
@@ -40,5 +67,5 @@ class Dashboard:
 
 @asynccontextmanager
 async def dashboard(world, size=(80, 24)):
-    async with CrewApp(world.client, str(world.folder)).run_test(size=size) as pilot:
+    async with CrewApp(LocalHost(world.places), str(world.folder)).run_test(size=size) as pilot:
         yield Dashboard(pilot)

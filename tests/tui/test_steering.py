@@ -3,6 +3,7 @@
 import pytest
 
 from confine.model.spec import Spec
+from confine.policy.environment import WORKER_MARK
 from tests.support.pilot import dashboard
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, LEAD, write
@@ -29,7 +30,7 @@ async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(
         await screen.sees("overlaps Claude's config", "Fix:")
         await screen.press("enter", *"/oth")
         await screen.sees("~/other-project/")
-        assert world.client.store.statuses() == []
+        assert world.client.statuses() == []
         await screen.press("right", "tab", *"named", "enter")
         await screen.sees("Started named")
     assert world.status("named").folder == str(world.home / "other-project")
@@ -74,10 +75,12 @@ async def test_a_message_and_an_interrupt(world):
 
 
 async def test_a_message_that_is_turned_down_is_offered_again(world):
-    world.confined("true", "--name", "w")
+    world.turn(["Ready."])
+    world.client.kill("w")
+    world.env[WORKER_MARK] = "another"
     async with dashboard(world) as screen:
         await screen.press("m", *"keep these words", "enter")
-        await screen.sees("takes no messages")
+        await screen.sees("can't start workers")
         await screen.press("m", "!")
         await screen.sees("keep these words!")
 

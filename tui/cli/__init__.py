@@ -1,4 +1,4 @@
-"""The `crew` command. Commands import what they need as they run, so that each starts quickly."""
+"""The `crew` command. What is slow to import is imported by the commands that need it."""
 
 import os
 import sys
@@ -6,9 +6,10 @@ import sys
 import click
 
 from confine import __version__
+from confine.host.local import LocalHost
 from confine.model.errors import CrewError, Refused
 from tui.cli import crews, inspect, setup, steer
-from tui.cli.shared import REFUSED, client, complain
+from tui.cli.shared import REFUSED, complain
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -23,7 +24,9 @@ def crew(context: click.Context) -> None:
         setup.prepare_terminal()
         from tui.app import CrewApp
 
-        CrewApp(client()).run()
+        app = CrewApp(LocalHost())
+        app.run()
+        sys.exit(app.return_code)
 
 
 for module in (steer, inspect, crews, setup):

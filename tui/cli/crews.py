@@ -4,11 +4,11 @@ import os
 import sys
 
 import click
+from msgspec import to_builtins
 
-from tui import words
+from confine.host.local import LocalHost
 from tui.cli.shared import (
     REFUSED,
-    client,
     complain,
     json_option,
     print_json,
@@ -17,6 +17,7 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
+from tui.look import words
 
 
 @click.command()
@@ -27,15 +28,15 @@ def up(file: str, dry_run: bool) -> None:
     from confine.crews.crew_file import load_crew
     from confine.crews.up import bring_up
 
-    crew = client()
-    specs = load_crew(crew.places, file)
+    host = LocalHost()
+    specs = load_crew(host.places, file)
     if dry_run:
         for spec in specs:
             after = f", after {', '.join(spec.after)}" if spec.after else ""
             say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     refused = False
-    for status, fresh in bring_up(crew, specs):
+    for status, fresh in bring_up(host.client, specs):
         if status.state == "refused":
             complain(f"{status.name}: {status.refusals[-1].reason}", status.refusals[-1].fix)
             refused = True
@@ -50,12 +51,7 @@ def up(file: str, dry_run: bool) -> None:
 @json_option
 def diff(name: str, as_json: bool) -> None:
     """Show the work in a worker's checkout."""
-    from msgspec import to_builtins
-
-    from confine.host.landing import read_changes
-
-    crew = client()
-    changes = read_changes(crew.places, crew.store.find(name))
+    changes = LocalHost().changes(name)
     if as_json:
         print_json(to_builtins(changes))
         return
@@ -67,18 +63,16 @@ def diff(name: str, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Merge although its check has not passed.")
 def merge(name: str, force: bool) -> None:
     """Bring a worker's work to your current branch."""
-    from confine.host import landing
-
-    crew = client()
-    say(landing.merge(crew.places, crew.store.find(name), crew.status(name), force=force))
+    say(LocalHost().land(name, force=force))
 
 
 @click.command()
 @profile_option("default", "The profile of every worker that the lead starts.")
 def mcp(profile: str) -> None:
     """Serve tools for a lead over MCP, on stdio."""
-    crew = client()
-    crew.check_not_a_worker()
+    host = LocalHost()
+    host.check_not_a_worker()
     from confine.crews.lead_tools import serve
 
-    serve(crew, os.getcwd(), profile_reference(profile))
+    lead = host.places.env.get("CLAUDE_CODE_SESSION_ID") or "unknown"
+    serve(host, os.getcwd(), profile_reference(profile), lead)

@@ -3,19 +3,21 @@
 import os
 import sys
 import time
+from collections.abc import Iterator
 
 import click
 from msgspec import to_builtins
 
+from confine.host import reports
+from confine.host.base import Host
+from confine.host.local import LocalHost
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.model.text import clean, one_line
-from tui import words
 from tui.cli.shared import (
     absolute,
-    client,
     complain,
     json_option,
     print_json,
@@ -25,15 +27,14 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
+from tui.look import words
 
 
 @click.command("list")
 @json_option
 def list_(as_json: bool) -> None:
     """List the workers."""
-    from confine.host import reports
-
-    statuses = client().store.statuses()
+    statuses = LocalHost().statuses()
     if as_json:
         print_json([reports.worker(status) for status in statuses])
         return
@@ -51,19 +52,18 @@ def _row(status: Status) -> tuple[str, ...]:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
-    from confine.host import reports
-
-    crew = client()
-    status, profile = crew.status(name), crew.store.record(name).profile()
+    host = LocalHost()
+    status = host.status(name)
+    profile = host.profile(name)
     rules = profile.rules if profile else ()
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
         print_json(reports.worker(status, whole=True) | {"rules": listed, "hosts": profile and profile.hosts})
         return
-    for label, value in words.facts(status, profile):
+    for label, value in words.facts(status, profile, host.modes(status.prepared_folders)):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
     say("")
-    rows = [(words.ACCESS[rule.access], crew.places.abbreviate(rule.path), rule.reason) for rule in rules]
+    rows = [(words.ACCESS[rule.access], host.machine.abbreviate(rule.path), rule.reason) for rule in rules]
     print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
 
 
@@ -73,18 +73,17 @@ def show(name: str, as_json: bool) -> None:
 @json_option
 def flags(name: str | None, routine: bool, as_json: bool) -> None:
     """List blocked attempts."""
-    from confine.host import reports
-
-    crew = client()
-    blind = [s for s in ([crew.status(name)] if name else crew.store.statuses()) if s.monitor_problems]
+    host = LocalHost()
+    statuses = [host.status(name)] if name else host.statuses()
+    blind = [status for status in statuses if status.monitor_problems]
     for status in blind:
         complain(f"{status.name}: {'; '.join(status.monitor_problems)}.", "Run: crew doctor")
     if as_json:
-        print_json(reports.flags(crew.store, name, routine=routine))
+        print_json(reports.flags(host, name, routine=routine))
         return
     rows = [
         (words.clock(f.time), f.worker, str(f.id), f.process, str(f.count), f.path, "(routine) " * f.routine + f.reason)
-        for f in reports.all_flags(crew.store, name, routine=routine)
+        for f, _ in reports.all_flags(host, name, routine=routine)
     ]
     headings = ("TIME", "WORKER", "#", "PROCESS", "COUNT", "PATH", "REASON")
     print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
@@ -94,15 +93,13 @@ def flags(name: str | None, routine: bool, as_json: bool) -> None:
 @json_option
 def refusals(as_json: bool) -> None:
     """List why workers were refused."""
-    from confine.host import reports
-
-    store = client().store
+    host = LocalHost()
     if as_json:
-        print_json(reports.refusals(store))
+        print_json(reports.refusals(host))
         return
     blocks = [
         f"{words.clock(r.time)}  {r.worker}  {r.code}\n  {one_line(r.reason)}\n  fix: {one_line(r.fix)}"
-        for r in reports.all_refusals(store.statuses())
+        for r in reports.all_refusals(host.statuses())
     ]
     say("\n".join(blocks) or "No refusals.")
 
@@ -112,22 +109,29 @@ def refusals(as_json: bool) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
 def logs(name: str, follow: bool) -> None:
     """Print a worker's output."""
-    from confine.store import journal
-
-    crew = client()
-    path, offset, mid_line = crew.store.find(name).journal, 0, False
-    while True:
-        last_round = not follow or not crew.status(name).is_live
-        for entries, end in journal.read_all(path, offset):
-            offset = end
-            for _, event in entries:
-                flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
-                if text := clean(_log_text(event)):
-                    sys.stdout.write(text if flows or not mid_line else "\n" + text)
-                    mid_line = not text.endswith("\n")
-        sys.stdout.write("\n" if mid_line and last_round else "")
+    mid_line = False
+    for batch in _batches(LocalHost(), name, follow=follow):
+        for event in batch:
+            text = clean(_log_text(event))
+            flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
+            if text:
+                sys.stdout.write(text if flows or not mid_line else "\n" + text)
+                mid_line = not text.endswith("\n")
         sys.stdout.flush()
-        if last_round:
+    if mid_line:
+        click.echo()
+
+
+def _batches(host: Host, name: str, *, follow: bool) -> Iterator[list[events.Event]]:
+    cursor = 0
+    while True:
+        more_may_come = host.status(name).is_live and follow  # asked before reading, so that the last lines are read
+        page = host.read_forward(name, cursor)
+        while page.end != cursor:
+            yield [event for _, event in page.entries]
+            cursor = page.end
+            page = host.read_forward(name, cursor)
+        if not more_may_come:
             return
         time.sleep(0.1)
 
@@ -156,20 +160,14 @@ def _log_text(event: events.Event) -> str:
 @json_option
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
-    from confine.keeper.plan import make_plan
-    from confine.policy import hosts
-    from confine.policy.explain import explain_host, explain_path
-
-    crew = client()
-    spec = Spec(name="new", folder=absolute(folder), profile=profile_reference(profile))
-    rules = crew.store.find(name).profile() if name else make_plan(crew.places, spec).profile
+    host = LocalHost()
+    if name:
+        rules = host.profile(host.status(name).name)
+    else:
+        rules = host.profile_for(Spec(name="new", folder=absolute(folder), profile=profile_reference(profile)))
     if rules is None:
         raise CrewError(f"{name} has not run, so it has no rules yet.", "Leave out --worker.")
-    host, port = hosts.split(hosts.normalise(path) or "")
-    if port and not os.path.lexists(path):
-        found = explain_host(rules, host, port)
-    else:
-        found = explain_path(rules, absolute(path))
+    found = host.explain(rules, path, os.getcwd())
     if as_json:
         print_json(to_builtins(found))
         return

@@ -5,10 +5,11 @@ import os
 import sys
 
 import click
+from msgspec import to_builtins
 
+from confine.host.local import LocalHost
 from confine.model.errors import CrewError
 from confine.model.text import one_line
-from confine.policy.places import Places
 from tui.cli.shared import json_option, print_json, profile_reference, say
 
 
@@ -26,19 +27,15 @@ def demo() -> None:
     prepare_terminal()
     from tui.demo.show import run_demo
 
-    run_demo()
+    sys.exit(run_demo())
 
 
 @click.command()
 @json_option
 def doctor(as_json: bool) -> None:
     """Try all that workers need, and say what to fix."""
-    from msgspec import to_builtins
-
-    from confine.host.doctor import examine
-
     findings = []
-    for finding in examine(Places.from_env()):
+    for finding in LocalHost().doctor():
         findings.append(finding)
         if not as_json:
             say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<15}{one_line(finding.detail)}")
@@ -56,22 +53,9 @@ def accept(file: str) -> None:
 
     Until then, one that came with a repository, or that a worker could have edited, widens nothing.
     """
-    from confine.crews.crew_file import read_crew
-    from confine.policy import profile_files, toml_file, trust
+    from confine.crews.accept import accept as accept_file
 
-    places = Places.from_env()
-    path = profile_files.locate(places, profile_reference(file), os.getcwd())
-    content = toml_file.read_bytes(path)
-    if "workers" in toml_file.parse(path, content).values:
-        specs = read_crew(places, path := os.path.realpath(path), content)
-        grants = [f"{spec.name} works in {spec.folder} under profile {spec.profile}" for spec in specs]
-    else:
-        shape = profile_files.read_shape(places, path, content)
-        lists = {"writable": shape.writable, "readable": shape.readable, "closed": shape.closed, "host": shape.hosts}
-        lists |= {"passes": shape.pass_env, "sets": tuple(f"{name}={value}" for name, value in shape.env.items())}
-        grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
-        grants += ["nested sandboxes"] if shape.nested_sandboxes else []
-    trust.accept(places, path, content)
+    path, grants = accept_file(LocalHost().places, profile_reference(file), os.getcwd())
     say("\n  ".join([f"Accepted {path}", *map(one_line, grants)]))
 
 

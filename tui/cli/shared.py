@@ -5,27 +5,19 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from confine.model.errors import CrewError
+from confine.host.local import LocalHost
+from confine.host.reports import to_json
 from confine.model.shape import is_path
+from confine.model.status import Status
 from confine.model.text import clean, one_line, parse_seconds
-from confine.policy.places import Places
-
-if TYPE_CHECKING:
-    from confine.host.client import Client
-    from confine.model.status import Status
+from tui.look import outcomes
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def client() -> "Client":
-    from confine.host.client import Client
-
-    return Client(Places.from_env())
 
 
 def say(text: str) -> None:
@@ -37,8 +29,6 @@ def complain(reason: str, fix: str) -> None:
 
 
 def print_json(value: object) -> None:
-    from confine.host.reports import to_json
-
     click.echo(to_json(value))
 
 
@@ -62,12 +52,11 @@ def _width(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
-def exit_unless_started(status: "Status") -> None:
+def exit_unless_started(status: Status) -> None:
     if status.state == "refused":
         complain(status.refusals[-1].reason, status.refusals[-1].fix)
         sys.exit(REFUSED)
-    if status.state == "failed" and (status.exit_code is None or status.engine != "command"):
-        raise CrewError(f"{status.name} failed: {status.detail}", f"Run: crew logs {status.name}")
+    outcomes.check_started(status)
 
 
 def absolute(path: str) -> str:
@@ -80,19 +69,18 @@ def profile_reference(reference: str) -> str:
 
 
 def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return sorted(name for name in client().store.names() if name.startswith(typed))
+    return sorted(name for name in LocalHost().names() if name.startswith(typed))
 
 
 def _profiles(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from confine.policy.profile_files import profile_names
-
-    return [name for name in profile_names(Places.from_env(), os.getcwd()) if name.startswith(typed)]
+    return [name for name in LocalHost().profile_names(os.getcwd()) if name.startswith(typed)]
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    if (seconds := parse_seconds(text)) is None:
+    seconds = parse_seconds(text)
+    if seconds is None:
         raise click.BadParameter(f"{text!r} is not a time. Write 90, 90s, 30m or 2h.")
     return seconds
 

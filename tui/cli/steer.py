@@ -1,12 +1,15 @@
 """Commands that start, steer and end workers."""
 
 import os
+import shlex
 import sys
 from typing import Any
 
 import click
 
-from confine.agents.command_lines import ENGINES, PERMISSION_MODES
+from confine.host import reports
+from confine.host.choices import ENGINES, PERMISSION_MODES
+from confine.host.local import LocalHost
 from confine.model.errors import CrewError
 from confine.model.events import Answer
 from confine.model.spec import Caps, Spec
@@ -14,7 +17,6 @@ from tui.cli.shared import (
     Command,
     absolute,
     cap_options,
-    client,
     complain,
     exit_unless_started,
     json_option,
@@ -24,6 +26,7 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
+from tui.look import outcomes
 
 
 def _launch_options(command: Command) -> Command:
@@ -64,16 +67,15 @@ def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: 
 
     For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin.
     """
-    from confine.host import reports
-
     if fields["agent"] and fields["engine"] not in ("acp", "codex"):
         raise click.UsageError("--agent goes with --engine acp.")
-    status = client().start(_spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields))
+    status = LocalHost().start(_spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields))
     exit_unless_started(status)
     if as_json:
         print_json(reports.worker(status))
     else:
-        say(f"Started {status.name}" + (f", session {status.session_id}" if status.session_id else ""))
+        session = f", session {status.session_id}" if status.session_id else ""
+        say(outcomes.delay(status) or f"Started {status.name}{session}")
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -81,10 +83,8 @@ def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: 
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec_(command: tuple[str, ...], **fields: Any) -> None:
     """Run a command in the foreground, confined as a worker is."""
-    import shlex
-
-    status = client().run_in_foreground(_spec(task=shlex.join(command), argv=command, **fields))
-    if status.exit_code is None:
+    status = LocalHost().run_in_foreground(_spec(task=shlex.join(command), argv=command, **fields))
+    if status.exit_code is None and status.state in ("refused", "failed"):
         exit_unless_started(status)
     sys.stderr.flush()
     os._exit(137 if status.exit_code is None else status.exit_code)  # tearing Python down would only add time
@@ -95,26 +95,30 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
 @click.argument("text")
 def send(name: str, text: str) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
-    exit_unless_started(client().send(name, _text(text)))
+    status = LocalHost().send(name, _text(text))
+    exit_unless_started(status)
+    delay = outcomes.delay(status)
+    if delay:
+        say(delay)
 
 
 @click.command()
 @worker_argument()
 def interrupt(name: str) -> None:
     """Stop a worker's turn, and leave it idle."""
-    client().interrupt(name)
+    LocalHost().interrupt(name)
 
 
 def _answer(name: str, allow: bool, texts: tuple[str, ...], *, to_question: bool | None) -> None:
-    crew = client()
-    asks = crew.status(name).asks
+    host = LocalHost()
+    asks = host.status(name).asks
     if not asks:
         raise CrewError(f"{name} is not waiting for an answer.", f"Run: crew show {name}")
     ask = asks[0]
     if to_question is not None and len(texts) != len(ask.questions):
         fix = f"Run: crew answer {name}{' TEXT' * len(ask.questions)}" if ask.questions else f"Run: crew approve {name}"
         raise CrewError(f"{name} asks: {ask.tool} {ask.summary}", fix)
-    crew.answer(name, ask.id, Answer(allow, texts))
+    host.answer(name, ask.id, Answer(allow, texts))
     say(f"{'Answered' if to_question else 'Approved' if allow else 'Denied'}: {ask.tool} {ask.summary}")
 
 
@@ -144,19 +148,23 @@ def answer(name: str, replies: tuple[str, ...]) -> None:
 @click.command()
 @worker_argument()
 @click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Give up, with exit code 1.")
-def wait(name: str, timeout: float | None) -> None:
+@click.option("--ok", is_flag=True, help="Exit 1 unless its work is finished and any check passed.")
+def wait(name: str, timeout: float | None, ok: bool) -> None:
     """Wait until a worker is idle, needs input or has ended.
 
-    Prints its state.
+    Prints its state. With --ok, it also waits for the agent's background tasks.
     """
-    say(client().wait(name, timeout).state)
+    status = LocalHost().wait(name, timeout, background=ok)
+    say(status.state)
+    if ok:
+        outcomes.check_succeeded(status)
 
 
 @click.command()
 @worker_argument()
 def kill(name: str) -> None:
     """End a worker and all its processes. Nothing is deleted."""
-    say(f"{name}: {client().kill(name).state}")
+    say(f"{name}: {LocalHost().kill(name).state}")
 
 
 @click.command()
@@ -166,13 +174,14 @@ def kill(name: str) -> None:
 @click.argument("text", required=False)
 def resume(name: str, text: str | None, profile: str | None, max_cost: float | None, max_time: float | None) -> None:
     """Start a worker again, in the same conversation."""
-    crew = client()
-    caps = crew.store.find(name).spec().caps
-    changes: dict[str, Any] = {"caps": Caps(max_cost or caps.cost_usd, max_time or caps.seconds)}
-    if profile:
-        changes |= {"profile": profile_reference(profile), "shape": None}
-    exit_unless_started(crew.resume(name, _text(text) if text else None, **changes))
-    say(f"Resumed {name}")
+    status = LocalHost().resume(
+        name,
+        _text(text) if text else None,
+        profile=profile_reference(profile) if profile else None,
+        caps=Caps(max_cost, max_time),
+    )
+    exit_unless_started(status)
+    say(outcomes.delay(status) or f"Resumed {name}")
 
 
 @click.command()
@@ -183,16 +192,12 @@ def allow(name: str, flag: int) -> None:
 
     FLAG is its number in `crew flags`.
     """
-    from confine.host import allowance
-
-    crew = client()
-    record = crew.store.find(name)
-    found = next((row for row in record.flags() if row.id == flag), None)
-    if found is None:
-        raise CrewError(f"{name} has no flag {flag}.", f"Run: crew flags {name}")
-    proposal = allowance.propose(crew.places, record, found)
-    exit_unless_started(allowance.grant(crew, proposal))
-    say(f"{name} may now {proposal}, and is resumed.")
+    host = LocalHost()
+    allowance = host.propose_allowance(name, flag)
+    status = host.allow(allowance)
+    exit_unless_started(status)
+    delay = outcomes.delay(status)
+    say(f"{name} may now {allowance}.\n{delay}" if delay else f"{name} may now {allowance}, and is resumed.")
 
 
 @click.command()
@@ -200,10 +205,11 @@ def allow(name: str, flag: int) -> None:
 @click.option("--force", is_flag=True, help="Kill it first, and discard work that is not merged.")
 def rm(names: tuple[str, ...], force: bool) -> None:
     """Forget workers and delete their checkouts. Transcripts stay."""
-    crew, failed = client(), False
+    host = LocalHost()
+    failed = False
     for name in names:
         try:
-            crew.remove(name, force=force)
+            host.remove(name, force=force)
         except CrewError as error:
             complain(error.reason, error.fix)
             failed = True

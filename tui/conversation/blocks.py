@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from confine.model import events
 from confine.model.text import clean, clean_keeping_colours, one_line
-from tui.look import Look, Span, Tone
+from tui.look.tones import Look, Span, Tone
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from confine.model import events
-from confine.store.journal import Entry
-from tui import words
+from confine.model.page import Entry
 from tui.conversation.blocks import LONGEST_LINE, LONGEST_MARKDOWN, Block, Call, Note, Printed, Prose, flag_text
-from tui.look import STATES, Tone
+from tui.look import words
+from tui.look.tones import STATES, Tone
 
 _LINES_PER_BLOCK = 24
 _PARAGRAPHS_UP_TO = 1000

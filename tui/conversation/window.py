@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from confine.store import journal
+from confine.host.base import Host
+from confine.model.page import Entry
 from tui.conversation.blocks import Block, Key
 from tui.conversation.fold import Fold
 
@@ -11,14 +12,15 @@ _WIDEST = 1024 * 1024
 
 
 class Window:
-    def __init__(self, path: str, folder: str) -> None:
+    def __init__(self, host: Host, name: str, folder: str) -> None:
         """Paths within `folder` are shown without it."""
-        self.path = path
+        self.host = host
+        self.name = name
         self.folder = folder
         self.expand_all = False
         self.toggled: set[str] = set()
         """The calls that differ from `expand_all`."""
-        self.move_to(journal.size(path))
+        self.move_to_end()
 
     @property
     def blocks(self) -> list[Block]:
@@ -26,19 +28,22 @@ class Window:
 
     @property
     def behind(self) -> int:
-        return journal.size(self.path) - self.end
+        return self.host.journal_size(self.name) - self.end
+
+    def move_to_end(self) -> None:
+        self.move_to(self.host.journal_size(self.name))
 
     def move_to(self, offset: int) -> None:
-        self.end = journal.line_start(self.path, offset)
-        self._entries, self.start = journal.read_backward(self.path, self.end, STEP)
+        page = self.host.read_backward(self.name, offset, STEP)
+        self._entries, self.start, self.end = page.entries, page.start, page.end
         self.refold()
 
     def refold(self) -> None:
         self._fold = Fold(self._entries, self.folder, lambda call: self.expand_all != (call in self.toggled))
 
     def grow_forward(self) -> bool:
-        entries, end = journal.read_forward(self.path, self.end, STEP)
-        grew, self.end = end != self.end, end
+        page = self.host.read_forward(self.name, self.end, STEP)
+        entries, self.end = page.entries, page.end
         self._entries += entries
         if self.end - self.start > _WIDEST:
             self._entries = [entry for entry in self._entries if entry[0] >= self.end - _WIDEST // 2] or entries
@@ -46,26 +51,28 @@ class Window:
             self.refold()
         else:
             self._fold.extend(entries)
-        return grew
+        return page.end != page.start
 
     def grow_backward(self) -> bool:
         if self.start == 0:
             return False
-        entries, self.start = journal.read_backward(self.path, self.start, STEP)
-        self._entries = entries + self._entries
-        if beyond := [offset for offset, _ in self._entries if offset > self.start + _WIDEST]:
+        page = self.host.read_backward(self.name, self.start, STEP)
+        self._entries, self.start = page.entries + self._entries, page.start
+        beyond = [offset for offset, _ in self._entries if offset > self.start + _WIDEST]
+        if beyond:
             self._entries, self.end = self._entries[: -len(beyond)], beyond[0]
         self.refold()
         return True
 
 
-def search(path: str, text: str, before: Key | None, cancelled: Callable[[], bool]) -> Key | None:
+def search(host: Host, name: str, text: str, before: Key | None, cancelled: Callable[[], bool]) -> Key | None:
     """The nearest block before `before` that holds `text`, anywhere in the journal. Case does not matter."""
     text = text.casefold()
-    end = journal.line_start(path, journal.size(path) if before is None else min(before[0] + STEP, journal.size(path)))
-    later: list[journal.Entry] = []
+    end = host.journal_size(name) if before is None else before[0] + STEP
+    later: list[Entry] = []
     while end and not cancelled():
-        entries, end = journal.read_backward(path, end)
+        page = host.read_backward(name, end)
+        entries, end = page.entries, page.start
         # With some of what follows, a call has its result, and a sentence its ending.
         for block in reversed(Fold(entries + later[:500]).blocks):
             if (before is None or block.key < before) and text in block.text.casefold():

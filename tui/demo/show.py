@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from confine import files
-from confine.host.client import Client
+from confine.host.local import LocalHost
 from tui.app import CrewApp
 from tui.demo.model import ScriptedModel
 from tui.demo.stage import Stage
@@ -27,30 +27,33 @@ def demo_app() -> Iterator[CrewApp]:
     try:
         stage = Stage(root, model.env)
         model.scripts.update(stage.scripts())
-        client, leaving = Client(stage.places), threading.Event()
+        host = LocalHost(stage.places)
+        leaving = threading.Event()
         starting, waiting = stage.crew()
         for spec in (*starting, waiting):
-            client.add(spec)
+            host.add(spec)
 
         def start_all() -> None:
             for spec in starting:
-                if not leaving.is_set() and client.status(spec.name).held:
-                    client.resume(spec.name)
+                if not leaving.is_set() and host.status(spec.name).held:
+                    host.resume(spec.name)
 
         with ThreadPoolExecutor() as pool:
             opening = pool.submit(start_all)
             try:
-                yield CrewApp(client, str(stage.shop), _WITH_CLAUDE if stage.has_claude else _WITHOUT)
+                yield CrewApp(host, str(stage.shop), _WITH_CLAUDE if stage.has_claude else _WITHOUT)
             finally:
                 leaving.set()
                 opening.exception()
-                list(pool.map(client.kill, client.store.names()))
+                list(pool.map(host.kill, host.names()))
     finally:
         model.stop()
         files.remove(str(root))
 
 
-def run_demo() -> None:
+def run_demo() -> int:
+    """Returns the dashboard's exit code."""
+
     def leave(number: int, frame: object) -> None:
         for other in (signal.SIGHUP, signal.SIGTERM):  # a second signal must not cut the clean-up short
             signal.signal(other, signal.SIG_IGN)
@@ -60,3 +63,4 @@ def run_demo() -> None:
         signal.signal(number, leave)
     with demo_app() as app:
         app.run()
+    return app.return_code or 0

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from confine.model import events
-from confine.store import journal
-from tui import words
-from tui.look import Span, Tone
+from tui.look import words
+from tui.look.tones import Span, Tone
+from tui.screens.base import Desk
 from tui.screens.listing import Listing
 from tui.widgets.table import Column, Table
 
@@ -24,8 +24,8 @@ class Happening(NamedTuple):
 
 
 class ActivityView(Listing[Happening]):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
         self._happenings: list[Happening] = []
         self._read_to: dict[str, int] = {}
 
@@ -44,21 +44,24 @@ class ActivityView(Listing[Happening]):
             self.table.action_move(_MOST_ROWS)
 
     def rows(self) -> tuple[str, Sequence[Happening]]:
-        statuses = [worker.status for worker in self.app.board.workers.values()]
-        recent = sorted(statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
-        if fresh := [row for status in recent for row in self._read(status.name)]:
+        recent = sorted(self.board.statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
+        fresh = [row for status in recent for row in self._read(status.name)]
+        if fresh:
             self._happenings = sorted(self._happenings + fresh)[-_MOST_ROWS:]
         return "The whole crew", self._happenings
 
     def _read(self, name: str) -> list[Happening]:
         """Of a flood, only the end."""
-        path, start = self.app.client.store.record(name).journal, self._read_to.get(name, 0)
-        if (size := journal.size(path)) == start:
+        start = self._read_to.get(name, 0)
+        size = self.host.journal_size(name)
+        if size == start:
             return []
-        if not 0 < size - start <= _TAIL:
-            start = journal.line_start(path, max(size - _TAIL, 0))
-        entries, self._read_to[name] = journal.read_forward(path, start, 4 * _TAIL)
-        lines = ((offset, event, _line(event)) for offset, event in entries)
+        if 0 < size - start <= _TAIL:
+            page = self.host.read_forward(name, start, 4 * _TAIL)
+        else:
+            page = self.host.read_backward(name, size, _TAIL)
+        self._read_to[name] = page.end
+        lines = ((offset, event, _line(event)) for offset, event in page.entries)
         return [Happening(event.time, name, offset, line[0][:1000], line[1]) for offset, event, line in lines if line]
 
     def facts(self, row: Happening) -> list[tuple[str, str]]:

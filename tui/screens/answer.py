@@ -28,7 +28,7 @@ class Approval(Dialog[Answer]):
         return [VerticalScroll(text_box(self._ask.detail or self._ask.summary))]
 
     def action_decide(self, allow: bool) -> None:
-        self.dismiss(Answer(allow))
+        self.finish(Answer(allow))
 
 
 class Questions(Dialog[Answer]):
@@ -53,15 +53,16 @@ class Questions(Dialog[Answer]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         options = {str(number): text for number, text in enumerate(self._questions[len(self._replies)].options, 1)}
-        if not (numbers := event.value.replace(",", " ").split()):
+        numbers = event.value.replace(",", " ").split()
+        if not numbers:
             return
         chosen = all(number in options for number in numbers)
         self._replies.append(", ".join(options[number] for number in numbers) if chosen else event.value.strip())
         if len(self._replies) == len(self._questions):
-            self.dismiss(Answer(True, tuple(self._replies)))
+            self.finish(Answer(True, tuple(self._replies)))
         else:
             event.input.clear()
             self.query_one("#question", Static).update(Content(clean(self._question())))
 
     def action_decline(self) -> None:
-        self.dismiss(Answer(False))
+        self.finish(Answer(False))

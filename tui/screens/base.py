@@ -1,6 +1,7 @@
 """The frame that every view shares: the summary, a line for results, a search box and the keys."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
@@ -13,31 +14,45 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from confine.model.text import clean
+from tui.board import Board
+from tui.screens.messages import FlashKind
+from tui.screens.steering import Steering
 from tui.widgets.bars import Keys, Summary
 
 if TYPE_CHECKING:
     from textual.widgets import Input
 
-    from tui.app import CrewApp
+
+@dataclass(frozen=True)
+class Desk:
+    """What every view works with."""
+
+    board: Board
+    steering: Steering
+    notice: str
+    """Stays on every screen."""
 
 
 class View(Screen[None]):
-    app: "CrewApp"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "back", "back", tooltip="Go back")]
     SEARCH_HINT = "Filter"
 
-    def __init__(self) -> None:
+    def __init__(self, desk: Desk) -> None:
         super().__init__()
+        self.board = desk.board
+        self.host = desk.board.host
+        self.steering = desk.steering
+        self._notice = desk.notice
         self._flash = Static(id="flash")
         self._flash_timer: Timer | None = None
         self._keys = Keys()
         self.search_box: Input | None = None
 
     def compose(self) -> ComposeResult:
-        self._summary = Summary(self.app.board)
+        self._summary = Summary(self.board)
         yield self._summary
-        if self.app.notice:
-            yield Static(Content(self.app.notice), id="notice")
+        if self._notice:
+            yield Static(Content(self._notice), id="notice")
         yield from self.body()
         yield self._flash
         yield self._keys
@@ -66,12 +81,12 @@ class View(Screen[None]):
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         self.update_keys()
 
-    def flash(self, text: str, kind: str = "") -> None:
-        """Say what came of an action. `kind` is "", "alert" or "error"."""
+    def flash(self, text: str, kind: FlashKind = "plain") -> None:
+        """Say what came of an action."""
         if self._flash_timer:
             self._flash_timer.stop()
         self._flash.update(Content(clean(text[:1000])))
-        self._flash.set_classes(f"-shown -{kind or 'plain'}")
+        self._flash.set_classes(f"-shown -{kind}")
         self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
 
     async def action_search(self) -> None:
@@ -91,4 +106,8 @@ class View(Screen[None]):
 
     async def action_back(self) -> None:
         if not await self.close_search():
-            self.app.pop_screen()
+            self.leave()
+
+    def leave(self) -> None:
+        if self.app.screen is self:  # Textual would close whichever screen is on top
+            self.dismiss()

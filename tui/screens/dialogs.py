@@ -30,9 +30,10 @@ class Dialog(ModalScreen[Result | None]):
     def __init__(self, title: str) -> None:
         super().__init__()
         self._heading = title
+        self._keys = Keys()
 
     def compose(self) -> ComposeResult:
-        box = Vertical(*self.body(), Keys(), classes="dialog")
+        box = Vertical(*self.body(), self._keys, classes="dialog")
         box.border_title = Content(one_line(self._heading))
         yield box
 
@@ -40,14 +41,19 @@ class Dialog(ModalScreen[Result | None]):
         raise NotImplementedError
 
     def on_descendant_focus(self) -> None:
-        self.query_one(Keys).update()
+        self._keys.update()
+
+    def finish(self, result: Result | None) -> None:
+        """Close with a result, once. Textual's `dismiss` closes whichever screen is on top, each time."""
+        if self.app.screen is self:
+            self.dismiss(result)
 
     def action_back(self) -> None:
-        self.dismiss(None)
+        self.finish(None)
 
 
 class Confirm(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "dismiss(True)", "yes"), Binding("n", "dismiss(False)", "no")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "decide(True)", "yes"), Binding("n", "decide(False)", "no")]
 
     def __init__(self, title: str, text: str) -> None:
         super().__init__(title)
@@ -55,6 +61,9 @@ class Confirm(Dialog[bool]):
 
     def body(self) -> Iterable[Widget]:
         return [text_box(self._text)]
+
+    def action_decide(self, yes: bool) -> None:
+        self.finish(yes)
 
 
 class Editor(TextArea):
@@ -89,7 +98,7 @@ class Compose(Dialog[str]):
         return [Editor("/clear starts a new conversation", self._draft)]
 
     def action_send(self) -> None:
-        self.dismiss(self.query_one(Editor).text.strip())
+        self.finish(self.query_one(Editor).text.strip())
 
     def on_editor_submitted(self) -> None:
         self.action_send()

@@ -5,11 +5,14 @@ from typing import ClassVar, NamedTuple
 
 from textual.binding import Binding, BindingType
 
+from confine.model.errors import CrewError
 from confine.model.events import Flag
-from tui import words
-from tui.look import Span
+from confine.model.review import Review
+from tui.look import words
+from tui.look.tones import Span
+from tui.screens.base import Desk
 from tui.screens.listing import Listing
-from tui.steering import Steering
+from tui.screens.messages import Flash
 from tui.widgets.table import Column, Table
 
 _SOURCES = {
@@ -21,8 +24,7 @@ _SOURCES = {
 
 class _Loaded(NamedTuple):
     version: object
-    flags: list[Flag]
-    reviewed: set[int]
+    review: Review
 
 
 class FlagsView(Listing[Flag]):
@@ -35,8 +37,8 @@ class FlagsView(Listing[Flag]):
         Binding("V", "review_all", "all reviewed", tooltip="Mark every flag in the list as reviewed"),
     ]
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
         self._only: str | None = None
         self._routine = False
         self._loaded: dict[str, _Loaded] = {}
@@ -48,26 +50,25 @@ class FlagsView(Listing[Flag]):
             Column("WORKER", 12, lambda flag: (flag.worker, "strong")),
             Column("PROCESS", 8, lambda flag: (flag.process, "plain")),
             Column("COUNT", 5, lambda flag: (str(flag.count), "dim"), right=True),
-            Column("PATH", 0, lambda flag: (self.app.client.places.abbreviate(flag.path), "plain"), keep_end=True),
+            Column("PATH", 0, lambda flag: (self.board.machine.abbreviate(flag.path), "plain"), keep_end=True),
             Column("REASON", 44, lambda flag: (flag.reason, "dim"), needs=130),
         ]
         return Table(columns, lambda flag: (flag.worker, flag.id))
 
     def _is_reviewed(self, flag: Flag) -> bool:
-        return flag.worker in self._loaded and flag.id in self._loaded[flag.worker].reviewed
+        return flag.worker in self._loaded and flag.id in self._loaded[flag.worker].review.reviewed
 
     def _mark(self, flag: Flag) -> Span:
         return ("·", "dim") if flag.routine else ("✓", "good") if self._is_reviewed(flag) else ("⚑", "alarm")
 
     def rows(self) -> tuple[str, Sequence[Flag]]:
-        board, flags = self.app.board, []
+        board, flags = self.board, []
         for name, worker in board.workers.items():
             if self._only in (None, name) and (worker.status.flags or self._routine):
                 version = (worker.status.created, worker.status.flags_version, worker.unreviewed)
                 if name not in self._loaded or self._loaded[name].version != version:
-                    record = board.client.store.record(name)
-                    self._loaded[name] = _Loaded(version, record.flags(), record.reviewed())
-                flags += [flag for flag in self._loaded[name].flags if self._routine or not flag.routine]
+                    self._loaded[name] = _Loaded(version, self.host.flags(name))
+                flags += [flag for flag in self._loaded[name].review.flags if self._routine or not flag.routine]
         self.table.empty = "; ".join(board.problems) or "No blocked attempts."
         title = f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine
         return title, sorted(flags, key=lambda flag: -flag.time)
@@ -103,7 +104,8 @@ class FlagsView(Listing[Flag]):
             self.leave_for(flag.worker, flag.offset)
 
     def action_review(self) -> None:
-        self._review([flag] if (flag := self.table.current) else [])
+        flag = self.table.current
+        self._review([flag] if flag else [])
         self.table.action_move(1)
 
     def action_review_all(self) -> None:
@@ -113,18 +115,19 @@ class FlagsView(Listing[Flag]):
         names = {flag.worker for flag in flags}
         try:
             for name in names:
-                self.app.client.store.record(name).mark_reviewed([flag.id for flag in flags if flag.worker == name])
-        except OSError as error:
-            self.app.report(error)
-        self.app.board.reload(names)
+                self.host.mark_reviewed(name, [flag.id for flag in flags if flag.worker == name])
+        except (CrewError, OSError) as error:
+            self.post_message(Flash.of(error))
+        self.board.refresh(*names)
         self.update()
 
     def action_allow(self) -> None:
         if flag := self.table.current:
-            Steering(self.app).allow(flag)
+            self.steering.allow(flag)
 
     def action_one_worker(self) -> None:
-        self._only = flag.worker if self._only is None and (flag := self.table.current) else None
+        flag = self.table.current
+        self._only = flag.worker if flag and self._only is None else None
         self.update()
 
     def action_routine(self) -> None:

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from tui.look import STATES
+from tui.look.tones import STATES
 from tui.screens.dialogs import Dialog
 
 

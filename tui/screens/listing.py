@@ -10,6 +10,7 @@ from textual.widget import Widget
 from confine.model.text import one_line
 from tui.conversation.blocks import fact_blocks
 from tui.screens.base import View
+from tui.screens.messages import GoTo
 from tui.widgets.pager import Pager
 from tui.widgets.table import Table
 
@@ -40,9 +41,11 @@ class Listing(View, Generic[Row]):
 
     def update_body(self) -> None:
         title, rows = self.rows()
-        if wanted := self.search_box.value.casefold() if self.search_box else "":
+        wanted = self.search_box.value.casefold() if self.search_box else ""
+        if wanted:
             rows = [row for row in rows if wanted in self.searchable(row).casefold()]
-        if self.table.border_title != (heading := Content(one_line(f"{title} ({len(rows):,})"))).markup:
+        heading = Content(one_line(f"{title} ({len(rows):,})"))
+        if self.table.border_title != heading.markup:
             self.table.border_title = heading
         self.table.show(rows)
         self._show_detail(from_top=False)
@@ -52,7 +55,8 @@ class Listing(View, Generic[Row]):
         self.update_keys()
 
     def _show_detail(self, *, from_top: bool) -> None:
-        facts = [] if (row := self.table.current) is None else self.facts(row)
+        row = self.table.current
+        facts = [] if row is None else self.facts(row)
         self._detail.show(fact_blocks([fact for fact in facts if fact[1]]), from_top=from_top)
 
     def on_input_changed(self) -> None:
@@ -62,5 +66,5 @@ class Listing(View, Generic[Row]):
         self.table.focus()
 
     def leave_for(self, name: str, offset: int | None = None) -> None:
-        self.app.pop_screen()
-        self.app.home.go_to(name, offset)
+        self.app.post_message(GoTo(name, offset))
+        self.leave()

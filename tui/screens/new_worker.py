@@ -1,6 +1,5 @@
 """The form for a new worker. It shows a refusal while there is still time to mend it."""
 
-import os
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -14,32 +13,26 @@ from textual.widget import Widget
 from textual.widgets import Input, Label, Select, Static
 from textual.worker import get_current_worker
 
-from confine.host.client import Client, check_message
-from confine.keeper.plan import preview
+from confine.host.base import Host
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
 from confine.model.text import clean, one_line
-from confine.policy.places import Places
-from confine.policy.profile_files import profile_names
 from tui.screens.dialogs import Dialog, Editor
 
 _CHECKOUT, _ASKS = "its own checkout", "before acting"
 
 
 class FolderSuggester(Suggester):
-    def __init__(self, places: Places, start: str) -> None:
+    def __init__(self, host: Host, start: str) -> None:
         super().__init__(use_cache=False, case_sensitive=True)
-        self._places, self._start = places, start
+        self._host = host
+        self._start = start
 
     async def get_suggestion(self, value: str) -> str | None:
         head, slash, typed = value.rpartition("/")
-        try:
-            with os.scandir(self._places.expand(head + slash, self._start)) as entries:
-                names = [entry.name for entry in entries if entry.name.startswith(typed) and entry.is_dir()]
-        except (OSError, ValueError):
-            return None
-        offered = (name for name in names if name == one_line(name) and (typed or not name.startswith(".")))
-        return f"{head}{slash}{name}/" if (name := min(offered, default=None)) else None
+        names = self._host.subfolders(self._host.machine.expand(head + slash, self._start), typed)
+        offered = [name for name in names if name == one_line(name) and (typed or not name.startswith("."))]
+        return f"{head}{slash}{min(offered)}/" if offered else None
 
 
 class NewWorker(Dialog[Spec]):
@@ -49,17 +42,17 @@ class NewWorker(Dialog[Spec]):
         Binding("tab", "app.focus_next", "next field"),
     ]
 
-    def __init__(self, client: Client, folder: str) -> None:
+    def __init__(self, host: Host, folder: str) -> None:
         super().__init__("New worker")
-        places = client.places
-        self._client, self._start = client, folder
+        self._host = host
+        self._start = folder
         self._timer: Timer | None = None
         self._editor = Editor("What should it do?")
-        suggester = FolderSuggester(places, folder)
-        self._folder = Input(one_line(places.abbreviate(folder)), suggester=suggester, compact=True, id="folder")
+        suggester = FolderSuggester(host, folder)
+        self._folder = Input(one_line(host.machine.abbreviate(folder)), suggester=suggester, compact=True, id="folder")
         self._worker_name = Input(placeholder="optional", compact=True, id="name")
         self._engine = _choice(["claude", "command", "acp"], "engine")
-        self._profile = _choice(profile_names(places, folder), "profile")
+        self._profile = _choice(host.profile_names(folder), "profile")
         self._model = Input(placeholder="default", compact=True, id="model")
         self._agent = Input(placeholder="gemini --acp", compact=True, id="agent")
         self._checkout = _choice(["the folder", _CHECKOUT], "checkout")
@@ -82,7 +75,7 @@ class NewWorker(Dialog[Spec]):
         engine = str(self._engine.value)
         return Spec(
             name=self._worker_name.value.strip(),
-            folder=self._client.places.expand(self._folder.value.strip(), self._start),
+            folder=self._host.machine.expand(self._folder.value.strip(), self._start),
             task=self._editor.text.strip(),
             engine=engine,
             agent=self._agent.value if engine == "acp" else None,
@@ -113,18 +106,15 @@ class NewWorker(Dialog[Spec]):
     def _judge(self, spec: Spec, *, submit: bool) -> None:
         problem = None
         try:
-            self._client.check_name_is_free(spec.name)
-            preview(self._client.places, spec)
-            if submit:
-                check_message(spec.task)
+            self._host.preview(spec, draft=not submit)
         except (CrewError, OSError) as error:
             problem = CrewError.of(error)
         if not get_current_worker().is_cancelled:
             self.app.call_from_thread(self._judged, spec if submit else None, problem)
 
     def _judged(self, submitted: Spec | None, problem: CrewError | None) -> None:
-        if submitted and not problem and self.is_active:
-            self.dismiss(submitted)
+        if submitted and not problem:
+            self.finish(submitted)
         self._verdict.update(
             Content(clean(f"⊘ {problem.reason}\nFix: {problem.fix}") if problem else "✓ It can start.")
         )

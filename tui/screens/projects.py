@@ -3,24 +3,26 @@
 import os
 from collections.abc import Sequence
 
-from confine.model.profile import Access, Profile
-from confine.watch.projects import Conversation, Projects, subagent_count
-from tui import words
-from tui.look import Span
+from confine.model.conversation import Conversation
+from confine.model.profile import Access
+from confine.model.status import Status
+from tui.look import words
+from tui.look.tones import Span
+from tui.screens.base import Desk
 from tui.screens.listing import Listing
 from tui.widgets.table import Column, Table
 
 
 class ProjectsView(Listing[Conversation]):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, desk: Desk, selected: Status | None) -> None:
+        super().__init__(desk)
+        self._profile = self.host.profile(selected.name) if selected else None
+        self._viewer = selected.name if selected and self._profile else "a new worker"
         self._owners: dict[str, str] = {}
-        self._sorted: tuple[Projects | None, list[Conversation]] = None, []
+        self._sorted: list[Conversation] = []
+        self._sorted_from: object = None
 
     def make_table(self) -> Table[Conversation]:
-        status = self.app.home.status
-        self._profile: Profile | None = self.app.client.store.record(status.name).profile() if status else None
-        self._viewer = status.name if status and self._profile else "a new worker"
         columns: list[Column[Conversation]] = [
             Column("ACCESS", 8, self._access),
             Column("OWNER", 12, self._owner),
@@ -29,10 +31,10 @@ class ProjectsView(Listing[Conversation]):
             Column("SIZE", 7, lambda row: (words.size(row.size), "dim"), right=True, needs=100),
             Column("CHANGED", 12, lambda row: (words.clock(row.modified), "dim"), needs=100),
         ]
-        return Table(columns, lambda row: row[:2])
+        return Table(columns, lambda row: (row.project, row.file))
 
     def _path(self, row: Conversation) -> str:
-        return os.path.join(self.app.client.places.projects, row.project, row.file)
+        return os.path.join(self.board.machine.projects, row.project, row.file)
 
     def _access(self, row: Conversation) -> Span:
         if row.is_link:
@@ -44,21 +46,23 @@ class ProjectsView(Listing[Conversation]):
         return (self._owners[row.session_id], "strong") if row.session_id in self._owners else ("you", "dim")
 
     def rows(self) -> tuple[str, Sequence[Conversation]]:
-        statuses = [worker.status for worker in self.app.board.workers.values()]
+        statuses = self.board.statuses
         self._owners = {status.lead: "lead" for status in statuses if status.lead}
         self._owners |= {id: s.name for s in statuses for id in (s.session_id, *s.earlier_session_ids) if id}
-        projects = self.app.board.projects
-        if projects and projects is not self._sorted[0]:
-            found = (row for rows in projects.by_project.values() for row in rows)
-            self._sorted = projects, sorted(found, key=lambda row: -row.modified)
-        self.table.empty = (projects.problem or "There are no conversations yet.") if projects else "Looking…"
-        return f"Conversations, as {self._viewer} finds them", self._sorted[1]
+        projects = self.board.projects
+        if projects is not None and projects is not self._sorted_from:
+            found = (row for rows in projects.values() for row in rows)
+            self._sorted = sorted(found, key=lambda row: -row.modified)
+            self._sorted_from = projects
+        none_found = "Looking…" if projects is None else "There are no conversations yet."
+        self.table.empty = self.board.projects_problem or none_found
+        return f"Conversations, as {self._viewer} finds them", self._sorted
 
     def searchable(self, row: Conversation) -> str:
         return f"{self._owner(row)[0]} {row.project} {row.file}"
 
     def facts(self, row: Conversation) -> list[tuple[str, str]]:
-        subagents = subagent_count(self.app.client.places.projects, row)
+        subagents = self.host.subagent_count(row)
         return [
             ("path", self._path(row)),
             ("rule", self._profile.decide(self._path(row)).reason if self._profile else ""),

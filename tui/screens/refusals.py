@@ -7,9 +7,9 @@ from textual.binding import Binding, BindingType
 
 from confine.host.reports import all_refusals
 from confine.model.events import Refusal
-from tui import words
+from confine.model.status import Status
+from tui.look import words
 from tui.screens.listing import Listing
-from tui.steering import Steering
 from tui.widgets.table import Column, Table
 
 
@@ -28,20 +28,27 @@ class RefusalsView(Listing[Refusal]):
         return Table(columns, lambda refusal: (refusal.worker, refusal.time), "No worker has been refused.")
 
     def rows(self) -> tuple[str, Sequence[Refusal]]:
-        return "Refusals", all_refusals([worker.status for worker in self.app.board.workers.values()])[::-1]
+        return "Refusals", all_refusals(self.board.statuses)[::-1]
 
     def facts(self, refusal: Refusal) -> list[tuple[str, str]]:
-        worker = self.app.board.workers.get(refusal.worker)
+        worker = self.board.workers.get(refusal.worker)
         since = worker.status.state if worker and worker.status.state != "refused" else ""
         return [("reason", refusal.reason), ("path", refusal.path or ""), ("fix", refusal.fix), ("now", since)]
 
+    def _to_retry(self) -> Status | None:
+        refusal = self.table.current
+        worker = self.board.workers.get(refusal.worker) if refusal else None
+        if worker and worker.status.state == "refused" and "resume" in worker.status.actions:
+            return worker.status
+        return None
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        worker = self.app.board.workers.get(refusal.worker) if (refusal := self.table.current) else None
-        return action != "retry" or (worker is not None and worker.status.state == "refused")
+        return action != "retry" or self._to_retry() is not None
 
     def action_retry(self) -> None:
-        if refusal := self.table.current:
-            Steering(self.app).resume(self.app.board.workers[refusal.worker].status)
+        status = self._to_retry()
+        if status:
+            self.steering.resume(status)
 
     def on_table_chosen(self) -> None:
         if refusal := self.table.current:

@@ -10,13 +10,12 @@ from textual.widget import Widget
 from textual.widgets import Static
 from textual.worker import get_current_worker
 
-from confine.model.status import Status
+from confine.model.status import Action, Status
 from confine.model.text import clean, one_line
-from tui import words
 from tui.conversation import window
 from tui.conversation.blocks import Key
+from tui.look import words
 from tui.screens.base import View
-from tui.steering import Steering
 from tui.widgets.worker_pane import TABS, WorkerPane
 from tui.widgets.worker_table import WorkerTable
 
@@ -38,12 +37,12 @@ class WorkersView(View, inherit_bindings=False):
         Binding("a", "answer", "answer", tooltip="Answer a waiting request or question"),
         Binding("n", "new", "new", tooltip="Start a new worker"),
         Binding("s", "steer('resume')", "start", tooltip="Start or resume this worker"),
-        Binding("m", "steer('message')", "message", tooltip="Send this worker a message"),
+        Binding("m", "steer('send')", "message", tooltip="Send this worker a message"),
         Binding("x", "steer('kill')", "kill", tooltip="Kill this worker"),
         Binding("f", "app.open('flags')", "flags", tooltip="Review blocked attempts"),
         Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),
         Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt this worker's turn"),
-        Binding("M", "steer('merge')", "merge", tooltip="Merge this worker's checkout"),
+        Binding("M", "steer('land')", "merge", tooltip="Merge this worker's checkout"),
         Binding("slash", "search", "search", tooltip="Search the output"),
         Binding("e", "expand", "expand", tooltip="Expand or collapse every tool call"),
         Binding("p", "app.open('projects')", "projects", tooltip="See the conversations in the projects folder"),
@@ -61,8 +60,7 @@ class WorkersView(View, inherit_bindings=False):
 
     def body(self) -> Iterable[Widget]:
         self.table = WorkerTable()
-        self.pane = WorkerPane(self.app.client)
-        self._steering = Steering(self.app)
+        self.pane = WorkerPane(self.host)
         self._banner = Static(id="banner")
         self._ask = Static(id="ask")
         self._asking = ""
@@ -78,10 +76,11 @@ class WorkersView(View, inherit_bindings=False):
 
     @property
     def status(self) -> Status | None:
-        return worker.status if (worker := self.table.current) else None
+        worker = self.table.current
+        return worker.status if worker else None
 
     def update_body(self) -> None:
-        workers = self.app.board.workers
+        workers = self.board.workers
         if self.has_class("-empty") == bool(workers):
             self.set_class(not workers, "-empty")
             self.call_after_refresh(self.table.focus)
@@ -101,7 +100,8 @@ class WorkersView(View, inherit_bindings=False):
         self.pane.active.focus()
 
     def _show_selected(self) -> None:
-        self.pane.show(status := self.status)
+        status = self.status
+        self.pane.show(status)
         asking = one_line(f"◆ Press a to answer: {words.doing(status)}", 400) if status and status.asks else ""
         if asking != self._asking:
             self._asking = asking
@@ -113,41 +113,53 @@ class WorkersView(View, inherit_bindings=False):
         self._banner.display = bool(text)
 
     def go_to(self, name: str, offset: int | None = None) -> None:
-        self.table.show_workers(self.app.board.workers.values())
+        self.table.show_workers(self.board.workers.values())
         self.table.select(name)
         self._show_selected()
         if offset is not None:
             self.pane.open_tab("Output")
             self.pane.output.reveal((offset, 0))
 
+    def _latest_status(self) -> Status | None:
+        """The selected worker's. The table may be a moment behind it."""
+        worker = self.board.workers.get(self.status.name) if self.status else None
+        return worker.status if worker else None
+
+    def _to_answer(self) -> Status | None:
+        """The selected worker if it waits for an answer, or else the first that does."""
+        candidates = (self._latest_status(), *self.board.statuses)
+        return next((status for status in candidates if status and "answer" in status.actions), None)
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        status = self.status
         if action == "answer":
-            return any(worker.status.asks for worker in self.app.board.workers.values())
-        if action in ("new", "back", "switch") or status is None:
-            return action in ("new", "back", "switch")
-        converses = status.engine != "command"
-        return {
-            "resume": not status.is_live,
-            "remove": not status.is_live,
-            "kill": status.is_live,
-            "message": converses and status.state not in ("queued", "refused"),
-            "interrupt": converses and status.state in ("working", "needs_input"),
-            "merge": status.branch is not None and not status.is_busy,
-        }.get(str(parameters[0]) if action == "steer" else action, True)
+            return self._to_answer() is not None
+        if action == "steer":
+            status = self._latest_status()
+            return status is not None and parameters[0] in status.actions
+        return self.status is not None or action in ("new", "back", "switch")
 
     def action_new(self) -> None:
-        self._steering.new()
+        self.steering.new()
 
     def action_answer(self) -> None:
-        waiting = [worker.status for worker in self.app.board.workers.values() if worker.status.asks]
-        if status := self.status if self.status and self.status.asks else next(iter(waiting), None):
+        status = self._to_answer()
+        if status:
             self.go_to(status.name)
-            self._steering.answer(status)
+            self.steering.answer(status)
 
-    def action_steer(self, verb: str) -> None:
-        if status := self.status:
-            getattr(self._steering, verb)(status)
+    def action_steer(self, action: Action) -> None:
+        steering = self.steering
+        handlers = {
+            "resume": steering.resume,
+            "send": steering.send,
+            "interrupt": steering.interrupt,
+            "kill": steering.kill,
+            "remove": steering.remove,
+            "land": steering.land,
+        }
+        status = self._latest_status()
+        if status:
+            handlers[action](status)
 
     def action_tab(self, name: str) -> None:
         self.pane.open_tab(name)
@@ -176,7 +188,8 @@ class WorkersView(View, inherit_bindings=False):
         if not text:
             self.flash("There is nothing to copy.")
             return
-        self.app.copy_to_clipboard(text := clean(text))
+        text = clean(text)
+        self.app.copy_to_clipboard(text)
         self.flash(f"Copied {words.plural(len(text), 'character')}.")
 
     async def action_back(self) -> None:
@@ -191,21 +204,22 @@ class WorkersView(View, inherit_bindings=False):
         self._match = None
 
     def on_input_submitted(self, event: "Input.Submitted") -> None:
-        if event.value and (opened := self.pane.output.window):
-            self._search(opened.path, event.value)
+        opened = self.pane.output.window
+        if event.value and opened:
+            self._search(opened.name, event.value)
 
     @work(thread=True, exclusive=True)
-    def _search(self, path: str, text: str) -> None:
+    def _search(self, name: str, text: str) -> None:
         worker = get_current_worker()
-        found = window.search(path, text, self._match, lambda: worker.is_cancelled)
+        found = window.search(self.host, name, text, self._match, lambda: worker.is_cancelled)
         if not worker.is_cancelled:
-            self.app.call_from_thread(self._show_match, path, text, found)
+            self.app.call_from_thread(self._show_match, name, text, found)
 
-    def _show_match(self, path: str, text: str, found: Key | None) -> None:
+    def _show_match(self, name: str, text: str, found: Key | None) -> None:
         output = self.pane.output
         if found is None:
             self.flash("No earlier match. Enter starts again from the end." if self._match else "No match.")
-        elif output.window and output.window.path == path:
+        elif output.window and output.window.name == name:
             self.pane.open_tab("Output")
             output.sought = text
             output.reveal(found)

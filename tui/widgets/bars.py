@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from tui import words
 from tui.board import Board
-from tui.look import STATES, Span
+from tui.look import words
+from tui.look.tones import STATES, Span
 from tui.widgets.toned import Bar, Parts, spans_width
 
 _GAP: Span = ("  ", "plain")
@@ -41,7 +41,8 @@ class Summary(Bar):
         unreviewed = sum(worker.unreviewed for worker in board.workers.values())
         count = f"{unreviewed or ''}?" if board.problems else str(unreviewed)
         flags: Span = (f"⚑ {count}" + (" to review" if detail > 1 else ""), "alarm" if unreviewed else "dim")
-        protected = f"{board.projects.total:,}" if board.projects and not board.projects.problem else "?"
+        projects = board.projects
+        protected = "?" if projects is None or board.projects_problem else f"{sum(map(len, projects.values())):,}"
         health: Span = ("monitors ok" if detail else "ok", "good")
         if board.problems:
             health = ("monitor unavailable" if detail else "no monitor", "attention")

@@ -7,7 +7,6 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from confine.store import journal
 from tui.conversation.blocks import Block, Call, Key, Prose
 from tui.conversation.fold import line_count
 from tui.conversation.window import STEP, Window
@@ -40,20 +39,22 @@ class Output(Pager):
 
     def poll(self) -> None:
         """Take in what has been added to the journal."""
-        if (window := self.window) is None:
+        window = self.window
+        if window is None:
             return
         if window.behind < 0:  # the worker was removed, and its name used again
-            self.open(Window(window.path, window.folder))
+            self.open(Window(window.host, window.name, window.folder))
         elif self.top is None:
             if window.behind > _CATCH_UP:  # nobody could read that much going by
-                window.move_to(journal.size(window.path))
+                window.move_to_end()
                 self.refresh()
             for _ in range(_CATCH_UP // STEP):
                 if window.behind > 0 and window.grow_forward():
                     self.refresh()
         else:
-            entries, self._counted = journal.read_forward(window.path, self._counted, 16 * STEP)
-            self.new_lines += line_count(entries)
+            page = window.host.read_forward(window.name, self._counted, 16 * STEP)
+            self._counted = page.end
+            self.new_lines += line_count(page.entries)
             if len(self._visible) < self.size.height and window.grow_forward():
                 self.refresh()
 
@@ -80,7 +81,8 @@ class Output(Pager):
             self.post_message(self.Scrolled())
 
     def action_lines(self, lines: int) -> None:
-        if (window := self.window) is None or (self.top is None and lines > 0):
+        window = self.window
+        if window is None or (self.top is None and lines > 0):
             return
         self._pause()
         for _ in range(4):
@@ -102,7 +104,8 @@ class Output(Pager):
 
     def reveal(self, key: Key) -> None:
         """Bring the block at a place in the journal into view, and pick it."""
-        if (window := self.window) is None:
+        window = self.window
+        if window is None:
             return
         self._pause()
         if not window.start <= key[0] < window.end:
@@ -138,7 +141,8 @@ class Output(Pager):
     def action_toggle_picked(self) -> None:
         if self.picked is None:
             self.pick_call(-1)
-        if self.picked and isinstance(block := self.blocks[self.index_of(self.picked)], Call):
+        block = self.blocks[self.index_of(self.picked)] if self.picked and self.blocks else None
+        if isinstance(block, Call):
             self._toggle(block)
 
     def on_click(self, event: events.Click) -> None:

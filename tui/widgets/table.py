@@ -14,7 +14,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from confine.model.text import one_line
-from tui.look import Span
+from tui.look.tones import Span
 from tui.widgets.toned import look_of
 
 Row = TypeVar("Row")

@@ -1,6 +1,6 @@
 """What the dashboard's own widgets share."""
 
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -9,17 +9,20 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.look import Look, Span
-
-if TYPE_CHECKING:
-    from tui.app import CrewApp
+from tui.look.tones import Look, Span
 
 Parts = list[tuple[list[Span], str | None]]
 """Each part's spans, and the action that a click on it runs."""
 
 
+class Toned(Protocol):
+    """What these widgets need of the app that they are in."""
+
+    look: Look
+
+
 def look_of(widget: Widget) -> Look:
-    return cast("CrewApp", widget.app).look
+    return cast(Toned, widget.app).look
 
 
 def spans_width(spans: list[Span]) -> int:

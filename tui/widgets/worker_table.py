@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
-from tui import words
-from tui.board import Worker
-from tui.look import STATES, Span, Tone
+from confine.model.updates import Worker
+from tui.look import words
+from tui.look.tones import STATES, Span, Tone
 from tui.widgets.table import Column, Heading, Table
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -69,7 +69,8 @@ def _flags(worker: Worker) -> Span:
 
 def _activity(worker: Worker) -> Span:
     status = worker.status
-    tone: Tone = "warn" if status.asks or (status.detail and not status.held) else "plain" if status.is_busy else "dim"
+    is_active = status.is_busy or (status.is_live and status.background)
+    tone: Tone = "warn" if status.asks or (status.detail and not status.held) else "plain" if is_active else "dim"
     return words.doing(status), tone
 
 

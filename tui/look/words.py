@@ -1,7 +1,5 @@
 """Numbers and states in words, the same in tables and on the dashboard."""
 
-import os
-import stat
 import time
 
 from confine.model import events
@@ -44,17 +42,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def mode(folder: str) -> str:
-    try:
-        return f"{stat.S_IMODE(os.lstat(folder).st_mode):04o}"
-    except OSError:
-        return "gone"
+def _mode(bits: int | None) -> str:
+    return "gone" if bits is None else f"{bits:04o}"
 
 
 def doing(status: Status) -> str:
     """The one line that says most about a worker now."""
     if status.asks:
         return f"{status.asks[0].tool}: {status.asks[0].summary}"
+    if status.background and status.is_live:
+        return f"{len(status.background)} in the background: {', '.join(status.background)}"
     if status.check in ("passed", "failed") and status.state == "done":
         first_line = status.check_output.strip().partition("\n")[0]
         return f"check {status.check}" + (f": {first_line}" if first_line else "")
@@ -66,21 +63,23 @@ def flag_count(status: Status) -> str:
     return f"{status.flags or ''}?" if status.monitor_problems else str(status.flags)
 
 
-def facts(status: Status, profile: Profile | None) -> list[tuple[str, str]]:
-    """Everything worth knowing about a worker, as labelled lines."""
+def facts(status: Status, profile: Profile | None, modes: dict[str, int]) -> list[tuple[str, str]]:
+    """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
     network = profile and ("open" if profile.hosts is None else "only " + ", ".join(profile.hosts))
     context = f"{status.context_used:,} of {status.context_window:,} tokens" if status.context_window else None
     lines = [
         ("name", status.name),
         ("state", status.state + (f": {status.detail}" if status.detail else "")),
         *(("asks", f"{ask.tool}: {_asked(ask)}") for ask in status.asks),
+        *(("running", f"in the background: {task}") for task in status.background),
+        ("waiting", f"{plural(status.waiting, 'message')} that the model has not had" if status.waiting else None),
         ("task", status.task),
         ("engine", status.engine),
         ("session", status.session_id),
         *(("earlier", session_id) for session_id in status.earlier_session_ids),
         ("folder", status.folder),
         ("branch", status.branch),
-        *(("prepared", f"{mode(folder)} {folder}") for folder in status.prepared_folders),
+        *(("prepared", f"{_mode(modes.get(folder))} {folder}") for folder in status.prepared_folders),
         ("profile", status.profile),
         ("network", network),
         ("nesting", "allowed" if profile and profile.nested_sandboxes else None),

@@ -1,0 +1,35 @@
+"""Trusts a profile or a crew file as it is now."""
+
+import os
+
+from confine.crews.crew_file import read_crew
+from confine.model.shape import Shape
+from confine.policy import profile_files, toml_file, trust
+from confine.policy.places import Places
+
+
+def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]:
+    """Returns the file's path, and a line for each thing that it grants."""
+    path = profile_files.locate(places, reference, folder)
+    content = toml_file.read_bytes(path)
+    if "workers" in toml_file.parse(path, content).values:
+        path = os.path.realpath(path)
+        specs = read_crew(places, path, content)
+        grants = [f"{spec.name} works in {spec.folder} under profile {spec.profile}" for spec in specs]
+    else:
+        grants = _grants(profile_files.read_shape(places, path, content))
+    trust.accept(places, path, content)
+    return path, grants
+
+
+def _grants(shape: Shape) -> list[str]:
+    lists = {
+        "writable": shape.writable,
+        "readable": shape.readable,
+        "closed": shape.closed,
+        "host": shape.hosts,
+        "passes": shape.pass_env,
+        "sets": tuple(f"{name}={value}" for name, value in shape.env.items()),
+    }
+    grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
+    return [*grants, "nested sandboxes"] if shape.nested_sandboxes else grants

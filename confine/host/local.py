@@ -1,0 +1,226 @@
+"""The host that is this machine.
+
+Planning, git and the doctor take long to import, so each is imported by the calls that need it.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from confine import files
+from confine.host import landing
+from confine.host.base import Host, Watch
+from confine.host.client import Client, check_message
+from confine.host.local_watch import LocalWatch
+from confine.model.changes import Changes
+from confine.model.conversation import Conversation
+from confine.model.errors import CrewError
+from confine.model.events import Answer
+from confine.model.machine import Machine
+from confine.model.page import PAGE_BYTES, Page
+from confine.model.profile import Profile
+from confine.model.review import Review
+from confine.model.shape import Shape
+from confine.model.spec import Caps, Spec
+from confine.model.status import Status
+from confine.model.updates import Update
+from confine.policy import hosts
+from confine.policy.explain import Explanation, explain_host, explain_path
+from confine.policy.places import Places
+from confine.store import journal
+from confine.watch import projects
+
+if TYPE_CHECKING:
+    from confine.host.allowance import Allowance
+    from confine.host.doctor import Finding
+
+
+class LocalHost(Host):
+    def __init__(self, places: Places | None = None) -> None:
+        """Without `places`, those that this process's environment names."""
+        self.places = places or Places.from_env()
+        self.client = Client(self.places)
+        self._store = self.client.store
+
+    # What only makes sense on the client's own machine
+
+    def run_in_foreground(self, spec: Spec) -> Status:
+        return self.client.run_in_foreground(spec)
+
+    def check_not_a_worker(self) -> None:
+        self.client.check_not_a_worker()
+
+    # Looking at workers
+
+    def names(self) -> list[str]:
+        return self._store.names()
+
+    def statuses(self) -> list[Status]:
+        return self.client.statuses()
+
+    def status(self, name: str) -> Status:
+        return self.client.status(name)
+
+    def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Status:
+        def is_at_rest(status: Status) -> bool:
+            return not status.is_busy and not (background and status.is_live and status.background)
+
+        return self.client.wait(name, timeout, is_at_rest)
+
+    def watch(self, listener: Callable[[Update], None]) -> Watch:
+        return LocalWatch(self.client, listener)
+
+    def journal_size(self, name: str) -> int:
+        return journal.size(self._store.record(name).journal)
+
+    def read_forward(self, name: str, cursor: int, limit: int = PAGE_BYTES) -> Page:
+        entries, end = journal.read_forward(self._store.record(name).journal, cursor, limit)
+        return Page(entries, cursor, end)
+
+    def read_backward(self, name: str, before: int, limit: int = PAGE_BYTES) -> Page:
+        path = self._store.record(name).journal
+        end = journal.line_start(path, min(before, journal.size(path)))
+        entries, start = journal.read_backward(path, end, limit)
+        return Page(entries, start, end)
+
+    def flags(self, name: str) -> Review:
+        record = self._store.record(name)
+        return Review(record.flags(), record.reviewed())
+
+    def mark_reviewed(self, name: str, flag_ids: list[int]) -> None:
+        self._store.find(name).mark_reviewed(flag_ids)
+
+    def profile(self, name: str) -> Profile | None:
+        return self._store.record(name).profile()
+
+    # Starting and steering
+
+    def preview(self, spec: Spec, *, draft: bool = False) -> None:
+        from confine.keeper.plan import preview
+
+        self.client.check_name_is_free(spec.name)
+        preview(self.places, spec)
+        if not draft:
+            check_message(spec.task)
+
+    def start(self, spec: Spec) -> Status:
+        return self.client.start(spec)
+
+    def add(self, spec: Spec) -> Status:
+        return self.client.add(spec)
+
+    def resume(
+        self, name: str, message: str | None = None, *, profile: str | None = None, caps: Caps | None = None
+    ) -> Status:
+        changes: dict[str, Any] = {}
+        if caps:
+            earlier = self._store.find(name).spec().caps
+            changes["caps"] = Caps(caps.cost_usd or earlier.cost_usd, caps.seconds or earlier.seconds)
+        if profile:
+            changes |= {"profile": profile, "shape": None}
+        return self.client.resume(name, message, **changes)
+
+    def send(self, name: str, text: str) -> Status:
+        return self.client.send(name, text)
+
+    def interrupt(self, name: str) -> None:
+        self.client.interrupt(name)
+
+    def answer(self, name: str, ask_id: str, answer: Answer) -> None:
+        self.client.answer(name, ask_id, answer)
+
+    def kill(self, name: str) -> Status:
+        return self.client.kill(name)
+
+    def remove(self, name: str, *, force: bool = False) -> None:
+        self.client.remove(name, force=force)
+
+    def propose_allowance(self, name: str, flag_id: int) -> "Allowance":
+        from confine.host.allowance import propose
+
+        record = self._store.find(name)
+        for flag in record.flags():
+            if flag.id == flag_id:
+                return propose(self.places, record, flag)
+        raise CrewError(f"{name} has no flag {flag_id}.", f"Run: crew flags {name}")
+
+    def allow(self, allowance: "Allowance") -> Status:
+        from confine.host.allowance import grant
+
+        return grant(self.client, allowance)
+
+    # Work in checkouts
+
+    def changes(self, name: str) -> Changes:
+        return landing.read_changes(self.places, self._store.find(name))
+
+    def land(self, name: str, *, force: bool = False) -> str:
+        return landing.merge(self.places, self._store.find(name), self.status(name), force=force)
+
+    # Profiles
+
+    def profile_names(self, folder: str) -> list[str]:
+        from confine.policy.profile_files import profile_names
+
+        return profile_names(self.places, folder)
+
+    def shape(self, profile: str, folder: str) -> Shape:
+        from confine.keeper.plan import load_shape
+
+        return load_shape(self.places, profile, folder)
+
+    def profile_for(self, spec: Spec) -> Profile:
+        from confine.keeper.plan import make_plan
+
+        return make_plan(self.places, spec).profile
+
+    def explain(self, profile: Profile, target: str, folder: str) -> Explanation:
+        path = os.path.join(folder, os.path.expanduser(target))
+        name, port = hosts.split(hosts.normalise(target) or "")
+        if port and not os.path.lexists(path):
+            return explain_host(profile, name, port)
+        return explain_path(profile, path)
+
+    # The machine
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.places.home, self.places.projects)
+
+    def subfolders(self, folder: str, prefix: str) -> list[str]:
+        try:
+            with os.scandir(folder) as entries:
+                return [entry.name for entry in entries if entry.name.startswith(prefix) and entry.is_dir()]
+        except (OSError, ValueError):
+            return []
+
+    def modes(self, paths: list[str]) -> dict[str, int]:
+        found = {}
+        for path in paths:
+            with suppress(OSError):
+                found[path] = stat.S_IMODE(os.lstat(path).st_mode)
+        return found
+
+    def subagent_count(self, conversation: Conversation) -> int:
+        return projects.subagent_count(self.places.projects, conversation)
+
+    def doctor(self) -> Iterator["Finding"]:
+        from confine.host.doctor import examine
+
+        return examine(self.places)
+
+    def check_can_start(self) -> None:
+        from confine.host.doctor import why_no_worker_can_start
+
+        problem = why_no_worker_can_start(self.places)
+        if problem:
+            raise problem
+
+    def preference(self, key: str) -> str | None:
+        return files.load(f"{self.places.data}/{key}.json", str)
+
+    def set_preference(self, key: str, value: str) -> None:
+        self._store.create()
+        files.save(f"{self.places.data}/{key}.json", value)

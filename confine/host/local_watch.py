@@ -1,0 +1,113 @@
+"""Watches this machine's workers and conversations through their files, with a thread for each."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from confine.host.base import Watch
+from confine.host.client import Client
+from confine.model.errors import CrewError
+from confine.model.review import Review
+from confine.model.updates import ProjectsChanged, Update, Worker, WorkersChanged
+from confine.watch import projects
+from confine.watch.file_changes import FolderChanges
+from confine.watch.projects import Projects
+
+
+class LocalWatch(Watch):
+    def __init__(self, client: Client, listener: Callable[[Update], None]) -> None:
+        self._client = client
+        self._listener = listener
+        self._workers: dict[str, Worker] = {}
+        self._versions: dict[str, tuple[int, ...]] = {}
+        self._turn = threading.Lock()
+        """Held from reading to telling, so that an older status never follows a newer one."""
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._record_changes = FolderChanges(client.store.workers, self._stop, step=0.03, rescan=3, poll=0.2)
+        self._project_changes = FolderChanges(client.places.projects, self._stop, step=0.25, rescan=60, poll=3)
+
+    def start(self) -> None:
+        for follow in (self._follow_records, self._follow_projects):
+            thread = threading.Thread(target=follow, daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        for thread in self._threads:
+            thread.join(5)
+
+    def refresh(self, names: list[str] | None = None) -> None:
+        with self._turn:
+            changed, removed = [], []
+            for name in {*self._client.store.names(), *self._workers} if names is None else names:
+                before = self._workers.get(name)
+                version = self._version(name)
+                # A keeper's death changes no file, so a look at everything also asks after each live worker.
+                may_have_died = names is None and before and before.status.is_live
+                if before and version == self._versions[name] and not may_have_died:
+                    continue
+                after = self._read(name)
+                if after:
+                    self._workers[name], self._versions[name] = after, version
+                    if after != before:
+                        changed.append(after)
+                elif before:
+                    del self._workers[name], self._versions[name]
+                    removed.append(name)
+            self._listener(WorkersChanged(changed, removed, self._record_changes.polling))
+
+    def _version(self, name: str) -> tuple[int, ...]:
+        record = self._client.store.record(name)
+        version = []
+        for path in (record.status_path, record.reviewed_path):
+            with suppress(OSError):
+                found = os.stat(path)
+                version += [found.st_ino, found.st_mtime_ns, found.st_size]
+        return tuple(version)
+
+    def _read(self, name: str) -> Worker | None:
+        try:
+            status = self._client.look(name)
+        except OSError:  # removed while it was being read
+            return None
+        if status is None:
+            return None
+        record = self._client.store.record(name)
+        reviewed = record.reviewed() if status.flags else None
+        return Worker(status, Review(record.flags(), reviewed).unreviewed if reviewed else status.flags)
+
+    def _follow_records(self) -> None:
+        for paths in self._record_changes:
+            if paths is None:
+                self.refresh()
+            else:
+                self.refresh(list(_tops(path for path in paths if not path.endswith(".jsonl"))))
+
+    def _follow_projects(self) -> None:
+        before: Projects | None = None
+        for paths in self._project_changes:
+            after = projects.scan(self._client.places.projects, before, paths and _tops(paths))
+            known = before.by_project if before else {}
+            changed = {name: found for name, found in after.by_project.items() if found != known.get(name)}
+            removed = [name for name in known if name not in after.by_project]
+            with self._turn:
+                self._listener(ProjectsChanged(changed, removed, self._project_changes.polling, after.problem))
+                workers = list(self._workers.values())
+            if before:
+                self._ask_for_audits(workers, before, after)
+            before = after
+
+    def _ask_for_audits(self, workers: list[Worker], before: Projects, after: Projects) -> None:
+        for status in (worker.status for worker in workers):
+            if status.is_live and status.session_id and status.prepared_folders:
+                own_project = os.path.basename(status.prepared_folders[-1])
+                if projects.needs_audit(before, after, status.session_id, own_project):
+                    with suppress(CrewError, OSError):
+                        self._client.audit(status.name)
+
+
+def _tops(paths: Iterable[str]) -> set[str]:
+    return {path.partition(os.sep)[0] for path in paths}

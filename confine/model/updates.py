@@ -1,0 +1,36 @@
+"""What a host tells a client that watches it. Each update holds only what changed since the last."""
+
+from msgspec import Struct
+
+from confine.model.conversation import Conversation
+from confine.model.status import Status
+
+
+class Worker(Struct, frozen=True):
+    status: Status
+    unreviewed: int
+    """How many of its flags nobody has marked as reviewed."""
+
+    @property
+    def name(self) -> str:
+        return self.status.name
+
+
+class WorkersChanged(Struct, frozen=True, tag=True):
+    """One that names no worker still means that a journal may have grown."""
+
+    changed: list[Worker]
+    removed: list[str]
+    polling: bool
+    """The host gets no file events, so changes come late."""
+
+
+class ProjectsChanged(Struct, frozen=True, tag=True):
+    changed: dict[str, list[Conversation]]
+    """Every conversation of each project that changed."""
+    removed: list[str]
+    polling: bool
+    problem: str | None
+
+
+Update = WorkersChanged | ProjectsChanged

@@ -1,0 +1,79 @@
+"""Lets keys and clicks in one at a time, so that those that arrive together act as if they were typed slowly.
+
+Textual picks each key's widget the moment the key is read, and every widget then works through its own queue. So the
+second key of a burst would go where the first one went: to a dialog that has closed since, or past one that is opening.
+"""
+
+import asyncio
+from collections import deque
+
+from textual import events
+from textual.app import App
+from textual.dom import DOMNode
+
+_MOST_ROUNDS = 12
+"""Workers that never stop printing must not keep the next key out."""
+
+
+class InputQueue:
+    def __init__(self, app: App[None]) -> None:
+        self._app = app
+        self._held: deque[events.Event] = deque()
+        self._released: events.Event | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def admits(self, event: events.Event) -> bool:
+        """Whether the app may handle this event now. If not, it is posted to the app again when its turn comes."""
+        is_input = isinstance(event, events.InputEvent | events.Paste) and not event.is_forwarded
+        if not is_input or event is self._released:
+            return True
+        if self.is_busy:
+            self._held.append(event)
+            return False
+        if not isinstance(event, events.MouseMove):
+            self._task = asyncio.create_task(self._release_in_turn())
+        return True
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _release_in_turn(self) -> None:
+        await self._settle()
+        while self._held:
+            self._released = self._held.popleft()
+            self._app.post_message(self._released)
+            await self._settle()
+
+    async def _settle(self) -> None:
+        """Wait until the latest event, and the messages that it gave rise to, have been handled."""
+        app = self._app
+        await _catch_up(app)
+        for _ in range(_MOST_ROUNDS):
+            if not app.screen_stack:  # the app is closing
+                return
+            screen, focused = app.screen, app.focused
+            for node in self._on_the_way():
+                await _catch_up(node)
+            if app.screen_stack and app.screen is screen and app.focused is focused and not self._with_messages():
+                return
+
+    def _with_messages(self) -> list[DOMNode]:
+        """Children come before their parents, which is the way that messages bubble."""
+        nodes: list[DOMNode] = [*reversed(self._app.screen.walk_children(with_self=True)), self._app]
+        return [node for node in nodes if node.message_queue_size]
+
+    def _on_the_way(self) -> list[DOMNode]:
+        app = self._app
+        return [*self._with_messages(), *(app.focused or app.screen).ancestors_with_self]
+
+
+async def _catch_up(node: DOMNode) -> None:
+    """Wait until a node has handled the messages that it has now, or is gone. It handles none until it is mounted."""
+    reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    if node.call_later(reached.set_result, None):
+        await asyncio.wait([reached, node.task], return_when=asyncio.FIRST_COMPLETED)
