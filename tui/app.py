@@ -73,8 +73,15 @@ class CrewApp(App[None]):
         self.board.stop()
 
     async def on_event(self, event: events.Event) -> None:
-        if self.input_queue.admits(event):
+        if self.input_queue.admits(event) and not self._pages_a_list_with_no_room(event):
             await super().on_event(event)
+
+    def _pages_a_list_with_no_room(self, event: events.Event) -> bool:
+        """Textual's option lists, as in the palette, raise if they are paged before they are drawn."""
+        if not isinstance(event, events.Key) or event.key not in ("pageup", "pagedown"):
+            return False
+        lists = self.screen.query("CommandList, OptionList:focus")
+        return any(not options.scrollable_content_region for options in lists)
 
     @property
     def view(self) -> View:

@@ -6,6 +6,7 @@ import time
 from contextlib import asynccontextmanager
 
 from textual import events
+from textual.geometry import Size
 
 from confine.host.local import LocalHost
 from tui.app import CrewApp
@@ -34,8 +35,18 @@ class Dashboard:
                 self.app.post_message(events.Key(PUNCTUATION.get(key, key), key))
             else:
                 self.app.post_message(events.Key(key, None))
-        await self.pilot.pause(0)
+        posted = asyncio.Event()
+        self.app.call_later(posted.set)
+        await self.until(lambda: posted.is_set() or self.app.return_code is not None)
+        assert self.app.return_code is None, "the dashboard has ended"
         await self.settle()
+
+    def resize(self, width, height):
+        self.app.post_message(events.Resize(Size(width, height), Size(width, height)))
+
+    def double_click(self, x, y):
+        for kind in (events.MouseDown, events.MouseUp) * 2:
+            self.app.post_message(kind(None, x, y, 0, 0, 1, False, False, False))
 
     async def settle(self):
         await self.until(lambda: not self.app.input_queue.is_busy, "the last key's turn")
