@@ -69,7 +69,6 @@ class CrewApp(App[None]):
         self._examine_machine()
 
     def on_unmount(self) -> None:
-        self.input_queue.close()
         self.board.stop()
 
     async def on_event(self, event: events.Event) -> None:

@@ -10,6 +10,7 @@ from collections import deque
 from textual import events
 from textual.app import App
 from textual.dom import DOMNode
+from textual.worker import Worker
 
 _MOST_ROUNDS = 12
 """Workers that never stop printing must not keep the next key out."""
@@ -20,11 +21,11 @@ class InputQueue:
         self._app = app
         self._held: deque[events.Event] = deque()
         self._released: events.Event | None = None
-        self._task: asyncio.Task[None] | None = None
+        self._releaser: Worker[None] | None = None
 
     @property
     def is_busy(self) -> bool:
-        return self._task is not None and not self._task.done()
+        return self._releaser is not None and not self._releaser.is_finished
 
     def admits(self, event: events.Event) -> bool:
         """Whether the app may handle this event now. If not, it is posted to the app again when its turn comes."""
@@ -35,12 +36,8 @@ class InputQueue:
             self._held.append(event)
             return False
         if not isinstance(event, events.MouseMove):
-            self._task = asyncio.create_task(self._release_in_turn())
+            self._releaser = self._app.run_worker(self._release_in_turn())
         return True
-
-    def close(self) -> None:
-        if self._task:
-            self._task.cancel()
 
     async def _release_in_turn(self) -> None:
         await self._settle()
@@ -76,4 +73,5 @@ async def _catch_up(node: DOMNode) -> None:
     """Wait until a node has handled the messages that it has now, or is gone. It handles none until it is mounted."""
     reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     if node.call_later(reached.set_result, None):
-        await asyncio.wait([reached, node.task], return_when=asyncio.FIRST_COMPLETED)
+        gone = [] if isinstance(node, App) else [node.task]  # when the app goes, it cancels this wait
+        await asyncio.wait([reached, *gone], return_when=asyncio.FIRST_COMPLETED)

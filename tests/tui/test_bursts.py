@@ -20,7 +20,7 @@ KEYS = [
     *["ctrl+p", "tab"] * 2,
     *["shift+tab", "up", "down", "right", "pageup", "pagedown", "backspace", "ctrl+j", "ctrl+n", "ctrl+s"],
 ]
-SIZES = [(80, 24), (160, 48), (40, 10), (12, 4), (200, 6)]
+SIZES = [(80, 24), (160, 48), (40, 10), (12, 4), (4, 2), (200, 6)]
 
 
 def crew_in_every_state(world):
@@ -96,6 +96,7 @@ def test_bursts_in_a_real_terminal(world):
         until(lambda: "zzz" not in terminal.screen())
         terminal.press("w", "Enter", "Enter", "m", "hello", "Enter", "Enter")
         terminal.sees("❯ hello")
+    assert [prompt.text for prompt in world.events(events.Prompt)] == ["task for w", "hello"]
 
 
 @pytest.mark.parametrize("command", [[], ["demo"]], ids=["crew", "demo"])
