@@ -1,6 +1,5 @@
 """Keys that arrive together act as if they were typed slowly, and never crash the dashboard."""
 
-import os
 import random
 import sys
 
@@ -13,7 +12,7 @@ from tests.support.tmux import Tmux
 from tests.support.world import CREW, until, write
 from tui.demo.model import bash
 
-SEEDS = range(int(os.environ.get("CREW_MONKEY_SEEDS", "2")))
+SEEDS = range(2)
 KEYS = [
     *"anmsxfriMDepwcCF1234[]/?yvVhjkgG ",
     *["enter", "escape"] * 5,
