@@ -143,7 +143,7 @@ class Client:
         running = CrewError(f"{name} is still running.", f"Kill it first, or use: crew rm --force {name}")
         with self._locked(record, running):
             status, spec = record.settle(), files.load(record.spec_path, Spec)
-            if spec and spec.checkout:
+            if spec and spec.wants_checkout:
                 landing.remove_checkout(self.places, record, force=force)
             owned = [spec.session_id if spec else None, *(status.earlier_session_ids if status else ())]
             for session_id in filter(None, owned):

@@ -1,6 +1,6 @@
 """Reading a worker's work and bringing it home, when the worker's state allows."""
 
-from confine.model.changes import Changes
+from confine.model.changes import Changes, Landing
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
 from confine.model.status import Status
@@ -10,22 +10,22 @@ from confine.workspace.workspace import Workspace
 
 
 def read_changes(places: Places, record: Record) -> Changes:
-    workspace = Workspace(places, record.name, record.private)
-    with workspace.snapshot(_checkout(record)) as work:
-        return workspace.changes(work)
+    return Workspace(places, record.name, record.private).changes(_checkout(record))
 
 
-def merge(places: Places, record: Record, status: Status, *, force: bool = False) -> str:
+def merge(places: Places, record: Record, status: Status, *, force: bool = False, trust: bool = False) -> str:
     """Returns what happened, in words."""
     checkout = _checkout(record)
     warning = _check_ready(status, force=force)
-    workspace = Workspace(places, record.name, record.private)
-    with workspace.snapshot(checkout) as work:
-        return workspace.land(work) + warning
+    return Workspace(places, record.name, record.private).land(checkout, Landing(trust=trust)) + warning
 
 
 def remove_checkout(places: Places, record: Record, *, force: bool) -> None:
-    Workspace(places, record.name, record.private).remove(_checkout(record), force=force)
+    """Also clears one whose making was cut off."""
+    workspace, checkout = Workspace(places, record.name, record.private), record.spec().checkout
+    if checkout and not force:
+        workspace.check_can_remove(checkout)
+    workspace.remove(checkout)
 
 
 def _check_ready(status: Status, *, force: bool) -> str:

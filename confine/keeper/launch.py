@@ -36,6 +36,8 @@ def start(
         spec = structs.replace(spec, checkout=workspace.create(plan.folder), folder=workspace.folder)
         files.save(record.spec_path, spec)
         plan = make_plan(places, spec, budget)
+    elif spec.checkout:
+        Workspace(places, spec.name, record.private).follow(spec.checkout, plan.needs.hidden)
 
     store, session_id = Store(places), plan.session.id if plan.session else None
     if session_id and not store.claim_session(session_id, spec.name):

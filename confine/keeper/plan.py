@@ -12,7 +12,7 @@ from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
-from confine.policy import refusals
+from confine.policy import checkouts, refusals
 from confine.policy.environment import worker_environment
 from confine.policy.places import Places
 from confine.policy.rules import Needs, build_profile
@@ -58,6 +58,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
         hidden=hidden,
     )
     env = worker_environment(places.env, shape, spec.name, claude=session is not None, acp=spec.engine == "acp")
+    env = checkouts.environment(places, folder, env)
     # Until its checkout is made, the folder is the user's repository, which the worker will only read.
     awaits_checkout = spec.wants_checkout and not spec.checkout
     profile = build_profile(places, structs.replace(shape, writes_folder=False) if awaits_checkout else shape, needs)
@@ -78,9 +79,9 @@ def preview(places: Places, spec: Spec) -> None:
     check_machine(places, plan)
     sandbox.back_end().check_works(places)
     if spec.wants_checkout and not spec.checkout:
-        from confine.workspace.checkout import find_repository
+        from confine.workspace.workspace import Workspace
 
-        find_repository(places, plan.folder, spec.name)
+        Workspace(places, spec.name, plan.needs.private).plan(plan.folder)
 
 
 def load_shape(places: Places, reference: str, folder: str) -> Shape:

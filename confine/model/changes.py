@@ -1,6 +1,32 @@
 """The work in a checkout, as a client is shown it."""
 
+import re
+from typing import Literal
+
 from msgspec import Struct
+
+WorkState = Literal["none", "ready", "conflicts", "landed"]
+
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Landing(Struct, frozen=True, kw_only=True):
+    """How work is to be merged."""
+
+    force: bool = False
+    """Although its turn was cut off, or its check has not passed."""
+    squash: bool = False
+    message: str | None = None
+    trust: bool = False
+    """Although it changes files that the user's git or Claude will run."""
+
+
+class FileChange(Struct, frozen=True):
+    path: str
+    added: int
+    removed: int
+    guarded: bool
+    """The user's git or Claude would run it, so landing it takes `--trust`."""
 
 
 class Changes(Struct, frozen=True):
@@ -10,9 +36,52 @@ class Changes(Struct, frozen=True):
     committed: str
     uncommitted: str
     untracked: str
+    files: list[FileChange] = []
+    conflicts: list[str] = []
+    notes: list[str] = []
+    """What would stop a merge, or be left behind by one."""
 
     def sections(self) -> list[tuple[str, str]]:
-        """The parts that are not empty, with titles."""
-        parts = {"Commits": "\n".join(self.commits), "Committed": self.committed}
+        """The parts that are not empty, with titles, and with every character made visible."""
+        parts = self._warnings() | {"Commits": "\n".join(self.commits), "Committed": self.committed}
         parts |= {"Uncommitted": self.uncommitted, "Untracked": self.untracked}
-        return [(title, text) for title, text in parts.items() if text]
+        return [(title, spell_out(text)) for title, text in parts.items() if text]
+
+    def summary(self) -> list[tuple[str, str]]:
+        """Like `sections`, with a line for each file in place of the patches."""
+        lines = [f"{f'+{file.added}':>7} {f'-{file.removed}':>7}  {spell_out_name(file.path)}" for file in self.files]
+        if lines:
+            added, removed = sum(file.added for file in self.files), sum(file.removed for file in self.files)
+            lines.append(f"{f'+{added}':>7} {f'-{removed}':>7}  in {len(lines)} file{'s' * (len(lines) > 1)}")
+        parts = self._warnings() | {"Files": "\n".join(lines)}
+        return [(title, spell_out(text)) for title, text in parts.items() if text]
+
+    def _warnings(self) -> dict[str, str]:
+        guarded = [file.path for file in self.files if file.guarded]
+        return {
+            "Notes": "\n".join(self.notes),
+            "Conflicts": "\n".join(map(spell_out_name, self.conflicts)),
+            "Run by your git or Claude (needs --trust)": "\n".join(map(spell_out_name, guarded)),
+        }
+
+
+def spell_out(text: str) -> str:
+    """Write each control, direction mark and undecodable byte as an escape. Nothing is dropped, so nothing hides."""
+    return _UNSEEN.sub(_escape, text)
+
+
+def spell_out_name(path: str) -> str:
+    return spell_out(path).replace("\n", "\\n")
+
+
+def name_some(paths: list[str] | tuple[str, ...], most: int = 10) -> str:
+    """Paths for a message of one line."""
+    named = ", ".join(map(spell_out_name, paths[:most]))
+    return named if len(paths) <= most else f"{named} and {len(paths) - most:,} more"
+
+
+def _escape(found: re.Match[str]) -> str:
+    code = ord(found.group())
+    if 0xDC80 <= code <= 0xDCFF:  # stands for a byte that is not UTF-8
+        code -= 0xDC00
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"

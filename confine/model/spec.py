@@ -21,9 +21,23 @@ class Crew(Struct, frozen=True):
 
 class Checkout(Struct, frozen=True):
     repository: str
+    """The top of the user's work tree, or a bare repository."""
     objects: str
     branch: str
     base: str
+    target: str | None = None
+    """The user's branch when the checkout was made."""
+    subfolder: str = ""
+    """Where in the checkout the worker starts."""
+    setup: str | None = None
+    """The project's set-up line."""
+    submodules: "tuple[Submodule, ...]" = ()
+
+
+class Submodule(Struct, frozen=True):
+    name: str
+    path: str
+    checkout: Checkout
 
 
 class Spec(Struct, frozen=True, kw_only=True):

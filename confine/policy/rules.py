@@ -10,7 +10,7 @@ from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.shape import Shape
-from confine.policy import agent_state, claude_rules, host_layout, installation
+from confine.policy import agent_state, checkouts, claude_rules, host_layout, installation
 from confine.policy.guards import guard_rules
 from confine.policy.hosts import provider_hosts
 from confine.policy.places import Places
@@ -62,7 +62,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
         *secrets,
         *host_layout.aliases(secrets),
         *agent_state.rules(places, needs.agent, needs.private),
-        *_folder(shape, needs),
+        *_folder(places, shape, needs),
         *chosen,
         *fixed,
     ]
@@ -129,16 +129,23 @@ def _backing(private: str, kind: str, path: str) -> str:
     return f"{private}/{kind}{path.replace('-', '--').replace('/', '-')[-200:]}"
 
 
-def _folder(shape: Shape, needs: Needs) -> Iterator[Rule]:
-    if needs.borrowed_objects:
+def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
+    checkout = checkouts.top_of(places, needs.folder)
+    folder = checkout if checkout and needs.borrowed_objects else needs.folder  # all of a checkout that is its own
+    if checkout:
+        yield checkouts.lent_rule(places, checkout)
+    elif needs.borrowed_objects:
         yield Rule(needs.borrowed_objects, Access.READ, "the checkout borrows the repository's objects")
     if needs.folder_copy:
-        yield Rule(needs.folder, Access.PRIVATE, "a throwaway copy of the result", needs.folder_copy)
+        yield Rule(folder, Access.PRIVATE, "a throwaway copy of the result", needs.folder_copy)
     elif not shape.writes_folder:
-        yield Rule(needs.folder, Access.READ, f"profile {shape.name} can't change its folder")
+        yield Rule(folder, Access.READ, f"profile {shape.name} can't change its folder")
     else:
-        yield Rule(needs.folder, Access.WRITE, "the worker's folder")
-        yield from guard_rules(needs.folder, borrows=needs.borrowed_objects is not None)
+        yield Rule(folder, Access.WRITE, "the worker's folder")
+        if folder == checkout:
+            yield from checkouts.guard_rules(places, checkout)
+        else:
+            yield from guard_rules(folder, borrows=needs.borrowed_objects is not None)
 
 
 def _chosen(shape: Shape) -> Iterator[Rule]:

@@ -1,59 +1,183 @@
-"""A worker's own repository. It borrows the user's objects, read-only, and shares nothing else with it."""
+"""Makes a worker's own repository, which works like the user's clone and can change nothing in it."""
 
 import os
-import shutil
+from collections.abc import Callable, Collection
 
-from confine import files
-from confine.model.errors import CrewError, Refused
-from confine.model.spec import Checkout
+from msgspec import Struct, structs
+
+from confine.model.errors import CrewError
+from confine.model.paths import within
+from confine.model.spec import Checkout, Submodule
 from confine.policy import trust
 from confine.policy.places import Places
-from confine.workspace.git import Git
+from confine.workspace import entries, following, objects, project, settings
+from confine.workspace.filters import Drivers
+from confine.workspace.git import Git, listing
+from confine.workspace.repository import NoRepository, Repository
+from confine.workspace.shadow import Shadow, init_repository
+from confine.workspace.site import Site, read_text, write_text
 
 
-def find_repository(places: Places, folder: str, name: str) -> Checkout:
-    """What a checkout made from `folder` would start from."""
+class Limits(Struct, frozen=True):
+    """What the worker's profile keeps from it, which its checkout must not bring along."""
+
+    hidden: Collection[str] = ()
+    """Files that hold hidden checks."""
+    may_read: Callable[[str], bool] = lambda path: True
+
+
+def plan_checkout(places: Places, folder: str, name: str, start: str | None = None) -> Checkout:
+    """What a checkout made from `folder` would be. `start` is a branch, tag or commit. Creates nothing."""
+    fix = "Commit something there, or leave out --checkout."
     try:
-        git = Git(places, folder, own_config=True)
-        found = git.maybe(
-            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-path", "objects", "HEAD^{commit}"
-        )
-    except CrewError as error:
-        raise Refused("checkout_failed", error.reason, error.fix, folder) from None
-    if found is None:
-        reason = f"{folder} is not in a git repository that has a commit."
-        raise Refused("checkout_failed", reason, "Commit something there, or leave out --checkout.", folder)
-    repository, objects, base = found.split("\n")
-    if os.path.lexists(path := f"{places.checkouts}/{name}") and name:
-        raise Refused("checkout_failed", f"{path} is in the way.", "Move it away, or choose another name.", path)
-    return Checkout(repository, os.path.realpath(objects), f"crew/{name}", base)
+        repository = Repository(places, folder)
+    except NoRepository as error:
+        raise CrewError(error.reason, "Start in a git repository, or leave out --checkout.") from None
+    if within(repository.top, places.checkouts):
+        reason = f"{folder} is in another worker's checkout."
+        raise CrewError(reason, "Start in your own repository, and name that worker with --from.")
+    base = repository.resolve(start or "HEAD")
+    if base is None and start:
+        base = _remote_branch(repository, start)
+        if base is None:
+            reason = f"{repository.top} has no branch, tag or commit {start!r}, and no worker of that name has work."
+            raise CrewError(reason, "See what there is with: git branch --all")
+    if base is None:
+        raise CrewError(f"{folder} is not in a git repository that has a commit.", fix)
+    inside = not repository.bare and folder != repository.top and within(folder, repository.top)
+    return Checkout(
+        repository=repository.top,
+        objects=os.path.realpath(repository.objects),
+        branch=f"crew/{name}",
+        base=base,
+        target=repository.branch(),
+        subfolder=os.path.relpath(folder, repository.top) if inside else "",
+        setup=project.load_project(places, repository.top).setup,
+    )
 
 
-def create_checkout(places: Places, folder: str, name: str) -> tuple[str, Checkout]:
-    checkout = find_repository(places, folder, name)
+def make_checkout(
+    places: Places, checkout: Checkout, site: Site, limits: Limits, source: Shadow | None = None
+) -> Checkout:
+    """`source` is the shadow of the checkout whose work this one starts from. Returns it with its submodules."""
     trust.note_repository(places, checkout.repository)
-    files.make_private_folder(path := f"{places.checkouts}/{name}")
-    try:
-        init_borrowing(places, checkout, f"{path}/.git", [checkout.objects])
-        git = Git(places, path)
-        user, email = Git(places, folder, own_config=True).identity()
-        # Signing would need keys, which the worker can't read.
-        settings = {"core.bare": "false", "user.name": user, "user.email": email, "commit.gpgSign": "false"}
-        for key, value in settings.items():
-            git("config", key, value)
-        os.makedirs(f"{path}/.git/hooks", exist_ok=True)  # so that it can be mounted read-only
-        git("checkout", "-q", "-b", checkout.branch, checkout.base)
-    except CrewError as error:
-        files.remove(path)
-        raise Refused("checkout_failed", error.reason, error.fix, folder) from None
-    return path, checkout
+    os.makedirs(site.folder, exist_ok=True)
+    shadow = Shadow(places, checkout, site)
+    repository, notes = shadow.need_repository(), shadow.notes
+    notes.seen = list(source.notes.seen) if source else []
+    if repository.is_partial and source is None:
+        _fetch_missing(repository, checkout.base)
+    if source:
+        objects.send(source.git, shadow.git, [checkout.base], repository.tips(), site.shadow)
+    notes.given = following.lend(shadow, limits.hidden)
+    if source:
+        following.lend_history(shadow, [checkout.base])
+    _make_git_folder(shadow)
+    found = write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
+
+    if repository.bare:  # it has no files of its own to read this from
+        checkout = structs.replace(checkout, setup=project.load_project(places, site.folder).setup)
+    wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
+    notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
+    if any(path.endswith(project.LOCAL_NOTES) for path in notes.brought):
+        exclude = f"{site.git_folder}/info/exclude"
+        write_text(exclude, f"{read_text(exclude)}\n{project.LOCAL_NOTES}\n")
+    shadow.save()
+    _make_start_folder(site, checkout)
+    commits = {entry.path: entry.blob for entry in found if entry.mode == entries.SUBMODULE}
+    return structs.replace(checkout, submodules=_make_submodules(shadow, commits, limits) if commits else ())
 
 
-def init_borrowing(places: Places, checkout: Checkout, git_folder: str, lenders: list[str]) -> None:
-    """Make a bare repository that reads its objects from others."""
-    object_format = "sha256" if len(checkout.base) == 64 else "sha1"
-    Git(places, "/")("init", "-q", "--bare", "--template=", f"--object-format={object_format}", git_folder)
-    with open(f"{git_folder}/objects/info/alternates", "wb") as alternates:
-        alternates.write(os.fsencode("\n".join(lenders) + "\n"))
-    if os.path.isfile(shallow := f"{os.path.dirname(checkout.objects)}/shallow"):
-        shutil.copyfile(shallow, f"{git_folder}/shallow")
+def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> list[entries.Entry]:
+    """Fill an empty folder as the user's git would."""
+    git = shadow.in_folder(folder, index)
+    git("read-tree", "--reset", "-u", tree)
+    found = entries.staged(git)
+    drivers = Drivers(shadow, shadow.target())
+    names = drivers.filtered((entry.path for entry in found if entry.is_file), also=git)
+    if names:
+        failed = drivers.smudge(found, names, folder)
+        git("checkout-index", "-f", "-z", "--stdin", stdin=listing(failed))
+        # Note the new files' times, with a filter that gives the answer that is already known.
+        entries.stage(git, [entry for entry in found if entry.path in names])
+        known = {f"filter.{name}.clean": "git cat-file blob :0:%f" for name in names.values()}
+        git.using(known).run("update-index", "-q", "--ignore-submodules", "--refresh")
+    return found
+
+
+def _remote_branch(repository: Repository, name: str) -> str | None:
+    """As for `git switch`, a branch that only one remote has goes by its short name."""
+    found = [ref for ref in repository.refs() if ref.startswith("refs/remotes/") and ref.split("/", 3)[-1] == name]
+    return repository.resolve(found[0]) if len(found) == 1 else None
+
+
+def _fetch_missing(repository: Repository, base: str) -> None:
+    """A partial clone may lack the files of another commit. Counting the changed lines makes git fetch them."""
+    have = repository.git("hash-object", "-t", "tree", "--stdin") if repository.bare else "HEAD"
+    repository.git.run("diff-tree", "-r", "--shortstat", have, base)
+
+
+def _make_git_folder(shadow: Shadow) -> None:
+    site, checkout, repository = shadow.site, shadow.checkout, shadow.need_repository()
+    init_repository(shadow.git, site.git_folder, checkout.base)
+    settings.write_settings(repository, site)
+    refs = shadow.notes.given
+    symbolic = {name: value for name, value in refs.items() if value.startswith("ref: ")}
+    contents = {
+        "objects/info/alternates": f"{site.lent}/objects\n",
+        "packed-refs": "".join(f"{value} {name}\n" for name, value in refs.items() if name not in symbolic),
+        **{name: f"{value}\n" for name, value in symbolic.items()},
+        f"refs/heads/{checkout.branch}": f"{checkout.base}\n",
+        "HEAD": f"ref: refs/heads/{checkout.branch}\n",
+        "shallow": shadow.shallow_commits(),
+    }
+    if repository.is_on("core.sparsecheckout"):
+        contents["info/sparse-checkout"] = read_text(f"{repository.git_folder}/info/sparse-checkout")
+        write_text(f"{site.shadow}/info/sparse-checkout", contents["info/sparse-checkout"])
+    for name, text in contents.items():
+        if text:
+            write_text(f"{site.git_folder}/{name}", text)
+    if site.git_folder != f"{site.folder}/.git":
+        write_text(f"{site.folder}/.git", f"gitdir: {os.path.relpath(site.git_folder, site.folder)}\n")
+
+
+def _make_start_folder(site: Site, checkout: Checkout) -> None:
+    """The folder that the user started in may be new, and so not in the commit."""
+    start = os.path.normpath(f"{site.folder}/{checkout.subfolder}")
+    if os.path.realpath(start) != start or os.path.isfile(start):
+        reason = f"{checkout.subfolder} is not a folder in commit {checkout.base[:12]}."
+        raise CrewError(reason, f"Start in {checkout.repository} instead.")
+    os.makedirs(start, exist_ok=True)
+
+
+def _make_submodules(shadow: Shadow, commits: dict[str, str], limits: Limits) -> tuple[Submodule, ...]:
+    """Check out each submodule that the user has. The worker can fetch the others itself."""
+    site, checkout, places = shadow.site, shadow.checkout, shadow.places
+    git = Git(places, site.folder)  # no worker has been here yet
+    if git.run("submodule", "--quiet", "init").returncode:
+        git.run("submodule", "--quiet", "init", "--", *_submodule_names(git, checkout.base))
+    made = []
+    for path, name in _submodule_names(git, checkout.base).items():
+        try:
+            inner = Repository.at(places, f"{checkout.repository}/{path}") if path in commits else None
+        except NoRepository:
+            continue
+        if inner is None or inner.resolve(commits[path]) is None:
+            continue
+        planned = Checkout(inner.top, os.path.realpath(inner.objects), checkout.branch, commits[path])
+        submodule = Submodule(name, path, planned)
+        if not _is_plain(name) or os.path.lexists(site.of(submodule).git_folder):
+            continue
+        made.append(Submodule(name, path, make_checkout(places, planned, site.of(submodule), limits)))
+    return tuple(made)
+
+
+def _submodule_names(git: Git, commit: str) -> dict[str, str]:
+    listed = git.maybe("config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
+    pairs = (field.partition("\n") for field in listed.split("\0")[:-1])
+    return {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in pairs}
+
+
+def _is_plain(name: str) -> bool:
+    """A submodule's name becomes a path, and comes with the repository."""
+    return all(part not in ("", ".", "..") for part in name.split("/"))

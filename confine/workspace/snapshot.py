@@ -1,114 +1,182 @@
-"""Reads a worker's checkout.
-
-git is never run in the checkout's own `.git`. A shadow repository in the data folder borrows its objects and uses its
-files as a work tree, and its refs are read here as plain text.
-"""
+"""Reads a worker's checkout, as `git add --all` and a commit would, without running anything that it wrote."""
 
 import os
-import re
+import shutil
 
-from msgspec import Struct
+from msgspec import structs
 
 from confine import files
 from confine.model.errors import CrewError
-from confine.model.spec import Checkout
-from confine.policy.places import Places
-from confine.workspace.checkout import init_borrowing
-from confine.workspace.git import Git, users_git
-
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
-MERGED = "refs/crew/merged"
-
-
-class Merged(Struct, frozen=True):
-    commit: str
+from confine.workspace import objects
+from confine.workspace.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
+from confine.workspace.filters import LFS, Drivers
+from confine.workspace.git import Git, listing
+from confine.workspace.repository import unfinished_operation
+from confine.workspace.shadow import Shadow, Snapshot
+from confine.workspace.site import open_plain
 
 
-class Conflicts(Struct, frozen=True):
-    paths: tuple[str, ...]
-    target: str
+def take_snapshot(shadow: Shadow) -> Snapshot:
+    site, notes = shadow.site, shadow.notes
+    if not site.read("HEAD") or os.path.realpath(site.folder) != site.folder:
+        name = shadow.checkout.branch.removeprefix("crew/")
+        reason = f"The checkout {site.folder} is no longer a git repository."
+        raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
+    head = site.head(site.refs()) or shadow.checkout.base
+    reader = _Reader(shadow, head)
+    draft = reader.read()
+    parents = _parents(shadow, reader.git, head)
+    latest, made_from = notes.latest, (draft.whole_tree, *parents)
+    if latest and notes.made_from == made_from:
+        snapshot = structs.replace(draft, tip=latest.tip, parents=latest.parents)
+    elif len(parents) == 1 and reader.git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
+        snapshot = structs.replace(draft, tip=parents[0])
+    else:
+        tip = reader.git.commit(draft.whole_tree, parents, _message(shadow))
+        snapshot = structs.replace(draft, tip=tip, parents=parents)
+    if snapshot != latest:
+        # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
+        known = [*shadow.tips(), shadow.checkout.base, *([latest.tip] if latest else [])]
+        objects.send(reader.git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, site.shadow)
+        notes.latest, notes.made_from = snapshot, made_from
+        shadow.save()
+    return snapshot
 
 
-class Snapshot:
-    """The checkout as it is now, as git objects in the shadow repository."""
+def seal(shadow: Shadow, snapshot: Snapshot) -> Snapshot:
+    """Make crew's commit of the uncommitted work in the user's name, and signed if they sign."""
+    if snapshot.parents:
+        tip = shadow.commit_as_user(snapshot.whole_tree, snapshot.parents, _message(shadow))
+        snapshot = shadow.notes.latest = structs.replace(snapshot, tip=tip, parents=())
+        shadow.save()
+    return snapshot
 
-    def __init__(self, places: Places, checkout: Checkout, folder: str, shadow: str) -> None:
-        self.checkout, self.shadow, self._folder = checkout, shadow, folder
-        if not os.path.exists(f"{shadow}/objects/info/alternates"):
-            init_borrowing(places, checkout, shadow, [checkout.objects, f"{folder}/.git/objects"])
-        files.remove(f"{shadow}/index.lock")
-        self.user = users_git(places, checkout.repository)
-        name, email = self.user.identity()
-        self.git = git = Git(places, folder, GIT_DIR=shadow, GIT_WORK_TREE=folder)
-        git.settings += [f"user.name={name}", f"user.email={email}", "core.bare=false"]
-        if ignored := self.user.maybe("config", "--path", "core.excludesFile"):
-            git.settings.append(f"core.excludesFile={ignored}")
 
-        self._refs = self._read_refs()
-        pointer = self._read("HEAD").removeprefix("ref: ")
-        self.head = self._refs.get(pointer, pointer if _OBJECT_ID.fullmatch(pointer) else checkout.base)
+def reading_worker(shadow: Shadow, git: Git) -> Git:
+    """`git`, able to read the worker's objects too."""
+    path = f"{shadow.site.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
+    return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
+
+
+def _message(shadow: Shadow) -> str:
+    return f"Add the uncommitted work of {shadow.checkout.branch}"
+
+
+def _parents(shadow: Shadow, git: Git, head: str) -> tuple[str, ...]:
+    """The tip follows what the user has taken before, so that the same change is not merged twice."""
+    handed = shadow.notes.handed
+    if not handed:
+        return (head,)
+    not_kept = set(git.commits([carrier for _, carrier in handed], shadow.tips()))
+    kept = [tip for tip, carrier in handed if carrier not in not_kept]
+    independent = git("merge-base", "--independent", head, *kept[-1:]).split()
+    return tuple(sorted(independent, key=lambda commit: commit != head))
+
+
+class _Reader:
+    """Starts from a copy of the worker's index, which says what is tracked, what is sparse and what is unchanged.
+
+    A false index can't hide anything. The diff, the check and the merge all come from the tree that is written here.
+    """
+
+    def __init__(self, shadow: Shadow, head: str) -> None:
+        self._shadow, self._head = shadow, head
+        self._folder = shadow.site.folder
+        self._index = shadow.index
+        self.git = reading_worker(shadow, shadow.in_folder(self._folder, self._index))
+        self._target = shadow.target()
+        self._drivers = Drivers(shadow, self._target)
+        self._unfiltered: list[str] = []
+
+    def read(self) -> Snapshot:
+        git = self.git
+        self._copy_index()
+        changed = read_entries(git, "diff-files")
+        unresolved = sorted({entry.path for entry in changed if entry.status == "U"})
+        gone = {entry.path for entry in changed if entry.status == "D" or not self._can_be_stored(entry.path)}
+        edited = {entry.path for entry in changed} - gone
+        staged = read_entries(git, "diff-index", "--cached", self._head) if changed else []
+        self._update("--force-remove", gone - self._never_checked_out(gone))
+        self._add(edited, self._maybe_stored_unfiltered() - gone - edited)
+        tracked_tree = git("write-tree", "--missing-ok")
+
+        others = set(git.fields("ls-files", "-z", "--others", "--exclude-standard")) - set(self._shadow.notes.brought)
+        nested = {path for path in others if path.endswith("/")}
+        self._add(others - nested, set())
+        return Snapshot(
+            head=self._head,
+            tracked_tree=tracked_tree,
+            whole_tree=git("write-tree", "--missing-ok") if others else tracked_tree,
+            tip=self._head,
+            unfinished=unfinished_operation(self._shadow.site.git_folder),
+            unresolved=tuple(unresolved),
+            unfiltered=tuple(sorted(self._unfiltered)),
+            nested=tuple(sorted(path.rstrip("/") for path in nested)),
+            staged_only=self._is_only_copy(staged),
+        )
+
+    def _copy_index(self) -> None:
+        files.remove(self._index)
+        theirs = f"{self._shadow.site.git_folder}/index"
+        if os.path.lexists(theirs):
+            with open_plain(theirs) as original, open(self._index, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+                written = os.fstat(original.fileno()).st_mtime_ns
+            os.utime(self._index, ns=(written, written))  # git distrusts the entries that are as new as the index
+        elif os.path.exists(f"{self._shadow.site.shadow}/info/sparse-checkout"):
+            raise CrewError(f"The sparse checkout {self._folder} has no index.", "Have the worker run: git reset")
+        else:
+            self.git("read-tree", self._head)
+
+    def _can_be_stored(self, path: str) -> bool:
+        """A pipe or a socket can't."""
+        return any(test(f"{self._folder}/{path}") for test in (os.path.isfile, os.path.islink, os.path.isdir))
+
+    def _never_checked_out(self, gone: set[str]) -> set[str]:
+        """Release 0.1.0 left out what a partial clone lacked, with no mark in the index."""
+        repository = self._shadow.repository
+        if not gone or self._shadow.lends or repository is None or repository.bare or not repository.is_partial:
+            return set()
+        return gone & {line[2:] for line in repository.git.fields("ls-files", "-z", "-t") if line.startswith("S ")}
+
+    def _maybe_stored_unfiltered(self) -> set[str]:
+        """Files that the worker's own git has stored, with the filter or without."""
+        if not self._shadow.repository or not self._shadow.repository.filters:
+            return set()
+        since_base = read_entries(self.git, "diff-index", "--cached", self._shadow.checkout.base)
+        unlike_target = {entry.path for entry in read_entries(self.git, "diff-index", "--cached", self._target)}
+        new = {entry.path: entry for entry in since_base if entry.is_file and entry.blob != entry.old_blob}
+        names = self._drivers.filtered(new.keys() & unlike_target, also=self.git)
+        pointers = {path for path in names if names[path] == LFS and objects.large_file_of(self.git, new[path].blob)}
+        return {path for path in names.keys() - pointers if os.path.lexists(f"{self._folder}/{path}")}
+
+    def _add(self, paths: set[str], suspects: set[str]) -> None:
+        plain_files = [path for path in paths | suspects if self._is_plain_file(path)]
+        names = self._drivers.filtered(plain_files, also=self.git)
+        cleaned = []
+        for path, name in names.items():
+            blob = self._drivers.clean(self._folder, path, name)
+            if blob is None:
+                self._unfiltered.append(path)
+            else:
+                mode = "100755" if os.lstat(f"{self._folder}/{path}").st_mode & 0o100 else "100644"
+                cleaned.append(Entry(path, ABSENT, mode, "", blob, "M"))
         # Not `git add`: it runs git inside nested repositories, under their config.
-        git("read-tree", "--reset", "-i", self.head)
-        tracked = git("ls-files", "-z").split("\0")[:-1]
-        gone = {path for path in tracked if os.path.realpath(where := os.path.dirname(f"{folder}/{path}")) != where}
-        git("update-index", "--force-remove", "-z", "--stdin", stdin=_listing(list(gone)))
-        self.tracked_tree = self._add([path for path in tracked if path not in gone])
-        others = git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
-        self._nested = [path for path in others if path.endswith("/")]
-        self.whole_tree = self._add([path for path in others if not path.endswith("/")])
-        self.tip = self._commit()
+        self._update("--add", paths - {entry.path for entry in cleaned})
+        stage(self.git, cleaned)
 
-    def _add(self, paths: list[str]) -> str:
-        self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=_listing(paths))
-        return self.git("write-tree")
+    def _is_plain_file(self, path: str) -> bool:
+        return os.path.isfile(f"{self._folder}/{path}") and not os.path.islink(f"{self._folder}/{path}")
 
-    def _commit(self) -> str:
-        """A commit of everything. It follows what was merged before, so that the same change is not merged twice."""
-        parents = [self.head, *filter(None, [self.git.maybe("rev-parse", "--verify", "-q", MERGED)])]
-        parents = self.git("merge-base", "--independent", *parents).split()
-        if len(parents) == 1 and self.git("rev-parse", f"{parents[0]}^{{tree}}") == self.whole_tree:
-            return parents[0]
-        return self._commit_tree(self.whole_tree, parents, f"Add the uncommitted work of {self.checkout.branch}")
+    def _update(self, action: str, paths: set[str]) -> None:
+        if paths:
+            self.git("update-index", action, "--remove", "--replace", "-z", "--stdin", stdin=listing(sorted(paths)))
 
-    def _commit_tree(self, tree: str, parents: list[str], message: str) -> str:
-        return self.git("commit-tree", tree, "-m", message, *(word for parent in parents for word in ("-p", parent)))
-
-    def contains(self, commit: str, ancestor: str) -> bool:
-        return self.git.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
-
-    def merge_into(self, ours: str) -> "Merged | Conflicts":
-        if self.contains(self.tip, ours):
-            return Merged(self.tip)
-        code, output = self.git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", ours, self.tip)
-        tree, *conflicts = output.split("\n")
-        if code == 1:
-            return Conflicts(tuple(conflicts), ours)
-        if code:
-            raise CrewError(f"git can't merge it ({tree}).", "Nothing was changed. crew needs git 2.38 or later.")
-        return Merged(self._commit_tree(tree, [ours, self.tip], f"Merge branch '{self.checkout.branch}'"))
-
-    def has_unmerged(self) -> bool:
-        """Other branches, a stash and nested repositories count too."""
-        kept = self.user("for-each-ref", "--format=^%(objectname)").split()
-        revisions = "\n".join([self.tip, *self._refs.values(), f"^{self.checkout.base}", *kept]) + "\n"
-        return bool(self._nested or self.git("rev-list", "-n1", "--ignore-missing", "--stdin", stdin=revisions))
-
-    def _read_refs(self) -> dict[str, str]:
-        packed = (line.partition(" ") for line in self._read("packed-refs").splitlines())
-        refs = {name: value for value, _, name in packed}
-        for parent, _, names in os.walk(f"{self._folder}/.git/refs"):
-            for name in names:
-                ref = os.path.relpath(f"{parent}/{name}", f"{self._folder}/.git")
-                refs[ref] = self._read(ref)
-        return {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
-
-    def _read(self, name: str) -> str:
-        path = f"{self._folder}/.git/{name}"
-        if os.path.realpath(path) != path or not os.path.isfile(path):
-            return ""
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), errors="replace") as file:
-            return file.read(2**22).strip()
-
-
-def _listing(paths: list[str]) -> str:
-    return "".join(path + "\0" for path in paths)
+    def _is_only_copy(self, staged: list[Entry]) -> bool:
+        """Whether a file was staged, and then changed again or deleted."""
+        versions = {entry.path: entry.blob for entry in staged if entry.mode not in (ABSENT, SUBMODULE)}
+        if not versions:
+            return False
+        now = {entry.path: entry.blob for entry in read_entries(self.git, "diff-index", "--cached", self._head)}
+        empty = self.git("hash-object", "--stdin")
+        return any(blob not in (now.get(path), empty) for path, blob in versions.items())

@@ -1,20 +1,28 @@
 """One worker's checkout, from its making to its removal."""
 
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import structs
 
 from confine import files
-from confine.locks import try_lock
-from confine.model.changes import Changes
-from confine.model.errors import CrewError
+from confine.model.changes import Changes, Landing, WorkState
+from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
+from confine.policy import checkouts
 from confine.policy.places import Places
-from confine.workspace.checkout import create_checkout
-from confine.workspace.snapshot import MERGED, Conflicts, Merged, Snapshot
+from confine.workspace import exporting, following, landing, nested, objects, publishing, transaction, updating
+from confine.workspace.checkout import Limits, make_checkout, plan_checkout
+from confine.workspace.merging import try_merge, work_state
+from confine.workspace.repository import Repository
+from confine.workspace.shadow import Shadow
+from confine.workspace.site import Site
+from confine.workspace.summary import Summary, read_summary, refs_version, summary_path
+from confine.workspace.turns import turn
+from confine.workspace.work import Work
 
-_DIFF = ("diff-tree", "-r", "-p", "-M", "--no-ext-diff", "--no-textconv")
+Source = tuple["Workspace", Checkout]
 
 
 class Workspace:
@@ -24,69 +32,182 @@ class Workspace:
         self._places = places
         self._name = name
         self._private = private
+        self._site = Site(self.folder, f"{self.folder}/.git", checkouts.lent_folder(places, name), f"{private}/git")
+        self._claim = f"{private}/checkout"
+        """Exists from before the folder does, so that a half-made one is known to be this worker's."""
 
-    def create(self, source: str) -> Checkout:
-        """Make the checkout from the repository that holds the folder `source`. Raises Refused."""
-        return create_checkout(self._places, source, self._name)[1]
+    # Making
+
+    def plan(self, folder: str, start: str | None = None) -> Checkout:
+        """What `create` would make. Raises Refused."""
+        with _refusing(folder):
+            checkout = plan_checkout(self._places, folder, self._name, start)
+        if self._name and os.path.lexists(self.folder) and not os.path.exists(self._claim):
+            fix = "Move it away, or choose another name."
+            raise Refused("checkout_failed", f"{self.folder} is in the way.", fix, self.folder)
+        return checkout
+
+    def create(self, folder: str, start: str | Source | None = None, limits: Limits | None = None) -> Checkout:
+        """Make the checkout from the repository that holds `folder`, in place of any half-made one. Raises Refused.
+
+        It starts from the user's HEAD, from a branch, tag or commit, or from the work in another checkout.
+        """
+        checkout = self.plan(folder, start if isinstance(start, str) else None)
+        with _refusing(folder):
+            source = None
+            if isinstance(start, tuple):
+                source, tip = start[0].offer(start[1], checkout)
+                checkout = structs.replace(checkout, base=tip)
+            with self._turn():
+                self._discard()
+                files.save(self._claim, self.folder)
+                try:
+                    files.make_private_folder(self.folder)
+                    checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), source)
+                    files.save(summary_path(self._private), Summary("none"))
+                except BaseException:
+                    self._discard()
+                    raise
+        return checkout
+
+    def offer(self, checkout: Checkout, to: Checkout) -> tuple[Shadow, str]:
+        """This checkout's work as a commit, for another to start from."""
+        if checkout.objects != to.objects:
+            raise CrewError(f"{self._name} works on {checkout.repository}.", "Start in that repository.")
+        with self.read(checkout) as work:
+            work.check_is_whole()
+            return work.shadow, work.sealed_tip()
+
+    def start_folder(self, checkout: Checkout) -> str:
+        return os.path.normpath(f"{self.folder}/{checkout.subfolder}")
+
+    # While it is in use
+
+    def follow(self, checkout: Checkout, hidden: Collection[str] = ()) -> None:
+        """Bring its branches and tags up to the user's."""
+        with self._turn():
+            following.follow(self._shadow(checkout), hidden)
+
+    def disarm(self, checkout: Checkout) -> list[str]:
+        """Put aside what git would run in repositories that the worker has made. Returns the paths."""
+        return nested.disarm(self._places, self._site, checkout)
 
     @contextmanager
-    def snapshot(self, checkout: Checkout) -> Iterator[Snapshot]:
+    def read(self, checkout: Checkout) -> Iterator[Work]:
+        """The work as it is now. Commands on one checkout take turns."""
+        with self._turn():
+            work = Work(self._shadow(checkout))
+            yield work
+            with suppress(OSError):  # on a full disk, what was done is still done
+                self._summarise(work.shadow)
+
+    def changes(self, checkout: Checkout, *, with_patches: bool = True) -> Changes:
+        with self.read(checkout) as work:
+            return work.changes(with_patches=with_patches)
+
+    def state(self, checkout: Checkout, repository: Repository | None = None) -> WorkState:
+        """How the work stands against the user's branch now. The checkout is read only if it never has been."""
+        known = read_summary(self._private)
+        with self._turn():
+            shadow = self._shadow(checkout, repository)
+            if known is None:
+                Work(shadow)
+            return self._summarise(shadow, known)
+
+    def export(self, checkout: Checkout, folder: str) -> None:
+        with self.read(checkout) as work:
+            exporting.export(work, folder)
+
+    def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> updating.Updated:
+        self.follow(checkout, hidden)
+        with self.read(checkout) as work:
+            updated = updating.update(work, run)
+            Work(work.shadow)
+        return updated
+
+    # Bringing it home
+
+    def land(self, checkout: Checkout, how: Landing) -> str:
+        """Merge all of the work, committed or not, or change nothing. Returns a line that says what happened."""
+        with transaction.exclusive(Repository.at(self._places, checkout.repository)), self.read(checkout) as work:
+            return landing.land(work, how)
+
+    def branch(self, checkout: Checkout, branch: str) -> None:
+        with transaction.exclusive(Repository.at(self._places, checkout.repository)), self.read(checkout) as work:
+            landing.put_on_branch(work, branch)
+
+    def pull_request(self, checkout: Checkout, task: str) -> str:
+        repository, branch = Repository.at(self._places, checkout.repository), checkout.branch
+        gh, remote = publishing.find_gh(self._places, self._name), publishing.remote_for(repository, branch)
+        with transaction.exclusive(repository), self.read(checkout) as work:
+            if not work.entries:
+                raise CrewError(f"{self._name} has no work that your branch lacks.", f"Run: crew diff {self._name}")
+            landing.put_on_branch(work, branch)
+            subjects = [line.partition(" ")[2] for line in work.own_commits()]
+        publishing.push(repository, remote, branch)
+        title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]
+        body = "\n".join(f"- {subject}" for subject in subjects[:200]) or f"The work of {branch}."
+        base = repository.branch() or checkout.target
+        return publishing.open_pull_request(repository, gh, branch, base, title[:72] or branch, body)
+
+    # Removing
+
+    def check_can_remove(self, checkout: Checkout) -> None:
+        if not os.path.isdir(self.folder):
+            return
+        with self.read(checkout) as work:
+            lost = work.only_copy()
+        if lost:
+            fix = f"Run crew merge {self._name}, or discard it: crew rm --force {self._name}"
+            raise CrewError(f"{self._name} has work that is not merged: {lost}.", fix)
+
+    def remove(self, checkout: Checkout | None) -> None:
+        """Without `checkout`, only one that this worker is known to have begun. Safe to do again."""
+        if checkout or os.path.exists(self._claim):
+            with self._turn():
+                self._discard()
+
+    def _discard(self) -> None:
+        """The folder leaves its place in one step, so that no half-deleted one is ever read as work."""
+        leaving = f"{self._places.checkouts}/.leaving/{self._name}"
+        files.remove(leaving)
+        if os.path.lexists(self.folder):
+            files.make_private_folder(os.path.dirname(leaving))
+            os.chmod(self.folder, 0o700)
+            os.rename(self.folder, leaving)
+        for path in (leaving, self._site.lent, self._site.shadow, summary_path(self._private), self._claim):
+            files.remove(path)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with turn(f"{self._private}/git.lock"):
+            yield
+
+    def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
         if not os.path.isdir(self.folder):
             raise CrewError(f"The checkout {self.folder} is gone.", f"Run: crew rm {self._name}")
-        files.make_private_folder(self._private)
-        while (lock := try_lock(f"{self._private}/git.lock")) is None:
-            time.sleep(0.05)
-        try:
-            yield Snapshot(self._places, checkout, self.folder, f"{self._private}/git")
-        finally:
-            os.close(lock)
+        is_first_look = not os.path.isdir(self._site.lent)
+        shadow = Shadow(self._places, checkout, self._site, repository)
+        if is_first_look and shadow.repository:  # made by release 0.1.0, and so far at the mercy of `git gc`
+            objects.link_objects(shadow.repository, self._site.lent)
+        return shadow
 
-    def changes(self, work: Snapshot) -> Changes:
-        git, base = work.git, work.checkout.base
-        return Changes(
-            branch=work.checkout.branch,
-            merged=not work.has_unmerged(),
-            commits=git("log", "--reverse", "--format=%h %s", f"{base}..{work.head}").splitlines(),
-            committed=git(*_DIFF, base, work.head),
-            uncommitted=git(*_DIFF, work.head, work.tracked_tree),
-            untracked=git(*_DIFF, work.tracked_tree, work.whole_tree),
-        )
+    def _summarise(self, shadow: Shadow, known: Summary | None = None) -> WorkState:
+        repository, latest = shadow.repository, shadow.notes.latest
+        folders = (repository.git_folder, repository.common) if repository else ()
+        version, target = refs_version(folders), shadow.target()
+        state: WorkState = known.state if known else "none"
+        if latest and (known is None or known.target != target):
+            stuck = latest.unfinished or latest.unresolved
+            state = "conflicts" if stuck else work_state(shadow, try_merge(shadow, latest.tip, target))
+        files.save(summary_path(self._private), Summary(state, target, folders, version))
+        return state
 
-    def try_merge(self, work: Snapshot) -> Merged | Conflicts:
-        """What merging into the user's branch would give. Changes nothing of the user's."""
-        return work.merge_into(work.user("rev-parse", "HEAD"))
 
-    def land(self, work: Snapshot) -> str:
-        """Merge all of the work, committed or not, or change nothing. Returns a line that says what happened."""
-        user, repository = work.user, work.checkout.repository
-        branch = user.maybe("symbolic-ref", "--short", "HEAD")
-        if branch is None:
-            raise CrewError(f"{repository} is not on a branch.", "Switch to the branch that should get the work.")
-        if user("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=dirty"):
-            raise CrewError(f"{repository} has uncommitted changes.", "Commit or stash them, then merge again.")
-        ours = user("rev-parse", "HEAD")
-        if work.contains(ours, work.tip):
-            return f"{branch} already has all of {self._name}'s work."
-        merged = self.try_merge(work)
-        if isinstance(merged, Conflicts):
-            fix = f"Nothing was changed. To mend it in the checkout, have the worker run: git merge {ours[:12]}"
-            raise CrewError(f"The work conflicts in {', '.join(merged.paths)}.", fix)
-        result = merged.commit
-        for path in work.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", ours, result).split("\0")[:-1]:
-            if os.path.isfile(f"{repository}/{path}"):
-                raise CrewError(f"The work would overwrite the untracked file {path}.", "Move it, then merge again.")
-        work.git("update-ref", "refs/heads/result", result)
-        # Fetching hashes and checks every object again, so a forged one can't get in.
-        user.settings += ["fetch.fsckObjects=true", "protocol.file.allow=always", "merge.verifySignatures=false"]
-        user("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", work.shadow, "result")
-        user("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", result)
-        work.git("update-ref", MERGED, work.tip)
-        return f"Merged {self._name} into {branch}."
-
-    def remove(self, checkout: Checkout, *, force: bool) -> None:
-        if not force and os.path.isdir(self.folder):
-            with self.snapshot(checkout) as work:
-                if work.has_unmerged():
-                    fix = f"Run crew merge {self._name}, or discard it: crew rm --force {self._name}"
-                    raise CrewError(f"{self._name} has work that is not merged.", fix)
-        files.remove(self.folder)
+@contextmanager
+def _refusing(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except (CrewError, OSError) as error:
+        problem = CrewError.of(error)
+        raise Refused("checkout_failed", problem.reason, problem.fix, folder) from None

@@ -109,17 +109,14 @@ def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
     checkout = work(
         world,
         f"""set -e; printf '#!/bin/sh\\ntouch {marker}\\n' > script; mkdir hooks
-        for hook in post-merge reference-transaction post-index-change; do cp script hooks/$hook; done
         git init -q nested; cd nested; echo '* filter=evil' > .gitattributes; git add .; git commit -qm N; cd ..
         git add . 2>/dev/null; git commit -qm Work; echo '* filter=users' > .gitattributes; echo z > zzz
-        cat ~/evil-config >> nested/.git/config; touch nested/.gitattributes
-        cp -r .git /tmp/common; mv /tmp/common .git/common; cat ~/evil-config >> .git/common/config
-        echo common > .git/commondir""",
+        for hook in post-merge reference-transaction post-index-change; do cp script hooks/$hook; done
+        cat ~/evil-config >> nested/.git/config; touch nested/.gitattributes""",
     )
     assert "+z" in world.crew("diff", "w").stdout
-    world.crew("merge", "w")
-    assert not marker.exists() and (world.folder / "hooks/post-merge").exists()
-    world.run("git", "status", cwd=checkout)
+    assert "hooks/post-merge" in world.crew("merge", "w", code=1).stderr and not marker.exists()
+    world.run("git", "status", cwd=checkout / "nested")
     assert marker.exists()  # plain git does obey it
 
 

@@ -1,0 +1,70 @@
+"""What a worker may do in a checkout. Its files are all source, since only a merge takes them to the user."""
+
+import os
+from collections.abc import Iterator
+
+from confine.model.paths import within
+from confine.model.profile import Access, Rule
+from confine.policy.places import Places
+
+SETTINGS = "worker.gitconfig"
+"""In the lent folder of each repository of a checkout: the git settings that only its worker gets."""
+
+_RUN_BY_GIT = "your git would run what is written here when it looks at the checkout"
+_GUARDED = {
+    "config": _RUN_BY_GIT,
+    "hooks": _RUN_BY_GIT,
+    "commondir": _RUN_BY_GIT,
+    "objects/info/alternates": "says where the checkout borrows objects from",
+}
+
+
+def lent_folder(places: Places, name: str) -> str:
+    """No worker's name starts with a dot."""
+    return f"{places.checkouts}/.lent/{name}"
+
+
+def top_of(places: Places, folder: str) -> str | None:
+    """The checkout that holds a folder. None for one made by release 0.1.0, which is guarded like any repository."""
+    if not within(os.path.dirname(folder), places.checkouts):
+        return None
+    name = os.path.relpath(folder, places.checkouts).partition("/")[0]
+    return f"{places.checkouts}/{name}" if os.path.exists(f"{lent_folder(places, name)}/{SETTINGS}") else None
+
+
+def lent_rule(places: Places, top: str) -> Rule:
+    """It is locked, since its files are the user's own objects under a second name."""
+    reason = "the checkout borrows the repository's objects"
+    return Rule(lent_folder(places, os.path.basename(top)), Access.READ, reason, locked=True)
+
+
+def guard_rules(places: Places, top: str) -> Iterator[Rule]:
+    for git_folder, _ in _repositories(places, top):
+        for name, reason in _GUARDED.items():
+            yield Rule(f"{git_folder}/{name}", Access.READ, reason, guard=True)
+
+
+def environment(places: Places, folder: str, env: dict[str, str]) -> dict[str, str]:
+    """`env`, with what makes git run the user's hooks and filters in this checkout, and in no other repository."""
+    top = top_of(places, folder)
+    if top is None:
+        return env
+    env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
+    slot = int(given) if given.isdecimal() else 0
+    for git_folder, settings in _repositories(places, top):
+        pattern = "".join(f"\\{letter}" if letter in "*?[\\" else letter for letter in git_folder)
+        for ending in ("", "/worktrees/*"):
+            env[f"GIT_CONFIG_KEY_{slot}"] = f"includeIf.gitdir:{pattern}{ending}.path"
+            env[f"GIT_CONFIG_VALUE_{slot}"] = settings
+            slot += 1
+    env["GIT_CONFIG_COUNT"] = str(slot)
+    return env
+
+
+def _repositories(places: Places, top: str) -> Iterator[tuple[str, str]]:
+    """The git folders that crew made, the submodules' too, each with its worker's settings."""
+    lent = lent_folder(places, os.path.basename(top))
+    for folder, folders, names in os.walk(lent):
+        if SETTINGS in names:
+            folders[:] = [name for name in folders if name == "modules"]
+            yield f"{top}/.git{folder.removeprefix(lent)}", f"{folder}/{SETTINGS}"

@@ -1,0 +1,100 @@
+"""The patches and line counts of what a merge would bring. No attribute is read, and every file counts as text."""
+
+import mimetypes
+import os
+import re
+import tempfile
+
+from confine.model.changes import FileChange
+from confine.workspace.entries import between
+from confine.workspace.git import Git
+from confine.workspace.merging import Merge
+from confine.workspace.shadow import Shadow, Snapshot
+
+_OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_MOST_SHOWN = 64 * 2**20
+_FILE_START = re.compile(r"(?<![^\n])(?=diff --git )")
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udc80-\udcff]")
+_SAMPLE = 2**16
+
+
+def span(shadow: Shadow, merge: Merge) -> tuple[str, str]:
+    """The trees between which the work lies. While it conflicts there is no result, so it is shown as it stands."""
+    if merge.conflicts:
+        return merge.bases[0] if merge.bases else shadow.checkout.base, merge.tip
+    return merge.target, merge.tree
+
+
+def patches(shadow: Shadow, snapshot: Snapshot, merge: Merge) -> tuple[str, str, str]:
+    """What is committed, what is uncommitted and what is untracked."""
+    git, (old, new) = shadow.git, span(shadow, merge)
+    paths = _paths(git, old, new)
+    if not paths:
+        return "", "", ""
+    head, tracked, whole = snapshot.head, snapshot.tracked_tree, snapshot.whole_tree
+    base = merge.bases[0] if len(merge.bases) == 1 else None
+    if base and git.contains(head, base) and _paths(git, base, whole) == paths:
+        return _patch(shadow, base, head), _patch(shadow, head, tracked), _patch(shadow, tracked, whole)
+    # The target already has a part of it. Each file then goes, whole, under the last stage that changed it.
+    untracked = _paths(git, tracked, whole) & paths
+    uncommitted = (_paths(git, head, tracked) & paths) - untracked
+    committed = paths - untracked - uncommitted
+    return _only(shadow, old, new, committed), _only(shadow, old, new, uncommitted), _only(shadow, old, new, untracked)
+
+
+def count_lines(shadow: Shadow, merge: Merge, guarded: set[str]) -> list[FileChange]:
+    """A renamed file is listed under both names."""
+    old, new = span(shadow, merge)
+    counts = []
+    for field in shadow.git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new):
+        added, removed, path = field.split("\t", 2)
+        if added == "-":  # git counts no lines in a file with a NUL
+            lines = _patch(shadow, old, new, path).partition("\n@@")[2].split("\n")
+            added, removed = (str(sum(line.startswith(sign) for line in lines)) for sign in "+-")
+        counts.append(FileChange(path, int(added), int(removed), path in guarded))
+    return counts
+
+
+def _paths(git: Git, old: str, new: str) -> set[str]:
+    return {entry.path for entry in between(git, old, new)}
+
+
+def _only(shadow: Shadow, old: str, new: str, paths: set[str]) -> str:
+    ordered = sorted(paths)
+    batches = (ordered[start : start + 500] for start in range(0, len(ordered), 500))
+    return "\n".join(_patch(shadow, old, new, *batch) for batch in batches)
+
+
+def _patch(shadow: Shadow, old: str, new: str, *paths: str) -> str:
+    git = shadow.git.using(GIT_LITERAL_PATHSPECS="1")
+    with tempfile.TemporaryFile(dir=shadow.site.shadow) as output:
+        git("diff-tree", "-p", *_OPTIONS, old, new, "--", *paths, stdout=output)
+        output.seek(0)
+        text = os.fsdecode(output.read(_MOST_SHOWN))
+        is_cut = bool(output.read(1))
+    shown = "".join(map(_fold_binary, _FILE_START.split(text))).removesuffix("\n")
+    if is_cut:
+        shown += f"\nTHE REST IS NOT SHOWN: it is past {_MOST_SHOWN >> 20} MiB. `crew diff --stat` lists every file."
+    return shown
+
+
+def _fold_binary(patch: str) -> str:
+    """git calls a file binary for a single NUL, which a shell would skip. Here it takes much more."""
+    header, _, hunks = patch.partition("\n@@")
+    if "\0" not in hunks:
+        return patch
+    lines = hunks.split("\n")[1:]
+    sides = ["\n".join(line[1:] for line in lines if line.startswith((sign, " "))) for sign in "-+"]
+    kind = mimetypes.guess_type(header.rpartition("\n")[2].rstrip('"\t'))[0] or ""
+    is_source = kind.startswith("text/") or kind.endswith(("script", "json", "xml", "sh"))
+    if is_source or not all(map(_is_binary, filter(None, sides))):
+        return patch
+    header, old, new = header.rsplit("\n", 2)
+    return f"{header}\nBinary files {old[4:].rstrip()} and {new[4:].rstrip()} differ\n"
+
+
+def _is_binary(content: str) -> bool:
+    sample = content[:_SAMPLE]
+    # A shell refuses a script with a NUL in its first line, and the formats of images and archives have one early.
+    starts_as_data = bool(_NOT_TEXT.search(sample.partition("\n")[0])) or sample.startswith("%PDF-")
+    return starts_as_data and not sample.startswith("#") and len(_NOT_TEXT.findall(sample)) * 10 > len(sample)

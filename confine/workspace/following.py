@@ -1,0 +1,59 @@
+"""Keeps a checkout's branches and tags where the user's are."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from confine.model.paths import within
+from confine.workspace import objects
+from confine.workspace.repository import Repository
+from confine.workspace.shadow import Shadow
+
+
+def lend(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
+    """Give the checkout the objects of the user's refs, and return those refs. `hidden` are files with checks."""
+    repository, checkout, notes = shadow.need_repository(), shadow.checkout, shadow.notes
+    own = f"refs/heads/{checkout.branch}"
+    refs = {name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))}
+    if _could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is lent
+        wanted = [value for value in refs.values() if not value.startswith("ref: ")]
+        lend_history(shadow, [checkout.base, *wanted])
+    else:
+        objects.link_objects(repository, shadow.site.lent)
+    objects.link_large_files(repository, shadow.site.lent)
+    tip = refs.get(f"refs/heads/{checkout.target}")
+    if tip and tip not in notes.seen:
+        notes.seen = [*notes.seen, tip]
+    return refs
+
+
+def lend_history(shadow: Shadow, commits: list[str]) -> None:
+    """Let the worker read commits that the shadow has."""
+    receiver = shadow.git.using(GIT_OBJECT_DIRECTORY=f"{shadow.site.lent}/objects")
+    known = [value for value in shadow.notes.given.values() if not value.startswith("ref: ")]
+    objects.send(shadow.git, receiver, commits, known, shadow.site.shadow)
+
+
+def follow(shadow: Shadow, hidden: Collection[str]) -> None:
+    """Move each ref that the user has moved, unless the worker has moved it too, or is on it."""
+    if not shadow.lends or shadow.repository is None:
+        return
+    site, given = shadow.site, dict(shadow.notes.given)
+    refs = lend(shadow, hidden)
+    ends = shadow.shallow_commits()
+    if ends and ends.split() != site.read("shallow").split():
+        with suppress(OSError):
+            site.write("shallow", ends)
+    current, in_use = site.refs(), site.read("HEAD").removeprefix("ref: ")
+    for name, value in refs.items():
+        untouched = current.get(name) in (given.get(name), value)
+        if value != given.get(name) and untouched and name != in_use:
+            with suppress(OSError):  # the worker's git is busy with it, or has a branch in its way
+                site.write(name, f"{value}\n")
+                given[name] = value
+    shadow.notes.given = given
+    shadow.save()
+
+
+def _could_hold(repository: Repository, hidden: Collection[str]) -> bool:
+    trees = [repository.top, *repository.work_trees().values()] if hidden else []
+    return any(within(path, tree) for path in hidden for tree in trees)

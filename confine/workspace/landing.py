@@ -1,0 +1,141 @@
+"""Brings work into the user's repository: onto their branch, or onto a branch of its own."""
+
+from confine.model.changes import Landing, name_some, spell_out_name
+from confine.model.errors import CrewError
+from confine.workspace import objects, transaction
+from confine.workspace.entries import SUBMODULE, Entry, between, read_entries
+from confine.workspace.filters import LFS, Drivers
+from confine.workspace.git import revisions
+from confine.workspace.repository import Repository, unfinished_operation
+from confine.workspace.work import Work
+
+
+def land(work: Work, how: Landing) -> str:
+    """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
+    shadow, name = work.shadow, work.name
+    branch, repository = _destination(shadow.need_repository())
+    shadow.repository = repository
+    work.check_is_whole()
+    merge = work.merge
+    squash = how.squash or bool(merge.settled)
+    is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())
+    if merge.is_contained or is_empty:
+        shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
+        shadow.save()
+        return " ".join([f"{branch} already has all of {name}'s work.", *work.left_behind()])
+    _check_can_merge(work, branch, trusted=how.trust)
+
+    tip = merge.tip if squash else work.sealed_tip()
+    if squash or (how.message and not work.own_commits()):
+        result = shadow.commit_as_user(merge.tree, [merge.target], how.message or _squash_message(work))
+    elif merge.bases == (merge.target,) and not how.message:
+        result = tip
+    else:
+        message = how.message or f"Merge branch '{shadow.checkout.branch}'"
+        result = shadow.commit_as_user(merge.tree, [merge.target, tip], message)
+    _hand_over(work, tip, result, merge.target)
+    intent = transaction.Intent(repository.top, branch, merge.target, result)
+    transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
+
+    said = [f"Merged {name} into {branch}."]
+    if merge.settled and not how.squash:
+        said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
+    if work.guarded:
+        said.append(f"Your git or Claude will run its changes to {name_some(sorted(work.guarded))}.")
+    if any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries):
+        said.append("It moves a submodule: run git submodule update.")
+    return " ".join([*said, *work.left_behind()])
+
+
+def put_on_branch(work: Work, branch: str) -> None:
+    """Make or move a branch of the user's. Their files, index and HEAD stay as they are."""
+    shadow, repository = work.shadow, work.shadow.need_repository()
+    ref = f"refs/heads/{branch}"
+    if branch.startswith("-") or branch == "HEAD" or repository.git.maybe("check-ref-format", ref) is None:
+        raise CrewError(f"{branch!r} can't be the name of a branch.", "Use a name such as fix/login.")
+    work.check_is_whole()
+    tip, old = work.sealed_tip(), repository.resolve(ref)
+    if old == tip:
+        return
+    if branch in repository.work_trees():
+        reason = f"{branch} is checked out in {repository.work_trees()[branch]}."
+        raise CrewError(reason, f"Choose another name, or bring the work there with: crew merge {work.name}")
+    is_ours = old and branch in shadow.notes.branches and (old, old) in shadow.notes.handed
+    if old and not is_ours and (branch not in shadow.notes.branches or not shadow.git.contains(tip, old)):
+        reason = f"There is already a branch {branch}, with commits that crew did not put there."
+        raise CrewError(reason, f"Choose another name: crew branch {work.name} NAME")
+    shadow.notes.branches = sorted({*shadow.notes.branches, branch})
+    _hand_over(work, tip, tip, work.merge.target)
+    repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
+
+
+def _destination(repository: Repository) -> tuple[str, Repository]:
+    """The user's branch, and the repository in which it is checked out."""
+    branch = repository.branch()
+    if branch and repository.bare and (folder := repository.work_trees().get(branch)):
+        repository = Repository.at(repository.places, folder)
+    if operation := unfinished_operation(repository.git_folder):
+        raise CrewError(f"{repository.top} is in the middle of a git {operation}.", "Finish or abort it first.")
+    if branch is None or repository.resolve("HEAD") is None:
+        raise CrewError(f"{repository.top} is not on a branch.", "Switch to the branch that should get the work.")
+    return branch, repository
+
+
+def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
+    merge, name = work.merge, work.name
+    if not merge.bases:
+        reason = f"{name}'s work and {branch} share no history."
+        raise CrewError(reason, f"Switch to the branch that it started from, or run: crew branch {name}")
+    if merge.conflicts:
+        fix = f"Nothing was changed. To have the worker mend it: crew update {name}"
+        raise CrewError(f"The work conflicts in {name_some(merge.conflicts)}.", fix)
+    if work.guarded and not trusted:
+        reason = f"The work changes what your git or Claude will run: {name_some(sorted(work.guarded), 50)}."
+        raise CrewError(reason, f"Read those changes with crew diff {name}, then run: crew merge --trust {name}")
+
+
+def _squash_message(work: Work) -> str:
+    commits = work.own_commits()
+    if len(commits) == 1 and not work.has_uncommitted():
+        return work.shadow.git("log", "-1", "--format=%B", work.snapshot.head)
+    subjects = "".join(f"\n- {line.partition(' ')[2]}" for line in commits)
+    return f"Add the work of {work.shadow.checkout.branch}\n{subjects}"
+
+
+def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
+    """Copy all that `carrier` needs into the user's repository, where nothing names it yet."""
+    shadow, repository = work.shadow, work.shadow.need_repository()
+    git, tips = shadow.git, repository.tips()
+    commits = git.commits([carrier], tips)
+    each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
+    brought = read_entries(git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
+    drivers = Drivers(shadow, target)
+    stored = [entry for entry in brought if entry.is_file]
+    names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.site.folder, shadow.index))
+    _check_is_filtered(work, [entry for entry in stored if entry.path in names], names, target)
+    large = [entry for entry in stored if names.get(entry.path) == LFS]
+    sources = [drivers.large_files, f"{shadow.site.git_folder}/lfs/objects", f"{shadow.site.lent}/lfs/objects"]
+    objects.send_large_files(git, large, sources, objects.large_file_store(repository))
+    for path in {entry.path for entry in brought if entry.mode == SUBMODULE} & work.submodules.keys():
+        inner = work.submodules[path]
+        if inner.shadow.git.commits([inner.snapshot.tip], inner.shadow.tips()):
+            put_on_branch(inner, shadow.checkout.branch)
+    objects.send(git, repository.git, [carrier], tips, shadow.site.shadow, "--strict")
+    notes = shadow.notes
+    users = set(git.commits(notes.seen, tips)) - set(notes.own)
+    notes.handed = [*notes.handed, (tip, carrier)]
+    notes.own = sorted({*notes.own, *git.commits([carrier], [target])} - users)
+    shadow.save()
+
+
+def _check_is_filtered(work: Work, entries: list[Entry], names: dict[str, str], target: str) -> None:
+    """crew has put each file through the filter as it is now. It can't vouch for the versions in between."""
+    git = work.shadow.git
+    vouched = {entry.blob for entry in between(git, target, work.snapshot.whole_tree)} if entries else set()
+    for entry in entries:
+        is_pointer = names[entry.path] == LFS and objects.large_file_of(git, entry.blob)
+        is_merge = len(entry.status) > 1 and entry.blob in {merged.blob for merged in work.entries}
+        if not (is_pointer or is_merge or entry.blob in vouched or entry.blob == entry.old_blob):
+            path = spell_out_name(entry.path)
+            reason = f"A commit of {work.name}'s has a version of {path} that may not have been through your filter."
+            raise CrewError(reason, f"To bring only the files as they are now: crew merge --squash {work.name}")

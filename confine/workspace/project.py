@@ -1,0 +1,110 @@
+"""What a project asks for its checkouts: `.crew/project.toml`, `.worktreeinclude`, and the files that they bring."""
+
+import os
+import shutil
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from confine.model.errors import CrewError
+from confine.model.paths import parents, within
+from confine.policy import toml_file, trust
+from confine.policy.places import Places
+from confine.workspace.git import listing
+from confine.workspace.repository import Repository
+from confine.workspace.site import open_plain
+
+PROJECT_FILE = ".crew/project.toml"
+LOCAL_NOTES = "CLAUDE.local.md"
+
+
+class Project(Struct, frozen=True):
+    copy: tuple[str, ...] = ()
+    setup: str | None = None
+    run: str | None = None
+
+
+def read_project(path: str, content: bytes) -> Project:
+    table = toml_file.parse(path, content)
+    table.allow_only(("copy", "setup", "run"))
+    setup, run = ((table.text(key) or "").strip() or None for key in ("setup", "run"))
+    return Project(table.texts("copy"), setup, run)
+
+
+def load_project(places: Places, top: str) -> Project:
+    """Raises if it asks for files and the user has not accepted that."""
+    path = f"{top}/{PROJECT_FILE}"
+    if not os.path.lexists(path):
+        return Project()
+    content = toml_file.read_bytes(path)
+    project = read_project(path, content)
+    if project.copy and not trust.is_accepted(places, path, content):
+        reason = f"{path} copies ignored files into checkouts, and has not been accepted as it is now."
+        raise CrewError(reason, f"Read it, then run: crew accept {path}")
+    return project
+
+
+def files_to_bring(repository: Repository, project: Project, subfolder: str) -> list[str]:
+    """Untracked files of the user's that a checkout needs, from the top of the work tree."""
+    if repository.bare:
+        return []
+    git, top = repository.git, repository.top
+    found: set[str] = set()
+    for patterns in (project.copy, _included(top), _hook_patterns(repository)):
+        if patterns:
+            options = [f"--exclude={pattern}" for pattern in patterns]
+            found.update(git.fields("ls-files", "-z", "--others", "--ignored", *options))
+    asked = listing(f"./{path}" for path in found if not path.endswith("/"))  # a leading colon would be magic
+    answer = git.run("check-ignore", "-z", "--stdin", stdin=asked).stdout if asked else b""
+    ignored = [path.removeprefix("./") for path in os.fsdecode(answer).split("\0")[:-1]]
+    start = os.path.normpath(f"/{subfolder}")
+    notes = [os.path.join(folder, LOCAL_NOTES)[1:] for folder in (start, *parents(start))]
+    notes = [path for path in notes if os.path.lexists(f"{top}/{path}")]
+    untracked = git.fields("--literal-pathspecs", "ls-files", "-z", "--others", "--", *notes) if notes else []
+    return sorted({*ignored, *untracked})
+
+
+def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], bool]) -> list[str]:
+    """Copy files into a folder that no worker is in yet. A link is copied as a link. Returns the ones that came."""
+    brought = []
+    for path in paths:
+        source, target = f"{top}/{path}", f"{folder}/{path}"
+        parent = os.path.dirname(target)
+        is_free = os.path.realpath(parent) == parent and not os.path.lexists(target)
+        if not is_free or not may_read(source) or not (os.path.islink(source) or os.path.isfile(source)):
+            continue
+        os.makedirs(parent, exist_ok=True)
+        if os.path.islink(source):
+            link = os.readlink(source)
+            pointed = os.path.normpath(os.path.join(os.path.dirname(source), link))
+            os.symlink(link if within(pointed, top) else pointed, target)
+        else:
+            with open_plain(source) as original, open(target, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+                os.fchmod(copy.fileno(), os.fstat(original.fileno()).st_mode & 0o777)
+        brought.append(path)
+    return brought
+
+
+def _included(top: str) -> tuple[str, ...]:
+    path = f"{top}/.worktreeinclude"
+    if not os.path.lexists(path):
+        return ()
+    try:
+        text = toml_file.read_bytes(path).decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise CrewError(f"{path} is not UTF-8 text.", "Save the file as UTF-8.") from None
+    except CrewError as error:
+        raise CrewError(error.reason, "Make it a short text file, with one pattern on each line.") from None
+    lines = (line.strip() for line in text.splitlines())
+    return tuple(line for line in lines if line and not line.startswith("#"))
+
+
+def _hook_patterns(repository: Repository) -> tuple[str, ...]:
+    """Husky keeps its hooks in the work tree, and has git ignore them."""
+    if within(repository.hooks, repository.common) or not within(repository.hooks, repository.top):
+        return ()
+    inner = os.path.relpath(repository.hooks, repository.top)
+    return () if inner == "." else (f"/{inner}/",)

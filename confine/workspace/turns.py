@@ -1,0 +1,36 @@
+"""Makes commands on one checkout or repository take turns, even when one of them is killed."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from confine import files
+from confine.locks import try_lock
+
+_HELD: ContextVar[tuple[int, ...]] = ContextVar("held", default=())
+
+
+def held() -> tuple[int, ...]:
+    """Each git inherits these locks. If crew is killed, the next turn so waits for the git that it left running."""
+    return _HELD.get()
+
+
+@contextmanager
+def turn(path: str) -> Iterator[None]:
+    import fcntl
+
+    while True:
+        files.make_private_folder(os.path.dirname(path))
+        lock = try_lock(path)
+        if lock is not None:
+            break
+        time.sleep(0.02)
+    token = _HELD.set((*held(), lock))
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+        fcntl.flock(lock, fcntl.LOCK_UN)  # a daemon that git started may still have the descriptor
+        os.close(lock)

@@ -1,0 +1,127 @@
+"""The work in a checkout at one moment, and what would become of it."""
+
+import os
+from functools import cached_property
+
+from confine.model.changes import Changes, name_some, spell_out_name
+from confine.model.errors import CrewError
+from confine.workspace import diffs, nested, staging
+from confine.workspace.entries import SUBMODULE, Entry, between
+from confine.workspace.merging import Merge, try_merge
+from confine.workspace.runnable import runnable_among
+from confine.workspace.shadow import Shadow
+from confine.workspace.snapshot import reading_worker, seal, take_snapshot
+
+
+class Work:
+    def __init__(self, shadow: Shadow) -> None:
+        self.shadow = shadow
+        self.name = shadow.checkout.branch.removeprefix("crew/")
+        self.snapshot = take_snapshot(shadow)
+
+    @cached_property
+    def merge(self) -> Merge:
+        return try_merge(self.shadow, self.snapshot.tip, self.shadow.target())
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """What a merge would change."""
+        return between(self.shadow.git, *diffs.span(self.shadow, self.merge))
+
+    @cached_property
+    def guarded(self) -> set[str]:
+        tree = diffs.span(self.shadow, self.merge)[1]
+        return runnable_among(self.shadow, [entry.path for entry in self.entries], tree)
+
+    @cached_property
+    def submodules(self) -> "dict[str, Work]":
+        """Those that crew checked out, and that are still there."""
+        found = {}
+        for submodule in self.shadow.checkout.submodules:
+            site = self.shadow.site.of(submodule)
+            if os.path.lexists(f"{site.folder}/.git"):
+                found[submodule.path] = Work(Shadow(self.shadow.places, submodule.checkout, site))
+        return found
+
+    def sealed_tip(self) -> str:
+        self.snapshot = seal(self.shadow, self.snapshot)
+        return self.snapshot.tip
+
+    def own_commits(self) -> list[str]:
+        """The worker's commits that the target lacks, oldest first, each as its short name and subject."""
+        known = [f"^{commit}" for commit in (self.merge.target, *self.merge.settled)]
+        return self.shadow.git.fields("log", "-z", "--reverse", "--format=%h %s", self.snapshot.head, *known)
+
+    def changes(self, *, with_patches: bool = True) -> Changes:
+        shadow, merge = self.shadow, self.merge
+        patches = diffs.patches(shadow, self.snapshot, merge) if with_patches else ("", "", "")
+        obstacle = self.obstacle()
+        return Changes(
+            shadow.checkout.branch,
+            self.only_copy(search=False) is None,
+            self.own_commits(),
+            *patches,
+            files=diffs.count_lines(shadow, merge, self.guarded),
+            conflicts=list(merge.conflicts),
+            notes=[*([obstacle.reason] if obstacle else []), *self.left_behind()],
+        )
+
+    def check_is_whole(self) -> None:
+        obstacle = self.obstacle()
+        if obstacle:
+            raise obstacle
+
+    def obstacle(self) -> CrewError | None:
+        """Why the work can't leave its checkout as it is."""
+        snapshot, ask = self.snapshot, f"crew send {self.name}"
+        if snapshot.unfinished:
+            reason = f"{self.name}'s checkout is in the middle of a git {snapshot.unfinished}."
+            return CrewError(reason, f"Have the worker finish or abort it: {ask} 'Finish the {snapshot.unfinished}'")
+        if snapshot.unresolved:
+            reason = f"{self.name}'s checkout has unresolved conflicts in {name_some(snapshot.unresolved)}."
+            return CrewError(reason, f"Have the worker mend them: {ask} 'Resolve the conflicts'")
+        if snapshot.unfiltered:
+            changed = {entry.path for entry in self.entries}
+            if failed := [path for path in snapshot.unfiltered if path in changed]:
+                return staging.unfiltered(failed)
+        for path, inner in self.submodules.items():
+            if inner.obstacle() or inner.has_uncommitted():
+                reason = f"The submodule {spell_out_name(path)} has work that is not committed there."
+                return CrewError(reason, f"Have the worker commit it: {ask} 'Commit in the submodule'")
+        return None
+
+    def has_uncommitted(self) -> bool:
+        return self.shadow.git("rev-parse", f"{self.snapshot.head}^{{tree}}") != self.snapshot.whole_tree
+
+    def left_behind(self) -> list[str]:
+        linked = [entry.path for entry in self.entries if entry.mode == SUBMODULE]
+        paths = [path for path in (*self.snapshot.nested, *linked) if path not in self.submodules]
+        paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
+        return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
+
+    def only_copy(self, *, search: bool = True) -> str | None:
+        """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""
+        shadow, snapshot, notes = self.shadow, self.snapshot, self.shadow.notes
+        git = reading_worker(shadow, shadow.git)
+        given = [value for value in notes.given.values() if not value.startswith("ref: ")]
+        tips = shadow.tips()
+        dropped = set(git.commits([carrier for _, carrier in notes.handed], tips)) if notes.handed else set()
+        carried = [tip for tip, carrier in notes.handed if carrier not in dropped]
+        lost = set(git.commits([snapshot.tip], [*tips, *carried]))
+        users = [commit for commit in (*notes.seen, *given) if commit not in notes.own]
+        if lost & set(notes.own) or (lost and git.commits([snapshot.tip], [*tips, *carried, *users])):
+            return "its changes"
+        if snapshot.staged_only:
+            return "a staged version of a file"
+        refs = {name: value for name, value in shadow.site.refs().items() if not name.startswith("refs/remotes/")}
+        others = set(git.commits(refs.values(), [*tips, *carried, *users, snapshot.tip]))
+        for name, value in refs.items():
+            if value in others:
+                return "a stash" if name == "refs/stash" else spell_out_name(name.split("/", 2)[-1])
+        if others:
+            return "a tag"
+        for path, inner in self.submodules.items():
+            if inner.only_copy(search=False):
+                return f"the submodule {spell_out_name(path)}"
+        strangers = nested.foreign_repositories(shadow.site, shadow.checkout) if search else snapshot.nested
+        return f"the repository {name_some(strangers)}" if strangers else None
