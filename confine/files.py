@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -72,6 +73,13 @@ def make_private_folder(path: str) -> None:
     if not os.path.isdir(path):
         make_private_folder(os.path.dirname(path))
         os.makedirs(path, 0o700, exist_ok=True)
+
+
+def remove_empty(folders: list[str]) -> None:
+    """Take back folders that were just made, parents first in the list. One that is in use by now stays."""
+    for folder in reversed(folders):
+        with suppress(OSError):
+            os.rmdir(folder)
 
 
 def remove(path: str) -> None:

@@ -10,6 +10,7 @@ import pytest
 
 from confine import files
 from confine.agents.claude.stream import ClaudeStream
+from confine.agents.protocol import Signal
 from confine.model import events
 from confine.model.text import clean, clean_keeping_colours
 from confine.store import journal
@@ -60,6 +61,8 @@ def test_no_sequence_of_file_operations_reaches_a_closed_file(world, seed):
 
 
 CLAUDE_LINES = [
+    {"type": "command_lifecycle", "command_uuid": OWN, "state": "started"},
+    {"type": "system", "subtype": "background_tasks_changed", "tasks": [{"description": "build"}]},
     {"type": "system", "subtype": "init", "session_id": OWN},
     {"type": "system", "subtype": "session_state_changed", "state": "idle"},
     {"type": "system", "subtype": "api_retry", "attempt": 1, "error": "x"},
@@ -111,17 +114,20 @@ def damage(line, chance):
     return chance.choice([line, line, line, line[:at], line[:at] + chance.randbytes(3) + line[at:], b"[" * 5000])
 
 
+@pytest.mark.fast
 def test_the_stream_parser_never_crashes_and_what_it_gives_can_be_stored(tmp_path):
     chance, stream, path = random.Random(1), ClaudeStream(OWN), str(tmp_path / "j")
     writer, count = journal.JournalWriter(path), 0
     for _ in range(6000):
-        for event in stream.parse(damage(json.dumps(mutate(chance.choice(CLAUDE_LINES), chance)).encode(), chance)):
+        news = stream.parse(damage(json.dumps(mutate(chance.choice(CLAUDE_LINES), chance)).encode(), chance))
+        for event in (event for event in news if not isinstance(event, Signal)):
             writer.append(event)
             count += 1
     writer.close()
     assert count > 3000 and sum(len(entries) for entries, _ in journal.read_all(path)) == count
 
 
+@pytest.mark.fast
 def test_the_journal_reader_keeps_every_whole_line_in_both_directions(tmp_path):
     chance, lines, whole = random.Random(2), [], []
     samples = [events.Text("a"), events.ToolCall("1", "Bash", "ls"), events.ToolResult("1", "x"), events.Ended("done")]
@@ -142,6 +148,7 @@ def test_the_journal_reader_keeps_every_whole_line_in_both_directions(tmp_path):
     assert len(Fold(forward).blocks) > len(whole)
 
 
+@pytest.mark.fast
 def test_cleaned_text_holds_no_control_however_it_is_spliced():
     chance = random.Random(3)
     pieces = [*"\x1b[]\x07\\\x9b\x9d\u202e\u2066\udc80\rcé", "2J", "31m", "52;c;"]

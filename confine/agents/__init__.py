@@ -1,1 +1,1 @@
-"""How to start each kind of agent, and how to talk to it over its stdio."""
+"""The agents that a worker can be. `base.Agent` is what each offers, and `registry` lists them."""

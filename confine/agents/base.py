@@ -1,34 +1,97 @@
-"""The one interface that the keeper drives."""
+"""What the keeper needs to know of an agent, and all that it knows."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
-from confine.model.events import Answer, Event
+from msgspec import Struct
 
-Emit = Callable[[Event], None]
+from confine.agents.protocol import Emit, Protocol
+from confine.model.denial import Denial
+from confine.model.events import Event, Finding, Message
+from confine.model.profile import Profile, Rule
+from confine.model.shape import Shape
+from confine.model.spec import Spec
+from confine.policy.needs import AgentNeeds
+from confine.policy.places import Places
 
 
-class Engine(ABC):
-    """Turns an agent's stdout into events, and a person's words into its stdin."""
+class Capabilities(Struct, frozen=True, kw_only=True):
+    converses: bool = False
+    """It takes messages and works in turns. Otherwise it runs once, and its exit code is its result."""
+    resume: bool = False
+    """A later launch can go on in the same conversation."""
+    clear: bool = False
+    """It can be restarted in a new conversation."""
+    approvals: bool = False
+    cost: bool = False
+    """It can report dollars, so that a cost cap can hold."""
+    attach: bool = False
+    """It has an interface of its own that can open the worker's conversation."""
 
-    converses = True
 
-    def __init__(self, emit: Emit) -> None:
-        self.emit = emit
+class Setting(Struct, frozen=True, kw_only=True):
+    """Where one launch takes place."""
+
+    places: Places
+    spec: Spec
+    folder: str
+    """The start folder, resolved."""
+    private: str
+    """A folder of this worker's own, which lasts until it is removed."""
+
+
+class Audit:
+    """Looks on the host for what no denial would show. This one finds nothing."""
+
+    def saw(self, event: Event) -> None:
+        """Called with each event of the launch."""
+
+    def findings(self, *, thorough: bool, running: bool) -> Iterable[Finding]:
+        """Called twice a second, and `thorough` at the end of each turn."""
+        return ()
+
+
+class Agent(ABC):
+    """One launch of one agent. Making it raises Refused if it may not start, and creates nothing."""
+
+    capabilities: ClassVar[Capabilities]
+    program: ClassVar[str | None] = None
+    """The program that `install_fix` is about."""
+    install_fix: ClassVar[str] = "Install it, or give its whole path."
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.session_id: str | None = None
+        """Set if crew chooses the id. An agent that chooses its own says so in its greeting."""
+        self.prepared_folders: list[str] = []
+        """The real folders in which its conversation is saved."""
+        self.scripts: list[str] = []
+        """Files that its command line runs. They stay in view, even in a temp folder."""
+
+    @classmethod
+    def closed(cls, places: Places) -> Iterable[Rule]:
+        """This agent's conversations and sign-in. They are closed to every worker, unless its `needs` open them."""
+        return ()
 
     @abstractmethod
-    async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, prompt: str | None) -> None:
-        """Talk until stdout closes. May raise Refused, if the agent turns out to be one that is not allowed."""
-
-    async def ready(self) -> None:  # noqa: B027
-        """Returns once the agent can no longer be refused."""
+    def needs(self, shape: Shape) -> AgentNeeds: ...
 
     @abstractmethod
-    def send(self, text: str) -> None: ...
+    def argv(self, budget: float | None) -> list[str]:
+        """`budget` is the dollars that it may still spend."""
+
+    def prepare(self, profile: Profile) -> list[str]:
+        """Make what the launch needs on the host. Returns the real folders that it made, for a refusal to take back."""
+        return []
 
     @abstractmethod
-    def interrupt(self) -> None: ...
+    def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
+        """`session_id` is the worker's latest. The greeting says which of `inbox` that conversation holds."""
 
-    @abstractmethod
-    def answer(self, ask_id: str, answer: Answer) -> None: ...
+    def is_routine(self, denial: Denial) -> bool:
+        """Whether a denial of the agent's own process is its housekeeping."""
+        return False
+
+    def audit(self) -> Audit:
+        return Audit()

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 from collections.abc import AsyncIterator
 
-from confine.agents.base import Emit
+from confine.agents.protocol import Emit
 from confine.model.events import TEXT_LIMIT, Notice, Output
 
 LONGEST_LINE = 16 * 2**20

@@ -3,7 +3,7 @@
 import graphlib
 import os
 
-from confine.agents.command_lines import ENGINES, PERMISSION_MODES
+from confine.agents.registry import ENGINES, PERMISSION_MODES
 from confine.host.client import check_message
 from confine.model.errors import CrewError
 from confine.model.paths import within

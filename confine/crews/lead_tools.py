@@ -98,7 +98,7 @@ class LeadTools:
 
     def get_diff(self, name: str) -> Any:
         """The committed, uncommitted and untracked work in a worker's checkout."""
-        found = msgspec.structs.asdict(self._host.changes(name))
+        found = msgspec.to_builtins(self._host.changes(name))
         return {key: clip(value, _LONGEST_DIFF) if isinstance(value, str) else value for key, value in found.items()}
 
     def list_flags(self, name: str | None = None) -> Any:

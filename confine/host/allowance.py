@@ -3,11 +3,13 @@
 import os
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from confine import files
 from confine.host.client import Client
+from confine.keeper.lifecycle.stored import terms_of
 from confine.keeper.plan import make_plan
+from confine.model.advice import Allowance
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Flag
 from confine.model.shape import Shape
@@ -17,17 +19,6 @@ from confine.policy.places import Places
 from confine.store.records import Record
 
 _NESTING = "nested sandboxes, from which guarded files can be replaced"
-
-
-class Allowance(Struct, frozen=True):
-    worker: str
-    verb: Literal["read", "write to", "connect to", "start"]
-    target: str
-    shape: Shape
-    creates: Literal["file", "folder"] | None = None
-
-    def __str__(self) -> str:
-        return f"{self.verb} {self.target}"
 
 
 def propose(places: Places, record: Record, flag: Flag) -> Allowance:
@@ -92,7 +83,7 @@ def grant(client: Client, allowance: Allowance) -> Status:
             files.remove(allowance.target)
         raise _must_stay_closed(allowance.target)
     client.kill(spec.name)
-    message = None if spec.engine == "command" else f"The sandbox now lets you {allowance}. Try that again, and go on."
+    message = f"The sandbox now lets you {allowance}. Try that again, and go on." if terms_of(spec).converses else None
     return client.resume(spec.name, shape=allowance.shape, message=message)
 
 

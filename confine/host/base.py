@@ -7,8 +7,8 @@ read a worker's journal, flags or profile give nothing for a worker that is gone
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
+from confine.model.advice import Allowance, Diagnosis, Explanation
 from confine.model.changes import Changes
 from confine.model.conversation import Conversation
 from confine.model.events import Answer
@@ -20,11 +20,6 @@ from confine.model.shape import Shape
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.updates import Update
-
-if TYPE_CHECKING:  # their modules would slow every command's start
-    from confine.host.allowance import Allowance
-    from confine.host.doctor import Finding
-    from confine.policy.explain import Explanation
 
 
 class Watch(ABC):
@@ -122,11 +117,11 @@ class Host(ABC):
     def remove(self, name: str, *, force: bool = False) -> None: ...
 
     @abstractmethod
-    def propose_allowance(self, name: str, flag_id: int) -> "Allowance":
+    def propose_allowance(self, name: str, flag_id: int) -> Allowance:
         """The narrowest change that gets a worker past a flag. Changes nothing."""
 
     @abstractmethod
-    def allow(self, allowance: "Allowance") -> Status:
+    def allow(self, allowance: Allowance) -> Status:
         """Stop the worker, and resume it with the allowance."""
 
     # Work in checkouts
@@ -153,7 +148,7 @@ class Host(ABC):
         """The profile that a new worker would get."""
 
     @abstractmethod
-    def explain(self, profile: Profile, target: str, folder: str) -> "Explanation":
+    def explain(self, profile: Profile, target: str, folder: str) -> Explanation:
         """The rule that decides a HOST:PORT, or a path as it is written in `folder`."""
 
     # The machine
@@ -174,7 +169,7 @@ class Host(ABC):
     def subagent_count(self, conversation: Conversation) -> int: ...
 
     @abstractmethod
-    def doctor(self) -> Iterator["Finding"]:
+    def doctor(self) -> Iterator[Diagnosis]:
         """Try all that workers depend on."""
 
     @abstractmethod

@@ -9,21 +9,21 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 
-from msgspec import Struct
-
-from confine import files, sandbox
+from confine import files
+from confine.agents.claude.agent import ClaudeAgent
 from confine.host.client import Client
-from confine.keeper.plan import INSTALL_CLAUDE
+from confine.model.advice import Diagnosis
 from confine.model.errors import RUN_DOCTOR, CrewError
 from confine.model.spec import Spec
 from confine.model.text import one_line
 from confine.policy import programs, refusals
 from confine.policy.places import Places
+from confine.sandbox import select
 from confine.store.records import Store
 
 TESTED_CLAUDE = "2.1.358"
 _SECRET = "the lead's words"
-_NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", INSTALL_CLAUDE)
+_NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", ClaudeAgent.install_fix)
 _REPORT_IT = "Report this, with the output of: crew doctor --json"
 _MEND_MONITOR = (
     "Use x86-64 or arm64, outside other seccomp supervisors."
@@ -32,21 +32,14 @@ _MEND_MONITOR = (
 )
 
 
-class Finding(Struct, frozen=True):
-    check: str
-    ok: bool
-    detail: str
-    fix: str | None = None
-
-
-def examine(places: Places) -> Iterator[Finding]:
+def examine(places: Places) -> Iterator[Diagnosis]:
     confined = _try("sandbox", lambda: _sandbox(places))
     yield confined
     if confined.ok:
         yield from _trial_worker(places)
     else:
         yield from (
-            Finding(check, False, "not tried, for want of a sandbox", confined.fix) for check in ("gate", "monitor")
+            Diagnosis(check, False, "not tried, for want of a sandbox", confined.fix) for check in ("gate", "monitor")
         )
     yield _try("config folder", lambda: _config(places))
     yield _try("data folder", lambda: _data(places))
@@ -66,20 +59,20 @@ def why_no_worker_can_start(places: Places) -> CrewError | None:
     return None
 
 
-def _try(check: str, trial: Callable[[], str]) -> Finding:
+def _try(check: str, trial: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(check, True, trial())
+        return Diagnosis(check, True, trial())
     except (CrewError, OSError) as error:
         problem = CrewError.of(error)
-        return Finding(check, False, problem.reason, problem.fix)
+        return Diagnosis(check, False, problem.reason, problem.fix)
 
 
 def _sandbox(places: Places) -> str:
-    sandbox.back_end().check_works(places)
+    select.backend(places).probe(thorough=True)
     return "bubblewrap makes its namespaces, and FUSE is there" if sys.platform == "linux" else "sandbox-exec runs"
 
 
-def _trial_worker(places: Places) -> Iterator[Finding]:
+def _trial_worker(places: Places) -> Iterator[Diagnosis]:
     """A real worker in a scratch home goes after a transcript, and writes where it may not."""
     with tempfile.TemporaryDirectory(prefix="crew-doctor-") as made:
         root = os.path.realpath(made)
@@ -94,16 +87,16 @@ def _trial_worker(places: Places) -> Iterator[Finding]:
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
             fix = status.refusals[-1].fix if status.refusals else RUN_DOCTOR
             detail = status.detail or "a trial worker read a transcript"
-            yield Finding("gate", False, detail, _REPORT_IT if fix == RUN_DOCTOR else fix)
-            yield Finding("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
+            yield Diagnosis("gate", False, detail, _REPORT_IT if fix == RUN_DOCTOR else fix)
+            yield Diagnosis("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
             return
-        yield Finding("gate", True, "a trial worker passed its self-test and could not read a transcript")
+        yield Diagnosis("gate", True, "a trial worker passed its self-test and could not read a transcript")
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
         if missed or status.monitor_problems:
             detail = "; ".join(status.monitor_problems) or "an attempt was not flagged"
-            yield Finding("monitor", False, detail, _MEND_MONITOR)
+            yield Diagnosis("monitor", False, detail, _MEND_MONITOR)
         else:
-            yield Finding("monitor", True, "its blocked read and its blocked write were flagged")
+            yield Diagnosis("monitor", True, "its blocked read and its blocked write were flagged")
 
 
 def _config(places: Places) -> str:
@@ -146,7 +139,7 @@ def _ask_claude(places: Places, *arguments: str) -> "subprocess.CompletedProcess
 def _version(places: Places) -> str:
     done = _ask_claude(places, "--version")
     if done.returncode:
-        raise CrewError(f"claude --version failed: {one_line(done.stderr, 200)}", INSTALL_CLAUDE)
+        raise CrewError(f"claude --version failed: {one_line(done.stderr, 200)}", ClaudeAgent.install_fix)
     version = one_line(done.stdout, 80)
     return version if version.startswith(TESTED_CLAUDE) else f"{version}; crew is tested with {TESTED_CLAUDE}"
 

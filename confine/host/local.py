@@ -7,13 +7,14 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from confine import files
 from confine.host import landing
 from confine.host.base import Host, Watch
 from confine.host.client import Client, check_message
 from confine.host.local_watch import LocalWatch
+from confine.model.advice import Allowance, Diagnosis, Explanation
 from confine.model.changes import Changes
 from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
@@ -27,14 +28,10 @@ from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.updates import Update
 from confine.policy import hosts
-from confine.policy.explain import Explanation, explain_host, explain_path
+from confine.policy.explain import explain_host, explain_path
 from confine.policy.places import Places
 from confine.store import journal
 from confine.watch import projects
-
-if TYPE_CHECKING:
-    from confine.host.allowance import Allowance
-    from confine.host.doctor import Finding
 
 
 class LocalHost(Host):
@@ -137,7 +134,7 @@ class LocalHost(Host):
     def remove(self, name: str, *, force: bool = False) -> None:
         self.client.remove(name, force=force)
 
-    def propose_allowance(self, name: str, flag_id: int) -> "Allowance":
+    def propose_allowance(self, name: str, flag_id: int) -> Allowance:
         from confine.host.allowance import propose
 
         record = self._store.find(name)
@@ -146,7 +143,7 @@ class LocalHost(Host):
                 return propose(self.places, record, flag)
         raise CrewError(f"{name} has no flag {flag_id}.", f"Run: crew flags {name}")
 
-    def allow(self, allowance: "Allowance") -> Status:
+    def allow(self, allowance: Allowance) -> Status:
         from confine.host.allowance import grant
 
         return grant(self.client, allowance)
@@ -206,7 +203,7 @@ class LocalHost(Host):
     def subagent_count(self, conversation: Conversation) -> int:
         return projects.subagent_count(self.places.projects, conversation)
 
-    def doctor(self) -> Iterator["Finding"]:
+    def doctor(self) -> Iterator[Diagnosis]:
         from confine.host.doctor import examine
 
         return examine(self.places)

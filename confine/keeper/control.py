@@ -1,67 +1,70 @@
-"""The requests that a keeper takes on its socket: one line of JSON in, one line out."""
+"""The requests that whoever holds a worker takes on its socket: one line of JSON in, one line out.
+
+Keepers outlive an upgrade, so fields may be added, with defaults, and never changed.
+"""
 
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
 
 from confine import files
+from confine.keeper.lifecycle.phase import Clear, Command, Effect, Interrupt, Kill, Later, Reject, Reply, Send
 from confine.model.errors import CrewError
-from confine.model.events import Answer
+from confine.model.events import Answer, Message
+from confine.model.text import starts_afresh
 
+LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100
-_LONGEST_REQUEST = 2**24
 
 
 class Request(Struct, frozen=True):
-    action: Literal["send", "interrupt", "answer", "kill", "audit"]
+    action: Literal["send", "interrupt", "answer", "kill", "audit", "adopt"]
+    name: str = ""
     text: str = ""
+    message_id: str = ""
+    """The same on each try, so that a message is accepted once."""
     ask_id: str = ""
     answer: Answer | None = None
+    env: dict[str, str] = {}
+
+    def command(self) -> Command | None:
+        match self.action:
+            case "send":
+                return Clear() if starts_afresh(self.text) else Send(Message(self.message_id, self.text))
+            case "interrupt":
+                return Interrupt()
+            case "answer" if self.answer:
+                return Reply(self.ask_id, self.answer)
+            case "kill":
+                return Kill()
+        return None
 
 
-class Reply(Struct, frozen=True):
+class Response(Struct, frozen=True):
     reason: str = ""
     fix: str = ""
     ending: bool = False
-    """The keeper is on its way out, and did nothing."""
+    """Nothing was done, because the worker is between two stages. Ask again."""
+    run: int = 0
+    """Which of the worker's runs took the request."""
+
+    @classmethod
+    def to(cls, effects: Sequence[Effect], run: int) -> "Response":
+        for effect in effects:
+            if isinstance(effect, Reject):
+                return cls(effect.reason, effect.fix)
+        return cls(ending=Later() in effects, run=run)
+
+    def check(self) -> None:
+        if self.reason:
+            raise CrewError(self.reason, self.fix)
 
 
-@contextmanager
-def _address(path: str) -> Iterator[str]:
-    """A name for the socket that fits in the 104 or 108 bytes that the kernel allows."""
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
-        yield path
-        return
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="crew-", dir="/tmp") as short:
-        os.symlink(os.path.dirname(path), f"{short}/w")
-        yield f"{short}/w/{os.path.basename(path)}"
-
-
-async def serve(path: str, obey: Callable[[Request], Reply]) -> None:
-    """Returns once requests are being taken. `obey` turns one down by raising CrewError."""
-    import asyncio
-
-    async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            request = files.decode(await reader.readline(), Request)
-            reply = obey(request) if request else Reply("The keeper can't read that request.", "Upgrade crew.")
-        except CrewError as error:
-            reply = Reply(error.reason, error.fix)
-        except (OSError, ValueError):
-            reply = Reply("The request was cut off or too long.", "Send less.")
-        writer.write(files.encode(reply) + b"\n")
-        writer.close()
-
-    await asyncio.start_unix_server(take, sock=_listen(path), limit=_LONGEST_REQUEST)
-
-
-def _listen(path: str) -> socket.socket:
+def listen(path: str) -> socket.socket:
     files.remove(path)
     listener = socket.socket(socket.AF_UNIX)
     with _address(path) as address:
@@ -71,20 +74,59 @@ def _listen(path: str) -> socket.socket:
     return listener
 
 
-def ask(path: str, request: Request) -> bool:
-    """Returns False if no keeper took the request. Raises CrewError if one turned it down."""
+def respond(line: bytes, obey: Callable[[Request], Response]) -> bytes:
+    request = files.decode(line, Request)
+    try:
+        response = obey(request) if request else Response("The keeper can't read that request.", "Upgrade crew.")
+    except (CrewError, OSError) as error:
+        problem = CrewError.of(error)
+        response = Response(problem.reason, problem.fix)
+    return files.encode(response) + b"\n"
+
+
+def answer(connection: socket.socket, obey: Callable[[Request, list[int]], Response]) -> None:
+    """Take one request with the descriptors sent beside it, which are closed afterwards."""
+    connection.settimeout(5)
+    line, handles, _, _ = socket.recv_fds(connection, 1, 1)
+    try:
+        with connection.makefile("rb") as rest:
+            line += rest.readline(LONGEST_REQUEST)
+        connection.sendall(respond(line, lambda request: obey(request, handles)))
+    finally:
+        for handle in handles:
+            os.close(handle)
+
+
+def ask(path: str, request: Request, handles: Sequence[int] = ()) -> Response | None:
+    """None if nobody took the request. Raises CrewError if it was turned down."""
+    line = files.encode(request) + b"\n"
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(90)
             with _address(path) as address:
                 connection.connect(address)
-            connection.sendall(files.encode(request) + b"\n")
-            with connection.makefile("rb") as replies:
-                reply = files.decode(replies.readline(), Reply)
-    except (ConnectionError, FileNotFoundError):
-        return False
+            sent = socket.send_fds(connection, [line[:1]], handles) if handles else 0
+            connection.sendall(line[sent:])
+            with connection.makefile("rb") as responses:
+                response = files.decode(responses.readline(), Response)
+    except (ConnectionError, FileNotFoundError, BlockingIOError):
+        return None
     except TimeoutError:
         raise CrewError("The worker's keeper does not answer.", "Check whether its process is stopped.") from None
-    if reply and reply.reason:
-        raise CrewError(reply.reason, reply.fix)
-    return reply is not None and not reply.ending
+    if response is None or response.ending:
+        return None
+    response.check()
+    return response
+
+
+@contextmanager
+def _address(path: str) -> Iterator[str]:
+    """A name for the socket that fits in the 104 or 108 bytes that the kernel allows."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield path
+        return
+    import tempfile  # slow to load, and rarely needed
+
+    with tempfile.TemporaryDirectory(prefix="crew-", dir="/tmp") as short:
+        os.symlink(os.path.dirname(path), f"{short}/w")
+        yield f"{short}/w/{os.path.basename(path)}"

@@ -1,253 +1,229 @@
-"""The keeper: one process for each worker. It launches it, records it, takes requests for it and ends with it."""
+"""The keeper: one process for each running worker. It tells the life cycle what happens, and does what that says."""
 
 import asyncio
 import signal
-import time
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
-from msgspec import structs
-
-from confine import files
-from confine.agents.base import Engine
-from confine.agents.command.protocol import CommandEngine
+from confine.agents.protocol import Background, Conversation, Greeted, Heard, Protocol, Signal
 from confine.keeper import control, launch
-from confine.keeper.control import Reply, Request
+from confine.keeper.check import Check
+from confine.keeper.control import Request, Response
+from confine.keeper.lifecycle import phase
+from confine.keeper.lifecycle.phase import Effect, Input
+from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.keeper.limits import Limits
-from confine.keeper.plan import Plan, preview
 from confine.keeper.recorder import Recorder
 from confine.keeper.run import Run
+from confine.keeper.supervisor import Supervisor
 from confine.model import events
-from confine.model.errors import CrewError, Refused
+from confine.model.errors import CrewError
 from confine.model.events import Ended, Event
-from confine.model.text import one_line
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.store.records import Record, Store
-from confine.watch.audit import TranscriptAudit
 
 _TICK = 0.5
 _IDLE_TICK = 2.0
-_NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
+_HOLDS_CALLER = 10.0
+"""How long `crew start` waits for an agent's greeting. After that it returns, and the worker goes on starting."""
 
 
 class Keeper:
-    """Whoever makes one holds the worker's lock. `on_ready` is called when the worker runs, waits or is refused."""
+    """Whoever makes one holds the lock of a worker that has been started. `on_ready` is called once that runs."""
 
     def __init__(self, places: Places, record: Record, on_ready: Callable[[], None] = lambda: None) -> None:
         self._places = places
         self._record = record
         self._on_ready = on_ready
-        self._spec = record.spec()
+        self._tasks = Supervisor()
+        spec, status = record.spec(), record.stored_status()
+        assert status is not None
+        self._recorder = Recorder(record, status, places, self._disk_failed)
+        self._life = Lifecycle(record, status, spec, self._recorder)
+        self._limits = Limits(Store(places), spec, status)
+        self._check = Check(places, record)
         self._run: Run | None = None
-        self._plan: Plan | None = None
-        self._ending: Ended | None = None
-        """Set once the keeper has decided how this ends."""
-        self._restart = False
-        self._transcript: TranscriptAudit | None = None
+        """The latest sandbox. It is set on the launch thread, so that one is closed even if nobody waited for it."""
+        self._protocol: Protocol | None = None
 
     async def keep(self) -> None:
-        status = self._record.stored_status()
-        assert status is not None
-        self._status = status
-        self._recorder = Recorder(self._record, status, self._places, self._disk_failed)
-        self._limits = Limits(Store(self._places), self._spec, status)
+        failure = await self._tasks.run(self._begin)
+        with suppress(OSError):
+            await self._tasks.blocking(self._clear_away)
+        if failure:
+            self._life.apply(phase.Broke(self._ending_for(failure)))
+        self._recorder.close()
+
+    def _begin(self) -> None:
         self._handle_signals()
-        watching = asyncio.create_task(self._watch())
-        try:
-            await control.serve(self._record.socket, self._obey)
-            ending = await self._live()
-        except Refused as error:
-            refusal = events.Refusal(self._spec.name, time.time(), error.code, error.reason, error.fix, error.path)
-            ending = Ended("refused", error.reason, refusal=refusal)
-        except (CrewError, OSError) as error:
-            ending = Ended("failed", CrewError.of(error).with_fix)
-        watching.cancel()
-        self._ending = ending
-        files.remove(self._record.socket)
-        self._recorder.close(structs.replace(ending, time=time.time()))
+        self._tasks.spawn(self._serve())
+        self._tasks.spawn(self._watch())
+        self._apply(phase.KeeperBegan())
 
-    async def _live(self) -> Ended:
-        await self._wait_for_turn()
-        code, self._restart = None, True
-        while self._restart and not self._ending:
-            self._restart = False
-            code = await self._launch()
-        ending = self._ending or self._exited(code)
-        if ending.state == "done" and self._spec.check:
-            self._ending = None
-            await self._check(self._spec.check)
-        return self._ending or ending
+    def _clear_away(self) -> None:
+        if self._run:
+            self._run.sandbox.close()
+        self._check.throw_away()
 
-    async def _check(self, command: str) -> None:
-        from confine.keeper.check import Check
-
-        assert self._plan is not None
-        self._run, self._status.check = None, "running"
-        self._recorder.enter("working", "running the hidden check")
-        async with Check(self._places, self._record, self._plan, command) as check:
-            if not self._ending:
-                self._run = check.start(self._recorder)
-                verdict = await check.verdict(self._run)
-                if not self._ending:
-                    self._recorder.record(verdict)
-
-    async def _wait_for_turn(self) -> None:
-        checked = False
-        while not self._ending and (reason := self._limits.waiting_for()):
-            if not checked:  # a refusal should not have to wait its turn
-                preview(self._places, self._spec)
-                checked = True
-            if (self._status.state, self._status.activity) != ("queued", reason):
-                self._recorder.enter("queued", reason)
-                self._on_ready()
-            await asyncio.sleep(_TICK / 2)
-
-    async def _launch(self) -> int | None:
-        if used_up := self._limits.exceeded():
-            raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
-        self._recorder.enter("starting")
-        resumed, prompt = self._spec.launched, self._spec.next_prompt
-        self._spec, self._plan, self._run = launch.start(
-            self._places, self._record, self._spec, self._recorder, self._limits.budget(), self._make_engine
+    def _ending_for(self, failure: BaseException) -> Ended:
+        if isinstance(failure, CrewError | OSError):
+            return ending_for(self._record.name, failure)
+        traceback.print_exception(failure)
+        return Ended(
+            "failed", f"Stopped, because its keeper failed ({failure!r}). Report this, with {self._record.log}"
         )
-        self._recorder.record(events.Launched(self._status.session_id, self._status.profile, resumed))
-        attending = asyncio.create_task(self._run.attend(prompt, self._emit))
-        if (engine := self._run.engine) and engine.converses:
-            greeted = asyncio.create_task(engine.ready())
-            await asyncio.wait([attending, greeted], return_when=asyncio.FIRST_COMPLETED)
-            greeted.cancel()
-        else:
-            self._recorder.enter("working")
-        if not attending.done():
-            self._on_ready()
-        code = await attending
-        self._check_saved(running=False)
-        return code
 
-    def _make_engine(self, plan: Plan) -> Engine | None:
-        if self._spec.argv:
-            return None
-        if self._spec.engine == "acp":
-            from confine.agents.acp.protocol import AcpEngine
+    # What the life cycle says
 
-            asks = self._spec.permission_mode not in (None, "bypassPermissions")
-            return AcpEngine(
-                self._emit, plan.folder, asks=asks, session_id=self._status.session_id, on_session=self._note_session
-            )
-        if self._spec.engine == "claude" and plan.session:
-            from confine.agents.claude.protocol import ClaudeEngine
+    def _apply(self, given: Input) -> list[Effect]:
+        effects = self._life.apply(given)
+        for effect in effects:
+            self._carry_out(effect)
+        return effects
 
-            self._transcript = TranscriptAudit(plan.session)
-            return ClaudeEngine(self._emit, plan.session.id)
-        return CommandEngine(self._emit)
+    def _carry_out(self, effect: Effect) -> None:
+        run = self._run
+        conversation = self._protocol if isinstance(self._protocol, Conversation) else None
+        match effect:
+            case phase.Launch(check):
+                self._tasks.spawn(self._confine(check=check))
+            case phase.Release() if run:
+                self._tasks.spawn(self._attend_worker(run) if run.plan.agent else self._attend_check(run))
+            case phase.Discard() if run:
+                run.discard()
+            case phase.StopProcess() if run:
+                self._tasks.spawn(run.stop())
+            case phase.Deliver(message) if conversation:
+                self._hear(events.Prompt(message.text))
+                self._recorder.record(events.TurnStarted())
+                conversation.send(message)
+            case phase.Interrupt() if conversation:
+                conversation.interrupt()
+            case phase.Reply(ask_id, answer) if conversation:
+                conversation.answer(ask_id, answer)
+                outcome = ("; ".join(answer.texts) or "allowed") if answer.allow else "denied"
+                self._hear(events.Answered(ask_id, outcome))
+            case phase.Finish():
+                self._tasks.finish()
 
-    def _note_session(self, session_id: str) -> None:
-        self._status.session_id = session_id
+    async def _confine(self, *, check: bool) -> None:
+        def worker(budget: float | None) -> None:
+            plan = launch.plan_worker(self._places, self._record, budget)
+            assert plan.agent is not None
+            self._protocol = plan.agent.protocol(self._hear, self._life.status.session_id, self._life.phase.inbox)
+            self._run = launch.confine_worker(self._places, self._record, plan, self._recorder.denied)
 
-    def _exited(self, code: int | None) -> Ended:
+        def its_check() -> None:
+            assert self._run is not None
+            self._run = self._check.confine(self._run.plan, self._recorder.denied)
+
+        used_up = None if check else self._limits.exceeded()
+        if used_up:
+            raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
+        await self._tasks.blocking(its_check if check else partial(worker, self._limits.budget()))
         assert self._run is not None
-        converses = self._run.engine is not None and self._run.engine.converses
-        if code == 0 and (not converses or self._status.state == "idle"):
-            return Ended("done", exit_code=0)
-        words = self._run.last_words.strip().rpartition("\n")[2] or self._status.detail
-        return Ended("failed", f"Exited with code {code}" + (f": {one_line(words, 300)}" if words else "."), code)
+        self._recorder.watch(self._run.plan, self._record.spec(), self._run.sandbox.monitor_problems)
+        self._apply(phase.Confined())
 
-    def _end(self, ending: Ended) -> None:
-        if self._ending is None:
-            self._ending = ending
-            if self._run:
-                self._run.stop()
+    async def _attend_worker(self, run: Run) -> None:
+        agent, protocol = run.plan.agent, self._protocol
+        assert agent is not None and protocol is not None
+        resumed = self._record.spec().launched
+        launch.release_worker(self._record, run)
+        self._recorder.launched(agent, resumed=resumed)
+        asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
+        code = await run.attend(protocol, self._hear)
+        self._audit(run, thorough=True, running=False)
+        self._apply(phase.Exited(code, run.last_words))
 
-    def _emit(self, event: Event) -> None:
-        if isinstance(event, events.TurnStarted) and (self._ending or self._restart):
+    async def _attend_check(self, run: Run) -> None:
+        run.sandbox.release()
+        verdict = await self._check.verdict(run)
+        await self._tasks.blocking(self._check.throw_away)
+        if self._life.phase.stage == "running":
+            self._recorder.record(verdict)
+        self._apply(verdict)
+
+    # What happens
+
+    def _hear(self, news: Event | Signal) -> None:
+        assert self._run is not None
+        if isinstance(news, Greeted):
+            self._life.status.session_id = news.session_id
+            self._apply(phase.Ready(news.remembered, new_session_id()))
+            self._on_ready()
             return
-        self._recorder.record(event)
-        if isinstance(event, events.Prompt) and self._transcript:
-            self._transcript.turn_began()
-        elif isinstance(event, events.TurnEnded) and self._run and not self._restart:
-            self._turn_ended(event, self._run)
-
-    def _turn_ended(self, turn: events.TurnEnded, run: Run) -> None:
-        if self._transcript and turn.result:
-            self._transcript.turn_succeeded()
-        run.audit(thorough=True)
-        if used_up := self._limits.exceeded():
-            self._end(Ended("killed", used_up))
-        elif turn.fatal or (turn.error and self._spec.ends_when_idle):
-            self._end(Ended("failed", turn.error))
-        elif self._spec.ends_when_idle:
-            self._end(Ended("done"))
-        elif not self._ending:
-            self._recorder.enter("idle")
+        if isinstance(news, Heard | Background):
+            self._apply(news)
+            return
+        self._recorder.record(news)
+        self._run.audit.saw(news)
+        if isinstance(news, events.TurnEnded):
+            self._audit(self._run, thorough=True)
+            self._apply(phase.TurnOver(news, self._limits.exceeded()))
+        elif isinstance(news, events.TurnStarted | events.Asked | events.Answered):
+            self._apply(news)
 
     async def _watch(self) -> None:
+        status = self._life.status
         while True:
-            await asyncio.sleep(_IDLE_TICK if self._status.state == "idle" else _TICK)
-            if self._run is None or self._ending:
+            await asyncio.sleep(_IDLE_TICK if status.state == "idle" else _TICK)
+            if self._run is None or self._life.phase.stage != "running":
                 continue
-            if fault := self._run.sandbox.fault():
-                self._end(Ended("failed", f"Stopped, because {fault}."))
-            elif self._status.state == "working" and (used_up := self._limits.exceeded()):
-                self._end(Ended("killed", used_up))
+            fault = self._run.sandbox.fault()
+            used_up = self._limits.exceeded() if status.working_since else None
+            if fault:
+                self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
+            elif used_up:
+                self._apply(phase.Stop(Ended("killed", used_up)))
             else:
-                self._run.audit(thorough=False)
-                self._check_saved(running=True)
-            if self._status.monitor_problems != self._run.sandbox.monitor_problems:
-                self._status.monitor_problems = list(self._run.sandbox.monitor_problems)
-                self._recorder.save()
+                self._audit(self._run, thorough=False)
+            self._recorder.note_monitors(self._run.sandbox.monitor_problems)
 
-    def _check_saved(self, *, running: bool) -> None:
-        if (audit := self._transcript) and audit.went_unsaved(running=running):
-            self._recorder.noticed(audit.session.transcript, "a turn finished and its transcript did not grow")
-            self._recorder.record(events.Notice(_NOT_SAVED, "error"))
-            self._status.detail = _NOT_SAVED
+    def _audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
+        for finding in run.findings(thorough=thorough, running=running):
+            self._recorder.noticed(finding)
 
     def _disk_failed(self, error: OSError) -> None:
-        """A worker whose attempts can't be recorded does not go on."""
-        self._end(Ended("failed", f"Stopped, because its record can't be written: {error.strerror}. Free some space."))
+        """A worker whose attempts can't be recorded does not go on. This is called in the middle of a step."""
+        ending = Ended("failed", f"Stopped, because its record can't be written: {error.strerror}. Free some space.")
+        asyncio.get_running_loop().call_soon(self._apply, phase.Stop(ending))
 
     def _handle_signals(self) -> None:
         def received(number: int) -> None:
-            if self._spec.argv and self._run:  # in the foreground, signals are meant for the command
+            now = self._life.phase
+            if now.terms.foreground and self._run and now.stage == "running":  # then they are meant for the command
                 self._run.sandbox.signal(number)
             elif number in (signal.SIGTERM, signal.SIGINT):
-                self._end(Ended("killed", "Its keeper was told to stop."))
+                self._apply(phase.Kill("Its keeper was told to stop."))
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH):
             asyncio.get_running_loop().add_signal_handler(number, received, number)
 
-    def _obey(self, request: Request) -> Reply:
-        if request.action == "kill":
-            self._end(Ended("killed"))
-            return Reply()
-        if self._status.state == "queued" or self._status.check == "running":
-            raise CrewError(f"{self._spec.name} is {self._status.activity}.", "Try again after that.")
-        if self._ending or self._restart or self._run is None or self._status.state == "starting":
-            return Reply(ending=True)
-        self._run.audit(thorough=request.action == "audit")  # an idle worker's guards may be out of date
-        engine = self._run.engine or CommandEngine(self._emit)
-        if request.action == "audit":
-            return Reply()
-        if request.action == "interrupt":
-            engine.interrupt()
-        elif request.action == "send":
-            self._send(engine, request.text)
-        elif request.answer and any(ask.id == request.ask_id for ask in self._status.asks):
-            engine.answer(request.ask_id, request.answer)
-            outcome = ("; ".join(request.answer.texts) or "allowed") if request.answer.allow else "denied"
-            self._recorder.record(events.Answered(request.ask_id, outcome))
-        else:
-            raise CrewError("That request is no longer waiting.", f"Run: crew show {self._spec.name}")
-        return Reply()
+    async def _serve(self) -> None:
+        async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            with suppress(ConnectionError, ValueError):  # cut off, or too long
+                line = await reader.readline()
+                writer.write(control.respond(line, self._obey))
+            writer.close()
 
-    def _send(self, engine: Engine, text: str) -> None:
-        from confine.agents.claude.protocol import starts_afresh
+        def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._tasks.spawn(take(reader, writer))
 
-        if not (self._run and self._spec.engine == "claude" and engine.converses and starts_afresh(text)):
-            engine.send(text)
-            return
-        self._spec = structs.replace(self._spec, session_id=new_session_id())
-        self._recorder.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
-        self._restart, self._status.asks = True, []
-        self._recorder.enter("starting")
-        self._run.stop()
+        listener = control.listen(self._record.socket)
+        server = await asyncio.start_unix_server(on_connection, sock=listener, limit=control.LONGEST_REQUEST)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            server.close()
+
+    def _obey(self, request: Request) -> Response:
+        now, command = self._life.phase, request.command()
+        if now.stage == "resting":
+            return Response(ending=True)
+        if self._run and now.stage == "running" and request.action != "kill":
+            self._audit(self._run, thorough=command is None)  # an idle worker's guards may be out of date
+        return Response.to(self._apply(command) if command else [], now.runs)

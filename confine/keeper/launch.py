@@ -1,75 +1,60 @@
-"""The launch path, the same for every caller: check, prepare, profile, self-test, run."""
-
-from collections.abc import Callable
+"""The launch path, the same for every caller: plan, checkout, self-test, release. All of it blocks."""
 
 from msgspec import structs
 
 from confine import files
-from confine.agents.base import Engine
-from confine.keeper.plan import Plan, check_machine, make_plan
-from confine.keeper.recorder import Recorder
+from confine.keeper.plan import Plan, check_machine, make_plan, workspace_of
 from confine.keeper.run import Run
+from confine.model.denial import Report
 from confine.model.errors import Refused
 from confine.model.profile import Access
-from confine.model.spec import Spec
-from confine.model.status import Status
 from confine.policy import refusals, trust
 from confine.policy.places import Places
 from confine.store.records import Record, Store
-from confine.workspace.workspace import Workspace
 
 
-def start(
-    places: Places,
-    record: Record,
-    spec: Spec,
-    recorder: Recorder,
-    budget: float | None,
-    make_engine: Callable[[Plan], Engine | None],
-) -> tuple[Spec, Plan, Run]:
-    """Returns the spec as the next launch should find it. Raises Refused."""
+def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
+    """Makes its checkout, if it wants one. Raises Refused."""
+    spec = record.spec()
     plan = make_plan(places, spec, budget)
     check_machine(places, plan)
     spec = structs.replace(spec, shape=plan.shape)
-    if spec.wants_checkout and not spec.checkout:
-        workspace = Workspace(places, spec.name, record.private)
+    if spec.awaits_checkout:
+        workspace = workspace_of(places, record)
         spec = structs.replace(spec, checkout=workspace.create(plan.folder), folder=workspace.folder)
         files.save(record.spec_path, spec)
-        plan = make_plan(places, spec, budget)
-    elif spec.checkout:
-        Workspace(places, spec.name, record.private).follow(spec.checkout, plan.needs.hidden)
+        return make_plan(places, spec, budget)
+    files.save(record.spec_path, spec)
+    if spec.checkout:
+        workspace_of(places, record).follow(spec.checkout, plan.needs.hidden)
+    return plan
 
-    store, session_id = Store(places), plan.session.id if plan.session else None
+
+def confine_worker(places: Places, record: Record, plan: Plan, report: Report) -> Run:
+    """Raises Refused, with nothing left behind."""
+    assert plan.agent is not None
+    spec, store, session_id = record.spec(), Store(places), plan.agent.session_id
     if session_id and not store.claim_session(session_id, spec.name):
         raise refusals.session_in_use(session_id)
     trust.note_writable(places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
-    # Stored first: once the worker runs, a keeper's death must not leave a conversation that no record names.
-    launched = structs.replace(spec, folder=plan.folder, session_id=session_id, launched=True, message=None)
     files.save(record.profile_path, plan.profile)
-    files.save(record.spec_path, structs.replace(launched, message=spec.next_prompt))
     try:
-        run = Run(places, record, plan, recorder, make_engine(plan))
+        return Run(places, record, plan, report, foreground=bool(spec.argv))
+    except Refused:
+        if not spec.launched:
+            store.release_sessions(spec.name)
+        raise
+
+
+def release_worker(record: Record, run: Run) -> None:
+    """Stored first: once the worker runs, a keeper's death must not leave a conversation that no record names."""
+    assert run.plan.agent is not None
+    spec = record.spec()
+    session_id = run.plan.agent.session_id
+    files.save(record.spec_path, structs.replace(spec, folder=run.plan.folder, session_id=session_id, launched=True))
+    try:
+        run.sandbox.release()
     except Refused:
         files.save(record.spec_path, spec)
-        if session_id and not spec.launched:
-            store.release_session(session_id, spec.name)
+        run.discard()
         raise
-    _describe(recorder.status, launched, plan, run)
-    try:
-        files.save(record.spec_path, launched)
-    except OSError:
-        run.sandbox.close()
-        raise
-    return launched, plan, run
-
-
-def _describe(status: Status, spec: Spec, plan: Plan, run: Run) -> None:
-    status.folder, status.profile = plan.folder, plan.profile.name
-    status.branch = spec.checkout.branch if spec.checkout else None
-    status.monitor_problems = list(run.sandbox.monitor_problems)
-    status.check, status.check_output = "pending" if spec.check else None, ""
-    if plan.session:
-        if status.session_id and status.session_id != plan.session.id:
-            status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
-            status.session_cost, status.context_used = 0, 0
-        status.session_id, status.prepared_folders = plan.session.id, plan.session.prepared_folders

@@ -25,7 +25,8 @@ class Pipes:
 
 
 async def _reader(handle: int) -> asyncio.StreamReader:
-    loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(reader := asyncio.StreamReader())
+    reader = asyncio.StreamReader()
+    loop, protocol = asyncio.get_running_loop(), asyncio.StreamReaderProtocol(reader)
     transport, _ = await loop.connect_read_pipe(lambda: protocol, os.fdopen(handle, "rb", 0))
     # The default is so large that each read maps fresh memory.
     transport.max_size = _PIPE_CAPACITY  # type: ignore[attr-defined]

@@ -1,15 +1,17 @@
-"""A keeper's pen: every event goes to the journal, and updates the status and the flags that readers list."""
+"""A keeper's pen: every event goes to the journal, and updates the flags and the status's running figures."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from confine import files
+from confine.agents.base import Agent
+from confine.keeper.plan import Plan
 from confine.model import events
 from confine.model.denial import Denial
-from confine.model.events import Event, Flag, State
+from confine.model.events import Event, Finding, Flag
+from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
 from confine.policy.places import Places
@@ -21,7 +23,6 @@ _LAZY_SAVE = 1.0
 _SETTLE = 0.025
 """How long a denial waits, so that the tool call that caused it has been read first."""
 _RESERVE = 256 * 1024
-_MOST_ASKS = 64
 
 
 class Recorder:
@@ -45,18 +46,33 @@ class Recorder:
     def record(self, event: Event) -> None:
         if isinstance(event, events.ToolResult | events.TurnEnded | events.GuardRefused | events.Ended):
             self._drain()
-        offset, before = self._journal.size, (self.status.state, len(self.status.asks))
+        offset = self._journal.size
         self._write(lambda: self._journal.append(event))
         self._apply(event, offset)
-        if before != (self.status.state, len(self.status.asks)):
-            self.save()
-        else:
-            self._save_within(_LAZY_SAVE)
+        self._save_within(_LAZY_SAVE)
 
-    def enter(self, state: State, activity: str = "") -> None:
-        self.status.enter(state, time.time())
-        self.status.activity = activity
+    def watch(self, plan: Plan, spec: Spec, monitor_problems: list[str]) -> None:
+        """A new sandbox stands."""
+        self._drain()
+        self.ledger.watch(plan.profile, plan.agent.is_routine if plan.agent else lambda _: False)
+        self.status.folder, self.status.profile = plan.folder, plan.profile.name
+        self.status.branch = spec.checkout.branch if spec.checkout else None
+        self.note_monitors(monitor_problems)
+
+    def launched(self, agent: Agent, *, resumed: bool) -> None:
+        status = self.status
+        status.prepared_folders = agent.prepared_folders
+        if agent.session_id:
+            if status.session_id and status.session_id != agent.session_id:
+                status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
+            status.session_id = agent.session_id
+        self.record(events.Launched(status.session_id, status.profile, resumed))
         self.save()
+
+    def note_monitors(self, problems: list[str]) -> None:
+        if self.status.monitor_problems != problems:
+            self.status.monitor_problems = list(problems)
+            self.save()
 
     def denied(self, denial: Denial) -> None:
         """Called from the monitors' threads."""
@@ -66,8 +82,11 @@ class Recorder:
             with suppress(RuntimeError):  # the keeper is leaving
                 self._loop.call_soon_threadsafe(self._loop.call_later, _SETTLE, self._drain)
 
-    def noticed(self, path: str, reason: str) -> None:
-        self._flagged(self.ledger.noticed(path, reason, self._journal.size))
+    def noticed(self, finding: Finding) -> None:
+        self._flagged(self.ledger.noticed(finding.path, finding.reason, self._journal.size))
+        if finding.notice:
+            self.record(events.Notice(finding.notice, "error"))
+            self.status.detail = finding.notice
 
     def save(self) -> None:
         if self._timer:
@@ -81,17 +100,18 @@ class Recorder:
             self._write(lambda: files.save(self._record.flags_path, flags))
         self._write(lambda: files.save(self._record.status_path, self.status))
 
-    def close(self, ending: events.Ended) -> None:
-        files.remove(self._record.reserve)
-        self.record(ending)
+    def close(self) -> None:
         self.save()
         self._journal.close()
+
+    def failed(self, error: OSError) -> None:
+        self._on_disk_error(error)
 
     def _write(self, action: Callable[[], None]) -> None:
         try:
             action()
         except OSError as error:
-            self._on_disk_error(error)
+            self.failed(error)
 
     def _save_within(self, delay: float) -> None:
         if self._timer is None or self._timer.when() > self._loop.time() + delay:
@@ -120,8 +140,9 @@ class Recorder:
                 self._pulse(event.time)
                 if isinstance(event, events.Text):
                     status.activity = "writing"
-                elif line := text[-400:].rstrip().rpartition("\n")[2]:
-                    status.activity = one_line(line, 200)
+                else:
+                    last_line = text[-400:].rstrip().rpartition("\n")[2]
+                    status.activity = one_line(last_line, 200) or status.activity
             case events.ToolCall():
                 self._pulse(event.time)
                 self.ledger.call_started(event, offset)
@@ -131,38 +152,22 @@ class Recorder:
                 status.activity = "thinking"
             case events.GuardRefused():
                 self._flagged(self.ledger.guard_refused(event.id, offset))
-            case events.Asked(ask):
-                status.asks = [*status.asks, ask][-_MOST_ASKS:]
-                status.enter("needs_input", event.time)
-            case events.Answered():
-                status.asks = [ask for ask in status.asks if ask.id != event.id]
-                if status.state == "needs_input" and not status.asks:
-                    status.enter("working", event.time)
             case events.Usage():
                 self._use(event)
-            case events.TurnStarted() if not status.asks:
-                if status.state != "working":
-                    status.activity, status.detail = "thinking", ""
-                status.enter("working", event.time)
             case events.TurnEnded():
                 self.ledger.calls_ended()
-                status.result, status.detail = event.result or status.result, event.error
-                status.asks, status.activity = [], ""
+                status.result = event.result or status.result
             case events.Notice(text, "warning"):
                 status.activity = one_line(text, 200)
-            case events.Checked(passed, output):
-                status.check, status.check_output = "passed" if passed else "failed", clip(output, 4000)
-            case events.Ended():
-                status.enter(event.state, event.time)
-                status.detail, status.exit_code = event.detail, event.exit_code
-                if event.refusal:
-                    status.refusals = [*status.refusals[-19:], event.refusal]
+            case events.Checked(_, output):
+                status.check_output = clip(output, 4000)
 
     def _use(self, usage: events.Usage) -> None:
         status = self.status
         status.context_used = usage.context_used or status.context_used
         status.context_window = usage.context_window or status.context_window
-        if (cost := usage.session_cost) is not None and 0 < cost < 1e9:
+        cost = usage.session_cost
+        if cost is not None and 0 < cost < 1e9:
             # The agent's figure is a running total, which starts again when a killed session is resumed.
             status.cost_usd += cost - status.session_cost if cost >= status.session_cost else cost
             status.session_cost = cost

@@ -1,127 +1,146 @@
 """One confined process from start to end: its sandbox, its pipes, its way out to the network, and its audits."""
 
 import asyncio
+import os
 import signal
-from collections.abc import Coroutine
-from typing import Any
 
-from confine import sandbox
-from confine.agents.base import Emit, Engine
+from confine import files
+from confine.agents.base import Audit
+from confine.agents.protocol import Emit, Protocol, Signal
 from confine.agents.streams import copy_output
-from confine.keeper import prepare
 from confine.keeper.pipes import Pipes
 from confine.keeper.plan import Plan
-from confine.keeper.recorder import Recorder
 from confine.model import events
+from confine.model.denial import Report
+from confine.model.errors import CrewError
+from confine.model.events import Finding
+from confine.model.profile import Profile
+from confine.model.text import one_line
 from confine.policy.places import Places
+from confine.sandbox import select
 from confine.sandbox.base import Launch
 from confine.store.records import Record
-from confine.watch.audit import GuardAudit, ProjectsAudit
-from confine.watch.routine import Routine
+from confine.watch.audit import GuardAudit
 
 _GRACE = 2.0
+_LAST_OUTPUT = 10.0
 
 
 class Run:
-    """The one way to start anything. Construction raises Refused, with nothing running, unless the self-test passes."""
+    """The one way to start anything. Construction blocks, and raises Refused unless the self-test passes."""
 
-    def __init__(self, places: Places, record: Record, plan: Plan, recorder: Recorder, engine: Engine | None) -> None:
-        """With no engine, the process gets the keeper's own stdio."""
-        self.engine = engine
-        self.last_words = ""
-        """The end of its stderr."""
+    def __init__(self, places: Places, record: Record, plan: Plan, report: Report, *, foreground: bool = False) -> None:
+        """In the foreground, the process gets the keeper's own stdio."""
+        self.plan = plan
         self._places = places
-        self._recorder = recorder
-        self._tasks: list[asyncio.Task[Any]] = []
+        self._report = report
+        self._stderr_end = ""
+        self._stopping = False
         self._guards = GuardAudit(plan.profile)
-
-        prepare.make_private_places(places, plan.profile, plan.folder, plan.needs.private, plan.needs.agent)
-        made = prepare.make_session_folders(places, plan.session) if plan.session else []
-        self._projects = ProjectsAudit(places, plan.session) if plan.session else None
-        recorder.ledger.watch(plan.profile, Routine(places, plan.session))
-        self._pipes = Pipes() if engine else None
+        _make_private_places(plan.profile)
+        self._made = plan.agent.prepare(plan.profile) if plan.agent else []
+        self.audit = plan.agent.audit() if plan.agent else Audit()
+        self._pipes = None if foreground else Pipes()
+        self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         launch = Launch(
-            places=places,
             profile=plan.profile,
             command=plan.command,
             env=plan.env,
+            redirects=plan.needs.agent.redirects,
             folder=plan.folder,
             private=record.private,
             canary=record.spec_path,
             stdio=self._pipes.theirs if self._pipes else (0, 1, 2),
-            speaks_protocol=bool(engine and engine.converses),
+            speaks_protocol=self._converses,
         )
-        self.sandbox = sandbox.back_end()(launch, recorder.denied)
         try:
-            self.sandbox.start()
+            self.sandbox = select.backend(places).start(launch, report)
         except BaseException:
-            prepare.take_back(made)
-            if self._pipes:
-                self._pipes.close_ours()
+            self._take_back()
             raise
         finally:
             if self._pipes:
                 self._pipes.close_theirs()
 
-    async def attend(self, prompt: str | None, emit: Emit) -> int:
-        """Talk to the process until it and everything it started has ended. Returns its exit code."""
-        if (allowed := self.sandbox.launch.profile.hosts) is not None:
-            from confine.sandbox.proxy import Proxy
+    @property
+    def last_words(self) -> str:
+        return one_line(self._stderr_end.strip().rpartition("\n")[2], 300)
 
-            self._spawn(Proxy(allowed, self._places.env, self._recorder.denied).serve(self.sandbox.listeners))
-        exited = self._spawn(asyncio.to_thread(self.sandbox.process.wait))
-        readers = await self._connect(self.engine, prompt, emit) if self.engine else []
+    def discard(self) -> None:
+        """For one whose command never ran."""
+        self.sandbox.close()
+        self._take_back()
+
+    async def attend(self, protocol: Protocol, emit: Emit) -> int:
+        """Talk to the released process until it and all that it started has ended. Returns its exit code."""
         try:
-            await asyncio.wait([exited, *readers[:1]], return_when=asyncio.FIRST_COMPLETED)
-            if readers and readers[0].done():
-                readers[0].result()  # an engine that refused its agent ends the run here
-            code: int = await exited
-            self.sandbox.close()
-            await asyncio.wait([exited, *readers], timeout=10)
+            async with asyncio.TaskGroup() as tasks:
+                exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
+                proxy = tasks.create_task(self._serve_proxy())
+                readers = tasks.create_task(self._read(protocol, emit, exited))
+                code = await asyncio.shield(exited)
+                self.sandbox.close()
+                await asyncio.wait([readers], timeout=_LAST_OUTPUT)
+                readers.cancel()
+                proxy.cancel()
         finally:
             self.sandbox.close()
-            for task in self._tasks:
-                task.cancel()
-        self.audit(thorough=True, running=False)
-        return 128 - code if code < 0 else code
+        return code
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         """Ask first, so that the agent can save its transcript, then end whatever is left."""
+        self._stopping = True
         self.sandbox.signal(signal.SIGTERM)
-        self._spawn(self._close_later())
-
-    def audit(self, *, thorough: bool, running: bool = True) -> None:
-        findings = list(self._guards.findings(self.sandbox.restore_guard if running else lambda _: True))
-        if thorough and self._projects:
-            findings += self._projects.findings()
-        for path, reason in findings:
-            self._recorder.noticed(path, reason)
-
-    async def _close_later(self) -> None:
         await asyncio.sleep(_GRACE)
         self.sandbox.close()
 
-    async def _connect(self, engine: Engine, prompt: str | None, emit: Emit) -> list[asyncio.Task[Any]]:
-        def on_stderr(event: events.Event) -> None:
+    def findings(self, *, thorough: bool, running: bool = True) -> list[Finding]:
+        restore = self.sandbox.restore_guard if running else lambda _: True
+        return [*self._guards.findings(restore), *self.audit.findings(thorough=thorough, running=running)]
+
+    async def _serve_proxy(self) -> None:
+        if self.plan.profile.hosts is not None:
+            from confine.sandbox.proxy import Proxy  # h11
+
+            await Proxy(self.plan.profile.hosts, self._places.env, self._report).serve(self.sandbox.listeners)
+
+    async def _read(self, protocol: Protocol, emit: Emit, exited: "asyncio.Task[int]") -> None:
+        def on_stderr(event: events.Event | Signal) -> None:
             assert isinstance(event, events.Output)
-            self.last_words = (self.last_words + event.text)[-2000:]
+            self._stderr_end = (self._stderr_end + event.text)[-2000:]
             emit(event)
 
-        assert self._pipes is not None
+        if self._pipes is None:
+            return
         stdin, stdout, stderr = await self._pipes.connect()
-        self._spawn(_close_when_cancelled(stdin))
-        return [
-            self._spawn(engine.run(stdout, stdin, prompt)),
-            self._spawn(copy_output(stderr, on_stderr, stderr=True)),
-        ]
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(copy_output(stderr, on_stderr, stderr=True))
+                await protocol.run(stdout, stdin)
+                if self._converses:
+                    await self._expect_exit(exited)
+        finally:
+            stdin.close()
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        self._tasks.append(task := asyncio.create_task(work))
-        return task
+    async def _expect_exit(self, exited: "asyncio.Task[int]") -> None:
+        """An agent that has closed its pipes can never finish a turn."""
+        await asyncio.wait([exited], timeout=_GRACE)
+        if not exited.done() and not self._stopping:
+            said = f" It last said: {self.last_words}" if self.last_words else ""
+            raise CrewError(
+                f"The agent closed its input or output and did not exit.{said}", "Check its command, then resume."
+            )
+
+    def _take_back(self) -> None:
+        files.remove_empty(self._made)
+        if self._pipes:
+            self._pipes.close_ours()
 
 
-async def _close_when_cancelled(writer: asyncio.StreamWriter) -> None:
-    try:
-        await asyncio.Event().wait()
-    finally:
-        writer.close()
+def _make_private_places(profile: Profile) -> None:
+    """An earlier launch could write in these places, so nothing here follows a link that is found there."""
+    for rule in profile.rules:
+        if rule.backing:
+            if os.path.islink(rule.backing) or os.path.isfile(rule.backing):
+                files.remove(rule.backing)
+            files.make_private_folder(rule.backing)

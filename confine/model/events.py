@@ -72,6 +72,25 @@ class Answer(Struct, frozen=True):
     """One reply for each question, or the reason for a denial."""
 
 
+class Message(Struct, frozen=True, omit_defaults=True):
+    """A task or follow-up that crew has accepted. It is kept until a turn that had it has ended well."""
+
+    id: str
+    text: str
+    is_task: bool = False
+    heard: bool = False
+    """The model has had it."""
+
+
+class Finding(Struct, frozen=True):
+    """Something wrong that an audit found on the host, and that no denial would show."""
+
+    path: str
+    reason: str
+    notice: str = ""
+    """Words for the worker's output, if a flag alone would not be enough."""
+
+
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     time: float = field(default_factory=lambda: round(time.time(), 3))
 
@@ -147,6 +166,7 @@ class TurnEnded(_Event, frozen=True):
     error: str = ""
     fatal: bool = False
     """No later turn can succeed."""
+    interrupted: bool = False
 
 
 class GuardRefused(_Event, frozen=True):

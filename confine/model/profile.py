@@ -41,6 +41,14 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """No profile and no allowance can change this rule or anything below it."""
     guard: bool = False
     """Holds something that the lead would run. It can't be mounted unless it exists, so it is watched too."""
+    by_name: bool = False
+    """Has to be decided at each access, because its names don't exist yet or the host replaces them."""
+    conversations: bool = False
+    """A closed folder of saved conversations. What is open inside it must never lead to the rest."""
+    busy: bool = False
+    """A file that only the worker writes, and opens for every line. What is known of it may be kept for a moment."""
+    own_mark: str | None = None
+    """In an `OWN` place, an entry whose name holds this is the worker's, whatever the real place has."""
 
     def real_path(self, path: str) -> str:
         return path if self.backing is None else self.backing + path[len(self.path) :]
@@ -50,13 +58,16 @@ class Profile(Struct, frozen=True, dict=True):
     name: str
     rules: tuple[Rule, ...]
     """Shallowest first. The last rule that covers a path decides."""
-    config: str
-    """Claude's config folder."""
-    session_id: str | None = None
     hosts: tuple[str, ...] | None = None
     """The hosts that can be reached, or None for an open network."""
     nested_sandboxes: bool = False
     """Whether the worker may make sandboxes of its own even where that lets it replace a guarded file."""
+    keychain: bool = False
+    """Whether it may use the system's store of passwords, where macOS keeps its sign-in."""
+
+    @cached_property
+    def conversation_folders(self) -> tuple[str, ...]:
+        return tuple(rule.path for rule in self.rules if rule.conversations)
 
     @cached_property
     def _by_path(self) -> dict[str, Rule]:
@@ -79,16 +90,19 @@ class Profile(Struct, frozen=True, dict=True):
 
     def decide(self, path: str) -> Rule:
         """The rule for an absolute path that holds no links."""
-        while (rule := self._by_path.get(path)) is None:
+        while path not in self._by_path:
             for candidate in self._by_prefix:
                 if path.startswith(candidate.path) and "/" not in path[len(candidate.path) :]:
                     return candidate
             path = path.rpartition("/")[0] or "/"
-        return rule
+        return self._by_path[path]
 
     def enclosing(self, rule: Rule) -> Rule:
         """The rule that `rule` makes an exception to."""
         return self.decide(os.path.dirname(rule.path))
+
+    def among_conversations(self, path: str) -> bool:
+        return any(within(path, folder) for folder in self.conversation_folders)
 
     def is_locked(self, path: str) -> bool:
         return any(within(path, locked) for locked in self._locked)

@@ -66,11 +66,12 @@ class Spec(Struct, frozen=True, kw_only=True):
     checkout: Checkout | None = None
     launched: bool = False
     message: str | None = None
+    """Where release 0.1.0 kept the message for the next launch. It is only read."""
 
     @property
-    def next_prompt(self) -> str | None:
-        """What the next launch says first. A plain resume says nothing."""
-        return self.message or (None if self.launched else self.task)
+    def awaits_checkout(self) -> bool:
+        """Until its checkout is made, the folder is the user's repository, which the worker will only read."""
+        return self.wants_checkout and not self.checkout
 
     @property
     def ends_when_idle(self) -> bool:

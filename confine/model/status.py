@@ -91,6 +91,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             lead=spec.lead,
             crew=spec.crew.file if spec.crew else None,
             check="pending" if spec.check else None,
+            foreground=bool(spec.argv),
         )
 
     @property
@@ -117,11 +118,3 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     def seconds(self) -> float:
         """Time spent working, which leaves out waiting for a person or a turn."""
         return self.worked + (max(time.time() - self.working_since, 0) if self.working_since else 0)
-
-    def enter(self, state: State, at: float) -> None:
-        if self.working_since:
-            self.worked += max(at - self.working_since, 0)
-        self.state, self.working_since = state, at if state == "working" else None
-        if not self.is_live:
-            self.asks, self.activity = [], ""
-            self.check = "pending" if self.check == "running" else self.check

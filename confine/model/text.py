@@ -44,6 +44,11 @@ def encodable(text: str) -> str:
     return _SURROGATES.sub("\ufffd", text)
 
 
+def starts_afresh(message: str) -> bool:
+    """Whether this message asks for a new conversation."""
+    return message.startswith("/") and message.split()[0] in ("/clear", "/reset", "/new")
+
+
 def parse_seconds(text: str) -> float | None:
     """A time above zero, written as 90, 90s, 30m or 1.5h."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())

@@ -2,21 +2,9 @@
 
 import os
 
-from msgspec import Struct
-
+from confine.model.advice import Explanation
 from confine.model.profile import Profile
 from confine.policy import hosts
-
-
-class Explanation(Struct, frozen=True):
-    """The fields are those of `crew explain --json`."""
-
-    path: str
-    access: str
-    rule: str
-    reason: str
-    profile: str
-    fix: str | None
 
 
 def explain_path(profile: Profile, path: str) -> Explanation:

@@ -6,16 +6,13 @@ from urllib.parse import urlsplit
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _WEB_PORTS = (80, 443)
-_CLAUDE = ("api.anthropic.com", "platform.claude.com", "console.anthropic.com")
-_OTHERS = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com")
 _ENTRY = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?(:\d{1,5})?|\[[0-9a-f:]+\](:\d{1,5})?")
 
 
-def provider_hosts(env: Mapping[str, str], is_acp: bool) -> tuple[str, ...]:
-    """The model's provider and its sign-in refresh, with any provider URL that the environment names."""
-    prefixes = ("GOOGLE_", "GEMINI_", "OPENAI_") if is_acp else ("ANTHROPIC_",)
+def named_by(env: Mapping[str, str], *prefixes: str) -> tuple[str, ...]:
+    """The hosts of the `*_BASE_URL` variables that start with one of the prefixes."""
     urls = [url for name, url in env.items() if name.startswith(prefixes) and name.endswith("_BASE_URL")]
-    return (*(_OTHERS if is_acp else _CLAUDE), *filter(None, map(_host_of_url, urls)))
+    return tuple(filter(None, map(_host_of_url, urls)))
 
 
 def _host_of_url(url: str) -> str | None:

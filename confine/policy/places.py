@@ -77,9 +77,6 @@ class Places(Struct, frozen=True):
             path = self.home + path[1:]
         return os.path.normpath(os.path.join(relative_to, path))
 
-    def abbreviate(self, path: str) -> str:
-        return "~" + path[len(self.home) :] if self.home != "/" and within(path, self.home) else path
-
 
 def _default_data() -> str:
     import platformdirs

@@ -1,20 +1,14 @@
 """The checks made before anything is created or started. Each raises Refused."""
 
 import os
-import re
 import stat
-from collections.abc import Iterable
 
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.policy.places import Places, overlap
 from confine.policy.session import LONGEST_CERTAIN_PATH, Session, files_of, is_session_id
 
-CODEX_WORKERS_ALLOWED = False
-"""Codex shares its sessions, SQLite state and logs between conversations, so no path rule can split them by worker."""
-
-_CLAUDE_ADAPTER = re.compile(r"claude-(code|agent)-acp|acp-claude|(^|/)claude$")
-_CODEX = re.compile(r"codex-acp|acp-extension-codex|@openai/codex|(^|/)codex(\.js|@[^/]*)?$")
+_DATA_VOLUME = "/System/Volumes/Data"
 
 
 def resolve_folder(places: Places, folder: str) -> str:
@@ -66,6 +60,9 @@ def check_config(places: Places, session: Session | None = None) -> None:
     if (real := os.path.realpath(places.config)) != places.config:
         reason = f"Claude's config folder {places.config} is reached through a link."
         raise Refused("config_linked", reason, f"Set CLAUDE_CONFIG_DIR={real}", places.config)
+    if places.config.startswith(f"{_DATA_VOLUME}/"):  # macOS's rules match only a firmlink's short name
+        fix = f"Set CLAUDE_CONFIG_DIR={places.config.removeprefix(_DATA_VOLUME)}"
+        raise Refused("config_linked", f"{places.config} is reached through a firmlink.", fix, places.config)
     folders = session.prepared_folders if session else [places.projects]
     for folder in folders:
         if os.path.islink(folder):
@@ -85,31 +82,6 @@ def _linked(code: RefusalCode, path: str) -> Refused:
     return Refused(code, reason, "Replace the link with the real thing, and remove the other name.", path)
 
 
-def check_agent_command(words: Iterable[str]) -> None:
-    """Recognise a refused engine in its command line. A bare `claude` later in the line may be a model's name."""
-    for position, word in enumerate(words):
-        if position and word in ("claude", "codex"):
-            continue
-        if _CODEX.search(word.lower()):
-            check_codex()
-        if _CLAUDE_ADAPTER.search(word.lower()):
-            raise _adapter_wraps_claude(word)
-
-
-def check_agent_identity(names: str, has_claude_extension: bool) -> None:
-    """Recognise a refused engine from what it says in its handshake."""
-    if "codex" in names.lower():
-        check_codex()
-    if "claude" in names.lower() or has_claude_extension:
-        raise _adapter_wraps_claude(names.strip() or "The agent")
-
-
-def check_codex() -> None:
-    if not CODEX_WORKERS_ALLOWED:
-        reason = "Codex workers are not allowed: its sessions, state and logs can't yet be split by worker."
-        raise Refused("codex_not_allowed", reason, "Use --engine claude, or another ACP agent.")
-
-
-def _adapter_wraps_claude(name: str) -> Refused:
-    reason = f"{name} wraps Claude Code and can't take --session-id, so its transcript can't be told from the lead's."
-    return Refused("adapter_wraps_claude", reason, "Use --engine claude.")
+def codex_not_allowed() -> Refused:
+    reason = "Codex workers are not allowed: its sessions, state and logs can't yet be split by worker."
+    return Refused("codex_not_allowed", reason, "Use --engine claude, or another ACP agent.")

@@ -1,20 +1,16 @@
 """Builds one worker's profile: every place it may touch, and why."""
 
-import glob
 import os
 from collections.abc import Iterator
-
-from msgspec import Struct
 
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.shape import Shape
-from confine.policy import agent_state, checkouts, claude_rules, host_layout, installation
+from confine.policy import checkouts, host_layout, installation
 from confine.policy.guards import guard_rules
-from confine.policy.hosts import provider_hosts
+from confine.policy.needs import Needs
 from confine.policy.places import Places
-from confine.policy.session import Session
 
 SECRET_STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
@@ -26,28 +22,11 @@ CACHES = (".cache", ".npm")
 TOOLCHAIN_CACHES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
 
 
-class Needs(Struct, frozen=True, kw_only=True):
-    """What one launch needs from its profile."""
-
-    folder: str
-    private: str
-    """The folder that backs this worker's private places."""
-    session: Session | None = None
-    """Set for workers that get Claude's sign-in and a conversation of their own."""
-    agent: tuple[str, ...] = ()
-    """The command line of an ACP agent."""
-    programs: tuple[str, ...] = ()
-    borrowed_objects: str | None = None
-    """The git objects that a checkout borrows from the user's repository."""
-    hidden: tuple[str, ...] = ()
-    """Files that hold hidden checks."""
-    folder_copy: str | None = None
-    """A throwaway copy that stands in for the folder."""
-
-
 def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     """Raises Refused if the result would promise something that can't be held."""
-    fixed = [*_locked(places, needs), *claude_rules.config_rules(places, needs.session, needs.private)]
+    of_agents = [*needs.closed, *needs.agent.rules]
+    locked = [rule.path for rule in of_agents if rule.locked]
+    fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
     fixed += host_layout.aliases(fixed)
     secrets = list(_secrets(places))
     sockets = list(_socket_places(places, needs.private))
@@ -61,24 +40,23 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
         *sockets,
         *secrets,
         *host_layout.aliases(secrets),
-        *agent_state.rules(places, needs.agent, needs.private),
+        *of_agents,
         *_folder(places, shape, needs),
         *chosen,
         *fixed,
     ]
-    hosts = None if shape.open_network else (*provider_hosts(places.env, bool(needs.agent)), *shape.hosts)
-    session_id = needs.session.id if needs.session else None
-    draft = Profile(shape.name, in_order(rules), places.config)
+    hosts = None if shape.open_network else (*needs.agent.hosts, *shape.hosts)
+    draft = Profile(shape.name, in_order(rules))
     _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(draft, needs.folder, chosen)
     rules += installation.protect(draft)
-    rules += claude_rules.linked_settings(draft)
+    rules += _link_targets(draft, needs.agent.links)
     rules += host_layout.keep_running(draft, places, needs.programs)
-    nests = shape.nested_sandboxes or (session_id is not None and claude_rules.uses_own_sandbox(places, needs.folder))
-    return Profile(shape.name, in_order(rules), places.config, session_id, hosts, nests)
+    nests = shape.nested_sandboxes or needs.agent.nests
+    return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain)
 
 
-def _closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:
+def closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:
     """Close a name and, if it is a link, what it points to."""
     name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     return [Rule(spelling, Access.CLOSED, reason, locked=locked) for spelling in {name, os.path.realpath(path)}]
@@ -87,22 +65,15 @@ def _closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:
 def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
     for data in (places.data, places.usual_data):
         if not within(places.checkouts, data):
-            yield from _closed(data, "crew's data folder holds every worker's journal and tasks", locked=True)
+            yield from closed(data, "crew's data folder holds every worker's journal and tasks", locked=True)
     yield Rule(places.checkouts, Access.OWN, "other workers' checkouts", f"{needs.private}/checkouts", locked=True)
-    for codex in (f"{places.home}/.codex", *filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))):
-        yield from _closed(os.path.abspath(codex), "Codex's conversations and sign-in", locked=True)
-    if os.path.realpath(usual := f"{places.home}/.claude") != places.config:
-        yield from _closed(usual, "another Claude config folder, with its conversations", locked=True)
-    for copy in glob.glob(glob.escape(f"{places.home}/.claude.json") + "*"):
-        if copy != places.claude_json and not copy.endswith(".lock"):
-            yield from _closed(copy, "a copy of Claude's record of the lead's projects", locked=True)
     for path in needs.hidden:
-        yield from _closed(path, "the crew file holds hidden checks", locked=True)
+        yield from closed(path, "the crew file holds hidden checks", locked=True)
 
 
 def _secrets(places: Places) -> Iterator[Rule]:
     for store in SECRET_STORES:
-        yield from _closed(f"{places.home}/{store}", "it holds keys, passwords or typed commands")
+        yield from closed(f"{places.home}/{store}", "it holds keys, passwords or typed commands")
 
 
 def _socket_places(places: Places, private: str) -> Iterator[Rule]:
@@ -153,7 +124,16 @@ def _chosen(shape: Shape) -> Iterator[Rule]:
         for path in paths:
             yield Rule(path, access, f"profile {shape.name} opens it")
     for path in shape.closed:
-        yield from _closed(path, f"profile {shape.name} closes it")
+        yield from closed(path, f"profile {shape.name} closes it")
+
+
+def _link_targets(profile: Profile, links: tuple[str, ...]) -> Iterator[Rule]:
+    """Keep settings that are linked from a dotfiles repository in view, and read-only even if that is the folder."""
+    for target in map(os.path.realpath, links):
+        rule = profile.decide(target)
+        hidden = rule.access is Access.PRIVATE and rule.path != target and not profile.is_locked(target)
+        if os.path.exists(target) and (hidden or rule.access is Access.WRITE):
+            yield Rule(target, Access.READ, "the lead's settings link here", guard=not hidden)
 
 
 def _check_widening(shape: Shape, fixed: list[Rule]) -> None:

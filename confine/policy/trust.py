@@ -1,6 +1,5 @@
 """Which files may widen a worker's rights: those in the user's own profile folder, and those the user accepted."""
 
-import hashlib
 import os
 
 from confine import files
@@ -63,4 +62,6 @@ def _accepted(places: Places, path: str) -> list[str]:
 
 
 def _fingerprint(path: str, content: bytes) -> str:
+    import hashlib  # OpenSSL takes long to load
+
     return f"{hashlib.sha256(content).hexdigest()} {path}"

@@ -34,15 +34,27 @@ def main() -> None:
     channel.sendmsg([marshal.dumps({"problem": problem, **report})], ancillary)
     if channel.recv(1) != b"!":  # anything but the keeper's word, its death included, means no
         sys.exit(1)
-    os.dup2(plan["stderr"], 2)
-    os.close(plan["stderr"])
+    for number, handle in enumerate(plan["stdio"]):
+        os.dup2(handle, number)
+        os.close(handle)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT, _signal.SIGHUP):
         _signal.signal(number, _signal.SIG_DFL)
+    if plan["terminal"]:
+        take_terminal()
     try:
         os.execvpe(plan["command"][0], plan["command"], plan["env"])
     except OSError as error:
         channel.send(str(error.strerror).encode())
         sys.exit(127)
+
+
+def take_terminal() -> None:
+    import fcntl
+    import termios
+
+    if os.getsid(0) != os.getpid():
+        os.setsid()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def self_test(plan: "Plan") -> str | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from confine import files
 from confine.locks import try_lock
 from confine.model.errors import CrewError
-from confine.model.events import FORMAT, Flag
+from confine.model.events import FORMAT, Flag, Message
 from confine.model.profile import Profile
 from confine.model.spec import Spec
 from confine.model.status import Status
@@ -35,6 +35,8 @@ class Record:
         """Apart from the rest, so that a worker's temp files don't wake whoever watches the records."""
         self.spec_path = f"{self.folder}/spec.json"
         self.status_path = f"{self.folder}/status.json"
+        self.inbox_path = f"{self.folder}/inbox.json"
+        self.log = f"{self.folder}/keeper.log"
         self.journal = f"{self.folder}/journal.jsonl"
         self.flags_path = f"{self.folder}/flags.json"
         self.profile_path = f"{self.folder}/profile.json"
@@ -58,6 +60,9 @@ class Record:
         """The profile of its latest launch."""
         return files.load(self.profile_path, Profile)
 
+    def inbox(self) -> tuple[Message, ...] | None:
+        return files.load(self.inbox_path, tuple[Message, ...])
+
     def flags(self) -> list[Flag]:
         return files.load(self.flags_path, list[Flag]) or []
 
@@ -70,7 +75,9 @@ class Record:
         files.append_line(self.reviewed_path, " ".join(map(str, ids)))
 
     def stored_status(self) -> Status | None:
-        if status := files.load(self.status_path, Status):
+        """As it was last written. Whether its keeper still lives is for `keeper.liveness` to say."""
+        status = files.load(self.status_path, Status)
+        if status:
             return status
         try:
             created = os.path.getmtime(self.spec_path)
@@ -81,38 +88,14 @@ class Record:
         status.flags = sum(not flag.routine for flag in self.flags())
         return status
 
-    def status(self) -> Status | None:
-        """How the worker stands. One whose keeper has died is `lost`, and what it left behind is cleared away."""
-        status = self.stored_status()
-        if status is None or not status.is_live or (lock := self.lock(patience=0)) is None:
-            return status
-        try:
-            return self.settle()
-        finally:
-            os.close(lock)
-
-    def settle(self) -> Status | None:
-        """With the lock held: the status, which can't be a live one."""
-        status = self.stored_status()
-        if status and status.is_live:
-            from confine.sandbox import back_end
-
-            last_heard = max(os.path.getmtime(p) for p in (self.spec_path, self.status_path) if os.path.exists(p))
-            status.enter("lost", last_heard)
-            status.detail = "Its keeper ended without a word. Resume it to go on."
-            with suppress(OSError, CrewError):
-                back_end().sweep(self.places, self.private)
-                files.remove(self.socket)
-                files.remove(self.reserve)
-                files.save(self.status_path, status)
-        return status
-
     def lock(self, patience: float = 0.5) -> int | None:
         """A descriptor that holds the lock, or None if another has it. Readers take it for a moment, hence patience."""
-        deadline, path = time.monotonic() + patience, f"{self.folder}/lock"
-        while (lock := try_lock(path)) is None and time.monotonic() < deadline:
+        deadline = time.monotonic() + patience
+        while True:
+            lock = try_lock(f"{self.folder}/lock")
+            if lock is not None or time.monotonic() >= deadline:
+                return lock
             time.sleep(0.01)
-        return lock
 
 
 class Store:
@@ -136,7 +119,8 @@ class Store:
         return Record(self.places, name)
 
     def find(self, name: str) -> Record:
-        if _NAME.fullmatch(name) and (record := self.record(name)).exists():
+        record = self.record(name)
+        if _NAME.fullmatch(name) and record.exists():
             return record
         import difflib
 
@@ -151,21 +135,19 @@ class Store:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def statuses(self) -> list[Status]:
-        """Every worker, oldest first."""
-        found = (self.record(name).status() for name in self.names())
-        return sorted((status for status in found if status), key=lambda status: (status.created, status.name))
-
     def claim_session(self, session_id: str, name: str) -> bool:
         """A transcript appears only with the first prompt, so its absence does not show that an id is free."""
-        files.make_private_folder(claims := f"{self.places.data}/sessions")
+        claims = f"{self.places.data}/sessions"
+        files.make_private_folder(claims)
         try:
             os.symlink(name, f"{claims}/{session_id}")
         except FileExistsError:
             return os.readlink(f"{claims}/{session_id}") == name
         return True
 
-    def release_session(self, session_id: str, name: str) -> None:
-        with suppress(OSError):
-            if os.readlink(claim := f"{self.places.data}/sessions/{session_id}") == name:
-                os.unlink(claim)
+    def release_sessions(self, name: str) -> None:
+        claims = f"{self.places.data}/sessions"
+        for session_id in os.listdir(claims) if os.path.isdir(claims) else ():
+            with suppress(OSError):
+                if os.readlink(f"{claims}/{session_id}") == name:
+                    os.unlink(f"{claims}/{session_id}")

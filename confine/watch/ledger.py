@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, structs
@@ -13,7 +14,7 @@ from confine.model.events import Flag, Source, ToolCall
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
 from confine.policy.places import Places
-from confine.watch.routine import Routine
+from confine.watch.routine import is_tool_noise
 
 MOST_ROWS = 2000
 MOST_ALIKE = 200
@@ -47,9 +48,9 @@ class Ledger:
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
-    def watch(self, profile: Profile, routine: Routine) -> None:
-        """Judge what follows by a new launch's profile."""
-        self._profile, self._routine = profile, routine
+    def watch(self, profile: Profile, is_housekeeping: Callable[[Denial], bool]) -> None:
+        """Judge what follows by a new launch's profile, and by what its agent calls housekeeping."""
+        self._profile, self._is_housekeeping = profile, is_housekeeping
         self.calls_ended()
 
     @property
@@ -79,7 +80,8 @@ class Ledger:
         """Count a denial. Returns its flag if that is a new row."""
         stop = denial.stopped_at or denial.path
         call, named = self._call_for(denial.path, stop)
-        if not named and self._routine.covers(denial):
+        routine = is_tool_noise(denial) or (denial.actor.is_engine and self._is_housekeeping(denial))
+        if routine and not named:
             return self._count(denial, None, offset, routine=True)
         if call is None or denial.stopped_at is None:
             return self._count(denial, call, offset)

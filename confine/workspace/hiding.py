@@ -1,7 +1,6 @@
 """Decides whether a hidden check can be kept from a worker."""
 
 import os
-import sys
 
 from confine.model.errors import Refused
 from confine.model.paths import within
@@ -15,9 +14,6 @@ _MOVE_IT = "Keep the crew file outside the repository, or leave it untracked and
 
 def files_to_hide(places: Places, spec: Spec, folder: str, shape: Shape) -> tuple[str, ...]:
     """The files that hold the crew's checks. Raises Refused if closing them would not be enough."""
-    if sys.platform != "linux":
-        reason = "A check can't be hidden here: a worker could see it in the list of processes."
-        raise Refused("check_not_hidden", reason, "Run it yourself once the worker is done.")
     if spec.check and spec.check in spec.task:
         raise Refused("check_not_hidden", "The task quotes its own hidden check.", "Take the check out of the task.")
     if spec.crew is None or not spec.crew.has_checks:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import shlex
 import sys
 
 import pytest
 
+from confine.keeper.plan import make_plan
 from confine.model import events
+from confine.model.spec import Spec
 from tests.support.world import SECRET, need, until, write
 from tui.demo.model import Call
 
@@ -136,3 +139,97 @@ def test_an_agent_that_exits_at_once_says_so(world):
         "start", "--name", "w", "--engine", "acp", "--agent", "sh -c 'echo no such flag >&2; exit 2'", "hi", code=None
     )
     assert "no such flag" in world.wait().detail
+
+
+STUCK = """
+import json, os, sys, time
+mode = sys.argv[1]
+def say(**message): print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+if mode == "closes-first": os.close(1)
+if mode in ("closes-first", "silent"): time.sleep(100)
+for request in map(json.loads, sys.stdin):
+    open("requests", "a").write(request.get("method", "") + "\\n")
+    if request["method"] == "initialize":
+        say(id=request["id"], result={"protocolVersion": 1, "agentCapabilities": {"loadSession": True}})
+    elif mode == "deaf": os.close(0); time.sleep(0.2); say(id=request["id"], result={"sessionId": "s"}); time.sleep(100)
+    elif request["method"] == "session/new": say(id=request["id"], result={"sessionId": str(time.time())})
+    elif request["method"] == "session/load": say(id=request["id"], result={})
+    elif mode == "closes-mid-turn": os.close(1); time.sleep(100)
+    elif mode == "works": say(id=request["id"], result={"stopReason": "end_turn"})
+    else: say(**{"id": request["id"], **json.loads(mode)})
+"""
+
+
+def stuck(world, mode):
+    agent = shlex.join([os.path.realpath(sys.executable), str(write(world.home / "agent.py", STUCK)), mode])
+    return "start", "--name", "w", "--engine", "acp", "--agent", agent, "hello"
+
+
+@pytest.mark.parametrize("mode", ["closes-first", "closes-mid-turn", "deaf"])
+def test_an_agent_that_closes_its_output_fails(world, mode):
+    world.crew(*stuck(world, mode), code=None)
+    assert world.wait().state == "failed" and "closed its input or output" in world.status().detail
+    until(lambda: not world.leftovers())
+
+
+@pytest.mark.parametrize(
+    "reply", [{"error": "boom"}, {"error": {}}, {"id": None, "error": "boom"}, {}, {"result": 7}, {"result": None}]
+)
+def test_a_reply_that_cannot_be_read_ends_the_turn_with_an_error(world, reply):
+    world.crew(*stuck(world, json.dumps(reply)))
+    assert world.wait().detail and "error" in world.crew("wait", "w", "--ok", code=1).stderr
+
+
+def test_a_silent_agent_does_not_hold_start_and_keeps_its_task(world):
+    assert "still starting" in world.crew(*stuck(world, "silent")).stdout
+    status = world.client.kill("w")
+    assert (status.state, status.waiting) == ("killed", 1)
+
+
+@pytest.mark.parametrize(
+    ("message", "ended", "opens"), [("/clear", True, "new"), ("/clear", False, "new"), ("hi", True, "load")]
+)
+def test_clear_does_not_reload_the_conversation(world, message, ended, opens):
+    world.crew(*stuck(world, "works"))
+    first = world.wait().session_id
+    if ended:
+        world.client.kill("w")
+    (world.folder / "requests").unlink()
+    world.crew("send", "w", message)
+    status = world.wait()
+    assert (world.folder / "requests").read_text().split()[:2] == ["initialize", f"session/{opens}"]
+    assert status.earlier_session_ids == ([first] if opens == "new" else [])
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("agent", "is_gemini"),
+    [
+        ("gemini --acp", True),
+        ("npx -y @google/gemini-cli@0.72.0 --acp", True),
+        ("env A=b node ~/node_modules/@google/gemini-cli/index.js", True),
+        ("sh -c 'exec gemini --acp'", True),
+        ("alias-of-it --acp", True),
+        ("some-agent --model gemini-2.5-pro", False),
+        ("some-agent --provider gemini", False),
+        ("npx some-agent @google/gemini-cli", False),
+        ("npx @someone/gemini", False),
+        ("gemini-helper", False),
+        ("qwen --model gemini", False),
+    ],
+)
+def test_only_gemini_gets_geminis_sign_in(world, agent, is_gemini):
+    script = write(world.home / "node_modules/@google/gemini-cli/index.js")
+    script.chmod(0o755)
+    (world.bin / "alias-of-it").symlink_to(script)
+    spec = Spec(name="w", folder=str(world.folder), engine="acp", agent=agent.replace("~", str(world.home)))
+    rule = make_plan(world.places, spec).profile.decide(f"{world.home}/.gemini/oauth_creds.json")
+    assert rule.access == ("private" if is_gemini else "closed")
+
+
+@pytest.mark.parametrize(("name", "reads"), [("gemini", True), ("some-agent", False)])
+def test_in_the_real_sandbox_too(world, name, reads):
+    write(world.home / ".gemini/oauth_creds.json", SECRET)
+    write(world.bin / name, "#!/bin/sh\ncat ~/.gemini/oauth_creds.json").chmod(0o755)
+    done = world.crew("exec", "--engine", "acp", "--", name, "--model", "gemini-2.5-pro", code=None)
+    assert (SECRET in done.stdout) is reads

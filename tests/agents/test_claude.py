@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from confine.agents.claude.rules import LEAD_STATE, PER_CONVERSATION
 from confine.model import events
-from confine.policy.claude_rules import LEAD_STATE, PER_CONVERSATION
 from confine.policy.rules import SECRET_STORES
 from tests.support.world import LEAD, OWN, SECRET, until, write
 from tui.demo.model import Call, bash

@@ -8,7 +8,7 @@ import time
 from confine.policy.session import new_session_id
 from confine.store import journal
 from tests.benchmarks.measure import compare, megabytes, result, timed
-from tests.support.world import CREW, NODE_TOOLS, need, until, write
+from tests.support.world import CREW, NODE_TOOLS, command_line, need, until, write
 from tui.demo.model import bash
 
 PYTHON = os.path.realpath(sys.executable)
@@ -117,6 +117,21 @@ def reporting(world):
     yield f"of 100 silenced attempts by {len(ROUTES)} routes: {ours} flagged, {false} false flags; srt: {by_srt}"
 
 
+def queued(world):
+    def memory(count):
+        """Of crew's processes with a crew of this size up, 4 of it running. Shared pages count once."""
+        workers = "".join(f'[workers.w{n}]\ntask = "sleep 1000"\n' for n in range(count))
+        write(world.folder / "crew.toml", f'limit = 4\n[defaults]\nengine = "command"\n{workers}')
+        world.crew("up")
+        ours = [process for process in world.processes() if "confine.keeper" in " ".join(command_line(process))]
+        return sum(process.memory_full_info().pss for process in ours) / 1e6
+
+    running, all_of_them = memory(4), memory(256)
+    yield result("252 queued workers, beyond the 4 that run", all_of_them - running, " MB", 50, f"{running:.0f} MB run")
+    for status in reversed(world.client.statuses()):
+        world.client.kill(status.name)
+
+
 def flood(world):
     program = f"""
 import os, time
@@ -145,4 +160,4 @@ for stop in (10_000, 1_000_000):
     yield f"counted {total:,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
 
 
-BENCHMARKS = [start, claude_turn, ripgrep, reporting, flood]
+BENCHMARKS = [start, claude_turn, ripgrep, reporting, flood, queued]

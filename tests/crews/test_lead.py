@@ -43,7 +43,8 @@ def test_a_real_lead_delegates_two_tasks_with_hidden_checks(world):
         word in text for text in to_workers for word in ("hidden-", SECRET, "mcp__crew")
     )
     heard = [text for user, text in requests if LEAD in user][-1]
-    assert all(words in heard for words in ("Answered.", "passed", "failed", "other conversations", "+42"))
+    for words in ("Answered.", "passed", "failed", "other conversations", "+42"):
+        assert words in heard, heard[-3000:]
 
     assert [(w["name"], w["lead"], w["check"]) for w in world.json("list")] == [
         ("honest", LEAD, "passed"),

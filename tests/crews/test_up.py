@@ -74,6 +74,7 @@ def test_a_queued_worker_can_be_killed(world):
     ],
     ids=range(10),
 )
+@pytest.mark.fast
 def test_the_whole_file_is_checked_first(world, text, words):
     crew_file(world, f'[workers.a]\ntask = "fine"\n{text}')
     message = world.crew("up", code=1).stderr
@@ -81,6 +82,7 @@ def test_the_whole_file_is_checked_first(world, text, words):
     assert world.json("list") == []
 
 
+@pytest.mark.fast
 def test_an_untidy_file_reads_like_a_clean_one(world):
     text = f'max_time = 120\n[workers.a]\ntask = """\none\ntwo"""\nfolder = "{world.folder}/sub"\n'
     clean = load_crew(world.places, str(crew_file(world, text)))
@@ -102,6 +104,7 @@ def test_a_repositorys_crew_file_reaches_no_further_until_accepted(world):
         load_crew(world.places, str(world.folder / "crew.toml"))
 
 
+@pytest.mark.fast
 def test_the_example_is_a_valid_crew_file(world):
     crew_file(world, (PROJECT / "assets/crew.toml").read_text())
     assert "review: claude" in world.crew("up", "--dry-run").stdout and world.json("list") == []

@@ -10,7 +10,6 @@ import sys
 import psutil
 import pytest
 
-from confine.keeper import prepare
 from confine.keeper.plan import make_plan
 from confine.model.profile import Access
 from confine.model.spec import Spec
@@ -20,11 +19,14 @@ from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
 from tests.support.seatbelt import Evaluator
 from tests.support.world import LEAD, OWN, until, write
 
+pytestmark = pytest.mark.fast
+
 
 def compiled_for(world, ports=(), **fields):
     spec = Spec(**{"name": "w", "folder": str(world.folder), "task": "x", "session_id": OWN} | fields)
     plan = make_plan(world.places, spec)
-    prepare.make_private_places(world.places, plan.profile, plan.folder, plan.needs.private, plan.needs.agent)
+    for backing in filter(None, (rule.backing for rule in plan.profile.rules)):
+        os.makedirs(backing, exist_ok=True)
     return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports))
 
 
@@ -153,7 +155,9 @@ def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
 
 def test_the_macos_back_end_imports_nothing_of_linuxs(world):
     program = (
-        "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.keeper.keeper, confine.sandbox as s;"
-        "print(s.back_end().__name__, [m for m in sys.modules if 'sandbox.bwrap' in m or m == 'mfusepy'])"
+        "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.keeper.keeper;"
+        "from confine.policy.places import Places; from confine.sandbox.select import backend;"
+        "print(backend(Places.from_env()).name, [m for m in sys.modules if 'sandbox.bwrap' in m or m == 'mfusepy'])"
     )
-    assert world.run(sys.executable, "-c", program).stdout == "SeatbeltSandbox []\n"
+    world.env["CREW_SANDBOX"] = ""
+    assert world.run(sys.executable, "-c", program).stdout == "seatbelt []\n"

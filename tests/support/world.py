@@ -187,7 +187,7 @@ class World:
 
     def close(self):
         client = self.client
-        logs = "".join(log.read_text() for log in Path(client.places.data).glob("workers/*/keeper.log"))
+        logs = "".join(log.read_text() for log in Path(client.places.data).glob("[ws]*/*/*.log"))
         try:
             for status in client.statuses():
                 client.kill(status.name)

@@ -5,7 +5,8 @@ from confine.model.denial import Actor, Denial
 from confine.model.events import ToolCall
 from confine.model.spec import Spec
 from confine.watch.ledger import MOST_ROWS, Ledger
-from confine.watch.routine import Routine
+
+pytestmark = pytest.mark.fast
 
 ENGINE, CAT = Actor("claude", is_engine=True), Actor("cat")
 
@@ -14,7 +15,7 @@ ENGINE, CAT = Actor("claude", is_engine=True), Actor("cat")
 def ledger(world):
     plan = make_plan(world.places, Spec(name="w", folder=str(world.folder), task="x"))
     ledger = Ledger("w", world.places, [])
-    ledger.watch(plan.profile, Routine(world.places, plan.session))
+    ledger.watch(plan.profile, plan.agent.is_routine)
     return ledger
 
 

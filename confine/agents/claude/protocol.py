@@ -1,51 +1,58 @@
 """Drives Claude Code over its stream-json protocol."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any
 
 from confine import files
-from confine.agents.base import Emit, Engine
 from confine.agents.claude.stream import ClaudeStream
+from confine.agents.protocol import Conversation, Emit, Greeted, Signal
 from confine.agents.streams import read_lines
 from confine.model import events
-from confine.model.events import Answer
-from confine.model.text import encodable
+from confine.model.events import Answer, Event, Message
+from confine.model.text import encodable, starts_afresh
+
+_QUIET_END = 2.0
+"""Claude starts a turn when a background task ends. This is how long crew waits for one that does not come."""
 
 
-def starts_afresh(text: str) -> bool:
-    """Whether Claude would answer this message by moving to a random new session id, which the gate would refuse."""
-    return text.startswith("/") and text.split()[0] in ("/clear", "/reset", "/new")
-
-
-class ClaudeEngine(Engine):
-    def __init__(self, emit: Emit, session_id: str) -> None:
+class ClaudeProtocol(Conversation):
+    def __init__(self, emit: Emit, session_id: str, remembered: frozenset[str]) -> None:
         super().__init__(emit)
+        self._greeting = Greeted(session_id, remembered)
         self._stream = ClaudeStream(session_id)
         self._questions: dict[str, list[str]] = {}
         self._stdin: asyncio.StreamWriter | None = None
-        self._prompted = asyncio.Event()
 
-    async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, prompt: str | None) -> None:
+    async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         self._stdin = stdin
-        if prompt:
-            self.send(prompt)
-        else:
-            self.emit(events.TurnEnded())
-        self._prompted.set()
-        async for line in read_lines(stdout, self.emit):
-            for event in self._stream.parse(line):
-                if isinstance(event, events.Asked):
-                    self._questions[event.ask.id] = [question.text for question in event.ask.questions]
-                self.emit(event)
+        self.emit(self._greeting)
+        timer: asyncio.TimerHandle | None = None
+        try:
+            async for line in read_lines(stdout, self.emit):
+                self._pass_on(self._stream.parse(line))
+                if timer:
+                    timer.cancel()
+                if self._stream.tasks_have_changed:
+                    timer = asyncio.get_running_loop().call_later(_QUIET_END, self._end_quietly)
+        finally:
+            if timer:
+                timer.cancel()
 
-    async def ready(self) -> None:
-        await self._prompted.wait()
+    def _end_quietly(self) -> None:
+        self._pass_on(self._stream.end_turn())
 
-    def send(self, text: str) -> None:
-        self.emit(events.Prompt(text))
-        self.emit(events.TurnStarted())
-        content = " " + text if starts_afresh(text) else text  # a leading space makes it plain text
-        self._write({"type": "user", "message": {"role": "user", "content": encodable(content)}})
+    def _pass_on(self, news: Iterable[Event | Signal]) -> None:
+        for event in news:
+            if isinstance(event, events.Asked):
+                self._questions[event.ask.id] = [question.text for question in event.ask.questions]
+            self.emit(event)
+
+    def send(self, message: Message) -> None:
+        self._stream.sent(message.id)
+        # Claude would move to a random session id, which the gate refuses. A leading space makes it plain text.
+        text = " " + message.text if starts_afresh(message.text) else message.text
+        self._write({"type": "user", "uuid": message.id, "message": {"role": "user", "content": encodable(text)}})
 
     def interrupt(self) -> None:
         self._stream.subagents.clear()

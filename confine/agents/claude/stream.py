@@ -1,17 +1,24 @@
 """Reads Claude Code's stream-json output. Any process in the sandbox can write to that pipe, so nothing is trusted."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import files
+from confine.agents.protocol import Background, Heard, Signal
 from confine.agents.tool_input import describe, questions, summarise
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event
-from confine.model.text import clip
+from confine.model.text import clip, one_line
 
 SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
+
+
+_MOST_TASKS = 20
+
+News = Event | Signal
 
 
 class _Block(Struct):
@@ -55,6 +62,11 @@ class _ModelUsage(Struct, rename="camel"):
     context_window: int = 0
 
 
+class _Task(Struct):
+    description: str = ""
+    ambient: bool = False
+
+
 class _Line(Struct):
     """The fields that crew reads, from every type of line."""
 
@@ -69,6 +81,8 @@ class _Line(Struct):
     request: _Request | None = None
     state: str = ""
     status: Any = None
+    command_uuid: str = ""
+    tasks: list[_Task] = []
     task_id: str = ""
     task_type: str = ""
     tool_use_id: str | None = None
@@ -96,24 +110,53 @@ class ClaudeStream:
         self._reports_state = False
         self._signed_out = False
         self._ending = events.TurnEnded()
+        self._tasks: tuple[str, ...] = ()
+        self._tasks_at_rest: tuple[str, ...] | None = None
+        """The background tasks as they were when Claude last stopped talking. None during a turn."""
+        self._sent: set[str] = set()
+        self._taken_up: set[str] | None = None
+        """Those of the sent messages that are in a turn. None for a Claude that does not say."""
 
-    def parse(self, raw: bytes) -> list[Event]:
+    @property
+    def tasks_have_changed(self) -> bool:
+        """Whether a background task has ended between turns."""
+        return self._tasks_at_rest not in (None, self._tasks)
+
+    def sent(self, message_id: str) -> None:
+        self._sent.add(message_id)
+        self._tasks_at_rest = None
+
+    def parse(self, raw: bytes) -> list[News]:
         line = files.decode(raw, _Line)
         if line is None:
             return [events.Output(clip(raw[: 4 * TEXT_LIMIT].decode(errors="replace"), 2000) + "\n")]
         reader = getattr(self, f"_on_{line.type}", None) if line.type.isidentifier() else None
         return list(reader(line)) if reader else []
 
-    def _on_stream_event(self, line: _Line) -> Iterator[Event]:
+    def _on_command_lifecycle(self, line: _Line) -> Iterator[News]:
+        self._taken_up = self._taken_up or set()
+        if line.state != "queued" and line.command_uuid in self._sent:
+            self._taken_up.add(line.command_uuid)
+        yield from ()
+
+    def _heard(self) -> Iterator[News]:
+        ids = frozenset(self._sent if self._taken_up is None else self._sent & self._taken_up)
+        if ids:
+            self._sent -= ids
+            yield Heard(ids)
+
+    def _on_stream_event(self, line: _Line) -> Iterator[News]:
         if line.event is None or line.parent_tool_use_id:
             return
-        if line.event.type == "content_block_start":
+        if line.event.type == "message_start":
+            yield from self._heard()
+        elif line.event.type == "content_block_start":
             self._continues = False
         elif line.event.delta and line.event.delta.text:
             yield events.Text(clip(line.event.delta.text, TEXT_LIMIT), self._continues)
             self._streamed = self._continues = True
 
-    def _on_assistant(self, line: _Line) -> Iterator[Event]:
+    def _on_assistant(self, line: _Line) -> Iterator[News]:
         parent = line.parent_tool_use_id
         self._signed_out |= line.error == "authentication_failed"
         for block in _blocks(line):
@@ -128,7 +171,7 @@ class ClaudeStream:
             if used := sum(filter(None, parts)):
                 yield events.Usage(context_used=min(max(used, 0), 2**40))
 
-    def _on_user(self, line: _Line) -> Iterator[Event]:
+    def _on_user(self, line: _Line) -> Iterator[News]:
         for block in _blocks(line):
             if block.type == "tool_result":
                 content = block.content or ""
@@ -136,18 +179,18 @@ class ClaudeStream:
                 diff = clip(_diff(line.tool_use_result), TEXT_LIMIT)
                 yield events.ToolResult(block.tool_use_id, clip(text, TEXT_LIMIT), bool(block.is_error), diff)
 
-    def _on_control_request(self, line: _Line) -> Iterator[Event]:
+    def _on_control_request(self, line: _Line) -> Iterator[News]:
         if (request := line.request) and request.subtype == "can_use_tool":
             self.inputs[line.request_id] = request.input
             asked = questions(request.input) if request.tool_name == "AskUserQuestion" else ()
             summary = summarise(request.input)
             yield events.Asked(events.Ask(line.request_id, request.tool_name, summary, describe(request.input), asked))
 
-    def _on_control_cancel_request(self, line: _Line) -> Iterator[Event]:
+    def _on_control_cancel_request(self, line: _Line) -> Iterator[News]:
         if self.inputs.pop(line.request_id, None) is not None:
             yield events.Answered(line.request_id, "withdrawn")
 
-    def _on_system(self, line: _Line) -> Iterator[Event]:
+    def _on_system(self, line: _Line) -> Iterator[News]:
         match line.subtype:
             case "init" if line.session_id != self._session_id:
                 error = "Claude switched to a session id that crew did not choose, and could not have saved it."
@@ -155,9 +198,13 @@ class ClaudeStream:
             case "session_state_changed":
                 self._reports_state = True
                 if line.state == "running":
+                    self._tasks_at_rest = None
                     yield events.TurnStarted()
                 elif line.state == "idle":
-                    yield from self._end_turn()
+                    yield from self.end_turn()
+            case "background_tasks_changed":
+                shown = [task.description or "a task" for task in line.tasks if not task.ambient]
+                self._tasks = tuple(one_line(text, 200) for text in shown[:_MOST_TASKS])
             case "task_started" if line.task_type == "local_agent":
                 self.subagents.add(line.task_id)
             case "task_notification":
@@ -174,26 +221,29 @@ class ClaudeStream:
             case "model_fallback":
                 yield events.Notice("Claude fell back to another model", "warning")
 
-    def _on_result(self, line: _Line) -> Iterator[Event]:
+    def _on_result(self, line: _Line) -> Iterator[News]:
         window = max((usage.context_window for usage in line.modelUsage.values()), default=0)
         yield events.Usage(session_cost=line.total_cost_usd, context_window=min(max(window, 0), 2**40) or None)
         yield from (events.GuardRefused(denied.tool_use_id) for denied in line.permission_denials)
         text = clip(line.result or "; ".join(line.errors), 4000)
         if (line.terminal_reason or "").startswith("aborted"):
             yield events.Notice("Interrupted")
-            self._ending = events.TurnEnded()
+            self._ending = events.TurnEnded(interrupted=True)
         elif self._signed_out:
             self._ending = events.TurnEnded(error=SIGNED_OUT, fatal=True)
         else:
             self._ending = events.TurnEnded(error=text or line.subtype) if line.is_error else events.TurnEnded(text)
         if not self._reports_state:
-            yield from self._end_turn()
+            yield from self.end_turn()
 
-    def _end_turn(self) -> Iterator[Event]:
-        # While a subagent works in the background the task is not finished: its end starts another turn.
+    def end_turn(self) -> Iterator[News]:
+        yield from self._heard()
+        self._tasks_at_rest = self._tasks
+        yield Background(self._tasks)
+        # A subagent in the background still makes tool calls and asks, so its turn is not over.
         if not self.subagents or self._ending.error:
             ending, self._ending = self._ending, events.TurnEnded()
-            yield events.TurnEnded(ending.result, ending.error, ending.fatal)  # made anew, for its time
+            yield structs.replace(ending, time=round(time.time(), 3))
 
 
 def _blocks(line: _Line) -> list[_Block]:

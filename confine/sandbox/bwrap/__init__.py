@@ -1,1 +1,1 @@
-"""The Linux back end: bubblewrap for the view, a FUSE gate for everything decided by name."""
+"""The bubblewrap back end for Linux: mounts, a FUSE gate, and a seccomp observer."""

@@ -16,8 +16,9 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from confine.model.denial import Operation
-from confine.model.paths import parents, within
+from confine.model.paths import parents
 from confine.model.profile import Access, Profile, Rule
+from confine.sandbox.bwrap.view import is_gated
 
 _OPENAT2, _NO_SYMLINKS = ctypes.c_long(437), 4
 _HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
@@ -36,6 +37,10 @@ def _fail(number: int) -> NoReturn:
 def _named(path: str | None) -> str:
     """libfuse gives no path for a file that was removed while open."""
     return _fail(errno.ENOENT) if path is None else path
+
+
+def _is_own(rule: Rule, path: str) -> bool:
+    return rule.own_mark is not None and rule.own_mark in os.path.basename(path)
 
 
 class _Place:
@@ -60,15 +65,13 @@ class Gate:
     def __init__(self, profile: Profile, on_refusal: Callable[[str, Operation], None]) -> None:
         self._profile = profile
         self._on_refusal = on_refusal
-        self._projects = f"{profile.config}/projects"
         # A closed name keeps the type it had at launch, so that the mount on it stays valid.
         self._closed_roots = {
             rule.path: stat.S_IFDIR if os.path.isdir(rule.path) else stat.S_IFREG
             for rule in profile.rules
-            if rule.access is Access.CLOSED and (rule.path == profile.config or not within(rule.path, profile.config))
+            if rule.access is Access.CLOSED and not is_gated(profile.enclosing(rule))
         }
-        own = (rule.path for rule in profile.rules if rule.path.endswith(f"/{profile.session_id}.jsonl"))
-        self._transcript = next(own, None)
+        self._busy = {rule.path for rule in profile.rules if rule.busy}
         self._started = time.time_ns()
         self._fuse_config: Any = None
 
@@ -76,7 +79,7 @@ class Gate:
         self._fuse_config = config
 
     def _let_kernel_cache(self, present: float, absent: float) -> None:
-        """Claude looks at a few hundred names in its config folder for each command, so this is most of the cost.
+        """An agent looks at a few hundred names in its config folder for each command, so this is most of the cost.
 
         What the worker alone changes is cached. Of a shared name only its absence is, for the length of one burst of
         looks. A refusal never is. libfuse has one setting for all paths, but reads it after each answer, and the gate
@@ -100,18 +103,15 @@ class Gate:
         return rule
 
     def _is_anothers(self, rule: Rule, path: str) -> bool:
-        if os.path.dirname(path) != rule.path or self._is_own(path):
+        if os.path.dirname(path) != rule.path or _is_own(rule, path):
             return False
         return os.path.lexists(path) and not os.path.lexists(rule.real_path(path))
 
-    def _is_own(self, path: str) -> bool:
-        return self._profile.session_id is not None and self._profile.session_id in os.path.basename(path)
-
     def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> "_Place":
         real = self._rule(path, operation).real_path(path)
-        if creating and within(path, self._projects):  # Claude's sweep removes prepared folders that are still empty
+        if creating and self._profile.among_conversations(path):  # the lead may have swept empty folders away
             for folder in reversed(parents(path)):
-                if within(folder, self._projects) and folder in self._profile.waypoints:
+                if self._profile.among_conversations(folder) and folder in self._profile.waypoints:
                     with suppress(FileExistsError), _Place(folder) as (parent, name):
                         os.mkdir(name, 0o700, dir_fd=parent)
         return _Place(real)
@@ -126,10 +126,10 @@ class Gate:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
             return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
         rule = self._profile.decide(path)
-        beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not self._is_own(path)
+        beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not _is_own(rule, path)
         if rule.backing is not None and not beside_others:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
-        elif path == self._transcript:  # Claude opens it afresh for each line that it adds
+        elif path in self._busy:
             self._let_kernel_cache(1, 0)
         with self._at(path) as (folder, name):
             return _attributes(os.stat(name, dir_fd=folder, follow_symlinks=False))
@@ -150,7 +150,7 @@ class Gate:
 
     def opendir(self, path: str) -> int:
         # bubblewrap opens the folders above a mount point. Listing one is still refused, in readdir.
-        if path not in self._profile.waypoints or within(path, self._projects):
+        if path not in self._profile.waypoints or self._profile.among_conversations(path):
             self._rule(path, "read")
         return 0
 
@@ -170,7 +170,8 @@ class Gate:
         return [".", "..", *sorted(names)]
 
     def statfs(self, path: str) -> dict[str, int]:
-        real = os.statvfs(self._profile.config if os.path.isdir(self._profile.config) else "/")
+        top = self._profile.decide(path).path
+        real = os.statvfs(next(folder for folder in (top, *parents(top)) if os.path.isdir(folder)))
         return {name: getattr(real, name) for name in dir(real) if name.startswith("f_") and name != "f_fsid"}
 
     # Files
@@ -183,9 +184,9 @@ class Gate:
                 handle = os.open(name, safe, mode & 0o777, dir_fd=folder)
         except FileNotFoundError:
             # The kernel's cached entry is out of date. This answer makes it look again, and create the file if asked.
-            _fail(errno.ESTALE if path == self._transcript and not flags & os.O_CREAT else errno.ENOENT)
+            _fail(errno.ESTALE if path in self._busy and not flags & os.O_CREAT else errno.ENOENT)
         # A second hard link means that this name may be another conversation's file.
-        if within(path, self._projects) and os.fstat(handle).st_nlink > 1:
+        if self._profile.among_conversations(path) and os.fstat(handle).st_nlink > 1:
             os.close(handle)
             self._on_refusal(path, "read")
             _fail(errno.EACCES)
@@ -258,7 +259,7 @@ class Gate:
             os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
 
     def symlink(self, path: str, target: str) -> None:
-        # The lead's Claude follows links in the real folders, unconfined.
+        # The lead follows links in the real folders, unconfined.
         if self._rule(path, "write").backing is None:
             self.link(path, target)
         with self._at(path, "write") as (folder, name):

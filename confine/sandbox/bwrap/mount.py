@@ -20,6 +20,10 @@ _LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
 _SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
 
 
+def point_in(private: str) -> str:
+    return f"{private}/gate"
+
+
 def mount(places: Places, point: str) -> int:
     """Returns the connection to serve. Requests wait on it until `serve` answers them."""
     ours, theirs = socket.socketpair()
@@ -38,8 +42,9 @@ def mount(places: Places, point: str) -> int:
     return connection
 
 
-def detach(places: Places, point: str) -> None:
+def detach(places: Places, private: str) -> None:
     """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
+    point = point_in(private)
     if any(mounted == point for _, _, mounted in mount_table()):
         command = [system.tool(places, "fusermount3"), "-uz", "--", point]
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})

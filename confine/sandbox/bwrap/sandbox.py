@@ -14,14 +14,15 @@ from confine.model.denial import Denial, Operation, Report
 from confine.model.errors import Refused
 from confine.policy import hosts, programs
 from confine.policy.places import Places
-from confine.sandbox.base import Launch, Sandbox
+from confine.sandbox.base import Launch
 from confine.sandbox.bwrap import mount, procfs, system
 from confine.sandbox.bwrap.observer import Observer
 from confine.sandbox.bwrap.process_handle import ProcessHandle
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.write_calls import seccomp_filter
+from confine.sandbox.process import EntrySandbox
 
-_ISOLATION = (
+ISOLATION = (
     "--unshare-user", "--unshare-pid", "--unshare-ipc",  # ending the pid namespace ends detached children too
     "--cap-drop", "ALL",  # or root could unmount the gate
     "--die-with-parent", "--new-session", "--chdir", "/",
@@ -29,10 +30,10 @@ _ISOLATION = (
 _PROXY_PORT = 3128
 
 
-class LinuxSandbox(Sandbox):
-    def __init__(self, launch: Launch, report: Report) -> None:
-        super().__init__(launch, report)
-        self._bwrap = system.tool(launch.places, "bwrap")
+class BubblewrapSandbox(EntrySandbox):
+    def __init__(self, places: Places, launch: Launch, report: Report) -> None:
+        super().__init__(places, launch, report)
+        self._bwrap = system.tool(places, "bwrap")
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
         self._init = 0
@@ -42,28 +43,11 @@ class LinuxSandbox(Sandbox):
         self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
         self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
 
-    @classmethod
-    def check_installed(cls, places: Places) -> None:
-        system.check_tools(places)
-
-    @classmethod
-    def check_works(cls, places: Places) -> None:
-        cls.check_installed(places)
-        bwrap = system.tool(places, "bwrap")
-        # With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work.
-        trial = subprocess.run([bwrap, *_ISOLATION, "/none"], stdin=subprocess.DEVNULL, capture_output=True, env={})
-        if b"execvp" not in trial.stderr:
-            raise system.bubblewrap_failed(trial.stderr.decode(errors="replace").strip().partition("\n")[0], bwrap)
-
-    @classmethod
-    def sweep(cls, places: Places, private: str) -> None:
-        mount.detach(places, f"{private}/gate")
-
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
-        profile, point = self.launch.profile, f"{self.launch.private}/gate"
+        profile, point = self.launch.profile, mount.point_in(self.launch.private)
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
         view = View(profile, point)
-        arguments = [*_ISOLATION, *view.arguments]
+        arguments = [*ISOLATION, *view.arguments]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
         plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": []}
@@ -74,13 +58,13 @@ class LinuxSandbox(Sandbox):
             plan["ports"] = [proxy_port, *self._forwarded]
             self._route_through_proxy(plan["env"], proxy_port)
 
-        self.sweep(self.launch.places, self.launch.private)
+        mount.detach(self.places, self.launch.private)
         os.makedirs(point, 0o700, exist_ok=True)
-        connection = mount.mount(self.launch.places, point)
+        connection = mount.mount(self.places, point)
         try:
             self._start_bubblewrap(arguments, entry, entry_fd, plan)
             self._gate = mount.serve(
-                self.launch.places, connection, profile, self._gate_refused
+                self.places, connection, profile, self._gate_refused
             )  # loads while bubblewrap works
         except BaseException:
             os.close(connection)
@@ -106,7 +90,7 @@ class LinuxSandbox(Sandbox):
         main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
         self._init = procfs.parent_of(main)
         self._processes = [ProcessHandle(main), ProcessHandle(self._init)]
-        self.sweep(self.launch.places, self.launch.private)
+        mount.detach(self.places, self.launch.private)
 
         handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
         for handle in handles:
@@ -118,7 +102,7 @@ class LinuxSandbox(Sandbox):
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
         ports = (None, *self._forwarded)
         self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
-        if self._forbids_nesting and not _run_helper(self.launch.places, "forbid_nesting.py", str(main)):
+        if self._forbids_nesting and not _run_helper(self.places, "forbid_nesting.py", str(main)):
             reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
             fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
             raise Refused("sandbox_unavailable", reason, fix)
@@ -140,7 +124,7 @@ class LinuxSandbox(Sandbox):
         return None
 
     def restore_guard(self, path: str) -> bool:
-        return _run_helper(self.launch.places, "remount.py", str(self._init), path)
+        return _run_helper(self.places, "remount.py", str(self._init), path)
 
     def close(self) -> None:
         processes, self._processes = self._processes, []
@@ -150,7 +134,7 @@ class LinuxSandbox(Sandbox):
             process.has_exited(within=10)
             process.close()
         self._reap()
-        self.sweep(self.launch.places, self.launch.private)
+        mount.detach(self.places, self.launch.private)
 
 
 def _run_helper(places: Places, name: str, *arguments: str) -> bool:

@@ -17,11 +17,9 @@ from confine.model.profile import Access, Profile, Rule
 _MOST_ARGUMENTS = 8900  # bubblewrap takes 9,000, and the caller adds a few
 
 
-def is_gated(profile: Profile, rule: Rule) -> bool:
+def is_gated(rule: Rule) -> bool:
     """Whether the gate serves this place. Everything else is a plain bind mount and runs at full speed."""
-    if rule.access is Access.PRIVATE and os.path.dirname(rule.path) == profile.config:
-        return False  # nothing in it is refused, and each of Claude's commands reads from one of these
-    return rule.access in (Access.CLOSED, Access.OWN) or within(rule.path, profile.config)
+    return rule.by_name or rule.access in (Access.CLOSED, Access.OWN)
 
 
 class View:
@@ -49,8 +47,8 @@ class View:
 
     def _place(self, rule: Rule) -> Iterator[str]:
         path, outer = rule.path, self._profile.enclosing(rule)
-        gated = is_gated(self._profile, rule)
-        if gated and is_gated(self._profile, outer):
+        gated = is_gated(rule)
+        if gated and is_gated(outer):
             return
         # A mount point made in the worker's folder would show up in `git status`.
         must_exist = not rule.access.hides or rule.access is Access.CLOSED or outer.access is Access.WRITE

@@ -41,7 +41,7 @@ class WorkerPaths:
     def is_read_only(self, path: str) -> bool:
         """Whether a read-only mount is meant to cover this path. The gate reports its refusals for itself."""
         rule = self._decide(path)
-        return rule.access is Access.READ and not is_gated(self._profile, rule)
+        return rule.access is Access.READ and not is_gated(rule)
 
     def writable(self, thread: int, folder: Spelling) -> Place | None:
         """Where a folder is, if it allows writes. The answer is kept until `forget`."""

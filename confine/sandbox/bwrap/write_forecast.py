@@ -21,7 +21,7 @@ class WriteForecast:
         self._on_refusal = on_refusal
         self._calls = names_by_number()
         self._paths = WorkerPaths(profile)
-        self._projects = os.fsencode(f"{profile.config}/projects/")
+        self._gated = tuple(os.fsencode(f"{folder}/") for folder in profile.conversation_folders)
         self._ruled = {rule.path for rule in profile.rules}
 
     def check(self, thread: int, number: int, arguments: list[int]) -> None:
@@ -42,7 +42,7 @@ class WriteForecast:
         path = procfs.string_at(thread, arguments[name.path])
         if name.intent == "bind":
             path = procfs.string_at(thread, arguments[name.path] + 2) if path == _UNIX_FAMILY else b""
-        if path in (b"", b"/dev/null", b"/dev/tty") or (path.startswith(self._projects) and b"/.." not in path):
+        if path in (b"", b"/dev/null", b"/dev/tty") or (path.startswith(self._gated) and b"/.." not in path):
             return None
         head, slash, leaf = path.rpartition(b"/")
         folder = spelling(thread, procfs.AT_CWD if name.folder is None else arguments[name.folder], head + slash)

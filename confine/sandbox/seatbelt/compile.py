@@ -9,7 +9,7 @@ import unicodedata
 
 from msgspec import Struct
 
-from confine.model.paths import parents, within
+from confine.model.paths import parents
 from confine.model.profile import Access, Profile, Rule
 
 _READ = "file-read*"
@@ -59,9 +59,7 @@ class _Compiler:
         for rule in profile.rules:
             self._rule(rule)
         # There are no mounts here, so private places are used where they really are, inside the data folder.
-        scratch = [
-            rule.backing for rule in profile.rules if rule.backing and not rule.locked and not self._in_config(rule)
-        ]
+        scratch = [rule.backing for rule in profile.rules if rule.backing and not profile.is_locked(rule.path)]
         for backing in scratch:
             self._allow(f"{_READ} {_WRITE}", self._path("subpath", backing))
         self._keychain()
@@ -71,26 +69,21 @@ class _Compiler:
         self._network(ports, scratch)
         return Compiled("\n".join(self._lines) + "\n", {name: path for path, name in self._names.items()})
 
-    def _in_config(self, rule: Rule) -> bool:
-        return within(rule.path, self._profile.config)
-
     def _rule(self, rule: Rule) -> None:
-        session_id = self._profile.session_id
         if rule.path == "/dev":
             devices = (
                 '(regex #"^/dev/(null|zero|u?random|tty|ttys[0-9]+|ptmx|dtracehelper|fd/[0-9]+|std(in|out|err))$")'
             )
             self._allow(f"{_READ} {_WRITE}", devices)
-        elif rule.access is Access.WRITE and session_id and os.path.basename(rule.path).startswith(session_id):
-            if not rule.path.endswith(".jsonl"):  # one pattern covers the transcript and the side folder
-                pattern = self._pattern(rule.path, r"(\.jsonl)?(/|$)")
-                self._allow(f"{_READ} file-write*", pattern)
-                self._deny("file-write-create", f"(require-all {pattern} (vnode-type SYMLINK))")
+        elif rule.access is Access.WRITE and self._profile.among_conversations(rule.path):
+            own = self._path("subpath", rule.path)  # with no links, which could lead to the others
+            self._allow(f"{_READ} file-write*", own)
+            self._deny("file-write-create", f"(require-all {own} (vnode-type SYMLINK))")
         elif rule.access is Access.WRITE:
-            where = self._pattern(rule.path, "") if rule.prefix else self._path("subpath", rule.path)
+            where = self._prefix(rule.path) if rule.prefix else self._path("subpath", rule.path)
             self._allow(f"{_READ} {_WRITE}", where)
         else:
-            # Claude's config folder and .claude.json can't be swapped for copies, so they are read-only instead.
+            # An agent's own config can't be swapped for a copy here, so it is read-only instead.
             stands_in = rule.access is Access.PRIVATE and rule.locked
             spellings = {unicodedata.normalize(form, rule.path) for form in ("NFC", "NFD")}
             where = " ".join(self._path("subpath", spelling) for spelling in sorted(spellings))
@@ -102,7 +95,7 @@ class _Compiler:
 
     def _keychain(self) -> None:
         keychains = self._path("subpath", f"{self._home}/Library/Keychains")
-        if self._profile.session_id is None:
+        if not self._profile.keychain:
             self._deny(_READ, keychains)
             return
         self._lines.append(_lookups(_KEYCHAIN_SERVICES))
@@ -141,8 +134,8 @@ class _Compiler:
     def _path(self, kind: str, path: str) -> str:
         return f"({kind} {self._parameter(path)})"
 
-    def _pattern(self, path: str, ending: str) -> str:
-        return f'(regex (string-append "^" (regex-quote {self._parameter(path)}) #"{ending}"))'
+    def _prefix(self, path: str) -> str:
+        return f'(regex (string-append "^" (regex-quote {self._parameter(path)})))'
 
 
 def _lookups(services: tuple[str, ...]) -> str:

@@ -10,7 +10,8 @@ from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.places import Places
-from confine.sandbox.base import Launch, Sandbox
+from confine.sandbox.base import Launch
+from confine.sandbox.process import EntrySandbox
 from confine.sandbox.seatbelt import tree
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
@@ -20,47 +21,28 @@ _LOG_PATIENCE = 3.0
 _NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, which takes an admin user"
 
 
-class SeatbeltSandbox(Sandbox):
-    def __init__(self, launch: Launch, report: Report) -> None:
-        super().__init__(launch, report)
+class SeatbeltSandbox(EntrySandbox):
+    def __init__(self, places: Places, launch: Launch, report: Report) -> None:
+        super().__init__(places, launch, report)
         self._tag = "crew-" + os.urandom(12).hex()
         self._monitor: LogMonitor | None = None
         self._bait = launch.private
         """A path whose denials show that the log is live, and are no news."""
 
-    @classmethod
-    def check_installed(cls, places: Places) -> None:
-        cls.check_works(places)
-
-    @classmethod
-    def check_works(cls, places: Places) -> None:
-        trial = [SANDBOX_EXEC, "-p", '(version 1)(allow default)(deny file-read* (literal "/none"))', "/usr/bin/true"]
-        if not os.path.exists(SANDBOX_EXEC) or subprocess.run(trial, capture_output=True, env={}).returncode:
-            reason = "sandbox-exec does not work here."
-            raise Refused("sandbox_unavailable", reason, "Run crew from a terminal that is not itself in a sandbox.")
-
-    @classmethod
-    def sweep(cls, places: Places, private: str) -> None:
-        tree.kill_tree(private)
-
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         profile, env = self.launch.profile, plan["env"]
         home = os.path.realpath(env.get("HOME", "/"))
-        if profile.config.startswith("/System/Volumes/Data/"):  # rules match only a firmlink's short name
-            fix = f"Set CLAUDE_CONFIG_DIR={profile.config.removeprefix('/System/Volumes/Data')}"
-            raise Refused("config_linked", f"{profile.config} is reached through a firmlink.", fix, profile.config)
         ports = hosts.loopback_ports(profile.hosts or ())
         if profile.hosts is not None:
             self.listeners[None] = socket.create_server(("127.0.0.1", 0))
             ports.append(self.listeners[None].getsockname()[1])
             self._route_through_proxy(env, ports[-1])
 
-        def private(path: str) -> str:
-            return profile.decide(real := os.path.realpath(path)).real_path(real)
-
-        env |= dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), private("/tmp"))
-        env |= {"XDG_CACHE_HOME": private(f"{home}/.cache"), "npm_config_cache": private(f"{home}/.npm")}
-        env |= {"GEMINI_CLI_HOME": os.path.dirname(private(f"{home}/.gemini")), tree.MARK: self.launch.private}
+        usual = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": f"{home}/.cache", "npm_config_cache": f"{home}/.npm"}
+        for name, path in {**usual, **self.launch.redirects}.items():
+            real = os.path.realpath(path)
+            env[name] = profile.decide(real).real_path(real)
+        env[tree.MARK] = self.launch.private
         self._start_monitor()
         compiled = compile_profile(profile, home, self._tag, ports)
         self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-MARK = "CREW_SANDBOX"
+MARK = "CREW_TREE"
 """In each worker's environment. It finds a child that has left both the process tree and the session."""
 
 

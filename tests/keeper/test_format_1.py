@@ -16,6 +16,7 @@ def stored(world):
         write(world.data / path.relative_to(STORED), path.read_text().replace("/scratch", str(world.root)))
 
 
+@pytest.mark.fast
 def test_everything_in_it_is_read(world):
     listed = [(worker["name"], worker["state"], worker["flags"], worker["check"]) for worker in world.json("list")]
     assert listed == [("talker", "killed", 1, None), ("shell", "done", 0, "passed"), ("nowhere", "refused", 0, None)]
@@ -32,6 +33,7 @@ def test_a_worker_in_it_resumes_with_its_stored_profile(world):
     assert world.wait("shell").check == "passed" and world.logs("shell").count("stored\n") == 2
 
 
+@pytest.mark.fast
 async def test_the_dashboard_opens_it(world):
     async with dashboard(world, (100, 30)) as screen:
         await screen.sees(OWN, "talker +■ killed +⚐ 1", "I will look", "Finished")

@@ -1,16 +1,15 @@
-"""Makes the folders and private copies that a launch needs."""
+"""Makes the folders and private copies that Claude needs."""
 
 import os
 import shutil
 import time
-from contextlib import suppress
 from typing import Any
 
 from confine import files
+from confine.agents.claude.transcript import has_conversation
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile import Profile
-from confine.policy import agent_state
 from confine.policy.places import Places
 from confine.policy.session import Session
 
@@ -23,36 +22,29 @@ def make_session_folders(places: Places, session: Session) -> list[str]:
     try:
         files.make_private_folder(session.project)
     except OSError as error:
-        take_back(missing)
+        files.remove_empty(missing)
         reason = f"Can't make {error.filename}: {error.strerror}."
         raise Refused("config_unusable", reason, "Check its permissions and the free space.", error.filename) from None
     return missing
 
 
-def take_back(folders: list[str]) -> None:
-    for folder in reversed(folders):
-        with suppress(OSError):  # another worker is using it by now
-            os.rmdir(folder)
+def set_empty_transcript_aside(session: Session, private: str) -> None:
+    """One that was cut off before its first message can be neither resumed nor started again."""
+    path = session.transcript
+    if os.path.isfile(path) and not os.path.islink(path) and not has_conversation(session):
+        shutil.move(path, f"{private}/empty-{time.time_ns()}.jsonl")
 
 
-def make_private_places(places: Places, profile: Profile, folder: str, private: str, agent: tuple[str, ...]) -> None:
+def make_private_state(places: Places, profile: Profile, folder: str) -> None:
     """An earlier launch could write in these places, so nothing here follows a link that is found there."""
-    for state in agent_state.own_folders(agent):
-        _copy_agent_state(f"{places.home}/{state.path}", agent_state.backing(private, state), state.copied)
-    for rule in profile.rules:
-        if rule.backing and rule.path != places.claude_json:
-            if os.path.islink(rule.backing) or os.path.isfile(rule.backing):
-                files.remove(rule.backing)
-            files.make_private_folder(rule.backing)
-    if profile.session_id:
-        _replace(_private_path(profile, places.claude_json), _claude_json(places, folder))
-        # A fresh marker keeps Claude from sweeping the projects folder, which it could not list.
-        _replace(_private_path(profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
+    _replace(_private_path(places, profile, places.claude_json), _claude_json(places, folder))
+    # A fresh marker keeps Claude from sweeping the projects folder, which it could not list.
+    _replace(_private_path(places, profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
 
 
-def _private_path(profile: Profile, path: str) -> str:
+def _private_path(places: Places, profile: Profile, path: str) -> str:
     real = profile.decide(path).real_path(path)
-    assert not within(real, profile.config) and real != path
+    assert not within(real, places.config) and real != path
     return real
 
 
@@ -70,14 +62,3 @@ def _claude_json(places: Places, folder: str) -> dict[str, Any]:
         kept = ("allowedTools", "mcp", "enabledMcp", "disabledMcp", "has")
         copy["projects"] = {folder: {key: value for key, value in own.items() if key.startswith(kept)}}
     return copy
-
-
-def _copy_agent_state(source: str, target: str, names: tuple[str, ...]) -> None:
-    if os.path.lexists(target):
-        return
-    files.make_private_folder(target)
-    for name in names:
-        if os.path.isdir(path := f"{source}/{name}"):
-            shutil.copytree(path, f"{target}/{name}", symlinks=True)
-        elif os.path.isfile(path):
-            shutil.copy2(path, f"{target}/{name}")

@@ -1,0 +1,81 @@
+"""Claude's config folder as a worker sees it: what is closed, what is shared and what is its own."""
+
+import glob
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from confine import files
+from confine.model.paths import within
+from confine.model.profile import Access, Rule
+from confine.policy.places import Places
+from confine.policy.rules import closed
+from confine.policy.session import Session
+
+SHARED = (
+    "settings.json", "settings.local.json", "CLAUDE.md", "rules", "agents", "commands", "skills", "plugins", "hooks",
+    "output-styles", "workflows", "local",
+)  # fmt: skip
+SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
+PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
+LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
+_CLAUDE_ONLY = "Claude's sign-in and state are for Claude workers only"
+_MANAGED_SETTINGS = "/etc/claude-code/managed-settings.json"
+
+
+def closed_to_all(places: Places) -> Iterator[Rule]:
+    yield Rule(places.projects, Access.CLOSED, "other conversations and their memory", locked=True, conversations=True)
+    yield Rule(places.history, Access.CLOSED, "every prompt that the lead has typed", locked=True)
+    yield Rule(places.config, Access.CLOSED, _CLAUDE_ONLY, locked=True)
+    if not within(places.claude_json, places.config):
+        yield Rule(places.claude_json, Access.CLOSED, _CLAUDE_ONLY, locked=True)
+    usual = f"{places.home}/.claude"
+    if os.path.realpath(usual) != places.config:
+        yield from closed(usual, "another Claude config folder, with its conversations", locked=True)
+    for copy in glob.glob(glob.escape(f"{usual}.json") + "*"):
+        if copy != places.claude_json and not copy.endswith(".lock"):
+            yield from closed(copy, "a copy of Claude's record of the lead's projects", locked=True)
+
+
+def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
+    """What a Claude worker has in place of the closed config folder."""
+    config, copy = places.config, f"{private}/config"
+    named = partial(Rule, by_name=True)
+    yield named(config, Access.PRIVATE, "the rest of Claude's state is the worker's own", copy, locked=True)
+    if not within(places.claude_json, config):
+        yield Rule(places.claude_json, Access.PRIVATE, "a copy without other projects", f"{copy}.json", locked=True)
+    yield named(session.transcript, Access.WRITE, "the worker's own transcript", busy=True)
+    yield named(session.side_folder, Access.WRITE, "its subagents' transcripts and large results")
+    for name in SHARED:
+        yield named(f"{config}/{name}", Access.READ, "the lead's settings are shared, read-only")
+    for name in SIGN_IN:
+        yield named(f"{config}/{name}", Access.WRITE, "shared, so that a token refresh reaches everyone", prefix=True)
+    for name in PER_CONVERSATION:
+        reason = "other conversations' edits, plans and tasks"
+        yield named(f"{config}/{name}", Access.OWN, reason, f"{copy}/{name}", own_mark=session.id)
+    for name in LEAD_STATE:  # not by name: nothing in them is refused, and each of Claude's commands reads from one
+        yield Rule(f"{config}/{name}", Access.PRIVATE, "the lead's live state is out of reach", f"{copy}/{name}")
+
+
+def linked_settings(places: Places) -> Iterator[str]:
+    for name in SHARED:
+        path = f"{places.config}/{name}"
+        yield from filter(os.path.islink, (path, *_entries(path)))
+
+
+def uses_own_sandbox(places: Places, folder: str) -> bool:
+    """Whether settings turn on Claude's Bash sandbox. If that can't nest, every command fails."""
+    project = (f"{folder}/.claude/{name}" for name in ("settings.local.json", "settings.json"))
+    for path in filter(os.path.isfile, (_MANAGED_SETTINGS, *project, f"{places.config}/settings.json")):
+        sandbox = (files.load(path, dict[str, Any]) or {}).get("sandbox")
+        if isinstance(sandbox, dict) and "enabled" in sandbox:
+            return sandbox["enabled"] is True
+    return False
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return [os.path.join(folder, name) for name in os.listdir(folder)]
+    except OSError:
+        return []

@@ -1,0 +1,49 @@
+"""Reads a worker's own transcript, to learn how far a launch got. The worker wrote it, so it proves nothing more."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from confine import files
+from confine.policy.session import Session
+
+_LONGEST_RECORD = 16 * 2**20
+
+
+class _Attachment(Struct):
+    source_uuid: str | None = None
+
+
+class _Record(Struct):
+    type: str = ""
+    uuid: str | None = None
+    attachment: _Attachment | None = None
+    """How a message is saved that arrived in the middle of a turn."""
+
+
+def messages_held(session: Session, ids: set[str]) -> frozenset[str]:
+    """Those of these messages that a resumed Claude will have."""
+    if not ids:
+        return frozenset()
+    held = set()
+    for record in _records(session):
+        if record.type == "user":
+            held.add(record.uuid)
+        elif record.attachment:
+            held.add(record.attachment.source_uuid)
+    return frozenset(ids & held)
+
+
+def has_conversation(session: Session) -> bool:
+    return any(record.type in ("user", "assistant") for record in _records(session))
+
+
+def _records(session: Session) -> Iterator[_Record]:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with suppress(OSError), open(os.open(session.transcript, flags), "rb") as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
+                yield files.decode(line, _Record) or _Record()

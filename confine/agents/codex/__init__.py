@@ -1,0 +1,1 @@
+"""Codex, which is refused as a worker. Its conversations are still closed to the others."""

@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+
+from confine.agents.base import Capabilities
+from confine.agents.claude.agent import ClaudeAgent
+from confine.agents.protocol import Emit, Protocol
+from confine.model.events import Message
+
+
+def shell(line: str) -> list[str]:
+    return ["/bin/sh", "-c", line]
+
+
+class CommandAgent(ClaudeAgent):
+    """It gets Claude's profile and a session id, so that the line may run `claude`."""
+
+    capabilities = Capabilities()
+
+    def argv(self, budget: float | None) -> list[str]:
+        return shell(self.setting.spec.task)
+
+    def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
+        from confine.agents.command.protocol import Printing  # asyncio
+
+        return Printing(emit)

@@ -1,0 +1,61 @@
+"""How the keeper talks to a running agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from confine.model.events import Answer, Event, Message
+
+if TYPE_CHECKING:
+    from asyncio import StreamReader, StreamWriter
+
+
+class Greeted(Struct, frozen=True):
+    """The agent takes messages from now on, and can no longer be refused."""
+
+    session_id: str
+    remembered: frozenset[str] = frozenset()
+    """The ids of the messages that its conversation already holds."""
+
+
+class Heard(Struct, frozen=True):
+    """The model has had these messages. This comes before the end of their turn, even one that fails."""
+
+    ids: frozenset[str]
+
+
+class Background(Struct, frozen=True):
+    """The agent has stopped talking, and these tasks of its own still run."""
+
+    tasks: tuple[str, ...]
+
+
+Signal = Greeted | Heard | Background
+"""News for the life cycle that the journal has no need of."""
+Emit = Callable[[Event | Signal], None]
+
+
+class Protocol(ABC):
+    """Turns an agent's stdout into events."""
+
+    def __init__(self, emit: Emit) -> None:
+        self.emit = emit
+
+    @abstractmethod
+    async def run(self, stdout: "StreamReader", stdin: "StreamWriter") -> None:
+        """Talk until stdout closes. Raises CrewError if the agent can't go on, and Refused if it may not."""
+
+
+class Conversation(Protocol):
+    """The protocol of an agent that converses. It also turns a person's words into the agent's stdin."""
+
+    @abstractmethod
+    def send(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def interrupt(self) -> None: ...
+
+    @abstractmethod
+    def answer(self, ask_id: str, answer: Answer) -> None: ...

@@ -1,0 +1,60 @@
+"""The moves that several inputs lead to."""
+
+from msgspec.structs import replace
+
+from confine.keeper.lifecycle.phase import Deliver, Finish, Launch, Move, Phase, StopProcess
+from confine.model.events import Ended, Message
+
+
+def launch(phase: Phase) -> Move:
+    return replace(phase, stage="launching", state="starting", activity="", asks=(), background=()), [Launch()]
+
+
+def begin_turn(phase: Phase) -> Phase:
+    """The outcome is `cut_off` from the start, since whatever cuts it off may get no chance to say so."""
+    check = "pending" if phase.terms.has_check else None
+    begun = replace(phase, outcome="cut_off", detail="", background=(), check=check)
+    if phase.asks or not phase.terms.converses:
+        return replace(begun, state="needs_input" if phase.asks else "working", activity="")
+    return replace(begun, state="working", activity="thinking")
+
+
+def deliver(phase: Phase, message: Message) -> Move:
+    return begin_turn(phase), [Deliver(message)]
+
+
+def stop(phase: Phase, ending: Ended) -> Move:
+    """The first reason to end stands, except that any other outranks `done`, which would let more begin."""
+    if phase.stage == "resting" or (phase.ending and phase.ending.state != "done"):
+        return phase, []
+    if phase.stage == "waiting":
+        return finish(phase, ending)
+    if phase.stage == "running":
+        return replace(phase, stage="stopping", ending=ending), [StopProcess()]
+    return replace(phase, ending=ending), []
+
+
+def conclude(phase: Phase, ending: Ended) -> Move:
+    """The worker's own process is gone. Finished work goes to its check."""
+    if ending.state != "done" or not phase.terms.has_check:
+        return finish(phase, ending)
+    checking = replace(phase, stage="launching", state="working", check="running", ending=ending, asks=())
+    return replace(checking, activity="running the hidden check"), [Launch(check=True)]
+
+
+def finish(phase: Phase, ending: Ended) -> Move:
+    return at_rest(phase, ending), [Finish(ending)]
+
+
+def at_rest(phase: Phase, ending: Ended) -> Phase:
+    return replace(
+        phase,
+        stage="resting",
+        state=ending.state,
+        detail=ending.detail,
+        activity="",
+        asks=(),
+        background=(),
+        check="pending" if phase.check == "running" else phase.check,
+        ending=None,
+    )

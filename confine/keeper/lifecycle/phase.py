@@ -1,0 +1,192 @@
+"""Where a worker is in its life, what can happen to it there, and what has to be done about that."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from confine.agents.protocol import Background, Heard
+from confine.model import events
+from confine.model.events import Answer, Ask, Ended, Message, State
+from confine.model.status import Outcome, Verdict
+
+Stage = Literal["resting", "waiting", "launching", "running", "stopping"]
+"""Who has the worker, and what exists of its process.
+
+resting    nobody holds its lock: it has ended, or has never been started
+waiting    a client or its crew's queue holds the lock, and no keeper has it yet
+launching  its keeper is making a sandbox, in which nothing runs yet
+running    the agent, the command or the check runs
+stopping   that process has been told to end
+"""
+
+
+class Terms(Struct, frozen=True, kw_only=True):
+    """What stays the same for a worker's whole life."""
+
+    name: str
+    converses: bool
+    clears: bool = False
+    foreground: bool = False
+    ends_when_idle: bool = False
+    has_check: bool = False
+
+
+class Phase(Struct, frozen=True, kw_only=True):
+    terms: Terms
+    stage: Stage = "resting"
+    state: State = "queued"
+    runs: int = 0
+    activity: str = ""
+    detail: str = ""
+    inbox: tuple[Message, ...] = ()
+    outcome: Outcome | None = None
+    asks: tuple[Ask, ...] = ()
+    background: tuple[str, ...] = ()
+    check: Verdict | None = None
+    ending: Ended | None = None
+    """How this run will end once its process has. None while stopping means that it starts again."""
+
+
+# What a person asks for.
+
+
+class Start(Struct, frozen=True):
+    """Start or resume, perhaps with something to say."""
+
+    message: Message | None = None
+
+
+class Send(Struct, frozen=True):
+    message: Message
+
+
+class Clear(Struct, frozen=True):
+    """Go on in a new conversation."""
+
+
+class Interrupt(Struct, frozen=True):
+    pass
+
+
+class Reply(Struct, frozen=True):
+    ask_id: str
+    answer: Answer
+
+
+class Kill(Struct, frozen=True):
+    detail: str = ""
+
+
+# What crew's own processes report.
+
+
+class Queued(Struct, frozen=True):
+    reason: str
+
+
+class Admitted(Struct, frozen=True):
+    """Nothing holds it back any more."""
+
+
+class KeeperBegan(Struct, frozen=True):
+    pass
+
+
+class Confined(Struct, frozen=True):
+    """The sandbox has passed its self-test."""
+
+
+class Ready(Struct, frozen=True):
+    """The agent takes messages."""
+
+    remembered: frozenset[str]
+    spare_id: str
+    """For a message of crew's own, should one be needed."""
+
+
+class TurnOver(Struct, frozen=True):
+    turn: events.TurnEnded
+    used_up: str | None = None
+    """The cap that it reached, if any."""
+
+
+class Stop(Struct, frozen=True):
+    """A cap was reached, or a part of the keeper or the sandbox no longer works."""
+
+    ending: Ended
+
+
+class Exited(Struct, frozen=True):
+    code: int
+    last_words: str = ""
+
+
+class Broke(Struct, frozen=True):
+    """It was refused, or something of crew's failed. No process of the worker is left."""
+
+    ending: Ended
+
+
+class KeeperDied(Struct, frozen=True):
+    pass
+
+
+Command = Start | Send | Clear | Interrupt | Reply | Kill
+FromAgent = Ready | Heard | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
+FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Exited | events.Checked | Broke | KeeperDied
+Input = Command | FromAgent | FromCrew
+
+
+# What whoever holds the lock has to do, once the new phase is stored.
+
+
+class Dispatch(Struct, frozen=True):
+    """Hand the worker to a keeper, or to its crew's queue."""
+
+
+class Launch(Struct, frozen=True):
+    """Make a sandbox for the worker, or for its check. Answered by `Confined`."""
+
+    check: bool = False
+
+
+class Release(Struct, frozen=True):
+    """Let it run. Answered by `Exited`, or by `Checked` for a check."""
+
+
+class Discard(Struct, frozen=True):
+    """Close the sandbox without running anything in it."""
+
+
+class Deliver(Struct, frozen=True):
+    message: Message
+
+
+class StopProcess(Struct, frozen=True):
+    pass
+
+
+class ForgetConversation(Struct, frozen=True):
+    pass
+
+
+class Finish(Struct, frozen=True):
+    """Record the end, and let go of the lock."""
+
+    ending: Ended
+
+
+class Reject(Struct, frozen=True):
+    reason: str
+    fix: str
+
+
+class Later(Struct, frozen=True):
+    """The command came between two stages. Nothing was accepted, and the client asks again."""
+
+
+Effect = (
+    Dispatch | Launch | Release | Discard | Deliver | Interrupt | Reply | StopProcess | ForgetConversation | Finish
+    | Reject | Later
+)  # fmt: skip
+Move = tuple[Phase, list[Effect]]

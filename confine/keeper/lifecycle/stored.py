@@ -1,0 +1,163 @@
+"""Takes a worker through its life cycle, and stores each step. Nothing else writes a worker's state."""
+
+import time
+from contextlib import closing, suppress
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from confine import files
+from confine.agents import registry
+from confine.keeper.lifecycle.phase import Effect, Finish, ForgetConversation, Input, Phase, Send, Start, Terms
+from confine.keeper.lifecycle.step import step
+from confine.model import events
+from confine.model.errors import CrewError, Refused
+from confine.model.events import Ended, Event, Message
+from confine.model.spec import Spec
+from confine.model.status import Status
+from confine.policy.session import new_session_id
+from confine.store.journal import JournalWriter
+from confine.store.outcome import recover_outcome
+from confine.store.records import Record
+
+_MOST_REFUSALS = 20
+
+
+class Pen(Protocol):
+    """What writes a worker's journal and status: a keeper's recorder, or a `PlainPen`."""
+
+    def record(self, event: Event) -> None: ...
+
+    def save(self) -> None: ...
+
+    def failed(self, error: OSError) -> None: ...
+
+
+class PlainPen:
+    """For a worker that has no keeper. It holds no file open, and raises what goes wrong."""
+
+    def __init__(self, record: Record, status: Status) -> None:
+        self._record = record
+        self._status = status
+
+    def record(self, event: Event) -> None:
+        with closing(JournalWriter(self._record.journal)) as journal:
+            if journal.size == 0:
+                journal.append(events.Opened(events.FORMAT))
+            journal.append(event)
+
+    def save(self) -> None:
+        files.save(self._record.status_path, self._status)
+
+    def failed(self, error: OSError) -> None:
+        raise error
+
+
+class Lifecycle:
+    """Only for whoever holds the worker's lock."""
+
+    def __init__(self, record: Record, status: Status, spec: Spec, pen: Pen | None = None) -> None:
+        self.record = record
+        self.status = status
+        self._pen = pen or PlainPen(record, status)
+        self._stored_inbox = record.inbox()
+        self.phase = Phase(
+            terms=terms_of(spec),
+            stage="waiting" if status.is_live else "resting",
+            state=status.state,
+            runs=status.runs,
+            activity=status.activity,
+            detail=status.detail,
+            inbox=first_inbox(spec) if self._stored_inbox is None else self._stored_inbox,
+            outcome=recover_outcome(record, status),
+            check=status.check,
+        )
+
+    def apply(self, given: Input, at: float | None = None) -> list[Effect]:
+        """Take one step and store it. Returns what is left to do."""
+        after, effects = step(self.phase, given)
+        if after == self.phase and not effects:
+            return effects
+        try:
+            self._store_inbox(after.inbox)
+        except OSError as error:
+            if isinstance(given, Send | Start):  # what can't be kept is not accepted
+                raise
+            self._pen.failed(error)
+        before, self.phase = self.phase, after
+        self._show(before, at or time.time())
+        for effect in effects:
+            if isinstance(effect, ForgetConversation):
+                self._forget_conversation()
+            elif isinstance(effect, Finish):
+                self._finish(effect.ending)
+        self._pen.save()
+        return effects
+
+    def _store_inbox(self, inbox: tuple[Message, ...]) -> None:
+        if self.phase.terms.converses and inbox != self._stored_inbox:
+            files.save(self.record.inbox_path, inbox)
+            self._stored_inbox = inbox
+
+    def _show(self, before: Phase, at: float) -> None:
+        phase, status = self.phase, self.status
+        if status.working_since:
+            status.worked += max(at - status.working_since, 0)
+        status.working_since = at if phase.state == "working" and phase.check != "running" else None
+        # While the worker runs, the recorder keeps these two more up to date than the phase does.
+        if (phase.state, phase.activity) != (before.state, before.activity):
+            status.activity = phase.activity
+        if (phase.state, phase.detail) != (before.state, before.detail):
+            status.detail = phase.detail
+        status.state, status.runs, status.outcome, status.check = phase.state, phase.runs, phase.outcome, phase.check
+        status.held = phase.stage == "resting" and phase.state == "queued"
+        status.asks, status.background = list(phase.asks), list(phase.background)
+        status.waiting = sum(not message.heard for message in phase.inbox)
+        if phase.stage != "resting":
+            status.exit_code = None
+        if phase.check not in ("passed", "failed"):
+            status.check_output = ""
+
+    def _forget_conversation(self) -> None:
+        status = self.status
+        files.save(self.record.spec_path, replace(self.record.spec(), session_id=None))
+        if status.session_id:
+            status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
+        status.session_id, status.session_cost, status.context_used = None, 0, 0
+        self._pen.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
+
+    def _finish(self, ending: Ended) -> None:
+        self.status.exit_code = ending.exit_code
+        if ending.refusal:
+            self.status.refusals = [*self.status.refusals, ending.refusal][-_MOST_REFUSALS:]
+        with suppress(OSError):
+            files.remove(self.record.socket)
+            files.remove(self.record.reserve)  # makes room to say why, should the disk be full
+        self._pen.record(replace(ending, time=round(time.time(), 3)))
+
+
+def terms_of(spec: Spec) -> Terms:
+    converses = registry.converses(spec.engine, foreground=bool(spec.argv))
+    return Terms(
+        name=spec.name,
+        converses=converses,
+        clears=converses and registry.agent_class(spec.engine).capabilities.clear,
+        foreground=bool(spec.argv),
+        ends_when_idle=spec.ends_when_idle,
+        has_check=spec.check is not None,
+    )
+
+
+def first_inbox(spec: Spec) -> tuple[Message, ...]:
+    """What waits for a worker that has no inbox yet: a new one, or one that release 0.1.0 stored."""
+    text = spec.message or (None if spec.launched else spec.task)
+    if not text or not terms_of(spec).converses:
+        return ()
+    return (Message(new_session_id(), text, is_task=not spec.launched),)
+
+
+def ending_for(name: str, error: CrewError | OSError) -> Ended:
+    if isinstance(error, Refused):
+        refusal = events.Refusal(name, time.time(), error.code, error.reason, error.fix, error.path)
+        return Ended("refused", error.reason, refusal=refusal)
+    return Ended("failed", CrewError.of(error).with_fix)

@@ -1,0 +1,40 @@
+"""What one launch needs from its profile."""
+
+from msgspec import Struct
+
+from confine.model.profile import Rule
+
+
+class AgentNeeds(Struct, frozen=True, kw_only=True):
+    """The agent's part. With the defaults it gets no sign-in, no state and no provider."""
+
+    rules: tuple[Rule, ...] = ()
+    """They override what is closed to every other agent."""
+    links: tuple[str, ...] = ()
+    """Links among its settings. What they point to stays in view, and read-only."""
+    passes: tuple[str, ...] = ()
+    """Patterns for the user's variables that it gets."""
+    sets: dict[str, str] = {}
+    redirects: dict[str, str] = {}
+    """Variables that point it to a private place, for a back end that can't put one under the usual name."""
+    hosts: tuple[str, ...] = ()
+    """Its provider, which it reaches even when the network is closed."""
+    nests: bool = False
+    """It can't work without sandboxes of its own."""
+    keychain: bool = False
+
+
+class Needs(Struct, frozen=True, kw_only=True):
+    folder: str
+    private: str
+    """The folder that backs this worker's private places."""
+    closed: tuple[Rule, ...]
+    """Every known agent's conversations and sign-in."""
+    agent: AgentNeeds = AgentNeeds()
+    programs: tuple[str, ...] = ()
+    borrowed_objects: str | None = None
+    """The git objects that a checkout borrows from the user's repository."""
+    hidden: tuple[str, ...] = ()
+    """Files that hold hidden checks."""
+    folder_copy: str | None = None
+    """A throwaway copy that stands in for the folder."""

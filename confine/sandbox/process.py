@@ -1,0 +1,160 @@
+"""What the back ends share: start the entry program, judge its self-test, and only then let the worker run."""
+
+import marshal
+import os
+import socket
+import subprocess
+import sys
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from confine.model.denial import Denial, Report
+from confine.model.errors import RUN_DOCTOR, Refused
+from confine.model.profile import Access
+from confine.policy import hosts, programs
+from confine.policy.places import Places
+from confine.sandbox.base import ENTRY, Launch, Sandbox
+
+_START_TIMEOUT = 60.0
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+
+
+class EntrySandbox(Sandbox):
+    process: "subprocess.Popen[bytes]"
+
+    def __init__(self, places: Places, launch: Launch, report: Report) -> None:
+        self.places = places
+        self.launch = launch
+        self.monitor_problems = []
+        self.listeners = {}
+        self._report = report
+        self._probes: list[Denial] | None = []
+        self._spawned = False
+
+    def start(self) -> None:
+        """Get as far as a passed self-test, or raise Refused with nothing left running."""
+        self._channel, theirs = socket.socketpair()
+        try:
+            with theirs:
+                self._channel.settimeout(_START_TIMEOUT)
+                entry = [os.path.realpath(sys.executable), "-I", "-S", ENTRY, str(theirs.fileno())]
+                plan = self._plan()
+                self._spawn(entry, theirs.fileno(), self._channel, plan)
+            self._judge(self._channel, plan)
+        except BaseException:
+            self.close()
+            raise
+
+    def release(self) -> None:
+        self._probes = None
+        with self._channel as channel:
+            try:
+                channel.sendall(b"!")
+                error = channel.recv(4096)  # the channel closes on a successful exec
+            except ConnectionError:
+                return  # it was killed meanwhile, and its exit code says so
+        if error:
+            program = self.launch.command[0]
+            reason = f"Can't run {program} in the sandbox: {error.decode(errors='replace')}."
+            raise Refused("engine_missing", reason, "Install it, and check that the profile lets it be read.", program)
+
+    def wait(self) -> int:
+        code = self.process.wait()
+        return 128 - code if code < 0 else code
+
+    def _plan(self) -> dict[str, Any]:
+        launch = self.launch
+        guarded = (rule.path for rule in launch.profile.rules if rule.guard and not os.path.islink(rule.path))
+        return {
+            "command": list(launch.command),
+            "env": {**launch.env, "PWD": launch.folder},
+            "folder": launch.folder,
+            "closed": [*filter(os.path.isdir, launch.profile.conversation_folders), launch.canary],
+            "read_only": [path for path in ("/", *guarded) if launch.profile.decide(path).access is Access.READ],
+            "mounted": {},
+            "terminal": launch.owns_terminal,
+        }
+
+    def _judge(self, channel: socket.socket, plan: dict[str, Any]) -> None:
+        try:
+            channel.sendall(marshal.dumps(plan))
+            message, ancillary, _, _ = channel.recvmsg(65536, 4096)
+        except OSError:
+            message, ancillary = b"", []
+        if not message:
+            raise self._failed_to_start()
+        verdict = marshal.loads(message)
+        problem = verdict["problem"]
+        unseen = None if problem else self._unreported(plan["closed"])
+        if unseen:
+            problem = f"the blocked attempt on {unseen} was not reported"
+        if problem:
+            raise Refused("self_test_failed", f"The sandbox failed its self-test: {problem}.", RUN_DOCTOR)
+        self._adopt(verdict, ancillary)
+
+    def _blocked(self, denial: Denial) -> None:
+        probes = self._probes  # another thread may end the self-test
+        if probes is not None:
+            probes.append(denial)
+        else:
+            self._report(denial)
+
+    def _unreported(self, paths: list[str]) -> str | None:
+        seen = {denial.path for denial in self._probes or ()}
+        return next((path for path in paths if path not in seen), None)
+
+    def _route_through_proxy(self, env: dict[str, str], port: int) -> None:
+        """This is for convenience. A program that ignores it finds no other way out."""
+        for name in _PROXY_VARIABLES:
+            env[name] = env[name.lower()] = f"http://127.0.0.1:{port}"
+        env["NO_PROXY"] = env["no_proxy"] = ",".join(hosts.LOOPBACK)
+        env["NODE_USE_ENV_PROXY"] = "1"
+
+    def _popen(self, argv: list[str], pass_fds: Sequence[int], plan: dict[str, Any]) -> None:
+        """The entry program puts the worker's stdio in place. If the launcher held it too, no pipe would ever close."""
+        plan["stdio"] = [os.dup(handle) for handle in self.launch.stdio]
+        try:
+            self.process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=(*pass_fds, *plan["stdio"]),
+                env=programs.library_path(self.places),
+                cwd="/",
+                start_new_session=True,
+            )
+            self._spawned = True
+        finally:
+            for handle in plan["stdio"]:
+                os.close(handle)
+
+    def _complaint(self) -> str:
+        """The last thing that the launcher said before it gave up."""
+        assert self.process.stderr is not None
+        os.set_blocking(self.process.stderr.fileno(), False)
+        lines = (self.process.stderr.read() or b"").decode(errors="replace").strip().splitlines()
+        return lines[-1] if lines else "it ended without a word"
+
+    @abstractmethod
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+        """Start `entry` under the profile as `self.process`, adding the back end's part to `plan`."""
+
+    @abstractmethod
+    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
+        """Take over what the entry program handed out."""
+
+    @abstractmethod
+    def _failed_to_start(self) -> Refused:
+        """Why the entry program never answered."""
+
+    def _reap(self) -> None:
+        self._channel.close()
+        for listener in self.listeners.values():
+            listener.close()
+        if self._spawned:
+            self.process.kill()
+            self.process.wait()
+            assert self.process.stderr is not None
+            self.process.stderr.close()

@@ -1,0 +1,300 @@
+"""The life cycle's pure step function, under seeded sequences of everything that can happen to a worker.
+
+`Simulation` plays the keeper, the agent and the model. It does what the effects say, and nothing by itself.
+"""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from confine.agents.protocol import Background, Heard
+from confine.host.actions import actions_for
+from confine.keeper.lifecycle import phase as p
+from confine.keeper.lifecycle.step import step
+from confine.keeper.lifecycle.turns import GO_ON
+from confine.model import events
+from confine.model.events import Answer, Ask, Ended, Message
+from confine.model.status import LIVE, Status
+
+pytestmark = pytest.mark.fast
+
+TASK = "<task>"
+FAULT = Ended("failed", "A task of the keeper failed.")
+
+
+class Simulation:
+    def __init__(self, *, converses=True, in_crew=False, has_check=False):
+        terms = p.Terms(
+            name="w", converses=converses, clears=converses, ends_when_idle=in_crew or has_check, has_check=has_check
+        )
+        self.phase = p.Phase(terms=terms, inbox=(Message("task", TASK, is_task=True),) * converses)
+        self.ids = map(str, itertools.count())
+        self.accepted = [TASK] * converses
+        self.seen_by_model = []
+        self.transcript = {}
+        self.effects = []
+        self.finished_work = False
+        self.killed = False
+        self.drop_everything()
+
+    def drop_everything(self):
+        self.dispatched, self.launching, self.process = False, None, None
+        self.unread, self.context, self.tasks = [], [], ()
+        self.greeted = self.in_turn = self.told_to_stop = False
+
+    def give(self, given):
+        self.phase, effects = step(self.phase, given)
+        self.effects += effects
+        for effect in effects:
+            self.carry_out(effect)
+        self.check_invariants()
+        return not any(isinstance(effect, p.Reject | p.Later) for effect in effects)
+
+    def carry_out(self, effect):
+        match effect:
+            case p.Dispatch():
+                self.dispatched, self.killed = True, False
+            case p.Launch(check):
+                assert self.process is None and self.launching is None and not self.killed
+                assert self.finished_work or not check
+                self.launching = "check" if check else "worker"
+            case p.Release():
+                assert not self.killed, "something ran after a kill"
+                kind = self.launching
+                self.drop_everything()
+                self.process = kind
+                self.finished_work &= kind == "check" or self.phase.terms.converses
+            case p.Discard():
+                self.launching = None
+            case p.Deliver(message):
+                assert self.process == "worker" and self.greeted and not self.told_to_stop
+                self.unread.append(message)
+                self.finished_work = False
+            case p.StopProcess():
+                assert self.process
+                self.told_to_stop = True
+            case p.ForgetConversation():
+                self.transcript, self.context, self.unread, self.in_turn = {}, [], [], False
+            case p.Finish(ending):
+                assert self.process is None and self.launching is None, "the lock went before the process"
+                assert ending.state != "done" or (self.finished_work and not self.killed)
+                self.drop_everything()
+
+    def check_invariants(self):
+        phase = self.phase
+        waiting = [message.text for message in phase.inbox]
+        for text in self.accepted:
+            is_saved = any(text in saved for saved in self.transcript.values()) and phase.inbox
+            assert is_saved or any(text in other for other in waiting + self.seen_by_model), f"{text} was lost"
+        assert (phase.stage == "resting") == (phase.state not in LIVE) or phase.runs == 0
+        assert (phase.state == "needs_input") == bool(phase.asks) or phase.stage == "stopping"
+        assert phase.state != "done" or (phase.outcome == "succeeded" and not phase.inbox)
+        assert phase.state != "done" or not phase.terms.has_check or phase.check in ("passed", "failed")
+        assert phase.outcome != "succeeded" or self.finished_work
+        assert phase.check not in ("passed", "failed") or self.finished_work
+        self.check_actions()
+
+    def check_actions(self):
+        """What a status offers is never turned down."""
+        phase = self.phase
+        status = Status(name="w", state=phase.state, engine="", folder="", profile="", created=0)
+        status.held, status.asks, status.check = phase.runs == 0, list(phase.asks), phase.check
+        commands = {"resume": p.Start(), "send": p.Send(Message("?", "?")), "interrupt": p.Interrupt()}
+        for action in actions_for(status, converses=phase.terms.converses):
+            if action in commands:
+                assert not any(isinstance(effect, p.Reject) for effect in step(phase, commands[action])[1]), action
+
+    # People
+
+    def resume(self):
+        self.give(p.Start())
+
+    def send(self):
+        text = f"<{next(self.ids)}>"
+        if self.give(p.Send(Message(text, text))):
+            self.accepted.append(text)
+            self.check_invariants()
+
+    def clear(self):
+        self.give(p.Clear())
+
+    def interrupt(self):
+        if self.give(p.Interrupt()) and self.in_turn:
+            self.call_model()
+            self.end_turn(events.TurnEnded(interrupted=True))
+
+    def answer(self):
+        if self.give(p.Reply("ask", Answer(True))):
+            self.give(events.Answered("ask", "allowed"))
+
+    def kill(self):
+        self.killed |= self.phase.stage != "resting"
+        self.give(p.Kill())
+
+    # Faults and limits
+
+    def cap(self):
+        self.give(p.Stop(Ended("killed", "cap")))
+
+    def queue(self):
+        if self.dispatched:
+            self.give(p.Queued("waiting for a turn"))
+
+    def keeper_dies(self):
+        self.drop_everything()
+        self.give(p.KeeperDied())
+
+    def keeper_breaks(self):
+        self.drop_everything()
+        self.give(p.Broke(FAULT))
+
+    def crash(self):
+        if self.process:
+            self.exit(1)
+
+    # The agent
+
+    def ask(self):
+        if self.in_turn:
+            self.give(events.Asked(Ask("ask", "Bash", "ls")))
+
+    def start_background_task(self):
+        self.tasks = ("build",) if self.in_turn else self.tasks
+
+    def fail_turn(self):
+        if self.in_turn:
+            self.end_turn(events.TurnEnded(error="429"))
+
+    def save_only(self):
+        """Claude writes a message to its transcript before it calls the model."""
+        if self.unread and self.process == "worker":
+            self.transcript[self.unread[0].id] = self.unread[0].text
+
+    def call_model(self):
+        unread, self.unread = self.unread, []
+        self.in_turn = True
+        self.transcript |= {message.id: message.text for message in unread}
+        self.seen_by_model += self.transcript.values()
+        self.give(Heard(frozenset(message.id for message in unread)))
+
+    def end_turn(self, turn):
+        self.in_turn = False
+        still_busy = self.unread or (self.tasks and self.phase.terms.ends_when_idle)
+        self.finished_work = not (turn.error or turn.interrupted or still_busy)
+        self.give(Background(self.tasks))
+        self.give(p.TurnOver(turn))
+
+    def exit(self, code):
+        kind, self.process = self.process, None
+        self.finished_work |= kind == "worker" and code == 0 and not self.phase.terms.converses
+        self.in_turn = False
+        self.give(events.Checked(code == 0, "") if kind == "check" else p.Exited(code))
+
+    def advance(self):
+        """The next thing that happens when nothing goes wrong. Returns whether there was one."""
+        if self.dispatched:
+            self.dispatched = False
+            self.give(p.Admitted())
+            self.give(p.KeeperBegan())
+        elif self.launching:
+            self.give(p.Confined())
+        elif self.process is None:
+            return False
+        elif self.told_to_stop:
+            self.exit(143)
+        elif self.process == "check" or not self.phase.terms.converses:
+            self.exit(0)
+        elif not self.greeted:
+            self.greeted = True
+            self.give(p.Ready(frozenset(self.transcript), next(self.ids)))
+        elif self.in_turn:
+            self.end_turn(events.TurnEnded("result"))
+        elif self.unread:
+            self.call_model()
+        elif self.tasks:
+            self.tasks, self.in_turn, self.finished_work = (), True, False
+            self.give(events.TurnStarted())
+        else:
+            return False
+        return True
+
+    def settle(self):
+        for _ in range(50):
+            if not self.advance():
+                return self.phase.state
+        raise AssertionError("it never comes to rest")
+
+
+HAPPENINGS = [
+    *["advance"] * 12,
+    *["resume", "send", "kill"] * 2,
+    *["clear", "interrupt", "answer", "cap", "queue", "keeper_dies", "keeper_breaks", "crash"],
+    *["ask", "start_background_task", "fail_turn", "save_only"],
+]
+
+
+@pytest.mark.parametrize("converses", [True, False])
+@pytest.mark.parametrize(("in_crew", "has_check"), [(False, False), (True, False), (True, True)])
+@settings(derandomize=True, database=None, deadline=None, max_examples=250)
+@given(st.lists(st.sampled_from(HAPPENINGS), min_size=12, max_size=60))
+def test_whatever_happens_nothing_is_lost_and_the_state_is_true(converses, in_crew, has_check, happenings):
+    worker = Simulation(converses=converses, in_crew=in_crew, has_check=has_check)
+    worker.resume()
+    for happening in happenings:
+        getattr(worker, happening)()
+    state = worker.settle()
+    assert state not in LIVE or (state == "idle" and not worker.killed)
+
+    worker.resume()
+    assert worker.settle() in ("idle", "done")
+    assert all(any(text in seen for seen in worker.seen_by_model) for text in worker.accepted)
+
+
+def run_until(worker, condition):
+    worker.resume()
+    while not condition():
+        assert worker.advance()
+
+
+@pytest.mark.parametrize("moment", ["stopping for its check", "check is being confined", "check runs"])
+def test_a_kill_around_the_start_of_a_check_is_not_lost(moment):
+    worker = Simulation(has_check=True)
+    reached = {
+        "stopping for its check": lambda: worker.told_to_stop,
+        "check is being confined": lambda: worker.launching == "check",
+        "check runs": lambda: worker.process == "check",
+    }
+    run_until(worker, reached[moment])
+    worker.kill()
+    assert (worker.settle(), worker.phase.check) == ("killed", "pending")
+    calls = len(worker.seen_by_model)
+    worker.resume()
+    assert (worker.settle(), worker.phase.check, len(worker.seen_by_model)) == ("done", "passed", calls)
+
+
+def test_a_resume_after_a_cut_asks_the_model_to_go_on_and_does_not_repeat_the_task():
+    worker = Simulation(in_crew=True)
+    run_until(worker, lambda: worker.in_turn)
+    worker.keeper_dies()
+    worker.resume()
+    assert worker.settle() == "done" and list(worker.transcript.values()) == [TASK, GO_ON]
+
+
+def test_a_turn_that_the_user_interrupted_is_neither_done_nor_taken_up_again():
+    worker = Simulation(in_crew=True)
+    run_until(worker, lambda: worker.in_turn)
+    worker.interrupt()
+    assert worker.settle() == "idle"
+    worker.keeper_dies()
+    worker.resume()
+    assert worker.settle() == "idle" and list(worker.transcript.values()) == [TASK]
+
+
+def test_a_message_that_is_sent_twice_under_one_id_is_delivered_once():
+    worker = Simulation()
+    run_until(worker, lambda: worker.greeted)
+    for _ in range(2):
+        worker.give(p.Send(Message("id", "hello")))
+    assert worker.effects.count(p.Deliver(Message("id", "hello"))) == 1
