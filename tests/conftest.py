@@ -7,6 +7,8 @@ from tests.support.world import World
 
 
 def pytest_sessionstart(session):
+    if session.config.option.markexpr == "fast":
+        return
     if sys.platform == "linux" and len(Path("/proc/net/route").read_text().splitlines()) > 1:
         pytest.exit("These tests run real agents, so they need a loopback-only network. Run scripts/test.", 1)
 
@@ -17,7 +19,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def world():
+def world(request):
     world = World()
+    if request.node.get_closest_marker("fast"):
+        world.env["CREW_SANDBOX"] = "none"  # so that whatever it starts by mistake is refused
     yield world
     world.close()
