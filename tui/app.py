@@ -21,7 +21,7 @@ from tui.look.tones import Look
 from tui.screens.activity import ActivityView
 from tui.screens.base import Desk, View
 from tui.screens.flags import FlagsView
-from tui.screens.messages import Flash, GoTo
+from tui.screens.messages import Flash, GoTo, HoldKeys
 from tui.screens.projects import ProjectsView
 from tui.screens.refusals import RefusalsView
 from tui.screens.steering import Steering
@@ -74,6 +74,9 @@ class CrewApp(App[None]):
     async def on_event(self, event: events.Event) -> None:
         if self.input_queue.admits(event) and not self._pages_a_list_with_no_room(event):
             await super().on_event(event)
+
+    def on_hold_keys(self, message: HoldKeys) -> None:
+        self.input_queue.hold(message)
 
     def _pages_a_list_with_no_room(self, event: events.Event) -> bool:
         """Textual's option lists, as in the palette, raise if they are paged before they are drawn."""

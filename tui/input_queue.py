@@ -2,9 +2,11 @@
 
 Textual picks each key's widget the moment the key is read, and every widget then works through its own queue. So the
 second key of a burst would go where the first one went: to a dialog that has closed since, or past one that is opening.
+Work in the background that decides where the next key goes says so with `HoldKeys`.
 """
 
 import asyncio
+import time
 from collections import deque
 
 from textual import events
@@ -12,14 +14,18 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.worker import Worker
 
+from tui.screens.messages import HoldKeys
+
 _MOST_ROUNDS = 12
 """Workers that never stop printing must not keep the next key out."""
+_POLL_SECONDS = 0.01
 
 
 class InputQueue:
     def __init__(self, app: App[None]) -> None:
         self._app = app
         self._held: deque[events.Event] = deque()
+        self._holds: deque[HoldKeys] = deque()
         self._released: events.Event | None = None
         self._releaser: Worker[None] | None = None
 
@@ -39,6 +45,9 @@ class InputQueue:
             self._releaser = self._app.run_worker(self._release_in_turn())
         return True
 
+    def hold(self, hold: HoldKeys) -> None:
+        self._holds.append(hold)
+
     async def _release_in_turn(self) -> None:
         await self._settle()
         while self._held:
@@ -47,7 +56,14 @@ class InputQueue:
             await self._settle()
 
     async def _settle(self) -> None:
-        """Wait until the latest event, and the messages that it gave rise to, have been handled."""
+        """Wait until the latest event has had all its effects on where the next one goes."""
+        await self._drain()
+        while self._holds:
+            await _sit_out(self._holds.popleft())
+            await self._drain()
+
+    async def _drain(self) -> None:
+        """Wait until the messages under way, and those that they give rise to, have been handled."""
         app = self._app
         await _catch_up(app)
         for _ in range(_MOST_ROUNDS):
@@ -67,6 +83,12 @@ class InputQueue:
     def _on_the_way(self) -> list[DOMNode]:
         app = self._app
         return [*self._with_messages(), *(app.focused or app.screen).ancestors_with_self]
+
+
+async def _sit_out(hold: HoldKeys) -> None:
+    deadline = time.monotonic() + hold.patience
+    while not hold.is_over() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _catch_up(node: DOMNode) -> None:

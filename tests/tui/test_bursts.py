@@ -98,6 +98,25 @@ def test_bursts_in_a_real_terminal(world):
     assert [prompt.text for prompt in world.events(events.Prompt)] == ["task for w", "hello"]
 
 
+def test_keys_typed_ahead_of_the_forms_verdict_wait_for_it(world):
+    exit_code = write(world.root / "code")
+    with Tmux(world, "sh", "-c", f"{CREW}; echo $? > {exit_code}") as terminal:
+        terminal.sees("q quit")
+        terminal.press("n", "first job", "Enter", "n", "second job", "Enter", "n", "third job", "Enter", "q")
+        assert until(exit_code.read_text).strip() == "0"
+    assert [status.task for status in world.client.statuses()] == ["first job", "second job", "third job"]
+
+
+def test_keys_typed_ahead_stay_in_a_form_that_is_refused_and_then_go_to_the_new_worker(world):
+    world.turn(["Ready."], "older")
+    with Tmux(world, CREW) as terminal:
+        terminal.sees("Ready")
+        terminal.press("n", "Enter", "a task", "Enter", "m", "hello", "Enter")
+        terminal.sees("❯ hello")
+    heard = [[prompt.text for prompt in world.events(events.Prompt, each.name)] for each in world.client.statuses()]
+    assert heard == [["task for older"], ["a task", "hello"]]
+
+
 @pytest.mark.parametrize("command", [[], ["demo"]], ids=["crew", "demo"])
 @pytest.mark.parametrize(("key", "code"), [("f", "1"), ("q", "0")], ids=["crash", "quit"])
 def test_a_crash_exits_non_zero(world, command, key, code):

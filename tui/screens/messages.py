@@ -1,5 +1,6 @@
 """What a screen asks of the app, which it does not import."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,3 +30,11 @@ class GoTo(Message):
 
     name: str
     offset: int | None = None
+
+
+@dataclass
+class HoldKeys(Message):
+    """Keep the next key waiting until some work is over, or for `patience` seconds if that work hangs."""
+
+    is_over: Callable[[], bool]
+    patience: float

@@ -18,8 +18,10 @@ from confine.model.errors import CrewError
 from confine.model.spec import Spec
 from confine.model.text import clean, one_line
 from tui.screens.dialogs import Dialog, Editor
+from tui.screens.messages import HoldKeys
 
 _CHECKOUT, _ASKS = "its own checkout", "before acting"
+_VERDICT_PATIENCE = 30
 
 
 class FolderSuggester(Suggester):
@@ -100,7 +102,8 @@ class NewWorker(Dialog[Spec]):
     def action_submit(self) -> None:
         if self._timer:
             self._timer.stop()
-        self._judge(self._spec(), submit=True)
+        judging = self._judge(self._spec(), submit=True)
+        self.app.post_message(HoldKeys(lambda: judging.is_finished, _VERDICT_PATIENCE))
 
     @work(thread=True, exclusive=True)
     def _judge(self, spec: Spec, *, submit: bool) -> None:

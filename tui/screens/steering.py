@@ -16,10 +16,12 @@ from confine.model.spec import Spec
 from confine.model.status import Status
 from tui.board import Board
 from tui.look import outcomes
-from tui.screens.messages import Flash, GoTo
+from tui.screens.messages import Flash, GoTo, HoldKeys
 
 Call = Callable[[], str]
 """Asks something of the host, and says in a line what came of it."""
+_START_PATIENCE = 5
+"""A large checkout takes long to make, and the other workers must stay in reach meanwhile."""
 
 
 class Steering:
@@ -47,7 +49,9 @@ class Steering:
 
         def submitted(spec: Spec | None) -> None:
             if spec:
-                self._report(self._threads.submit(start, spec))
+                starting = self._threads.submit(start, spec)
+                self._app.post_message(HoldKeys(starting.done, _START_PATIENCE))  # the next key is for the new row
+                self._report(starting)
 
         self._app.push_screen(NewWorker(self._host, self._folder), submitted)
 
