@@ -11,10 +11,10 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from confine import __version__
+from confine.crews.reach import Reach
 from confine.host import reports
 from confine.host.base import Host
 from confine.model.errors import CrewError
-from confine.model.paths import within
 from confine.model.spec import Caps, Spec
 from confine.model.text import clip, encodable
 
@@ -31,8 +31,7 @@ class LeadTools:
     def __init__(self, host: Host, folder: str, profile: str, lead: str) -> None:
         """`lead` is the session id of the conversation that calls the tools."""
         self._host = host
-        self._folder = os.path.realpath(folder)
-        self._profile = profile
+        self._reach = Reach(host, os.path.realpath(folder), profile)
         self._lead = lead
 
     def start_worker(
@@ -50,17 +49,14 @@ class LeadTools:
     ) -> Any:
         """Start a sandboxed worker. `checkout` gives it its own git checkout and branch. `check` is a shell command
         that the worker never sees, run on its result. `folder` must lie within the lead's own folder."""
-        where = os.path.realpath(os.path.join(self._folder, folder))
-        if not within(where, self._folder):
-            raise CrewError(f"{where} is outside the lead's folder {self._folder}.", "Ask the user to start it.")
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
-        shape = self._host.shape(self._profile, self._folder)
+        shape = self._reach.shape()
         if read_only:
             shape = msgspec.structs.replace(shape, name=f"{shape.name}+read-only", writes_folder=False, writable=())
         spec = Spec(
             name=name,
-            folder=where,
+            folder=os.path.realpath(os.path.join(self._reach.folder, folder)),
             task=task,
             engine=engine,
             shape=shape,
@@ -70,6 +66,7 @@ class LeadTools:
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
         )
+        self._reach.check_folder(spec)
         status = self._host.start(spec)
         if status.state == "refused":
             refusal = status.refusals[-1]
@@ -77,43 +74,48 @@ class LeadTools:
         return reports.worker(status)
 
     def list_workers(self) -> Any:
-        """Every worker, with its state, cost and number of flags."""
-        return [reports.worker(status) for status in self._host.statuses()]
+        """Every worker in the lead's folder, with its state, cost and number of flags."""
+        return [reports.worker(status) for status in self._host.statuses() if self._reach.sees(status.name)]
 
     def wait_for_worker(self, name: str, timeout_seconds: float = 600) -> Any:
         """Wait until a worker is idle, needs the user's input or has ended. Returns its result and its check's."""
+        self._reach.check_read(name)
         return reports.worker(self._host.wait(name, timeout_seconds), whole=True)
 
     def get_result(self, name: str) -> Any:
         """A worker's state, its last answer and its check's output, without waiting."""
+        self._reach.check_read(name)
         return reports.worker(self._host.status(name), whole=True)
 
     def message_worker(self, name: str, text: str) -> Any:
-        """Send a follow-up to a worker that a lead started. One that has ended is resumed."""
-        return reports.worker(self._host.send(self._delegated(name), text))
+        """Send a follow-up to a worker that a lead started in this folder. One that has ended is resumed."""
+        self._reach.check_message(name)
+        return reports.worker(self._host.send(name, text))
 
     def kill_worker(self, name: str) -> Any:
-        """End a worker that a lead started, and all its processes. Nothing is deleted."""
-        return reports.worker(self._host.kill(self._delegated(name)))
+        """End a worker that a lead started in this folder, and all its processes. Nothing is deleted."""
+        self._reach.check_steer(name)
+        return reports.worker(self._host.kill(name))
 
     def get_diff(self, name: str) -> Any:
         """The committed, uncommitted and untracked work in a worker's checkout."""
+        self._reach.check_read(name)
         found = msgspec.to_builtins(self._host.changes(name))
         return {key: clip(value, _LONGEST_DIFF) if isinstance(value, str) else value for key, value in found.items()}
 
     def list_flags(self, name: str | None = None) -> Any:
-        """The blocked attempts of one worker, or of all."""
-        return reports.flags(self._host, name, routine=False)
+        """The blocked attempts of one worker, or of all in the lead's folder."""
+        if name:
+            self._reach.check_read(name)
+        return self._in_sight(reports.flags(self._host, name, routine=False))
 
     def list_refusals(self) -> Any:
-        """Why workers were refused, each with its fix."""
-        return reports.refusals(self._host)
+        """Why workers in the lead's folder were refused, each with its fix."""
+        return self._in_sight(reports.refusals(self._host))
 
-    def _delegated(self, name: str) -> str:
-        """A worker that the user started may have a wider profile than a lead could have given it."""
-        if self._host.status(name).lead is None:
-            raise CrewError(f"{name} was started by the user, not by a lead.", "Ask the user.")
-        return name
+    def _in_sight(self, rows: list[reports.Report]) -> list[reports.Report]:
+        seen = set(filter(self._reach.sees, {row["worker"] for row in rows}))
+        return [row for row in rows if row["worker"] in seen]
 
 
 def serve(host: Host, folder: str, profile: str, lead: str) -> None:

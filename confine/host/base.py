@@ -51,6 +51,10 @@ class Host(ABC):
     def status(self, name: str) -> Status: ...
 
     @abstractmethod
+    def spec(self, name: str) -> Spec:
+        """What was asked of it, with its checkout and all that it has been allowed since."""
+
+    @abstractmethod
     def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Status:
         """Until it is idle, needs input or has ended. With `background`, also until its background tasks have ended."""
 

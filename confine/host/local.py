@@ -60,6 +60,9 @@ class LocalHost(Host):
     def status(self, name: str) -> Status:
         return self.client.status(name)
 
+    def spec(self, name: str) -> Spec:
+        return self._store.find(name).spec()
+
     def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Status:
         def is_at_rest(status: Status) -> bool:
             return not status.is_busy and not (background and status.is_live and status.background)

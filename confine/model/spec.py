@@ -1,5 +1,7 @@
 """What was asked of a worker. It is stored, so fields may be added, with defaults, and never changed."""
 
+import os
+
 from msgspec import Struct
 
 from confine.model.events import FORMAT
@@ -72,6 +74,13 @@ class Spec(Struct, frozen=True, kw_only=True):
     def awaits_checkout(self) -> bool:
         """Until its checkout is made, the folder is the user's repository, which the worker will only read."""
         return self.wants_checkout and not self.checkout
+
+    @property
+    def source_folder(self) -> str:
+        """The user's folder that it works on: for a checkout, the one that this was made from."""
+        if self.checkout is None:
+            return self.folder
+        return os.path.normpath(f"{self.checkout.repository}/{self.checkout.subfolder}")
 
     @property
     def ends_when_idle(self) -> bool:

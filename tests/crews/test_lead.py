@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from mcp import ClientSession, StdioServerParameters, stdio_client
 
+from tests.support.lead import lead_in
 from tests.support.world import CREW, LEAD, SECRET
 from tui.demo.model import Call, bash
 
@@ -57,14 +57,7 @@ def test_a_real_lead_delegates_two_tasks_with_hidden_checks(world):
 
 async def test_the_lead_steers_its_workers_and_widens_nothing(world):
     world.command("sleep 100", "users-own")
-    server = StdioServerParameters(command=CREW, args=["mcp", "--profile", "strict"], env=world.env, cwd=world.folder)
-    async with stdio_client(server, errlog=None) as streams, ClientSession(*streams) as session:
-        await session.initialize()
-
-        async def call(tool, /, **arguments):
-            result = await session.call_tool(tool, arguments)
-            return result.content[0].text if result.is_error else json.loads(result.content[0].text)
-
+    async with lead_in(world, world.folder, "strict") as call:
         assert (await call("start_worker", name="w", task="hello", profile="default"))["profile"] == "strict"
         await call("wait_for_worker", name="w")
         world.model.scripts["and then"] = ["Then this."]
