@@ -65,6 +65,15 @@ need_node_package() {
   npm install --silent --prefix .tools --ignore-scripts --omit=optional --no-package-lock --save-exact "$1"
 }
 
+# Reftable takes git 2.45. Where the system's is older, conda-forge's goes into .tools.
+need_recent_git() {
+  [ ! -x .tools/git/bin/git ] || return 0
+  [[ "$(git init -h 2>&1)" != *ref-format* ]] || return 0
+  command -v micromamba >/dev/null || fail "the tests need git 2.45 or later. Install that, or micromamba."
+  echo "Installing into .tools: git, from conda-forge" >&2
+  micromamba create -q -y -p "$PWD/.tools/git" --override-channels -c conda-forge 'git>=2.45'
+}
+
 # Runs a command with loopback as its only network. `isolated --as UID ...` runs it as an ordinary user.
 isolated() {
   [ "$(id -u)" = 0 ] || echo "Using sudo to make a loopback-only network namespace." >&2

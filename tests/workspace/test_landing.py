@@ -1,0 +1,179 @@
+"""What a merge does to the user's repository, and when it refuses."""
+
+import pytest
+
+from confine.model.errors import CrewError
+from tests.support.checkouts import Job, commit, sh, state_of
+from tests.support.world import need, write
+
+TWO_COMMITS = 'for n in one two; do echo $n > $n; git add .; git commit -qm "Add $n"; done'
+
+
+@pytest.fixture(autouse=True)
+def repository(world):
+    world.repository(readme="hello\n", other="other\n", third="third\n")
+
+
+def test_the_users_edits_to_other_files_stay_as_they_are(world):
+    job = Job(world, "echo theirs >> readme; mkdir new; echo x > new/file")
+    sh(world, "echo staged >> other; git add other; echo more >> other; rm third; echo u > untracked")
+    before = world.git("status", "--porcelain"), world.git("diff"), world.git("diff", "--cached")
+    job.land()
+    assert (world.git("status", "--porcelain"), world.git("diff"), world.git("diff", "--cached")) == before
+    assert (world.folder / "new/file").exists() and not (world.folder / ".git/crew-landing").exists()
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "words"),
+    [
+        ("echo x >> readme", "echo y >> readme", "uncommitted changes in readme"),
+        ("echo x >> readme; git add .", "rm readme", "uncommitted changes in readme"),
+        ("rm readme", "echo y >> readme", "uncommitted changes in readme"),
+        ("git update-index --assume-unchanged readme; echo x >> readme", "rm readme", "uncommitted changes"),
+        ("git update-index --skip-worktree readme; echo x >> readme", "echo y > readme", "uncommitted changes"),
+        ("echo .env > .git/info/exclude; echo key > .env", "echo y > .env; git add -f .env", "untracked file .env"),
+        ("mkdir d; echo x > d/mine", "echo y > d", "untracked file d/mine"),
+        ("echo x > d", "mkdir d; echo y > d/f", "untracked file d"),
+        ("mkdir ~/elsewhere; ln -s ~/elsewhere d", "mkdir d; echo y > d/f", "untracked file d"),
+        ("git switch -q --detach", "echo y > f", "not on a branch"),
+        ("git bisect start", "echo y > f", "middle of a git bisect"),
+    ],
+)
+def test_nothing_of_the_users_is_overwritten(world, mine, theirs, words):
+    job = Job(world, theirs)
+    sh(world, mine)
+    assert words in job.refusal()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("git rebase main", "middle of a git rebase"),
+        ("git merge main", "middle of a git merge"),
+        ("git cherry-pick main", "middle of a git cherry-pick"),
+        ("git format-patch -1 --stdout main | git am -3", "middle of a git am"),
+        ("echo x > readme; git stash; git reset --hard main; git stash pop", "unresolved conflicts in readme"),
+    ],
+)
+def test_an_unfinished_operation_is_refused_by_name(world, line, words):
+    job = Job(world, "echo theirs > readme; git commit -qam Theirs")
+    commit(world, "echo ours > readme")
+    job.follow()
+    assert job.run(line)[0] and words in job.refusal(force=True, trust=True)
+    assert words in job.changes().notes[0] and job.state() == "conflicts"
+
+
+def test_squash_makes_one_commit_and_later_work_lands_on_top(world):
+    job = Job(world, TWO_COMMITS + "; echo three > three")
+    job.land(squash=True)
+    assert world.git("log", "--format=%B", "-1") == "Add the work of crew/w\n\n- Add one\n- Add two"
+    assert world.git("rev-list", "--count", "HEAD") == "2" and job.loss() is None and job.state() == "landed"
+    job.sh("echo changed > one; rm two")
+    job.land(message="Tidy up")
+    assert world.git("log", "--format=%s", "-1") == "Tidy up" and world.git("rev-list", "--count", "HEAD") == "3"
+    assert (world.folder / "one").read_text() == "changed\n" and not (world.folder / "two").exists()
+
+
+def test_a_message_goes_on_the_merge_commit(world):
+    Job(world, TWO_COMMITS).land(message="Bring both")
+    assert world.git("log", "--format=%s", "--topo-order").splitlines() == ["Bring both", "Add two", "Add one", "Start"]
+
+
+def test_crews_commits_are_signed_if_the_user_signs(world):
+    need("ssh-keygen")
+    job = Job(world, "echo x > new")
+    commit(world, "echo y > ours")
+    sh(world, "git config gpg.format ssh; git config user.signingKey ~/key; git config commit.gpgSign true")
+    assert "git commit -S" in job.refusal()
+    sh(world, "ssh-keygen -q -t ed25519 -N '' -f ~/key")
+    job.update()
+    assert "gpgsig" in job.sh("git cat-file commit HEAD")
+    job.sh("echo z > newer")
+    job.land()
+    made = world.git("rev-list", "HEAD", "^HEAD@{1}").split()
+    assert len(made) == 3 and all("gpgsig" in world.git("cat-file", "commit", name) for name in made)
+
+
+@pytest.mark.parametrize(
+    ("setting", "path"),
+    [
+        ("git config core.hooksPath .githooks", ".githooks/post-checkout"),
+        ("git config core.hooksPath .husky/_; mkdir -p .husky/_; touch .husky/_/pre-push", ".husky/pre-push"),
+        ("mkdir tools; touch tools/lint; ln -s ../../tools/lint .git/hooks/pre-commit", "tools/lint"),
+        ("mkdir tools; touch tools/lint; echo 'exec tools/lint' > .git/hooks/pre-commit", "tools/lint"),
+        ("mkdir real; touch real/x; rm -r .git/hooks; ln -s ../real .git/hooks", "real/pre-commit"),
+        ("echo 'pre-commit run' > .git/hooks/pre-commit", ".pre-commit-config.yaml"),
+        ("git config include.path ../.gitconfig", ".gitconfig"),
+        ("git config diff.x.textconv ./show.sh", "show.sh"),
+        ("true", ".claude/settings.json"),
+        ("true", "pkg/.mcp.json"),
+        ("""touch go.sh; echo '{"command": "$CLAUDE_PROJECT_DIR/go.sh"}' > .mcp.json""", "go.sh"),
+    ],
+)  # fmt: skip
+def test_a_file_that_git_or_claude_will_run_is_named_and_needs_trust(world, setting, path):
+    commit(world, f"{setting}; echo more >> other")
+    job = Job(world, f"mkdir -p $(dirname {path}); echo '# new' >> {path}; echo x >> readme")
+    assert [file.path for file in job.changes().files if file.guarded] == [path]
+    assert path in (words := job.refusal(force=True)) and "--trust" in words
+    assert path in job.land(trust=True) and "# new" in (world.folder / path).read_text()
+
+
+def test_a_link_in_place_of_the_hooks_folder_needs_trust(world):
+    world.git("config", "core.hooksPath", "tools/hooks")
+    assert "tools" in Job(world, "mkdir -p mine/hooks; touch mine/hooks/pre-commit; ln -s mine tools").refusal()
+
+
+def test_a_branch_takes_the_work_and_leaves_the_users_files_alone(world):
+    job = Job(world, TWO_COMMITS + "; echo three > three")
+    write(world.folder / "readme", "editing")
+    job.workspace.branch(job.checkout, "crew/w")
+    assert world.git("show", "crew/w:three") == "three" and world.git("status", "--porcelain") == "M readme"
+    assert job.loss() is None
+    job.sh("git commit -q --amend -m Reworded; echo four > four")
+    job.workspace.branch(job.checkout, "crew/w")
+    assert world.git("show", "crew/w:four") == "four"
+
+    world.git("branch", "mine")
+    before = state_of(world)
+    for name, words in {
+        "main": "checked out",
+        "mine": "already a branch",
+        "a..b": "can't be",
+        "-f": "can't be",
+    }.items():
+        with pytest.raises(CrewError, match=words):
+            job.workspace.branch(job.checkout, name)
+    assert state_of(world) == before
+
+
+def test_update_brings_the_branch_in_or_leaves_the_conflict_for_the_worker(world):
+    job = Job(world, "echo theirs > readme; echo x > new")
+    assert not job.update().was_behind
+    commit(world, "echo y > ours")
+    assert job.update().conflicts == () and job.sh("cat ours; git status --porcelain") == "y"
+    commit(world, "echo ours > readme")
+    assert job.update().conflicts == ("readme",) and "<<<<" in job.sh("cat readme")
+    job.sh("echo both > readme; git commit -qa --no-edit")
+    job.land()
+    assert world.git("show", "HEAD:readme") == "both" and (world.folder / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("echo x > untracked", "its changes"),
+        ("git switch -qc side; git commit -q --allow-empty -m Side; git switch -q crew/w", "side"),
+        ("git switch -q main; git commit -q --allow-empty -m Main; git switch -q crew/w", "main"),
+        ("echo x >> readme; git stash -q", "a stash"),
+        ("echo x > new; git add new; rm new", "a staged version"),
+        ("git init -q nested", "the repository nested"),
+        ("echo deps > .git/info/exclude; git init -q deps/inner", "the repository deps/inner"),
+    ],
+)
+def test_removal_names_what_would_be_lost(world, line, words):
+    assert words in Job(world, line).loss()
+
+
+def test_a_nested_repository_that_was_added_and_merged_is_still_not_dropped(world):
+    job = Job(world, "git init -q lib; git -C lib commit -q --allow-empty -m Only; git add -A; git commit -qm All")
+    assert "lib is a repository of its own" in job.land() and "the repository lib" in job.loss()
