@@ -1,4 +1,4 @@
-"""Trusts a profile or a crew file as it is now."""
+"""Trusts a profile, a crew file or a project file as it is now."""
 
 import os
 
@@ -6,13 +6,19 @@ from confine.crews.crew_file import read_crew
 from confine.model.shape import Shape
 from confine.policy import profile_files, toml_file, trust
 from confine.policy.places import Places
+from confine.workspace.project import PROJECT_FILE, read_project
 
 
 def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]:
     """Returns the file's path, and a line for each thing that it grants."""
     path = profile_files.locate(places, reference, folder)
     content = toml_file.read_bytes(path)
-    if "workers" in toml_file.parse(path, content).values:
+    if path.endswith(f"/{PROJECT_FILE}"):
+        path = f"{os.path.realpath(path.removesuffix(PROJECT_FILE))}/{PROJECT_FILE}"
+        project = read_project(path, content)
+        grants = [f"copies {pattern} into checkouts" for pattern in project.copy]
+        grants += [f"sets up with: {project.setup}"] if project.setup else []
+    elif "workers" in toml_file.parse(path, content).values:
         path = os.path.realpath(path)
         specs = read_crew(places, path, content)
         grants = [f"{spec.name} works in {spec.folder} under profile {spec.profile}" for spec in specs]

@@ -17,7 +17,9 @@ from confine.store.records import check_name
 from confine.workspace.git import Git
 
 MOST_WORKERS = 256
-_SHARED_KEYS = ("engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "max_cost", "max_time")
+_SHARED_KEYS = (
+    "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
+)  # fmt: skip
 
 
 def load_crew(places: Places, path: str) -> list[Spec]:
@@ -108,7 +110,8 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         profile=profile,
         model=holder("model").text("model"),
         permission_mode=holder("permission_mode").text("permission_mode", PERMISSION_MODES),
-        wants_checkout=bool(holder("checkout").switch("checkout")),
+        wants_checkout=bool(holder("checkout").switch("checkout") or holder("from").text("from")),
+        start_from=holder("from").text("from") or None,
         check=own.text("check") or None,
         caps=_caps(holder("max_cost"), holder("max_time")),
         crew=crew,

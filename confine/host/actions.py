@@ -12,5 +12,6 @@ def actions_for(status: Status, *, converses: bool) -> list[Action]:
         "kill": status.is_live,
         "remove": not status.is_live,
         "land": status.branch is not None and not status.is_busy,
+        "update": status.branch is not None and not status.is_busy and not status.asks,
     }
     return [action for action, does in applies.items() if does]

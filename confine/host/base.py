@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from confine.model.advice import Allowance, Diagnosis, Explanation
-from confine.model.changes import Changes
+from confine.model.changes import Changes, Landing
 from confine.model.conversation import Conversation
 from confine.model.events import Answer
 from confine.model.machine import Machine
@@ -131,11 +131,24 @@ class Host(ABC):
     # Work in checkouts
 
     @abstractmethod
-    def changes(self, name: str) -> Changes: ...
+    def changes(self, name: str, *, with_patches: bool = True) -> Changes:
+        """What a merge would bring."""
 
     @abstractmethod
-    def land(self, name: str, *, force: bool = False) -> str:
-        """Merge a worker's work into the current branch. Returns what happened, in words."""
+    def land(self, name: str, how: Landing | None = None) -> str:
+        """Merge a worker's work into the current branch. Returns what happened, in words, as the next three do."""
+
+    @abstractmethod
+    def update(self, name: str) -> str:
+        """Bring the current branch into the checkout. A conflict goes to the worker as a message."""
+
+    @abstractmethod
+    def branch(self, name: str, branch: str | None = None) -> str:
+        """Put the work on a local branch."""
+
+    @abstractmethod
+    def pull_request(self, name: str, *, force: bool = False) -> str:
+        """Push that branch, and open a pull request."""
 
     # Profiles
 

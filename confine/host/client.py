@@ -14,14 +14,16 @@ from msgspec import structs
 
 from confine import files
 from confine.agents import registry
-from confine.host import landing
+from confine.host import unfinished
 from confine.host.actions import actions_for
 from confine.host.claims import claim, name_taken, never_ran
-from confine.keeper import control, liveness
+from confine.host.work_states import add_work
+from confine.keeper import checkout, control, liveness
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle.phase import Broke, Command, Dispatch, Start
 from confine.keeper.lifecycle.step import step
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
+from confine.keeper.plan import workspace_of
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
 from confine.model.spec import Spec
@@ -51,15 +53,19 @@ class Client:
         if status is None:
             raise CrewError(f"{name} has just been removed.", "Run: crew list")
         status.outcome = recover_outcome(record, status)
+        add_work(self.store, [status])
         return status
 
     def statuses(self) -> list[Status]:
         """Every worker, oldest first."""
-        return list(map(_with_actions, liveness.statuses(self.store)))
+        statuses = list(map(_with_actions, liveness.statuses(self.store)))
+        add_work(self.store, statuses)
+        return statuses
 
     def look(self, name: str) -> Status | None:
         """Like `status`, and cheap enough to call for every worker. None if there is no such worker."""
         status = liveness.status_of(self.store.record(name))
+        add_work(self.store, [status] if status else [], refresh=False)
         return status and _with_actions(status)
 
     def wait(
@@ -144,6 +150,9 @@ class Client:
         """A worker that has ended is resumed with the message. Once this returns, the message can't be lost."""
         self.check_not_a_worker()
         check_message(text)
+        status = self.look(self.store.find(name).name)
+        if status and status.is_live and status.branch:
+            checkout.follow(self.places, self.store.find(name))
         self._request(_sending(name, text))
         return self.status(name)
 
@@ -173,12 +182,21 @@ class Client:
         with self._at_rest(record, running):
             liveness.settle(record)
             spec = files.load(record.spec_path, Spec)
-            if spec and spec.wants_checkout:
-                landing.remove_checkout(self.places, record, force=force)
+            if spec and spec.checkout and not force and not os.path.exists(unfinished.mark(record)):
+                workspace_of(self.places, record).check_can_remove(spec.checkout)
+            if spec.wants_checkout if spec else force:
+                unfinished.begin_removal(self.places, record)
+                workspace_of(self.places, record).remove(spec.checkout if spec else None)
             self.store.release_sessions(name)
             # The status goes before the spec, so that a removal that is cut off leaves a worker or nothing.
-            for path in (record.private, record.status_path, record.spec_path, record.folder):
+            for path in (record.private, record.status_path, unfinished.mark(record), record.spec_path, record.folder):
                 files.remove(path)
+            files.remove(unfinished.pointer(self.places, record))
+
+    def finish_interrupted(self) -> None:
+        """Finish any merge or removal that was cut off."""
+        if WORKER_MARK not in self.places.env:
+            unfinished.finish_all(self.places, self.remove)
 
     def _request(self, request: Request) -> int:
         """Returns the number of the run that took it. A keeper that is starting or leaving is waited for."""

@@ -1,8 +1,12 @@
 """Reading a worker's work and bringing it home, when the worker's state allows."""
 
+from collections.abc import Callable
+from functools import partial
+
 from confine.agents import registry
+from confine.keeper import hidden
 from confine.keeper.plan import workspace_of
-from confine.model.changes import Changes, Landing
+from confine.model.changes import Changes, Landing, name_some
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
 from confine.model.status import Status
@@ -10,37 +14,68 @@ from confine.policy.places import Places
 from confine.store.records import Record
 
 
-def read_changes(places: Places, record: Record) -> Changes:
-    return workspace_of(places, record).changes(_checkout(record))
+def read_changes(places: Places, record: Record, *, with_patches: bool = True) -> Changes:
+    return workspace_of(places, record).changes(_checkout(record), with_patches=with_patches)
 
 
-def merge(places: Places, record: Record, status: Status, *, force: bool = False, trust: bool = False) -> str:
+def merge(places: Places, record: Record, status: Status, how: Landing) -> str:
     """Returns what happened, in words."""
     checkout = _checkout(record)
-    warning = _check_ready(status, force=force)
-    return workspace_of(places, record).land(checkout, Landing(trust=trust)) + warning
+    warning = _check_ready(status, force=how.force)
+    return workspace_of(places, record).land(checkout, how) + warning
 
 
-def remove_checkout(places: Places, record: Record, *, force: bool) -> None:
-    """Also clears one whose making was cut off."""
-    workspace, checkout = workspace_of(places, record), record.spec().checkout
-    if checkout and not force:
-        workspace.check_can_remove(checkout)
-    workspace.remove(checkout)
+def branch(places: Places, record: Record, status: Status, name: str | None) -> str:
+    checkout = _checkout(record)
+    warning = _check_ready(status, force=True)
+    name = checkout.branch if name is None else name
+    workspace_of(places, record).branch(checkout, name)
+    return f"{record.name}'s work is on the branch {name}.{warning}"
 
 
-def _check_ready(status: Status, *, force: bool) -> str:
+def pull_request(places: Places, record: Record, status: Status, *, force: bool) -> str:
+    checkout = _checkout(record)
+    _check_ready(status, force=force, command="pr")
+    return workspace_of(places, record).pull_request(checkout, record.spec().task)
+
+
+def update(places: Places, record: Record, status: Status, send: Callable[[str], object]) -> str:
+    """`send` gives the worker a message."""
+    from confine.keeper.errand import run_line  # asyncio and the sandbox
+
+    checkout, name = _checkout(record), record.name
+    _check_ready(status, force=True)
+    if status.asks:
+        raise CrewError(f"{name} is waiting for an answer.", f"Run: crew show {name}")
+    in_use = hidden.files_in_use(places, record.spec())
+    updated = workspace_of(places, record).update(checkout, partial(run_line, places, record), in_use)
+    if not updated.was_behind:
+        return f"{name} already has all of {updated.branch}."
+    if not updated.conflicts:
+        return f"Brought {updated.branch} into {name}'s checkout."
+    conflict = f"{updated.branch} conflicts with {name}'s work in {name_some(updated.conflicts)}."
+    if "send" not in status.actions:
+        raise CrewError(conflict, f"A command takes no messages: resolve it in {status.folder}, and commit.")
+    send(
+        f"I began to merge {updated.branch} into your branch, and these files conflict: "
+        f"{name_some(updated.conflicts, 200)}. Resolve them so that both changes keep their purpose, "
+        "check that the result works, and commit the merge."
+    )
+    return f"{conflict} {name} has been asked to resolve that."
+
+
+def _check_ready(status: Status, *, force: bool, command: str = "merge") -> str:
     """Raises unless the work may land. Returns what the person should know all the same."""
     name = status.name
     if status.is_busy:
         raise CrewError(f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
     if status.check in ("failed", "pending") and not force:
-        raise CrewError(f"{name} has not passed its check.", f"To merge anyway: crew merge --force {name}")
+        raise CrewError(f"{name} has not passed its check.", f"To go on anyway: crew {command} --force {name}")
     if status.unfinished is None:
         return ""
     if force or not registry.converses(status.engine, foreground=status.foreground):
         return f" Note that {status.unfinished}."
-    fix = f"Let it finish (crew show {name}), or merge anyway: crew merge --force {name}"
+    fix = f"Let it finish (crew show {name}), or go on anyway: crew {command} --force {name}"
     raise CrewError(f"{name}'s work is not finished: {status.unfinished}.", fix)
 
 

@@ -15,7 +15,7 @@ from confine.host.base import Host, Watch
 from confine.host.client import Client, check_message
 from confine.host.local_watch import LocalWatch
 from confine.model.advice import Allowance, Diagnosis, Explanation
-from confine.model.changes import Changes
+from confine.model.changes import Changes, Landing
 from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
 from confine.model.events import Answer
@@ -45,6 +45,9 @@ class LocalHost(Host):
 
     def run_in_foreground(self, spec: Spec) -> Status:
         return self.client.run_in_foreground(spec)
+
+    def finish_interrupted(self) -> None:
+        self.client.finish_interrupted()
 
     def check_not_a_worker(self) -> None:
         self.client.check_not_a_worker()
@@ -153,11 +156,21 @@ class LocalHost(Host):
 
     # Work in checkouts
 
-    def changes(self, name: str) -> Changes:
-        return landing.read_changes(self.places, self._store.find(name))
+    def changes(self, name: str, *, with_patches: bool = True) -> Changes:
+        return landing.read_changes(self.places, self._store.find(name), with_patches=with_patches)
 
-    def land(self, name: str, *, force: bool = False) -> str:
-        return landing.merge(self.places, self._store.find(name), self.status(name), force=force)
+    def land(self, name: str, how: Landing | None = None) -> str:
+        return landing.merge(self.places, self._store.find(name), self.status(name), how or Landing())
+
+    def update(self, name: str) -> str:
+        record = self._store.find(name)
+        return landing.update(self.places, record, self.status(name), lambda text: self.send(name, text))
+
+    def branch(self, name: str, branch: str | None = None) -> str:
+        return landing.branch(self.places, self._store.find(name), self.status(name), branch)
+
+    def pull_request(self, name: str, *, force: bool = False) -> str:
+        return landing.pull_request(self.places, self._store.find(name), self.status(name), force=force)
 
     # Profiles
 

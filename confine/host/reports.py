@@ -40,6 +40,8 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "exit_code": status.exit_code,
         "check": status.check,
         "branch": status.branch,
+        "repository": status.repository,
+        "work": status.work,
         "lead": status.lead,
         "crew": status.crew,
         "monitor_problems": status.monitor_problems,

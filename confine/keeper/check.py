@@ -1,6 +1,7 @@
 """Runs a hidden check on a worker's result."""
 
 import asyncio
+import shlex
 import subprocess
 
 from msgspec import structs
@@ -9,13 +10,13 @@ from confine import files
 from confine.agents.command.agent import shell
 from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Signal
-from confine.keeper.plan import Plan
+from confine.keeper.plan import Plan, workspace_of
 from confine.keeper.run import Run
 from confine.model import events
 from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.text import clip
-from confine.policy import programs
+from confine.policy import checkouts, programs
 from confine.policy.environment import worker_environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -38,20 +39,29 @@ class Check:
 
     def confine(self, worker: Plan, report: Report) -> Run:
         """Blocks. In a fresh sandbox with no sign-in, and with nothing writable that the worker will see again."""
-        self._copy_result(worker.folder)
         spec = self._record.spec()
         assert spec.check is not None
+        self.throw_away()
+        files.make_private_folder(self._scratch)
+        line = spec.check
+        if spec.checkout:
+            workspace = workspace_of(self._places, self._record)
+            workspace.export(spec.checkout, self._copy)
+            line = _after_setup(line, spec.checkout.setup, workspace.folder)
+        else:
+            self._copy_folder(worker.folder)
         shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
         needs = structs.replace(
             worker.needs, private=self._scratch, folder_copy=self._copy, agent=AgentNeeds(), programs=(ENTRY,)
         )
+        env = worker_environment(self._places.env, shape, spec.name, needs.agent)
         plan = structs.replace(
             worker,
             agent=None,
             needs=needs,
             profile=build_profile(self._places, shape, needs),
-            command=shell(spec.check),
-            env=worker_environment(self._places.env, shape, spec.name, needs.agent),
+            command=shell(line),
+            env=checkouts.environment(self._places, worker.folder, env),
         )
         return Run(self._places, self._record, plan, report)
 
@@ -66,9 +76,7 @@ class Check:
     def throw_away(self) -> None:
         files.remove(self._scratch)
 
-    def _copy_result(self, folder: str) -> None:
-        self.throw_away()
-        files.make_private_folder(self._scratch)
+    def _copy_folder(self, folder: str) -> None:
         command = [programs.find(self._places, "cp") or "/bin/cp", "-a", "--reflink=auto", "--", folder, self._copy]
         done = subprocess.run(command, capture_output=True, errors="replace", env=programs.environment(self._places))
         if done.returncode:
@@ -78,3 +86,12 @@ class Check:
     def _collect(self, event: events.Event | Signal) -> None:
         assert isinstance(event, events.Output)
         self._output = clip(self._output + event.text, events.TEXT_LIMIT)
+
+
+def _after_setup(check: str, setup: str | None, top: str) -> str:
+    """The copy has nothing that git ignores, so it is set up afresh. That is heard of only if it fails."""
+    if setup is None:
+        return check
+    failed = 'printf "The set-up line failed:\\n%s\\n" "$said"; exit 1'
+    run_setup = f"said=$(cd {shlex.quote(top)} && {shlex.join(shell(setup))} 2>&1) || {{ {failed}; }}"
+    return f"{run_setup}; exec {shlex.join(shell(check))}"

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Background, Conversation, Greeted, Heard, Protocol, Signal
-from confine.keeper import control, launch
+from confine.keeper import checkout, control, launch
 from confine.keeper.check import Check
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle import phase
@@ -24,9 +25,11 @@ from confine.model.events import Ended, Event
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.store.records import Record, Store
+from confine.workspace import summary
 
 _TICK = 0.5
 _IDLE_TICK = 2.0
+_LONGEST_SETUP = 60 * 60
 _HOLDS_CALLER = 10.0
 """How long `crew start` waits for an agent's greeting. After that it returns, and the worker goes on starting."""
 
@@ -48,6 +51,7 @@ class Keeper:
         self._run: Run | None = None
         """The latest sandbox. It is set on the launch thread, so that one is closed even if nobody waited for it."""
         self._protocol: Protocol | None = None
+        self._has_checkout = spec.wants_checkout
 
     async def keep(self) -> None:
         failure = await self._tasks.run(self._begin)
@@ -61,6 +65,8 @@ class Keeper:
         self._handle_signals()
         self._tasks.spawn(self._serve())
         self._tasks.spawn(self._watch())
+        if self._has_checkout:
+            self._tasks.spawn(self._follow_branches())
         self._apply(phase.KeeperBegan())
 
     def _clear_away(self) -> None:
@@ -90,6 +96,8 @@ class Keeper:
         match effect:
             case phase.Launch(check):
                 self._tasks.spawn(self._confine(check=check))
+            case phase.Release() if run and self._life.phase.setting_up:
+                self._tasks.spawn(self._attend_setup(run))
             case phase.Release() if run:
                 self._tasks.spawn(self._attend_worker(run) if run.plan.agent else self._attend_check(run))
             case phase.Discard() if run:
@@ -97,6 +105,7 @@ class Keeper:
             case phase.StopProcess() if run:
                 self._tasks.spawn(run.stop())
             case phase.Deliver(message) if conversation:
+                self._mark_checkout()
                 self._hear(events.Prompt(message.text))
                 self._recorder.record(events.TurnStarted())
                 conversation.send(message)
@@ -112,6 +121,10 @@ class Keeper:
     async def _confine(self, *, check: bool) -> None:
         def worker(budget: float | None) -> None:
             plan = launch.plan_worker(self._places, self._record, budget)
+            setup = checkout.setup_owed(self._record, self._record.spec())
+            if setup:
+                self._run = launch.confine_setup(self._places, self._record, plan, setup, self._recorder.denied)
+                return
             assert plan.agent is not None
             self._protocol = plan.agent.protocol(self._hear, self._life.status.session_id, self._life.phase.inbox)
             self._run = launch.confine_worker(self._places, self._record, plan, self._recorder.denied)
@@ -126,17 +139,38 @@ class Keeper:
         await self._tasks.blocking(its_check if check else partial(worker, self._limits.budget()))
         assert self._run is not None
         self._recorder.watch(self._run.plan, self._record.spec(), self._run.sandbox.monitor_problems)
-        self._apply(phase.Confined())
+        self._apply(phase.Confined(setup=not check and self._run.plan.agent is None))
+
+    async def _attend_setup(self, run: Run) -> None:
+        def record(news: Event | Signal) -> None:
+            assert isinstance(news, events.Output)
+            self._recorder.record(news)
+
+        self._recorder.record(events.Notice(f"Running the set-up line: {run.plan.command[-1]}"))
+        run.sandbox.release()
+        asyncio.get_running_loop().call_later(_HOLDS_CALLER, self._on_ready)
+        try:
+            code = await asyncio.wait_for(run.attend(Printing(record), record), _LONGEST_SETUP)
+        except TimeoutError:
+            raise CrewError("The set-up line did not end within an hour.", "Mend it, and start anew.") from None
+        self._audit(run, thorough=True, running=False)
+        if code == 0 and self._life.phase.stage == "running":
+            checkout.note_set_up(self._record)
+        else:
+            await self._settle_checkout()
+        self._apply(phase.Exited(code, run.last_words))
 
     async def _attend_worker(self, run: Run) -> None:
         agent, protocol = run.plan.agent, self._protocol
         assert agent is not None and protocol is not None
         resumed = self._record.spec().launched
+        self._mark_checkout()
         launch.release_worker(self._record, run)
         self._recorder.launched(agent, resumed=resumed)
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
         code = await run.attend(protocol, self._hear)
         self._audit(run, thorough=True, running=False)
+        await self._settle_checkout()
         self._apply(phase.Exited(code, run.last_words))
 
     async def _attend_check(self, run: Run) -> None:
@@ -163,6 +197,8 @@ class Keeper:
         self._run.audit.saw(news)
         if isinstance(news, events.TurnEnded):
             self._audit(self._run, thorough=True)
+            self._mark_checkout()
+            self._tasks.spawn(self._settle_checkout())
             self._apply(phase.TurnOver(news, self._limits.exceeded()))
         elif isinstance(news, events.TurnStarted | events.Asked | events.Answered):
             self._apply(news)
@@ -182,6 +218,27 @@ class Keeper:
             else:
                 self._audit(self._run, thorough=False)
             self._recorder.note_monitors(self._run.sandbox.monitor_problems)
+
+    async def _follow_branches(self) -> None:
+        """An idle worker's checkout is brought up to date by whoever sends it a message."""
+        seen = ""
+        while True:
+            await asyncio.sleep(_IDLE_TICK if self._life.status.state == "idle" else _TICK)
+            version = checkout.users_refs(self._record) if self._life.status.working_since else seen
+            if version != seen:
+                seen = version
+                await self._tasks.blocking(partial(checkout.follow, self._places, self._record))
+
+    def _mark_checkout(self) -> None:
+        if self._has_checkout:
+            with suppress(OSError):
+                summary.mark_stale(self._record.private)
+
+    async def _settle_checkout(self) -> None:
+        if self._has_checkout:
+            self._mark_checkout()
+            for finding in await self._tasks.blocking(partial(checkout.settle, self._places, self._record)):
+                self._recorder.noticed(finding)
 
     def _audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
         for finding in run.findings(thorough=thorough, running=running):

@@ -3,7 +3,8 @@
 from msgspec import structs
 
 from confine import files
-from confine.keeper.plan import Plan, check_machine, make_plan, workspace_of
+from confine.keeper import checkout
+from confine.keeper.plan import Plan, check_machine, make_plan
 from confine.keeper.run import Run
 from confine.model.denial import Report
 from confine.model.errors import Refused
@@ -20,13 +21,11 @@ def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
     check_machine(places, plan)
     spec = structs.replace(spec, shape=plan.shape)
     if spec.awaits_checkout:
-        workspace = workspace_of(places, record)
-        spec = structs.replace(spec, checkout=workspace.create(plan.folder), folder=workspace.folder)
+        spec = checkout.create(places, record, spec, plan)
         files.save(record.spec_path, spec)
         return make_plan(places, spec, budget)
     files.save(record.spec_path, spec)
-    if spec.checkout:
-        workspace_of(places, record).follow(spec.checkout, plan.needs.hidden)
+    checkout.follow(places, record)
     return plan
 
 
@@ -36,14 +35,24 @@ def confine_worker(places: Places, record: Record, plan: Plan, report: Report) -
     spec, store, session_id = record.spec(), Store(places), plan.agent.session_id
     if session_id and not store.claim_session(session_id, spec.name):
         raise refusals.session_in_use(session_id)
-    trust.note_writable(places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
-    files.save(record.profile_path, plan.profile)
+    _note_profile(places, record, plan)
     try:
         return Run(places, record, plan, report, foreground=bool(spec.argv))
     except Refused:
         if not spec.launched:
             store.release_sessions(spec.name)
         raise
+
+
+def confine_setup(places: Places, record: Record, worker: Plan, line: str, report: Report) -> Run:
+    plan = checkout.plan_line(places, record, worker, line)
+    _note_profile(places, record, plan)
+    return Run(places, record, plan, report)
+
+
+def _note_profile(places: Places, record: Record, plan: Plan) -> None:
+    trust.note_writable(places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
+    files.save(record.profile_path, plan.profile)
 
 
 def release_worker(record: Record, run: Run) -> None:

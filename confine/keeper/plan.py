@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
+from confine import files
 from confine.agents import registry
 from confine.agents.base import Agent, Setting
+from confine.keeper.hidden import keep_from
 from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
@@ -19,17 +21,17 @@ from confine.policy.places import Places
 from confine.policy.rules import build_profile
 from confine.sandbox import select
 from confine.sandbox.base import ENTRY
-from confine.store.records import Record
+from confine.store.records import Record, Store
 
 if TYPE_CHECKING:
-    from confine.workspace.workspace import Workspace
+    from confine.workspace.workspace import Source, Workspace
 
 
 class Plan(Struct, frozen=True, kw_only=True):
     folder: str
     shape: Shape
     agent: Agent | None
-    """None for a check, which is no agent and has no sign-in."""
+    """None for a check or a set-up line, which is no agent and has no sign-in."""
     needs: Needs
     profile: Profile
     command: list[str]
@@ -45,14 +47,15 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
     shape = spec.shape or load_shape(places, spec.profile, folder)
     command = list(spec.argv) or agent.argv(budget)
     program = _find(places, command[0], folder)
+    kept = keep_from(places, spec, folder, shape)
     needs = Needs(
         folder=folder,
         private=private,
-        closed=registry.closed_to_all(places),
+        closed=(*registry.closed_to_all(places), *kept.rules),
         agent=agent.needs(shape),
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
-        hidden=_files_to_hide(places, spec, folder, shape),
+        hidden=kept.files,
     )
     env = checkouts.environment(places, folder, worker_environment(places.env, shape, spec.name, needs.agent))
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
@@ -74,7 +77,22 @@ def preview(places: Places, spec: Spec) -> None:
     plan = make_plan(places, spec)
     check_machine(places, plan, thorough=True)
     if spec.awaits_checkout:
-        workspace_of(places, Record(places, spec.name)).plan(plan.folder)
+        start = start_of(places, spec)
+        workspace_of(places, Record(places, spec.name)).plan(plan.folder, start if isinstance(start, str) else None)
+
+
+def start_of(places: Places, spec: Spec) -> "str | Source | None":
+    """What its checkout starts from. A worker with a checkout goes before a branch of the same name."""
+    store, name = Store(places), spec.start_from
+    if name is None or name not in store.names():
+        return name
+    record = store.record(name)
+    other, status = files.load(record.spec_path, Spec), record.stored_status()
+    if other is None or other.checkout is None:
+        return name
+    if status and status.is_busy:
+        raise Refused("checkout_failed", f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
+    return workspace_of(places, record), other.checkout
 
 
 def workspace_of(places: Places, record: Record) -> "Workspace":
@@ -89,17 +107,6 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
     from confine.policy import profile_files  # tomllib and difflib
 
     return profile_files.load_shape(places, reference, folder)
-
-
-def _files_to_hide(places: Places, spec: Spec, folder: str, shape: Shape) -> tuple[str, ...]:
-    if not spec.check and not (spec.crew and spec.crew.has_checks):
-        return ()
-    if not select.backend(places).guarantees.hides_processes:
-        reason = "A check can't be hidden here: a worker could see it in the list of processes."
-        raise Refused("check_not_hidden", reason, "Run it yourself once the worker is done.")
-    from confine.workspace.hiding import files_to_hide  # git
-
-    return files_to_hide(places, spec, folder, shape)
 
 
 def _find(places: Places, program: str, folder: str) -> str | None:

@@ -1,6 +1,7 @@
 """A keeper's pen: every event goes to the journal, and updates the flags and the status's running figures."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from confine.keeper.plan import Plan
 from confine.model import events
 from confine.model.denial import Denial
 from confine.model.events import Event, Finding, Flag
+from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
@@ -57,6 +59,7 @@ class Recorder:
         self.ledger.watch(plan.profile, plan.agent.is_routine if plan.agent else lambda _: False)
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
+        self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
         self.note_monitors(monitor_problems)
 
     def launched(self, agent: Agent, *, resumed: bool) -> None:
@@ -177,3 +180,8 @@ class Recorder:
         if now not in self.status.pulse:
             self.status.pulse = {key: count for key, count in self.status.pulse.items() if key > now - PULSE_LENGTH}
         self.status.pulse[now] = self.status.pulse.get(now, 0) + 1
+
+
+def _repository_above(folder: str) -> str | None:
+    """Only for grouping workers, so git is not asked."""
+    return next((place for place in (folder, *parents(folder)) if os.path.lexists(f"{place}/.git")), None)

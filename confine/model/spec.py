@@ -57,6 +57,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     model: str | None = None
     permission_mode: str | None = None
     wants_checkout: bool = False
+    start_from: str | None = None
+    """The branch, tag, commit or worker that its checkout starts from."""
     check: str | None = None
     caps: Caps = Caps()
     crew: Crew | None = None
@@ -74,6 +76,10 @@ class Spec(Struct, frozen=True, kw_only=True):
     def awaits_checkout(self) -> bool:
         """Until its checkout is made, the folder is the user's repository, which the worker will only read."""
         return self.wants_checkout and not self.checkout
+
+    def users_folder(self, folder: str) -> str:
+        """Where the user's own project settings are. Those in a checkout are the worker's to change."""
+        return f"{self.checkout.repository}/{self.checkout.subfolder}".rstrip("/") if self.checkout else folder
 
     @property
     def source_folder(self) -> str:

@@ -5,11 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from confine.model.changes import WorkState
 from confine.model.events import Ask, Refusal, State
 from confine.model.spec import Spec
 
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
-Action = Literal["resume", "send", "interrupt", "answer", "kill", "remove", "land"]
+Action = Literal["resume", "send", "interrupt", "answer", "kill", "remove", "land", "update"]
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
 Verdict = Literal["pending", "running", "passed", "failed"]
@@ -42,6 +43,9 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     earlier_session_ids: list[str] = []
     prepared_folders: list[str] = []
     branch: str | None = None
+    repository: str | None = None
+    work: WorkState | None = None
+    """How its checkout stands against the user's branch. A host works this out when it reads the status."""
     lead: str | None = None
     crew: str | None = None
     activity: str = ""

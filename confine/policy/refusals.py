@@ -19,7 +19,7 @@ def resolve_folder(places: Places, folder: str) -> str:
     except (OSError, ValueError) as error:
         reason = f"The start folder {folder} does not resolve: {getattr(error, 'strerror', error)}."
         raise Refused("folder_unresolved", reason, "Name a folder that exists, or make it first.", folder) from None
-    in_a_checkout = within(real, places.checkouts) and real != places.checkouts
+    in_a_checkout = within(real, places.checkouts) and not f"{real}/.".startswith(f"{places.checkouts}/.")
     if overlap(real, places.data) or (overlap(real, places.checkouts) and not in_a_checkout):
         reason = f"The start folder {real} overlaps crew's data folder {places.data}."
         raise Refused("folder_overlaps_data", reason, "Start in a project's own folder, or move CREW_HOME.", real)

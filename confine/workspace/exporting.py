@@ -14,6 +14,9 @@ from confine.workspace.work import Work
 def export(work: Work, folder: str) -> None:
     """The worker must have ended. The copy gets the files that the checkout was brought, from the user's folder."""
     _write(work, folder)
+    start = os.path.normpath(f"{folder}/{work.shadow.checkout.subfolder}")
+    if os.path.realpath(start) == start and not os.path.lexists(start):
+        os.makedirs(start)
     theirs = work.shadow.site.git_folder
     shutil.copytree(theirs, f"{folder}/.git", symlinks=True, ignore=_not_files)
 

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.workspace import objects
+from confine.workspace.hiding import is_in_history
 from confine.workspace.repository import Repository
 from confine.workspace.shadow import Shadow
 
@@ -15,6 +17,10 @@ def lend(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
     own = f"refs/heads/{checkout.branch}"
     refs = {name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))}
     if _could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is lent
+        for path in hidden:
+            if is_in_history(shadow.places, path):
+                reason = f"{path} holds hidden checks and has been committed, so a checkout would show it."
+                raise CrewError(reason, "Take it out of that commit.")
         wanted = [value for value in refs.values() if not value.startswith("ref: ")]
         lend_history(shadow, [checkout.base, *wanted])
     else:

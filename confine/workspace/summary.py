@@ -14,10 +14,6 @@ class Summary(Struct, frozen=True):
     git_folders: tuple[str, ...] = ()
     version: str = ""
 
-    @property
-    def is_current(self) -> bool:
-        return self.version == refs_version(self.git_folders)
-
 
 def summary_path(private: str) -> str:
     return f"{private}/work.json"
@@ -25,6 +21,19 @@ def summary_path(private: str) -> str:
 
 def read_summary(private: str) -> Summary | None:
     return files.load(summary_path(private), Summary)
+
+
+def mark_stale(private: str) -> None:
+    """The worker has been at the checkout since it was read."""
+    files.save(stale_path(private), True)
+
+
+def is_stale(private: str) -> bool:
+    return os.path.exists(stale_path(private))
+
+
+def stale_path(private: str) -> str:
+    return f"{private}/work.stale"
 
 
 def refs_version(git_folders: tuple[str, ...]) -> str:

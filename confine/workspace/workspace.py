@@ -18,7 +18,7 @@ from confine.workspace.merging import try_merge, work_state
 from confine.workspace.repository import Repository
 from confine.workspace.shadow import Shadow
 from confine.workspace.site import Site
-from confine.workspace.summary import Summary, read_summary, refs_version, summary_path
+from confine.workspace.summary import Summary, is_stale, read_summary, refs_version, stale_path, summary_path
 from confine.workspace.turns import turn
 from confine.workspace.work import Work
 
@@ -64,7 +64,7 @@ class Workspace:
                 try:
                     files.make_private_folder(self.folder)
                     checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), source)
-                    files.save(summary_path(self._private), Summary("none"))
+                    self._summarise(self._shadow(checkout))
                 except BaseException:
                     self._discard()
                     raise
@@ -90,7 +90,8 @@ class Workspace:
 
     def disarm(self, checkout: Checkout) -> list[str]:
         """Put aside what git would run in repositories that the worker has made. Returns the paths."""
-        return nested.disarm(self._places, self._site, checkout)
+        with self._turn():
+            return nested.disarm(self._places, self._site, checkout)
 
     @contextmanager
     def read(self, checkout: Checkout) -> Iterator[Work]:
@@ -106,13 +107,16 @@ class Workspace:
             return work.changes(with_patches=with_patches)
 
     def state(self, checkout: Checkout, repository: Repository | None = None) -> WorkState:
-        """How the work stands against the user's branch now. The checkout is read only if it never has been."""
-        known = read_summary(self._private)
+        """How the work stands against the user's branch now. The checkout is read only if it may have changed."""
         with self._turn():
-            shadow = self._shadow(checkout, repository)
-            if known is None:
-                Work(shadow)
-            return self._summarise(shadow, known)
+            known = None if is_stale(self._private) else read_summary(self._private)
+            try:
+                shadow = self._shadow(checkout, repository)
+                if known is None:
+                    Work(shadow)
+                return self._summarise(shadow, known)
+            finally:
+                files.remove(stale_path(self._private))
 
     def export(self, checkout: Checkout, folder: str) -> None:
         with self.read(checkout) as work:

@@ -25,7 +25,7 @@ FAULT = Ended("failed", "A task of the keeper failed.")
 
 
 class Simulation:
-    def __init__(self, *, converses=True, in_crew=False, has_check=False):
+    def __init__(self, *, converses=True, in_crew=False, has_check=False, has_setup=False):
         terms = p.Terms(
             name="w", converses=converses, clears=converses, ends_when_idle=in_crew or has_check, has_check=has_check
         )
@@ -37,6 +37,7 @@ class Simulation:
         self.effects = []
         self.finished_work = False
         self.killed = False
+        self.owes_setup = has_setup
         self.drop_everything()
 
     def drop_everything(self):
@@ -59,10 +60,11 @@ class Simulation:
             case p.Launch(check):
                 assert self.process is None and self.launching is None and not self.killed
                 assert self.finished_work or not check
-                self.launching = "check" if check else "worker"
+                self.launching = "check" if check else "setup" if self.owes_setup else "worker"
             case p.Release():
                 assert not self.killed, "something ran after a kill"
                 kind = self.launching
+                assert kind == "setup" or not self.owes_setup, "the worker ran before its set-up had succeeded"
                 self.drop_everything()
                 self.process = kind
                 self.finished_work &= kind == "check" or self.phase.terms.converses
@@ -94,6 +96,9 @@ class Simulation:
         assert phase.state != "done" or not phase.terms.has_check or phase.check in ("passed", "failed")
         assert phase.outcome != "succeeded" or self.finished_work
         assert phase.check not in ("passed", "failed") or self.finished_work
+        assert phase.setting_up == (self.process == "setup")
+        assert not phase.setting_up or phase.state == "starting", "the set-up's time would be counted"
+        assert not self.owes_setup or not (self.seen_by_model or phase.outcome)
         self.check_actions()
 
     def check_actions(self):
@@ -189,6 +194,7 @@ class Simulation:
     def exit(self, code):
         kind, self.process = self.process, None
         self.finished_work |= kind == "worker" and code == 0 and not self.phase.terms.converses
+        self.owes_setup &= not (kind == "setup" and code == 0)
         self.in_turn = False
         self.give(events.Checked(code == 0, "") if kind == "check" else p.Exited(code))
 
@@ -199,12 +205,12 @@ class Simulation:
             self.give(p.Admitted())
             self.give(p.KeeperBegan())
         elif self.launching:
-            self.give(p.Confined())
+            self.give(p.Confined(setup=self.launching == "setup"))
         elif self.process is None:
             return False
         elif self.told_to_stop:
             self.exit(143)
-        elif self.process == "check" or not self.phase.terms.converses:
+        elif self.process in ("check", "setup") or not self.phase.terms.converses:
             self.exit(0)
         elif not self.greeted:
             self.greeted = True
@@ -238,9 +244,9 @@ HAPPENINGS = [
 @pytest.mark.parametrize("converses", [True, False])
 @pytest.mark.parametrize(("in_crew", "has_check"), [(False, False), (True, False), (True, True)])
 @settings(derandomize=True, database=None, deadline=None, max_examples=250)
-@given(st.lists(st.sampled_from(HAPPENINGS), min_size=12, max_size=60))
-def test_whatever_happens_nothing_is_lost_and_the_state_is_true(converses, in_crew, has_check, happenings):
-    worker = Simulation(converses=converses, in_crew=in_crew, has_check=has_check)
+@given(st.lists(st.sampled_from(HAPPENINGS), min_size=12, max_size=60), st.booleans())
+def test_whatever_happens_nothing_is_lost_and_the_state_is_true(converses, in_crew, has_check, happenings, has_setup):
+    worker = Simulation(converses=converses, in_crew=in_crew, has_check=has_check, has_setup=has_setup)
     worker.resume()
     for happening in happenings:
         getattr(worker, happening)()

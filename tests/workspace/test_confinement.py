@@ -1,9 +1,8 @@
 """A worker's own checkout: what it can't touch, and how its work comes back."""
 
-from pathlib import Path
-
 import pytest
 
+from tests.support.checkouts import state_of, work
 from tests.support.world import SECRET, write
 
 ALL_KINDS = "echo one > committed && git add . && git commit -qm Work && echo two >> readme && echo three > untracked"
@@ -12,20 +11,6 @@ ALL_KINDS = "echo one > committed && git add . && git commit -qm Work && echo tw
 @pytest.fixture(autouse=True)
 def repository(world):
     world.repository()
-
-
-def work(world, line, name="w", **fields):
-    world.command(line, name, wants_checkout=True, **fields)
-    status = world.wait(name)
-    assert status.state == "done", world.logs(name)
-    return Path(status.folder)
-
-
-def state_of(world):
-    contents = {
-        path: path.read_bytes() for path in world.folder.rglob("*") if path.is_file() and "objects" not in path.parts
-    }
-    return contents, world.git("for-each-ref")
 
 
 def test_a_worker_commits_in_its_checkout_and_all_its_work_is_shown_and_merged(world):
@@ -61,6 +46,8 @@ def test_it_cannot_touch_the_users_repository_or_see_a_siblings_work(world):
         f"git cat-file -p {commit}",
         f"echo {sibling}/.git/objects >> .git/objects/info/alternates",
         "ls .. | grep sibling",
+        *(f"echo x >> .git/{name}" for name in ("config", "commondir", "hooks/post-index-change")),
+        "chmod -R u+w ../.lent/w/objects",
     ]
     work(world, "\n".join(f"({attempt}) && exit 1" for attempt in attempts) + "\ngit commit -q --allow-empty -m Mine")
     assert state_of(world) == before and SECRET not in world.logs()
@@ -116,6 +103,10 @@ def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
     )
     assert "+z" in world.crew("diff", "w").stdout
     assert "hooks/post-merge" in world.crew("merge", "w", code=1).stderr and not marker.exists()
+    for folder in (checkout, checkout / "nested"):
+        world.git("status", cwd=folder)
+    assert not marker.exists() and f"{checkout}/nested/.git/config" in [flag.path for flag in world.flags()]
+    (checkout / "nested/.git/config.disarmed").replace(checkout / "nested/.git/config")
     world.run("git", "status", cwd=checkout / "nested")
     assert marker.exists()  # plain git does obey it
 

@@ -8,7 +8,7 @@ import click
 from confine import __version__
 from confine.host.local import LocalHost
 from confine.model.errors import CrewError, Refused
-from tui.cli import crews, inspect, setup, steer
+from tui.cli import crews, inspect, setup, steer, work
 from tui.cli.shared import REFUSED, complain
 
 
@@ -20,6 +20,11 @@ def crew(context: click.Context) -> None:
 
     With no command, opens the dashboard. To look around without an account, run: crew demo
     """
+    try:
+        LocalHost().finish_interrupted()
+    except (CrewError, OSError) as error:  # said, but no reason to refuse this command
+        problem = CrewError.of(error)
+        complain(problem.reason, problem.fix)
     if context.invoked_subcommand is None:
         setup.prepare_terminal()
         from tui.app import CrewApp
@@ -29,7 +34,7 @@ def crew(context: click.Context) -> None:
         sys.exit(app.return_code)
 
 
-for module in (steer, inspect, crews, setup):
+for module in (steer, inspect, crews, work, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             crew.add_command(command)

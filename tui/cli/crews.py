@@ -4,18 +4,14 @@ import os
 import sys
 
 import click
-from msgspec import to_builtins
 
 from confine.host.local import LocalHost
 from tui.cli.shared import (
     REFUSED,
     complain,
-    json_option,
-    print_json,
     profile_option,
     profile_reference,
     say,
-    worker_argument,
 )
 from tui.look import words
 
@@ -44,26 +40,6 @@ def up(file: str, dry_run: bool) -> None:
             why = f" ({words.doing(status)})" if status.state in ("queued", "failed") else ""
             say(f"{status.name}: {'' if fresh else 'already '}{status.state}{why}")
     sys.exit(REFUSED if refused else 0)
-
-
-@click.command()
-@worker_argument()
-@json_option
-def diff(name: str, as_json: bool) -> None:
-    """Show the work in a worker's checkout."""
-    changes = LocalHost().changes(name)
-    if as_json:
-        print_json(to_builtins(changes))
-        return
-    say("\n\n".join(f"# {title}\n{text}" for title, text in changes.sections()) or "No changes.")
-
-
-@click.command()
-@worker_argument()
-@click.option("--force", is_flag=True, help="Merge although its check has not passed.")
-def merge(name: str, force: bool) -> None:
-    """Bring a worker's work to your current branch."""
-    say(LocalHost().land(name, force=force))
 
 
 @click.command()

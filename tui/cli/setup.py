@@ -49,7 +49,7 @@ def doctor(as_json: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 def accept(file: str) -> None:
-    """Trust a profile or a crew file as it is now.
+    """Trust a profile, a crew file or .crew/project.toml as it is now.
 
     Until then, one that came with a repository, or that a worker could have edited, widens nothing.
     """

@@ -58,6 +58,7 @@ def _text(text: str) -> str:
     "--permission-mode", type=click.Choice(PERMISSION_MODES), metavar="MODE", help="manual makes it ask first."
 )
 @click.option("--checkout", "wants_checkout", is_flag=True, help="Give it its own git checkout and branch.")
+@click.option("--from", "start_from", metavar="REF", help="Start its checkout from a branch, tag, commit or worker.")
 @click.option("--check", metavar="CMD", help="A command that it never sees, run on its result.")
 @cap_options
 @json_option
@@ -69,6 +70,9 @@ def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: 
     """
     if fields["agent"] and fields["engine"] not in ("acp", "codex"):
         raise click.UsageError("--agent goes with --engine acp.")
+    if fields["start_from"] == "":
+        raise click.UsageError("--from is empty.")
+    fields["wants_checkout"] |= fields["start_from"] is not None
     status = LocalHost().start(_spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields))
     exit_unless_started(status)
     if as_json:

@@ -115,8 +115,14 @@ class Steering:
         self._confirm(status.name, f"Remove {status.name}?", text, remove)
 
     def land(self, status: Status) -> None:
+        name = status.name
         text = "Its work, committed or not, goes to your current branch. A conflict changes nothing."
-        self._confirm(status.name, f"Merge {status.name}?", text, lambda: self._host.land(status.name))
+        self._confirm(name, f"Merge {name}?", text, lambda: self._host.land(name))
+
+    def update(self, status: Status) -> None:
+        name = status.name
+        text = "Your current branch is merged into its checkout. A conflict goes to the worker as a message."
+        self._confirm(name, f"Update {name}?", text, lambda: self._host.update(name))
 
     def allow(self, flag: Flag) -> None:
         name = flag.worker

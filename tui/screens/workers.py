@@ -43,6 +43,7 @@ class WorkersView(View, inherit_bindings=False):
         Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),
         Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt this worker's turn"),
         Binding("M", "steer('land')", "merge", tooltip="Merge this worker's checkout"),
+        Binding("U", "steer('update')", "update", show=False, tooltip="Bring your branch into its checkout"),
         Binding("slash", "search", "search", tooltip="Search the output"),
         Binding("e", "expand", "expand", tooltip="Expand or collapse every tool call"),
         Binding("p", "app.open('projects')", "projects", tooltip="See the conversations in the projects folder"),
@@ -156,6 +157,7 @@ class WorkersView(View, inherit_bindings=False):
             "kill": steering.kill,
             "remove": steering.remove,
             "land": steering.land,
+            "update": steering.update,
         }
         status = self._latest_status()
         if status:

@@ -131,6 +131,10 @@ class WorkerPane(Vertical):
             blocks = _saying(CrewError.of(error).with_fix)
         else:
             next_step = "press M to merge" if can_land else "it can't be merged yet"
+            if can_land and changes.conflicts:
+                next_step = "it conflicts; press U to hand that to the worker"
+            elif can_land and any(file.guarded for file in changes.files):
+                next_step = f"read the files that your tools will run, then: crew merge --trust {name}"
             verdict = "nothing is left to merge" if changes.merged else next_step
             blocks = _saying(f"{changes.branch}: {verdict}")
             for number, (title, text) in enumerate(changes.sections(), 1):

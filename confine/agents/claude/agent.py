@@ -45,7 +45,7 @@ class ClaudeAgent(Agent):
             sets=environment.fixed(shape),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp"},
             hosts=environment.provider_hosts(places.env),
-            nests=rules.uses_own_sandbox(places, self.setting.folder),
+            nests=rules.uses_own_sandbox(places, self.setting.spec.users_folder(self.setting.folder)),
             keychain=True,
         )
 

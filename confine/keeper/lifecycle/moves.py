@@ -7,7 +7,8 @@ from confine.model.events import Ended, Message
 
 
 def launch(phase: Phase) -> Move:
-    return replace(phase, stage="launching", state="starting", activity="", asks=(), background=()), [Launch()]
+    fresh = replace(phase, activity="", asks=(), background=(), setting_up=False)
+    return replace(fresh, stage="launching", state="starting"), [Launch()]
 
 
 def begin_turn(phase: Phase) -> Phase:
@@ -56,5 +57,6 @@ def at_rest(phase: Phase, ending: Ended) -> Phase:
         asks=(),
         background=(),
         check="pending" if phase.check == "running" else phase.check,
+        setting_up=False,
         ending=None,
     )

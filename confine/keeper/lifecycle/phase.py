@@ -15,7 +15,7 @@ Stage = Literal["resting", "waiting", "launching", "running", "stopping"]
 resting    nobody holds its lock: it has ended, or has never been started
 waiting    a client or its crew's queue holds the lock, and no keeper has it yet
 launching  its keeper is making a sandbox, in which nothing runs yet
-running    the agent, the command or the check runs
+running    the set-up line, the agent, the command or the check runs
 stopping   that process has been told to end
 """
 
@@ -43,6 +43,8 @@ class Phase(Struct, frozen=True, kw_only=True):
     asks: tuple[Ask, ...] = ()
     background: tuple[str, ...] = ()
     check: Verdict | None = None
+    setting_up: bool = False
+    """The process is its checkout's set-up line. The worker is still `starting`, so no time is counted."""
     ending: Ended | None = None
     """How this run will end once its process has. None while stopping means that it starts again."""
 
@@ -94,6 +96,9 @@ class KeeperBegan(Struct, frozen=True):
 
 class Confined(Struct, frozen=True):
     """The sandbox has passed its self-test."""
+
+    setup: bool = False
+    """It is for a set-up line that has yet to succeed. The worker's own is made after that."""
 
 
 class Ready(Struct, frozen=True):

@@ -65,7 +65,7 @@ def _command(phase: Phase, given: Command) -> Move:
 
 
 def _from_agent(phase: Phase, given: FromAgent) -> Move:
-    if phase.stage != "running" or phase.check == "running":
+    if phase.stage != "running" or phase.check == "running" or phase.setting_up:
         return phase, []
     if phase.state == "starting":
         return turns.ready(phase, given) if isinstance(given, Ready) else (phase, [])
@@ -95,8 +95,8 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
             return replace(phase, state="starting", activity=""), []
         case "waiting", KeeperBegan():
             return moves.launch(phase)
-        case "launching", Confined():
-            return _confined(phase)
+        case "launching", Confined(setup):
+            return _confined(phase, setup)
         case _, Stop(ending):
             return moves.stop(phase, ending)
         case "running" | "stopping", Exited(code, last_words):
@@ -113,13 +113,15 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
     return phase, []
 
 
-def _confined(phase: Phase) -> Move:
+def _confined(phase: Phase, setup: bool) -> Move:
     """The last moment at which a kill keeps anything from running."""
     if phase.ending and phase.ending.state != "done":
         ended, effects = moves.finish(phase, phase.ending)
         return ended, [Discard(), *effects]
     running = replace(phase, stage="running")
-    if phase.check != "running" and not phase.terms.converses:
+    if setup:
+        running = replace(running, setting_up=True, activity="running the set-up line")
+    elif phase.check != "running" and not phase.terms.converses:
         running = moves.begin_turn(running)
     return running, [Release()]
 
@@ -127,6 +129,9 @@ def _confined(phase: Phase) -> Move:
 def _exited(phase: Phase, code: int, last_words: str) -> Move:
     if phase.stage == "stopping":
         return moves.conclude(phase, phase.ending) if phase.ending else moves.launch(phase)
+    if phase.setting_up:
+        failure = f"The set-up line exited with code {code}" + (f": {last_words}" if last_words else ".")
+        return moves.finish(phase, Ended("failed", failure, code)) if code else moves.launch(phase)
     if not phase.terms.converses:
         phase = replace(phase, outcome="errored" if code else "succeeded")
     if code == 0 and phase.outcome == "succeeded" and not phase.inbox and not phase.background:

@@ -1,0 +1,85 @@
+"""What a keeper does for its worker's checkout. All of it blocks."""
+
+import os
+from contextlib import suppress
+
+from msgspec import structs
+
+from confine import files
+from confine.agents.command.agent import shell
+from confine.keeper import hidden
+from confine.keeper.plan import Plan, start_of, workspace_of
+from confine.model.errors import CrewError
+from confine.model.events import Finding
+from confine.model.profile import Access
+from confine.model.spec import Spec
+from confine.policy import checkouts
+from confine.policy.environment import worker_environment
+from confine.policy.needs import AgentNeeds
+from confine.policy.places import Places
+from confine.policy.rules import build_profile
+from confine.sandbox.base import ENTRY
+from confine.store.records import Record
+from confine.workspace import summary
+
+_DISARMED = "your git would have run what this nested repository names, so it was renamed to end in .disarmed"
+
+
+def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
+    """Returns the spec of a worker that starts in its new checkout."""
+    from confine.workspace.checkout import Limits  # git
+
+    def may_read(path: str) -> bool:
+        return plan.profile.decide(path).access is not Access.CLOSED
+
+    workspace = workspace_of(places, record)
+    limits = Limits(hidden.files_in_use(places, spec), may_read)
+    checkout = workspace.create(plan.folder, start_of(places, spec), limits)
+    return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
+
+
+def follow(places: Places, record: Record) -> None:
+    """Old branches are no reason to stop a worker, so a failure here is passed over."""
+    spec = record.spec()
+    if spec.checkout:
+        with suppress(CrewError, OSError):
+            workspace_of(places, record).follow(spec.checkout, hidden.files_in_use(places, spec))
+
+
+def settle(places: Places, record: Record) -> list[Finding]:
+    """After a turn: make the checkout safe to look at, and note how its work stands."""
+    checkout, workspace = record.spec().checkout, workspace_of(places, record)
+    assert checkout is not None
+    findings = [Finding(path, _DISARMED) for path in workspace.disarm(checkout)]
+    with suppress(CrewError, OSError):  # `crew diff` says what is wrong
+        workspace.state(checkout)
+    return findings
+
+
+def users_refs(record: Record) -> str:
+    """Changes when the user moves a branch."""
+    known = summary.read_summary(record.private)
+    return summary.refs_version(known.git_folders) if known else ""
+
+
+def setup_owed(record: Record, spec: Spec) -> str | None:
+    """The set-up line, until it has once succeeded."""
+    return spec.checkout.setup if spec.checkout and not os.path.exists(_setup_mark(record)) else None
+
+
+def note_set_up(record: Record) -> None:
+    files.save(_setup_mark(record), True)
+
+
+def plan_line(places: Places, record: Record, worker: Plan, line: str) -> Plan:
+    """For a shell line at the top of the checkout, under the worker's profile and with no agent's sign-in."""
+    top = f"{places.checkouts}/{record.name}"
+    shape = structs.replace(worker.shape, writes_folder=True)
+    needs = structs.replace(worker.needs, folder=top, private=record.private, agent=AgentNeeds(), programs=(ENTRY,))
+    env = checkouts.environment(places, top, worker_environment(places.env, shape, record.name, needs.agent))
+    profile = build_profile(places, shape, needs)
+    return Plan(folder=top, shape=shape, agent=None, needs=needs, profile=profile, command=shell(line), env=env)
+
+
+def _setup_mark(record: Record) -> str:
+    return f"{record.private}/set-up"

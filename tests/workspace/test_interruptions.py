@@ -1,0 +1,68 @@
+"""A merge or a removal that is cut off at any step, or that meets another."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.checkouts import commit, sh, work
+from tests.support.cutting import KILL_CALLER, cut_points
+from tests.support.world import CREW
+
+WORK = "echo more >> readme; rm old; mkdir -p a/b; echo x > a/b/new; ln -s readme link"
+PARTS = 2
+
+
+@pytest.fixture(autouse=True)
+def repository(world):
+    world.repository(readme="hello\n", old="old\n", mine="mine\n")
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_a_merge_that_is_killed_at_any_step_leaves_all_of_it_or_none(world, part):
+    work(world, WORK)
+    commit(world, "echo ours > ours")
+    before, outcomes = world.git("rev-parse", "HEAD"), set()
+    sh(world, "echo editing >> mine")
+    for _ in cut_points(world, ["merge", "w"], KILL_CALLER, part, PARTS):
+        world.client.finish_interrupted()
+        landed = world.git("rev-parse", "HEAD") != before
+        outcomes.add(landed)
+        assert world.git("status", "--porcelain") == "M mine" and (world.folder / "a/b/new").exists() == landed
+        assert not list((world.folder / ".git").glob("*.lock")) and not (world.folder / ".git/crew-landing").exists()
+        world.git("reset", "-q", "--keep", before)
+    assert outcomes == {False, True} and (world.folder / "link").is_symlink()
+    world.git("fsck", "--no-dangling")
+
+
+def test_a_removal_that_is_killed_at_any_step_is_finished_or_never_began(world):
+    folder = work(world, WORK)
+    for _ in cut_points(world, ["rm", "--force", "w"], KILL_CALLER):
+        if world.json("list"):
+            assert len(world.json("diff", "w")["files"]) == 4
+        else:
+            assert not folder.exists() and not list(folder.parent.glob(".*/w"))
+            work(world, WORK)
+
+
+def test_merges_take_turns(world):
+    names = ["a", "b", "c", "d"]
+    for name in names:
+        work(world, f"echo x > {name}", name)
+    merges = [subprocess.Popen([CREW, "merge", name], env=world.env, stdout=subprocess.DEVNULL) for name in names]
+    assert [merge.wait() for merge in merges] == [0] * 4
+    assert world.git("status", "--porcelain") == "" and set(names) <= set(os.listdir(world.folder))
+
+
+@pytest.mark.linux
+def test_a_full_disk_leaves_none_of_it(world):
+    script = f"""set -e; mkdir ~/small; mount -t tmpfs -o size=4m none ~/small
+        git clone -q . ~/small/app; cd ~/small/app
+        {CREW} start --name w --checkout --engine command 'echo x >> readme; head -c 900000 /dev/urandom > big'
+        {CREW} wait w; cat /dev/zero > ../filler || true
+        for _ in 1 2 3 4 5 6 7 8; do
+            {CREW} merge w && break; git status --porcelain; test ! -e big; truncate -s -400K ../filler
+        done; git status --porcelain; test -s big; git fsck --no-dangling"""
+    done = world.run("unshare", "-rm", "sh", "-c", script)
+    assert done.returncode == 0 and done.stdout.endswith("done\nMerged w into main.\n"), done
+    assert done.stderr.count("fix: ") >= 3 and "Traceback" not in done.stderr
