@@ -152,7 +152,7 @@ class Keeper:
         try:
             code = await asyncio.wait_for(run.attend(Printing(record), record), _LONGEST_SETUP)
         except TimeoutError:
-            raise CrewError("The set-up line did not end within an hour.", "Mend it, and start anew.") from None
+            raise CrewError("The set-up line did not end within an hour.", "Mend it, then resume.") from None
         self._audit(run, thorough=True, running=False)
         if code == 0 and self._life.phase.stage == "running":
             checkout.note_set_up(self._record)

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from confine import files
 from confine.keeper import checkout
-from confine.keeper.plan import Plan, check_machine, make_plan
+from confine.keeper.plan import Plan, check_machine, make_plan, workspace_of
 from confine.keeper.run import Run
 from confine.model.denial import Report
 from confine.model.errors import Refused
@@ -24,6 +24,8 @@ def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
         spec = checkout.create(places, record, spec, plan)
         files.save(record.spec_path, spec)
         return make_plan(places, spec, budget)
+    if spec.checkout and checkout.setup_owed(record, spec):
+        spec = structs.replace(spec, checkout=workspace_of(places, record).with_current_setup(spec.checkout))
     files.save(record.spec_path, spec)
     checkout.follow(places, record)
     return plan

@@ -52,7 +52,7 @@ def plan_checkout(places: Places, folder: str, name: str, start: str | None = No
         base=base,
         target=repository.branch(),
         subfolder=os.path.relpath(folder, repository.top) if inside else "",
-        setup=project.load_project(places, repository.top).setup,
+        setup=project.setup_line(repository, base),
     )
 
 
@@ -75,8 +75,6 @@ def make_checkout(
     _make_git_folder(shadow)
     found = write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
 
-    if repository.bare:  # it has no files of its own to read this from
-        checkout = structs.replace(checkout, setup=project.load_project(places, site.folder).setup)
     wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
     notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
     if any(path.endswith(project.LOCAL_NOTES) for path in notes.brought):

@@ -35,8 +35,7 @@ def lend(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
 def lend_history(shadow: Shadow, commits: list[str]) -> None:
     """Let the worker read commits that the shadow has."""
     receiver = shadow.git.using(GIT_OBJECT_DIRECTORY=f"{shadow.site.lent}/objects")
-    known = [value for value in shadow.notes.given.values() if not value.startswith("ref: ")]
-    objects.send(shadow.git, receiver, commits, known, shadow.site.shadow)
+    objects.send(shadow.git, receiver, commits, shadow.notes.given_commits, shadow.site.shadow)
 
 
 def follow(shadow: Shadow, hidden: Collection[str]) -> None:

@@ -53,17 +53,13 @@ def work_state(shadow: Shadow, merge: Merge) -> WorkState:
     if merge.changes_files:
         return "ready"
     notes = shadow.notes
-    return "landed" if notes.handed or shadow.git.commits([merge.tip], _the_users(shadow)) else "none"
-
-
-def _the_users(shadow: Shadow) -> list[str]:
-    given = [value for value in shadow.notes.given.values() if not value.startswith("ref: ")]
-    return [shadow.checkout.base, *shadow.notes.seen, *given]
+    the_users = [shadow.checkout.base, *notes.seen, *notes.given_commits]
+    return "landed" if notes.handed or shadow.git.commits([merge.tip], the_users) else "none"
 
 
 def _settled(shadow: Shadow, tip: str, target: str) -> tuple[str, ...]:
     git, notes, repository = shadow.git, shadow.notes, shadow.repository
-    found = {work for work, carrier in notes.handed if work != carrier and git.contains(target, carrier)}
+    found = set(shadow.carried_to([target]))
     if repository and notes.seen != [target]:
         branch = shadow.checkout.target and repository.resolve(f"refs/heads/{shadow.checkout.target}")
         holders = [branch] if branch else repository.tips()

@@ -58,6 +58,10 @@ def _work_trees(top: str) -> Iterator[str]:
     for parent, folders, names in os.walk(top):
         if any(name.lower() == ".git" for name in (*folders, *names)):
             yield parent
+        for inner in (f"{parent}/{name}" for name in folders):
+            if not os.access(inner, os.R_OK) and not os.path.islink(inner):  # git needs no listing to get in
+                with suppress(OSError):
+                    os.chmod(inner, os.lstat(inner).st_mode | 0o500)
         folders[:] = [name for name in folders if name.lower() != ".git"]
 
 

@@ -44,6 +44,15 @@ def load_project(places: Places, top: str) -> Project:
     return project
 
 
+def setup_line(repository: Repository, commit: str) -> str | None:
+    """From the user's own file. A bare or sparse repository may have it only in the commit."""
+    path = f"{repository.top}/{PROJECT_FILE}"
+    if os.path.lexists(path) or not (repository.bare or repository.is_on("core.sparsecheckout")):
+        return load_project(repository.places, repository.top).setup
+    stored = repository.git.run("cat-file", "blob", f"{commit}:{PROJECT_FILE}")
+    return None if stored.returncode else read_project(PROJECT_FILE, stored.stdout).setup
+
+
 def files_to_bring(repository: Repository, project: Project, subfolder: str) -> list[str]:
     """Untracked files of the user's that a checkout needs, from the top of the work tree."""
     if repository.bare:

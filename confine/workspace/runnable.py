@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from confine.model.paths import within
 from confine.policy.programs import steps_to
 from confine.workspace.entries import LINK
+from confine.workspace.filters import LFS
 from confine.workspace.repository import Repository, words_of
 from confine.workspace.shadow import Shadow
 
@@ -27,6 +28,7 @@ def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     repository = shadow.repository
     if not paths or repository is None or repository.bare:
         return found
+    found |= {path for path in paths if path.endswith(".gitattributes") and _lifts_a_filter(shadow, path, tree)}
     top = repository.top
     hooks = [hook for hook in _entries(repository.hooks) if not hook.endswith(".sample")]
     if hooks:
@@ -36,6 +38,21 @@ def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     inside = {os.path.relpath(step, top) for step in steps if within(step, top) and step != top}
     inside |= set(_new_link_targets(shadow, tree, [path for path in paths if path in found or _touches(path, inside)]))
     return found | {path for path in paths if _touches(path, inside)}
+
+
+def _lifts_a_filter(shadow: Shadow, path: str, tree: str) -> bool:
+    """The user's next commit would then store as it is a file that they encrypt."""
+
+    def rules(commit: str) -> set[str]:
+        lines = (shadow.git.maybe("cat-file", "blob", f"{commit}:{path}") or "").splitlines()
+        return {line.strip() for line in lines if re.search(r"\s[-!]?filter\b", line)}
+
+    known = shadow.need_repository().filters
+    if not known:
+        return False
+    before, after = rules(shadow.target()), rules(tree)
+    only_adds = all(f"filter={LFS}" in line.split() and known == {LFS} for line in after - before)
+    return bool(before - after) or not only_adds
 
 
 def _touches(path: str, places: set[str]) -> bool:

@@ -55,6 +55,10 @@ class Notes(Struct):
     made_from: tuple[str, ...] = ()
     """The tree and parents of the latest tip."""
 
+    @property
+    def given_commits(self) -> list[str]:
+        return [value for value in self.given.values() if not value.startswith("ref: ")]
+
 
 class Shadow:
     def __init__(self, places: Places, checkout: Checkout, site: Site, repository: Repository | None = None) -> None:
@@ -83,6 +87,12 @@ class Shadow:
 
     def tips(self) -> list[str]:
         return self.repository.tips() if self.repository else []
+
+    def carried_to(self, commits: list[str]) -> list[str]:
+        """The tips whose work these commits have, by a merge or a squash, oldest first."""
+        handed = self.notes.handed
+        missing = set(self.git.commits([carrier for _, carrier in handed], commits)) if handed else set()
+        return [tip for tip, carrier in handed if carrier not in missing]
 
     def target(self) -> str:
         """The commit that the work would be merged into."""

@@ -64,12 +64,10 @@ def _message(shadow: Shadow) -> str:
 
 def _parents(shadow: Shadow, git: Git, head: str) -> tuple[str, ...]:
     """The tip follows what the user has taken before, so that the same change is not merged twice."""
-    handed = shadow.notes.handed
-    if not handed:
+    kept = shadow.carried_to(shadow.tips()) if shadow.notes.handed else []
+    if not kept:
         return (head,)
-    not_kept = set(git.commits([carrier for _, carrier in handed], shadow.tips()))
-    kept = [tip for tip, carrier in handed if carrier not in not_kept]
-    independent = git("merge-base", "--independent", head, *kept[-1:]).split()
+    independent = git("merge-base", "--independent", head, kept[-1]).split()
     return tuple(sorted(independent, key=lambda commit: commit != head))
 
 

@@ -103,12 +103,10 @@ class Work:
         """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""
         shadow, snapshot, notes = self.shadow, self.snapshot, self.shadow.notes
         git = reading_worker(shadow, shadow.git)
-        given = [value for value in notes.given.values() if not value.startswith("ref: ")]
         tips = shadow.tips()
-        dropped = set(git.commits([carrier for _, carrier in notes.handed], tips)) if notes.handed else set()
-        carried = [tip for tip, carrier in notes.handed if carrier not in dropped]
+        carried = shadow.carried_to(tips)
         lost = set(git.commits([snapshot.tip], [*tips, *carried]))
-        users = [commit for commit in (*notes.seen, *given) if commit not in notes.own]
+        users = [commit for commit in (*notes.seen, *notes.given_commits) if commit not in notes.own]
         if lost & set(notes.own) or (lost and git.commits([snapshot.tip], [*tips, *carried, *users])):
             return "its changes"
         if snapshot.staged_only:

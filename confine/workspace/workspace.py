@@ -15,6 +15,7 @@ from confine.policy.places import Places
 from confine.workspace import exporting, following, landing, nested, objects, publishing, transaction, updating
 from confine.workspace.checkout import Limits, make_checkout, plan_checkout
 from confine.workspace.merging import try_merge, work_state
+from confine.workspace.project import setup_line
 from confine.workspace.repository import Repository
 from confine.workspace.shadow import Shadow
 from confine.workspace.site import Site
@@ -77,6 +78,12 @@ class Workspace:
         with self.read(checkout) as work:
             work.check_is_whole()
             return work.shadow, work.sealed_tip()
+
+    def with_current_setup(self, checkout: Checkout) -> Checkout:
+        """For another try, after the user has mended the line. Raises Refused."""
+        with _refusing(checkout.repository):
+            line = setup_line(Repository.at(self._places, checkout.repository), checkout.base)
+        return structs.replace(checkout, setup=line)
 
     def start_folder(self, checkout: Checkout) -> str:
         return os.path.normpath(f"{self.folder}/{checkout.subfolder}")

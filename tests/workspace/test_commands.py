@@ -28,11 +28,11 @@ def test_the_set_up_line_runs_once_confined_before_the_task_and_off_the_clock(wo
 
 
 def test_a_failed_set_up_fails_the_worker_before_any_model_call_and_is_tried_again(world):
-    project(world, "setup = 'test -e ~/mended || { echo no compiler >&2; exit 3; }'")
+    project(world, "setup = 'echo no compiler >&2; exit 3'")
     status = world.turn([], wants_checkout=True)
     assert (status.state, status.detail) == ("failed", "The set-up line exited with code 3: no compiler")
     assert world.requests == []
-    write(world.home / "mended")
+    project(world, "setup = 'echo mended'")
     world.client.resume("w")
     assert world.wait().state == "idle" and "task for w" in world.sent_to_model()
 

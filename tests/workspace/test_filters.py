@@ -36,6 +36,11 @@ def test_a_commit_that_went_around_the_filter_never_reaches_the_branch(world, va
     assert stores_no_plain_text(world) and (world.folder / "new.vault").read_text() == "a=round\n"
 
 
+@pytest.mark.parametrize("line", ["rm .gitattributes", "echo 'app.vault -filter' >> .gitattributes"])
+def test_taking_a_file_out_from_under_its_filter_needs_trust(world, vault, line):
+    assert ".gitattributes" in (words := Job(world, line).refusal()) and "--trust" in words
+
+
 def test_a_filtered_file_that_was_saved_unchanged_is_no_edit(world, vault):
     job = Job(world, "touch app.vault")
     assert job.paths() == []

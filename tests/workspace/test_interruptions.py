@@ -56,7 +56,7 @@ def test_merges_take_turns(world):
 
 @pytest.mark.linux
 def test_a_full_disk_leaves_none_of_it(world):
-    script = f"""set -e; mkdir ~/small; mount -t tmpfs -o size=4m none ~/small
+    script = f"""set -e; export GIT_OPTIONAL_LOCKS=0; mkdir ~/small; mount -t tmpfs -o size=4m none ~/small
         git clone -q . ~/small/app; cd ~/small/app
         {CREW} start --name w --checkout --engine command 'echo x >> readme; head -c 900000 /dev/urandom > big'
         {CREW} wait w; cat /dev/zero > ../filler || true

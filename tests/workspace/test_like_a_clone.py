@@ -145,3 +145,11 @@ def test_a_checkout_starts_from_a_branch_tag_or_commit(world):
         assert job.sh("git rev-parse HEAD") == world.git("rev-parse", f"{start}^{{commit}}") and job.paths() == []
     with pytest.raises(Exception, match="no branch, tag or commit '--all'"):
         Job(world, name="bad", start="--all")
+
+
+@pytest.mark.parametrize("layout", ["bare", "sparse"])
+def test_the_set_up_line_is_found_where_the_user_has_no_such_file(world, layout):
+    lay_out(world, layout)
+    sh(world, "cd ~/origin; mkdir .crew; echo 'setup = \"make\"' > .crew/project.toml; git add .; git commit -qm Set")
+    sh(world, "git fetch -q origin main:main" if layout == "bare" else "git pull -q")
+    assert Job(world).checkout.setup == "make" and not (world.folder / ".crew").exists()
