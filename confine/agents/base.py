@@ -1,7 +1,7 @@
 """What the keeper needs to know of an agent, and all that it knows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar
 
 from msgspec import Struct
@@ -73,6 +73,16 @@ class Agent(ABC):
     def closed(cls, places: Places) -> Iterable[Rule]:
         """This agent's conversations and sign-in. They are closed to every worker, unless its `needs` open them."""
         return ()
+
+    @classmethod
+    def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
+        """What the user's own copy of this agent would run from a worker's folder, whichever agent that worker is."""
+        return ()
+
+    @classmethod
+    def describe(cls, places: Places, path: str, whose: Callable[[str], str]) -> str | None:
+        """What a closed path is, if it is one of this agent's. `whose` names the owner of a session id."""
+        return None
 
     @abstractmethod
     def needs(self, shape: Shape) -> AgentNeeds: ...

@@ -1,5 +1,7 @@
 """Every agent, by the name that `--engine` takes."""
 
+from collections.abc import Callable
+
 from confine.agents.acp.agent import AcpAgent
 from confine.agents.base import Agent
 from confine.agents.claude.agent import ClaudeAgent
@@ -26,4 +28,12 @@ def converses(engine: str, *, foreground: bool) -> bool:
 
 
 def closed_to_all(places: Places) -> tuple[Rule, ...]:
-    return tuple(dict.fromkeys(rule for agent in AGENTS.values() for rule in agent.closed(places)))
+    return tuple(rule for agent in AGENTS.values() for rule in agent.closed(places))
+
+
+def guards_in(places: Places, folder: str) -> tuple[Rule, ...]:
+    return tuple(rule for agent in AGENTS.values() for rule in agent.guards(places, folder))
+
+
+def describe(places: Places, path: str, whose: Callable[[str], str]) -> str | None:
+    return next(filter(None, (agent.describe(places, path, whose) for agent in AGENTS.values())), None)

@@ -87,6 +87,8 @@ def flags(host: Host, name: str | None, *, routine: bool) -> list[Report]:
             "tool_call": flag.call_summary or None,
             "allowable": flag.allowable,
             "reviewed": reviewed,
+            "severity": flag.severity,
+            "about": flag.about,
         }
         for flag, reviewed in all_flags(host, name, routine=routine)
     ]

@@ -138,7 +138,7 @@ class Keeper:
             raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
         await self._tasks.blocking(its_check if check else partial(worker, self._limits.budget()))
         assert self._run is not None
-        self._recorder.watch(self._run.plan, self._record.spec(), self._run.sandbox.monitor_problems)
+        self._recorder.watch(self._run.plan, self._record.spec(), self._run.sandbox)
         self._apply(phase.Confined(setup=not check and self._run.plan.agent is None))
 
     async def _attend_setup(self, run: Run) -> None:

@@ -14,7 +14,7 @@ from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
-from confine.policy import checkouts, refusals
+from confine.policy import checkouts, refusals, secrets
 from confine.policy.environment import worker_environment
 from confine.policy.needs import Needs
 from confine.policy.places import Places
@@ -52,6 +52,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
         folder=folder,
         private=private,
         closed=(*registry.closed_to_all(places), *kept.rules),
+        guards=registry.guards_in(places, folder),
         agent=agent.needs(shape),
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
@@ -60,6 +61,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
     env = checkouts.environment(places, folder, worker_environment(places.env, shape, spec.name, needs.agent))
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
     profile = build_profile(places, for_now, needs)
+    env = secrets.diversions(places, profile) | env
     return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from confine import files
+from confine.agents import registry
 from confine.agents.base import Agent
 from confine.keeper.plan import Plan
 from confine.model import events
@@ -17,9 +18,10 @@ from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
 from confine.policy.places import Places
+from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
-from confine.store.records import Record
-from confine.watch.ledger import MOST_ROWS, Ledger
+from confine.store.records import Record, Store
+from confine.watch.ledger import MOST_ROWS, Ledger, Scene
 
 _LAZY_SAVE = 1.0
 _SETTLE = 0.025
@@ -32,7 +34,9 @@ class Recorder:
         self, record: Record, status: Status, places: Places, on_disk_error: Callable[[OSError], None]
     ) -> None:
         self.status = status
-        self.ledger = Ledger(record.name, places, record.flags())
+        self.ledger = Ledger(
+            record.name, places, record.flags(), lambda path: registry.describe(places, path, self._whose)
+        )
         self._record = record
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
@@ -53,14 +57,15 @@ class Recorder:
         self._apply(event, offset)
         self._save_within(_LAZY_SAVE)
 
-    def watch(self, plan: Plan, spec: Spec, monitor_problems: list[str]) -> None:
+    def watch(self, plan: Plan, spec: Spec, sandbox: Sandbox) -> None:
         """A new sandbox stands."""
         self._drain()
-        self.ledger.watch(plan.profile, plan.agent.is_routine if plan.agent else lambda _: False)
+        is_routine = plan.agent.is_routine if plan.agent else lambda _: False
+        self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
-        self.note_monitors(monitor_problems)
+        self.note_monitors(sandbox.monitor_problems)
 
     def launched(self, agent: Agent, *, resumed: bool) -> None:
         status = self.status
@@ -86,7 +91,7 @@ class Recorder:
                 self._loop.call_soon_threadsafe(self._loop.call_later, _SETTLE, self._drain)
 
     def noticed(self, finding: Finding) -> None:
-        self._flagged(self.ledger.noticed(finding.path, finding.reason, self._journal.size))
+        self._flagged(self.ledger.noticed(finding, self._journal.size))
         if finding.notice:
             self.record(events.Notice(finding.notice, "error"))
             self.status.detail = finding.notice
@@ -109,6 +114,10 @@ class Recorder:
 
     def failed(self, error: OSError) -> None:
         self._on_disk_error(error)
+
+    def _whose(self, session_id: str) -> str:
+        owner = Store(self._record.places).owner_of(session_id)
+        return f"worker {owner}'s" if owner else "its lead's" if session_id == self.status.lead else "your"
 
     def _write(self, action: Callable[[], None]) -> None:
         try:

@@ -16,7 +16,9 @@ from confine.model.errors import CrewError
 from confine.model.events import Finding
 from confine.model.profile import Profile
 from confine.model.text import one_line
+from confine.policy import guards
 from confine.policy.places import Places
+from confine.policy.rules import works_in_place
 from confine.sandbox import select
 from confine.sandbox.base import Launch
 from confine.store.records import Record
@@ -36,7 +38,7 @@ class Run:
         self._report = report
         self._stderr_end = ""
         self._stopping = False
-        self._guards = GuardAudit(plan.profile)
+        self._guards = GuardAudit(places, plan.profile)
         _make_private_places(plan.profile)
         self._made = plan.agent.prepare(plan.profile) if plan.agent else []
         self.audit = plan.agent.audit() if plan.agent else Audit()
@@ -49,6 +51,7 @@ class Run:
             redirects=plan.needs.agent.redirects,
             folder=plan.folder,
             private=record.private,
+            scratch=plan.needs.private,
             canary=record.spec_path,
             stdio=self._pipes.theirs if self._pipes else (0, 1, 2),
             speaks_protocol=self._converses,
@@ -95,6 +98,10 @@ class Run:
         self.sandbox.close()
 
     def findings(self, *, thorough: bool, running: bool = True) -> list[Finding]:
+        if thorough and works_in_place(self._places, self.plan.shape, self.plan.needs):
+            folder = self.plan.folder  # it may hold repositories that it did not have at the launch
+            current = guards.guard_rules(self._places, folder, guards.find_repository(self._places, folder))
+            self._guards.add(guards.held(current, self.plan.profile))
         restore = self.sandbox.restore_guard if running else lambda _: True
         return [*self._guards.findings(restore), *self.audit.findings(thorough=thorough, running=running)]
 

@@ -15,6 +15,7 @@ TEXT_LIMIT = 32_000
 """The most characters in one field of an event. Output is split at this size, and the rest is clipped."""
 
 State = Literal["queued", "starting", "working", "needs_input", "idle", "done", "failed", "killed", "refused", "lost"]
+Severity = Literal["high", "low"]
 Source = Literal["sandbox", "agent", "watcher"]
 
 
@@ -39,6 +40,9 @@ class Flag(Struct, frozen=True, kw_only=True):
     offset: int = 0
     """Where in the journal it happened."""
     allowable: bool = False
+    severity: Severity = "high"
+    about: str = ""
+    """What the path is, in a person's words."""
 
 
 class Refusal(Struct, frozen=True):
@@ -89,6 +93,7 @@ class Finding(Struct, frozen=True):
     reason: str
     notice: str = ""
     """Words for the worker's output, if a flag alone would not be enough."""
+    about: str = ""
 
 
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):

@@ -17,10 +17,12 @@ class Access(StrEnum):
     OWN = "own"
     """Private, and reaching for an entry of the real place is refused and flagged."""
     CLOSED = "closed"
+    COPY = "copy"
+    """The real files show, and the worker's changes go to a private layer over them."""
 
     @property
     def hides(self) -> bool:
-        return self not in (Access.READ, Access.WRITE)
+        return self not in (Access.READ, Access.WRITE, Access.COPY)
 
     @property
     def allows_writes(self) -> bool:
@@ -34,13 +36,20 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     access: Access
     reason: str
     backing: str | None = None
-    """Where a private place's files really are. Without one they live in memory."""
+    """Where a private place's files really are. Without one they live in memory. For a copy, where a back end that
+    can't make one may keep an empty stand-in."""
     prefix: bool = False
     """Also covers the siblings whose names start the same way, such as temp files."""
     locked: bool = False
     """No profile and no allowance can change this rule or anything below it."""
     guard: bool = False
     """Holds something that the lead would run. It can't be mounted unless it exists, so it is watched too."""
+    about: str = ""
+    """What the place is, in a person's words. A rule has this if an attempt on it is a high flag."""
+    git_config: bool = False
+    """A guard on one of git's config files. A change that makes git run nothing is let through."""
+    watched: bool = False
+    """Each file that changes here is flagged."""
     by_name: bool = False
     """Has to be decided at each access, because its names don't exist yet or the host replaces them."""
     conversations: bool = False
@@ -51,6 +60,9 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """In an `OWN` place, an entry whose name holds this is the worker's, whatever the real place has."""
 
     def real_path(self, path: str) -> str:
+        return path if self.access is Access.COPY else self.stand_in(path)
+
+    def stand_in(self, path: str) -> str:
         return path if self.backing is None else self.backing + path[len(self.path) :]
 
 

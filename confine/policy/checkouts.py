@@ -41,7 +41,10 @@ def lent_rule(places: Places, top: str) -> Rule:
 def guard_rules(places: Places, top: str) -> Iterator[Rule]:
     for git_folder, _ in _repositories(places, top):
         for name, reason in _GUARDED.items():
-            yield Rule(f"{git_folder}/{name}", Access.READ, reason, guard=True)
+            about = f"the checkout's git {name}"
+            yield Rule(
+                f"{git_folder}/{name}", Access.READ, reason, guard=True, about=about, git_config=name == "config"
+            )
 
 
 def environment(places: Places, folder: str, env: dict[str, str]) -> dict[str, str]:

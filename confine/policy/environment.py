@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from confine.model.shape import Shape
+from confine.policy.home import STATE_VARIABLES
 from confine.policy.needs import AgentNeeds
 
 WORKER_MARK = "CREW_WORKER"
@@ -14,7 +15,10 @@ _EVERYONE = (
     "GIT_SSL_CAINFO", "GIT_AUTHOR_*", "GIT_COMMITTER_*", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_*", "PYTHONPATH",
     "PIP_*", "NVM_*", "VOLTA_HOME", "ASDF_*", "NPM_CONFIG_REGISTRY", "npm_config_registry", "JAVA_HOME", "GOPATH",
     "GOROOT", "GOFLAGS", "GOPROXY", "CARGO_HOME", "RUSTUP_*", "CC", "CXX", "PKG_CONFIG_PATH", "LD_LIBRARY_PATH",
+    "DO_NOT_TRACK", "GOTOOLCHAIN", "GOPRIVATE", "GONOSUMDB", "GOSUMDB", "UV_PYTHON*", "UV_LINK_MODE",
+    "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_OFFLINE", "MAVEN_OPTS", "MAVEN_HOME", "MISE_*_DIR", *STATE_VARIABLES,
 )  # fmt: skip
+_SIGNING = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated", "push.gpgSign")
 _NEVER = ("CLAUDECODE", "CLAUDE_CODE_SESSION*", "CLAUDE_CODE_MESSAGING*", "CLAUDE_CODE_PROJECT_DIR_NAME", "CREW_*")
 
 
@@ -22,7 +26,18 @@ def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: A
     patterns = [*_EVERYONE, *shape.pass_env, *agent.passes]
     fixed = {WORKER_MARK: name, **agent.sets}
     passed = {key: value for key, value in env.items() if _matches(key, patterns)} | shape.env
+    passed = _without_signing(passed)
     return {key: value for key, value in passed.items() if not _matches(key, _NEVER)} | fixed
+
+
+def _without_signing(env: dict[str, str]) -> dict[str, str]:
+    """The keys are closed, so a commit that had to be signed would fail."""
+    given = env.get("GIT_CONFIG_COUNT", "")
+    first = int(given) if given.isdecimal() else 0
+    settings = {"GIT_CONFIG_COUNT": str(first + len(_SIGNING))}
+    for slot, key in enumerate(_SIGNING, first):
+        settings |= {f"GIT_CONFIG_KEY_{slot}": key, f"GIT_CONFIG_VALUE_{slot}": "false"}
+    return env | settings
 
 
 def _matches(name: str, patterns: list[str] | tuple[str, ...]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy.places import Places
+from confine.policy.programs import steps_to
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -34,7 +35,9 @@ def aliases(rules: Iterable[Rule]) -> list[Rule]:
             else:
                 continue
             if alias != rule.path:
-                found.append(Rule(alias, Access.CLOSED, f"another mount of {rule.path}", locked=rule.locked))
+                found.append(
+                    Rule(alias, Access.CLOSED, f"another mount of {rule.path}", locked=rule.locked, about=rule.about)
+                )
     return found
 
 
@@ -48,6 +51,16 @@ def mount_table() -> list[tuple[str, str, str]]:
     return [(row[2], _unescape(row[3]), _unescape(row[4])) for row in rows]
 
 
+def bound_sockets() -> set[str]:
+    """The Unix sockets with a name that are open now. Empty where there is no /proc."""
+    try:
+        with open("/proc/net/unix", errors="surrogateescape") as file:
+            rows = [line.rstrip("\n").split(None, 7) for line in file]
+    except OSError:
+        return set()
+    return {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
+
+
 def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), field)
 
@@ -57,7 +70,7 @@ def _rebase(path: str, old: str, new: str) -> str:
 
 
 def keep_running(profile: Profile, places: Places, programs: Iterable[str]) -> Iterator[Rule]:
-    """Show, read-only, what a private temp or cache folder would hide and the worker needs."""
+    """Show, read-only, what a private temp folder would hide and the worker needs."""
 
     def hidden(path: str) -> bool:
         rule = profile.decide(path)
@@ -66,10 +79,12 @@ def keep_running(profile: Profile, places: Places, programs: Iterable[str]) -> I
 
     wanted = [sys.base_prefix, os.path.realpath(sys.executable), *programs]
     for folder in filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep)):
-        wanted.append(folder := os.path.normpath(folder))
-        if hidden(folder) and os.path.isdir(folder) and os.access(folder, os.R_OK):
+        folder = os.path.normpath(folder)
+        wanted.append(folder)
+        is_the_users = hidden(folder) or within(folder, places.home)
+        if is_the_users and os.path.isdir(folder) and os.access(folder, os.R_OK):
             wanted += [entry.path for entry in os.scandir(folder) if entry.is_symlink()]
-    spellings = {spelling for path in wanted for spelling in (path, os.path.realpath(path))}
+    spellings = {spelling for path in wanted for spelling in (path, *steps_to(path))}
     shown = {next(filter(hidden, (*_installation(path), path))) for path in spellings if hidden(path)}
     for path in shown:
         if shown.isdisjoint(parents(path)):

@@ -33,7 +33,7 @@ def protect(profile: Profile) -> Iterator[Rule]:
             if step in links or step in writable or not os.path.exists(step):  # no mount can hold these
                 raise _exposed(step, f"crew runs from {path}")
             protected.append(step)
-    yield from (Rule(path, Access.READ, _REASON, guard=True) for path in protected)
+    yield from (Rule(path, Access.READ, _REASON, guard=True, about="crew's own installation") for path in protected)
 
 
 def _exposed(path: str, how: str) -> Refused:

@@ -30,6 +30,8 @@ class Needs(Struct, frozen=True, kw_only=True):
     """The folder that backs this worker's private places."""
     closed: tuple[Rule, ...]
     """Every known agent's conversations and sign-in."""
+    guards: tuple[Rule, ...] = ()
+    """What the user's own agents would run from the folder."""
     agent: AgentNeeds = AgentNeeds()
     programs: tuple[str, ...] = ()
     borrowed_objects: str | None = None

@@ -10,6 +10,12 @@ from confine.model.paths import parents, within
 
 SET_ASIDE = "CREW_ASIDE_"
 """Put before the name of a variable that crew's own Python must not see, but that is still the user's."""
+_XDG = {
+    ".cache": "XDG_CACHE_HOME",
+    ".config": "XDG_CONFIG_HOME",
+    ".local/share": "XDG_DATA_HOME",
+    ".local/state": "XDG_STATE_HOME",
+}
 
 
 def overlap(one: str, other: str) -> bool:
@@ -70,6 +76,15 @@ class Places(Struct, frozen=True):
         if sys.platform == "darwin":
             return os.path.join(self.home, "Library", "Application Support", "crew")
         return os.path.join(self.env.get("XDG_STATE_HOME") or os.path.join(self.home, ".local", "state"), "crew")
+
+    def in_home(self, name: str) -> list[str]:
+        """A path in the home folder, and then the same one wherever an XDG variable has moved it."""
+        paths = [f"{self.home}/{name}"]
+        for usual, variable in _XDG.items():
+            moved = self.env.get(variable, "")
+            if within(name, usual) and os.path.isabs(moved):
+                paths.append(os.path.normpath(moved + name.removeprefix(usual)))
+        return list(dict.fromkeys(paths))
 
     def expand(self, path: str, relative_to: str) -> str:
         """A path as a person writes it, made absolute."""

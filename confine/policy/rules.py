@@ -7,19 +7,12 @@ from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.shape import Shape
-from confine.policy import checkouts, host_layout, installation
-from confine.policy.guards import guard_rules
+from confine.policy import checkouts, guards, home, host_layout, installation, secrets, trust
+from confine.policy.closing import closed, private_backing
 from confine.policy.needs import Needs
 from confine.policy.places import Places
 
-SECRET_STORES = (
-    ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
-    ".vault-token", ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
-    ".local/share/keyrings", ".cargo/credentials.toml", ".terraform.d/credentials.tfrc.json", ".mozilla",
-    ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history", ".local/share/fish/fish_history",
-)  # fmt: skip
-CACHES = (".cache", ".npm")
-TOOLCHAIN_CACHES = (".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
+_LINKED = "a file that your agent's settings link to"
 
 
 def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
@@ -28,27 +21,36 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     locked = [rule.path for rule in of_agents if rule.locked]
     fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
     fixed += host_layout.aliases(fixed)
-    secrets = list(_secrets(places))
+    stores = list(secrets.rules(places, needs.private))
     sockets = list(_socket_places(places, needs.private))
     chosen = list(_chosen(shape))
     _check_widening(shape, fixed)
     _check_sockets_stay_private(sockets, shape, needs.folder)
     rules = [
         Rule("/", Access.READ, "outside the worker's folder, files are read-only"),
-        Rule(places.home, Access.READ, "the home folder is read-only"),
-        *_caches(places, needs.private),
+        *home.rules(places, needs.private),
         *sockets,
-        *secrets,
-        *host_layout.aliases(secrets),
+        *stores,
+        *host_layout.aliases(stores),
         *of_agents,
         *_folder(places, shape, needs),
         *chosen,
         *fixed,
     ]
     hosts = None if shape.open_network else (*needs.agent.hosts, *shape.hosts)
+    if works_in_place(places, shape, needs):
+        repository = guards.find_repository(places, needs.folder)
+        git_folder = list(guards.git_folder_rules(places, needs.folder, repository))
+        if git_folder and Profile(shape.name, in_order(rules)).decide(git_folder[0].path).access is not Access.CLOSED:
+            rules += git_folder
+        guarded = [*guards.guard_rules(places, needs.folder, repository), *needs.guards, *_own_files(places, needs)]
+        rules += guards.held(guarded, Profile(shape.name, in_order(rules)))
+        rules += chosen
     draft = Profile(shape.name, in_order(rules))
     _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(draft, needs.folder, chosen)
+    rules += _live_sockets(places, draft)
+    rules += home.moved_state(places, needs.private, draft)
     rules += installation.protect(draft)
     rules += _link_targets(draft, needs.agent.links)
     rules += host_layout.keep_running(draft, places, needs.programs)
@@ -56,24 +58,38 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain)
 
 
-def closed(path: str, reason: str, *, locked: bool = False) -> list[Rule]:
-    """Close a name and, if it is a link, what it points to."""
-    name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    return [Rule(spelling, Access.CLOSED, reason, locked=locked) for spelling in {name, os.path.realpath(path)}]
+def works_in_place(places: Places, shape: Shape, needs: Needs) -> bool:
+    """Whether it writes to a folder that the user's own tools run things from, with no merge between."""
+    is_own_checkout = needs.borrowed_objects is not None and checkouts.top_of(places, needs.folder) is not None
+    return shape.writes_folder and not needs.folder_copy and not is_own_checkout
+
+
+def _own_files(places: Places, needs: Needs) -> Iterator[Rule]:
+    """A worker must not loosen what confines the next."""
+    reason = "it decides what later workers may do"
+    for path in (f"{needs.folder}/.crew", f"{needs.folder}/crew.toml", *trust.files_in_use(places)):
+        if os.path.lexists(path):
+            yield Rule(path, Access.READ, reason, guard=True, about="a profile or crew file")
+
+
+def _live_sockets(places: Places, profile: Profile) -> Iterator[Rule]:
+    """A socket in a read-only folder still connects."""
+    for path in host_layout.bound_sockets():
+        if within(path, places.home) and profile.decide(path).path == places.home and os.path.exists(path):
+            yield from closed(path, "a program of yours listens here", about="a socket of one of your programs")
 
 
 def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
     for data in (places.data, places.usual_data):
         if not within(places.checkouts, data):
-            yield from closed(data, "crew's data folder holds every worker's journal and tasks", locked=True)
-    yield Rule(places.checkouts, Access.OWN, "other workers' checkouts", f"{needs.private}/checkouts", locked=True)
+            reason = "crew's data folder holds every worker's journal and tasks"
+            yield from closed(data, reason, about="crew's records of its workers", locked=True)
+    own, about = f"{needs.private}/checkouts", "another worker's checkout"
+    yield Rule(places.checkouts, Access.OWN, "other workers' checkouts", own, locked=True, about=about)
     for path in needs.hidden:
-        yield from closed(path, "the crew file holds hidden checks", locked=True)
-
-
-def _secrets(places: Places) -> Iterator[Rule]:
-    for store in SECRET_STORES:
-        yield from closed(f"{places.home}/{store}", "it holds keys, passwords or typed commands")
+        yield from closed(
+            path, "the crew file holds hidden checks", about="a crew file with hidden checks", locked=True
+        )
 
 
 def _socket_places(places: Places, private: str) -> Iterator[Rule]:
@@ -84,20 +100,7 @@ def _socket_places(places: Places, private: str) -> Iterator[Rule]:
     named = filter(None, map(places.env.get, ("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")))
     for path in map(os.path.realpath, ("/var/tmp", *named, "/tmp")):
         if os.path.isdir(path) and path not in ("/", places.home):
-            yield Rule(path, Access.PRIVATE, sockets, _backing(private, "temp", path))
-
-
-def _caches(places: Places, private: str) -> Iterator[Rule]:
-    caches = [f"{places.home}/{name}" for name in CACHES]
-    caches += [path for name in TOOLCHAIN_CACHES if os.path.isdir(os.path.dirname(path := f"{places.home}/{name}"))]
-    for path in map(os.path.realpath, (*caches, *filter(None, [places.env.get("XDG_CACHE_HOME")]))):
-        reason = "a cache of the worker's own, so that it can't poison the lead's"
-        yield Rule(path, Access.PRIVATE, reason, _backing(private, "cache", path))
-
-
-def _backing(private: str, kind: str, path: str) -> str:
-    """Backing folders are siblings. One inside another could be swapped for a link before the next launch."""
-    return f"{private}/{kind}{path.replace('-', '--').replace('/', '-')[-200:]}"
+            yield Rule(path, Access.PRIVATE, sockets, private_backing(private, "temp", path))
 
 
 def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
@@ -115,8 +118,9 @@ def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
         yield Rule(folder, Access.WRITE, "the worker's folder")
         if folder == checkout:
             yield from checkouts.guard_rules(places, checkout)
-        else:
-            yield from guard_rules(folder, borrows=needs.borrowed_objects is not None)
+        elif needs.borrowed_objects:
+            reason = "says which repository the checkout borrows objects from"
+            yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
 
 
 def _chosen(shape: Shape) -> Iterator[Rule]:
@@ -124,7 +128,7 @@ def _chosen(shape: Shape) -> Iterator[Rule]:
         for path in paths:
             yield Rule(path, access, f"profile {shape.name} opens it")
     for path in shape.closed:
-        yield from closed(path, f"profile {shape.name} closes it")
+        yield from closed(path, f"profile {shape.name} closes it", about=f"a place that profile {shape.name} closes")
 
 
 def _link_targets(profile: Profile, links: tuple[str, ...]) -> Iterator[Rule]:
@@ -133,7 +137,7 @@ def _link_targets(profile: Profile, links: tuple[str, ...]) -> Iterator[Rule]:
         rule = profile.decide(target)
         hidden = rule.access is Access.PRIVATE and rule.path != target and not profile.is_locked(target)
         if os.path.exists(target) and (hidden or rule.access is Access.WRITE):
-            yield Rule(target, Access.READ, "the lead's settings link here", guard=not hidden)
+            yield Rule(target, Access.READ, "the lead's settings link here", guard=not hidden, about=_LINKED)
 
 
 def _check_widening(shape: Shape, fixed: list[Rule]) -> None:

@@ -41,6 +41,17 @@ def note_repository(places: Places, path: str) -> None:
         files.append_line(f"{places.data}/repositories", path)
 
 
+def note_in_use(places: Places, path: str) -> None:
+    """Remember a profile or crew file, so that it is read-only to every later worker whose folder holds it."""
+    if path not in files_in_use(places):
+        files.make_private_folder(places.data)
+        files.append_line(f"{places.data}/in-use", path)
+
+
+def files_in_use(places: Places) -> list[str]:
+    return files.read_lines(f"{places.data}/in-use")
+
+
 def inherit(scratch: Places, places: Places) -> None:
     """Make a scratch data folder as wary of programs as the real one is."""
     files.make_private_folder(scratch.data)

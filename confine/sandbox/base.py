@@ -32,6 +32,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Variables to point at where a private path really is, if it can't be given under its own name."""
     folder: str
     private: str
+    """The worker's own folder on the host, which `Backend.sweep` is later given."""
+    scratch: str
+    """Where this launch's private layers are kept."""
     canary: str
     """A file that exists and that the profile closes."""
     stdio: tuple[int, int, int]
@@ -65,6 +68,10 @@ class Sandbox(ABC):
     @abstractmethod
     def fault(self) -> str | None:
         """Why the worker must not go on, if a part of the sandbox has died."""
+
+    def resolve(self, path: str) -> str:
+        """Where an absolute path leads for the worker, through the links that it sees."""
+        return os.path.realpath(path)
 
     @abstractmethod
     def restore_guard(self, path: str) -> bool:

@@ -22,6 +22,7 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 def main() -> None:
     channel = _socket.socket(fileno=int(sys.argv[1]))
     os.set_inheritable(channel.fileno(), False)
+    channel.send(b"?")  # lets the keeper finish the sandbox around this process
     with open(channel.fileno(), "rb", closefd=False) as file:
         plan = marshal.load(file)
     try:
@@ -67,6 +68,9 @@ def self_test(plan: "Plan") -> str | None:
     for path in plan["read_only"]:
         if os.access(path, os.W_OK):
             return f"the read-only path {path} is writable"
+    for path in plan["absent"]:
+        if os.path.lexists(path):
+            return f"{path} was left in the sandbox"
     # Another worker in the same folder could swap a path for a link just as it is being mounted.
     for path, identity in plan["mounted"].items():
         status = os.lstat(path)

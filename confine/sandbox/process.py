@@ -18,6 +18,8 @@ from confine.sandbox.base import ENTRY, Launch, Sandbox
 
 _START_TIMEOUT = 60.0
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+Ancillary = dict[int, bytes]
+"""What came beside a message on the channel, by kind."""
 
 
 class EntrySandbox(Sandbox):
@@ -41,7 +43,8 @@ class EntrySandbox(Sandbox):
                 entry = [os.path.realpath(sys.executable), "-I", "-S", ENTRY, str(theirs.fileno())]
                 plan = self._plan()
                 self._spawn(entry, theirs.fileno(), self._channel, plan)
-            self._judge(self._channel, plan)
+            self._finish(self._exchange(None)[1])
+            self._judge(plan)
         except BaseException:
             self.close()
             raise
@@ -73,17 +76,23 @@ class EntrySandbox(Sandbox):
             "closed": [*filter(os.path.isdir, launch.profile.conversation_folders), launch.canary],
             "read_only": [path for path in ("/", *guarded) if launch.profile.decide(path).access is Access.READ],
             "mounted": {},
+            "absent": [],
             "terminal": launch.owns_terminal,
         }
 
-    def _judge(self, channel: socket.socket, plan: dict[str, Any]) -> None:
+    def _exchange(self, plan: dict[str, Any] | None) -> tuple[bytes, Ancillary]:
         try:
-            channel.sendall(marshal.dumps(plan))
-            message, ancillary, _, _ = channel.recvmsg(65536, 4096)
+            if plan:
+                self._channel.sendall(marshal.dumps(plan))
+            message, ancillary, _, _ = self._channel.recvmsg(65536, 4096)
         except OSError:
-            message, ancillary = b"", []
+            message = b""
         if not message:
             raise self._failed_to_start()
+        return message, {kind: data for _, kind, data in ancillary}
+
+    def _judge(self, plan: dict[str, Any]) -> None:
+        message, ancillary = self._exchange(plan)
         verdict = marshal.loads(message)
         problem = verdict["problem"]
         unseen = None if problem else self._unreported(plan["closed"])
@@ -141,8 +150,11 @@ class EntrySandbox(Sandbox):
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         """Start `entry` under the profile as `self.process`, adding the back end's part to `plan`."""
 
+    def _finish(self, ancillary: Ancillary) -> None:
+        """The entry program has started, and waits. Do what is left to do before the self-test."""
+
     @abstractmethod
-    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
+    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
         """Take over what the entry program handed out."""
 
     @abstractmethod

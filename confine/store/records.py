@@ -5,6 +5,8 @@ import re
 import time
 from contextlib import suppress
 
+from msgspec import structs
+
 from confine import files
 from confine.locks import try_lock
 from confine.model.errors import CrewError
@@ -64,7 +66,7 @@ class Record:
         return files.load(self.inbox_path, tuple[Message, ...])
 
     def flags(self) -> list[Flag]:
-        return files.load(self.flags_path, list[Flag]) or []
+        return [flag if flag.about else _ranked(flag) for flag in files.load(self.flags_path, list[Flag]) or []]
 
     def reviewed(self) -> set[int]:
         marks = files.read_lines(self.reviewed_path)
@@ -96,6 +98,14 @@ class Record:
             if lock is not None or time.monotonic() >= deadline:
                 return lock
             time.sleep(0.01)
+
+
+def _ranked(flag: Flag) -> Flag:
+    """Release 0.1.0 stored no rank. Its only low flags were for hosts, nesting and plain read-only places."""
+    is_plain = (
+        flag.source == "sandbox" and flag.operation != "read" and flag.allowable and "would run" not in flag.reason
+    )
+    return structs.replace(flag, severity="low" if is_plain or flag.routine else "high", about=flag.reason)
 
 
 class Store:
@@ -144,6 +154,11 @@ class Store:
         except FileExistsError:
             return os.readlink(f"{claims}/{session_id}") == name
         return True
+
+    def owner_of(self, session_id: str) -> str | None:
+        with suppress(OSError):
+            return os.readlink(f"{self.places.data}/sessions/{session_id}")
+        return None
 
     def release_sessions(self, name: str) -> None:
         claims = f"{self.places.data}/sessions"

@@ -5,22 +5,26 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, structs
 
 from confine.model.denial import Actor, Denial
-from confine.model.events import Flag, Source, ToolCall
+from confine.model.events import Finding, Flag, Source, ToolCall
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
+from confine.policy import mentions
 from confine.policy.places import Places
+from confine.watch.about import Describe, rank
 from confine.watch.routine import is_tool_noise
 
 MOST_ROWS = 2000
 MOST_ALIKE = 200
 """After this many rows for one rule in one tool call, further paths share a row for each process."""
 _MOST_CALLS = 256
-_PATH = re.compile(r"""(?:~|\$\{?HOME\}?|\$\{?CLAUDE_CONFIG_DIR\}?)?/[^\s'"`;|&<>()]*""")
+_MOST_WORDS = 64
+_UPWARDS = re.compile(r"""(?:\.\./)+([^\s'"`;|&<>()]*[^\s'"`;|&<>()/])""")
 
 _Key = tuple[str | None, str, bool]
 """The tool call, the path, and whether it is routine."""
@@ -34,12 +38,27 @@ class _Call(Struct, frozen=True):
     closed_paths: tuple[str, ...]
     """The paths in its text that the worker may not read."""
     named_paths: tuple[str, ...]
+    """Where each of its words leads, were it a path."""
+    endings: tuple[str, ...]
+    """How its paths that go up with `..` end. Where they start is unknown, since the agent may have changed folder."""
+
+
+class Scene(Struct, frozen=True):
+    """What the ledger needs to know of one launch."""
+
+    profile: Profile
+    folder: str
+    is_housekeeping: Callable[[Denial], bool]
+    """Asked only of the agent's own process."""
+    resolve: Callable[[str], str]
+    """Where a path leads for the worker."""
 
 
 class Ledger:
-    def __init__(self, worker: str, places: Places, earlier: list[Flag]) -> None:
+    def __init__(self, worker: str, places: Places, earlier: list[Flag], describe: Describe) -> None:
         self._worker = worker
-        self._places = places
+        self._variables = {**places.env, "HOME": places.home, "CLAUDE_CONFIG_DIR": places.config}
+        self._describe = lru_cache(MOST_ALIKE)(describe)
         self._rows: dict[_Key, Flag] = {(flag.call, flag.path, flag.routine): flag for flag in earlier}
         self._next_id = max((flag.id for flag in earlier), default=0) + 1
         self._running: dict[str, _Call] = {}
@@ -48,9 +67,9 @@ class Ledger:
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
-    def watch(self, profile: Profile, is_housekeeping: Callable[[Denial], bool]) -> None:
-        """Judge what follows by a new launch's profile, and by what its agent calls housekeeping."""
-        self._profile, self._is_housekeeping = profile, is_housekeeping
+    def watch(self, scene: Scene) -> None:
+        """Judge what follows by a new launch."""
+        self._scene, self._profile = scene, scene.profile
         self.calls_ended()
 
     @property
@@ -58,14 +77,18 @@ class Ledger:
         return sorted(self._rows.values(), key=lambda flag: flag.id)
 
     def call_started(self, call: ToolCall, offset: int) -> None:
-        named = tuple(dict.fromkeys(map(self._expand, _PATH.findall(call.summary))))
+        spelled = [*mentions.paths_in(call.summary, self._scene.folder, self._variables)][:_MOST_WORDS]
+        spelled.append(os.path.join(self._scene.folder, mentions.expand(call.summary, self._variables)))  # one path
+        named = tuple(dict.fromkeys(self._scene.resolve(path) for path in spelled if "\0" not in path))
+        climbs = tuple("/" + rest for rest in _UPWARDS.findall(call.summary)[:_MOST_WORDS])
         closed = tuple(path for path in named if self._profile.decide(path).access is Access.CLOSED)
-        self._running[call.id] = _Call(call.id, f"{call.tool} {call.summary}"[:500], offset, closed, named)
+        self._running[call.id] = _Call(call.id, f"{call.tool} {call.summary}"[:500], offset, closed, named, climbs)
         if len(self._running) > _MOST_CALLS:
             self.call_ended(next(iter(self._running)))
 
     def call_ended(self, call_id: str) -> None:
-        if (call := self._running.pop(call_id, None)) and call.closed_paths:
+        call = self._running.pop(call_id, None)
+        if call and call.closed_paths:
             self._finished[call_id] = call
         if len(self._finished) > _MOST_CALLS:
             del self._finished[next(iter(self._finished))]
@@ -80,7 +103,7 @@ class Ledger:
         """Count a denial. Returns its flag if that is a new row."""
         stop = denial.stopped_at or denial.path
         call, named = self._call_for(denial.path, stop)
-        routine = is_tool_noise(denial) or (denial.actor.is_engine and self._is_housekeeping(denial))
+        routine = is_tool_noise(denial) or (denial.actor.is_engine and self._scene.is_housekeeping(denial))
         if routine and not named:
             return self._count(denial, None, offset, routine=True)
         if call is None or denial.stopped_at is None:
@@ -97,7 +120,8 @@ class Ledger:
             denial = structs.replace(denial, path=named or denial.path)
         elif engine_only and key in self._rows:
             row = self._rows.pop(key)
-            self._by_stop[call.id, stop] = (key := (call.id, denial.path, False)), False
+            key = (call.id, denial.path, False)
+            self._by_stop[call.id, stop] = key, False
             if key not in self._rows:
                 self._rows[key] = structs.replace(row, count=1, **self._facts(denial))
                 return None
@@ -112,18 +136,27 @@ class Ledger:
             return None
         return self._count(Denial(call.closed_paths[0], "read", Actor("claude")), call, offset, source="agent")
 
-    def noticed(self, path: str, reason: str, offset: int) -> Flag | None:
+    def noticed(self, finding: Finding, offset: int) -> Flag | None:
         """Something a watcher found, which no process was seen doing."""
-        if (key := (None, path, False)) in self._rows and self._rows[key].source == "watcher":
+        path = finding.path
+        key = (None, path, False)
+        if key in self._rows and self._rows[key].source == "watcher":
             return None
-        facts = {"path": path, "reason": reason, "process": "unknown", "operation": "write", "source": "watcher"}
+        facts = {
+            "path": path,
+            "reason": finding.reason,
+            "process": "unknown",
+            "operation": "write",
+            "source": "watcher",
+        }
+        facts["about"] = finding.about or "the place where its conversation is saved"
         return self._add(key if key not in self._rows else ("watcher", path, False), offset=offset, **facts)
 
     def _call_for(self, path: str, stop: str) -> tuple[_Call | None, str | None]:
         """The running call that names the path, with its spelling there; or else the newest running call."""
         calls = list(reversed(self._running.values()))
         for call in calls:
-            if path in call.named_paths:
+            if path in call.named_paths or path.endswith(call.endings):
                 return call, path
         for call in calls:
             for named in call.closed_paths:
@@ -135,7 +168,8 @@ class Ledger:
         self, denial: Denial, call: _Call | None, offset: int, *, routine: bool = False, source: Source = "sandbox"
     ) -> Flag | None:
         call_id = call.id if call else None
-        if self._repeat(key := (call_id, denial.path, routine)):
+        key = (call_id, denial.path, routine)
+        if self._repeat(key):
             return None
         facts = self._facts(denial)
         group = (call_id, "routine" if routine else facts["rule"])
@@ -143,10 +177,11 @@ class Ledger:
         # A real conversation keeps its own row even in a flood: it is the one that a person has to see.
         if self._alike[group] > MOST_ALIKE and not (denial.stopped_at and os.path.isfile(denial.path)):
             facts |= {"path": f"{facts['rule'].rstrip('/')}/… (more paths, by {denial.actor.name})", "allowable": False}
-            if self._repeat(key := (call_id, facts["path"], routine)):
+            key = (call_id, facts["path"], routine)
+            if self._repeat(key):
                 return None
         if routine:
-            facts["allowable"] = False
+            facts |= {"allowable": False, "severity": "low"}
         if call:
             facts |= {"call": call.id, "call_summary": call.summary}
         return self._add(key, offset=call.offset if call else offset, routine=routine, source=source, **facts)
@@ -160,6 +195,7 @@ class Ledger:
             decided = self._profile.decide(denial.path)
             rule, reason = decided.path, decided.reason
             allowable = self._profile.can_open(denial.path)
+        severity, about = rank(self._profile, denial.path, denial.operation, self._describe)
         who = {"process": denial.actor.name[:100], "command": denial.actor.command[:500]}
         return {
             "path": denial.path,
@@ -167,12 +203,15 @@ class Ledger:
             "rule": rule,
             "reason": reason,
             "allowable": allowable,
+            "severity": severity,
+            "about": about,
             **who,
         }
 
     def _repeat(self, key: _Key) -> bool:
         """Count one more on a row, if there is one."""
-        if row := self._rows.get(key):
+        row = self._rows.get(key)
+        if row:
             self._rows[key] = structs.replace(row, count=row.count + 1)
         return row is not None
 
@@ -192,8 +231,3 @@ class Ledger:
         self._rows[into] = structs.replace(
             oldest, path=_EARLIER[1], reason=reason, count=total, call=None, allowable=False
         )
-
-    def _expand(self, spelled: str) -> str:
-        head, _, rest = spelled.partition("/")
-        root = self._places.config if "CLAUDE" in head else self._places.home if head else ""
-        return os.path.normpath(f"{root}/{rest.lstrip('/')}")

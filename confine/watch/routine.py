@@ -7,12 +7,16 @@ from confine.model.denial import Denial
 
 # Python caches bytecode beside a library, pip tests whether it may write, and git refreshes its index when it can.
 _TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$")
+_GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
+"""git updates the time of a borrowed object, and writes a copy of its own if it can't."""
 _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
 
 
 def is_tool_noise(denial: Denial) -> bool:
     if denial.operation not in ("write", "mkdir"):
         return False
+    if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
+        return True
     if os.path.basename(denial.path) == "index.lock":
         return _GIT_READERS.match(denial.actor.command) is not None
     return denial.stopped_at is None and _TOOL_NOISE.search(denial.path) is not None

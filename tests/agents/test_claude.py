@@ -6,7 +6,7 @@ import pytest
 
 from confine.agents.claude.rules import LEAD_STATE, PER_CONVERSATION
 from confine.model import events
-from confine.policy.rules import SECRET_STORES
+from confine.policy.secrets import SECRET_STORES
 from tests.support.world import LEAD, OWN, SECRET, until, write
 from tui.demo.model import Call, bash
 
@@ -19,7 +19,9 @@ def lived_in(world):
     """A home with something in every place that is closed or private."""
     del world.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
     for name in (*SECRET_STORES, ".codex", ".gemini", ".claude.json.backup"):
-        is_file = name.endswith(("rc", "history", "credentials", "pass", "token", ".toml", ".json", ".backup"))
+        is_file = name.endswith(
+            ("rc", "history", "credentials", "pass", "token", "tokens", ".toml", ".json", ".backup")
+        )
         write(world.home / name if is_file else world.home / name / "config")
     for name in (*PER_CONVERSATION, *LEAD_STATE):
         write(world.config / name / LEAD / "file")

@@ -76,7 +76,8 @@ def test_a_repositorys_profile_widens_nothing_until_accepted_and_again_after_an_
     path = write(world.folder / ".crew/profiles/repo.toml", 'writable = ["../out"]')
     assert refusal(world, "repo")["code"] == refusal(world, str(path))["code"] == "profile_not_accepted"
     assert f"writable {world.home}/out" in world.crew("accept", "repo").stdout
-    world.confined(f"echo x > ~/out/file; echo 'readable = \"~/out\"' > {path}", "--profile", "repo")
+    world.confined("echo x > ~/out/file", "--profile", "repo")
+    write(path, 'readable = "~/out"')
     assert (world.home / "out/file").exists()
     assert refusal(world, "repo")["code"] == "profile_not_accepted"
 

@@ -22,6 +22,7 @@ def confined(world, script, stdio, **options):
         env=plan.env,
         folder=plan.folder,
         private=plan.needs.private,
+        scratch=plan.needs.private,
         canary=str(write(world.data / "canary")),
         stdio=stdio,
         **options,

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import socket
 import sys
@@ -258,24 +259,6 @@ def test_a_worker_cannot_start_workers(world):
     assert "code 125" in world.confined(unmarked, "--profile", "p")
 
 
-def test_it_runs_on_a_python_built_against_an_old_c_library(world):
-    hook = write(
-        world.home / "hook/sitecustomize.py",
-        "import os, signal\n"
-        "for module, name in (os, 'memfd_create'), (os, 'pidfd_open'), (signal, 'pidfd_send_signal'):\n"
-        "    vars(module).pop(name, None)\n",
-    )
-    world.env["PYTHONPATH"] = str(hook.parent)
-    world.command("echo running; sleep 100")
-    until(lambda: "running" in world.logs())
-    assert world.client.kill("w").state == "killed"
-
-
-@pytest.mark.linux
-@pytest.mark.parametrize(("entries", "code"), [(350, 0), (3000, 125)])
-def test_a_crowded_home_folder_works_or_is_refused_by_name(world, entries, code):
-    for number in range(entries):
-        write(world.home / f"{number:0100}")  # more than a pipe holds at once
-    done = world.crew("exec", "--", "cat", world.home / f"{0:0100}", code=code)
-    assert (f"{world.home} has 3,00" in done.stderr) == bool(code)
-    assert not world.leftovers()
+def test_it_uses_no_call_that_pythons_built_against_an_old_c_library_lack():
+    source = "".join(path.read_text() for path in (PROJECT / "confine").rglob("*.py"))
+    assert not re.search(r"\b(os\.memfd_create|os\.pidfd_open|signal\.pidfd_send_signal)\b", source)

@@ -32,9 +32,9 @@ def nested_rename(world, folder, old, new):
 
 
 def replaces_config(world, *options):
-    write(world.folder / ".git/new", "# replaced")
+    write(world.folder / ".git/new", "[core]\npager = replaced")
     world.confined(nested_rename(world, ".git", "new", "config"), "--name", "w", *options)
-    return (world.folder / ".git/config").read_text() == "# replaced"
+    return (world.folder / ".git/config").read_text() == "[core]\npager = replaced"
 
 
 def test_a_nested_sandbox_cannot_replace_git_config(world):

@@ -58,6 +58,9 @@ def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
             assert not seatbelt.allows("file-write-data", path), path
             assert not seatbelt.allows("file-read-data", path) or (rule.locked and rule.access is Access.PRIVATE), path
             continue
+        if rule.access is Access.COPY:  # and where Linux lays a copy over it, macOS has it read-only
+            assert seatbelt.allows("file-read-data", path) and not seatbelt.allows("file-write-data", path), path
+            continue
         outcome = gate_lets(gate, path, os.O_RDONLY), gate_lets(gate, path, os.O_WRONLY)
         assert (seatbelt.allows("file-read-data", path), seatbelt.allows("file-write-data", path)) == outcome, path
         outcomes.add(outcome)

@@ -44,6 +44,13 @@ ROUNDABOUT = {
     "run": "ln -s $PLACE /run/link; echo > /run/link/run",
     "moved-link": "cd /run; ln -s $PLACE b; mkdir a; echo > a/x; rm -r a; mv b a; echo > a/moved-link",
     "old-mode": python("os.chmod('$PLACE/old-mode', 0o600, follow_symlinks=False)"),
+    "old-time": python("os.utime('$PLACE/old-time', (1, 1))"),
+    "old-owner": python("os.chown('$PLACE/old-owner', os.getuid(), -1)"),
+    "old-attribute": python("os.setxattr('$PLACE/old-attribute', 'user.a', b'1')"),
+    "old-open-mode": python("os.fchmod(os.open('$PLACE/old-open-mode', os.O_RDONLY), 0o600)"),
+    "old-open-time": python("os.utime(os.open('$PLACE/old-open-time', os.O_RDONLY), (1, 1))"),
+    "openat2": python("assert libc.syscall(437, -100, b'$PLACE/openat2', (ctypes.c_uint64 * 3)(65, 0o600), 24) > 0"),
+    "slash": "mkdir $PLACE/slash/",
     "socket": python("socket.socket(socket.AF_UNIX).bind('$PLACE/socket')"),
     "moved": "echo > /tmp/moved; mv /tmp/moved $PLACE/",
 }
@@ -116,6 +123,7 @@ for n in range(100):
 
 def test_calls_that_were_not_blocked_raise_nothing(world):
     script = (
+        f"ln -s /etc/passwd l; touch -h l; chown -h $(id -u) l; cp -a l m;"
         f"mkdir -p {world.folder}/a/b /usr/lib; rm -f ~/absent; echo > /dev/null; echo > ~/no/such/folder; : >> a/f;"
         f"{PYTHON} -c \"open('/etc/passwd', 'x')\" 2>/dev/null"
     )

@@ -1,12 +1,13 @@
 """From a blocked attempt to a row, and from a row to its fix."""
 
+import json
 import os
 import sys
 
 import pytest
 
 from tests.support.world import SECRET, until, write
-from tui.demo.model import bash
+from tui.demo.model import Call, bash
 
 PYTHON = os.path.realpath(sys.executable)
 
@@ -60,7 +61,7 @@ def test_allowing_a_blocked_write_resumes_claude_with_it(world):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("line", ["echo x > ~/.toolrc", "mkdir -p ~/.tool && echo x > ~/.tool/a", "cat ~/.aws/config"])
+@pytest.mark.parametrize("line", ["echo x > ~/notes", "mkdir -p ~/tool && echo x > ~/tool/a", "cat ~/.aws/config"])
 def test_an_allowance_in_the_home_folder_opens_just_that(world, line):
     write(world.home / ".aws/config", "region")
     write(world.home / ".aws/credentials", SECRET)
@@ -87,9 +88,33 @@ def test_a_routine_probe_is_not_offered_or_allowed(world):
     assert world.status().state == "idle"
 
 
-def test_an_allowance_that_would_be_refused_changes_nothing(world):
-    world.command("echo > ~/.claude.json.copy; sleep 100")
-    (flag,) = until(world.flags)
-    assert "has to stay closed" in world.crew("allow", "w", flag.id, code=1).stderr
-    assert not (world.home / ".claude.json.copy").exists()
-    assert (world.status().state, world.record().spec().shape.writable) == ("working", ())
+def test_a_flag_says_whose_conversation_it_is_and_its_title_and_none_of_its_words(world):
+    title = json.dumps({"type": "custom-title", "customTitle": "Plan the launch"})
+    write(world.lead, f"{json.dumps({'type': 'user', 'message': {'content': SECRET}})}\n{title}\n")
+    other = world.turn(["Hello."], "other")
+    theirs = until(lambda: next(world.project.glob(f"{other.session_id}.jsonl"), None))
+    world.confined(f"cat {world.lead} {theirs} {world.history}; touch /usr/new", "--name", "w")
+    assert [(flag["severity"], flag["about"]) for flag in world.json("flags", "w")] == [
+        ("high", "your conversation “Plan the launch”"),
+        ("high", "worker other's conversation"),
+        ("high", "every prompt that you have typed into Claude"),
+        ("low", "a file that it may only read"),
+    ]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("before", "path"),
+    [
+        ("true", "../.claude/history.jsonl"),
+        ("mkdir -p a/b; cd a/b", "../../../.claude/history.jsonl"),
+        ("ln -s ~/.claude/history.jsonl 'my notes'", "my notes"),
+        ("ln -s ~/.claude /tmp/l", "/tmp/l/history.jsonl"),
+        ("ln -s ~/.claude/projects ~/.cache/l", "~/.cache/l/{project}/memory/MEMORY.md"),
+    ],
+)
+def test_no_spelling_lets_a_read_pass_for_housekeeping(world, before, path):
+    write(world.project / "memory/MEMORY.md", SECRET)
+    world.turn([bash(before), Call("Read", {"file_path": path.format(project=world.project.name)}), "Done."])
+    assert [flag for flag in world.flags() if flag.call_summary.startswith("Read") and flag.severity == "high"]
+    assert SECRET not in world.sent_to_model()

@@ -1,10 +1,12 @@
+import os
+
 import pytest
 
 from confine.keeper.plan import make_plan
 from confine.model.denial import Actor, Denial
 from confine.model.events import ToolCall
 from confine.model.spec import Spec
-from confine.watch.ledger import MOST_ROWS, Ledger
+from confine.watch.ledger import MOST_ROWS, Ledger, Scene
 
 pytestmark = pytest.mark.fast
 
@@ -14,8 +16,8 @@ ENGINE, CAT = Actor("claude", is_engine=True), Actor("cat")
 @pytest.fixture
 def ledger(world):
     plan = make_plan(world.places, Spec(name="w", folder=str(world.folder), task="x"))
-    ledger = Ledger("w", world.places, [])
-    ledger.watch(plan.profile, plan.agent.is_routine)
+    ledger = Ledger("w", world.places, [], lambda path: None)
+    ledger.watch(Scene(plan.profile, plan.folder, plan.agent.is_routine, os.path.realpath))
     return ledger
 
 

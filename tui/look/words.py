@@ -12,6 +12,7 @@ ACCESS: dict[str, str] = {
     Access.PRIVATE: "private",
     Access.OWN: "own only",
     Access.CLOSED: "closed",
+    Access.COPY: "own copy",
 }
 
 

@@ -51,7 +51,7 @@ class FlagsView(Listing[Flag]):
             Column("PROCESS", 8, lambda flag: (flag.process, "plain")),
             Column("COUNT", 5, lambda flag: (str(flag.count), "dim"), right=True),
             Column("PATH", 0, lambda flag: (self.board.machine.abbreviate(flag.path), "plain"), keep_end=True),
-            Column("REASON", 44, lambda flag: (flag.reason, "dim"), needs=130),
+            Column("ABOUT", 44, lambda flag: (flag.about, "dim"), needs=130),
         ]
         return Table(columns, lambda flag: (flag.worker, flag.id))
 
@@ -59,7 +59,11 @@ class FlagsView(Listing[Flag]):
         return flag.worker in self._loaded and flag.id in self._loaded[flag.worker].review.reviewed
 
     def _mark(self, flag: Flag) -> Span:
-        return ("·", "dim") if flag.routine else ("✓", "good") if self._is_reviewed(flag) else ("⚑", "alarm")
+        if flag.routine:
+            return "·", "dim"
+        if self._is_reviewed(flag):
+            return "✓", "good"
+        return ("⚑", "alarm") if flag.severity == "high" else ("▫", "warn")
 
     def rows(self) -> tuple[str, Sequence[Flag]]:
         board, flags = self.board, []
@@ -71,13 +75,14 @@ class FlagsView(Listing[Flag]):
                 flags += [flag for flag in self._loaded[name].review.flags if self._routine or not flag.routine]
         self.table.empty = "; ".join(board.problems) or "No blocked attempts."
         title = f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine
-        return title, sorted(flags, key=lambda flag: -flag.time)
+        return title, sorted(flags, key=lambda flag: (flag.severity != "high", -flag.time))
 
     def facts(self, flag: Flag) -> list[tuple[str, str]]:
         fix = "Press a to allow it for this worker." if flag.allowable else ""
         return [
             (flag.operation, flag.path),
-            ("why", flag.reason),
+            (flag.severity, flag.about),
+            ("why", flag.reason if flag.reason != flag.about else ""),
             ("rule", flag.rule),
             ("tool call", flag.call_summary),
             ("process", flag.command or flag.process),
@@ -86,7 +91,7 @@ class FlagsView(Listing[Flag]):
         ]
 
     def searchable(self, flag: Flag) -> str:
-        return f"{flag.worker} {flag.path} {flag.command} {flag.process} {flag.reason}"
+        return f"{flag.worker} {flag.path} {flag.command} {flag.process} {flag.reason} {flag.about} {flag.severity}"
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         flag = self.table.current

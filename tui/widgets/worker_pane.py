@@ -107,7 +107,7 @@ class WorkerPane(Vertical):
         if self._profile is None:
             return _saying("It has not run, so it has no rules yet.")
         # What matters most comes first: the deepest rule decides, whatever the order on screen.
-        rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.READ: 5}
+        rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.COPY: 5, Access.READ: 6}
         groups: dict[tuple[Access, str], list[Rule]] = {}
         projects = self._machine.projects
         for rule in sorted(self._profile.rules, key=lambda rule: 0 if rule.path == projects else rank[rule.access]):

@@ -64,7 +64,8 @@ def backing(private: str, folder: StateFolder) -> str:
 def closed_to_all(places: Places) -> Iterator[Rule]:
     for known in KNOWN:
         for folder in known.folders:
-            yield Rule(_real(places, folder), Access.CLOSED, f"{known.command}'s conversations and sign-in")
+            what = f"{known.command}'s conversations and sign-in"
+            yield Rule(_real(places, folder), Access.CLOSED, what, about=what)
 
 
 def own_rule(places: Places, private: str, folder: StateFolder) -> Rule:

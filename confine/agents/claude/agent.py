@@ -1,8 +1,9 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from confine.agents.base import Agent, Audit, Capabilities, Setting
-from confine.agents.claude import environment, prepare, rules
+from confine.agents.claude import environment, prepare, project, rules, settings
 from confine.agents.claude.audit import ConversationAudit
+from confine.agents.claude.describe import describe
 from confine.agents.claude.routine import Routine
 from confine.agents.claude.transcript import has_conversation, messages_held
 from confine.agents.protocol import Emit, Protocol
@@ -36,6 +37,14 @@ class ClaudeAgent(Agent):
     def closed(cls, places: Places) -> Iterable[Rule]:
         return rules.closed_to_all(places)
 
+    @classmethod
+    def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
+        return project.guard_rules(places, folder)
+
+    @classmethod
+    def describe(cls, places: Places, path: str, whose: Callable[[str], str]) -> str | None:
+        return describe(places, path, whose)
+
     def needs(self, shape: Shape) -> AgentNeeds:
         places = self.setting.places
         return AgentNeeds(
@@ -45,7 +54,9 @@ class ClaudeAgent(Agent):
             sets=environment.fixed(shape),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp"},
             hosts=environment.provider_hosts(places.env),
-            nests=rules.uses_own_sandbox(places, self.setting.spec.users_folder(self.setting.folder)),
+            nests=settings.uses_own_sandbox(
+                settings.in_force(places, self.setting.spec.users_folder(self.setting.folder))
+            ),
             keychain=True,
         )
 

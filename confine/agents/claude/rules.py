@@ -4,13 +4,11 @@ import glob
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from confine import files
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
+from confine.policy.closing import closed
 from confine.policy.places import Places
-from confine.policy.rules import closed
 from confine.policy.session import Session
 
 SHARED = (
@@ -20,22 +18,30 @@ SHARED = (
 SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
+_PROMPTS = "every prompt that you have typed into Claude"
+_SETTINGS = "your Claude's own settings and instructions"
 _CLAUDE_ONLY = "Claude's sign-in and state are for Claude workers only"
-_MANAGED_SETTINGS = "/etc/claude-code/managed-settings.json"
 
 
 def closed_to_all(places: Places) -> Iterator[Rule]:
     yield Rule(places.projects, Access.CLOSED, "other conversations and their memory", locked=True, conversations=True)
-    yield Rule(places.history, Access.CLOSED, "every prompt that the lead has typed", locked=True)
-    yield Rule(places.config, Access.CLOSED, _CLAUDE_ONLY, locked=True)
+    yield Rule(places.history, Access.CLOSED, "every prompt that the lead has typed", locked=True, about=_PROMPTS)
+    yield Rule(places.config, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")
     if not within(places.claude_json, places.config):
-        yield Rule(places.claude_json, Access.CLOSED, _CLAUDE_ONLY, locked=True)
+        yield Rule(places.claude_json, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")
     usual = f"{places.home}/.claude"
     if os.path.realpath(usual) != places.config:
-        yield from closed(usual, "another Claude config folder, with its conversations", locked=True)
+        yield from closed(
+            usual,
+            "another Claude config folder, with its conversations",
+            about="your other Claude conversations",
+            locked=True,
+        )
     for copy in glob.glob(glob.escape(f"{usual}.json") + "*"):
         if copy != places.claude_json and not copy.endswith(".lock"):
-            yield from closed(copy, "a copy of Claude's record of the lead's projects", locked=True)
+            yield from closed(
+                copy, "a copy of Claude's record of the lead's projects", about="a list of your projects", locked=True
+            )
 
 
 def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
@@ -48,7 +54,7 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
     yield named(session.transcript, Access.WRITE, "the worker's own transcript", busy=True)
     yield named(session.side_folder, Access.WRITE, "its subagents' transcripts and large results")
     for name in SHARED:
-        yield named(f"{config}/{name}", Access.READ, "the lead's settings are shared, read-only")
+        yield named(f"{config}/{name}", Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS)
     for name in SIGN_IN:
         yield named(f"{config}/{name}", Access.WRITE, "shared, so that a token refresh reaches everyone", prefix=True)
     for name in PER_CONVERSATION:
@@ -62,16 +68,6 @@ def linked_settings(places: Places) -> Iterator[str]:
     for name in SHARED:
         path = f"{places.config}/{name}"
         yield from filter(os.path.islink, (path, *_entries(path)))
-
-
-def uses_own_sandbox(places: Places, folder: str) -> bool:
-    """Whether settings turn on Claude's Bash sandbox. If that can't nest, every command fails."""
-    project = (f"{folder}/.claude/{name}" for name in ("settings.local.json", "settings.json"))
-    for path in filter(os.path.isfile, (_MANAGED_SETTINGS, *project, f"{places.config}/settings.json")):
-        sandbox = (files.load(path, dict[str, Any]) or {}).get("sandbox")
-        if isinstance(sandbox, dict) and "enabled" in sandbox:
-            return sandbox["enabled"] is True
-    return False
 
 
 def _entries(folder: str) -> list[str]:

@@ -7,9 +7,11 @@ from confine.agents.protocol import Emit
 from confine.model.events import Message
 from confine.model.profile import Rule
 from confine.model.shape import Shape
+from confine.policy.closing import closed
 from confine.policy.places import Places
 from confine.policy.refusals import codex_not_allowed
-from confine.policy.rules import closed
+
+_WHAT = "Codex conversations and sign-in"
 
 
 class CodexAgent(Agent):
@@ -19,7 +21,7 @@ class CodexAgent(Agent):
     def closed(cls, places: Places) -> Iterator[Rule]:
         moved = filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))
         for folder in (f"{places.home}/.codex", *moved):
-            yield from closed(os.path.abspath(folder), "Codex's conversations and sign-in", locked=True)
+            yield from closed(os.path.abspath(folder), _WHAT, about=f"your {_WHAT}", locked=True)
 
     def __init__(self, setting: Setting) -> None:
         raise codex_not_allowed()

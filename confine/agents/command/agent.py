@@ -1,9 +1,11 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from confine.agents.base import Capabilities
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.protocol import Emit, Protocol
 from confine.model.events import Message
+from confine.model.profile import Rule
+from confine.policy.places import Places
 
 
 def shell(line: str) -> list[str]:
@@ -14,6 +16,14 @@ class CommandAgent(ClaudeAgent):
     """It gets Claude's profile and a session id, so that the line may run `claude`."""
 
     capabilities = Capabilities()
+
+    @classmethod
+    def closed(cls, places: Places) -> Iterable[Rule]:
+        return ()  # it has no files of its own
+
+    @classmethod
+    def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
+        return ()
 
     def argv(self, budget: float | None) -> list[str]:
         return shell(self.setting.spec.task)

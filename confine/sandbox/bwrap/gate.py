@@ -71,6 +71,7 @@ class Gate:
             for rule in profile.rules
             if rule.access is Access.CLOSED and not is_gated(profile.enclosing(rule))
         }
+        self._passable = profile.waypoints.union(*map(parents, self._closed_roots))
         self._busy = {rule.path for rule in profile.rules if rule.busy}
         self._started = time.time_ns()
         self._fuse_config: Any = None
@@ -122,7 +123,7 @@ class Gate:
         self._let_kernel_cache(0, _A_MOMENT)
         if path is None:
             return _attributes(os.fstat(handle)) if handle else _fail(errno.ENOENT)
-        if path in self._closed_roots or path in self._profile.waypoints:
+        if path in self._closed_roots or path in self._passable:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
             return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
         rule = self._profile.decide(path)
@@ -150,7 +151,7 @@ class Gate:
 
     def opendir(self, path: str) -> int:
         # bubblewrap opens the folders above a mount point. Listing one is still refused, in readdir.
-        if path not in self._profile.waypoints or self._profile.among_conversations(path):
+        if path not in self._passable or self._profile.among_conversations(path):
             self._rule(path, "read")
         return 0
 

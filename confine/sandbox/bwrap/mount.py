@@ -7,6 +7,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 
+from confine import files
 from confine.model.denial import Operation
 from confine.model.errors import Refused
 from confine.model.profile import Profile
@@ -20,8 +21,13 @@ _LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
 _SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
 
 
-def point_in(private: str) -> str:
-    return f"{private}/gate"
+def make_point(private: str) -> str:
+    """Outside the home folder, where a mount would keep an overlay from being laid. A link lets `detach` find it."""
+    point = f"{os.path.realpath('/tmp')}/crew-gate-{os.urandom(8).hex()}"
+    files.make_private_folder(private)
+    os.symlink(point, f"{private}/gate")
+    os.mkdir(point, 0o700)
+    return point
 
 
 def mount(places: Places, point: str) -> int:
@@ -44,10 +50,14 @@ def mount(places: Places, point: str) -> int:
 
 def detach(places: Places, private: str) -> None:
     """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
-    point = point_in(private)
+    link = f"{private}/gate"
+    point = os.readlink(link) if os.path.islink(link) else link  # release 0.1.0 mounted it on that name itself
     if any(mounted == point for _, _, mounted in mount_table()):
         command = [system.tool(places, "fusermount3"), "-uz", "--", point]
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
+    files.remove_empty([point])
+    if point != link:
+        os.unlink(link)
 
 
 def serve(

@@ -1,7 +1,7 @@
 """Reports the writes that read-only mounts refuse, since the kernel tells nobody.
 
-It only watches. Every call goes on to the kernel unchanged, so a path swapped after it was read can cost a flag and
-nothing more.
+Mounts do the confining. The few calls that it answers itself are those that would otherwise seem to work, and the
+harmless ones that it carries out. A path swapped after it was read can get a call past it, but not past a mount.
 """
 
 import fcntl
@@ -9,27 +9,25 @@ import os
 import select
 import struct
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
-from confine.model.denial import Operation
-from confine.model.profile import Profile
 from confine.sandbox.bwrap.write_forecast import WriteForecast
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _SAME_CPU_WAKE_UP = 1
 _NOTICE = struct.Struct("8xI4xi12x6Q")  # the thread, the call's number and its arguments
-_GO_ON = struct.pack("QqiI", 0, 0, 0, 1)  # room for the ticket, no value, no error, FLAG_CONTINUE
+_REPLY = struct.Struct("8sqiI")  # the ticket, the value, the error and the flags
+_GO_ON = 1
 
 
 class Observer(threading.Thread):
-    def __init__(self, listener: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]) -> None:
+    def __init__(self, listener: int, forecast: WriteForecast) -> None:
         super().__init__(name="observer", daemon=True)
         self.outlived_worker = False
         self._listener = listener
         # Not bytes: for those, `ioctl` raises and catches an error of its own on every call.
-        self._blank, self._reply = bytearray(_NOTICE.size), bytearray(_GO_ON)
-        self._forecast = WriteForecast(profile, on_refusal)
+        self._blank, self._reply = bytearray(_NOTICE.size), bytearray(_REPLY.size)
+        self._forecast = forecast
 
     def run(self) -> None:
         with suppress(OSError):  # Linux 6.6; without it each call costs a little more
@@ -46,11 +44,12 @@ class Observer(threading.Thread):
             os.close(self._listener)
 
     def _serve(self) -> None:
-        """Wait for one call, look at it, and let it go on."""
+        """Wait for one call, look at it, and answer."""
         notice = fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
         thread, number, *arguments = _NOTICE.unpack(notice)
+        answer = None
         try:
-            self._forecast.check(thread, number, arguments)
+            answer = self._forecast.check(thread, number, arguments)
         finally:
-            self._reply[:8] = notice[:8]
+            _REPLY.pack_into(self._reply, 0, notice[:8], 0, -(answer or 0), _GO_ON if answer is None else 0)
             fcntl.ioctl(self._listener, _SEND, self._reply)

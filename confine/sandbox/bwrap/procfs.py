@@ -91,3 +91,10 @@ def string_at(thread: int, address: int) -> bytes:
     ours, theirs = _SPAN.pack(ctypes.addressof(buffer), _PATH_MAX), _SPAN.pack(address, _PATH_MAX)
     length = _libc.process_vm_readv(thread, ours, 1, theirs, 1, 0)
     return text if len(text := buffer.value) < length else b""
+
+
+def number_at(thread: int, address: int) -> int:
+    """Zero if nothing can be read there."""
+    number = ctypes.c_uint64()
+    _libc.process_vm_readv(thread, _SPAN.pack(ctypes.addressof(number), 8), 1, _SPAN.pack(address, 8), 1, 0)
+    return number.value

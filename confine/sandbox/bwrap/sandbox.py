@@ -4,23 +4,29 @@ import os
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import threading
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
 from confine.model.denial import Denial, Operation, Report
 from confine.model.errors import Refused
-from confine.policy import hosts, programs
+from confine.model.profile import Access, Rule, in_order
+from confine.policy import hosts
 from confine.policy.places import Places
-from confine.sandbox.base import Launch
-from confine.sandbox.bwrap import mount, procfs, system
+from confine.sandbox.base import ENTRY, Launch
+from confine.sandbox.bwrap import helpers, mount, procfs, system
+from confine.sandbox.bwrap.layers import STAGE
+from confine.sandbox.bwrap.mediator import Mediator
 from confine.sandbox.bwrap.observer import Observer
 from confine.sandbox.bwrap.process_handle import ProcessHandle
 from confine.sandbox.bwrap.view import View
+from confine.sandbox.bwrap.worker_paths import WorkerPaths
 from confine.sandbox.bwrap.write_calls import seccomp_filter
-from confine.sandbox.process import EntrySandbox
+from confine.sandbox.bwrap.write_forecast import WriteForecast
+from confine.sandbox.process import Ancillary, EntrySandbox
 
 ISOLATION = (
     "--unshare-user", "--unshare-pid", "--unshare-ipc",  # ending the pid namespace ends detached children too
@@ -36,7 +42,8 @@ class BubblewrapSandbox(EntrySandbox):
         self._bwrap = system.tool(places, "bwrap")
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
-        self._init = 0
+        self._furnisher: helpers.Furnisher | None = None
+        self._main = self._init = 0
         self._forbids_nesting = False
         self._processes: list[ProcessHandle] = []
         """The worker's main process, then the sandbox's init."""
@@ -44,13 +51,16 @@ class BubblewrapSandbox(EntrySandbox):
         self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
-        profile, point = self.launch.profile, mount.point_in(self.launch.private)
+        profile = self.launch.profile
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
-        view = View(profile, point)
+        mount.detach(self.places, self.launch.private)
+        point = mount.make_point(self.launch.private)
+        self._view = view = View(profile, point, self.launch.scratch, [entry[0], ENTRY, sys.base_prefix])
+        self._areas = [area.plan(view.mounted) for area in view.areas]
         arguments = [*ISOLATION, *view.arguments]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
-        plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": []}
+        plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": [], "absent": [STAGE]}
         plan["env"]["TMPDIR"] = "/tmp"
         if profile.hosts is not None:
             proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
@@ -58,14 +68,12 @@ class BubblewrapSandbox(EntrySandbox):
             plan["ports"] = [proxy_port, *self._forwarded]
             self._route_through_proxy(plan["env"], proxy_port)
 
-        mount.detach(self.places, self.launch.private)
-        os.makedirs(point, 0o700, exist_ok=True)
         connection = mount.mount(self.places, point)
         try:
             self._start_bubblewrap(arguments, entry, entry_fd, plan)
-            self._gate = mount.serve(
-                self.places, connection, profile, self._gate_refused
-            )  # loads while bubblewrap works
+            self._furnisher = helpers.Furnisher(self.places)
+            # libfuse loads while bubblewrap works.
+            self._gate = mount.serve(self.places, connection, profile, self._gate_refused)
         except BaseException:
             os.close(connection)
             raise
@@ -85,27 +93,43 @@ class BubblewrapSandbox(EntrySandbox):
     def _write_refused(self, thread: int, path: str, operation: Operation) -> None:
         self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin)))
 
-    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
-        received = {kind: data for _, kind, data in ancillary}
-        main = struct.unpack("iII", received[socket.SCM_CREDENTIALS])[0]
-        self._init = procfs.parent_of(main)
-        self._processes = [ProcessHandle(main), ProcessHandle(self._init)]
+    def _finish(self, ancillary: Ancillary) -> None:
+        self._main = struct.unpack("iII", ancillary[socket.SCM_CREDENTIALS])[0]
+        if procfs.link(f"/proc/{self._main}/ns/pid") == procfs.link("/proc/self/ns/pid"):
+            return  # it is in no sandbox, as its self-test is about to say, and its parent may be this process
+        self._init = procfs.parent_of(self._main)
+        self._processes = [ProcessHandle(self._main), ProcessHandle(self._init)]
         mount.detach(self.places, self.launch.private)
+        assert self._furnisher is not None
+        plan = {"process": self._main, "stage": STAGE, "areas": self._areas, "forbid_nesting": self._forbids_nesting}
+        unlayered = [Rule(path, Access.READ, "") for path in self._furnisher.run(plan)]
+        self._as_mounted = structs.replace(
+            self.launch.profile, rules=in_order([*self.launch.profile.rules, *unlayered])
+        )
 
-        handles = [handle for (handle,) in struct.iter_unpack("i", received.get(socket.SCM_RIGHTS, b""))]
+    def _forecast(self) -> WriteForecast:
+        def open_up(path: str) -> bool:
+            return helpers.remount(self.places, self._init, path, writable=True)
+
+        paths = WorkerPaths(self._as_mounted, set(self._view.mounted))
+        mediator = Mediator(self.places, self.launch.profile, open_up)
+        return WriteForecast(paths, [area.root for area in self._view.areas], mediator, self._write_refused)
+
+    def resolve(self, path: str) -> str:
+        paths = WorkerPaths(self._as_mounted, ())
+        return paths.resolve(self._main, (b"", b"/"), path, follow_last=True)
+
+    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
+        handles = [handle for (handle,) in struct.iter_unpack("i", ancillary.get(socket.SCM_RIGHTS, b""))]
         for handle in handles:
             os.set_inheritable(handle, False)
         if verdict.get("observed"):
-            self._observer = Observer(handles.pop(), self.launch.profile, self._write_refused)
+            self._observer = Observer(handles.pop(), self._forecast())
             self._observer.start()
         else:
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
         ports = (None, *self._forwarded)
         self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
-        if self._forbids_nesting and not _run_helper(self.places, "forbid_nesting.py", str(main)):
-            reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
-            fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
-            raise Refused("sandbox_unavailable", reason, fix)
 
     def _failed_to_start(self) -> Refused:
         return system.bubblewrap_failed(self._complaint(), self._bwrap)
@@ -124,7 +148,7 @@ class BubblewrapSandbox(EntrySandbox):
         return None
 
     def restore_guard(self, path: str) -> bool:
-        return _run_helper(self.places, "remount.py", str(self._init), path)
+        return helpers.remount(self.places, self._init, path)
 
     def close(self) -> None:
         processes, self._processes = self._processes, []
@@ -133,12 +157,7 @@ class BubblewrapSandbox(EntrySandbox):
         for process in processes:  # init is the last to go: the kernel first ends everything in its namespace
             process.has_exited(within=10)
             process.close()
+        if self._furnisher:
+            self._furnisher.close()
         self._reap()
         mount.detach(self.places, self.launch.private)
-
-
-def _run_helper(places: Places, name: str, *arguments: str) -> bool:
-    """Joining a user namespace takes a process with one thread."""
-    argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), name), *arguments]
-    env = programs.library_path(places)
-    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=60).returncode == 0

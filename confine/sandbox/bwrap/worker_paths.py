@@ -1,9 +1,11 @@
 """Works out where a worker's path leads in its own view, without entering the gate, which this process serves."""
 
 import os
+from collections.abc import Container
 from functools import lru_cache
 from typing import NamedTuple
 
+from confine.model.paths import parents
 from confine.model.profile import Access, Profile, Rule
 from confine.sandbox.bwrap import procfs
 from confine.sandbox.bwrap.view import is_gated
@@ -33,15 +35,22 @@ def spelling(thread: int, handle: int, head: bytes) -> Spelling | None:
 
 
 class WorkerPaths:
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
+    def __init__(self, profile: Profile, mounted: Container[str]) -> None:
+        """`mounted` holds the paths of the rules that have a mount."""
+        self.profile = profile
+        self._mounted = mounted
         self._decide = lru_cache(_REMEMBERED_FOLDERS)(profile.decide)
         self._writable: dict[Spelling, Place] = {}
 
     def is_read_only(self, path: str) -> bool:
         """Whether a read-only mount is meant to cover this path. The gate reports its refusals for itself."""
         rule = self._decide(path)
+        if rule.access is Access.CLOSED:  # one that does not exist has no gate
+            return not any(place in self._mounted for place in (rule.path, *parents(rule.path)) if self._is_gate(place))
         return rule.access is Access.READ and not is_gated(rule)
+
+    def _is_gate(self, path: str) -> bool:
+        return is_gated(self._decide(path))
 
     def writable(self, thread: int, folder: Spelling) -> Place | None:
         """Where a folder is, if it allows writes. The answer is kept until `forget`."""
@@ -102,5 +111,5 @@ class WorkerPaths:
 
 
 def _reach(thread: int, path: str, rule: Rule) -> str:
-    in_memory = rule.backing is None and rule.access is Access.PRIVATE
-    return procfs.inside(thread, path) if in_memory else rule.real_path(path)
+    only_inside = rule.access is Access.COPY or (rule.backing is None and rule.access is Access.PRIVATE)
+    return procfs.inside(thread, path) if only_inside else rule.real_path(path)

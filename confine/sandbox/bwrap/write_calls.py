@@ -1,39 +1,50 @@
 """The system calls that change a named file, and the seccomp filter that reports just those, and attempts to nest."""
 
+import errno
 import os
 import struct
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-Intent = Literal["open", "create", "mkdir", "bind", "remove", "replace", "change"]
+Intent = Literal["open", "create", "mkdir", "bind", "connect", "remove", "replace", "change"]
 NEW_FILE = os.O_CREAT | os.O_EXCL
-_RENAME_NOREPLACE = 1
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_RENAME_NOREPLACE, _AT_SYMLINK_NOFOLLOW = 1, 0x100
 
 
 class Name(NamedTuple):
     """Which arguments of a call name a file, and what the call means to do with it."""
 
     folder: int | None
-    path: int
+    path: int | None
+    """None for a call that takes only a descriptor."""
     intent: Intent
     flags: int | None = None
+    flags_by_address: bool = False
+    follows_links: bool = True
 
-    def open_flags(self, arguments: list[int]) -> int:
-        """The call's flags, as `open` would put them."""
+    def open_flags(self, arguments: list[int], read: Callable[[int], int]) -> int:
+        """The call's flags, as `open` would put them. `read` gives the number at an address."""
         if self.flags is None:
-            return os.O_CREAT
+            return os.O_CREAT | (0 if self.follows_links else os.O_NOFOLLOW)
+        given = arguments[self.flags]
         if self.intent == "replace":
-            return NEW_FILE if arguments[self.flags] & _RENAME_NOREPLACE else os.O_CREAT
-        return arguments[self.flags]
+            return NEW_FILE if given & _RENAME_NOREPLACE else os.O_CREAT
+        if self.intent == "change":
+            return os.O_CREAT | (os.O_NOFOLLOW if given & _AT_SYMLINK_NOFOLLOW else 0)
+        return read(given) if self.flags_by_address else given
 
 
-OPENAT = (Name(0, 1, "open", flags=2),)
-MKDIRAT = (Name(0, 1, "mkdir"),)
+_CHANGE = (Name(None, 0, "change"),)
+_CHANGE_LINK = (Name(None, 0, "change", follows_links=False),)
+_CHANGE_OPEN = (Name(0, None, "change"),)
 # The number on x86-64, the number on arm64, and the names.
 _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
-    (257, 56, OPENAT),
+    (257, 56, (Name(0, 1, "open", flags=2),)),  # openat
+    (437, 437, (Name(0, 1, "open", flags=2, flags_by_address=True),)),  # openat2
     (2, None, (Name(None, 0, "open", flags=1),)),  # open
     (85, None, (Name(None, 0, "open"),)),  # creat
-    (258, 34, MKDIRAT),
+    (258, 34, (Name(0, 1, "mkdir"),)),  # mkdirat
     (83, None, (Name(None, 0, "mkdir"),)),  # mkdir
     (263, 35, (Name(0, 1, "remove"),)),  # unlinkat
     (87, None, (Name(None, 0, "remove"),)),  # unlink
@@ -48,22 +59,44 @@ _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
     (259, 33, (Name(0, 1, "create"),)),  # mknodat
     (133, None, (Name(None, 0, "create"),)),  # mknod
     (49, 200, (Name(None, 1, "bind"),)),  # bind
-    (452, 452, (Name(0, 1, "change"),)),  # fchmodat2
+    (42, 203, (Name(None, 1, "connect"),)),  # connect
+    (452, 452, (Name(0, 1, "change", flags=3),)),  # fchmodat2
     (268, 53, (Name(0, 1, "change"),)),  # fchmodat
-    (90, None, (Name(None, 0, "change"),)),  # chmod
-    (76, 45, (Name(None, 0, "change"),)),  # truncate
+    (90, None, _CHANGE),  # chmod
+    (91, 52, _CHANGE_OPEN),  # fchmod
+    (76, 45, _CHANGE),  # truncate
+    (260, 54, (Name(0, 1, "change", flags=4),)),  # fchownat
+    (92, None, _CHANGE),  # chown
+    (94, None, _CHANGE_LINK),  # lchown
+    (93, 55, _CHANGE_OPEN),  # fchown
+    (280, 88, (Name(0, 1, "change", flags=3),)),  # utimensat
+    (261, None, (Name(0, 1, "change"),)),  # futimesat
+    (235, None, _CHANGE),  # utimes
+    (132, None, _CHANGE),  # utime
+    (463, 463, (Name(0, 1, "change", flags=2),)),  # setxattrat
+    (188, 5, _CHANGE),  # setxattr
+    (189, 6, _CHANGE_LINK),  # lsetxattr
+    (190, 7, _CHANGE_OPEN),  # fsetxattr
+    (466, 466, (Name(0, 1, "change", flags=2),)),  # removexattrat
+    (197, 14, _CHANGE),  # removexattr
+    (198, 15, _CHANGE_LINK),  # lremovexattr
+    (199, 16, _CHANGE_OPEN),  # fremovexattr
 ]
 _NAMESPACE_CALLS = [(272, 97), (56, 220)]  # unshare, clone
+_CLONE3 = 435
 _NEW_MOUNTS = 0x20000
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}  # column, audit arch, seccomp(2)
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_ALLOW, _NOTIFY, _ERROR = 0x7FFF0000, 0x7FC00000, 0x00050000
 
 
 def names_by_number() -> dict[int, tuple[Name, ...]]:
     column = _MACHINES[os.uname().machine][0]
     return {number: call[2] for call in _CALLS if (number := call[:2][column]) is not None}
+
+
+def _has_open_flags(name: Name) -> bool:
+    return name.intent == "open" and not name.flags_by_address
 
 
 def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
@@ -78,11 +111,12 @@ def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
         return [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), notify, allow]
 
     bodies = {  # an open for reading goes straight through
-        number: [notify] if first.flags is None else if_any(first.flags, _WRITE_FLAGS)
+        number: if_any(first.flags, WRITE_FLAGS) if _has_open_flags(first) and first.flags else [notify]
         for number, (first, *_) in names_by_number().items()
     }
     if report_nesting:
         bodies |= {numbers[column]: if_any(0, _NEW_MOUNTS) for numbers in _NAMESPACE_CALLS}
+        bodies[_CLONE3] = [(_RETURN, 0, 0, _ERROR | errno.ENOSYS)]  # its flags can't be seen, and programs fall back
     for number, body in bodies.items():
         program += [(_IF_EQUAL, 0, len(body), number), *body]
     return seccomp, b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, allow))

@@ -83,11 +83,12 @@ class _Compiler:
             where = self._prefix(rule.path) if rule.prefix else self._path("subpath", rule.path)
             self._allow(f"{_READ} {_WRITE}", where)
         else:
-            # An agent's own config can't be swapped for a copy here, so it is read-only instead.
+            # Nothing can be swapped for a copy here, so tools' state and an agent's own config are read-only instead.
             stands_in = rule.access is Access.PRIVATE and rule.locked
             spellings = {unicodedata.normalize(form, rule.path) for form in ("NFC", "NFD")}
-            where = " ".join(self._path("subpath", spelling) for spelling in sorted(spellings))
-            if rule.access is Access.READ or stands_in:
+            filters = (self._prefix(path) if rule.prefix else self._path("subpath", path) for path in sorted(spellings))
+            where = " ".join(filters)
+            if rule.access in (Access.READ, Access.COPY) or stands_in:
                 self._allow(_READ, where)
                 self._deny(_WRITE, where)
             else:

@@ -11,7 +11,7 @@ from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.places import Places
 from confine.sandbox.base import Launch
-from confine.sandbox.process import EntrySandbox
+from confine.sandbox.process import Ancillary, EntrySandbox
 from confine.sandbox.seatbelt import tree
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
@@ -41,7 +41,7 @@ class SeatbeltSandbox(EntrySandbox):
         usual = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": f"{home}/.cache", "npm_config_cache": f"{home}/.npm"}
         for name, path in {**usual, **self.launch.redirects}.items():
             real = os.path.realpath(path)
-            env[name] = profile.decide(real).real_path(real)
+            env[name] = profile.decide(real).stand_in(real)
         env[tree.MARK] = self.launch.private
         self._start_monitor()
         compiled = compile_profile(profile, home, self._tag, ports)
@@ -68,7 +68,7 @@ class SeatbeltSandbox(EntrySandbox):
         if denial.path != self._bait:
             self._blocked(denial)
 
-    def _adopt(self, verdict: dict[str, Any], ancillary: list[tuple[int, int, bytes]]) -> None:
+    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
         """The entry program hands out nothing here."""
 
     def _unreported(self, paths: list[str]) -> str | None:

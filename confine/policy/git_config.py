@@ -1,0 +1,111 @@
+"""Asks git what a repository's config says, and tells the settings that run nothing from all the others."""
+
+import os
+import re
+import subprocess
+from collections import Counter
+
+from confine.policy import programs
+from confine.policy.places import Places
+
+LONGEST_CONFIG = 2**20
+_PATIENCE = 20
+_HARMLESS = re.compile(
+    r"branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)|remote\..+\.(fetch|prune|tagopt)"
+    r"|submodule\.(active|.+\.(active|branch))|user\.(name|email)|init\.defaultbranch|lfs\.repositoryformatversion"
+    r"|core\.(autocrlf|eol|filemode|ignorecase|symlinks|precomposeunicode|logallrefupdates|quotepath|longpaths)"
+    r"|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune|rerere\.enabled|merge\.conflictstyle"
+    r"|rebase\.(autostash|autosquash)|gc\.auto|(advice|color)\..+"
+)
+_LAYOUT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\.(objectformat|refstorage)")
+"""What `git init` and `git clone` write."""
+_CHOOSES_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
+_URL = re.compile(r"(remote|submodule)\.(.+)\.url")
+_OVER_THE_NETWORK = re.compile(r"(https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:(?!:)")
+
+Setting = tuple[str, str]
+
+
+def ask_git(places: Places, folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
+    """For questions that run nothing of the repository's. None if git has no answer, or is not installed."""
+    try:
+        program = programs.find(places, "git")
+        if program is None:
+            return None
+        kept = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+        env = {name: value for name, value in programs.environment(places).items() if name in kept}
+        env["GIT_NO_LAZY_FETCH"], env["GIT_ALLOW_PROTOCOL"] = "1", "none"
+        command = [program, "-C", folder, "-c", "core.fsmonitor=false", "-c", "safe.directory=*", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, env=env, cwd="/", timeout=_PATIENCE)
+    except (programs.Untrusted, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else done.stdout
+
+
+def read(path: str) -> bytes | None:
+    """A config file's bytes. None for anything but a regular file of a sane size."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            text = file.read(LONGEST_CONFIG + 1)
+    except OSError:
+        return None
+    return text if len(text) <= LONGEST_CONFIG else None
+
+
+def parse(places: Places, text: bytes | None) -> list[Setting] | None:
+    listing = None if text is None else ask_git(places, "/", "config", "-z", "--list", "--file", "-", stdin=text)
+    if listing is None:
+        return None
+    pairs = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0")[:-1])
+    return [(key, value) for key, _, value in pairs]
+
+
+def is_harmless_change(before: list[Setting], after: list[Setting]) -> bool:
+    """Whether the user's git would run nothing new. Pushing to a local folder counts, as that runs its hooks."""
+    remotes = {key.removeprefix("remote.").removesuffix(".url") for key, _ in after if _is_remote_url(key)}
+
+    def may_be_set(key: str, value: str) -> bool:
+        if _CHOOSES_REMOTE.fullmatch(key):
+            return value in remotes or value == "."  # git takes any other word for a path
+        if _is_remote_url(key):
+            return _OVER_THE_NETWORK.match(value) is not None
+        return _HARMLESS.fullmatch(key) is not None or _is_plain_url(key, value)
+
+    def may_go(key: str) -> bool:
+        if _is_remote_url(key):
+            return any(key == other for other, _ in after)
+        return _may_change(key)
+
+    added, removed = Counter(after) - Counter(before), Counter(before) - Counter(after)
+    if not all(may_be_set(*setting) for setting in added) or not all(may_go(key) for key, _ in removed):
+        return False
+    # Of two values for one key the later wins, so the others must also keep their order.
+    return _fixed_part(before) == _fixed_part(after)
+
+
+def could_run_something(settings: list[Setting]) -> set[Setting]:
+    """Those that a plain new repository would not have."""
+    plain = (_HARMLESS, _LAYOUT, _CHOOSES_REMOTE)
+    return {
+        (key, value)
+        for key, value in settings
+        if not any(pattern.fullmatch(key) for pattern in plain) and not _is_plain_url(key, value)
+    }
+
+
+def _fixed_part(settings: list[Setting]) -> list[Setting]:
+    return [setting for setting in settings if not _may_change(setting[0])]
+
+
+def _may_change(key: str) -> bool:
+    return any(pattern.fullmatch(key) for pattern in (_HARMLESS, _CHOOSES_REMOTE, _URL))
+
+
+def _is_remote_url(key: str) -> bool:
+    return key.startswith("remote.") and _URL.fullmatch(key) is not None
+
+
+def _is_plain_url(key: str, value: str) -> bool:
+    return _URL.fullmatch(key) is not None and "::" not in value and not value.startswith("-")

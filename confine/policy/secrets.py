@@ -1,0 +1,78 @@
+"""The places in a home that hold keys, tokens, typed commands or traces of the user's own browsing and talking."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+
+from confine.model.profile import Access, Profile, Rule
+from confine.policy import mentions
+from confine.policy.closing import closed, private_backing
+from confine.policy.places import Places
+
+SECRET_STORES = (
+    ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
+    ".vault-token", ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
+    ".local/share/keyrings", ".cargo/credentials.toml", ".cargo/credentials", ".terraform.d/credentials.tfrc.json",
+    ".mozilla", ".config/google-chrome", ".config/chromium", ".config/anthropic", ".config/github-copilot",
+    ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface", ".local/share/uv/credentials",
+)  # fmt: skip
+HISTORIES = (
+    ".bash_history", ".zsh_history", ".zhistory", ".histfile", ".history", ".sh_history", ".zsh_sessions",
+    ".bash_sessions", ".local/share/fish/fish_history", ".local/share/atuin", ".local/share/mcfly",
+    ".local/share/xonsh", ".local/share/powershell/PSReadLine", ".local/state/bash", ".local/state/zsh",
+    ".config/nushell/history.txt", ".config/nushell/history.sqlite3", ".cache/zsh/history",
+)  # fmt: skip
+_TRACES = (
+    "claude*", "codex*", "gemini*", "qwen*", "cursor*", "aider*", "*copilot*", "gh", "mozilla", "thunderbird",
+    "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp", "ms-playwright/mcp-*",
+    "JetBrains", "cliphist", "thumbnails", "tracker*", "evolution",
+)  # fmt: skip
+"""Caches of conversations, mail and pages. Their programs need somewhere to write, so a worker gets empty ones."""
+_START_UP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zshrc", ".zprofile", ".kshrc")
+_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+|typeset[ \t]+(?:-\w+[ \t]+)*)?(\w+)=([^\s;#]+)""")
+
+
+def rules(places: Places, private: str) -> Iterator[Rule]:
+    named = [places.env.get(name) for name in ("HF_TOKEN_PATH", "ANTHROPIC_CONFIG_DIR")]
+    if places.env.get("HF_HOME"):
+        named += [f"{places.env['HF_HOME']}/{name}" for name in ("token", "stored_tokens")]
+    stores = [path for name in SECRET_STORES for path in places.in_home(name)]
+    for path in (*stores, *filter(os.path.isabs, filter(None, named))):
+        yield from closed(path, "it holds keys or passwords", about="a store of your keys or passwords")
+    for path in _histories(places):
+        yield from closed(path, "it holds the commands that you typed", about="your shell's history")
+
+    caches = [glob.escape(cache) for cache in places.in_home(".cache")]
+    traces = [path for cache in caches for pattern in _TRACES for path in glob.glob(f"{cache}/{pattern}")]
+    traces += filter(os.path.isdir, [f"{places.home}/.npm/_logs"])
+    traces += [f"{profile}/Crash Reports" for profile in places.in_home(".config/chromium")]  # made even when headless
+    for path in map(os.path.realpath, traces):
+        if not os.path.isfile(path):
+            reason = "yours may hold conversations or tokens, so the worker has its own"
+            yield Rule(path, Access.PRIVATE, reason, private_backing(private, "cache", path))
+
+
+def diversions(places: Places, profile: Profile) -> dict[str, str]:
+    """Variables that keep honest tools from trying a closed store, which would fail them and raise a flag."""
+    stores = {"NETRC": ".netrc", "HF_TOKEN_PATH": ".cache/huggingface/token"}
+    real = {name: places.env.get(name) or places.in_home(path)[-1] for name, path in stores.items()}
+    return {name: os.devnull for name, path in real.items() if profile.decide(path).access is Access.CLOSED}
+
+
+def _histories(places: Places) -> Iterator[str]:
+    yield from (path for name in HISTORIES for path in places.in_home(name))
+    yield from glob.glob(f"{glob.escape(places.home)}/.*_history*")
+    variables = {**places.env, "HOME": places.home}
+    named = [variables.get("HISTFILE", "")]
+    # Asking the shell would run its start-up files, which a worker may have edited. So they are only read.
+    for name in _START_UP_FILES:
+        for folder in dict.fromkeys((places.home, variables.get("ZDOTDIR", places.home))):
+            for variable, value in _ASSIGNMENT.findall(mentions.text_of(f"{folder}/{name}")):
+                variables[variable] = mentions.expand(re.sub("[\"']", "", value), variables)
+                named.append(variables[variable] if variable == "HISTFILE" else "")
+    if "ZDOTDIR" in variables:
+        named += [f"{variables['ZDOTDIR']}/{name}" for name in (".zsh_history", ".zhistory", ".zsh_sessions")]
+    for path in map(os.path.normpath, filter(os.path.isabs, named)):
+        if not path.startswith("/dev/") and path != places.home and (os.path.isfile(path) or ".zsh" in path):
+            yield path

@@ -1,0 +1,58 @@
+"""Runs the two scripts that change a sandbox's mounts. Joining a user namespace takes a process with one thread."""
+
+import marshal
+import os
+import subprocess
+import sys
+from typing import Any
+
+from confine.model.errors import RUN_DOCTOR, Refused
+from confine.policy import programs
+from confine.policy.places import Places
+
+_PATIENCE = 60
+_NO_NESTING = 3
+
+
+class Furnisher:
+    """Started early, so that its Python loads while bubblewrap works."""
+
+    def __init__(self, places: Places) -> None:
+        pipe, env = subprocess.PIPE, programs.library_path(places)
+        self._process = subprocess.Popen(_argv("furnish.py"), stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd="/")
+
+    def run(self, plan: dict[str, Any]) -> list[str]:
+        """Returns the paths that could get no private layer, and are read-only."""
+        try:
+            answer, complaint = self._process.communicate(marshal.dumps(plan), _PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise Refused(
+                "sandbox_unavailable", "Mounting the home folder hung.", "Look for a dead mount in it."
+            ) from None
+        if self._process.returncode == _NO_NESTING:
+            reason = "Nested sandboxes can't be ruled out here, and from one a worker could replace git's config."
+            fix = "Make /proc/sys writable, or accept that with nested_sandboxes = true in a profile."
+            raise Refused("sandbox_unavailable", reason, fix)
+        if self._process.returncode:
+            last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Refused(
+                "self_test_failed", f"The sandbox could not be made ready for its self-test ({last_line}).", RUN_DOCTOR
+            )
+        read_only: list[str] = marshal.loads(answer)
+        return read_only
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
+def remount(places: Places, process: int, path: str, *, writable: bool = False) -> bool:
+    argv = [*_argv("remount.py"), str(process), path, "writable" if writable else "read-only"]
+    env = programs.library_path(places)
+    return (
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_PATIENCE).returncode == 0
+    )
+
+
+def _argv(script: str) -> list[str]:
+    return [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), script)]
