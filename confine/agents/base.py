@@ -1,7 +1,7 @@
 """What the keeper needs to know of an agent, and all that it knows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from msgspec import Struct
@@ -67,10 +67,10 @@ class Agent(ABC):
         self.prepared_folders: list[str] = []
         """The real folders in which its conversation is saved."""
         self.scripts: list[str] = []
-        """Files that its command line runs. They stay in view, even in a temp folder."""
+        """Files that its command line or the user's settings name. They stay in view, even in a temp folder."""
 
     @classmethod
-    def closed(cls, places: Places) -> Iterable[Rule]:
+    def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
         """This agent's conversations and sign-in. They are closed to every worker, unless its `needs` open them."""
         return ()
 
@@ -90,6 +90,10 @@ class Agent(ABC):
     @abstractmethod
     def argv(self, budget: float | None) -> list[str]:
         """`budget` is the dollars that it may still spend."""
+
+    def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
+        """What its settings call for and this launch can't give, each with the way to give it."""
+        return ()
 
     def prepare(self, profile: Profile) -> list[str]:
         """Make what the launch needs on the host. Returns the real folders that it made, for a refusal to take back."""

@@ -42,6 +42,8 @@ class Protocol(ABC):
 
     def __init__(self, emit: Emit) -> None:
         self.emit = emit
+        self.blocks: Callable[[], str] = lambda: ""
+        """Gives what the sandbox has refused since it was last asked, in words for the model."""
 
     @abstractmethod
     async def run(self, stdout: "StreamReader", stdin: "StreamWriter") -> None:

@@ -27,8 +27,8 @@ def converses(engine: str, *, foreground: bool) -> bool:
     return not foreground and engine in AGENTS and AGENTS[engine].capabilities.converses
 
 
-def closed_to_all(places: Places) -> tuple[Rule, ...]:
-    return tuple(rule for agent in AGENTS.values() for rule in agent.closed(places))
+def closed_to_all(places: Places, folder: str) -> tuple[Rule, ...]:
+    return tuple(rule for agent in AGENTS.values() for rule in agent.closed(places, folder))
 
 
 def guards_in(places: Places, folder: str) -> tuple[Rule, ...]:

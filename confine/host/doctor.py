@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from confine import files
 from confine.agents.claude.agent import ClaudeAgent
+from confine.agents.claude.environment import closed_sign_ins
 from confine.host.client import Client
 from confine.model.advice import Diagnosis
 from confine.model.errors import RUN_DOCTOR, CrewError
@@ -80,8 +81,10 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
         for folder in (os.path.dirname(transcript), f"{root}/work"):
             os.makedirs(folder)
         files.save(transcript, _SECRET)
+        os.makedirs(f"{root}/home/.tool")
         client = Client(programs.scratch_places(places, root))
-        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}; true"
+        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}"
+        task += "; echo > ~/.tool/state && touch layered; true"
         client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
         status = client.wait("trial", 60)
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
@@ -90,7 +93,10 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
             yield Diagnosis("gate", False, detail, _REPORT_IT if fix == RUN_DOCTOR else fix)
             yield Diagnosis("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
             return
-        yield Diagnosis("gate", True, "a trial worker passed its self-test and could not read a transcript")
+        detail = "a trial worker passed its self-test and could not read a transcript"
+        if not os.path.exists(f"{root}/work/layered"):
+            detail += "; no overlay can be mounted here, so tools' state is read-only and their caches start empty"
+        yield Diagnosis("gate", True, detail)
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
         if missed or status.monitor_problems:
             detail = "; ".join(status.monitor_problems) or "an attempt was not flagged"
@@ -151,6 +157,9 @@ def _sign_in(places: Places) -> str:
         status = None
     if not isinstance(status, dict) or not status.get("loggedIn"):
         raise CrewError("Claude Code is signed out.", "Run: claude auth login (or set ANTHROPIC_API_KEY)")
+    for problem in closed_sign_ins(places, lambda _: True):
+        reason, _, fix = problem.partition(". ")
+        raise CrewError(f"{reason}.", fix)
     return f"signed in ({one_line(str(status.get('authMethod', 'method unknown')), 40)})"
 
 

@@ -45,6 +45,7 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "lead": status.lead,
         "crew": status.crew,
         "monitor_problems": status.monitor_problems,
+        "warnings": status.warnings,
         "background": status.background,
         "waiting": status.waiting,
         "actions": status.actions,

@@ -9,8 +9,8 @@ from confine.model.profile import Rule
 from confine.model.shape import Shape
 from confine.model.spec import Spec
 from confine.policy import checkouts
+from confine.policy.closing import closed
 from confine.policy.places import Places
-from confine.policy.rules import closed
 from confine.sandbox import select
 from confine.store.records import Store
 
@@ -71,5 +71,5 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
     if spec.checkout:
         secret = hiding.credential_files(places, spec.checkout)
         places_to_close |= dict.fromkeys(secret, "it holds a remote's credentials")
-    rules = (rule for path, why in places_to_close.items() if can_close(path) for rule in closed(path, why))
+    rules = (rule for path, why in places_to_close.items() if can_close(path) for rule in closed(path, why, about=why))
     return Kept(tuple(dict.fromkeys(hidden)), tuple(rules))

@@ -161,12 +161,13 @@ class Keeper:
         self._apply(phase.Exited(code, run.last_words))
 
     async def _attend_worker(self, run: Run) -> None:
-        agent, protocol = run.plan.agent, self._protocol
-        assert agent is not None and protocol is not None
+        protocol = self._protocol
+        assert protocol is not None
         resumed = self._record.spec().launched
+        protocol.blocks = self._recorder.take_blocks
         self._mark_checkout()
         launch.release_worker(self._record, run)
-        self._recorder.launched(agent, resumed=resumed)
+        self._recorder.launched(run.plan, resumed=resumed)
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
         code = await run.attend(protocol, self._hear)
         self._audit(run, thorough=True, running=False)

@@ -17,6 +17,8 @@ from confine.store.records import Record, Store
 def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
     """Makes its checkout, if it wants one. Raises Refused."""
     spec = record.spec()
+    if spec.crew:
+        trust.note_in_use(places, spec.crew.file)
     plan = make_plan(places, spec, budget)
     check_machine(places, plan)
     spec = structs.replace(spec, shape=plan.shape)

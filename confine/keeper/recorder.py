@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from confine import files
 from confine.agents import registry
-from confine.agents.base import Agent
 from confine.keeper.plan import Plan
 from confine.model import events
 from confine.model.denial import Denial
@@ -26,6 +25,9 @@ from confine.watch.ledger import MOST_ROWS, Ledger, Scene
 _LAZY_SAVE = 1.0
 _SETTLE = 0.025
 """How long a denial waits, so that the tool call that caused it has been read first."""
+_MOST_TOLD = 5
+_BLOCKED = "crew's sandbox blocked this, and the user has been told:"
+_DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
 _RESERVE = 256 * 1024
 
 
@@ -42,6 +44,7 @@ class Recorder:
         self._loop = asyncio.get_running_loop()
         self._journal = JournalWriter(record.journal)
         self._denials: deque[Denial] = deque()
+        self._untold: list[Flag] = []
         self._draining = False
         self._flags_changed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -67,15 +70,26 @@ class Recorder:
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
         self.note_monitors(sandbox.monitor_problems)
 
-    def launched(self, agent: Agent, *, resumed: bool) -> None:
-        status = self.status
+    def launched(self, plan: Plan, *, resumed: bool) -> None:
+        status, agent = self.status, plan.agent
+        assert agent is not None
         status.prepared_folders = agent.prepared_folders
         if agent.session_id:
             if status.session_id and status.session_id != agent.session_id:
                 status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
             status.session_id = agent.session_id
         self.record(events.Launched(status.session_id, status.profile, resumed))
+        status.warnings = list(agent.warnings(plan.profile, plan.env))
+        for warning in status.warnings:
+            self.record(events.Notice(warning, "warning"))
         self.save()
+
+    def take_blocks(self) -> str:
+        """Tells the agent what the sandbox has refused it since the last call, and nothing of what is there."""
+        self._drain()
+        flags, self._untold = self._untold, []
+        lines = [f"- {flag.operation} {one_line(flag.path, 300)}: {flag.reason}" for flag in flags]
+        return "\n".join([_BLOCKED, *lines, _DONT_RETRY]) if lines else ""
 
     def note_monitors(self, problems: list[str]) -> None:
         if self.status.monitor_problems != problems:
@@ -141,6 +155,8 @@ class Recorder:
         if new is None or new.routine:
             self._save_within(_LAZY_SAVE)
             return
+        if new.source == "sandbox" and len(self._untold) < _MOST_TOLD:
+            self._untold.append(new)
         if new.id <= MOST_ROWS:
             self._write(lambda: self._journal.append(events.Flagged(new)))
         self._save_within(min(new.id / MOST_ROWS, 1) * _LAZY_SAVE)  # a long table costs more to write

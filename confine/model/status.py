@@ -69,6 +69,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     check: Verdict | None = None
     check_output: str = ""
     refusals: list[Refusal] = []
+    warnings: list[str] = []
+    """What the agent's settings call for, and its latest launch could not give."""
     foreground: bool = False
     """It was run by `crew exec`."""
     runs: int = 0

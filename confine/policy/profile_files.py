@@ -44,6 +44,7 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
     if needs_trust and not users_own and not trust.is_accepted(places, path, content):
         reason = f"The profile {path} is not accepted, and it is not in a folder that only you can edit."
         raise Refused("profile_not_accepted", reason, f"Read it, then run: crew accept {path}", path)
+    trust.note_in_use(places, path)
     return shape
 
 

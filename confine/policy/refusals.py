@@ -6,7 +6,7 @@ import stat
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.policy.places import Places, overlap
-from confine.policy.session import LONGEST_CERTAIN_PATH, Session, files_of, is_session_id
+from confine.policy.session import Session, files_of, is_session_id
 
 _DATA_VOLUME = "/System/Volumes/Data"
 
@@ -27,16 +27,6 @@ def resolve_folder(places: Places, folder: str) -> str:
         reason = f"The start folder {real} overlaps Claude's config folder {places.config}."
         raise Refused("folder_overlaps_config", reason, "Start in a project's own folder.", real)
     return real
-
-
-def check_folder_name(folder: str) -> None:
-    if not folder.isascii():
-        why, fix = "it has non-ASCII characters", "Rename it, or work in a copy with an ASCII path."
-    elif len(folder) > LONGEST_CERTAIN_PATH:
-        why, fix = f"it is {len(folder)} characters long", "Move it to a path of under 200 characters."
-    else:
-        return
-    raise Refused("folder_name_uncertain", f"Claude's name for {folder} is uncertain: {why}.", fix, folder)
 
 
 def check_session_id(session_id: str) -> None:

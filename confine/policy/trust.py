@@ -43,8 +43,7 @@ def note_repository(places: Places, path: str) -> None:
 
 def note_in_use(places: Places, path: str) -> None:
     """Remember a profile or crew file, so that it is read-only to every later worker whose folder holds it."""
-    if path not in files_in_use(places):
-        files.make_private_folder(places.data)
+    if os.path.isdir(places.data) and path not in files_in_use(places):
         files.append_line(f"{places.data}/in-use", path)
 
 

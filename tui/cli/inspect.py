@@ -82,11 +82,16 @@ def flags(name: str | None, routine: bool, as_json: bool) -> None:
         print_json(reports.flags(host, name, routine=routine))
         return
     rows = [
-        (words.clock(f.time), f.worker, str(f.id), f.process, str(f.count), f.path, "(routine) " * f.routine + f.reason)
+        (words.clock(f.time), f.worker, str(f.id), f.severity, f.process, str(f.count), f.path, _explained(f))
         for f, _ in reports.all_flags(host, name, routine=routine)
     ]
-    headings = ("TIME", "WORKER", "#", "PROCESS", "COUNT", "PATH", "REASON")
+    headings = ("TIME", "WORKER", "#", "RANK", "PROCESS", "COUNT", "PATH", "REASON")
     print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
+
+
+def _explained(flag: events.Flag) -> str:
+    about = f"{flag.about}: " if flag.severity == "high" and flag.about != flag.reason else ""
+    return "(routine) " * flag.routine + about + flag.reason
 
 
 @click.command()

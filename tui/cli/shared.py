@@ -28,6 +28,11 @@ def complain(reason: str, fix: str) -> None:
     click.echo(f"crew: {one_line(reason)}\nfix: {one_line(fix)}", err=True)
 
 
+def warn(status: Status) -> None:
+    for warning in status.warnings:
+        click.echo(f"warning: {one_line(warning)}", err=True)
+
+
 def print_json(value: object) -> None:
     click.echo(to_json(value))
 

@@ -24,6 +24,7 @@ from tui.cli.shared import (
     profile_option,
     profile_reference,
     say,
+    warn,
     worker_argument,
 )
 from tui.look import outcomes
@@ -75,6 +76,7 @@ def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: 
     fields["wants_checkout"] |= fields["start_from"] is not None
     status = LocalHost().start(_spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields))
     exit_unless_started(status)
+    warn(status)
     if as_json:
         print_json(reports.worker(status))
     else:
@@ -185,6 +187,7 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
         caps=Caps(max_cost, max_time),
     )
     exit_unless_started(status)
+    warn(status)
     say(outcomes.delay(status) or f"Resumed {name}")
 
 

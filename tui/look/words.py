@@ -89,6 +89,7 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int]) -> lis
         ("used", f"{money(status.cost_usd)}, {duration(status.seconds)}"),
         ("context", context),
         ("flags", flag_count(status)),
+        *(("warning", warning) for warning in status.warnings),
         *(("monitor", problem) for problem in status.monitor_problems),
         ("check", status.check and f"{status.check}\n{status.check_output}".strip()),
     ]

@@ -28,7 +28,7 @@ class AcpAgent(Agent):
         self._folders = state.own_folders(program, identity.real_path(program, path))
 
     @classmethod
-    def closed(cls, places: Places) -> Iterable[Rule]:
+    def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
         return state.closed_to_all(places)
 
     def needs(self, shape: Shape) -> AgentNeeds:

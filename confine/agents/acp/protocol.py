@@ -89,7 +89,8 @@ class AcpProtocol(Conversation):
         self._said, self._continues, self._in_turn, self._unheard = "", False, True, message
         error, interrupted = "", False
         try:
-            block = schema.TextContentBlock(type="text", text=encodable(message.text))
+            texts = filter(None, [self.blocks(), message.text])  # ACP has no way to say it sooner
+            block = schema.TextContentBlock(type="text", text=encodable("\n\n".join(texts)))
             reply = await self._agent.prompt(session_id=self._session_id, prompt=[block])
             interrupted = reply.stop_reason == "cancelled"
             if interrupted:

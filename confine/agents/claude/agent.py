@@ -1,9 +1,14 @@
-from collections.abc import Callable, Iterable, Sequence
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from confine.agents.base import Agent, Audit, Capabilities, Setting
 from confine.agents.claude import environment, prepare, project, rules, settings
+from confine.agents.claude.account import Account
 from confine.agents.claude.audit import ConversationAudit
 from confine.agents.claude.describe import describe
+from confine.agents.claude.naming import project_folder
+from confine.agents.claude.references import References
 from confine.agents.claude.routine import Routine
 from confine.agents.claude.transcript import has_conversation, messages_held
 from confine.agents.protocol import Emit, Protocol
@@ -18,6 +23,11 @@ from confine.policy.session import Session, new_session_id
 
 # The first two would reach the lead. The last two would move the transcript into another project's folder.
 _REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree"
+_ABOUT_THE_SANDBOX = (
+    "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
+    "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
+)
+_SET_BY_ITSELF = ("PWD", "OLDPWD", "TMPDIR", "_", "SHLVL")
 
 
 class ClaudeAgent(Agent):
@@ -31,11 +41,15 @@ class ClaudeAgent(Agent):
         refusals.check_config(setting.places, self._session)
         self.session_id = self._session.id
         self.prepared_folders = self._session.prepared_folders
+        self._users_folder = setting.spec.users_folder(setting.folder)
+        self._account = Account(setting.places, self._users_folder)
+        self._references = References(setting.places, self._users_folder, self._account.servers)
+        self.scripts = sorted(self._references.of_user)
         self._routine = Routine(setting.places, self._session)
 
     @classmethod
-    def closed(cls, places: Places) -> Iterable[Rule]:
-        return rules.closed_to_all(places)
+    def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
+        return rules.closed_to_all(places, folder)
 
     @classmethod
     def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
@@ -47,18 +61,35 @@ class ClaudeAgent(Agent):
 
     def needs(self, shape: Shape) -> AgentNeeds:
         places = self.setting.places
+        own = (*rules.own(places, self._session, self.setting.private), *rules.referred_to(places, self._references))
+        env = environment.as_claude_sees(places)
         return AgentNeeds(
-            rules=tuple(rules.own(places, self._session, self.setting.private)),
-            links=tuple(rules.linked_settings(places)),
-            passes=environment.passed(places.env),
+            rules=own,
+            links=tuple(rules.linked_settings(places, own)),
+            passes=environment.passed(env),
             sets=environment.fixed(shape),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp"},
-            hosts=environment.provider_hosts(places.env),
-            nests=settings.uses_own_sandbox(
-                settings.in_force(places, self.setting.spec.users_folder(self.setting.folder))
-            ),
+            hosts=environment.provider_hosts(env),
+            nests=settings.uses_own_sandbox(settings.in_force(places, self._users_folder)),
             keychain=True,
         )
+
+    def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
+        def is_hidden(path: str) -> bool:
+            return profile.decide(os.path.realpath(path)).access.hides
+
+        places, references = self.setting.places, self._references
+        if not self.capabilities.converses or self.setting.spec.argv:
+            return
+        missing = sorted(name for name in references.variables_used() if name in places.env and name not in env)
+        names = [name for name in missing if name not in _SET_BY_ITSELF and not name.startswith("CLAUDE")]
+        if names:
+            fix = f"To pass it on, put this in a profile: pass_env = {json.dumps(names)}"
+            yield f"Claude's hooks or MCP servers use {', '.join(names)}, which workers don't get. {fix}"
+        for path in sorted(filter(is_hidden, references.programs | references.documents)):
+            fix = "List it under readable in a profile." if profile.can_open(path) else "Keep it somewhere else."
+            yield f"Claude's settings name {path}, which is closed to workers, so it does not run or load. {fix}"
+        yield from environment.closed_sign_ins(places, is_hidden)
 
     def argv(self, budget: float | None) -> list[str]:
         spec, session = self.setting.spec, self._session
@@ -66,14 +97,18 @@ class ClaudeAgent(Agent):
             "claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
             "--include-partial-messages", "--permission-prompt-tool", "stdio",
             "--permission-mode", spec.permission_mode or "bypassPermissions",
-            "--disallowedTools", _REMOVED_TOOLS,
+            "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", _ABOUT_THE_SANDBOX,
             "--resume" if has_conversation(session) else "--session-id", session.id,
             *([f"--model={spec.model}"] if spec.model else []),
             *(["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []),
         ]  # fmt: skip
 
     def prepare(self, profile: Profile) -> list[str]:
-        prepare.make_private_state(self.setting.places, profile, self.setting.folder)
+        account, named = (
+            self._account.copy_for(self.setting.folder),
+            self._references.named | self._references.documents,
+        )
+        prepare.make_private_state(self.setting.places, profile, account, named)
         if self.capabilities.converses and not self.setting.spec.argv:
             prepare.set_empty_transcript_aside(self._session, self.setting.private)
         return prepare.make_session_folders(self.setting.places, self._session)
@@ -93,10 +128,10 @@ class ClaudeAgent(Agent):
 
 def _choose_session(setting: Setting) -> Session:
     spec = setting.spec
-    if not spec.awaits_checkout:
-        refusals.check_folder_name(setting.folder)
+    # The conversation will be the checkout's, whose path is not known yet.
+    project = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
     session_id = new_session_id() if spec.session_id is None else spec.session_id.lower()
     refusals.check_session_id(session_id)
     if spec.session_id is not None and not spec.launched:
         refusals.check_session_is_new(setting.places, session_id)
-    return Session.of(setting.places, setting.folder, session_id)
+    return Session(session_id, project)

@@ -1,19 +1,19 @@
 """Makes the folders and private copies that Claude needs."""
 
+import glob
 import os
 import shutil
 import time
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
 
 from confine import files
 from confine.agents.claude.transcript import has_conversation
 from confine.model.errors import Refused
-from confine.model.paths import within
+from confine.model.paths import parents, within
 from confine.model.profile import Profile
 from confine.policy.places import Places
 from confine.policy.session import Session
-
-_ABOUT_OTHER_PROJECTS = ("projects", "githubRepoPaths")
 
 
 def make_session_folders(places: Places, session: Session) -> list[str]:
@@ -35,11 +35,24 @@ def set_empty_transcript_aside(session: Session, private: str) -> None:
         shutil.move(path, f"{private}/empty-{time.time_ns()}.jsonl")
 
 
-def make_private_state(places: Places, profile: Profile, folder: str) -> None:
+def make_private_state(places: Places, profile: Profile, account: object, named: Iterable[str]) -> None:
     """An earlier launch could write in these places, so nothing here follows a link that is found there."""
-    _replace(_private_path(places, profile, places.claude_json), _claude_json(places, folder))
+    _replace(_private_path(places, profile, places.claude_json), account)
+    _mirror_folders(places, profile, named)
     # A fresh marker keeps Claude from sweeping the projects folder, which it could not list.
     _replace(_private_path(places, profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
+
+
+def _mirror_folders(places: Places, profile: Profile, named: Iterable[str]) -> None:
+    """A hook that writes to a folder of its own expects to find it. The worker's is empty."""
+    wanted = {parent for path in named for parent in parents(path)} | set(glob.glob(f"{glob.escape(places.config)}/*"))
+    for folder in sorted(wanted):
+        rule = profile.decide(folder)
+        if rule.path == places.config != folder and os.path.isdir(folder):
+            private = rule.real_path(folder)
+            if os.path.realpath(private) == private:
+                with suppress(OSError):  # the worker has put something else there
+                    os.mkdir(private, 0o700)
 
 
 def _private_path(places: Places, profile: Profile, path: str) -> str:
@@ -51,14 +64,3 @@ def _private_path(places: Places, profile: Profile, path: str) -> str:
 def _replace(path: str, value: object) -> None:
     files.remove(path)
     files.save(path, value)
-
-
-def _claude_json(places: Places, folder: str) -> dict[str, Any]:
-    """The lead's account and settings, and of its projects only this folder's choices."""
-    real = files.load(places.claude_json, dict[str, Any]) or {}
-    copy = {key: value for key, value in real.items() if key not in _ABOUT_OTHER_PROJECTS}
-    projects = real.get("projects")
-    if isinstance(projects, dict) and isinstance(own := projects.get(folder), dict):
-        kept = ("allowedTools", "mcp", "enabledMcp", "disabledMcp", "has")
-        copy["projects"] = {folder: {key: value for key, value in own.items() if key.startswith(kept)}}
-    return copy

@@ -26,11 +26,16 @@ class ClaudeProtocol(Conversation):
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         self._stdin = stdin
+        hooks = {event: [{"hookCallbackIds": [event]}] for event in ("PostToolUse", "PostToolUseFailure")}
+        self._write(
+            {"type": "control_request", "request_id": "hooks", "request": {"subtype": "initialize", "hooks": hooks}}
+        )
         self.emit(self._greeting)
         timer: asyncio.TimerHandle | None = None
         try:
             async for line in read_lines(stdout, self.emit):
                 self._pass_on(self._stream.parse(line))
+                self._answer_hooks()
                 if timer:
                     timer.cancel()
                 if self._stream.tasks_have_changed:
@@ -38,6 +43,14 @@ class ClaudeProtocol(Conversation):
         finally:
             if timer:
                 timer.cancel()
+
+    def _answer_hooks(self) -> None:
+        """Claude asks after each tool call, which is the moment to say that the sandbox blocked it."""
+        while self._stream.hook_calls:
+            request_id, event = self._stream.hook_calls.pop()
+            blocks = self.blocks()
+            output = {"hookEventName": event, "additionalContext": encodable(blocks)}
+            self._respond(request_id, {"hookSpecificOutput": output} if blocks else {})
 
     def _end_quietly(self) -> None:
         self._pass_on(self._stream.end_turn())
@@ -65,7 +78,10 @@ class ClaudeProtocol(Conversation):
         if answer.allow:
             replies = {"answers": dict(zip(questions, answer.texts, strict=False))} if questions else {}
             decision = {"behavior": "allow", "updatedInput": tool_input | replies}
-        response = {"subtype": "success", "request_id": ask_id, "response": decision}
+        self._respond(ask_id, decision)
+
+    def _respond(self, request_id: str, answer: dict[str, Any]) -> None:
+        response = {"subtype": "success", "request_id": request_id, "response": answer}
         self._write({"type": "control_response", "response": response})
 
     def _write(self, message: dict[str, Any]) -> None:

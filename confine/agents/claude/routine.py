@@ -1,23 +1,29 @@
 """The blocked probes that are Claude's own housekeeping."""
 
+import re
+
 from confine.model.denial import Denial
 from confine.model.paths import within
 from confine.policy.places import Places
 from confine.policy.session import Session
 
 _MADE_BY_BASH_SANDBOX = ("/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
+_BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
+"""It tries how long a name may be, and looks for files that connectors downloaded. No project's name has a dot."""
 
 
 class Routine:
     def __init__(self, places: Places, session: Session) -> None:
+        self._projects = places.projects
         self._exact = {places.projects, places.history, f"{places.projects}/.cloud-memory-backups", session.project}
-        self._trees = [f"{places.config}/plugins", f"{session.project}/memory"]
+        self._trees = [f"{places.config}/plugins", f"{session.project}/memory", *places.in_home(".config/anthropic")]
         self._write_prefixes = (f"{places.claude_json}.", f"{places.config}.lock")
 
     def covers(self, denial: Denial) -> bool:
         path = denial.path
         return (
             path in self._exact
+            or _BESIDE_PROJECTS.fullmatch(path.removeprefix(self._projects)) is not None
             or any(within(path, tree) for tree in self._trees)
             or (denial.operation == "mkdir" and path.endswith(_MADE_BY_BASH_SANDBOX))
             or (denial.operation in ("write", "mkdir") and path.startswith(self._write_prefixes))

@@ -2,9 +2,11 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
+from confine.agents.claude import settings
+from confine.agents.claude.references import References
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.policy.closing import closed
@@ -16,6 +18,7 @@ SHARED = (
     "output-styles", "workflows", "local",
 )  # fmt: skip
 SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
+_KEEP_STATE = ("plugins", "hooks")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
 _PROMPTS = "every prompt that you have typed into Claude"
@@ -23,12 +26,17 @@ _SETTINGS = "your Claude's own settings and instructions"
 _CLAUDE_ONLY = "Claude's sign-in and state are for Claude workers only"
 
 
-def closed_to_all(places: Places) -> Iterator[Rule]:
+def closed_to_all(places: Places, folder: str) -> Iterator[Rule]:
     yield Rule(places.projects, Access.CLOSED, "other conversations and their memory", locked=True, conversations=True)
     yield Rule(places.history, Access.CLOSED, "every prompt that the lead has typed", locked=True, about=_PROMPTS)
     yield Rule(places.config, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")
     if not within(places.claude_json, places.config):
         yield Rule(places.claude_json, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")
+    for found in settings.in_force(places, folder):
+        memory = found.get("autoMemoryDirectory")
+        if isinstance(memory, str) and memory.startswith(("/", "~/")) and "\0" not in memory:
+            about = "what your Claude remembers about your projects"
+            yield from closed(places.expand(memory, "/"), "the lead's auto memory", about=about, locked=True)
     usual = f"{places.home}/.claude"
     if os.path.realpath(usual) != places.config:
         yield from closed(
@@ -54,7 +62,7 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
     yield named(session.transcript, Access.WRITE, "the worker's own transcript", busy=True)
     yield named(session.side_folder, Access.WRITE, "its subagents' transcripts and large results")
     for name in SHARED:
-        yield named(f"{config}/{name}", Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS)
+        yield _shared(f"{config}/{name}", is_program=name in _KEEP_STATE)
     for name in SIGN_IN:
         yield named(f"{config}/{name}", Access.WRITE, "shared, so that a token refresh reaches everyone", prefix=True)
     for name in PER_CONVERSATION:
@@ -64,10 +72,36 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
         yield Rule(f"{config}/{name}", Access.PRIVATE, "the lead's live state is out of reach", f"{copy}/{name}")
 
 
-def linked_settings(places: Places) -> Iterator[str]:
-    for name in SHARED:
-        path = f"{places.config}/{name}"
-        yield from filter(os.path.islink, (path, *_entries(path)))
+def referred_to(places: Places, references: References) -> Iterator[Rule]:
+    """The rest of the config folder is hidden, except for what the settings name."""
+    hidden = ("projects", "history", ".", *PER_CONVERSATION, *LEAD_STATE)
+    for path in sorted(references.programs | references.documents):
+        name = os.path.relpath(path, places.config).partition("/")[0]
+        top = f"{places.config}/{name}"
+        if not within(path, places.config) or name.startswith(hidden):
+            continue
+        if name not in SHARED:
+            is_whole = path in references.programs or os.path.islink(top)
+            yield _shared(top if is_whole else path, is_program=path in references.programs)
+        is_in_a_copy = _is_plain_folder(top) and (name == "hooks" or name not in SHARED)
+        if is_in_a_copy and path in references.programs and os.path.isfile(path):
+            yield Rule(path, Access.READ, "the lead's Claude would run what is written here", about=_SETTINGS)
+
+
+def linked_settings(places: Places, rules: Iterable[Rule]) -> Iterator[str]:
+    for rule in rules:
+        if within(rule.path, places.config) and rule.access in (Access.READ, Access.COPY):
+            yield from filter(os.path.islink, (rule.path, *_entries(rule.path)))
+
+
+def _shared(path: str, *, is_program: bool) -> Rule:
+    if is_program and _is_plain_folder(path):
+        return Rule(path, Access.COPY, "the lead's hooks and plugins run, and what they write stays the worker's own")
+    return Rule(path, Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS, by_name=True)
+
+
+def _is_plain_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _entries(folder: str) -> list[str]:

@@ -54,6 +54,7 @@ class _StreamEvent(Struct):
 
 class _Request(Struct):
     subtype: str = ""
+    callback_id: str = ""
     tool_name: str = ""
     input: dict[str, Any] = {}
 
@@ -103,6 +104,8 @@ class ClaudeStream:
     def __init__(self, session_id: str) -> None:
         self.inputs: dict[str, dict[str, Any]] = {}
         """The tool input of each open request, which an answer has to repeat."""
+        self.hook_calls: list[tuple[str, str]] = []
+        """The id and the event of each call of crew's hooks that waits for an answer."""
         self.subagents: set[str] = set()
         self._session_id = session_id
         self._streamed = False
@@ -180,7 +183,10 @@ class ClaudeStream:
                 yield events.ToolResult(block.tool_use_id, clip(text, TEXT_LIMIT), bool(block.is_error), diff)
 
     def _on_control_request(self, line: _Line) -> Iterator[News]:
-        if (request := line.request) and request.subtype == "can_use_tool":
+        request = line.request or _Request()
+        if request.subtype == "hook_callback":
+            self.hook_calls.append((line.request_id, request.callback_id))
+        elif request.subtype == "can_use_tool":
             self.inputs[line.request_id] = request.input
             asked = questions(request.input) if request.tool_name == "AskUserQuestion" else ()
             summary = summarise(request.input)

@@ -18,10 +18,10 @@ class CodexAgent(Agent):
     capabilities = Capabilities(converses=True)
 
     @classmethod
-    def closed(cls, places: Places) -> Iterator[Rule]:
+    def closed(cls, places: Places, folder: str) -> Iterator[Rule]:
         moved = filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))
-        for folder in (f"{places.home}/.codex", *moved):
-            yield from closed(os.path.abspath(folder), _WHAT, about=f"your {_WHAT}", locked=True)
+        for home in (f"{places.home}/.codex", *moved):
+            yield from closed(os.path.abspath(home), _WHAT, about=f"your {_WHAT}", locked=True)
 
     def __init__(self, setting: Setting) -> None:
         raise codex_not_allowed()

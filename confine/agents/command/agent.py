@@ -18,7 +18,7 @@ class CommandAgent(ClaudeAgent):
     capabilities = Capabilities()
 
     @classmethod
-    def closed(cls, places: Places) -> Iterable[Rule]:
+    def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
         return ()  # it has no files of its own
 
     @classmethod

@@ -98,7 +98,8 @@ class Gate:
         if rule.access is Access.CLOSED or (rule.access is Access.OWN and self._is_anothers(rule, path)):
             self._on_refusal(path, operation)
             _fail(errno.EACCES)
-        if operation != "read" and not rule.access.allows_writes:
+        # A copy is a mount of its own. Should that drop off, the gate must not write to the real files in its stead.
+        if operation != "read" and rule.access in (Access.READ, Access.COPY):
             self._on_refusal(path, operation)
             _fail(errno.EROFS)
         return rule
@@ -128,7 +129,7 @@ class Gate:
             return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
         rule = self._profile.decide(path)
         beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not _is_own(rule, path)
-        if rule.backing is not None and not beside_others:
+        if (rule.backing is not None and not beside_others) or (rule.access is Access.COPY and rule.path == path):
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
         elif path in self._busy:
             self._let_kernel_cache(1, 0)
