@@ -73,7 +73,7 @@ def make_checkout(
     if source:
         following.lend_history(shadow, [checkout.base])
     _make_git_folder(shadow)
-    found = write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
+    write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
 
     wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
     notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
@@ -82,14 +82,15 @@ def make_checkout(
         write_text(exclude, f"{read_text(exclude)}\n{project.LOCAL_NOTES}\n")
     shadow.save()
     _make_start_folder(site, checkout)
-    commits = {entry.path: entry.blob for entry in found if entry.mode == entries.SUBMODULE}
-    return structs.replace(checkout, submodules=_make_submodules(shadow, commits, limits) if commits else ())
+    return structs.replace(checkout, submodules=_make_submodules(shadow, limits))
 
 
-def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> list[entries.Entry]:
+def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> None:
     """Fill an empty folder as the user's git would."""
     git = shadow.in_folder(folder, index)
     git("read-tree", "--reset", "-u", tree)
+    if not (shadow.repository and shadow.repository.filters):
+        return
     found = entries.staged(git)
     drivers = Drivers(shadow, shadow.target())
     names = drivers.filtered((entry.path for entry in found if entry.is_file), also=git)
@@ -100,7 +101,6 @@ def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> list[entr
         entries.stage(git, [entry for entry in found if entry.path in names])
         known = {f"filter.{name}.clean": "git cat-file blob :0:%f" for name in names.values()}
         git.using(known).run("update-index", "-q", "--ignore-submodules", "--refresh")
-    return found
 
 
 def _remote_branch(repository: Repository, name: str) -> str | None:
@@ -148,14 +148,18 @@ def _make_start_folder(site: Site, checkout: Checkout) -> None:
     os.makedirs(start, exist_ok=True)
 
 
-def _make_submodules(shadow: Shadow, commits: dict[str, str], limits: Limits) -> tuple[Submodule, ...]:
+def _make_submodules(shadow: Shadow, limits: Limits) -> tuple[Submodule, ...]:
     """Check out each submodule that the user has. The worker can fetch the others itself."""
     site, checkout, places = shadow.site, shadow.checkout, shadow.places
     git = Git(places, site.folder)  # no worker has been here yet
-    if git.run("submodule", "--quiet", "init").returncode:
-        git.run("submodule", "--quiet", "init", "--", *_submodule_names(git, checkout.base))
+    names = _submodule_names(git, checkout.base)
+    if not names:
+        return ()
+    present = entries.staged(git)
+    commits = {entry.path: entry.blob for entry in present if entry.mode == entries.SUBMODULE and entry.path in names}
+    git.run("--literal-pathspecs", "submodule", "--quiet", "init", "--", *commits)
     made = []
-    for path, name in _submodule_names(git, checkout.base).items():
+    for path, name in names.items():
         try:
             inner = Repository.at(places, f"{checkout.repository}/{path}") if path in commits else None
         except NoRepository:

@@ -8,10 +8,11 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 
+from confine import files
 from confine.model.changes import spell_out_name
 from confine.model.errors import CrewError
 from confine.workspace.entries import Entry
-from confine.workspace.git import Git, revisions
+from confine.workspace.git import Git, Stream, revisions
 from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 
@@ -57,7 +58,23 @@ def send(source: Git, receiver: Git, wanted: Iterable[str], known: Iterable[str]
         count = int.from_bytes(pack.read(4))
         pack.seek(0)
         if count:
-            receiver("index-pack", "--stdin", *checks, stdin=pack)
+            _receive(receiver, pack, checks)
+
+
+def _receive(receiver: Git, pack: Stream, checks: tuple[str, ...]) -> None:
+    """In a folder apart, since git leaves behind a pack that has filled the disk."""
+    store = receiver("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    incoming = f"{store}/tmp_objdir-crew"
+    files.remove(incoming)
+    try:
+        os.makedirs(f"{store}/pack", exist_ok=True)
+        os.mkdir(incoming)
+        name = receiver("index-pack", "--stdin", *checks, f"{incoming}/new.pack", stdin=pack).split()[-1]
+        for ending in (".pack", ".idx"):
+            os.chmod(f"{incoming}/new{ending}", os.stat(f"{incoming}/new{ending}").st_mode & 0o444)
+            os.replace(f"{incoming}/new{ending}", f"{store}/pack/pack-{name}{ending}")
+    finally:
+        files.remove(incoming)
 
 
 def large_file_of(git: Git, blob: str) -> str | None:
