@@ -21,9 +21,15 @@ class Greeted(Struct, frozen=True):
 
 
 class Heard(Struct, frozen=True):
-    """The model has had these messages. This comes before the end of their turn, even one that fails."""
+    """The model has had these messages. This or `Returned` comes before the end of their turn."""
 
     ids: frozenset[str]
+
+
+class Returned(Struct, frozen=True):
+    """The agent has dropped this message without the model's having answered it."""
+
+    id: str
 
 
 class Background(Struct, frozen=True):
@@ -32,7 +38,7 @@ class Background(Struct, frozen=True):
     tasks: tuple[str, ...]
 
 
-Signal = Greeted | Heard | Background
+Signal = Greeted | Heard | Returned | Background
 """News for the life cycle that the journal has no need of."""
 Emit = Callable[[Event | Signal], None]
 

@@ -168,7 +168,7 @@ class Client:
     def kill(self, name: str) -> Status:
         """Returns once every process of the run that it met is gone, even if another has begun. Deletes nothing."""
         status = self.status(name)
-        if not status.is_live:
+        if not status.is_live and status.state != "lost":
             return status
         run = self._request(Request("kill", name))
         return self.wait(name, _PATIENCE, lambda status: not status.is_live or status.runs != run)
@@ -176,9 +176,9 @@ class Client:
     def remove(self, name: str, *, force: bool = False) -> None:
         """Forget a worker and delete its checkout. Its transcripts and its start folder stay."""
         record = self.store.find(name)
-        if force:
+        if force and self.status(name).is_live:
             self.kill(name)
-        running = CrewError(f"{name} is still running.", f"Kill it first, or use: crew rm --force {name}")
+        running = CrewError(f"{name} is still running or queued.", f"Kill it first, or use: crew rm --force {name}")
         with self._at_rest(record, running):
             liveness.settle(record)
             spec = files.load(record.spec_path, Spec)

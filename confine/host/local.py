@@ -27,7 +27,7 @@ from confine.model.shape import Shape
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.updates import Update
-from confine.policy import hosts
+from confine.policy import hosts, programs
 from confine.policy.explain import explain_host, explain_path
 from confine.policy.places import Places
 from confine.store import journal
@@ -48,6 +48,9 @@ class LocalHost(Host):
 
     def finish_interrupted(self) -> None:
         self.client.finish_interrupted()
+
+    def guard_this_process(self) -> None:
+        programs.guard_this_process(self.places)
 
     def check_not_a_worker(self) -> None:
         self.client.check_not_a_worker()

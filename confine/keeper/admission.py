@@ -68,7 +68,8 @@ class Admission:
             return False
         problem = _went_wrong(status)
         if problem:
-            raise CrewError(f"Not started: it comes after {name}, which {problem}.", f"Mend {name}, then resume.")
+            fix = "Mend or resume the first worker that went wrong, then run: crew up"
+            raise CrewError(f"Not started: it comes after {name}, which {problem}.", fix)
         return True
 
 

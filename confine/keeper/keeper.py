@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from confine.agents.command.protocol import Printing
-from confine.agents.protocol import Background, Conversation, Greeted, Heard, Protocol, Signal
+from confine.agents.protocol import Background, Conversation, Greeted, Heard, Protocol, Returned, Signal
 from confine.keeper import checkout, control, launch
 from confine.keeper.check import Check
 from confine.keeper.control import Request, Response
@@ -191,7 +191,7 @@ class Keeper:
             self._apply(phase.Ready(news.remembered, new_session_id()))
             self._on_ready()
             return
-        if isinstance(news, Heard | Background):
+        if isinstance(news, Heard | Returned | Background):
             self._apply(news)
             return
         self._recorder.record(news)
@@ -207,7 +207,7 @@ class Keeper:
     async def _watch(self) -> None:
         status = self._life.status
         while True:
-            await asyncio.sleep(_IDLE_TICK if status.state == "idle" else _TICK)
+            await asyncio.sleep(_IDLE_TICK if status.state == "idle" and not status.background else _TICK)
             if self._run is None or self._life.phase.stage != "running":
                 continue
             fault = self._run.sandbox.fault()

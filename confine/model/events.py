@@ -84,6 +84,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     is_task: bool = False
     heard: bool = False
     """The model has had it."""
+    returned: bool = False
+    """Its turn ended before the model answered, and the agent dropped it. It goes again with the next message."""
 
 
 class Finding(Struct, frozen=True):
@@ -172,6 +174,8 @@ class TurnEnded(_Event, frozen=True):
     fatal: bool = False
     """No later turn can succeed."""
     interrupted: bool = False
+    local: bool = False
+    """The agent only ran a command of its own, such as /cost, so the work stands as it did."""
 
 
 class GuardRefused(_Event, frozen=True):

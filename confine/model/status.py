@@ -116,7 +116,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             return "it is waiting for an answer"
         if self.background:
             return f"its background tasks still run ({', '.join(self.background)})"
-        if self.waiting:
+        if self.waiting and self.outcome != "errored":
             return "a task or message has not reached the model yet"
         return _UNFINISHED[self.outcome]
 

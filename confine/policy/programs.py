@@ -11,6 +11,8 @@ from confine.policy.places import SET_ASIDE, Places
 _MOST_LINKS = 40
 _LOADER_VARIABLES = ("PYTHON", "LD_", "DYLD_", "NODE_OPTIONS", "NODE_PATH", "FUSE_LIBRARY_", "GCONV_PATH", "BASH_ENV")
 """Variables that start like this make a program load other code."""
+_RUN_INDIRECTLY = ("sh", "bash", "env", "git", "git-lfs", "git-crypt", "ssh", "ssh-keygen", "gpg", "node", "python3")
+"""What the programs and libraries that crew uses look up on PATH for themselves."""
 _LOADER_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "FUSE_LIBRARY_PATH")
 """Some systems need these to run anything, so their system folders stay. bin/crew does the same for crew itself."""
 
@@ -35,14 +37,25 @@ def find(places: Places, name: str) -> str | None:
 def environment(places: Places) -> dict[str, str]:
     """The user's environment, made safe for a program that runs outside a sandbox, and for what that starts."""
     exposed = trust.exposed_places(places)
-    folders = [folder for folder in _path(places) if not _is_exposed(folder, exposed)]
+
+    def is_safe(folder: str) -> bool:
+        links = filter(os.path.islink, (f"{folder}/{name}" for name in _RUN_INDIRECTLY))
+        return not any(_is_exposed(path, exposed) for path in (folder, *links))
+
+    folders = list(filter(is_safe, _path(places)))
     return _without_loaders(places) | {"PATH": os.pathsep.join(folders) or os.devnull}
 
 
 def keeper_environment(places: Places) -> dict[str, str]:
     """For a process of crew's own, which has to pass the user's real values on to its worker."""
-    aside = {SET_ASIDE + name: value for name, value in places.env.items() if name.startswith(_LOADER_VARIABLES)}
-    return _without_loaders(places) | aside
+    real = {name: value for name, value in places.env.items() if name == "PATH" or name.startswith(_LOADER_VARIABLES)}
+    return environment(places) | {SET_ASIDE + name: value for name, value in real.items()}
+
+
+def guard_this_process(places: Places) -> None:
+    """Libraries start programs too, as click does bash for completion. They look on this process's own PATH."""
+    if "PATH" in places.env:
+        os.environ[SET_ASIDE + "PATH"], os.environ["PATH"] = places.env["PATH"], environment(places)["PATH"]
 
 
 def library_path(places: Places) -> dict[str, str]:

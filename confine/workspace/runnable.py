@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from confine.model.paths import within
+from confine.policy import trust
 from confine.policy.programs import steps_to
 from confine.workspace.entries import LINK
 from confine.workspace.filters import LFS
@@ -19,6 +20,7 @@ _COMMANDS = (
 )
 _HOOK_MANAGERS = re.compile(r"\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.(ya?ml|toml|json)|\.husky/.*", re.DOTALL)
 """Their hooks only pass on to what these files say."""
+_CONFINES_WORKERS = re.compile(r"(.*/)?(\.crew/profiles(/.*)?|crew\.toml)", re.IGNORECASE | re.DOTALL)
 _LONGEST_SCRIPT = 2**18
 
 
@@ -33,7 +35,12 @@ def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     hooks = [hook for hook in _entries(repository.hooks) if not hook.endswith(".sample")]
     if hooks:
         found |= {path for path in paths if _HOOK_MANAGERS.fullmatch(path)}
-    named = {*_git_files(repository, hooks), *_claude_files(repository, shadow.checkout.subfolder)}
+    found |= {path for path in paths if _CONFINES_WORKERS.fullmatch(path)}
+    named = {
+        *trust.files_in_use(repository.places),
+        *_git_files(repository, hooks),
+        *_claude_files(repository, shadow.checkout.subfolder),
+    }
     steps = {step for path in named for step in steps_to(path)}
     inside = {os.path.relpath(step, top) for step in steps if within(step, top) and step != top}
     inside |= set(_new_link_targets(shadow, tree, [path for path in paths if path in found or _touches(path, inside)]))

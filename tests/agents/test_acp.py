@@ -155,6 +155,7 @@ for request in map(json.loads, sys.stdin):
     elif request["method"] == "session/new": say(id=request["id"], result={"sessionId": str(time.time())})
     elif request["method"] == "session/load": say(id=request["id"], result={})
     elif mode == "closes-mid-turn": os.close(1); time.sleep(100)
+    elif mode == "never": pass
     elif mode == "works": say(id=request["id"], result={"stopReason": "end_turn"})
     else: say(**{"id": request["id"], **json.loads(mode)})
 """
@@ -173,7 +174,16 @@ def test_an_agent_that_closes_its_output_fails(world, mode):
 
 
 @pytest.mark.parametrize(
-    "reply", [{"error": "boom"}, {"error": {}}, {"id": None, "error": "boom"}, {}, {"result": 7}, {"result": None}]
+    "reply",
+    [
+        {"error": "boom"},
+        {"error": {}},
+        {"id": 999, "error": "boom"},
+        {"id": None, "error": "boom"},
+        {},
+        {"result": 7},
+        {"result": None},
+    ],
 )
 def test_a_reply_that_cannot_be_read_ends_the_turn_with_an_error(world, reply):
     world.crew(*stuck(world, json.dumps(reply)))
@@ -233,3 +243,24 @@ def test_in_the_real_sandbox_too(world, name, reads):
     write(world.bin / name, "#!/bin/sh\ncat ~/.gemini/oauth_creds.json").chmod(0o755)
     done = world.crew("exec", "--engine", "acp", "--", name, "--model", "gemini-2.5-pro", code=None)
     assert (SECRET in done.stdout) is reads
+
+
+@pytest.mark.parametrize("then", [("send", "w", "try again"), ("resume", "w")])
+def test_a_message_that_gemini_drops_with_an_error_is_sent_again(world, gemini, then):
+    world.turn(["First."], **gemini)
+    answer, world.model.answer = world.model.answer, lambda path, request: 400
+    world.crew("send", "w", "the-second-job")
+    assert world.wait().waiting == 1
+    world.model.answer = answer
+    world.requests.clear()
+    if "resume" in then:
+        world.client.kill("w")
+    world.crew(*then)
+    world.crew("wait", "w", "--ok")
+    assert "the-second-job" in world.sent_to_model()
+
+
+def test_an_agent_that_ignores_an_interrupt_fails(world):
+    world.crew(*stuck(world, "never"))
+    world.crew("interrupt", "w")
+    assert "did not end its turn" in world.wait().detail

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from confine.agents.protocol import Background, Heard
+from confine.agents.protocol import Background, Heard, Returned
 from confine.host.actions import actions_for
 from confine.keeper.lifecycle import phase as p
 from confine.keeper.lifecycle.step import step
@@ -123,6 +123,10 @@ class Simulation:
             self.check_invariants()
 
     def clear(self):
+        """It may be the message that fails each turn, so one that the agent turned down goes with the conversation."""
+        dropped = [message.text for message in self.phase.inbox if message.returned]
+        if not any(isinstance(effect, p.Reject | p.Later) for effect in step(self.phase, p.Clear())[1]):
+            self.accepted = [text for text in self.accepted if not any(text in other for other in dropped)]
         self.give(p.Clear())
 
     def interrupt(self):
@@ -172,6 +176,12 @@ class Simulation:
         if self.in_turn:
             self.end_turn(events.TurnEnded(error="429"))
 
+    def drop_message(self):
+        """As an ACP agent does with a prompt that fails at once."""
+        if self.unread and self.process == "worker" and not self.in_turn and self.unread[0].id not in self.transcript:
+            self.give(Returned(self.unread.pop(0).id))
+            self.end_turn(events.TurnEnded(error="400"))
+
     def save_only(self):
         """Claude writes a message to its transcript before it calls the model."""
         if self.unread and self.process == "worker":
@@ -186,8 +196,7 @@ class Simulation:
 
     def end_turn(self, turn):
         self.in_turn = False
-        still_busy = self.unread or (self.tasks and self.phase.terms.ends_when_idle)
-        self.finished_work = not (turn.error or turn.interrupted or still_busy)
+        self.finished_work = not (turn.error or turn.interrupted or self.unread or self.tasks)
         self.give(Background(self.tasks))
         self.give(p.TurnOver(turn))
 
@@ -237,7 +246,7 @@ HAPPENINGS = [
     *["advance"] * 12,
     *["resume", "send", "kill"] * 2,
     *["clear", "interrupt", "answer", "cap", "queue", "keeper_dies", "keeper_breaks", "crash"],
-    *["ask", "start_background_task", "fail_turn", "save_only"],
+    *["ask", "start_background_task", "fail_turn", "drop_message", "save_only"],
 ]
 
 
@@ -253,7 +262,7 @@ def test_whatever_happens_nothing_is_lost_and_the_state_is_true(converses, in_cr
     state = worker.settle()
     assert state not in LIVE or (state == "idle" and not worker.killed)
 
-    worker.resume()
+    worker.send() if converses else worker.resume()
     assert worker.settle() in ("idle", "done")
     assert all(any(text in seen for seen in worker.seen_by_model) for text in worker.accepted)
 

@@ -9,6 +9,7 @@ import pytest
 
 from confine.keeper.lifecycle.turns import GO_ON
 from confine.model import events
+from confine.model.spec import Caps
 from tests.support.cutting import KILL_CALLER, KILL_KEEPER, cut_points
 from tests.support.world import CREW, command_line, until, write
 from tui.demo.model import Call, bash
@@ -182,9 +183,10 @@ def test_after_a_reboot_up_starts_what_never_ran_and_not_what_was_killed(world):
     for process in sorted(crew_processes(world), key=lambda process: "confine.keeper.queue" not in process.cmdline()):
         process.kill()
     until(lambda: [status.state for status in world.client.statuses()] == ["lost", "lost", "killed", "lost"])
+    world.crew("kill", "w3")
     write(world.folder / "go")
     world.crew("up")
-    assert [world.wait(f"w{n}").state for n in range(4)] == ["lost", "done", "killed", "done"]
+    assert [world.wait(f"w{n}").state for n in range(4)] == ["lost", "done", "killed", "killed"]
 
 
 def test_a_queued_worker_takes_a_message_and_starts_with_its_own_environment(world):
@@ -199,3 +201,57 @@ def test_a_queued_worker_takes_a_message_and_starts_with_its_own_environment(wor
     write(world.folder / "go")
     assert world.wait().state == "done" and (world.folder / "seen").read_text() == "from-up\n"
     assert [prompt.text for prompt in world.events(events.Prompt)] == ["the-task\n\nthe-message"]
+
+
+def in_background(line):
+    return Call("Bash", {"command": line, "run_in_background": True})
+
+
+@pytest.mark.parametrize("cut", [("kill", "w"), ("send", "w", "/clear"), ("interrupt", "w")])
+def test_background_work_that_is_cut_off_is_not_ok(world, cut):
+    world.turn([in_background("sleep 100"), "Started."])
+    world.crew(*cut)
+    world.client.kill("w")
+    world.crew("wait", "w", "--ok", code=1)
+
+
+def test_a_time_cap_reaches_a_background_task(world):
+    world.turn([in_background("sleep 100"), "Started."], caps=Caps(seconds=5))
+    assert "time cap" in world.crew("wait", "w", "--ok", code=1).stderr
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("task", ["shell", "subagent"])
+def test_an_interrupt_while_only_background_tasks_run_leaves_it_idle_and_unfinished(world, task):
+    job = "touch started; sleep 100"
+    subagent = Call("Agent", {"description": "errand", "prompt": "the errand", "subagent_type": "general-purpose"})
+    world.model.scripts |= {
+        "the errand": [bash(job)],
+        "the job": [subagent if task == "subagent" else in_background(job), "Begun."],
+        "task-notification": ["Noted."],
+    }
+    world.start("the job", check="true")
+    until(lambda: world.status().background and (world.folder / "started").exists())
+    world.crew("interrupt", "w")
+    until(lambda: task == "shell" or not world.status().background)  # Claude ends a subagent, and leaves a shell
+    assert (world.wait().state, world.status().outcome, world.status().check) == ("idle", "interrupted", "pending")
+
+
+@pytest.mark.parametrize(("first", "code"), [("Done.", 0), (400, 1)])
+@pytest.mark.parametrize("command", ["/cost", "/compact"])
+def test_a_command_of_the_agents_own_leaves_the_work_as_it_stood(world, first, code, command):
+    world.turn([bash("true"), first])
+    world.model.scripts.clear()
+    world.crew("send", "w", command)
+    world.crew("wait", "w", "--ok", code=code)
+
+
+def test_a_task_that_a_hook_blocks_is_not_done_and_is_kept(world):
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "test -e go || exit 2"}]}]}
+    write(world.config / "settings.json", json.dumps({"hooks": hooks}))
+    write(world.folder / "crew.toml", '[workers.w]\ntask = "the-task"')
+    world.crew("up", code=None)
+    assert world.wait().state == "failed" and "hook" in world.status().detail
+    write(world.folder / "go")
+    world.crew("resume", "w")
+    assert world.wait().state == "done" and "the-task" in last_conversation(world)

@@ -33,11 +33,12 @@ def use_everything(world):
     world.crew("merge", "w")
     assert world.confined("echo ran") == "ran\n"
     world.crew("doctor")
+    world.crew("completion", "bash")
 
 
 @pytest.mark.parametrize("entry", ["{folder}/.venv/bin", ".venv/bin", "{home}/link", "{home}/links"])
 def test_programs_on_path(world, mark, entry):
-    names = ("git", "cp", "bwrap", "fusermount3", "claude", "readlink")
+    names = ("git", "cp", "bwrap", "fusermount3", "claude", "readlink", "bash")
     world.repository()
     plant(world, mark, ".venv/bin", *names)
     (world.home / "link").symlink_to(world.folder / ".venv/bin")

@@ -44,6 +44,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
+        LocalHost().guard_this_process()
         crew(prog_name="crew")
     except BrokenPipeError:
         os._exit(1)

@@ -34,7 +34,8 @@ def check_succeeded(status: Status) -> None:
     if status.state == "refused":
         check_started(status)
     if status.unfinished:
-        raise CrewError(f"{name} has not finished: {status.unfinished}.", _how_to_finish(status))
+        cause = f" {status.detail}" if status.detail else ""
+        raise CrewError(f"{name} has not finished: {status.unfinished}.{cause}", _how_to_finish(status))
     if status.check == "failed":
         raise CrewError(f"{name} failed its check.", f"See the check's output: crew show {name}")
     if status.check not in (None, "passed"):
@@ -45,7 +46,9 @@ def _how_to_finish(status: Status) -> str:
     name = status.name
     if status.asks:
         return f"See what it asks: crew show {name}"
-    if "resume" in status.actions and (status.waiting or status.outcome is None):
+    if status.state == "killed" and "cap" in status.detail:
+        return f"Raise the cap: crew resume {name} --max-cost USD, or --max-time TIME"
+    if "resume" in status.actions and (status.waiting or status.outcome in (None, "cut_off")):
         return f"Run: crew resume {name}"
     if "send" in status.actions:
         return f"Read crew logs {name}, then tell it how to go on: crew send {name} TEXT"

@@ -15,7 +15,7 @@ from acp import schema
 
 from confine.agents.acp import identity
 from confine.agents.acp.transport import Transport
-from confine.agents.protocol import Conversation, Emit, Greeted, Heard
+from confine.agents.protocol import Conversation, Emit, Greeted, Heard, Returned
 from confine.agents.tool_input import describe, summarise
 from confine.model import events
 from confine.model.errors import CrewError
@@ -23,6 +23,7 @@ from confine.model.events import TEXT_LIMIT, Answer, Message
 from confine.model.text import clip, encodable
 
 _HANDSHAKE_SECONDS = 60
+_CANCEL_SECONDS = 10
 _LAST_WORDS = 0.1
 """For a reply that came just before the end of the output to be taken in."""
 _Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
@@ -44,16 +45,17 @@ class AcpProtocol(Conversation):
         self._said = ""
         self._continues = False
         self._in_turn = False
+        self._turns = 0
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         logging.disable(logging.CRITICAL)  # the SDK logs a traceback for each bad message, without limit
         transport = Transport(stdout, stdin, self.emit)
         self._agent = acp.connect_to_agent(cast("acp.Client", self), transport)
         async with asyncio.TaskGroup() as self._tasks:
-            conversing = self._tasks.create_task(self._converse(transport))
+            self._conversing = self._tasks.create_task(self._converse(transport))
             await transport.closed.wait()
-            await asyncio.wait([conversing], timeout=_LAST_WORDS)
-            conversing.cancel()
+            await asyncio.wait([self._conversing], timeout=_LAST_WORDS)
+            self._conversing.cancel()
 
     async def _converse(self, transport: Transport) -> None:
         try:
@@ -97,11 +99,17 @@ class AcpProtocol(Conversation):
                 self.emit(events.Notice("Interrupted"))
             elif reply.stop_reason != "end_turn":
                 error = f"The agent stopped: {reply.stop_reason}."
-        except (acp.RequestError, ValueError) as problem:
+        except acp.RequestError as problem:
             error = clip(str(problem), 4000) or "The agent's turn failed."
+        except ValueError:
+            error = "The agent's reply is not one that ACP allows."
         self._in_turn = False
         self._open_calls.clear()
-        self._note_heard()
+        if self._unheard and (error or interrupted):  # agents forget a prompt that got no answer
+            self.emit(Returned(message.id))
+        else:
+            self._note_heard()
+        self._turns += 1
         self.emit(events.TurnEnded(self._said, error, interrupted=interrupted))
 
     def _note_heard(self) -> None:
@@ -120,8 +128,12 @@ class AcpProtocol(Conversation):
             self.emit(events.Answered(ask_id, "withdrawn"))
 
     async def _cancel(self) -> None:
+        turn = self._turns if self._in_turn else None
         with suppress(ConnectionError):
             await self._agent.cancel(session_id=self._session_id)
+        await asyncio.wait([self._conversing], timeout=_CANCEL_SECONDS)
+        if self._turns == turn and not self._conversing.done():
+            raise CrewError("The agent did not end its turn when it was interrupted.", "Resume it to try again.")
 
     def answer(self, ask_id: str, answer: Answer) -> None:
         if ask_id in self._waiting:

@@ -50,9 +50,8 @@ class Transport:
         self._stdin.close()
 
     def _as_reply(self, message: dict[str, Any]) -> dict[str, Any]:
-        """The SDK waits for ever on a reply that it can't read or place, so give it one that it can."""
-        unplaced = message.get("id") is None or str(message["id"]) == str(self._latest_request)
-        reply = {"jsonrpc": "2.0", "id": self._latest_request if unplaced else message["id"]}
+        """The SDK waits for ever on a reply that it can't read or place. crew has only one request open at a time."""
+        reply = {"jsonrpc": "2.0", "id": self._latest_request}
         error = message.get("error")
         if error is None and "result" in message:
             return reply | {"result": message["result"]}

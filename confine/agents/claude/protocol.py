@@ -62,7 +62,7 @@ class ClaudeProtocol(Conversation):
             self.emit(event)
 
     def send(self, message: Message) -> None:
-        self._stream.sent(message.id)
+        self._stream.sent(message)
         # Claude would move to a random session id, which the gate refuses. A leading space makes it plain text.
         text = " " + message.text if starts_afresh(message.text) else message.text
         self._write({"type": "user", "uuid": message.id, "message": {"role": "user", "content": encodable(text)}})

@@ -10,7 +10,7 @@ from confine import files
 from confine.agents.protocol import Background, Heard, Signal
 from confine.agents.tool_input import describe, questions, summarise
 from confine.model import events
-from confine.model.events import TEXT_LIMIT, Event
+from confine.model.events import TEXT_LIMIT, Event, Message
 from confine.model.text import clip, one_line
 
 SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
@@ -92,6 +92,7 @@ class _Line(Struct):
     error: Any = None
     error_status: int | None = None
     is_error: bool = False
+    num_turns: int = 1
     terminal_reason: str | None = None
     result: str | None = None
     errors: list[str] = []
@@ -116,6 +117,7 @@ class ClaudeStream:
         self._tasks: tuple[str, ...] = ()
         self._tasks_at_rest: tuple[str, ...] | None = None
         """The background tasks as they were when Claude last stopped talking. None during a turn."""
+        self._expects_model = self._asked_model = False
         self._sent: set[str] = set()
         self._taken_up: set[str] | None = None
         """Those of the sent messages that are in a turn. None for a Claude that does not say."""
@@ -125,8 +127,9 @@ class ClaudeStream:
         """Whether a background task has ended between turns."""
         return self._tasks_at_rest not in (None, self._tasks)
 
-    def sent(self, message_id: str) -> None:
-        self._sent.add(message_id)
+    def sent(self, message: Message) -> None:
+        self._sent.add(message.id)
+        self._expects_model |= not message.text.startswith("/")
         self._tasks_at_rest = None
 
     def parse(self, raw: bytes) -> list[News]:
@@ -152,6 +155,7 @@ class ClaudeStream:
         if line.event is None or line.parent_tool_use_id:
             return
         if line.event.type == "message_start":
+            yield Background(())
             yield from self._heard()
         elif line.event.type == "content_block_start":
             self._continues = False
@@ -237,8 +241,19 @@ class ClaudeStream:
             self._ending = events.TurnEnded(interrupted=True)
         elif self._signed_out:
             self._ending = events.TurnEnded(error=SIGNED_OUT, fatal=True)
-        else:
-            self._ending = events.TurnEnded(error=text or line.subtype) if line.is_error else events.TurnEnded(text)
+        elif line.is_error:
+            self._ending = events.TurnEnded(error=text or line.subtype)
+        elif line.num_turns:
+            self._ending = events.TurnEnded(text)
+        elif self._expects_model and not self._asked_model:
+            self._ending = events.TurnEnded(
+                error=f"Claude did not ask the model, as when a hook blocks a prompt. {text}"
+            )
+        elif not self._asked_model:
+            self._ending = events.TurnEnded(text, local=True)
+        self._asked_model |= bool(line.num_turns)
+        if self.subagents:  # Claude does not call itself idle while one runs
+            yield Background(self._tasks)
         if not self._reports_state:
             yield from self.end_turn()
 
@@ -249,6 +264,7 @@ class ClaudeStream:
         # A subagent in the background still makes tool calls and asks, so its turn is not over.
         if not self.subagents or self._ending.error:
             ending, self._ending = self._ending, events.TurnEnded()
+            self._expects_model = self._asked_model = False
             yield structs.replace(ending, time=round(time.time(), 3))
 
 

@@ -44,7 +44,7 @@ def send(phase: Phase, message: Message) -> Move:
         return phase, [Later()]
     accepted = replace(phase, inbox=(*phase.inbox, message))
     if phase.stage == "running" and phase.state != "starting":
-        return moves.deliver(accepted, message)
+        return moves.deliver(phase, [*(waiting for waiting in phase.inbox if waiting.returned), message])
     return accepted, []
 
 
@@ -55,9 +55,10 @@ def clear(phase: Phase) -> Move:
         return _is_checking(phase)
     if phase.stage in ("launching", "stopping"):
         return phase, [Later()]
-    # A new conversation has nothing to go on with. What the model never had is still owed to it.
+    # A new conversation has nothing to go on with. What the agent never had is still owed to it.
     outcome = "interrupted" if phase.outcome in ("cut_off", "errored") else phase.outcome
-    fresh = replace(phase, outcome=outcome, inbox=tuple(message for message in phase.inbox if not message.heard))
+    owed = tuple(message for message in phase.inbox if not message.heard and not message.returned)
+    fresh = replace(phase, outcome=outcome, inbox=owed, halted=False)
     if phase.stage == "running":
         restarting = replace(fresh, stage="stopping", state="starting", activity="", asks=(), background=())
         return restarting, [ForgetConversation(), StopProcess()]
@@ -77,9 +78,9 @@ def interrupt(phase: Phase) -> Move:
         return phase, [Reject(f"{name} is still {phase.state}, and has no turn to interrupt.", "Kill it instead.")]
     if phase.stage != "running":
         return phase, [Later()]
-    if phase.background and phase.state == "working":  # only its tasks run, so no end of a turn will follow
-        return replace(phase, state="idle", outcome="interrupted", activity=""), [Interrupt()]
-    return phase, [Interrupt()]
+    if phase.background and not phase.asks:  # only its tasks run, so no end of a turn may follow
+        return replace(phase, state="idle", outcome="interrupted", activity="", halted=True), [Interrupt()]
+    return replace(phase, halted=phase.halted or phase.state != "idle"), [Interrupt()]
 
 
 def reply(phase: Phase, given: Reply) -> Move:

@@ -1,5 +1,7 @@
 """The moves that several inputs lead to."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from confine.keeper.lifecycle.phase import Deliver, Finish, Launch, Move, Phase, StopProcess
@@ -20,12 +22,18 @@ def begin_turn(phase: Phase) -> Phase:
     return replace(begun, state="working", activity="thinking")
 
 
-def deliver(phase: Phase, message: Message) -> Move:
-    return begin_turn(phase), [Deliver(message)]
+def deliver(phase: Phase, messages: Sequence[Message]) -> Move:
+    """Say these as one message, which takes their place in the inbox."""
+    joined = Message(messages[-1].id, "\n\n".join(message.text for message in messages))
+    others = tuple(message for message in phase.inbox if message not in messages)
+    phase = replace(phase, inbox=(*others, joined), earlier_outcome=phase.outcome, halted=False)
+    return begin_turn(phase), [Deliver(joined)]
 
 
 def stop(phase: Phase, ending: Ended) -> Move:
     """The first reason to end stands, except that any other outranks `done`, which would let more begin."""
+    if phase.state == "lost" and ending.state == "killed":  # so that `crew up` leaves it be
+        return finish(phase, ending)
     if phase.stage == "resting" or (phase.ending and phase.ending.state != "done"):
         return phase, []
     if phase.stage == "waiting":
@@ -56,6 +64,7 @@ def at_rest(phase: Phase, ending: Ended) -> Phase:
         activity="",
         asks=(),
         background=(),
+        halted=False,
         check="pending" if phase.check == "running" else phase.check,
         setting_up=False,
         ending=None,

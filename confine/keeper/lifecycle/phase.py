@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from confine.agents.protocol import Background, Heard
+from confine.agents.protocol import Background, Heard, Returned
 from confine.model import events
 from confine.model.events import Answer, Ask, Ended, Message, State
 from confine.model.status import Outcome, Verdict
@@ -40,6 +40,10 @@ class Phase(Struct, frozen=True, kw_only=True):
     detail: str = ""
     inbox: tuple[Message, ...] = ()
     outcome: Outcome | None = None
+    earlier_outcome: Outcome | None = None
+    """The outcome before the latest message."""
+    halted: bool = False
+    """The user has interrupted it, and said nothing since. No turn that ends meanwhile finishes the work."""
     asks: tuple[Ask, ...] = ()
     background: tuple[str, ...] = ()
     check: Verdict | None = None
@@ -137,7 +141,7 @@ class KeeperDied(Struct, frozen=True):
 
 
 Command = Start | Send | Clear | Interrupt | Reply | Kill
-FromAgent = Ready | Heard | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
+FromAgent = Ready | Heard | Returned | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
 FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Exited | events.Checked | Broke | KeeperDied
 Input = Command | FromAgent | FromCrew
 

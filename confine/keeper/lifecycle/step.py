@@ -4,7 +4,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from confine.agents.protocol import Background, Heard
+from confine.agents.protocol import Background, Heard, Returned
 from confine.keeper.lifecycle import commands, moves, turns
 from confine.keeper.lifecycle.phase import (
     Admitted,
@@ -72,6 +72,8 @@ def _from_agent(phase: Phase, given: FromAgent) -> Move:
     match given:
         case Heard(ids):
             return turns.heard(phase, ids), []
+        case Returned(message_id):
+            return turns.returned(phase, message_id), []
         case Background(tasks):
             return replace(phase, background=tasks), []
         case events.TurnStarted():

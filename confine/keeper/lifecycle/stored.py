@@ -103,7 +103,8 @@ class Lifecycle:
         phase, status = self.phase, self.status
         if status.working_since:
             status.worked += max(at - status.working_since, 0)
-        status.working_since = at if phase.state == "working" and phase.check != "running" else None
+        is_at_work = phase.state == "working" or (phase.state == "idle" and phase.background)
+        status.working_since = at if is_at_work and phase.check != "running" else None
         # While the worker runs, the recorder keeps these two more up to date than the phase does.
         if (phase.state, phase.activity) != (before.state, before.activity):
             status.activity = phase.activity

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from confine.keeper.lifecycle import moves
 from confine.keeper.lifecycle.phase import Move, Phase, Ready, TurnOver
-from confine.model.events import Ask, Ended, Message
+from confine.model.events import Ask, Ended, Message, TurnEnded
+from confine.model.status import Outcome
 
 GO_ON = "Your last turn did not finish. Check what is already done, and carry on with the task."
 _MOST_ASKS = 64
@@ -13,15 +14,11 @@ _MOST_ASKS = 64
 def ready(phase: Phase, greeting: Ready) -> Move:
     """Say, as one message, all that the conversation lacks. If it lacks nothing, unfinished work is taken up again."""
     owed = [message for message in phase.inbox if message.id not in greeting.remembered]
-    if owed:
-        message = Message(owed[-1].id, "\n\n".join(message.text for message in owed))
-    elif phase.inbox or phase.outcome in ("cut_off", "errored"):
-        message = Message(greeting.spare_id, GO_ON)
-    elif phase.outcome == "succeeded" and phase.terms.ends_when_idle:
+    if owed or phase.inbox or phase.outcome in ("cut_off", "errored"):
+        return moves.deliver(replace(phase, inbox=()), owed or [Message(greeting.spare_id, GO_ON)])
+    if phase.outcome == "succeeded" and phase.terms.ends_when_idle:
         return moves.stop(phase, Ended("done"))
-    else:
-        return replace(phase, state="idle"), []
-    return moves.deliver(replace(phase, inbox=(message,)), message)
+    return replace(phase, state="idle"), []
 
 
 def heard(phase: Phase, ids: frozenset[str]) -> Phase:
@@ -39,26 +36,46 @@ def answered(phase: Phase, ask_id: str) -> Phase:
     return replace(phase, state=state, asks=asks)
 
 
-def over(phase: Phase, end: TurnOver) -> Move:
-    turn, terms = end.turn, phase.terms
-    unheard = tuple(message for message in phase.inbox if not message.heard)
-    phase = replace(phase, asks=(), activity="", detail=turn.error, inbox=phase.inbox if turn.error else unheard)
-    goes_on = bool(unheard) and not turn.fatal  # a message came too late for this turn, and starts the next
-    awaits_tasks = bool(phase.background) and terms.ends_when_idle and not turn.error and not turn.interrupted
+def returned(phase: Phase, message_id: str) -> Phase:
+    inbox = tuple(replace(message, returned=True) if message.id == message_id else message for message in phase.inbox)
+    return replace(phase, inbox=inbox)
 
-    if goes_on:
-        phase = moves.begin_turn(phase)
-    elif awaits_tasks:
-        phase = replace(phase, state="working", outcome="cut_off")
-    else:
-        phase = replace(phase, outcome="errored" if turn.error else "interrupted" if turn.interrupted else "succeeded")
+
+def over(phase: Phase, end: TurnOver) -> Move:
+    turn, ends_when_idle = end.turn, phase.terms.ends_when_idle
+    inbox = tuple(message for message in phase.inbox if not _is_settled(message, turn))
+    phase = replace(phase, asks=(), activity="", detail=turn.error, inbox=inbox, outcome=_outcome(phase, turn))
+    came_late = not turn.fatal and any(not message.heard and not message.returned for message in inbox)
+    owed = [message for message in inbox if message.returned] if phase.outcome == "succeeded" else []
+    if came_late or owed:
+        phase = moves.begin_turn(replace(phase, halted=False))
 
     if end.used_up:
         return moves.stop(phase, Ended("killed", end.used_up))
-    if goes_on or awaits_tasks:
+    if came_late:  # the agent has it, and starts the next turn by itself
         return phase, []
-    if turn.fatal or (turn.error and terms.ends_when_idle):
+    if owed:
+        return moves.deliver(phase, owed)
+    if turn.fatal or (turn.error and ends_when_idle):
         return moves.stop(phase, Ended("failed", turn.error))
-    if phase.outcome == "succeeded" and terms.ends_when_idle:
+    if ends_when_idle and phase.outcome == "succeeded":
         return moves.stop(replace(phase, state="working"), Ended("done"))
-    return replace(phase, state="idle"), []
+    awaits_tasks = ends_when_idle and phase.outcome == "cut_off" and phase.background
+    return replace(phase, state="working" if awaits_tasks else "idle"), []
+
+
+def _is_settled(message: Message, turn: TurnEnded) -> bool:
+    """One whose turn failed is kept, in case the agent's saved conversation turns out to lack it."""
+    return message.heard and not turn.error and (not turn.local or message.text.startswith("/"))
+
+
+def _outcome(phase: Phase, turn: TurnEnded) -> Outcome:
+    if turn.error:
+        return "errored"
+    if turn.interrupted or phase.halted:
+        return "interrupted"
+    if phase.background:
+        return "cut_off"  # until the turn that follows their end
+    if turn.local and phase.earlier_outcome:
+        return phase.earlier_outcome
+    return "succeeded"
