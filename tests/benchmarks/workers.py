@@ -8,7 +8,7 @@ import time
 from confine.policy.session import new_session_id
 from confine.store import journal
 from tests.benchmarks.measure import compare, megabytes, result, timed
-from tests.support.world import CREW, NODE_TOOLS, command_line, need, until, write
+from tests.support.world import CREW, NODE_TOOLS, World, command_line, need, until, write
 from tui.demo.model import bash
 
 PYTHON = os.path.realpath(sys.executable)
@@ -58,6 +58,21 @@ def start(world):
         0.75,
         21,
     )
+
+
+def crowded_home(world):
+    empty = World()
+    for number in range(5000):  # files, folders and dot folders
+        name = f"{'.' * (number % 2)}entry-{number}"
+        write(world.home / name / "file" if number % 3 else world.home / name)
+    yield compare(
+        "crew exec -- true with 5,000 entries in the home, beside an empty one",
+        lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
+        lambda: timed(lambda: succeeds(empty, CREW, "exec", "--", "true")),
+        2,
+        15,
+    )
+    empty.close()
 
 
 def claude_turn(world):
@@ -160,4 +175,4 @@ for stop in (10_000, 1_000_000):
     yield f"counted {total:,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
 
 
-BENCHMARKS = [start, claude_turn, ripgrep, reporting, flood, queued]
+BENCHMARKS = [start, crowded_home, claude_turn, ripgrep, reporting, flood, queued]
