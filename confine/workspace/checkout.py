@@ -89,7 +89,7 @@ def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> None:
     """Fill an empty folder as the user's git would."""
     git = shadow.in_folder(folder, index)
     git("read-tree", "--reset", "-u", tree)
-    if not (shadow.repository and shadow.repository.filters):
+    if not (shadow.repository and shadow.repository.filters and _may_name_a_filter(shadow, git)):
         return
     found = entries.staged(git)
     drivers = Drivers(shadow, shadow.target())
@@ -101,6 +101,15 @@ def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> None:
         entries.stage(git, [entry for entry in found if entry.path in names])
         known = {f"filter.{name}.clean": "git cat-file blob :0:%f" for name in names.values()}
         git.using(known).run("update-index", "-q", "--ignore-submodules", "--refresh")
+
+
+def _may_name_a_filter(shadow: Shadow, git: Git) -> bool:
+    """Installing LFS defines a filter for every repository. Asking about each file is slow, so look for a use first."""
+    everywhere = [f"{shadow.site.shadow}/info/attributes", git.maybe("config", "core.attributesFile") or ""]
+    tracked = git.fields("ls-files", "-z", "--", ":(glob)**/.gitattributes")
+    if any("filter" in read_text(path) for path in everywhere):
+        return True
+    return any("filter" in (git.maybe("cat-file", "blob", f":0:{path}") or "") for path in tracked)
 
 
 def _remote_branch(repository: Repository, name: str) -> str | None:

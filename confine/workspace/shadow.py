@@ -100,7 +100,7 @@ class Shadow:
 
     def in_folder(self, folder: str, index: str) -> Git:
         """git with a work tree, under the user's rules for line ends and ignored files, and with no filter."""
-        settings = {"core.bare": "false", "core.untrackedCache": "false", "checkout.workers": "0"}
+        settings = {"core.bare": "false", "core.untrackedCache": "false"}
         if os.path.exists(f"{self.site.shadow}/info/sparse-checkout"):
             settings["core.sparseCheckout"] = "true"
         if self.repository:
