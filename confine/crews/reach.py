@@ -89,9 +89,8 @@ def _shed_rule(outer: Profile, inner: Profile, folder: str) -> Rule | None:
     for path in [folder, *(rule.path for rule in outer.rules if within(rule.path, folder))]:
         before, after = outer.decide(path), inner.decide(path)
         shown = before.access.hides and not after.access.hides
-        opened = after.access is Access.WRITE and before.access is not Access.WRITE
-        unwatched = after.access is Access.WRITE and before.guard and not after.guard
-        if shown or opened or unwatched:
+        unwatched = (before.guard or before.watched) and not (after.guard or after.watched)
+        if shown or (after.access is Access.WRITE and (before.access is not Access.WRITE or unwatched)):
             return before
     return None
 

@@ -23,9 +23,18 @@ async def test_no_worker_starts_where_it_would_shed_a_guard(world):
     world.git("clone", "-q", ".", world.home / "library")
     world.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", world.home / "library", "module")
     write(world.folder / "nested/.claude/settings.json", "{}")
+    write(world.folder / ".claude/skills/tidy/SKILL.md")
     (world.folder / "shortcut").symlink_to(".git/hooks")
     guarded = [".git", ".git/hooks", ".git/refs", ".git/modules/module", "shortcut", ".claude", "tools/hooks"]
-    guarded += ["nested/.git", "nested/.claude", "mirror", "mirror/hooks", "apart"]
+    guarded += [
+        ".claude/skills",
+        ".claude/skills/tidy",
+        "nested/.git",
+        "nested/.claude",
+        "mirror",
+        "mirror/hooks",
+        "apart",
+    ]
     async with lead_in(world, world.folder) as call:
         for folder in guarded:
             assert "ask the user" in await run(call, "closed", folder=folder), folder
