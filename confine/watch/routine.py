@@ -5,16 +5,25 @@ import re
 
 from confine.model.denial import Denial
 
-# Python caches bytecode beside a library, pip tests whether it may write, and git refreshes its index when it can.
-_TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$")
+# Python caches bytecode beside a library, pip tests whether it may write, and pnpm where it can make hard links.
+_TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$|/_tmp_\d+_[0-9a-f]{32}$")
 _GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
 """git updates the time of a borrowed object, and writes a copy of its own if it can't."""
 _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
+"""These refresh the index when they can."""
+_GIT_OVER_HTTP = re.compile(r"git-(remote-https?|lfs)")
+"""These look for a password in ~/.netrc before any server has asked for one, and go on without it."""
+_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
+"""Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
 
 
 def is_tool_noise(denial: Denial) -> bool:
+    if denial.operation == "read" and os.path.basename(denial.path) == ".netrc":
+        return _GIT_OVER_HTTP.fullmatch(denial.actor.name) is not None
     if denial.operation not in ("write", "mkdir"):
         return False
+    if _SYSTEM_FOLDERS.fullmatch(denial.path):
+        return True
     if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
         return True
     if os.path.basename(denial.path) == "index.lock":
