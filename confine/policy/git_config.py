@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections import Counter
 
+from confine.model.errors import CrewError
 from confine.policy import programs
 from confine.policy.places import Places
 
@@ -37,8 +38,11 @@ def ask_git(places: Places, folder: str, *arguments: str, stdin: bytes = b"") ->
         env["GIT_NO_LAZY_FETCH"], env["GIT_ALLOW_PROTOCOL"] = "1", "none"
         command = [program, "-C", folder, "-c", "core.fsmonitor=false", "-c", "safe.directory=*", *arguments]
         done = subprocess.run(command, input=stdin, capture_output=True, env=env, cwd="/", timeout=_PATIENCE)
-    except (programs.Untrusted, subprocess.TimeoutExpired):
+    except programs.Untrusted:
         return None
+    except subprocess.TimeoutExpired:
+        reason = f"git {arguments[0]} hung in {folder}, so crew can't tell what your git would run there."
+        raise CrewError(reason, "Look for a named pipe in its git folder.") from None
     return None if done.returncode else done.stdout
 
 

@@ -15,7 +15,7 @@ from confine.policy.places import Places
 from confine.policy.programs import steps_to
 
 _REASON = "the lead's git would run what is written here"
-_MOST_REPOSITORIES = 64
+_MOST_REPOSITORIES = 256
 _GITLINK = re.compile(rb"(?:^|\0)160000 [0-9a-f]+ \d\t([^\0]+)")
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
 _COMMAND = re.compile(
@@ -75,7 +75,8 @@ def guard_rules(places: Places, folder: str, repository: Repository | None) -> I
         if current and current.top not in seen:
             seen.add(current.top)
             yield from _of_repository(places, current)
-            ahead += [path for path in _others(places, current) if within(path, folder) and path not in seen]
+            # These go first, since the user's git looks into them by itself.
+            ahead[:0] = [path for path in _others(places, current) if within(path, folder) and path not in seen]
 
 
 def held(rules: Iterable[Rule], profile: Profile) -> list[Rule]:
