@@ -5,8 +5,20 @@ from collections.abc import Iterator
 from confine.host.claims import NameTaken
 from confine.host.client import Client
 from confine.model.errors import CrewError
+from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.model.status import Status
+
+
+def readers_of_checks(client: Client, specs: list[Spec]) -> list[str]:
+    """The workers whose sandboxes were made before this crew's checks were known, and can read them."""
+    crew = specs[0].crew
+    if crew is None or not crew.has_checks:
+        return []
+    running = (status.name for status in client.statuses() if status.is_live and status.state != "queued")
+    profiles = {name: client.store.record(name).profile() for name in running}
+    readable = (Access.READ, Access.WRITE, Access.COPY)
+    return [name for name, profile in profiles.items() if profile and profile.decide(crew.file).access in readable]
 
 
 def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]:

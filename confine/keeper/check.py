@@ -10,18 +10,14 @@ from confine import files
 from confine.agents.command.agent import shell
 from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Signal
-from confine.keeper.plan import Plan, workspace_of
+from confine.keeper.plan import Plan, plan_line, workspace_of
 from confine.keeper.run import Run
 from confine.model import events
 from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.text import clip
-from confine.policy import checkouts, programs
-from confine.policy.environment import worker_environment
-from confine.policy.needs import AgentNeeds
+from confine.policy import programs
 from confine.policy.places import Places
-from confine.policy.rules import build_profile
-from confine.sandbox.base import ENTRY
 from confine.store.records import Record
 
 LONGEST_CHECK = 30 * 60
@@ -51,19 +47,8 @@ class Check:
         else:
             self._copy_folder(worker.folder)
         shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
-        needs = structs.replace(
-            worker.needs, private=self._scratch, folder_copy=self._copy, agent=AgentNeeds(), programs=(ENTRY,)
-        )
-        env = worker_environment(self._places.env, shape, spec.name, needs.agent)
-        plan = structs.replace(
-            worker,
-            agent=None,
-            needs=needs,
-            profile=build_profile(self._places, shape, needs),
-            command=shell(line),
-            env=checkouts.environment(self._places, worker.folder, env),
-        )
-        return Run(self._places, self._record, plan, report)
+        needs = structs.replace(worker.needs, private=self._scratch, folder_copy=self._copy)
+        return Run(self._places, self._record, plan_line(self._places, spec.name, line, shape, needs), report)
 
     async def verdict(self, run: Run) -> events.Checked:
         try:

@@ -6,23 +6,17 @@ from contextlib import suppress
 from msgspec import structs
 
 from confine import files
-from confine.agents.command.agent import shell
 from confine.keeper import hidden
-from confine.keeper.plan import Plan, start_of, workspace_of
+from confine.keeper.plan import Plan, plan_line, start_of, workspace_of
 from confine.model.errors import CrewError
 from confine.model.events import Finding
 from confine.model.profile import Access
 from confine.model.spec import Spec
-from confine.policy import checkouts
-from confine.policy.environment import worker_environment
-from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
-from confine.policy.rules import build_profile
-from confine.sandbox.base import ENTRY
 from confine.store.records import Record
 from confine.workspace import summary
 
-_DISARMED = "your git would have run what this nested repository names, so it was renamed to end in .disarmed"
+_DISARMED = "your git would have run what this names, or hung on it, so it was renamed to end in .disarmed"
 
 
 def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
@@ -50,7 +44,9 @@ def settle(places: Places, record: Record) -> list[Finding]:
     """After a turn: make the checkout safe to look at, and note how its work stands."""
     checkout, workspace = record.spec().checkout, workspace_of(places, record)
     assert checkout is not None
-    findings = [Finding(path, _DISARMED) for path in workspace.disarm(checkout)]
+    findings = [
+        Finding(path, _DISARMED, about="a git file that the worker made") for path in workspace.disarm(checkout)
+    ]
     with suppress(CrewError, OSError):  # `crew diff` says what is wrong
         workspace.state(checkout)
     return findings
@@ -71,14 +67,10 @@ def note_set_up(record: Record) -> None:
     files.save(_setup_mark(record), True)
 
 
-def plan_line(places: Places, record: Record, worker: Plan, line: str) -> Plan:
-    """For a shell line at the top of the checkout, under the worker's profile and with no agent's sign-in."""
-    top = f"{places.checkouts}/{record.name}"
-    shape = structs.replace(worker.shape, writes_folder=True)
-    needs = structs.replace(worker.needs, folder=top, private=record.private, agent=AgentNeeds(), programs=(ENTRY,))
-    env = checkouts.environment(places, top, worker_environment(places.env, shape, record.name, needs.agent))
-    profile = build_profile(places, shape, needs)
-    return Plan(folder=top, shape=shape, agent=None, needs=needs, profile=profile, command=shell(line), env=env)
+def plan_setup(places: Places, record: Record, worker: Plan, line: str) -> Plan:
+    """It runs at the top of the checkout, and may write there whatever the worker's profile is."""
+    needs = structs.replace(worker.needs, folder=f"{places.checkouts}/{record.name}", private=record.private)
+    return plan_line(places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
 
 
 def _setup_mark(record: Record) -> str:

@@ -6,7 +6,7 @@ import copy
 from confine import files
 from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Signal
-from confine.keeper.checkout import plan_line
+from confine.keeper.checkout import plan_setup
 from confine.keeper.plan import make_plan
 from confine.keeper.run import Run
 from confine.model import events
@@ -22,7 +22,7 @@ def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
     """Returns its exit code and output. It has private places of its own, since an idle worker's are in use."""
     beside = copy.copy(record)
     beside.private = f"{record.private}/errand"
-    plan = plan_line(places, beside, make_plan(places, record.spec()), line)
+    plan = plan_setup(places, beside, make_plan(places, record.spec()), line)
     output = ""
 
     def collect(event: events.Event | Signal) -> None:

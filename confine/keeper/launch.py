@@ -49,7 +49,7 @@ def confine_worker(places: Places, record: Record, plan: Plan, report: Report) -
 
 
 def confine_setup(places: Places, record: Record, worker: Plan, line: str, report: Report) -> Run:
-    plan = checkout.plan_line(places, record, worker, line)
+    plan = checkout.plan_setup(places, record, worker, line)
     _note_profile(places, record, plan)
     return Run(places, record, plan, report)
 

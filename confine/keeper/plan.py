@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from confine import files
 from confine.agents import registry
 from confine.agents.base import Agent, Setting
+from confine.agents.command.agent import shell
 from confine.keeper.hidden import keep_from
 from confine.model.errors import Refused
 from confine.model.profile import Profile
@@ -16,7 +17,7 @@ from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
 from confine.policy import checkouts, refusals, secrets
 from confine.policy.environment import worker_environment
-from confine.policy.needs import Needs
+from confine.policy.needs import AgentNeeds, Needs
 from confine.policy.places import Places
 from confine.policy.rules import build_profile
 from confine.sandbox import select
@@ -58,11 +59,20 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         hidden=kept.files,
     )
-    env = checkouts.environment(places, folder, worker_environment(places.env, shape, spec.name, needs.agent))
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
     profile = build_profile(places, for_now, needs)
-    env = secrets.diversions(places, profile) | env
+    env = _environment(places, spec.name, shape, needs, profile)
     return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
+
+
+def plan_line(places: Places, name: str, line: str, shape: Shape, needs: Needs) -> Plan:
+    """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
+    needs = structs.replace(needs, agent=AgentNeeds(), programs=(ENTRY,))
+    profile = build_profile(places, shape, needs)
+    env = _environment(places, name, shape, needs, profile)
+    return Plan(
+        folder=needs.folder, shape=shape, agent=None, needs=needs, profile=profile, command=shell(line), env=env
+    )
 
 
 def check_machine(places: Places, plan: Plan, *, thorough: bool = False) -> None:
@@ -109,6 +119,11 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
     from confine.policy import profile_files  # tomllib and difflib
 
     return profile_files.load_shape(places, reference, folder)
+
+
+def _environment(places: Places, name: str, shape: Shape, needs: Needs, profile: Profile) -> dict[str, str]:
+    env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
+    return secrets.diversions(places, profile) | env
 
 
 def _find(places: Places, program: str, folder: str) -> str | None:

@@ -79,7 +79,7 @@ class Spec(Struct, frozen=True, kw_only=True):
 
     def users_folder(self, folder: str) -> str:
         """Where the user's own project settings are. Those in a checkout are the worker's to change."""
-        return f"{self.checkout.repository}/{self.checkout.subfolder}".rstrip("/") if self.checkout else folder
+        return self.source_folder if self.checkout else folder
 
     @property
     def source_folder(self) -> str:

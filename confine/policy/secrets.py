@@ -26,9 +26,10 @@ HISTORIES = (
 _TRACES = (
     "claude*", "codex*", "gemini*", "qwen*", "cursor*", "aider*", "*copilot*", "gh", "mozilla", "thunderbird",
     "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp", "ms-playwright/mcp-*",
-    "JetBrains", "cliphist", "thumbnails", "tracker*", "evolution",
+    "JetBrains", "cliphist", "thumbnails", "tracker*", "evolution", "aws*", "gcloud*", "kube*", "azure*", "msal*",
+    "github*", "zed", "Code*", "Slack", "discord", "Signal", "goose", "crush", "amp", "ollama", "shell_gpt",
 )  # fmt: skip
-"""Caches of conversations, mail and pages. Their programs need somewhere to write, so a worker gets empty ones."""
+"""Caches of conversations, tokens, mail and pages. Their programs must write there, so a worker gets empty ones."""
 _START_UP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zshrc", ".zprofile", ".kshrc")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+|typeset[ \t]+(?:-\w+[ \t]+)*)?(\w+)=([^\s;#]+)""")
 

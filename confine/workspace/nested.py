@@ -1,11 +1,13 @@
 """Repositories that a worker has made inside its checkout.
 
 The user's `git status` runs git in each one that the index names, and editors look for the rest. No sandbox can keep
-a file read-only before it exists, so their settings and hooks are put aside once the worker stops.
+a file read-only before it exists, so their settings and hooks are put aside once the worker stops. So is a named pipe
+that any git would open, and wait on for ever.
 """
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -17,6 +19,7 @@ from confine.workspace.settings import CONVERSIONS, render
 from confine.workspace.site import Site, entered, open_plain
 
 ASIDE = ".disarmed"
+_READ_BY_GIT = (".gitignore", ".gitattributes", ".gitmodules")
 _HARMLESS = (
     rf"{CONVERSIONS}|core\.(repositoryformatversion|bare|logallrefupdates|worktree|sparsecheckout(cone)?)"
     r"|extensions\.(objectformat|refstorage)|user\.(name|email)|(commit|tag)\.gpgsign|lfs\.repositoryformatversion"
@@ -27,7 +30,8 @@ _HARMLESS = (
 def foreign_repositories(site: Site, checkout: Checkout) -> list[str]:
     """Every work tree in the checkout that crew did not make, ignored or not."""
     made = {known.folder: known.git_folder for known in _sites(site, checkout)}
-    found = [folder for folder in _work_trees(site.folder) if made.get(folder) != _git_folder(folder)]
+    work_trees = (folder for folder, names in _walk(site.folder) if _is_work_tree(names))
+    found = [folder for folder in work_trees if made.get(folder) != _git_folder(folder)]
     return sorted(os.path.relpath(folder, site.folder) for folder in found)
 
 
@@ -35,7 +39,11 @@ def disarm(places: Places, site: Site, checkout: Checkout) -> list[str]:
     """Put aside whatever git would run in those repositories. Returns the paths. Nothing is deleted."""
     guarded = {known.git_folder for known in _sites(site, checkout)}
     moved = []
-    for folder in _work_trees(site.folder):
+    for folder, names in _walk(site.folder):
+        for path in (f"{folder}/{name}" for name in _READ_BY_GIT if name in names):
+            moved += _put_aside(path) if stat.S_ISFIFO(os.lstat(path).st_mode) else []
+        if not _is_work_tree(names):
+            continue
         common = _common_folder(_git_folder(folder))
         if within(common, site.folder) and common not in guarded:
             moved += _disarm_git_folder(places, common)
@@ -54,10 +62,14 @@ def _sites(site: Site, checkout: Checkout) -> Iterator[Site]:
         yield from _sites(site.of(submodule), submodule.checkout)
 
 
-def _work_trees(top: str) -> Iterator[str]:
+def _is_work_tree(names: list[str]) -> bool:
+    return any(name.lower() == ".git" for name in names)
+
+
+def _walk(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder outside a `.git`, with the names in it."""
     for parent, folders, names in os.walk(top):
-        if any(name.lower() == ".git" for name in (*folders, *names)):
-            yield parent
+        yield parent, [*folders, *names]
         for inner in (f"{parent}/{name}" for name in folders):
             if not os.access(inner, os.R_OK) and not os.path.islink(inner):  # git needs no listing to get in
                 with suppress(OSError):

@@ -27,6 +27,13 @@ def test_the_set_up_line_runs_once_confined_before_the_task_and_off_the_clock(wo
     assert world.wait().state == "done" and world.logs().count("setting up\n") == 1
 
 
+def test_set_up_and_checks_are_kept_from_closed_stores_as_the_worker_is(world):
+    line = "test $NETRC = /dev/null"
+    project(world, f"setup = '{line}'")
+    work(world, "true", check=line)
+    assert world.status().check == "passed"
+
+
 def test_a_failed_set_up_fails_the_worker_before_any_model_call_and_is_tried_again(world):
     project(world, "setup = 'echo no compiler >&2; exit 3'")
     status = world.turn([], wants_checkout=True)
@@ -135,3 +142,12 @@ def test_a_check_stays_hidden_after_a_stash_and_from_workers_outside_its_crew(wo
     assert SECRET not in world.logs("a") + world.logs("outsider") + sh(world, f"git {dump}", cwd=folder)
     world.client.kill("a")
     world.crew("exec", "--", "true")
+
+
+def test_up_names_the_running_workers_that_can_read_its_checks(world):
+    world.command("sleep 60", "early")
+    crew_file = world.home / "crew.toml"
+    write(crew_file, f'[workers.a]\nengine = "command"\nfolder = "{world.folder}"\ntask = "true"\ncheck = "true"\n')
+    assert "early was already running" in world.crew("up", crew_file).stderr
+    world.client.kill("early"), world.client.resume("early")
+    assert "warning" not in world.crew("up", crew_file).stderr

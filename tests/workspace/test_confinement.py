@@ -111,6 +111,12 @@ def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
     assert marker.exists()  # plain git does obey it
 
 
+def test_a_pipe_that_git_would_wait_on_is_put_aside(world):
+    checkout = work(world, "mkdir sub; echo x > sub/new; mkfifo sub/.gitignore sub/.gitattributes")
+    assert "sub/new" in world.crew("diff", "w").stdout and "sub/" in world.git("status", "--short", cwd=checkout)
+    assert len(world.flags()) == 2
+
+
 def test_a_link_in_the_checkout_is_shown_as_a_link(world):
     write(world.folder / f"folder/{world.lead.name}", "tracked")
     world.git("add", "."), world.git("commit", "-qm", "Folder")

@@ -22,7 +22,7 @@ from tui.look import words
 def up(file: str, dry_run: bool) -> None:
     """Start the crew in FILE (default: crew.toml)."""
     from confine.crews.crew_file import load_crew
-    from confine.crews.up import bring_up
+    from confine.crews.up import bring_up, readers_of_checks
 
     host = LocalHost()
     specs = load_crew(host.places, file)
@@ -31,6 +31,9 @@ def up(file: str, dry_run: bool) -> None:
             after = f", after {', '.join(spec.after)}" if spec.after else ""
             say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
+    for name in readers_of_checks(host.client, specs):
+        advice = f"To hide them: crew kill {name}; crew resume {name}"
+        click.echo(f"warning: {name} was already running, so it can read this crew's checks. {advice}", err=True)
     refused = False
     for status, fresh in bring_up(host.client, specs):
         if status.state == "refused":
