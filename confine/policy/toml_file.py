@@ -13,6 +13,11 @@ from confine.model.errors import CrewError
 
 MAX_BYTES = 256 * 1024
 MAX_ITEMS = 256
+NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_PASTED = {
+    NO_BREAK_SPACE: "The file has no-break spaces, as text from a web page does: type plain ones.",
+    "```": "A Markdown fence (```) around the text has to go.",
+}
 
 
 def read_bytes(path: str) -> bytes:
@@ -29,16 +34,17 @@ def read_bytes(path: str) -> bytes:
 
 
 def parse(path: str, data: bytes) -> "Table":
+    # Release 0.1.0 read UTF-16, so such files must keep opening.
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return Table(tomllib.loads(re.sub(r"\r+\n?", "\n", data.decode(encoding)) + "\n"), path)
+        text = re.sub(r"\r+\n?", "\n", data.decode(encoding))
+        return Table(tomllib.loads(text + "\n"), path)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CrewError(f"{path}, line {line}: the text is not UTF-8.", "Save the file as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise CrewError(
-            f"{path} is not valid TOML: {error}.", 'Mend that line. Text needs "straight quotes".'
-        ) from None
+        hint = next((hint for mark, hint in _PASTED.items() if mark in text), 'Text needs "straight quotes".')
+        raise CrewError(f"{path} is not valid TOML: {error}.", f"Mend that line. {hint}") from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

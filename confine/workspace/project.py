@@ -28,6 +28,8 @@ def read_project(path: str, content: bytes) -> Project:
     table = toml_file.parse(path, content)
     table.allow_only(("copy", "setup", "run"))
     setup, run = ((table.text(key) or "").strip() or None for key in ("setup", "run"))
+    if toml_file.NO_BREAK_SPACE in (setup or ""):
+        raise table.error("setup", "has a no-break space, which a shell takes for a letter", "Type a plain space.")
     return Project(table.texts("copy"), setup, run)
 
 

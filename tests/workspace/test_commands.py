@@ -44,6 +44,19 @@ def test_a_failed_set_up_fails_the_worker_before_any_model_call_and_is_tried_aga
     assert world.wait().state == "idle" and "task for w" in world.sent_to_model()
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("setup = 'npm\xa0ci'", "no-break space"),
+        ("setup =\xa0'npm ci'", "no-break space"),
+        ("```toml\nsetup = 'npm ci'\n```", "Markdown fence"),
+    ],
+)
+def test_a_project_file_pasted_from_a_page_is_refused_with_the_cause(world, text, cause):
+    project(world, text)
+    assert cause in world.crew("start", "--checkout", "--engine", "command", "true", code=125).stderr
+
+
 def test_copy_needs_accepting_and_brings_nothing_that_is_closed(world):
     path = project(world, 'copy = [".env", "built"]')
     write(world.folder / ".env", "PORT=1"), write(world.folder / "built", SECRET)
