@@ -5,7 +5,9 @@ import stat
 
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
+from confine.policy import trust
 from confine.policy.places import Places, overlap
+from confine.policy.programs import steps_to
 from confine.policy.session import Session, files_of, is_session_id
 
 _DATA_VOLUME = "/System/Volumes/Data"
@@ -27,6 +29,15 @@ def resolve_folder(places: Places, folder: str) -> str:
         reason = f"The start folder {real} overlaps Claude's config folder {places.config}."
         raise Refused("folder_overlaps_config", reason, "Start in a project's own folder.", real)
     return real
+
+
+def check_not_swapped(places: Places, folder: str) -> None:
+    """A worker that put a link in the way would choose where this one can write."""
+    *links, real = steps_to(folder)
+    for link in links:
+        if trust.workers_could_edit(places, os.path.dirname(link), []):
+            reason = f"{link} has become a link, which a worker could have made, so the start folder leads to {real}."
+            raise Refused("folder_unresolved", reason, f"Put the folder back, or start a new worker in {real}.", folder)
 
 
 def check_session_id(session_id: str) -> None:
