@@ -16,7 +16,7 @@ from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
 from confine.policy import checkouts, refusals, secrets
-from confine.policy.environment import worker_environment
+from confine.policy.environment import with_git_settings, worker_environment
 from confine.policy.needs import AgentNeeds, Needs
 from confine.policy.places import Places
 from confine.policy.rules import build_profile
@@ -43,6 +43,8 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
     """Every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
     folder = refusals.resolve_folder(places, spec.folder)
+    if spec.launched or spec.lead:  # both store the real path
+        refusals.check_not_swapped(places, spec.folder)
     private = Record(places, spec.name).private
     agent = registry.agent_class(spec.engine)(Setting(places=places, spec=spec, folder=folder, private=private))
     shape = spec.shape or load_shape(places, spec.profile, folder)
@@ -123,6 +125,8 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
 
 def _environment(places: Places, name: str, shape: Shape, needs: Needs, profile: Profile) -> dict[str, str]:
     env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
+    if not select.backend(places).guarantees.writes_git_config:  # or `git switch` would fail to note an upstream
+        env = with_git_settings(env, [("branch.autoSetupMerge", "false")])
     return secrets.diversions(places, profile) | env
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
+from confine.policy.environment import with_git_settings
 from confine.policy.places import Places
 
 SETTINGS = "worker.gitconfig"
@@ -52,16 +53,17 @@ def environment(places: Places, folder: str, env: dict[str, str]) -> dict[str, s
     top = top_of(places, folder)
     if top is None:
         return env
-    env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
-    slot = int(given) if given.isdecimal() else 0
     for git_folder, settings in _repositories(places, top):
         pattern = "".join(f"\\{letter}" if letter in "*?[\\" else letter for letter in git_folder)
-        for ending in ("", "/worktrees/*"):
-            env[f"GIT_CONFIG_KEY_{slot}"] = f"includeIf.gitdir:{pattern}{ending}.path"
-            env[f"GIT_CONFIG_VALUE_{slot}"] = settings
-            slot += 1
-    env["GIT_CONFIG_COUNT"] = str(slot)
+        keys = (f"includeIf.gitdir:{pattern}{ending}.path" for ending in ("", "/worktrees/*"))
+        env = with_git_settings(env, ((key, settings) for key in keys))
     return env
+
+
+def settings_beside(places: Places, config: str) -> str | None:
+    """The worker's own settings for the repository that has this config, if crew made it."""
+    top = top_of(places, os.path.dirname(config))
+    return dict(_repositories(places, top)).get(os.path.dirname(config)) if top else None
 
 
 def _repositories(places: Places, top: str) -> Iterator[tuple[str, str]]:

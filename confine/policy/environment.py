@@ -1,6 +1,6 @@
 """A worker's environment is a list of what passes. The lead's session, messaging and secret variables are not on it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from confine.model.shape import Shape
@@ -19,6 +19,7 @@ _EVERYONE = (
     "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_OFFLINE", "MAVEN_OPTS", "MAVEN_HOME", "MISE_*_DIR", *STATE_VARIABLES,
 )  # fmt: skip
 _SIGNING = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated", "push.gpgSign")
+"""The keys are closed, so a commit that had to be signed would fail."""
 _NEVER = ("CLAUDECODE", "CLAUDE_CODE_SESSION*", "CLAUDE_CODE_MESSAGING*", "CLAUDE_CODE_PROJECT_DIR_NAME", "CREW_*")
 
 
@@ -26,18 +27,16 @@ def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: A
     patterns = [*_EVERYONE, *shape.pass_env, *agent.passes]
     fixed = {WORKER_MARK: name, **agent.sets}
     passed = {key: value for key, value in env.items() if _matches(key, patterns)} | shape.env
-    passed = _without_signing(passed)
+    passed = with_git_settings(passed, ((key, "false") for key in _SIGNING))
     return {key: value for key, value in passed.items() if not _matches(key, _NEVER)} | fixed
 
 
-def _without_signing(env: dict[str, str]) -> dict[str, str]:
-    """The keys are closed, so a commit that had to be signed would fail."""
-    given = env.get("GIT_CONFIG_COUNT", "")
-    first = int(given) if given.isdecimal() else 0
-    settings = {"GIT_CONFIG_COUNT": str(first + len(_SIGNING))}
-    for slot, key in enumerate(_SIGNING, first):
-        settings |= {f"GIT_CONFIG_KEY_{slot}": key, f"GIT_CONFIG_VALUE_{slot}": "false"}
-    return env | settings
+def with_git_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """git ranks these above every config file."""
+    env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
+    for slot, (key, value) in enumerate(settings, int(given) if given.isdecimal() else 0):
+        env |= {f"GIT_CONFIG_KEY_{slot}": key, f"GIT_CONFIG_VALUE_{slot}": value, "GIT_CONFIG_COUNT": str(slot + 1)}
+    return env
 
 
 def _matches(name: str, patterns: list[str] | tuple[str, ...]) -> bool:

@@ -100,9 +100,7 @@ def _of_repository(places: Places, repository: Repository) -> Iterator[Rule]:
     if os.path.isfile(f"{repository.top}/.git"):
         yield _guard(f"{repository.top}/.git", "the file that tells your git where a repository is")
     yield from _in_git_folder(repository.common)
-    yield from _hooks(
-        repository.hooks.removesuffix("/_") if repository.hooks.endswith("/.husky/_") else repository.hooks
-    )
+    yield from (_husky if repository.hooks.endswith("/.husky/_") else _hooks)(repository.hooks)
     listing = ask_git(places, repository.top, "config", "-z", "--list", "--show-origin") or b""
     fields, variables = os.fsdecode(listing).split("\0")[:-1], {"HOME": places.home}
     for origin, setting in zip(fields[::2], fields[1::2], strict=True):
@@ -134,6 +132,13 @@ def _hooks(folder: str) -> Iterator[Rule]:
     for hook in glob.glob(f"{glob.escape(folder)}/*"):
         if os.path.islink(hook):
             yield _guard(hook, f"your git's {os.path.basename(hook)} hook")
+
+
+def _husky(generated: str) -> Iterator[Rule]:
+    """Every `npm ci` writes these hooks again. They pass on to the scripts in the folder above."""
+    yield from _hooks(os.path.dirname(generated))
+    if os.path.isdir(generated) and os.path.realpath(generated) == generated:
+        yield Rule(generated, Access.COPY, "what husky writes here stays the worker's own", about="your git's hooks")
 
 
 def _others(places: Places, repository: Repository) -> Iterator[str]:

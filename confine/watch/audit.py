@@ -25,9 +25,7 @@ class GuardAudit:
             if rule.access is Access.READ and os.path.exists(path) and not os.path.islink(path)
         }
         self._seen = {path: self._look(path) for path in self._rules}
-        self._risky: dict[str, set[git_config.Setting] | None] = {}
-        if self._nests:
-            self._risky = {path: self._risky_settings(path) for path in self._mounted if self._rules[path].git_config}
+        self._configs = {path: git_config.read(path) for path in self._mounted if self._rules[path].git_config}
 
     def add(self, rules: Iterable[Rule]) -> None:
         """Guards that were not there at the launch, such as a new submodule's. Nothing holds them read-only."""
@@ -51,14 +49,15 @@ class GuardAudit:
 
     def _matters(self, rule: Rule, path: str, *, is_new: bool) -> bool:
         if rule.git_config and path == rule.path:
-            earlier, self._risky[path] = self._risky.get(path, set()), self._risky_settings(path)
-            return self._risky[path] is None or self._risky[path] != earlier
+            earlier, self._configs[path] = self._configs.get(path, b""), git_config.read(path)
+            risky = self._risky_settings(self._configs[path])
+            return risky is None or risky != self._risky_settings(earlier)
         if is_new and self._nests and os.path.isfile(path) and not os.path.getsize(path):
             return False  # an agent's own sandbox makes these, to mount over them
         return not _is_inert(rule, path)
 
-    def _risky_settings(self, path: str) -> set[git_config.Setting] | None:
-        settings = git_config.parse(self._places, git_config.read(path))
+    def _risky_settings(self, config: bytes | None) -> set[git_config.Setting] | None:
+        settings = git_config.parse(self._places, config)
         return None if settings is None else git_config.could_run_something(settings)
 
     def _look(self, path: str) -> dict[str, _Version]:

@@ -36,8 +36,7 @@ _FIXED = {
     # Signing needs keys, which the worker can't read.
     "commit.gpgSign": "false",
     "tag.gpgSign": "false",
-    # Without these, git and LFS would try to write to this file.
-    "branch.autoSetupMerge": "false",
+    # Without this, LFS would try to write to this file.
     "lfs.repositoryFormatVersion": "0",
 }
 

@@ -71,6 +71,31 @@ def test_a_setting_that_could_run_something_is_refused_and_flagged(world, settin
     on_host(world, f"git config {setting}")
 
 
+HUSKY = (
+    "git config core.hooksPath .husky/_ && mkdir -p .husky/_ && rm -f .husky/_/pre-commit"
+    " && echo '*' > .husky/_/.gitignore"
+    " && printf '#!/bin/sh\\necho hook of %s\\n' $WHO > .husky/_/pre-commit && chmod +x .husky/_/pre-commit"
+)
+
+
+@pytest.mark.parametrize(("checkout", "installed"), [(False, True), (True, True), (True, False)])
+def test_what_husky_installs_runs_for_the_worker_alone(world, checkout, installed):
+    on_host(world, f"WHO=user; {HUSKY}" if installed else "")
+    world.command(f"WHO=worker; {HUSKY} && {COMMIT}", wants_checkout=checkout)
+    status = world.wait()
+    assert status.state == "done" and "hook of worker" in world.logs() and world.flags() == [], world.logs()
+    said = world.run("sh", "-c", COMMIT, cwd=status.folder).stderr
+    assert said == ("" if checkout else "hook of user\n")
+
+
+def test_a_harmless_setting_in_a_checkout_is_kept_with_no_flag(world):
+    on_host(world, "git clone -q . ../library; git -C ../library branch feature; git remote add origin ../library")
+    on_host(world, "git fetch -q")
+    world.command("git switch feature && git branch -m renamed", wants_checkout=True)
+    folder = world.wait().folder
+    assert world.git("config", "branch.renamed.remote", cwd=folder).strip() == "origin" and world.flags() == []
+
+
 @pytest.mark.fast
 def test_settings_that_are_not_harmless_may_not_change_places():
     off, on, name = ("core.fsmonitor", "false"), ("core.fsmonitor", "evil"), ("user.name", "N")

@@ -1,12 +1,15 @@
 """Carries out for a worker the few harmless changes that a read-only mount would refuse."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
 from confine.model.profile import Access, Profile
-from confine.policy import git_config
+from confine.policy import checkouts, git_config
 from confine.policy.places import Places
+
+_HUSKY = re.compile(r"(\w[\w./-]*/)?\.husky(/_)?")
 
 
 class Mediator:
@@ -31,11 +34,14 @@ class Mediator:
             return False
         text = git_config.read(lock)
         before, after = git_config.parse(self._places, git_config.read(config)), git_config.parse(self._places, text)
-        if text is None or before is None or after is None or not git_config.is_harmless_change(before, after):
+        if text is None or before is None or after is None:
             return False
-        with open(os.open(config, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
-            file.write(text)
-            file.truncate()
+        if git_config.is_harmless_change(before, after):
+            with open(os.open(config, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
+                file.write(text)
+                file.truncate()
+        elif not self._install_husky(config, set(after) - set(before)):
+            return False
         os.unlink(lock)
         return True
 
@@ -46,3 +52,13 @@ class Mediator:
             os.mkdir(path)
         self.missing_folders.discard(path)
         return self._open_up(path)
+
+    def _install_husky(self, config: str, added: set[git_config.Setting]) -> bool:
+        """In a checkout, its hooks path goes to the settings that only the worker's git reads."""
+        own = checkouts.settings_beside(self._places, config)
+        if own is None or len(added) != 1:
+            return False
+        [(key, value)] = added
+        if key != "core.hookspath" or not _HUSKY.fullmatch(value):
+            return False
+        return git_config.ask_git(self._places, "/", "config", "--file", own, key, value) is not None
