@@ -1,6 +1,8 @@
 """Reading a worker's work and bringing it home, when the worker's state allows."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from confine.agents import registry
@@ -22,21 +24,24 @@ def merge(places: Places, record: Record, status: Status, how: Landing) -> str:
     """Returns what happened, in words."""
     checkout = _checkout(record)
     warning = _check_ready(status, force=how.force)
-    return workspace_of(places, record).land(checkout, how) + warning
+    with _offering_to_send(status):
+        return workspace_of(places, record).land(checkout, how) + warning
 
 
 def branch(places: Places, record: Record, status: Status, name: str | None) -> str:
     checkout = _checkout(record)
     warning = _check_ready(status, force=True)
     name = checkout.branch if name is None else name
-    workspace_of(places, record).branch(checkout, name)
+    with _offering_to_send(status):
+        workspace_of(places, record).branch(checkout, name)
     return f"{record.name}'s work is on the branch {name}.{warning}"
 
 
 def pull_request(places: Places, record: Record, status: Status, *, force: bool) -> str:
     checkout = _checkout(record)
     _check_ready(status, force=force, command="pr")
-    return workspace_of(places, record).pull_request(checkout, record.spec().task)
+    with _offering_to_send(status):
+        return workspace_of(places, record).pull_request(checkout, record.spec().task)
 
 
 def update(places: Places, record: Record, status: Status, send: Callable[[str], object]) -> str:
@@ -48,7 +53,8 @@ def update(places: Places, record: Record, status: Status, send: Callable[[str],
     if status.asks:
         raise CrewError(f"{name} is waiting for an answer.", f"Run: crew show {name}")
     in_use = hidden.files_in_use(places, record.spec())
-    updated = workspace_of(places, record).update(checkout, partial(run_line, places, record), in_use)
+    with _offering_to_send(status):
+        updated = workspace_of(places, record).update(checkout, partial(run_line, places, record), in_use)
     if not updated.was_behind:
         return f"{name} already has all of {updated.branch}."
     if not updated.conflicts:
@@ -62,6 +68,20 @@ def update(places: Places, record: Record, status: Status, send: Callable[[str],
         "check that the result works, and commit the merge."
     )
     return f"{conflict} {name} has been asked to resolve that."
+
+
+@contextmanager
+def _offering_to_send(status: Status) -> Iterator[None]:
+    """What a person would have to mend in the checkout, a worker that takes messages can be asked to."""
+    from confine.workspace.work import NeedsMending  # large, and a worker with no checkout needs none of it
+
+    try:
+        yield
+    except NeedsMending as error:
+        if not registry.converses(status.engine, foreground=status.foreground):
+            raise
+        fix = f"Have the worker mend it: crew send {status.name} {shlex.quote(error.request)}"
+        raise CrewError(error.reason, fix) from None
 
 
 def _check_ready(status: Status, *, force: bool, command: str = "merge") -> str:

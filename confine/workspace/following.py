@@ -57,6 +57,8 @@ def follow(shadow: Shadow, hidden: Collection[str]) -> None:
                 given[name] = value
     shadow.notes.given = given
     shadow.save()
+    for inner in shadow.submodules.values():  # or the worker would lack the commits that the user's branch points to
+        follow(inner, hidden)
 
 
 def _could_hold(repository: Repository, hidden: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """crew's own repository for a checkout. git never runs in the checkout's `.git` outside a sandbox; it runs here."""
 
 import os
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -34,6 +35,8 @@ class Snapshot(Struct, frozen=True):
     """Untracked repositories."""
     staged_only: bool = False
     """Whether the index holds a version of a file that is nowhere else."""
+    bypassed: tuple[tuple[str, str], ...] = ()
+    """Each submodule that the worker moved without its ever having been at the recorded commit, and that commit."""
 
 
 class Notes(Struct):
@@ -81,6 +84,13 @@ class Shadow:
     def lends(self) -> bool:
         """A checkout made by release 0.1.0 reads the user's own objects instead."""
         return os.path.exists(f"{self.site.lent}/{checkouts.SETTINGS}")
+
+    @cached_property
+    def submodules(self) -> "dict[str, Shadow]":
+        """Those that crew checked out, and that are still there."""
+        sites = ((submodule, self.site.of(submodule)) for submodule in self.checkout.submodules)
+        present = ((submodule, site) for submodule, site in sites if os.path.lexists(f"{site.folder}/.git"))
+        return {submodule.path: Shadow(self.places, submodule.checkout, site) for submodule, site in present}
 
     def need_repository(self) -> Repository:
         return self.repository or Repository.at(self.places, self.checkout.repository)

@@ -9,6 +9,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from confine.model.paths import within
 from confine.model.spec import Submodule
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
@@ -27,6 +28,17 @@ class Site(Struct, frozen=True):
         inner = f"modules/{submodule.name}"
         folder = f"{self.folder}/{submodule.path}"
         return Site(folder, f"{self.git_folder}/{inner}", f"{self.lent}/{inner}", f"{self.shadow}/{inner}")
+
+    def nested(self, path: str) -> "Site | None":
+        """The repository at a path, whoever made it, if its git folder is in the checkout too. Only for reading."""
+        folder = f"{self.folder}/{path}"
+        link = Site(folder, folder, "", "").read(".git").removeprefix("gitdir: ")
+        git_folder = os.path.normpath(os.path.join(folder, link or ".git"))
+        is_inside = within(git_folder, self.folder) or within(git_folder, self.git_folder)
+        if "\0" in link or not is_inside or os.path.realpath(git_folder) != git_folder:
+            return None
+        site = Site(folder, git_folder, "", "")
+        return site if site.read("HEAD") else None
 
     def read(self, name: str) -> str:
         """A file of the worker's git folder, or nothing."""

@@ -11,6 +11,7 @@ from confine.workspace import objects
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
 from confine.workspace.filters import LFS, Drivers
 from confine.workspace.git import Git, listing
+from confine.workspace.pointers import Pointer
 from confine.workspace.repository import unfinished_operation
 from confine.workspace.shadow import Shadow, Snapshot
 from confine.workspace.site import open_plain
@@ -96,6 +97,7 @@ class _Reader:
         staged = read_entries(git, "diff-index", "--cached", self._head) if changed else []
         self._update("--force-remove", gone - self._never_checked_out(gone))
         self._add(edited, self._maybe_stored_unfiltered() - gone - edited)
+        bypassed = self._keep_pointers([entry for entry in changed if entry.path in edited])
         tracked_tree = git("write-tree", "--missing-ok")
 
         others = set(git.fields("ls-files", "-z", "--others", "--exclude-standard")) - set(self._shadow.notes.brought)
@@ -111,7 +113,21 @@ class _Reader:
             unfiltered=tuple(sorted(self._unfiltered)),
             nested=tuple(sorted(path.rstrip("/") for path in nested)),
             staged_only=self._is_only_copy(staged),
+            bypassed=bypassed,
         )
+
+    def _keep_pointers(self, changed: list[Entry]) -> tuple[tuple[str, str], ...]:
+        """Put back what was recorded for each submodule that the worker has not moved. Returns the bypassed ones."""
+        bypassed = []
+        for entry in changed:
+            if entry.status != "M" or entry.mode != SUBMODULE:
+                continue
+            pointer = Pointer(self._shadow, self.git, entry.path, entry.old_blob)
+            if pointer.is_left_behind(self.git("rev-parse", f":0:{entry.path}"), self._head):
+                stage(self.git, [structs.replace(entry, blob=entry.old_blob)])
+            elif not pointer.was_reached():
+                bypassed.append((entry.path, entry.old_blob))
+        return tuple(bypassed)
 
     def _copy_index(self) -> None:
         files.remove(self._index)

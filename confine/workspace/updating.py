@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from confine.model.errors import CrewError
 from confine.workspace import following, objects
-from confine.workspace.work import Work
+from confine.workspace.work import NeedsMending, Work
 
 Runner = Callable[[str], tuple[int, str]]
 """Runs a shell line in the worker's sandbox. Returns its exit code and output."""
@@ -51,7 +51,7 @@ def update(work: Work, run: Runner) -> Updated:
     code, output = run(" && ".join([f"cd {shlex.quote(shadow.site.folder)}", *steps]))
     if code:
         reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
-        raise CrewError(reason, f"Ask the worker to do it: crew send {work.name} 'Merge {branch}'")
+        raise NeedsMending(reason, f"Merge {branch} with git", shadow.site.folder)
     return Updated(branch, was_behind=True, conflicts=merge.conflicts)
 
 

@@ -1,6 +1,7 @@
 """The work in a checkout at one moment, and what would become of it."""
 
 import os
+import shlex
 from functools import cached_property
 
 from confine.model.changes import Changes, name_some, spell_out_name
@@ -11,6 +12,14 @@ from confine.workspace.merging import Merge, try_merge
 from confine.workspace.runnable import runnable_among
 from confine.workspace.shadow import Shadow
 from confine.workspace.snapshot import reading_worker, seal, take_snapshot
+
+
+class NeedsMending(CrewError):
+    """Its fix is for a person to do. A worker that takes messages can be sent `request` instead."""
+
+    def __init__(self, reason: str, request: str, folder: str) -> None:
+        super().__init__(reason, f"{request}, in {spell_out_name(folder)}.")
+        self.request = request
 
 
 class Work:
@@ -35,13 +44,7 @@ class Work:
 
     @cached_property
     def submodules(self) -> "dict[str, Work]":
-        """Those that crew checked out, and that are still there."""
-        found = {}
-        for submodule in self.shadow.checkout.submodules:
-            site = self.shadow.site.of(submodule)
-            if os.path.lexists(f"{site.folder}/.git"):
-                found[submodule.path] = Work(Shadow(self.shadow.places, submodule.checkout, site))
-        return found
+        return {path: Work(shadow) for path, shadow in self.shadow.submodules.items()}
 
     def sealed_tip(self) -> str:
         self.snapshot = seal(self.shadow, self.snapshot)
@@ -73,21 +76,35 @@ class Work:
 
     def obstacle(self) -> CrewError | None:
         """Why the work can't leave its checkout as it is."""
-        snapshot, ask = self.snapshot, f"crew send {self.name}"
+        snapshot, folder = self.snapshot, self.shadow.site.folder
         if snapshot.unfinished:
             reason = f"{self.name}'s checkout is in the middle of a git {snapshot.unfinished}."
-            return CrewError(reason, f"Have the worker finish or abort it: {ask} 'Finish the {snapshot.unfinished}'")
+            if snapshot.unfinished == "bisect":
+                return NeedsMending(reason, "Run git bisect reset", folder)
+            return NeedsMending(reason, f"Finish or abort the {snapshot.unfinished}", folder)
         if snapshot.unresolved:
             reason = f"{self.name}'s checkout has unresolved conflicts in {name_some(snapshot.unresolved)}."
-            return CrewError(reason, f"Have the worker mend them: {ask} 'Resolve the conflicts'")
+            return NeedsMending(reason, "Resolve the conflicts and git add those files", folder)
         if snapshot.unfiltered:
             changed = {entry.path for entry in self.entries}
             if failed := [path for path in snapshot.unfiltered if path in changed]:
                 return staging.unfiltered(failed)
         for path, inner in self.submodules.items():
-            if inner.obstacle() or inner.has_uncommitted():
+            if obstacle := inner.obstacle():
+                if isinstance(obstacle, NeedsMending):
+                    reason = f"In the submodule {spell_out_name(path)}: {obstacle.reason}"
+                    return NeedsMending(reason, f"{obstacle.request} within {spell_out_name(path)}", folder)
+                return obstacle
+            if inner.has_uncommitted():
                 reason = f"The submodule {spell_out_name(path)} has work that is not committed there."
-                return CrewError(reason, f"Have the worker commit it: {ask} 'Commit in the submodule'")
+                return NeedsMending(reason, f"Commit the work in the submodule {spell_out_name(path)}", folder)
+        for path, recorded in snapshot.bypassed:
+            moved = self.submodules.get(path)
+            if moved and not moved.shadow.git.contains(moved.snapshot.head, recorded):
+                name, word = spell_out_name(path), spell_out_name(shlex.quote(path))
+                reason = f"The submodule {name} was moved from an outdated commit, which would undo {recorded[:12]}."
+                request = f"Run git -C {word} merge {recorded[:12]} (or git add {word}, to drop that commit)"
+                return NeedsMending(reason, request, folder)
         return None
 
     def has_uncommitted(self) -> bool:

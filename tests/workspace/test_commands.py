@@ -110,10 +110,20 @@ def test_update_hands_a_conflict_to_the_worker_with_the_files_named(world):
     assert "asked to resolve" in world.crew("update", "w").stdout
     folder = world.wait().folder
     assert "these files conflict: readme" in world.sent_to_model() and world.flags() == []
-    assert "middle of a git merge" in world.crew("merge", "w", code=1).stderr
+    refusal = world.crew("merge", "w", code=1).stderr
+    assert "middle of a git merge" in refusal and "crew send w 'Finish or abort the merge'" in refusal
     sh(world, "echo both > readme; git commit -qa --no-edit", cwd=folder)
     world.crew("merge", "w")
     assert (world.folder / "readme").read_text() == "both\n"
+
+
+def test_a_command_takes_no_messages_so_the_fix_is_for_the_user(world):
+    folder = work(world, "echo x > new; git bisect start")
+    for command in ("merge", "branch", "update"):
+        refusal = world.crew(command, "w", code=1).stderr
+        assert f"Run git bisect reset, in {folder}." in refusal and "crew send" not in refusal
+    sh(world, "git bisect reset", cwd=folder)
+    world.crew("merge", "w")
 
 
 def test_main_follows_while_the_worker_runs(world):
