@@ -2,7 +2,7 @@
 
 from confine.model.changes import Landing, name_some, spell_out_name
 from confine.model.errors import CrewError
-from confine.workspace import objects, transaction
+from confine.workspace import branching, objects, transaction
 from confine.workspace.entries import SUBMODULE, Entry, between, read_entries
 from confine.workspace.filters import LFS, Drivers
 from confine.workspace.git import revisions
@@ -47,26 +47,21 @@ def land(work: Work, how: Landing) -> str:
     return " ".join([*said, *work.left_behind()])
 
 
-def put_on_branch(work: Work, branch: str) -> None:
-    """Make or move a branch of the user's. Their files, index and HEAD stay as they are."""
+def put_on_branch(work: Work, branch: str) -> str:
+    """Make or move a branch of the user's, and return its commit. Their files, index and HEAD stay as they are."""
     shadow, repository = work.shadow, work.shadow.need_repository()
-    ref = f"refs/heads/{branch}"
-    if branch.startswith("-") or branch == "HEAD" or repository.git.maybe("check-ref-format", ref) is None:
-        raise CrewError(f"{branch!r} can't be the name of a branch.", "Use a name such as fix/login.")
+    ref, notes = f"refs/heads/{branch}", shadow.notes
+    branching.check_name(repository, branch, work.name)
     work.check_is_whole()
-    tip, old = work.sealed_tip(), repository.resolve(ref)
-    if old == tip:
-        return
-    if branch in repository.work_trees():
-        reason = f"{branch} is checked out in {repository.work_trees()[branch]}."
-        raise CrewError(reason, f"Choose another name, or bring the work there with: crew merge {work.name}")
-    is_ours = old and branch in shadow.notes.branches and (old, old) in shadow.notes.handed
-    if old and not is_ours and (branch not in shadow.notes.branches or not shadow.git.contains(tip, old)):
-        reason = f"There is already a branch {branch}, with commits that crew did not put there."
-        raise CrewError(reason, f"Choose another name: crew branch {work.name} NAME")
-    shadow.notes.branches = sorted({*shadow.notes.branches, branch})
-    _hand_over(work, tip, tip, work.merge.target)
-    repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
+    tip, old = work.tip_for_a_branch(), repository.resolve(ref)
+    if old != tip:
+        branching.check_can_move(work, branch, old, tip)
+        notes.branches = sorted({*notes.branches, branch})
+        _hand_over(work, tip, tip, work.merge.target)
+        repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
+    notes.placed = notes.placed | {branch: tip}
+    shadow.save()
+    return tip
 
 
 def _destination(repository: Repository) -> tuple[str, Repository]:
@@ -119,6 +114,7 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     for path in {entry.path for entry in brought if entry.mode == SUBMODULE} & work.submodules.keys():
         inner = work.submodules[path]
         if inner.shadow.git.commits([inner.snapshot.tip], inner.shadow.tips()):
+            _keep_if_recorded(work, inner, [carrier, target])
             put_on_branch(inner, shadow.checkout.branch)
     objects.send(git, repository.git, [carrier], tips, shadow.site.shadow, "--strict")
     notes = shadow.notes
@@ -126,6 +122,18 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     notes.handed = [*notes.handed, (tip, carrier)]
     notes.own = sorted({*notes.own, *git.commits([carrier], [target])} - users)
     shadow.save()
+
+
+def _keep_if_recorded(work: Work, inner: Work, history: list[str]) -> None:
+    """A submodule's branch is about to be replaced. If `history` points to its commit, that needs another name."""
+    repository, branch = inner.shadow.need_repository(), work.shadow.checkout.branch
+    old = repository.resolve(f"refs/heads/{branch}")
+    if old is None or inner.shadow.git.contains(inner.snapshot.head, old):
+        return
+    commits = revisions(work.shadow.git.commits(history, [work.shadow.checkout.base]), ())
+    changes = read_entries(work.shadow.git, "diff-tree", "-r", "-c", "--no-commit-id", "--stdin", stdin=commits)
+    if any(entry.blob == old for entry in changes):
+        repository.git("update-ref", f"refs/crew/kept/{old}", old)
 
 
 def _check_is_filtered(work: Work, entries: list[Entry], names: dict[str, str], target: str) -> None:

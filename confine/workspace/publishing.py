@@ -12,6 +12,7 @@ from confine.workspace.settings import without_credentials
 
 _RUN_BY_A_PUSH = r"core\.(sshcommand|askpass|gitproxy)|credential\.(.*\.)?helper|remote\..*\.receivepack"
 _TIMEOUT = 300
+_REJECTED = b"! [rejected]"
 
 
 def find_gh(places: Places, name: str) -> str:
@@ -31,19 +32,29 @@ def remote_for(repository: Repository, branch: str) -> str:
     raise CrewError(f"{repository.top} has no remote to push to.", "Add one: git remote add origin URL")
 
 
-def push(repository: Repository, remote: str, branch: str) -> None:
-    """No hook runs, since one may be, or may run, a file of a worker's. LFS's would have sent the large files."""
+def push(repository: Repository, remote: str, branch: str, tip: str, replaceable: str | None) -> None:
+    """The remote's branch loses commits only if it stands at `replaceable`.
+
+    No hook runs, since one may be, or may run, a file of a worker's. LFS's would have sent the large files.
+    """
     repository.check_programs(_RUN_BY_A_PUSH)
     git, ref = repository.git, f"refs/heads/{branch}"
-    lease = f"--force-with-lease={ref}:{repository.resolve(f'refs/remotes/{remote}/{branch}') or ''}"
-    steps = [["push", "-q", "--no-recurse-submodules", "--no-follow-tags", lease, "--", remote, f"{ref}:{ref}"]]
     if LFS in repository.filters and os.path.isdir(f"{repository.common}/lfs/objects"):
-        steps.insert(0, ["lfs", "push", remote, branch])
-    for step in steps:
-        done = git.run(*step)
-        if done.returncode:
-            said = " ".join(map(without_credentials, os.fsdecode(done.stderr).split()))[:400]
-            raise CrewError(f"The push to {remote} failed: {said}", f"The work is on the local branch {branch}.")
+        _check_pushed(git.run("lfs", "push", remote, branch), remote, branch)
+    command, what = ("push", "-q", "--no-recurse-submodules", "--no-follow-tags"), ("--", remote, f"{tip}:{ref}")
+    done = git.run(*command, *what)
+    if replaceable and _REJECTED in done.stderr:
+        done = git.run(*command, f"--force-with-lease={ref}:{replaceable}", *what)
+    if _REJECTED in done.stderr:
+        reason = f"{branch} on {remote} has commits that crew did not push there, so nothing was pushed."
+        raise CrewError(reason, f"The work is on the local branch {branch}. Join the two with git, and push that.")
+    _check_pushed(done, remote, branch)
+
+
+def _check_pushed(done: "subprocess.CompletedProcess[bytes]", remote: str, branch: str) -> None:
+    if done.returncode:
+        said = " ".join(map(without_credentials, os.fsdecode(done.stderr).split()))[:400]
+        raise CrewError(f"The push to {remote} failed: {said}", f"The work is on the local branch {branch}.")
 
 
 def open_pull_request(repository: Repository, gh: str, branch: str, base: str | None, title: str, body: str) -> str:

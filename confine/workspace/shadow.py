@@ -52,6 +52,10 @@ class Notes(Struct):
     """The commits that those brought."""
     branches: list[str] = []
     """The user's branches that were made for this work."""
+    placed: dict[str, str] = {}
+    """Where crew left each of those."""
+    pushed: dict[str, str] = {}
+    """What crew last pushed, by the name of its remote-tracking ref."""
     brought: list[str] = []
     """Files that were copied in from the user's folder."""
     latest: Snapshot | None = None

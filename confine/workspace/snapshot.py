@@ -10,11 +10,11 @@ from confine.model.errors import CrewError
 from confine.workspace import objects
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
 from confine.workspace.filters import LFS, Drivers
-from confine.workspace.git import Git, listing
+from confine.workspace.git import Git, listing, revisions
 from confine.workspace.pointers import Pointer
 from confine.workspace.repository import unfinished_operation
 from confine.workspace.shadow import Shadow, Snapshot
-from confine.workspace.site import open_plain
+from confine.workspace.site import Site, open_plain
 
 
 def take_snapshot(shadow: Shadow) -> Snapshot:
@@ -32,6 +32,8 @@ def take_snapshot(shadow: Shadow) -> Snapshot:
         snapshot = structs.replace(draft, tip=latest.tip, parents=latest.parents)
     elif len(parents) == 1 and reader.git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
         snapshot = structs.replace(draft, tip=parents[0])
+    elif earlier := handed_as(shadow, reader.git, draft.whole_tree, parents):
+        snapshot = structs.replace(draft, tip=earlier)
     else:
         tip = reader.git.commit(draft.whole_tree, parents, _message(shadow))
         snapshot = structs.replace(draft, tip=tip, parents=parents)
@@ -53,9 +55,27 @@ def seal(shadow: Shadow, snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def reading_worker(shadow: Shadow, git: Git) -> Git:
+def seal_alone(shadow: Shadow, snapshot: Snapshot) -> str:
+    """A commit of all the work, with only the history that the worker has now."""
+    git, parents = shadow.git, (snapshot.head,)
+    if git("rev-parse", f"{snapshot.head}^{{tree}}") == snapshot.whole_tree:
+        return snapshot.head
+    earlier = handed_as(shadow, git, snapshot.whole_tree, parents)
+    return earlier or shadow.commit_as_user(snapshot.whole_tree, parents, _message(shadow))
+
+
+def handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> str | None:
+    """The tip with this tree and these parents that the user has been given before."""
+    if not shadow.notes.handed:
+        return None
+    tips = revisions((tip for tip, _ in shadow.notes.handed), ())
+    listed = git("log", "--no-walk", "--ignore-missing", "--stdin", "--format=%H %T %P", stdin=tips).split("\n")
+    return next((words[0] for words in map(str.split, listed) if words[1:] == [tree, *parents]), None)
+
+
+def reading_worker(site: Site, git: Git) -> Git:
     """`git`, able to read the worker's objects too."""
-    path = f"{shadow.site.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
+    path = f"{site.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
     return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
 
 
@@ -64,8 +84,11 @@ def _message(shadow: Shadow) -> str:
 
 
 def _parents(shadow: Shadow, git: Git, head: str) -> tuple[str, ...]:
-    """The tip follows what the user has taken before, so that the same change is not merged twice."""
-    kept = shadow.carried_to(shadow.tips()) if shadow.notes.handed else []
+    """The tip follows what the user's branch has taken before, so that the same change is not merged twice.
+
+    It follows nothing that is only on another branch, since the worker may have rewritten that to take something out.
+    """
+    kept = shadow.carried_to([shadow.target()]) if shadow.notes.handed else []
     if not kept:
         return (head,)
     independent = git("merge-base", "--independent", head, kept[-1]).split()
@@ -82,7 +105,7 @@ class _Reader:
         self._shadow, self._head = shadow, head
         self._folder = shadow.site.folder
         self._index = shadow.index
-        self.git = reading_worker(shadow, shadow.in_folder(self._folder, self._index))
+        self.git = reading_worker(shadow.site, shadow.in_folder(self._folder, self._index))
         self._target = shadow.target()
         self._drivers = Drivers(shadow, self._target)
         self._unfiltered: list[str] = []

@@ -11,7 +11,7 @@ from confine.workspace.entries import SUBMODULE, Entry, between
 from confine.workspace.merging import Merge, try_merge
 from confine.workspace.runnable import runnable_among
 from confine.workspace.shadow import Shadow
-from confine.workspace.snapshot import reading_worker, seal, take_snapshot
+from confine.workspace.snapshot import reading_worker, seal, seal_alone, take_snapshot
 
 
 class NeedsMending(CrewError):
@@ -49,6 +49,15 @@ class Work:
     def sealed_tip(self) -> str:
         self.snapshot = seal(self.shadow, self.snapshot)
         return self.snapshot.tip
+
+    def tip_for_a_branch(self) -> str:
+        """The tip may follow commits that were squashed and then rewritten. A merge leaves them out; a push won't."""
+        snapshot = self.snapshot
+        followed = self.shadow.git.commits([snapshot.tip], [snapshot.head, self.shadow.target()])
+        handed = {tip for tip, carrier in self.shadow.notes.handed if tip != carrier}
+        if set(followed) - {snapshot.tip} or snapshot.tip in handed.intersection(followed):
+            return seal_alone(self.shadow, snapshot)
+        return self.sealed_tip()
 
     def own_commits(self) -> list[str]:
         """The worker's commits that the target lacks, oldest first, each as its short name and subject."""
@@ -116,12 +125,19 @@ class Work:
         paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
         return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
 
+    def _has_it_all(self, commit: str) -> bool:
+        git, snapshot = self.shadow.git, self.snapshot
+        is_alike = git.maybe("rev-parse", f"{commit}^{{tree}}") == snapshot.whole_tree
+        return is_alike and git.contains(commit, snapshot.head)
+
     def only_copy(self, *, search: bool = True) -> str | None:
         """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""
         shadow, snapshot, notes = self.shadow, self.snapshot, self.shadow.notes
-        git = reading_worker(shadow, shadow.git)
+        git = reading_worker(shadow.site, shadow.git)
         tips = shadow.tips()
         carried = shadow.carried_to(tips)
+        if any(self._has_it_all(tip) for tip in carried):  # on a branch other than the one that the tip is made for
+            carried.append(snapshot.tip)
         lost = set(git.commits([snapshot.tip], [*tips, *carried]))
         users = [commit for commit in (*notes.seen, *notes.given_commits) if commit not in notes.own]
         if lost & set(notes.own) or (lost and git.commits([snapshot.tip], [*tips, *carried, *users])):

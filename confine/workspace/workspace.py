@@ -12,7 +12,17 @@ from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
 from confine.policy import checkouts
 from confine.policy.places import Places
-from confine.workspace import exporting, following, landing, nested, objects, publishing, transaction, updating
+from confine.workspace import (
+    exporting,
+    fetchable,
+    following,
+    landing,
+    nested,
+    objects,
+    publishing,
+    transaction,
+    updating,
+)
 from confine.workspace.checkout import Limits, make_checkout, plan_checkout
 from confine.workspace.merging import try_merge, work_state
 from confine.workspace.project import setup_line
@@ -153,13 +163,27 @@ class Workspace:
         with transaction.exclusive(repository), self.read(checkout) as work:
             if not work.entries:
                 raise CrewError(f"{self._name} has no work that your branch lacks.", f"Run: crew diff {self._name}")
-            landing.put_on_branch(work, branch)
+            tip = landing.put_on_branch(work, branch)
+            fetchable.check_submodules(work.shadow, tip)
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
-        publishing.push(repository, remote, branch)
+        self._push(work.shadow, remote, tip)
         title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]
         body = "\n".join(f"- {subject}" for subject in subjects[:200]) or f"The work of {branch}."
         base = repository.branch() or checkout.target
         return publishing.open_pull_request(repository, gh, branch, base, title[:72] or branch, body)
+
+    def _push(self, shadow: Shadow, remote: str, tip: str) -> None:
+        repository, branch = shadow.need_repository(), shadow.checkout.branch
+        tracking = f"refs/remotes/{remote}/{branch}"
+        replaceable = shadow.notes.pushed.get(tracking)
+        if replaceable is None:  # the user may have pushed the branch just as crew made it
+            there = repository.resolve(tracking)
+            replaceable = there if (there, there) in shadow.notes.handed else None
+        publishing.push(repository, remote, branch, tip, replaceable)
+        with self._turn():
+            shadow = self._shadow(shadow.checkout)
+            shadow.notes.pushed = shadow.notes.pushed | {tracking: tip}
+            shadow.save()
 
     # Removing
 

@@ -61,6 +61,13 @@ def lay_out(world, layout):
     return world.folder / "src" if layout == "subfolder" else world.folder
 
 
+def add_origin(world):
+    """A remote at ~/origin.git, and a `gh` that does nothing."""
+    write(world.bin / "gh", "#!/bin/sh\n").chmod(0o755)
+    sh(world, "git clone -q --bare . ~/origin.git; git remote add origin ~/origin.git; git fetch -q origin")
+    return world.home / "origin.git"
+
+
 def state_of(world):
     """All that the user has, but for objects that nothing names."""
     paths = (path for path in world.folder.rglob("*") if "objects" not in path.parts)
@@ -109,6 +116,12 @@ class Job:
 
     def land(self, **how):
         return self.workspace.land(self.checkout, Landing(**how))
+
+    def branch(self, name=None):
+        self.workspace.branch(self.checkout, name or self.checkout.branch)
+
+    def pull_request(self):
+        return self.workspace.pull_request(self.checkout, "The task")
 
     def refusal(self, **how):
         """Why it does not land. Nothing of the user's may have changed."""

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.checkouts import Job, commit, sh, work
+from confine.model.errors import CrewError
+from tests.support.checkouts import Job, add_origin, commit, sh, work
 
 OWN = "echo mine > mine; git add mine; git commit -qm Own"
 IN_LIB = "echo theirs > lib/new; git -C lib add new; git -C lib commit -qm New"
@@ -70,3 +71,31 @@ def test_a_commit_on_an_outdated_submodule_lands_once_it_has_the_bump(world):
     job.sh(f"git -C lib merge -q --no-edit {bumped[:12]}")
     job.land()
     assert sh(world, "git submodule -q update; cat lib/f lib/new") == "2\nmore\ntheirs"
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [(IN_LIB, "lib"), ("git submodule -q add ~/lib extra; git -C extra commit -q --allow-empty -m New", "extra")],
+)
+def test_pr_waits_until_the_submodules_commit_can_be_fetched(world, line, path):
+    origin, job = add_origin(world), Job(world, line)
+    with pytest.raises(CrewError, match=f"submodule {path}") as raised:
+        job.pull_request()
+    assert world.git("branch", "--list", "crew/w", cwd=origin) == ""
+    sh(world, raised.value.fix.partition("again: ")[2])
+    job.pull_request()
+    sh(world, "git clone -q --recurse-submodules -b crew/w ~/origin.git ~/clone")
+
+
+def test_pr_takes_a_move_to_a_commit_that_is_published(world):
+    add_origin(world)
+    Job(world, "git -C lib checkout -q HEAD~").pull_request()
+
+
+def test_a_submodules_commit_that_has_landed_outlives_an_amend(world):
+    job = Job(world, IN_LIB)
+    job.land()
+    first = world.git("rev-parse", "HEAD:lib")
+    job.sh("git -C lib commit -q --amend -m Better"), job.land()
+    sh(world, f"cd lib; git reflog expire --expire=now --all; git gc -q --prune=now; git cat-file -e {first}")
+    assert sh(world, "git -C lib log --format=%s crew/w").split() == ["Better", "2", "1"]
