@@ -16,7 +16,7 @@ from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
 from confine.policy import checkouts, refusals, secrets
-from confine.policy.environment import with_git_settings, worker_environment
+from confine.policy.environment import worker_environment
 from confine.policy.needs import AgentNeeds, Needs
 from confine.policy.places import Places
 from confine.policy.rules import build_profile
@@ -125,8 +125,6 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
 
 def _environment(places: Places, name: str, shape: Shape, needs: Needs, profile: Profile) -> dict[str, str]:
     env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
-    if not select.backend(places).guarantees.writes_git_config:  # or `git switch` would fail to note an upstream
-        env = with_git_settings(env, [("branch.autoSetupMerge", "false")])
     return secrets.diversions(places, profile) | env
 
 

@@ -22,8 +22,6 @@ class Guarantees(Struct, frozen=True, kw_only=True):
 
     hides_processes: bool
     """A worker can't see the command lines of other processes, which a hidden check needs."""
-    writes_git_config: bool = False
-    """A harmless `git config` goes through, although the file is read-only."""
 
 
 class Launch(Struct, frozen=True, kw_only=True):

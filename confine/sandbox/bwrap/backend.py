@@ -8,7 +8,7 @@ from confine.sandbox.bwrap.sandbox import ISOLATION, BubblewrapSandbox
 
 class BubblewrapBackend(Backend):
     name = "bubblewrap"
-    guarantees = Guarantees(hides_processes=True, writes_git_config=True)
+    guarantees = Guarantees(hides_processes=True)
 
     def probe(self, *, thorough: bool) -> Guarantees:
         system.check_tools(self.places)

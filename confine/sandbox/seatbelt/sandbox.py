@@ -9,6 +9,7 @@ from typing import Any
 from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
+from confine.policy.environment import with_git_settings
 from confine.policy.places import Places
 from confine.sandbox.base import Launch
 from confine.sandbox.process import Ancillary, EntrySandbox
@@ -43,6 +44,8 @@ class SeatbeltSandbox(EntrySandbox):
             real = os.path.realpath(path)
             env[name] = profile.decide(real).stand_in(real)
         env[tree.MARK] = self.launch.private
+        # Nothing writes git's config for the worker here, so `git switch` would fail to note an upstream.
+        env |= with_git_settings(env, [("branch.autoSetupMerge", "false")])
         self._start_monitor()
         compiled = compile_profile(profile, home, self._tag, ports)
         self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
