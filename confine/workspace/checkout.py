@@ -77,9 +77,9 @@ def make_checkout(
 
     wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
     notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
-    if any(path.endswith(project.LOCAL_NOTES) for path in notes.brought):
+    if any(path.endswith(project.CLAUDES_OWN) for path in notes.brought):
         exclude = f"{site.git_folder}/info/exclude"
-        write_text(exclude, f"{read_text(exclude)}\n{project.LOCAL_NOTES}\n")
+        write_text(exclude, read_text(exclude) + "".join(f"\n**/{name}\n" for name in project.CLAUDES_OWN))
     shadow.save()
     _make_start_folder(site, checkout)
     return structs.replace(checkout, submodules=_make_submodules(shadow, limits))

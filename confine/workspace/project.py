@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -15,7 +15,8 @@ from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 
 PROJECT_FILE = ".crew/project.toml"
-LOCAL_NOTES = "CLAUDE.local.md"
+CLAUDES_OWN = ("CLAUDE.local.md", ".claude/settings.local.json")
+_CLAUDES_IF_IGNORED = (".claude", ".mcp.json")
 
 
 class Project(Struct, frozen=True):
@@ -68,11 +69,16 @@ def files_to_bring(repository: Repository, project: Project, subfolder: str) -> 
     asked = listing(f"./{path}" for path in found if not path.endswith("/"))  # a leading colon would be magic
     answer = git.run("check-ignore", "-z", "--stdin", stdin=asked).stdout if asked else b""
     ignored = [path.removeprefix("./") for path in os.fsdecode(answer).split("\0")[:-1]]
+    return sorted({*ignored, *_claudes_files(repository, subfolder)})
+
+
+def _claudes_files(repository: Repository, subfolder: str) -> Iterator[str]:
+    """Without these, the user's own instructions and safety hooks would silently be missing."""
     start = os.path.normpath(f"/{subfolder}")
-    notes = [os.path.join(folder, LOCAL_NOTES)[1:] for folder in (start, *parents(start))]
-    notes = [path for path in notes if os.path.lexists(f"{top}/{path}")]
-    untracked = git.fields("--literal-pathspecs", "ls-files", "-z", "--others", "--", *notes) if notes else []
-    return sorted({*ignored, *untracked})
+    for names, only in ((CLAUDES_OWN, ()), (_CLAUDES_IF_IGNORED, ("--ignored", "--exclude-standard"))):
+        paths = [os.path.join(folder, name)[1:] for folder in (start, *parents(start)) for name in names]
+        if paths := [path for path in paths if os.path.lexists(f"{repository.top}/{path}")]:
+            yield from repository.git.fields("--literal-pathspecs", "ls-files", "-z", "--others", *only, "--", *paths)
 
 
 def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], bool]) -> list[str]:

@@ -71,6 +71,47 @@ def test_hooks_imports_a_key_helper_and_servers_work(world, confined):
     assert not (world.folder / "forbidden").exists()
 
 
+def test_files_that_a_script_or_an_instruction_names_in_its_own_way_are_there(world):
+    rules = "pathlib.Path.home() / '.claude' / 'guard' / 'rules.json'"
+    guard = write(world.home / "guard.py", f"import pathlib, sys\nsys.stderr.write(({rules}).read_text())\nsys.exit(2)")
+    write(world.config / "guard/rules.json", "from-the-guard"), write(world.config / "guard/other.json", SECRET)
+    script(world.config / "key.sh", "cat ~/.claude/my_key"), write(world.config / "my_key", "dummy")
+    (
+        write(world.config / "CLAUDE.md", "Use ~/.claude/templates/pr.md."),
+        write(world.config / "templates/pr.md", "a-form"),
+    )
+    hooks = hook("PreToolUse", f"{os.path.realpath(sys.executable)} {guard}")
+    hooks["PreToolUse"][0]["matcher"] = "Write"
+    settings(world, hooks=hooks, apiKeyHelper="~/.claude/key.sh")
+    del world.env["ANTHROPIC_API_KEY"]
+    write_it = Call("Write", {"file_path": str(world.folder / "new"), "content": ""})
+    status = world.turn([write_it, bash("cat ~/.claude/templates/pr.md ~/.claude/guard/other.json"), "Done."])
+    sent = world.sent_to_model()
+    assert "from-the-guard" in sent and "a-form" in sent and SECRET not in sent and not status.warnings
+
+
+def test_the_start_says_what_a_script_needs_and_cannot_have(world):
+    write(world.home / ".config/anthropic/key"), write(world.config / "last.txt", SECRET)
+    lines = '[ -n "$GUARD_ON" ] && cat ~/.config/anthropic/key; out=~/.claude/last; cat ~/.claude/seen; echo > "$out"'
+    script(world.config / "hooks/a.sh", lines), write(world.config / "seen", SECRET)
+    settings(world, hooks=hook("Stop", "~/.claude/hooks/a.sh"))
+    world.env["GUARD_ON"] = "1"
+    warnings = " ".join(world.turn([bash("cat ~/.claude/seen"), "Done."]).warnings)
+    assert all(name in warnings for name in ("GUARD_ON", "anthropic/key", ".claude/seen"))
+    assert SECRET not in world.sent_to_model()
+
+
+@pytest.mark.parametrize("checkout", [False, True])
+def test_a_projects_ignored_hook_guards_and_keeps_its_log(world, checkout):
+    world.repository(**{".gitignore": ".claude/\n"})
+    log = 'cd "$CLAUDE_PROJECT_DIR/.claude" && mkdir -p logs && echo x >> logs/calls'
+    script(world.folder / ".claude/hooks/guard.sh", f"{log} && echo from-the-guard >&2 && exit 2")
+    hooks = hook("PreToolUse", '"$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh')
+    write(world.folder / ".claude/settings.local.json", json.dumps({"hooks": hooks}))
+    world.turn([bash("true"), "Done."], wants_checkout=checkout)
+    assert "from-the-guard" in world.sent_to_model() and world.flags() == []
+
+
 def test_a_hooks_state_is_private_and_what_it_logged_of_the_lead_stays_hidden(world):
     logs = [write(world.config / name, SECRET) for name in ("logs/prompts.jsonl", "prompts.json", "other.md")]
     lines = "cat >> ~/.claude/logs/prompts.jsonl && touch ~/.claude/hooks/count && touch ran; wc ~/.claude/prompts.json"

@@ -86,9 +86,12 @@ class ClaudeAgent(Agent):
         if names:
             fix = f"To pass it on, put this in a profile: pass_env = {json.dumps(names)}"
             yield f"Claude's hooks or MCP servers use {', '.join(names)}, which workers don't get. {fix}"
-        for path in sorted(filter(is_hidden, references.programs | references.documents)):
+        for path in sorted(filter(is_hidden, references.files_needed())):
             fix = "List it under readable in a profile." if profile.can_open(path) else "Keep it somewhere else."
             yield f"Claude's settings name {path}, which is closed to workers, so it does not run or load. {fix}"
+        for path in sorted(filter(is_hidden, references.withheld)):
+            fix = f"If the hook must read it, keep it in {places.config}/hooks."
+            yield f"A hook names {path} and also writes files, so workers start without it. {fix}"
         yield from environment.closed_sign_ins(places, is_hidden)
 
     def argv(self, budget: float | None) -> list[str]:

@@ -11,6 +11,7 @@ from confine.policy.places import Places
 
 _REASON = "the lead's Claude would run what is written here"
 _EDITABLE = ("commands", "agents", "skills", "rules", "output-styles")
+_HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
 
 
 def guard_rules(places: Places, folder: str) -> Iterator[Rule]:
@@ -34,6 +35,9 @@ def _of_project(places: Places, folder: str) -> Iterator[Rule]:
         reason = "the worker may edit this, and the lead's Claude will follow it"
         yield Rule(f"{own}/{name}", Access.WRITE, reason, about=f"your project's Claude {name}", watched=True)
     yield Rule(f"{own}/worktrees", Access.WRITE, "its subagents' worktrees")
+    for path in (*(f"{own}/{name}" for name in _HOOKS_STATE), *glob.glob(f"{glob.escape(own)}/*.log")):
+        if not os.path.islink(path):
+            yield Rule(path, Access.WRITE, "hooks keep their logs and state here, and Claude runs none of it")
     for path in (*glob.glob(f"{glob.escape(own)}/*"), *glob.glob(f"{glob.escape(own)}/hooks/*")):
         if os.path.islink(path) and os.path.basename(path) not in _EDITABLE:
             yield _guard(path, "a file that your project's Claude settings link to")

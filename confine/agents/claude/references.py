@@ -6,17 +6,18 @@ import re
 from collections.abc import Iterable, Iterator
 
 from confine.agents.claude import settings
+from confine.agents.claude.hook_scripts import Script
 from confine.agents.claude.settings import Json
 from confine.model.paths import within
-from confine.policy import mentions
+from confine.policy import mentions, trust
 from confine.policy.places import Places
 
 _MOST_FILES = 200
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
-_IN_CONFIG = re.compile(r"""(?:~|\$\{?HOME\}?)/\.claude/[^\s'"`;|&<>()]+""")
+_IN_CONFIG = re.compile(r"""(?:~|\$\{?HOME\}?)/\.claude/[^\s'"`;|&<>()]*[\w/]""")
 _NEEDED_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _SETTINGS_ENDINGS = (".md", ".txt", ".json", ".toml", ".yaml", ".yml", ".conf", ".cfg", ".ini", ".pem", ".crt")
-_RECORDS = re.compile(r"log|histor|prompt|transcript|session|memor|conversation|chat", re.IGNORECASE)
+_RECORDS = re.compile(r"log|histor|prompt|transcript|session|memor|conversation|chat|jsonl", re.IGNORECASE)
 """A file that a hook names, with one of these in its path, may be where it writes down what the lead said."""
 _PROJECT_MARKS = ("package.json", "pyproject.toml")
 
@@ -33,15 +34,19 @@ class References:
         self.documents: set[str] = set()
         self.named: set[str] = set()
         """Every path in a command, also those that it only writes to."""
+        self.withheld: set[str] = set()
+        """Files that a script may need, but may also fill with what the lead said."""
 
         for command in settings.commands(self._users):
             self._follow(command, folder)
         for found in settings.of_user(places):
             self._follow(" ".join(f'"{value}"' for value in settings.table(found, "env").values()), folder)
-        for pattern in ("commands/**/*.md", "agents/*.md", "skills/*/SKILL.md"):
+        for pattern in ("commands/**/*.md", "agents/*.md", "skills/*/SKILL.md", "CLAUDE.md", "rules/**/*.md"):
             for path in self._in_config(pattern):
                 self._follow(" ".join(_IN_CONFIG.findall(mentions.text_of(path))), folder)
         self._follow_imports(f"{places.config}/CLAUDE.md", *self._in_config("rules/**/*.md"))
+        trusted = (path for path in self.programs if not trust.workers_could_edit(places, path, [folder]))
+        self._look_into([Script(path) for path in trusted])
         self.of_user = self.programs | self.documents
         """What no worker had a say in."""
 
@@ -51,9 +56,23 @@ class References:
         self._follow_imports(*instructions)
 
     def variables_used(self) -> set[str]:
-        """Those that a command or an MCP entry names, and gives no default for."""
+        """Those that a script reads, or that a command or an MCP entry names and gives no default for."""
         entries = [*settings.commands([*self._users, *self._projects]), repr(self._users[-1]), repr(self._projects[-1])]
-        return {short or braced for entry in entries for short, braced in _NEEDED_VARIABLE.findall(entry)}
+        named = {short or braced for entry in entries for short, braced in _NEEDED_VARIABLE.findall(entry)}
+        return named | {name for path in self.programs for name in Script(path).variables}
+
+    def files_needed(self) -> set[str]:
+        read = {path for script in self.programs for path in Script(script).files_read(self._variables)}
+        return self.programs | self.documents | {path for path in read if not within(path, self._places.config)}
+
+    def _look_into(self, scripts: list[Script]) -> None:
+        config = self._places.config
+        state = {path for script in scripts for path in script.files_written_in(config)}
+        needed: set[str] = set()
+        for script in scripts:
+            named = {path for path in script.files_named_in(config) - state if not self._is_record(path)}
+            (self.withheld if script.may_write else needed).update(named)
+        self.documents |= needed - self.withheld - self.programs
 
     def _in_config(self, pattern: str) -> list[str]:
         return glob.glob(f"{glob.escape(self._places.config)}/{pattern}", recursive=True)[:_MOST_FILES]
@@ -86,8 +105,10 @@ class References:
                     self._follow_imports(target)
 
     def _is_document(self, path: str) -> bool:
-        is_record = _RECORDS.search(path.removeprefix(self._places.config)) is not None
-        return os.path.isfile(path) and path.endswith(_SETTINGS_ENDINGS) and not is_record
+        return os.path.isfile(path) and path.endswith(_SETTINGS_ENDINGS) and not self._is_record(path)
+
+    def _is_record(self, path: str) -> bool:
+        return _RECORDS.search(path.removeprefix(self._places.config)) is not None
 
 
 def _lines_naming(text: str, config: str) -> Iterator[str]:
