@@ -16,7 +16,9 @@ _HARMLESS = re.compile(
     r"|submodule\.(active|.+\.(active|branch))|user\.(name|email)|init\.defaultbranch|lfs\.repositoryformatversion"
     r"|core\.(autocrlf|eol|filemode|ignorecase|symlinks|precomposeunicode|logallrefupdates|quotepath|longpaths)"
     r"|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune|rerere\.enabled|merge\.conflictstyle"
-    r"|rebase\.(autostash|autosquash)|gc\.auto|(advice|color)\..+"
+    r"|rebase\.(autostash|autosquash|updaterefs)|gc\.auto|(advice|color|column)\..+|remote\..+\.gh-resolved"
+    r"|diff\.(algorithm|renames|renamelimit|colormoved)|blame\.ignorerevsfile|http\.postbuffer|commit\.verbose"
+    r"|core\.(safecrlf|whitespace|abbrev)|merge\.ff|fetch\.prunetags|rerere\.autoupdate|(branch|tag)\.sort|log\.date"
 )
 _LAYOUT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\.(objectformat|refstorage)")
 """What `git init` and `git clone` write."""

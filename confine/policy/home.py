@@ -35,6 +35,7 @@ STATE_VARIABLES = (
     "PRE_COMMIT_HOME", "CCACHE_DIR", "PLAYWRIGHT_BROWSERS_PATH", "HF_HOME",
 )  # fmt: skip
 """Variables that move a tool's state elsewhere."""
+_WOULD_RUN = "your own programs would run what is written here"
 _STATE = "tools' state is yours to read, and what the worker changes stays its own"
 
 
@@ -48,10 +49,16 @@ def rules(places: Places, private: str) -> Iterator[Rule]:
         path = f"{places.home}/{name}"
         if os.path.realpath(path) == path:
             yield Rule(path, Access.COPY, _STATE, private_backing(private, "cache", path))
-    for about, names in _RUN_BY_THE_USER.items():
-        for path in (path for name in names for path in places.in_home(name)):
-            real_name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-            yield Rule(real_name, Access.READ, "your own programs would run what is written here", about=about)
+    for path, about in _run_by_the_user(places):
+        real_name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        yield Rule(real_name, Access.READ, _WOULD_RUN, about=about)
+
+
+def linked_start_up_files(places: Places) -> Iterator[Rule]:
+    """Guards, for a worker in the dotfiles repository that they lead to."""
+    for path, about in _run_by_the_user(places):
+        if os.path.islink(path):
+            yield Rule(path, Access.READ, _WOULD_RUN, guard=True, about=about)
 
 
 def moved_state(places: Places, private: str, profile: Profile) -> Iterator[Rule]:
@@ -62,6 +69,11 @@ def moved_state(places: Places, private: str, profile: Profile) -> Iterator[Rule
         is_plain = profile.decide(path).path in ("/", places.home)
         if is_plain and os.path.isdir(path) and not within(places.home, path) and os.access(path, os.W_OK):
             yield Rule(path, Access.COPY, _STATE, private_backing(private, "cache", path) if path in caches else None)
+
+
+def _run_by_the_user(places: Places) -> Iterator[tuple[str, str]]:
+    for about, names in _RUN_BY_THE_USER.items():
+        yield from ((path, about) for name in names for path in places.in_home(name))
 
 
 def _dot_links(home: str) -> list[str]:

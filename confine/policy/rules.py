@@ -21,7 +21,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     locked = [rule.path for rule in of_agents if rule.locked]
     fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
     fixed += host_layout.aliases(fixed)
-    stores = list(secrets.rules(places, needs.private))
+    stores = list(secrets.rules(places, needs.private, (needs.folder, *shape.writable)))
     sockets = list(_socket_places(places, needs.private))
     chosen = list(_chosen(shape))
     _check_widening(shape, fixed)
@@ -44,6 +44,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
         if git_folder and Profile(shape.name, in_order(rules)).decide(git_folder[0].path).access is not Access.CLOSED:
             rules += git_folder
         guarded = [*guards.guard_rules(places, needs.folder, repository), *needs.guards, *_own_files(places, needs)]
+        guarded += home.linked_start_up_files(places)
         rules += guards.held(guarded, Profile(shape.name, in_order(rules)))
         rules += chosen
     draft = Profile(shape.name, in_order(rules))

@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
 from confine.policy.closing import closed, private_backing
-from confine.policy.places import Places
+from confine.policy.places import Places, overlap
 
 SECRET_STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
@@ -16,7 +17,17 @@ SECRET_STORES = (
     ".local/share/keyrings", ".cargo/credentials.toml", ".cargo/credentials", ".terraform.d/credentials.tfrc.json",
     ".mozilla", ".config/google-chrome", ".config/chromium", ".config/anthropic", ".config/github-copilot",
     ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface", ".local/share/uv/credentials",
+    ".config/glab-cli", ".config/rclone", ".config/sops",
 )  # fmt: skip
+_STORE_VARIABLES = (
+    "HF_TOKEN_PATH", "ANTHROPIC_CONFIG_DIR", "GNUPGHOME", "AWS_SHARED_CREDENTIALS_FILE", "DOCKER_CONFIG", "KUBECONFIG",
+    "PASSWORD_STORE_DIR", "GH_CONFIG_DIR", "CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "PGPASSFILE", "NETRC",
+    "SOPS_AGE_KEY_FILE", "RCLONE_CONFIG",
+)  # fmt: skip
+_HISTORY_VARIABLES = {
+    "HISTFILE": ".bash_history", "PYTHON_HISTORY": ".python_history", "NODE_REPL_HISTORY": ".node_repl_history",
+    "PSQL_HISTORY": ".psql_history", "MYSQL_HISTFILE": ".mysql_history", "SQLITE_HISTORY": ".sqlite_history",
+}  # fmt: skip
 HISTORIES = (
     ".bash_history", ".zsh_history", ".zhistory", ".histfile", ".history", ".sh_history", ".zsh_sessions",
     ".bash_sessions", ".local/share/fish/fish_history", ".local/share/atuin", ".local/share/mcfly",
@@ -32,14 +43,16 @@ _TRACES = (
 """Caches of conversations, tokens, mail and pages. Their programs must write there, so a worker gets empty ones."""
 _START_UP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zshrc", ".zprofile", ".kshrc")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+|typeset[ \t]+(?:-\w+[ \t]+)*)?(\w+)=([^\s;#]+)""")
+_SOURCED = re.compile(r"""(?m)(?:^|[ \t;])(?:\.|source)[ \t]+([^\s;#]+)""")
+_GIT_STORE = re.compile(r"""(?m)^\s*helper\s*=\s*"?store\s+--file[ =]\s*([^\s"]+)""")
+_MOST_START_UP_FILES = 64
 
 
-def rules(places: Places, private: str) -> Iterator[Rule]:
-    named = [places.env.get(name) for name in ("HF_TOKEN_PATH", "ANTHROPIC_CONFIG_DIR")]
-    if places.env.get("HF_HOME"):
-        named += [f"{places.env['HF_HOME']}/{name}" for name in ("token", "stored_tokens")]
+def rules(places: Places, private: str, writable: tuple[str, ...]) -> Iterator[Rule]:
+    """A store that a variable puts in a `writable` place, as direnv may, is that project's own."""
     stores = [path for name in SECRET_STORES for path in places.in_home(name)]
-    for path in (*stores, *filter(os.path.isabs, filter(None, named))):
+    stores += [path for path in _moved_stores(places) if not any(overlap(path, place) for place in writable)]
+    for path in stores:
         yield from closed(path, "it holds keys or passwords", about="a store of your keys or passwords")
     for path in _histories(places):
         yield from closed(path, "it holds the commands that you typed", about="your shell's history")
@@ -56,24 +69,52 @@ def rules(places: Places, private: str) -> Iterator[Rule]:
 
 def diversions(places: Places, profile: Profile) -> dict[str, str]:
     """Variables that keep honest tools from trying a closed store, which would fail them and raise a flag."""
-    stores = {"NETRC": ".netrc", "HF_TOKEN_PATH": ".cache/huggingface/token"}
+    stores = {"NETRC": ".netrc", "HF_TOKEN_PATH": ".cache/huggingface/token", **_HISTORY_VARIABLES}
     real = {name: places.env.get(name) or places.in_home(path)[-1] for name, path in stores.items()}
     return {name: os.devnull for name, path in real.items() if profile.decide(path).access is Access.CLOSED}
+
+
+def _moved_stores(places: Places) -> Iterator[str]:
+    named = [path for name in _STORE_VARIABLES for path in places.env.get(name, "").split(os.pathsep)]
+    if places.env.get("HF_HOME"):
+        named += [f"{places.env['HF_HOME']}/{name}" for name in ("token", "stored_tokens")]
+    for config in (f"{places.home}/.gitconfig", *places.in_home(".config/git/config")):
+        named += [mentions.expand(path, {"HOME": places.home}) for path in _GIT_STORE.findall(mentions.text_of(config))]
+    for path in map(os.path.realpath, filter(os.path.isabs, named)):
+        if not path.startswith("/dev/") and not within(places.home, path):
+            yield path
 
 
 def _histories(places: Places) -> Iterator[str]:
     yield from (path for name in HISTORIES for path in places.in_home(name))
     yield from glob.glob(f"{glob.escape(places.home)}/.*_history*")
     variables = {**places.env, "HOME": places.home}
-    named = [variables.get("HISTFILE", "")]
-    # Asking the shell would run its start-up files, which a worker may have edited. So they are only read.
-    for name in _START_UP_FILES:
-        for folder in dict.fromkeys((places.home, variables.get("ZDOTDIR", places.home))):
-            for variable, value in _ASSIGNMENT.findall(mentions.text_of(f"{folder}/{name}")):
-                variables[variable] = mentions.expand(re.sub("[\"']", "", value), variables)
-                named.append(variables[variable] if variable == "HISTFILE" else "")
+    named = [variables.get(name, "") for name in _HISTORY_VARIABLES]
+    for text in _start_up_texts(variables):
+        for variable, value in _ASSIGNMENT.findall(text):
+            variables[variable] = _as_a_shell_reads(value, variables)
+            named.append(variables[variable] if variable in _HISTORY_VARIABLES else "")
     if "ZDOTDIR" in variables:
         named += [f"{variables['ZDOTDIR']}/{name}" for name in (".zsh_history", ".zhistory", ".zsh_sessions")]
     for path in map(os.path.normpath, filter(os.path.isabs, named)):
         if not path.startswith("/dev/") and path != places.home and (os.path.isfile(path) or ".zsh" in path):
             yield path
+
+
+def _start_up_texts(variables: dict[str, str]) -> Iterator[str]:
+    """Asking the shell would run these files, which a worker may have edited. So they are only read.
+
+    The caller notes each text's assignments in `variables`, which then say where the next files are.
+    """
+    seen: set[str] = set()
+    ahead = [f"{folder}/{name}" for name in _START_UP_FILES for folder in ("$HOME", "${ZDOTDIR:-$HOME}")]
+    while ahead and len(seen) < _MOST_START_UP_FILES:
+        path = _as_a_shell_reads(ahead.pop(0), variables)
+        if os.path.isabs(path) and path not in seen:
+            seen.add(path)
+            yield (text := mentions.text_of(path))
+            ahead[:0] = _SOURCED.findall(text)
+
+
+def _as_a_shell_reads(word: str, variables: dict[str, str]) -> str:
+    return mentions.expand(re.sub("[\"'\0]", "", word), variables)

@@ -1,6 +1,9 @@
 """Ranks a flag, and says in a person's words what it is about."""
 
+import os
+import stat
 from collections.abc import Callable
+from contextlib import suppress
 
 from confine.model.denial import Operation
 from confine.model.events import Severity
@@ -20,6 +23,9 @@ def rank(profile: Profile, path: str, operation: Operation, describe: Describe) 
     about = describe(path) or rule.about
     if about or rule.guard or rule.access in (Access.CLOSED, Access.OWN):
         return "high", about or rule.reason
+    with suppress(OSError, ValueError):
+        if stat.S_ISSOCK(os.lstat(path).st_mode):
+            return "high", "a socket of one of your programs"
     if rule.access is Access.COPY:
         return "low", "a tool's own file"
     return "low", "a file that it may only read"

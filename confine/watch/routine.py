@@ -9,6 +9,8 @@ from confine.model.denial import Denial
 _TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$|/_tmp_\d+_[0-9a-f]{32}$")
 _GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
 """git updates the time of a borrowed object, and writes a copy of its own if it can't."""
+_SAMPLE_HOOK = re.compile(r"/hooks/[\w-]+\.sample$")
+"""git never runs these. Removing a clone meets a dozen, beside its config, which is flagged."""
 _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
 """These refresh the index when they can."""
 _GIT_OVER_HTTP = re.compile(r"git-(remote-https?|lfs)")
@@ -22,7 +24,7 @@ def is_tool_noise(denial: Denial) -> bool:
         return _GIT_OVER_HTTP.fullmatch(denial.actor.name) is not None
     if denial.operation not in ("write", "mkdir"):
         return False
-    if _SYSTEM_FOLDERS.fullmatch(denial.path):
+    if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
         return True
     if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
         return True

@@ -39,6 +39,7 @@ def library(world):
         (f"{ADD} add ../library lib", "lib", f"{COMMIT} && git switch feature", "submodule.lib.url"),
         ("git config commit.gpgsign true; git config tag.gpgsign true", ".", f"{COMMIT} && git tag -m V v", "More"),
         ("mkdir ../new", "../new", f"git init -q && {COMMIT} && git clone -q ../library inner", "Start"),
+        ("", ".", "git config diff.algorithm histogram && git config http.postBuffer 9", "http.postbuffer=9"),
         ("", ".", "git worktree add -q side && git -C side commit -qm More --allow-empty", "More"),
     ],
 )

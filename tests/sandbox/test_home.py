@@ -105,6 +105,8 @@ def test_closed_places_beside_each_opened_one_hold_when_the_host_replaces_them(w
         ({".zshenv": "ZDOTDIR=$HOME/.config/zsh"}, ".config/zsh/.zsh_history"),
         ({".zshenv": "ZDOTDIR=~/.z", ".z/.zshrc": "HISTFILE=$ZDOTDIR/past"}, ".z/past"),
         ({}, ".python_history"),
+        ({".bashrc": '[ -f ~/.sh/h ] && . "$HOME/.sh/h"', ".sh/h": "export HISTFILE=~/.sh/past"}, ".sh/past"),
+        ({".profile": "export PSQL_HISTORY=~/.local/state/psql/past"}, ".local/state/psql/past"),
     ],
 )
 def test_a_history_is_closed_wherever_the_shell_keeps_it(world, start_up, history):
@@ -113,6 +115,28 @@ def test_a_history_is_closed_wherever_the_shell_keeps_it(world, start_up, histor
     beside = write(write(world.home / history, SECRET).with_name(".beside"))
     assert world.verdicts([f"cat ~/{history}", f"cat {beside}"], "--name", "w")[0] == [f"cat {beside}"]
     assert [flag["about"] for flag in world.json("flags")] == ["your shell's history"]
+
+
+@pytest.mark.parametrize("variable", ["GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG", None])
+def test_a_moved_store_is_closed_unless_it_is_the_projects_own(world, variable):
+    store, beside = write(world.home / ".moved/store", SECRET), write(world.home / ".moved/beside")
+    own = write(world.folder / "store")
+    if variable:
+        world.env[variable] = f"{store}:{own}"
+    else:
+        write(world.home / ".gitconfig", "[credential]\n\thelper = store --file ~/.moved/store\n")
+    assert world.verdicts([f"cat {path}" for path in (store, beside, own)])[0] == [f"cat {beside}", f"cat {own}"]
+
+
+def test_an_interactive_shell_raises_no_flag_over_its_history(world):
+    write(world.home / ".bash_history", SECRET)
+    assert SECRET not in world.confined("echo history | bash --norc -i 2>&1", "--name", "w") and world.flags() == []
+
+
+def test_a_start_up_file_stays_read_only_in_the_repository_that_it_is_linked_from(world):
+    (world.home / ".bashrc").symlink_to(write(world.folder / "bashrc"))
+    assert world.verdicts(["echo x >> bashrc", "echo x >> other"], "--name", "w")[0] == ["echo x >> other"]
+    assert [flag["about"] for flag in world.json("flags")] == ["a start-up file of your shell"]
 
 
 def test_a_history_that_is_linked_to_nowhere_closes_no_device(world):
