@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from confine.host.base import Host
 from confine.model.conversation import Conversation
 from confine.model.status import Status
-from confine.model.updates import ProjectsChanged, Update, Worker, WorkersChanged
+from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Board:
         self.projects: dict[str, list[Conversation]] | None = None
         """None until the host has looked."""
         self.projects_problem: str | None = None
+        self._workers_problem: str | None = None
         self._polling: dict[type[Update], bool] = {}
         self._on_change: Callable[[Change], object] = lambda change: None
         self._watch = host.watch(self._take)
@@ -39,7 +40,7 @@ class Board:
     def problems(self) -> list[str]:
         """Each monitor that is not working."""
         found = {problem for status in self.statuses if status.is_live for problem in status.monitor_problems}
-        return sorted(found) + ([self.projects_problem] if self.projects_problem else [])
+        return [*sorted(found), *filter(None, (self._workers_problem, self.projects_problem))]
 
     @property
     def is_polling(self) -> bool:
@@ -58,13 +59,24 @@ class Board:
         self._watch.stop()
 
     def _take(self, update: Update) -> None:
+        if isinstance(update, WatchFailed):
+            self._on_change(self._take_failure(update))
+            return
         self._polling = self._polling | {type(update): update.polling}
         if isinstance(update, WorkersChanged):
             self._on_change(self._take_workers(update))
         else:
             self._on_change(self._take_projects(update))
 
+    def _take_failure(self, update: WatchFailed) -> Change:
+        if update.of_workers:
+            self._workers_problem = update.problem
+        else:
+            self.projects_problem = update.problem
+        return Change(urgent=True)
+
     def _take_workers(self, update: WorkersChanged) -> Change:
+        self._workers_problem = None
         change = Change(urgent=bool(update.removed))
         workers = {name: worker for name, worker in self.workers.items() if name not in update.removed}
         for after in update.changed:

@@ -9,10 +9,12 @@ from confine.host.base import Watch
 from confine.host.client import Client
 from confine.model.errors import CrewError
 from confine.model.review import Review
-from confine.model.updates import ProjectsChanged, Update, Worker, WorkersChanged
+from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged
 from confine.watch import projects
 from confine.watch.file_changes import FolderChanges
 from confine.watch.projects import Projects
+
+_RETRY_SECONDS = 2
 
 
 class LocalWatch(Watch):
@@ -21,6 +23,7 @@ class LocalWatch(Watch):
         self._listener = listener
         self._workers: dict[str, Worker] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
+        self._projects: Projects | None = None
         self._turn = threading.Lock()
         """Held from reading to telling, so that an older status never follows a newer one."""
         self._stop = threading.Event()
@@ -29,8 +32,8 @@ class LocalWatch(Watch):
         self._project_changes = FolderChanges(client.places.projects, self._stop, step=0.25, rescan=60, poll=3)
 
     def start(self) -> None:
-        for follow in (self._follow_records, self._follow_projects):
-            thread = threading.Thread(target=follow, daemon=True)
+        for follow, of_workers in ((self._follow_records, True), (self._follow_projects, False)):
+            thread = threading.Thread(target=self._keep_going, args=(follow, of_workers), daemon=True)
             self._threads.append(thread)
             thread.start()
 
@@ -42,6 +45,7 @@ class LocalWatch(Watch):
     def refresh(self, names: list[str] | None = None) -> None:
         with self._turn:
             changed, removed = [], []
+            workers, versions = dict(self._workers), dict(self._versions)  # kept only if the listener is told
             for name in {*self._client.store.names(), *self._workers} if names is None else names:
                 before = self._workers.get(name)
                 version = self._version(name)
@@ -51,13 +55,23 @@ class LocalWatch(Watch):
                     continue
                 after = self._read(name)
                 if after:
-                    self._workers[name], self._versions[name] = after, version
+                    workers[name], versions[name] = after, version
                     if after != before:
                         changed.append(after)
                 elif before:
-                    del self._workers[name], self._versions[name]
+                    del workers[name], versions[name]
                     removed.append(name)
             self._listener(WorkersChanged(changed, removed, self._record_changes.polling))
+            self._workers, self._versions = workers, versions
+
+    def _keep_going(self, follow: Callable[[], None], of_workers: bool) -> None:
+        while not self._stop.is_set():
+            try:
+                follow()
+            except Exception as error:  # or the dashboard would go on showing old states as true
+                subject = "workers" if of_workers else "conversations"
+                self._listener(WatchFailed(of_workers, f"Can't follow the {subject}: {error}"))
+                self._stop.wait(_RETRY_SECONDS)
 
     def _version(self, name: str) -> tuple[int, ...]:
         record = self._client.store.record(name)
@@ -87,8 +101,8 @@ class LocalWatch(Watch):
                 self.refresh(list(_tops(path for path in paths if not path.endswith(".jsonl"))))
 
     def _follow_projects(self) -> None:
-        before: Projects | None = None
         for paths in self._project_changes:
+            before = self._projects
             after = projects.scan(self._client.places.projects, before, paths and _tops(paths))
             known = before.by_project if before else {}
             changed = {name: found for name, found in after.by_project.items() if found != known.get(name)}
@@ -98,7 +112,7 @@ class LocalWatch(Watch):
                 workers = list(self._workers.values())
             if before:
                 self._ask_for_audits(workers, before, after)
-            before = after
+            self._projects = after
 
     def _ask_for_audits(self, workers: list[Worker], before: Projects, after: Projects) -> None:
         for status in (worker.status for worker in workers):

@@ -33,4 +33,11 @@ class ProjectsChanged(Struct, frozen=True, tag=True):
     problem: str | None
 
 
-Update = WorkersChanged | ProjectsChanged
+class WatchFailed(Struct, frozen=True, tag=True):
+    """What the client shows may be stale, until the next update of the kind that failed."""
+
+    of_workers: bool
+    problem: str
+
+
+Update = WorkersChanged | ProjectsChanged | WatchFailed

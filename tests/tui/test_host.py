@@ -6,6 +6,7 @@ from confine.host.local import LocalHost
 from confine.model import events
 from confine.model.updates import ProjectsChanged, WorkersChanged
 from tests.support.world import until
+from tui.board import Board
 
 
 def test_its_values_survive_encoding(world):
@@ -51,3 +52,18 @@ def test_a_watch_tells_only_what_changed(world):
     told = [([worker.unreviewed for worker in update.changed], update.removed) for update in updates]
     assert told == [([1], []), ([], []), ([0], []), ([], ["w"])]
     assert host.read_forward("w", 0).entries == [] and host.profile("w") is None
+
+
+def test_a_watch_that_fails_says_so_and_comes_back(world):
+    world.command("true")
+    world.wait()
+    board, workers = Board(LocalHost(world.places)), world.data / "workers"
+    board.follow(lambda change: None)
+    workers.rename(world.data / "aside"), workers.symlink_to("workers")
+    try:
+        until(lambda: any("Can't follow the workers" in problem for problem in board.problems))
+    finally:
+        workers.unlink(), (world.data / "aside").rename(workers)
+    world.command("true", "later")
+    until(lambda: set(board.workers) == {"w", "later"} and not board.problems)
+    board.stop()
