@@ -5,8 +5,8 @@ import os
 import re
 import tempfile
 
-from confine.model.changes import FileChange
-from confine.workspace.entries import between
+from confine.model.changes import FileChange, spell_out_name
+from confine.workspace.entries import SUBMODULE, between
 from confine.workspace.git import Git
 from confine.workspace.merging import Merge
 from confine.workspace.shadow import Shadow, Snapshot
@@ -43,16 +43,35 @@ def patches(shadow: Shadow, snapshot: Snapshot, merge: Merge) -> tuple[str, str,
 
 
 def count_lines(shadow: Shadow, merge: Merge, guarded: set[str]) -> list[FileChange]:
-    """A renamed file is listed under both names."""
-    old, new = span(shadow, merge)
-    counts = []
+    """A renamed file is listed under both names, and a submodule's files after the submodule."""
+    return _count(shadow, *span(shadow, merge), guarded)
+
+
+def _count(shadow: Shadow, old: str, new: str, guarded: set[str], above: str = "") -> list[FileChange]:
+    counts, moved = [], _moved_submodules(shadow, old, new)
     for field in shadow.git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new):
         added, removed, path = field.split("\t", 2)
         if added == "-":  # git counts no lines in a file with a NUL
             lines = _patch(shadow, old, new, path).partition("\n@@")[2].split("\n")
             added, removed = (str(sum(line.startswith(sign) for line in lines)) for sign in "+-")
-        counts.append(FileChange(path, int(added), int(removed), path in guarded))
+        counts.append(FileChange(above + path, int(added), int(removed), above + path in guarded))
+        if inner := moved.get(path):
+            counts += _count(shadow.submodules[path], *inner, guarded, f"{above}{path}/")
     return counts
+
+
+def _moved_submodules(shadow: Shadow, old: str, new: str) -> dict[str, tuple[str, str] | None]:
+    """The two commits of each, or None if crew lacks one. It has none of a submodule that it did not check out."""
+    moved: dict[str, tuple[str, str] | None] = {}
+    for entry in between(shadow.git, old, new) if shadow.submodules else []:
+        inner = shadow.submodules.get(entry.path)
+        if inner and entry.mode == SUBMODULE:
+            before = (
+                entry.old_blob if entry.old_mode == SUBMODULE else inner.git("hash-object", "-t", "tree", "--stdin")
+            )
+            has_both = all(inner.git.maybe("rev-parse", f"{name}^{{tree}}") for name in (before, entry.blob))
+            moved[entry.path] = (before, entry.blob) if has_both else None
+    return moved
 
 
 def _paths(git: Git, old: str, new: str) -> set[str]:
@@ -65,17 +84,37 @@ def _only(shadow: Shadow, old: str, new: str, paths: set[str]) -> str:
     return "\n".join(_patch(shadow, old, new, *batch) for batch in batches)
 
 
-def _patch(shadow: Shadow, old: str, new: str, *paths: str) -> str:
+def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> str:
+    """`above` is the path of the submodule that this is, with a slash."""
     git = shadow.git.using(GIT_LITERAL_PATHSPECS="1")
     with tempfile.TemporaryFile(dir=shadow.site.shadow) as output:
-        git("diff-tree", "-p", *_OPTIONS, old, new, "--", *paths, stdout=output)
+        git(
+            "diff-tree",
+            "-p",
+            *_OPTIONS,
+            f"--src-prefix=a/{above}",
+            f"--dst-prefix=b/{above}",
+            old,
+            new,
+            "--",
+            *paths,
+            stdout=output,
+        )
         output.seek(0)
         text = os.fsdecode(output.read(_MOST_SHOWN))
         is_cut = bool(output.read(1))
     shown = "".join(map(_fold_binary, _FILE_START.split(text))).removesuffix("\n")
     if is_cut:
         shown += f"\nTHE REST IS NOT SHOWN: it is past {_MOST_SHOWN >> 20} MiB. `crew diff --stat` lists every file."
-    return shown
+    parts = [shown]
+    for path, inner in _moved_submodules(shadow, old, new).items():
+        if paths and path not in paths:
+            continue
+        if inner:
+            parts.append(_patch(shadow.submodules[path], *inner, above=f"{above}{path}/"))
+        else:
+            parts.append(f"THE FILES OF {spell_out_name(above + path)} ARE NOT SHOWN: one of its commits is missing.")
+    return "\n".join(filter(None, parts))
 
 
 def _fold_binary(patch: str) -> str:

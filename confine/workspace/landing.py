@@ -1,5 +1,7 @@
 """Brings work into the user's repository: onto their branch, or onto a branch of its own."""
 
+import os
+
 from confine.model.changes import Landing, name_some, spell_out_name
 from confine.model.errors import CrewError
 from confine.workspace import branching, objects, transaction
@@ -7,13 +9,16 @@ from confine.workspace.entries import SUBMODULE, Entry, between, read_entries
 from confine.workspace.filters import LFS, Drivers
 from confine.workspace.git import revisions
 from confine.workspace.repository import Repository, unfinished_operation
+from confine.workspace.shadow import Shadow
 from confine.workspace.work import Work
 
 
 def land(work: Work, how: Landing) -> str:
     """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
     shadow, name = work.shadow, work.name
-    branch, repository = _destination(shadow.need_repository())
+    if shadow.has_lost_work_tree and not _work_tree_of(shadow):
+        return _without_work_tree(work)
+    branch, repository = _destination(shadow)
     shadow.repository = repository
     work.check_is_whole()
     merge = work.merge
@@ -22,13 +27,14 @@ def land(work: Work, how: Landing) -> str:
     if merge.is_contained or is_empty:
         shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
         shadow.save()
-        return " ".join([f"{branch} already has all of {name}'s work.", *work.left_behind()])
+        return _nothing_to_merge(work, branch)
     _check_can_merge(work, branch, trusted=how.trust)
 
     tip = merge.tip if squash else work.sealed_tip()
-    if squash or (how.message and not work.own_commits()):
+    may_fast_forward = repository.may_fast_forward(branch)
+    if squash or (how.message and may_fast_forward and not work.own_commits()):
         result = shadow.commit_as_user(merge.tree, [merge.target], how.message or _squash_message(work))
-    elif merge.bases == (merge.target,) and not how.message:
+    elif merge.bases == (merge.target,) and may_fast_forward and not how.message:
         result = tip
     else:
         message = how.message or f"Merge branch '{shadow.checkout.branch}'"
@@ -64,10 +70,34 @@ def put_on_branch(work: Work, branch: str) -> str:
     return tip
 
 
-def _destination(repository: Repository) -> tuple[str, Repository]:
+def _nothing_to_merge(work: Work, branch: str) -> str:
+    elsewhere = work.elsewhere()
+    what = f"what {work.name} has checked out" if elsewhere else f"{work.name}'s work"
+    return " ".join([f"{branch} already has all of {what}.", *elsewhere, *work.left_behind()])
+
+
+def _work_tree_of(shadow: Shadow) -> str | None:
+    """Where the branch that the worker started on is checked out now."""
+    folder = shadow.need_repository().work_trees().get(shadow.checkout.target or "")
+    return folder if folder and os.path.isdir(folder) else None
+
+
+def _without_work_tree(work: Work) -> str:
+    """No other branch gets the work unasked, since it would get the first one's commits too."""
+    checkout, branch = work.shadow.checkout, work.shadow.target_branch()
+    work.check_is_whole()
+    if not work.entries:
+        return _nothing_to_merge(work, branch or "HEAD")
+    fix = f"Put the work on a branch: crew branch {work.name}"
+    if branch and branch == checkout.target:
+        fix = f"Switch to {branch} in any work tree, and merge again. Or run: crew branch {work.name}"
+    raise CrewError(f"The work tree {checkout.repository}, where {work.name} started, is gone.", fix)
+
+
+def _destination(shadow: Shadow) -> tuple[str, Repository]:
     """The user's branch, and the repository in which it is checked out."""
-    branch = repository.branch()
-    if branch and repository.bare and (folder := repository.work_trees().get(branch)):
+    repository, branch = shadow.need_repository(), shadow.target_branch()
+    if branch and (repository.bare or shadow.has_lost_work_tree) and (folder := repository.work_trees().get(branch)):
         repository = Repository.at(repository.places, folder)
     if operation := unfinished_operation(repository.git_folder):
         raise CrewError(f"{repository.top} is in the middle of a git {operation}.", "Finish or abort it first.")

@@ -65,6 +65,14 @@ class Repository:
     def is_on(self, key: str) -> bool:
         return bool(self.matching(re.escape(key))) and self.git.maybe("config", "--type=bool", key) == "true"
 
+    def may_fast_forward(self, branch: str) -> bool:
+        """Whether `git merge` on that branch would. A branch's own options go before `merge.ff`."""
+        options = dict(self.settings).get(f"branch.{branch}.mergeoptions", "").split()
+        chosen = [option for option in options if option in ("--ff", "--no-ff", "--ff-only")]
+        if chosen:
+            return chosen[-1] != "--no-ff"
+        return not self.matching(r"merge\.ff") or self.git.maybe("config", "--type=bool", "merge.ff") != "false"
+
     @property
     def is_partial(self) -> bool:
         return bool(self.matching(r"remote\..*\.promisor|extensions\.partialclone"))

@@ -1,6 +1,7 @@
 """crew's own repository for a checkout. git never runs in the checkout's `.git` outside a sandbox; it runs here."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec import Struct
@@ -97,7 +98,7 @@ class Shadow:
         return {submodule.path: Shadow(self.places, submodule.checkout, site) for submodule, site in present}
 
     def need_repository(self) -> Repository:
-        return self.repository or Repository.at(self.places, self.checkout.repository)
+        return self.repository or repository_of(self.places, self.checkout)
 
     def tips(self) -> list[str]:
         return self.repository.tips() if self.repository else []
@@ -110,7 +111,22 @@ class Shadow:
 
     def target(self) -> str:
         """The commit that the work would be merged into."""
-        return (self.repository and self.repository.resolve("HEAD")) or self.checkout.base
+        if self.repository is None:
+            return self.checkout.base
+        branch = self.target_branch() if self.has_lost_work_tree else None
+        return self.repository.resolve(f"refs/heads/{branch}" if branch else "HEAD") or self.checkout.base
+
+    def target_branch(self) -> str | None:
+        """The user's branch where the worker started. If that work tree is gone, the one that it had then."""
+        repository, first = self.need_repository(), self.checkout.target
+        if self.has_lost_work_tree and first and repository.resolve(f"refs/heads/{first}"):
+            return first
+        return repository.branch()
+
+    @property
+    def has_lost_work_tree(self) -> bool:
+        """The linked work tree that the worker started in is gone, and the main one stands in for it."""
+        return self.repository is not None and self.repository.top != self.checkout.repository
 
     def in_folder(self, folder: str, index: str) -> Git:
         """git with a work tree, under the user's rules for line ends and ignored files, and with no filter."""
@@ -164,9 +180,22 @@ class Shadow:
 def find_repository(places: Places, checkout: Checkout) -> Repository | None:
     """Work can be read without it."""
     try:
-        return Repository.at(places, checkout.repository)
+        return repository_of(places, checkout)
     except NoRepository:
         return None
+
+
+def repository_of(places: Places, checkout: Checkout) -> Repository:
+    """Where the checkout was made from. If that was a linked work tree and is gone, the main one."""
+    try:
+        return Repository.at(places, checkout.repository)
+    except NoRepository:
+        common = os.path.dirname(checkout.objects)
+        with suppress(NoRepository):
+            main = Repository(places, common.removesuffix("/.git"))
+            if os.path.realpath(main.objects) == checkout.objects:
+                return main
+        raise
 
 
 def init_repository(git: Git, git_folder: str, base: str) -> None:

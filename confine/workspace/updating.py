@@ -24,8 +24,8 @@ class Updated(Struct, frozen=True):
 
 
 def update(work: Work, run: Runner) -> Updated:
-    shadow, repository = work.shadow, work.shadow.need_repository()
-    branch = repository.branch() or "HEAD"
+    shadow = work.shadow
+    branch = shadow.target_branch() or "HEAD"
     work.check_is_whole()
     merge = work.merge
     if shadow.git.contains(work.snapshot.head, merge.target):

@@ -4,14 +4,17 @@ import os
 import shlex
 from functools import cached_property
 
+from msgspec import structs
+
 from confine.model.changes import Changes, name_some, spell_out_name
 from confine.model.errors import CrewError
-from confine.workspace import diffs, nested, staging
+from confine.workspace import diffs, staging
 from confine.workspace.entries import SUBMODULE, Entry, between
+from confine.workspace.losses import Loss, Losses
 from confine.workspace.merging import Merge, try_merge
 from confine.workspace.runnable import runnable_among
 from confine.workspace.shadow import Shadow
-from confine.workspace.snapshot import reading_worker, seal, seal_alone, take_snapshot
+from confine.workspace.snapshot import seal, seal_alone, take_snapshot
 
 
 class NeedsMending(CrewError):
@@ -66,6 +69,7 @@ class Work:
 
     def changes(self, *, with_patches: bool = True) -> Changes:
         shadow, merge = self.shadow, self.merge
+        self._read_submodules()
         patches = diffs.patches(shadow, self.snapshot, merge) if with_patches else ("", "", "")
         obstacle = self.obstacle()
         return Changes(
@@ -75,8 +79,17 @@ class Work:
             *patches,
             files=diffs.count_lines(shadow, merge, self.guarded),
             conflicts=list(merge.conflicts),
-            notes=[*([obstacle.reason] if obstacle else []), *self.left_behind()],
+            notes=[
+                *([obstacle.reason] if obstacle else []),
+                *self.left_behind(),
+                *([] if self.entries else self.elsewhere()),
+            ],
         )
+
+    def _read_submodules(self) -> None:
+        """Reading one brings its commits into its shadow, where the diff looks for them."""
+        for inner in self.submodules.values():
+            inner._read_submodules()
 
     def check_is_whole(self) -> None:
         obstacle = self.obstacle()
@@ -125,34 +138,17 @@ class Work:
         paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
         return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
 
-    def _has_it_all(self, commit: str) -> bool:
-        git, snapshot = self.shadow.git, self.snapshot
-        is_alike = git.maybe("rev-parse", f"{commit}^{{tree}}") == snapshot.whole_tree
-        return is_alike and git.contains(commit, snapshot.head)
-
-    def only_copy(self, *, search: bool = True) -> str | None:
+    def only_copy(self, *, search: bool = True) -> Loss | None:
         """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""
-        shadow, snapshot, notes = self.shadow, self.snapshot, self.shadow.notes
-        git = reading_worker(shadow.site, shadow.git)
-        tips = shadow.tips()
-        carried = shadow.carried_to(tips)
-        if any(self._has_it_all(tip) for tip in carried):  # on a branch other than the one that the tip is made for
-            carried.append(snapshot.tip)
-        lost = set(git.commits([snapshot.tip], [*tips, *carried]))
-        users = [commit for commit in (*notes.seen, *notes.given_commits) if commit not in notes.own]
-        if lost & set(notes.own) or (lost and git.commits([snapshot.tip], [*tips, *carried, *users])):
-            return "its changes"
-        if snapshot.staged_only:
-            return "a staged version of a file"
-        refs = {name: value for name, value in shadow.site.refs().items() if not name.startswith("refs/remotes/")}
-        others = set(git.commits(refs.values(), [*tips, *carried, *users, snapshot.tip]))
-        for name, value in refs.items():
-            if value in others:
-                return "a stash" if name == "refs/stash" else spell_out_name(name.split("/", 2)[-1])
-        if others:
-            return "a tag"
+        losses = Losses(self.shadow, self.snapshot)
+        if loss := losses.of_the_work() or losses.of_other_refs():
+            return loss
         for path, inner in self.submodules.items():
-            if inner.only_copy(search=False):
-                return f"the submodule {spell_out_name(path)}"
-        strangers = nested.foreign_repositories(shadow.site, shadow.checkout) if search else snapshot.nested
-        return f"the repository {name_some(strangers)}" if strangers else None
+            if loss := inner.only_copy(search=False):
+                return structs.replace(loss, what=f"the submodule {spell_out_name(path)}")
+        return losses.of_repositories(search=search)
+
+    def elsewhere(self) -> list[str]:
+        """For when there is nothing to merge: the work may be on a branch that the worker has left."""
+        loss = Losses(self.shadow, self.snapshot).of_other_refs()
+        return [f"The checkout also has {loss.what}, which is not merged. {loss.remedy(self.name)}."] if loss else []

@@ -27,7 +27,7 @@ from confine.workspace.checkout import Limits, make_checkout, plan_checkout
 from confine.workspace.merging import try_merge, work_state
 from confine.workspace.project import setup_line
 from confine.workspace.repository import Repository
-from confine.workspace.shadow import Shadow
+from confine.workspace.shadow import Shadow, repository_of
 from confine.workspace.site import Site
 from confine.workspace.summary import Summary, is_stale, read_summary, refs_version, stale_path, summary_path
 from confine.workspace.turns import turn
@@ -150,15 +150,15 @@ class Workspace:
 
     def land(self, checkout: Checkout, how: Landing) -> str:
         """Merge all of the work, committed or not, or change nothing. Returns a line that says what happened."""
-        with transaction.exclusive(Repository.at(self._places, checkout.repository)), self.read(checkout) as work:
+        with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
             return landing.land(work, how)
 
     def branch(self, checkout: Checkout, branch: str) -> None:
-        with transaction.exclusive(Repository.at(self._places, checkout.repository)), self.read(checkout) as work:
+        with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
             landing.put_on_branch(work, branch)
 
     def pull_request(self, checkout: Checkout, task: str) -> str:
-        repository, branch = Repository.at(self._places, checkout.repository), checkout.branch
+        repository, branch = repository_of(self._places, checkout), checkout.branch
         gh, remote = publishing.find_gh(self._places, self._name), publishing.remote_for(repository, branch)
         with transaction.exclusive(repository), self.read(checkout) as work:
             if not work.entries:
@@ -169,7 +169,7 @@ class Workspace:
         self._push(work.shadow, remote, tip)
         title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]
         body = "\n".join(f"- {subject}" for subject in subjects[:200]) or f"The work of {branch}."
-        base = repository.branch() or checkout.target
+        base = work.shadow.target_branch() or checkout.target
         return publishing.open_pull_request(repository, gh, branch, base, title[:72] or branch, body)
 
     def _push(self, shadow: Shadow, remote: str, tip: str) -> None:
@@ -193,8 +193,8 @@ class Workspace:
         with self.read(checkout) as work:
             lost = work.only_copy()
         if lost:
-            fix = f"Run crew merge {self._name}, or discard it: crew rm --force {self._name}"
-            raise CrewError(f"{self._name} has work that is not merged: {lost}.", fix)
+            fix = f"{lost.remedy(self._name)}, or discard it: crew rm --force {self._name}"
+            raise CrewError(f"{self._name} has work that is not merged: {lost.what}.", fix)
 
     def remove(self, checkout: Checkout | None) -> None:
         """Without `checkout`, only one that this worker is known to have begun. Safe to do again."""

@@ -177,3 +177,50 @@ def test_removal_names_what_would_be_lost(world, line, words):
 def test_a_nested_repository_that_was_added_and_merged_is_still_not_dropped(world):
     job = Job(world, "git init -q lib; git -C lib commit -q --allow-empty -m Only; git add -A; git commit -qm All")
     assert "lib is a repository of its own" in job.land() and "the repository lib" in job.loss()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo x > new; git add new; git commit -qm New; git switch -q main",
+        "git switch -q --detach; echo x > new; git add new; git commit -qm New; git tag -m t t; git switch -q crew/w",
+        "echo x > new; git stash -qu",
+        "echo x > new; git add new; rm new",
+    ],
+)
+def test_the_fix_for_a_refused_removal_leads_to_one(world, line):
+    job = Job(world, line)
+    with pytest.raises(CrewError) as raised:
+        job.workspace.check_can_remove(job.checkout)
+    first = raised.value.fix.removeprefix("Run ").partition(", then crew merge w")[0]
+    assert first in job.land() or "rm new" in line
+    sh(world, f"GIT_EDITOR='echo Kept >' {first}"), job.land()
+    assert job.loss() is None and world.git("log", "--oneline", "--", "new")
+
+
+@pytest.mark.parametrize(
+    ("setting", "parents"),
+    [("merge.ff false", 2), ("merge.ff no", 2), ("branch.main.mergeOptions --no-ff", 2), ("merge.ff only", 1)],
+)
+def test_a_merge_commit_is_made_if_the_user_always_makes_one(world, setting, parents):
+    sh(world, f"git config {setting}")
+    Job(world, TWO_COMMITS).land()
+    assert len(world.git("log", "-1", "--format=%P").split()) == parents
+    Job(world, "echo x > new", "squashed").land(squash=True)
+    assert len(world.git("log", "-1", "--format=%P").split()) == 1
+
+
+def test_work_outlives_the_linked_work_tree_that_it_started_in(world):
+    sh(world, "git worktree add -q ~/linked -b topic")
+    job = Job(world, "echo x > new", folder=world.home / "linked")
+    job.land()
+    sh(world, "git worktree remove ~/linked")
+    assert job.loss() is None and job.state() == "landed" and "topic already has all" in job.land()
+    job.sh("echo y > newer")
+    assert job.loss() and job.paths() == ["newer"] and "Switch to topic" in job.refusal()
+    sh(world, "git worktree add -q ~/another topic")
+    assert "into topic" in job.land() and (world.home / "another/newer").exists()
+    sh(world, "git worktree remove ~/another; git merge -q topic; git branch -d topic")
+    assert job.loss() is None
+    job.sh("echo z > newest"), job.branch()
+    assert world.git("show", "crew/w:newest") == "z"

@@ -99,3 +99,30 @@ def test_a_submodules_commit_that_has_landed_outlives_an_amend(world):
     job.sh("git -C lib commit -q --amend -m Better"), job.land()
     sh(world, f"cd lib; git reflog expire --expire=now --all; git gc -q --prune=now; git cat-file -e {first}")
     assert sh(world, "git -C lib log --format=%s crew/w").split() == ["Better", "2", "1"]
+
+
+@pytest.mark.parametrize("then", ["true", "git commit -qam Bump"])
+def test_the_diff_shows_the_code_under_the_submodules_path(world, then):
+    job = Job(world, f"{IN_LIB}; {then}")
+    assert "+++ b/lib/new\n@@ -0,0 +1 @@\n+theirs" in job.shown()
+    assert [(file.path, file.added) for file in job.changes().files] == [("lib", 1), ("lib/new", 1)]
+    job.land()
+    assert job.shown() == ""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo x >> f",
+        "echo x > untracked",
+        "echo x > new; git add new; rm new",
+        "echo x >> f; git stash -q",
+        "git switch -qc side; git commit -q --allow-empty -m Side; git switch -q -",
+    ],
+)
+def test_an_added_submodule_is_a_loss_only_if_it_has_something_of_its_own(world, line):
+    job = Job(world, "git submodule -q add ~/lib extra; git commit -qm Extra")
+    job.land()
+    assert job.loss() is None
+    job.sh(f"cd extra; {line}")
+    assert "the repository extra" in job.loss()
