@@ -26,9 +26,9 @@ _NEVER = ("CLAUDECODE", "CLAUDE_CODE_SESSION*", "CLAUDE_CODE_MESSAGING*", "CLAUD
 def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: AgentNeeds) -> dict[str, str]:
     patterns = [*_EVERYONE, *shape.pass_env, *agent.passes]
     fixed = {WORKER_MARK: name, **agent.sets}
-    passed = {key: value for key, value in env.items() if _matches(key, patterns)} | shape.env
+    passed = {key: value for key, value in env.items() if matches(key, patterns)} | shape.env
     passed = with_git_settings(passed, ((key, "false") for key in _SIGNING))
-    return {key: value for key, value in passed.items() if not _matches(key, _NEVER)} | fixed
+    return {key: value for key, value in passed.items() if not matches(key, _NEVER)} | fixed
 
 
 def with_git_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -39,7 +39,7 @@ def with_git_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) 
     return env
 
 
-def _matches(name: str, patterns: list[str] | tuple[str, ...]) -> bool:
+def matches(name: str, patterns: list[str] | tuple[str, ...]) -> bool:
     # Most patterns are plain names. Compiling each into a regular expression would slow every start.
     return any(
         name.startswith(pattern.partition("*")[0]) and fnmatchcase(name, pattern) if "*" in pattern else name == pattern

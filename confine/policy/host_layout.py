@@ -66,7 +66,7 @@ def _unescape(field: str) -> str:
 
 
 def _rebase(path: str, old: str, new: str) -> str:
-    return os.path.normpath(os.path.join(new, os.path.relpath(path, old)))
+    return os.path.normpath(os.path.join(new, path.removeprefix(old).lstrip("/")))
 
 
 def keep_running(profile: Profile, places: Places, programs: Iterable[str]) -> Iterator[Rule]:

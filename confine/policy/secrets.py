@@ -9,6 +9,7 @@ from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
 from confine.policy.closing import closed, private_backing
+from confine.policy.environment import matches
 from confine.policy.places import Places, overlap
 
 SECRET_STORES = (
@@ -36,7 +37,7 @@ HISTORIES = (
 )  # fmt: skip
 _TRACES = (
     "claude*", "codex*", "gemini*", "qwen*", "cursor*", "aider*", "*copilot*", "gh", "mozilla", "thunderbird",
-    "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp", "ms-playwright/mcp-*",
+    "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp",
     "JetBrains", "cliphist", "thumbnails", "tracker*", "evolution", "aws*", "gcloud*", "kube*", "azure*", "msal*",
     "github*", "zed", "Code*", "Slack", "discord", "Signal", "goose", "crush", "amp", "ollama", "shell_gpt",
 )  # fmt: skip
@@ -57,8 +58,10 @@ def rules(places: Places, private: str, writable: tuple[str, ...]) -> Iterator[R
     for path in _histories(places):
         yield from closed(path, "it holds the commands that you typed", about="your shell's history")
 
-    caches = [glob.escape(cache) for cache in places.in_home(".cache")]
-    traces = [path for cache in caches for pattern in _TRACES for path in glob.glob(f"{cache}/{pattern}")]
+    caches = [glob.escape(cache) for cache in places.in_home(".cache") if os.path.isdir(cache)]
+    entries = [path for cache in caches for path in glob.glob(f"{cache}/*")]
+    traces = [path for path in entries if matches(os.path.basename(path), _TRACES)]
+    traces += [path for cache in caches for path in glob.glob(f"{cache}/ms-playwright/mcp-*")]
     traces += filter(os.path.isdir, [f"{places.home}/.npm/_logs"])
     traces += [f"{profile}/Crash Reports" for profile in places.in_home(".config/chromium")]  # made even when headless
     for path in map(os.path.realpath, traces):
