@@ -8,14 +8,13 @@ read a worker's journal, flags or profile give nothing for a worker that is gone
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
-from confine.model.advice import Allowance, Diagnosis, Explanation
-from confine.model.changes import Changes, Landing
+from confine.host.reviews import Reviews
+from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
 from confine.model.events import Answer
 from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
-from confine.model.review import Review
 from confine.model.shape import Shape
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
@@ -37,7 +36,7 @@ class Watch(ABC):
     def stop(self) -> None: ...
 
 
-class Host(ABC):
+class Host(Reviews):
     # Looking at workers
 
     @abstractmethod
@@ -72,12 +71,6 @@ class Host(ABC):
     @abstractmethod
     def read_backward(self, name: str, before: int, limit: int = PAGE_BYTES) -> Page:
         """About `limit` bytes of the events that end by `before`, which may be any place in the journal."""
-
-    @abstractmethod
-    def flags(self, name: str) -> Review: ...
-
-    @abstractmethod
-    def mark_reviewed(self, name: str, flag_ids: list[int]) -> None: ...
 
     @abstractmethod
     def profile(self, name: str) -> Profile | None:
@@ -119,36 +112,6 @@ class Host(ABC):
 
     @abstractmethod
     def remove(self, name: str, *, force: bool = False) -> None: ...
-
-    @abstractmethod
-    def propose_allowance(self, name: str, flag_id: int) -> Allowance:
-        """The narrowest change that gets a worker past a flag. Changes nothing."""
-
-    @abstractmethod
-    def allow(self, allowance: Allowance) -> Status:
-        """Stop the worker, and resume it with the allowance."""
-
-    # Work in checkouts
-
-    @abstractmethod
-    def changes(self, name: str, *, with_patches: bool = True) -> Changes:
-        """What a merge would bring."""
-
-    @abstractmethod
-    def land(self, name: str, how: Landing | None = None) -> str:
-        """Merge a worker's work into the current branch. Returns what happened, in words, as the next three do."""
-
-    @abstractmethod
-    def update(self, name: str) -> str:
-        """Bring the current branch into the checkout. A conflict goes to the worker as a message."""
-
-    @abstractmethod
-    def branch(self, name: str, branch: str | None = None) -> str:
-        """Put the work on a local branch."""
-
-    @abstractmethod
-    def pull_request(self, name: str, *, force: bool = False) -> str:
-        """Push that branch, and open a pull request."""
 
     # Profiles
 
@@ -192,10 +155,3 @@ class Host(ABC):
     @abstractmethod
     def check_can_start(self) -> None:
         """The quick part of `doctor`: raise the reason why no worker can start, if there is one."""
-
-    @abstractmethod
-    def preference(self, key: str) -> str | None:
-        """A client's own setting, which the host only keeps."""
-
-    @abstractmethod
-    def set_preference(self, key: str, value: str) -> None: ...

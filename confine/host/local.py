@@ -9,20 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from confine import files
-from confine.host import landing
 from confine.host.base import Host, Watch
-from confine.host.client import Client, check_message
+from confine.host.client import check_message
+from confine.host.local_reviews import LocalReviews
 from confine.host.local_watch import LocalWatch
-from confine.model.advice import Allowance, Diagnosis, Explanation
-from confine.model.changes import Changes, Landing
+from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
-from confine.model.errors import CrewError
 from confine.model.events import Answer
 from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
-from confine.model.review import Review
 from confine.model.shape import Shape
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
@@ -34,12 +30,10 @@ from confine.store import journal
 from confine.watch import projects
 
 
-class LocalHost(Host):
+class LocalHost(LocalReviews, Host):
     def __init__(self, places: Places | None = None) -> None:
         """Without `places`, those that this process's environment names."""
-        self.places = places or Places.from_env()
-        self.client = Client(self.places)
-        self._store = self.client.store
+        super().__init__(places or Places.from_env())
 
     # What only makes sense on the client's own machine
 
@@ -91,13 +85,6 @@ class LocalHost(Host):
         entries, start = journal.read_backward(path, end, limit)
         return Page(entries, start, end)
 
-    def flags(self, name: str) -> Review:
-        record = self._store.record(name)
-        return Review(record.flags(), record.reviewed())
-
-    def mark_reviewed(self, name: str, flag_ids: list[int]) -> None:
-        self._store.find(name).mark_reviewed(flag_ids)
-
     def profile(self, name: str) -> Profile | None:
         return self._store.record(name).profile()
 
@@ -142,38 +129,6 @@ class LocalHost(Host):
 
     def remove(self, name: str, *, force: bool = False) -> None:
         self.client.remove(name, force=force)
-
-    def propose_allowance(self, name: str, flag_id: int) -> Allowance:
-        from confine.host.allowance import propose
-
-        record = self._store.find(name)
-        for flag in record.flags():
-            if flag.id == flag_id:
-                return propose(self.places, record, flag)
-        raise CrewError(f"{name} has no flag {flag_id}.", f"Run: crew flags {name}")
-
-    def allow(self, allowance: Allowance) -> Status:
-        from confine.host.allowance import grant
-
-        return grant(self.client, allowance)
-
-    # Work in checkouts
-
-    def changes(self, name: str, *, with_patches: bool = True) -> Changes:
-        return landing.read_changes(self.places, self._store.find(name), with_patches=with_patches)
-
-    def land(self, name: str, how: Landing | None = None) -> str:
-        return landing.merge(self.places, self._store.find(name), self.status(name), how or Landing())
-
-    def update(self, name: str) -> str:
-        record = self._store.find(name)
-        return landing.update(self.places, record, self.status(name), lambda text: self.send(name, text))
-
-    def branch(self, name: str, branch: str | None = None) -> str:
-        return landing.branch(self.places, self._store.find(name), self.status(name), branch)
-
-    def pull_request(self, name: str, *, force: bool = False) -> str:
-        return landing.pull_request(self.places, self._store.find(name), self.status(name), force=force)
 
     # Profiles
 
@@ -233,10 +188,3 @@ class LocalHost(Host):
         problem = why_no_worker_can_start(self.places)
         if problem:
             raise problem
-
-    def preference(self, key: str) -> str | None:
-        return files.load(f"{self.places.data}/{key}.json", str)
-
-    def set_preference(self, key: str, value: str) -> None:
-        self._store.create()
-        files.save(f"{self.places.data}/{key}.json", value)

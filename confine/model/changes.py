@@ -21,6 +21,12 @@ class Landing(Struct, frozen=True, kw_only=True):
     """Although it changes files that the user's git or Claude will run."""
 
 
+class Size(Struct, frozen=True):
+    files: int
+    added: int
+    removed: int
+
+
 class FileChange(Struct, frozen=True):
     path: str
     added: int

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from confine.model.changes import WorkState
+from confine.model.changes import Size, WorkState
 from confine.model.events import Ask, Refusal, State
 from confine.model.spec import Spec
 
@@ -46,6 +46,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     repository: str | None = None
     work: WorkState | None = None
     """How its checkout stands against the user's branch. A host works this out when it reads the status."""
+    size: Size | None = None
+    """How much its work changes. A host works this out with `work`."""
     lead: str | None = None
     crew: str | None = None
     activity: str = ""
