@@ -30,6 +30,7 @@ def questions(tool_input: dict[str, Any]) -> tuple[Question, ...]:
                 str(entry["question"]),
                 tuple(str(option["label"]) for option in entry.get("options", ())),
                 bool(entry.get("multiSelect")),
+                tuple(clip(str(option.get("description", "")), 1000) for option in entry.get("options", ())),
             )
             for entry in tool_input.get("questions", ())
         )

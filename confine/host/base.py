@@ -16,9 +16,11 @@ from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
 from confine.model.shape import Shape
+from confine.model.slash_command import SlashCommand
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.updates import Update
+from confine.model.use import Use
 
 
 class Watch(ABC):
@@ -76,6 +78,10 @@ class Host(Reviews):
     def profile(self, name: str) -> Profile | None:
         """The profile of its latest launch."""
 
+    @abstractmethod
+    def use(self, name: str) -> Use:
+        """Its CPU, memory and private disk use. This walks folders, so ask it only for a worker that is on show."""
+
     # Starting and steering
 
     @abstractmethod
@@ -85,6 +91,10 @@ class Host(Reviews):
     @abstractmethod
     def start(self, spec: Spec) -> Status:
         """The status says how far it got: it may be queued, still starting, refused or already over."""
+
+    @abstractmethod
+    def start_copies(self, spec: Spec, count: int) -> list[Status]:
+        """Several tries at one task, each in a checkout, named NAME-1 and so on. If a name is taken, none starts."""
 
     @abstractmethod
     def add(self, spec: Spec) -> Status:
@@ -101,6 +111,14 @@ class Host(Reviews):
         """A worker that has ended is resumed with the message."""
 
     @abstractmethod
+    def send_back(self, name: str) -> Status:
+        """Tell a worker that its check failed, with the end of the output, and let it try again."""
+
+    @abstractmethod
+    def set_caps(self, name: str, caps: Caps) -> Status:
+        """Change the caps that are given, at once if it runs. One that a cap has ended still needs `resume`."""
+
+    @abstractmethod
     def interrupt(self, name: str) -> None: ...
 
     @abstractmethod
@@ -112,6 +130,31 @@ class Host(Reviews):
 
     @abstractmethod
     def remove(self, name: str, *, force: bool = False) -> None: ...
+
+    @abstractmethod
+    def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
+        """The user's and the project's commands and skills, by name."""
+
+    # Going into a worker
+
+    @abstractmethod
+    def attach_argv(self, name: str, *, interrupt: bool = False) -> list[str]:
+        """What a client runs on its terminal for the agent's own interface. Unless `interrupt`, a busy worker asks."""
+
+    @abstractmethod
+    def shell_argv(self, name: str) -> list[str]:
+        """What a client runs on its terminal for a confined shell in the worker's folder."""
+
+    @abstractmethod
+    def run(self, name: str) -> Status:
+        """Start the project's run line in the worker's folder, confined. It goes on until it is stopped."""
+
+    @abstractmethod
+    def stop_run(self, name: str) -> Status: ...
+
+    @abstractmethod
+    def run_output(self, name: str) -> str:
+        """The end of what its run line last printed."""
 
     # Profiles
 

@@ -15,19 +15,24 @@ from confine.host.local_reviews import LocalReviews
 from confine.host.local_watch import LocalWatch
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
+from confine.model.errors import CrewError
 from confine.model.events import Answer
 from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
 from confine.model.shape import Shape
+from confine.model.slash_command import SlashCommand
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.updates import Update
+from confine.model.use import Use
 from confine.policy import hosts, programs
 from confine.policy.explain import explain_host, explain_path
 from confine.policy.places import Places
 from confine.store import journal
 from confine.watch import projects
+
+_NOT_BUILT = CrewError("This is not built yet.", "Upgrade crew.")
 
 
 class LocalHost(LocalReviews, Host):
@@ -109,8 +114,7 @@ class LocalHost(LocalReviews, Host):
     ) -> Status:
         changes: dict[str, Any] = {}
         if caps:
-            earlier = self._store.find(name).spec().caps
-            changes["caps"] = Caps(caps.cost_usd or earlier.cost_usd, caps.seconds or earlier.seconds)
+            changes["caps"] = caps.over(self._store.find(name).spec().caps)
         if profile:
             changes |= {"profile": profile, "shape": None}
         return self.client.resume(name, message, **changes)
@@ -129,6 +133,38 @@ class LocalHost(LocalReviews, Host):
 
     def remove(self, name: str, *, force: bool = False) -> None:
         self.client.remove(name, force=force)
+
+    # Not built yet
+
+    def use(self, name: str) -> Use:
+        return Use()
+
+    def start_copies(self, spec: Spec, count: int) -> list[Status]:
+        raise _NOT_BUILT
+
+    def send_back(self, name: str) -> Status:
+        raise _NOT_BUILT
+
+    def set_caps(self, name: str, caps: Caps) -> Status:
+        raise _NOT_BUILT
+
+    def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
+        return []
+
+    def attach_argv(self, name: str, *, interrupt: bool = False) -> list[str]:
+        raise _NOT_BUILT
+
+    def shell_argv(self, name: str) -> list[str]:
+        raise _NOT_BUILT
+
+    def run(self, name: str) -> Status:
+        raise _NOT_BUILT
+
+    def stop_run(self, name: str) -> Status:
+        raise _NOT_BUILT
+
+    def run_output(self, name: str) -> str:
+        return ""
 
     # Profiles
 

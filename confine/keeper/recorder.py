@@ -118,6 +118,8 @@ class Recorder:
             self._flags_changed, flags = False, self.ledger.flags
             raised = [flag.id for flag in flags if not flag.routine]
             self.status.flags, self.status.newest_flag = len(raised), max(raised, default=0)
+            high = [flag.id for flag in flags if not flag.routine and flag.severity == "high"]
+            self.status.high_flags, self.status.newest_high_flag = len(high), max(high, default=0)
             self.status.flags_version += 1
             self._write(lambda: files.save(self._record.flags_path, flags))
         self._write(lambda: files.save(self._record.status_path, self.status))

@@ -58,6 +58,8 @@ class Question(Struct, frozen=True):
     text: str
     options: tuple[str, ...] = ()
     several: bool = False
+    descriptions: tuple[str, ...] = ()
+    """One for each option, which may be empty; or none at all."""
 
 
 class Ask(Struct, frozen=True):
@@ -68,12 +70,17 @@ class Ask(Struct, frozen=True):
     summary: str
     detail: str = ""
     questions: tuple[Question, ...] = ()
+    always: str = ""
+    """What answering "always" would allow from now on. Empty if that is not on offer."""
+    plan: str = ""
+    """In Markdown, if it asks to leave plan mode and carry this out."""
 
 
 class Answer(Struct, frozen=True):
     allow: bool
     texts: tuple[str, ...] = ()
     """One reply for each question, or the reason for a denial."""
+    always: bool = False
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -176,6 +183,12 @@ class TurnEnded(_Event, frozen=True):
     interrupted: bool = False
     local: bool = False
     """The agent only ran a command of its own, such as /cost, so the work stands as it did."""
+    throttled: bool = False
+    """The error is a rate limit or an overloaded service, which time will mend."""
+    lifts_at: float | None = None
+    """When that limit ends, if the service said."""
+    out_of_budget: bool = False
+    """The process has spent what it was given at its launch. Only a new one can spend more."""
 
 
 class GuardRefused(_Event, frozen=True):

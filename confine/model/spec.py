@@ -7,10 +7,17 @@ from msgspec import Struct
 from confine.model.events import FORMAT
 from confine.model.shape import Shape
 
+MOST_COPIES = 16
+MOST_RETRIES = 20
+
 
 class Caps(Struct, frozen=True, omit_defaults=True):
     cost_usd: float | None = None
     seconds: float | None = None
+
+    def over(self, earlier: "Caps") -> "Caps":
+        """These caps, with the earlier ones where these say nothing."""
+        return Caps(self.cost_usd or earlier.cost_usd, self.seconds or earlier.seconds)
 
 
 class Crew(Struct, frozen=True):
@@ -59,7 +66,13 @@ class Spec(Struct, frozen=True, kw_only=True):
     wants_checkout: bool = False
     start_from: str | None = None
     """The branch, tag, commit or worker that its checkout starts from."""
+    also_from: tuple[str, ...] = ()
+    """More of those, to be merged with the first."""
     check: str | None = None
+    retries: int = 0
+    """How often it tries again by itself after a failed check."""
+    copy_of: str | None = None
+    """The name that it shares with the other tries at its task."""
     caps: Caps = Caps()
     crew: Crew | None = None
     after: tuple[str, ...] = ()
@@ -69,8 +82,14 @@ class Spec(Struct, frozen=True, kw_only=True):
     shape: Shape | None = None
     checkout: Checkout | None = None
     launched: bool = False
+    granted: tuple[str, ...] = ()
+    """What the user has told its agent never to ask about again, in that agent's own notation."""
     message: str | None = None
     """Where release 0.1.0 kept the message for the next launch. It is only read."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return () if self.start_from is None else (self.start_from, *self.also_from)
 
     @property
     def awaits_checkout(self) -> bool:

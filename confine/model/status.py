@@ -7,10 +7,13 @@ from msgspec import Struct
 
 from confine.model.changes import Size, WorkState
 from confine.model.events import Ask, Refusal, State
-from confine.model.spec import Spec
+from confine.model.spec import Caps, Spec
 
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
-Action = Literal["resume", "send", "interrupt", "answer", "kill", "remove", "land", "update"]
+Action = Literal[
+    "resume", "send", "interrupt", "answer", "kill", "remove", "land", "update",
+    "attach", "shell", "run", "stop_run", "cap", "send_back",
+]  # fmt: skip
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
 Verdict = Literal["pending", "running", "passed", "failed"]
@@ -66,6 +69,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     flags: int = 0
     flags_version: int = 0
     newest_flag: int = 0
+    high_flags: int = 0
+    newest_high_flag: int = 0
     asks: list[Ask] = []
     monitor_problems: list[str] = []
     check: Verdict | None = None
@@ -82,6 +87,24 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """The agent's background tasks that were still running when its turn ended."""
     waiting: int = 0
     """Tasks and messages that crew accepted, and that the model has not had yet."""
+    finished: float | None = None
+    """When it last went idle or ended. None while it is on its way or at work."""
+    caps: Caps = Caps()
+    permission_mode: str | None = None
+    sources: list[str] = []
+    """The workers, branches or commits that its checkout starts from."""
+    copy_of: str | None = None
+    retries: int = 0
+    retried: int = 0
+    """How many of its `retries` it has used."""
+    retry_at: float | None = None
+    """It is `queued` until then, because of a rate limit or an overloaded service."""
+    attached: bool = False
+    """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
+    ports: list[int] = []
+    """The TCP ports on which it listens. A host adds those of its run line."""
+    serving: bool = False
+    """The project's run line runs in its folder. A host works this out when it reads the status."""
     actions: list[Action] = []
     """What can be asked of it now. A host works this out when it reads the status."""
 
@@ -100,6 +123,11 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             crew=spec.crew.file if spec.crew else None,
             check="pending" if spec.check else None,
             foreground=bool(spec.argv),
+            caps=spec.caps,
+            permission_mode=spec.permission_mode,
+            sources=list(spec.sources),
+            copy_of=spec.copy_of,
+            retries=spec.retries,
         )
 
     @property

@@ -46,6 +46,8 @@ class Record:
         self.reserve = f"{self.folder}/reserve"
         """Disk space that a keeper holds back, so that it can say why it stopped when the disk is full."""
         self.socket = f"{self.folder}/socket"
+        self.run_path = f"{self.folder}/run.json"
+        """Exists while the project's run line runs for it."""
 
     def exists(self) -> bool:
         return os.path.exists(self.spec_path)

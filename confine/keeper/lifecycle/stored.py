@@ -61,6 +61,7 @@ class Lifecycle:
         self.status = status
         self._pen = pen or PlainPen(record, status)
         self._stored_inbox = record.inbox()
+        status.caps, status.permission_mode = spec.caps, spec.permission_mode
         self.phase = Phase(
             terms=terms_of(spec),
             stage="waiting" if status.is_live else "resting",
@@ -114,6 +115,10 @@ class Lifecycle:
         status.held = phase.stage == "resting" and phase.state == "queued"
         status.asks, status.background = list(phase.asks), list(phase.background)
         status.waiting = sum(not message.heard for message in phase.inbox)
+        if phase.state in ("queued", "starting", "working", "needs_input"):
+            status.finished = None
+        elif status.finished is None:
+            status.finished = at
         if phase.stage != "resting":
             status.exit_code = None
         if phase.check not in ("passed", "failed"):
