@@ -66,6 +66,10 @@ class Sandbox(ABC):
         """Signal the worker's main process."""
 
     @abstractmethod
+    def processes(self) -> list[int]:
+        """The ids, as the host knows them, of all that runs in it. It reads the whole process table."""
+
+    @abstractmethod
     def fault(self) -> str | None:
         """Why the worker must not go on, if a part of the sandbox has died."""
 

@@ -66,6 +66,15 @@ class EntrySandbox(Sandbox):
         code = self.process.wait()
         return 128 - code if code < 0 else code
 
+    def processes(self) -> list[int]:
+        import psutil
+
+        try:
+            launcher = psutil.Process(self.process.pid)
+            return [launcher.pid, *(process.pid for process in launcher.children(recursive=True))]
+        except psutil.Error:
+            return []
+
     def _plan(self) -> dict[str, Any]:
         launch = self.launch
         guarded = (rule.path for rule in launch.profile.rules if rule.guard and not os.path.islink(rule.path))
