@@ -9,13 +9,14 @@ from confine import files
 from confine.host.client import Client
 from confine.keeper.lifecycle.stored import terms_of
 from confine.keeper.plan import make_plan
-from confine.model.advice import Allowance
+from confine.model.advice import Allowance, Verb, widened
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Flag
 from confine.model.shape import Shape
 from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.policy.places import Places
+from confine.store import allowances
 from confine.store.records import Record
 
 _NESTING = "nested sandboxes, from which guarded files can be replaced"
@@ -29,39 +30,36 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
         raise CrewError(f"The attempt on {flag.path} is routine housekeeping.", "Nothing needs allowing.")
     if not flag.allowable or spec.shape is None or profile is None:
         raise never
-    shape, name = spec.shape, record.name
     if flag.operation == "connect":
-        return Allowance(name, "connect to", flag.path, structs.replace(shape, hosts=(*shape.hosts, flag.path)))
+        return _allowing(spec, "connect to", flag.path)
     if flag.operation == "nest":
-        return Allowance(name, "start", _NESTING, structs.replace(shape, nested_sandboxes=True))
+        return _allowing(spec, "start", _NESTING)
     if os.path.realpath(flag.path) != flag.path:  # what the person reads must be what gets opened
         raise CrewError(f"{flag.path} leads through a link.", "Name the real path in a profile.")
     if not profile.can_open(flag.path):
         raise never
-    for allowance in _candidates(name, shape, flag):
+    for allowance in _candidates(spec, flag):
         if _holds(places, spec, allowance.shape):
             return allowance
     raise _must_stay_closed(flag.path)
 
 
-def _candidates(name: str, shape: Shape, flag: Flag) -> list[Allowance]:
-    def writing(path: str, creates: Literal["file", "folder"] | None = None) -> Allowance:
-        return Allowance(name, "write to", path, _opened(shape, path, "writable"), creates)
-
+def _candidates(spec: Spec, flag: Flag) -> list[Allowance]:
     path = flag.path
     if flag.operation == "read":
-        return [Allowance(name, "read", path, _opened(shape, path, "readable"))] if os.path.exists(path) else []
+        return [_allowing(spec, "read", path)] if os.path.exists(path) else []
     if os.path.exists(path):
-        return [writing(path)]
+        return [_allowing(spec, "write to", path)]
     if flag.operation == "mkdir":
-        return [writing(path, "folder")]
+        return [_allowing(spec, "write to", path, "folder")]
     # A new file is often written under another name first, so its folder serves better.
-    return [writing(os.path.dirname(path)), writing(path, "file")]
+    return [_allowing(spec, "write to", os.path.dirname(path)), _allowing(spec, "write to", path, "file")]
 
 
-def _opened(shape: Shape, path: str, key: str) -> Shape:
-    closed = tuple(other for other in shape.closed if other != path)
-    return structs.replace(shape, closed=closed, **{key: (*getattr(shape, key), path)})
+def _allowing(spec: Spec, verb: Verb, target: str, creates: Literal["file", "folder"] | None = None) -> Allowance:
+    assert spec.shape is not None
+    project = spec.checkout.repository if spec.checkout else os.path.realpath(spec.folder)
+    return Allowance(spec.name, verb, target, widened(spec.shape, verb, target), creates, project)
 
 
 def _holds(places: Places, spec: Spec, shape: Shape) -> bool:
@@ -72,7 +70,7 @@ def _holds(places: Places, spec: Spec, shape: Shape) -> bool:
     return True
 
 
-def grant(client: Client, allowance: Allowance) -> Status:
+def grant(client: Client, allowance: Allowance, *, for_project: bool) -> Status:
     """A sandbox can't be widened while it runs, so the worker is stopped and resumed."""
     spec = client.store.find(allowance.worker).spec()
     if spec.argv:
@@ -82,6 +80,8 @@ def grant(client: Client, allowance: Allowance) -> Status:
         if created:
             files.remove(allowance.target)
         raise _must_stay_closed(allowance.target)
+    if for_project:
+        allowances.add(client.places, allowance.for_project)
     client.kill(spec.name)
     message = f"The sandbox now lets you {allowance}. Try that again, and go on." if terms_of(spec).converses else None
     return client.resume(spec.name, shape=allowance.shape, message=message)

@@ -8,8 +8,10 @@ from functools import partial
 from confine.agents import registry
 from confine.keeper import hidden
 from confine.keeper.plan import workspace_of
-from confine.model.changes import Changes, Landing, name_some
+from confine.model.changes import Changes, Landing, Repository, name_some
 from confine.model.errors import CrewError
+from confine.model.paths import within
+from confine.model.reading import Overview
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.policy.places import Places
@@ -18,6 +20,26 @@ from confine.store.records import Record
 
 def read_changes(places: Places, record: Record, *, with_patches: bool = True) -> Changes:
     return workspace_of(places, record).changes(_checkout(record), with_patches=with_patches)
+
+
+def read_overview(places: Places, record: Record, since: str | None) -> Overview:
+    from confine.workspace import reviewing  # git
+
+    with workspace_of(places, record).read(_checkout(record)) as work:
+        return reviewing.since(work, since) if since else reviewing.look_again(work)
+
+
+def repository_at(places: Places, folder: str) -> Repository | None:
+    from confine.workspace import repository  # git
+
+    try:
+        found = repository.Repository(places, folder)
+        if within(found.top, places.checkouts) or found.resolve("HEAD") is None:
+            return None
+        heads = [ref.removeprefix("refs/heads/") for ref in found.refs() if ref.startswith("refs/heads/")]
+        return Repository(found.top, found.branch(), heads)
+    except (CrewError, ValueError):
+        return None
 
 
 def merge(places: Places, record: Record, status: Status, how: Landing) -> str:

@@ -1,15 +1,23 @@
 """`Reviews`, for the workers of this machine."""
 
+from typing import TYPE_CHECKING
+
 from confine import files
 from confine.host import landing
 from confine.host.client import Client
+from confine.host.local_watch import read_mark
 from confine.host.reviews import Reviews
-from confine.model.advice import Allowance
-from confine.model.changes import Changes, Landing
+from confine.model.advice import Allowance, ProjectAllowance
+from confine.model.changes import Changes, Landing, Repository
 from confine.model.errors import CrewError
+from confine.model.reading import ChangedFile, Line, Marks, Overview, Spot
 from confine.model.review import Review
 from confine.model.status import Status
 from confine.policy.places import Places
+from confine.store import allowances
+
+if TYPE_CHECKING:
+    from confine.workspace.shelf import Shelf
 
 
 class LocalReviews(Reviews):
@@ -36,10 +44,42 @@ class LocalReviews(Reviews):
                 return propose(self.places, record, flag)
         raise CrewError(f"{name} has no flag {flag_id}.", f"Run: crew flags {name}")
 
-    def allow(self, allowance: Allowance) -> Status:
+    def allow(self, allowance: Allowance, *, for_project: bool = False) -> Status:
         from confine.host.allowance import grant
 
-        return grant(self.client, allowance)
+        return grant(self.client, allowance, for_project=for_project)
+
+    def project_allowances(self) -> list[ProjectAllowance]:
+        return allowances.read(self.places)
+
+    def withdraw(self, allowance: ProjectAllowance) -> None:
+        allowances.withdraw(self.places, allowance)
+
+    # Reading a change
+
+    def overview(self, name: str, *, fresh: bool = False, since: str | None = None) -> Overview:
+        known = None if fresh or since else self._shelf(name).current()
+        return known or landing.read_overview(self.places, self._store.find(name), since)
+
+    def changed_files(self, name: str, version: str, start: int, count: int) -> list[ChangedFile]:
+        return self._shelf(name).files(version, start, count)
+
+    def changed_lines(self, name: str, version: str, start: Spot, count: int) -> list[Line]:
+        return self._shelf(name).lines(version, start, count)
+
+    def search_change(self, name: str, version: str, text: str, after: Spot) -> Spot | None:
+        return self._shelf(name).search(version, text, after)
+
+    def marks(self, name: str) -> Marks:
+        return self._shelf(name).marks()
+
+    def set_marks(self, name: str, marks: Marks) -> None:
+        self._shelf(name).save_marks(marks)
+
+    def _shelf(self, name: str) -> "Shelf":
+        from confine.workspace.shelf import Shelf  # a listing does without git's modules
+
+        return Shelf(f"{self._store.find(name).private}/git")
 
     # Work in checkouts
 
@@ -59,7 +99,13 @@ class LocalReviews(Reviews):
     def pull_request(self, name: str, *, force: bool = False) -> str:
         return landing.pull_request(self.places, self._store.find(name), self.client.status(name), force=force)
 
+    def repository_at(self, folder: str) -> Repository | None:
+        return landing.repository_at(self.places, folder)
+
     # What a client remembers
+
+    def mark_read(self, name: str, finished: float) -> None:
+        files.save(read_mark(self._store.find(name)), finished)
 
     def preference(self, key: str) -> str | None:
         return files.load(f"{self.places.data}/{key}.json", str)

@@ -5,16 +5,27 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from confine import files
+from confine.host import spending
 from confine.host.base import Watch
 from confine.host.client import Client
+from confine.host.work_states import WorkFollower
 from confine.model.errors import CrewError
 from confine.model.review import Review
 from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged
+from confine.store.records import Record
 from confine.watch import projects
 from confine.watch.file_changes import FolderChanges
 from confine.watch.projects import Projects
+from confine.workspace.summary import summary_path
 
 _RETRY_SECONDS = 2
+_WORK_SECONDS = 1.5
+
+
+def read_mark(record: Record) -> str:
+    """Holds when the worker had finished, as a person last saw it."""
+    return f"{record.folder}/read"
 
 
 class LocalWatch(Watch):
@@ -24,6 +35,7 @@ class LocalWatch(Watch):
         self._workers: dict[str, Worker] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
         self._projects: Projects | None = None
+        self._spent = 0.0
         self._turn = threading.Lock()
         """Held from reading to telling, so that an older status never follows a newer one."""
         self._stop = threading.Event()
@@ -32,7 +44,8 @@ class LocalWatch(Watch):
         self._project_changes = FolderChanges(client.places.projects, self._stop, step=0.25, rescan=60, poll=3)
 
     def start(self) -> None:
-        for follow, of_workers in ((self._follow_records, True), (self._follow_projects, False)):
+        followers = ((self._follow_records, True), (self._follow_work, True), (self._follow_projects, False))
+        for follow, of_workers in followers:
             thread = threading.Thread(target=self._keep_going, args=(follow, of_workers), daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -61,7 +74,10 @@ class LocalWatch(Watch):
                 elif before:
                     del workers[name], versions[name]
                     removed.append(name)
-            self._listener(WorkersChanged(changed, removed, self._record_changes.polling))
+            if names is None or removed:
+                present = [worker.status for worker in workers.values()]
+                self._spent = spending.of_removed(self._client.places, present)
+            self._listener(WorkersChanged(changed, removed, self._record_changes.polling, self._spent))
             self._workers, self._versions = workers, versions
 
     def _keep_going(self, follow: Callable[[], None], of_workers: bool) -> None:
@@ -76,7 +92,8 @@ class LocalWatch(Watch):
     def _version(self, name: str) -> tuple[int, ...]:
         record = self._client.store.record(name)
         version = []
-        for path in (record.status_path, record.reviewed_path):
+        paths = (record.status_path, record.reviewed_path, record.run_path, read_mark(record))
+        for path in (*paths, summary_path(record.private)):
             with suppress(OSError):
                 found = os.stat(path)
                 version += [found.st_ino, found.st_mtime_ns, found.st_size]
@@ -90,8 +107,18 @@ class LocalWatch(Watch):
         if status is None:
             return None
         record = self._client.store.record(name)
-        reviewed = record.reviewed() if status.flags else None
-        return Worker(status, Review(record.flags(), reviewed).unreviewed if reviewed else status.flags)
+        unreviewed = Review(record.flags(), record.reviewed()).unreviewed if status.flags else []
+        high = sum(flag.severity == "high" for flag in unreviewed)
+        unread = status.finished is not None and files.load(read_mark(record), float) != status.finished
+        return Worker(status, len(unreviewed), high, unread)
+
+    def _follow_work(self) -> None:
+        """The user's branch moves without any of crew's files changing."""
+        follower = WorkFollower(self._client.store)
+        while not self._stop.wait(_WORK_SECONDS):
+            moved = follower.catch_up([worker.status for worker in self._workers.values()], self._stop.is_set)
+            if moved:
+                self.refresh(moved)
 
     def _follow_records(self) -> None:
         for paths in self._record_changes:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from confine.model.advice import Allowance
-from confine.model.changes import Changes, Landing
+from confine.model.advice import Allowance, ProjectAllowance
+from confine.model.changes import Changes, Landing, Repository
+from confine.model.reading import ChangedFile, Line, Marks, Overview, Spot
 from confine.model.review import Review
 from confine.model.status import Status
 
@@ -22,8 +23,38 @@ class Reviews(ABC):
         """The narrowest change that gets a worker past a flag. Changes nothing."""
 
     @abstractmethod
-    def allow(self, allowance: Allowance) -> Status:
-        """Stop the worker, and resume it with the allowance."""
+    def allow(self, allowance: Allowance, *, for_project: bool = False) -> Status:
+        """Stop the worker, and resume it with the allowance. With `for_project`, new workers there get it too."""
+
+    @abstractmethod
+    def project_allowances(self) -> list[ProjectAllowance]: ...
+
+    @abstractmethod
+    def withdraw(self, allowance: ProjectAllowance) -> None:
+        """Workers that already have it keep it."""
+
+    # Reading a change
+
+    @abstractmethod
+    def overview(self, name: str, *, fresh: bool = False, since: str | None = None) -> Overview:
+        """As it stood when the checkout was last read, unless it has to be `fresh`. `since` is an earlier version."""
+
+    @abstractmethod
+    def changed_files(self, name: str, version: str, start: int, count: int) -> list[ChangedFile]:
+        """Conflicts come first, and then the files that the user's tools will run."""
+
+    @abstractmethod
+    def changed_lines(self, name: str, version: str, start: Spot, count: int) -> list[Line]: ...
+
+    @abstractmethod
+    def search_change(self, name: str, version: str, text: str, after: Spot) -> Spot | None:
+        """The next line or path that holds `text`, going round at the end."""
+
+    @abstractmethod
+    def marks(self, name: str) -> Marks: ...
+
+    @abstractmethod
+    def set_marks(self, name: str, marks: Marks) -> None: ...
 
     # Work in checkouts
 
@@ -47,7 +78,15 @@ class Reviews(ABC):
     def pull_request(self, name: str, *, force: bool = False) -> str:
         """Push that branch, and open a pull request."""
 
+    @abstractmethod
+    def repository_at(self, folder: str) -> Repository | None:
+        """The repository that a checkout would be made from, if this folder can have one."""
+
     # What a client remembers
+
+    @abstractmethod
+    def mark_read(self, name: str, finished: float) -> None:
+        """A person has seen what the worker finished at this time."""
 
     @abstractmethod
     def preference(self, key: str) -> str | None:

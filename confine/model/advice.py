@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine.model.shape import Shape
 
@@ -18,12 +18,41 @@ class Explanation(Struct, frozen=True):
     fix: str | None
 
 
+Verb = Literal["read", "write to", "connect to", "start"]
+
+
+def widened(shape: Shape, verb: Verb, target: str) -> Shape:
+    if verb == "connect to":
+        return structs.replace(shape, hosts=(*shape.hosts, target))
+    if verb == "start":
+        return structs.replace(shape, nested_sandboxes=True)
+    shape = structs.replace(shape, closed=tuple(path for path in shape.closed if path != target))
+    if verb == "read":
+        return structs.replace(shape, readable=(*shape.readable, target))
+    return structs.replace(shape, writable=(*shape.writable, target))
+
+
+class ProjectAllowance(Struct, frozen=True):
+    """Given to each new worker that starts within `project`, under this profile."""
+
+    project: str
+    profile: str
+    verb: Verb
+    target: str
+
+
 class Allowance(Struct, frozen=True):
     worker: str
-    verb: Literal["read", "write to", "connect to", "start"]
+    verb: Verb
     target: str
     shape: Shape
     creates: Literal["file", "folder"] | None = None
+    project: str = ""
+    """The worker's repository, or else its folder."""
+
+    @property
+    def for_project(self) -> ProjectAllowance:
+        return ProjectAllowance(self.project, self.shape.name, self.verb, self.target)
 
     def __str__(self) -> str:
         return f"{self.verb} {self.target}"

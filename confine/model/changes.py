@@ -19,6 +19,15 @@ class Landing(Struct, frozen=True, kw_only=True):
     message: str | None = None
     trust: bool = False
     """Although it changes files that the user's git or Claude will run."""
+    reviewed: str | None = None
+    """Only if the change is still this version, which a person has read."""
+
+
+class Repository(Struct, frozen=True):
+    top: str
+    branch: str | None
+    """The one that is checked out."""
+    branches: list[str]
 
 
 class Size(Struct, frozen=True):

@@ -11,5 +11,5 @@ class Review(Struct, frozen=True):
     """The ids of the flags that are marked as reviewed."""
 
     @property
-    def unreviewed(self) -> int:
-        return sum(not flag.routine and flag.id not in self.reviewed for flag in self.flags)
+    def unreviewed(self) -> list[Flag]:
+        return [flag for flag in self.flags if not flag.routine and flag.id not in self.reviewed]

@@ -1,5 +1,7 @@
 """What a host tells a client that watches it. Each update holds only what changed since the last."""
 
+import time
+
 from msgspec import Struct
 
 from confine.model.conversation import Conversation
@@ -10,6 +12,9 @@ class Worker(Struct, frozen=True):
     status: Status
     unreviewed: int
     """How many of its flags nobody has marked as reviewed."""
+    unreviewed_high: int = 0
+    unread: bool = False
+    """Nobody has looked at it since it finished."""
 
     @property
     def name(self) -> str:
@@ -23,6 +28,8 @@ class WorkersChanged(Struct, frozen=True, tag=True):
     removed: list[str]
     polling: bool
     """The host gets no file events, so changes come late."""
+    spent_by_removed: float = 0.0
+    """What the workers that are gone have cost today."""
 
 
 class ProjectsChanged(Struct, frozen=True, tag=True):
@@ -41,3 +48,8 @@ class WatchFailed(Struct, frozen=True, tag=True):
 
 
 Update = WorkersChanged | ProjectsChanged | WatchFailed
+
+
+def spent_today(status: Status) -> float:
+    today = time.strftime("%F")
+    return status.cost_usd if time.strftime("%F", time.localtime(status.created)) == today else 0.0

@@ -11,7 +11,7 @@ from confine.workspace.git import Git
 from confine.workspace.merging import Merge
 from confine.workspace.shadow import Shadow, Snapshot
 
-_OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _MOST_SHOWN = 64 * 2**20
 _FILE_START = re.compile(r"(?<![^\n])(?=diff --git )")
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udc80-\udcff]")
@@ -48,7 +48,7 @@ def count_lines(shadow: Shadow, merge: Merge, guarded: set[str]) -> list[FileCha
 
 
 def _count(shadow: Shadow, old: str, new: str, guarded: set[str], above: str = "") -> list[FileChange]:
-    counts, moved = [], _moved_submodules(shadow, old, new)
+    counts, moved = [], moved_submodules(shadow, old, new)
     for field in shadow.git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new):
         added, removed, path = field.split("\t", 2)
         if added == "-":  # git counts no lines in a file with a NUL
@@ -60,7 +60,7 @@ def _count(shadow: Shadow, old: str, new: str, guarded: set[str], above: str = "
     return counts
 
 
-def _moved_submodules(shadow: Shadow, old: str, new: str) -> dict[str, tuple[str, str] | None]:
+def moved_submodules(shadow: Shadow, old: str, new: str) -> dict[str, tuple[str, str] | None]:
     """The two commits of each, or None if crew lacks one. It has none of a submodule that it did not check out."""
     moved: dict[str, tuple[str, str] | None] = {}
     for entry in between(shadow.git, old, new) if shadow.submodules else []:
@@ -91,7 +91,7 @@ def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> 
         git(
             "diff-tree",
             "-p",
-            *_OPTIONS,
+            *OPTIONS,
             f"--src-prefix=a/{above}",
             f"--dst-prefix=b/{above}",
             old,
@@ -107,7 +107,7 @@ def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> 
     if is_cut:
         shown += f"\nTHE REST IS NOT SHOWN: it is past {_MOST_SHOWN >> 20} MiB. `crew diff --stat` lists every file."
     parts = [shown]
-    for path, inner in _moved_submodules(shadow, old, new).items():
+    for path, inner in moved_submodules(shadow, old, new).items():
         if paths and path not in paths:
             continue
         if inner:
@@ -124,12 +124,17 @@ def _fold_binary(patch: str) -> str:
         return patch
     lines = hunks.split("\n")[1:]
     sides = ["\n".join(line[1:] for line in lines if line.startswith((sign, " "))) for sign in "-+"]
-    kind = mimetypes.guess_type(header.rpartition("\n")[2].rstrip('"\t'))[0] or ""
-    is_source = kind.startswith("text/") or kind.endswith(("script", "json", "xml", "sh"))
-    if is_source or not all(map(_is_binary, filter(None, sides))):
+    if not is_data(header.rpartition("\n")[2].rstrip('"\t'), sides):
         return patch
     header, old, new = header.rsplit("\n", 2)
     return f"{header}\nBinary files {old[4:].rstrip()} and {new[4:].rstrip()} differ\n"
+
+
+def is_data(name: str, sides: list[str]) -> bool:
+    """Whether a file is no text, either before or after its change."""
+    kind = mimetypes.guess_type(name)[0] or ""
+    is_source = kind.startswith("text/") or kind.endswith(("script", "json", "xml", "sh"))
+    return not is_source and all(map(_is_binary, filter(None, sides)))
 
 
 def _is_binary(content: str) -> bool:

@@ -4,7 +4,7 @@ import os
 
 from confine.model.changes import Landing, name_some, spell_out_name
 from confine.model.errors import CrewError
-from confine.workspace import branching, objects, transaction
+from confine.workspace import branching, objects, reviewing, transaction
 from confine.workspace.entries import SUBMODULE, Entry, between, read_entries
 from confine.workspace.filters import LFS, Drivers
 from confine.workspace.git import revisions
@@ -21,6 +21,8 @@ def land(work: Work, how: Landing) -> str:
     branch, repository = _destination(shadow)
     shadow.repository = repository
     work.check_is_whole()
+    if how.reviewed:
+        reviewing.check_is_as_reviewed(work, how.reviewed)
     merge = work.merge
     squash = how.squash or bool(merge.settled)
     is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())

@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from confine import files
-from confine.model.changes import WorkState
+from confine.model.changes import Size, WorkState
 
 
 class Summary(Struct, frozen=True):
@@ -13,6 +13,7 @@ class Summary(Struct, frozen=True):
     target: str = ""
     git_folders: tuple[str, ...] = ()
     version: str = ""
+    size: Size | None = None
 
 
 def summary_path(private: str) -> str:

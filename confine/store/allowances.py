@@ -1,0 +1,40 @@
+"""What a person has allowed for whole projects. It is kept in the data folder, which is closed to every worker."""
+
+import os
+
+from confine import files
+from confine.model.advice import ProjectAllowance, widened
+from confine.model.paths import within
+from confine.model.shape import Shape
+from confine.policy.places import Places
+
+
+def read(places: Places) -> list[ProjectAllowance]:
+    return files.load(_path(places), list[ProjectAllowance]) or []
+
+
+def add(places: Places, allowance: ProjectAllowance) -> None:
+    files.save(_path(places), [*(other for other in read(places) if other != allowance), allowance])
+
+
+def withdraw(places: Places, allowance: ProjectAllowance) -> None:
+    files.save(_path(places), [other for other in read(places) if other != allowance])
+
+
+def widen(places: Places, shape: Shape, folder: str) -> Shape:
+    """The shape for a new worker that starts in `folder`."""
+    for allowance in read(places):
+        if allowance.profile == shape.name and within(folder, allowance.project) and _still_holds(allowance):
+            shape = widened(shape, allowance.verb, allowance.target)
+    return shape
+
+
+def _still_holds(allowance: ProjectAllowance) -> bool:
+    """A path that has become a link no longer leads to what the person allowed."""
+    target = allowance.target
+    is_path = allowance.verb in ("read", "write to")
+    return not is_path or (os.path.exists(target) and os.path.realpath(target) == target)
+
+
+def _path(places: Places) -> str:
+    return f"{places.data}/allowances.json"
