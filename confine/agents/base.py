@@ -6,11 +6,12 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from confine.agents.protocol import Emit, Protocol
+from confine.agents.protocol import Emit, Protocol, Signal
 from confine.model.denial import Denial
 from confine.model.events import Event, Finding, Message
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
+from confine.model.slash_command import SlashCommand
 from confine.model.spec import Spec
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -39,6 +40,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     """The start folder, resolved."""
     private: str
     """A folder of this worker's own, which lasts until it is removed."""
+    attached: bool = False
+    """The launch is of the agent's own interface, on a person's terminal. Only if its capabilities have `attach`."""
 
 
 class Audit:
@@ -49,6 +52,14 @@ class Audit:
 
     def findings(self, *, thorough: bool, running: bool) -> Iterable[Finding]:
         """Called twice a second, and `thorough` at the end of each turn."""
+        return ()
+
+
+class Follower:
+    """Tells what happens in an agent's own interface, where no protocol is spoken. This one tells nothing."""
+
+    def news(self, *, running: bool) -> Iterable[Event | Signal]:
+        """What is new, with `TurnStarted` and `TurnEnded` around each turn. Asked twice a second, and at the end."""
         return ()
 
 
@@ -84,12 +95,17 @@ class Agent(ABC):
         """What a closed path is, if it is one of this agent's. `whose` names the owner of a session id."""
         return None
 
+    @classmethod
+    def slash_commands(cls, places: Places, folder: str) -> Iterable[SlashCommand]:
+        """Of two with one name, the first counts."""
+        return ()
+
     @abstractmethod
     def needs(self, shape: Shape) -> AgentNeeds: ...
 
     @abstractmethod
     def argv(self, budget: float | None) -> list[str]:
-        """`budget` is the dollars that it may still spend."""
+        """`budget` is the dollars that it may still spend. If the setting is `attached`, this opens its interface."""
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
         """What its settings call for and this launch can't give, each with the way to give it."""
@@ -102,6 +118,10 @@ class Agent(ABC):
     @abstractmethod
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
         """`session_id` is the worker's latest. The greeting says which of `inbox` that conversation holds."""
+
+    def follower(self) -> Follower:
+        """In place of `protocol` when the setting is `attached`. It is made before the interface starts."""
+        return Follower()
 
     def is_routine(self, denial: Denial) -> bool:
         """Whether a denial of the agent's own process is its housekeeping."""

@@ -38,8 +38,22 @@ class Background(Struct, frozen=True):
     tasks: tuple[str, ...]
 
 
-Signal = Greeted | Heard | Returned | Background
-"""News for the life cycle that the journal has no need of."""
+class Spent(Struct, frozen=True):
+    """The agent's running total so far, give or take `margin`. One comes before its first call of the model."""
+
+    dollars: float
+    margin: float = 0.0
+
+
+class Permitted(Struct, frozen=True):
+    """An answer has settled something that later launches should not ask again."""
+
+    rules: tuple[str, ...] = ()
+    mode: str | None = None
+
+
+Signal = Greeted | Heard | Returned | Background | Spent | Permitted
+"""News for the keeper that the journal has no need of."""
 Emit = Callable[[Event | Signal], None]
 
 
@@ -50,6 +64,8 @@ class Protocol(ABC):
         self.emit = emit
         self.blocks: Callable[[], str] = lambda: ""
         """Gives what the sandbox has refused since it was last asked, in words for the model."""
+        self.may_go_on: Callable[[], bool] = lambda: True
+        """To be asked before each further call of the model. After a no, the keeper ends the process."""
 
     @abstractmethod
     async def run(self, stdout: "StreamReader", stdin: "StreamWriter") -> None:

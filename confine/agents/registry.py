@@ -27,6 +27,10 @@ def converses(engine: str, *, foreground: bool) -> bool:
     return not foreground and engine in AGENTS and AGENTS[engine].capabilities.converses
 
 
+def attaches(engine: str, *, foreground: bool) -> bool:
+    return converses(engine, foreground=foreground) and AGENTS[engine].capabilities.attach
+
+
 def closed_to_all(places: Places, folder: str) -> tuple[Rule, ...]:
     return tuple(rule for agent in AGENTS.values() for rule in agent.closed(places, folder))
 

@@ -3,12 +3,14 @@
 import graphlib
 import os
 
+from msgspec import structs
+
 from confine.agents.registry import ENGINES, PERMISSION_MODES
-from confine.host.client import check_message
+from confine.host.starting import check_message, check_numbers, copies_of
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.shape import BUILT_IN, is_path
-from confine.model.spec import Caps, Crew, Spec
+from confine.model.spec import MOST_COPIES, MOST_RETRIES, Caps, Crew, Spec
 from confine.model.text import parse_seconds
 from confine.policy import profile_files, toml_file, trust
 from confine.policy.places import Places
@@ -19,6 +21,7 @@ from confine.workspace.git import Git
 MOST_WORKERS = 256
 _SHARED_KEYS = (
     "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
+    "retries",
 )  # fmt: skip
 
 
@@ -64,25 +67,59 @@ def read_crew(places: Places, path: str, content: bytes) -> list[Spec]:
         raise top.error("limit", "must be a whole number", "Write limit = 2.")
     has_checks = any(table.text("check") for table in tables.values())
     crew = Crew(path, int(limit) if limit else None, _caps(top, top), has_checks)
-    specs = {name: _spec(places, crew, name, table, defaults) for name, table in tables.items()}
-
-    for name, spec in specs.items():
-        for earlier in spec.after:
-            if earlier not in specs:
-                raise tables[name].error("after", f"names no worker {earlier!r}", toml_file.nearest(earlier, specs))
+    groups = {name: _copies(_spec(places, crew, name, table, defaults), table) for name, table in tables.items()}
+    specs: dict[str, Spec] = {}
+    for name, group in groups.items():
+        for spec in group:
+            if spec.copy_of and spec.name in groups:
+                raise tables[name].error("copies", f"would make a second {spec.name}", "Rename one of the two.")
+            specs[spec.name], tables[spec.name] = spec, tables[name]
+    if len(specs) > MOST_WORKERS:
+        raise top.error("workers", f"has more than {MOST_WORKERS} with their copies", "Use fewer.")
+    named = groups | {name: [spec] for name, spec in specs.items()}
+    specs = {name: _in_order(spec, tables[name], named) for name, spec in specs.items()}
     try:
         order = list(graphlib.TopologicalSorter({name: spec.after for name, spec in specs.items()}).static_order())
     except graphlib.CycleError as error:
         circle = error.args[1]
-        raise tables[circle[0]].error("after", f"goes in a circle: {' → '.join(circle)}", "Break the circle.") from None
+        key = "after" if "after" in tables[circle[0]].values else "from"
+        raise tables[circle[0]].error(key, f"goes in a circle: {' → '.join(circle)}", "Break the circle.") from None
     return [specs[name] for name in order]
+
+
+def _copies(spec: Spec, own: Table) -> list[Spec]:
+    count = own.whole_number("copies", 1, MOST_COPIES)
+    if count and own.switch("checkout") is False:
+        raise own.error("copies", "needs a checkout for each", "Take out checkout = false.")
+    try:
+        check_numbers(spec)
+        return copies_of(spec, count) if count else [spec]
+    except CrewError as error:
+        raise CrewError(f"{own.place}: {error.reason}", error.fix) from None
+
+
+def _in_order(spec: Spec, own: Table, named: dict[str, list[Spec]]) -> Spec:
+    """With all that it waits for in `after`. `named` has the workers that each name in the file stands for."""
+    for name in spec.after:
+        if name not in named:
+            raise own.error("after", f"names no worker {name!r}", toml_file.nearest(name, named))
+    # Under [defaults], `from` also reaches the worker that it names. For that one it means a branch.
+    sources = [name for name in spec.sources if name in named and name not in (spec.name, spec.copy_of)]
+    for name in sources:
+        first = named[name][0]
+        if first.name != name:
+            raise own.error("from", f"names {name}, which has copies", f'Name one of them: from = "{first.name}"')
+        if not first.wants_checkout:
+            raise own.error("from", f"names {name}, which has no checkout", f"Give {name} checkout = true.")
+    earlier = [other.name for name in (*spec.after, *sources) for other in named[name]]
+    return structs.replace(spec, after=tuple(dict.fromkeys(earlier)))
 
 
 def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) -> Spec:
     def holder(key: str) -> Table:
         return own if key in own.values else defaults
 
-    own.allow_only((*_SHARED_KEYS, "task", "after", "check"))
+    own.allow_only((*_SHARED_KEYS, "task", "after", "check", "copies"))
     task = own.text("task") or ""
     try:
         check_name(name)
@@ -101,6 +138,8 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
             profile_files.read_shape(places, profile, toml_file.read_bytes(profile))
         except CrewError as error:
             raise CrewError(f"{holder('profile').place}: {error.reason}", error.fix) from None
+    sources = () if holder("from").values.get("from") == "" else tuple(dict.fromkeys(holder("from").texts("from")))
+    check, retries = own.text("check") or None, holder("retries").whole_number("retries", 0, MOST_RETRIES) or 0
     return Spec(
         name=name,
         folder=folder,
@@ -110,9 +149,11 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         profile=profile,
         model=holder("model").text("model"),
         permission_mode=holder("permission_mode").text("permission_mode", PERMISSION_MODES),
-        wants_checkout=bool(holder("checkout").switch("checkout") or holder("from").text("from")),
-        start_from=holder("from").text("from") or None,
-        check=own.text("check") or None,
+        wants_checkout=bool(holder("checkout").switch("checkout") or sources),
+        start_from=sources[0] if sources else None,
+        also_from=sources[1:],
+        check=check,
+        retries=retries if check or "retries" in own.values else 0,
         caps=_caps(holder("max_cost"), holder("max_time")),
         crew=crew,
         after=own.texts("after"),

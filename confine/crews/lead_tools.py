@@ -46,14 +46,23 @@ class LeadTools:
         model: str | None = None,
         max_cost_usd: float | None = None,
         max_seconds: float | None = None,
+        start_from: list[str] | str | None = None,
+        retries: int = 0,
+        copies: int | None = None,
     ) -> Any:
         """Start a sandboxed worker. `checkout` gives it its own git checkout and branch. `check` is a shell command
-        that the worker never sees, run on its result. `folder` must lie within the lead's own folder."""
+        that the worker never sees, run on its result. `folder` must lie within the lead's own folder.
+        `start_from` names workers, branches or commits: it waits for those workers, and its checkout starts from the
+        merge of their work. After a failed check it gets the end of the output and tries again, up to `retries` times.
+        With `copies`, that many workers try the task apart, named NAME-1 and so on, and a list is returned."""
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
         shape = self._reach.shape()
         if read_only:
             shape = msgspec.structs.replace(shape, name=f"{shape.name}+read-only", writes_folder=False, writable=())
+        sources = [start_from] if isinstance(start_from, str) else start_from or []
+        if not all(source.strip() and "\0" not in source for source in sources):
+            raise CrewError("start_from has an empty name.", "Name a worker, a branch or a commit.")
         spec = Spec(
             name=name,
             folder=os.path.realpath(os.path.join(self._reach.folder, folder)),
@@ -61,20 +70,26 @@ class LeadTools:
             engine=engine,
             shape=shape,
             model=model,
-            wants_checkout=checkout,
+            wants_checkout=checkout or bool(sources) or copies is not None,
+            start_from=sources[0] if sources else None,
+            also_from=tuple(sources[1:]),
+            retries=retries,
             check=check or None,
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
         )
         self._reach.check_folder(spec)
-        status = self._host.start(spec)
-        if status.state == "refused":
-            refusal = status.refusals[-1]
-            raise CrewError(f"{status.name} was refused: {refusal.reason}", refusal.fix)
-        return reports.worker(status)
+        self._reach.check_sources(spec)
+        statuses = [self._host.start(spec)] if copies is None else self._host.start_copies(spec, copies)
+        for status in statuses:
+            if status.state == "refused":
+                refusal = status.refusals[-1]
+                raise CrewError(f"{status.name} was refused: {refusal.reason}", refusal.fix)
+        return reports.worker(statuses[0]) if copies is None else list(map(reports.worker, statuses))
 
     def list_workers(self) -> Any:
-        """Every worker in the lead's folder, with its state, cost and number of flags."""
+        """Every worker in the lead's folder, with its state, cost and number of flags. `work` says how its checkout
+        stands: none, ready, conflicts or landed. Only the user can merge it."""
         return [reports.worker(status) for status in self._host.statuses() if self._reach.sees(status.name)]
 
     def wait_for_worker(self, name: str, timeout_seconds: float = 600) -> Any:
@@ -91,6 +106,11 @@ class LeadTools:
         """Send a follow-up to a worker that a lead started in this folder. One that has ended is resumed."""
         self._reach.check_message(name)
         return reports.worker(self._host.send(name, text))
+
+    def retry_worker(self, name: str) -> Any:
+        """Tell a worker that its check failed, with the end of the output but not the check, and let it try again."""
+        self._reach.check_message(name)
+        return reports.worker(self._host.send_back(name))
 
     def kill_worker(self, name: str) -> Any:
         """End a worker that a lead started in this folder, and all its processes. Nothing is deleted."""

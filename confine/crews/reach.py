@@ -1,5 +1,6 @@
 """How far a lead reaches: its own folder and its own profile, and no further through any worker."""
 
+import math
 import os
 
 from msgspec import structs
@@ -51,6 +52,11 @@ class Reach:
         spec = self._host.spec(name)
         if spec.checkout is None:
             self.check_folder(structs.replace(spec, folder=os.path.realpath(spec.folder)))
+
+    def check_sources(self, spec: Spec) -> None:
+        """Starting from a worker's checkout is a way to read it."""
+        for name in set(spec.sources).intersection(self._host.names()):
+            self.check_read(name)
 
     def check_folder(self, spec: Spec) -> None:
         """A worker is guarded from what its own folder holds, so starting deeper must not shed the guards above."""
@@ -112,4 +118,7 @@ def _extras(shape: Shape, limit: Shape, folder: str) -> list[str]:
     extras += [f"see ${name}" for name, value in shape.env.items() if limit.env.get(name) != value]
     if shape.nested_sandboxes and not limit.nested_sandboxes:
         extras.append("start nested sandboxes")
+    for key in ("max_memory", "max_processes"):
+        if (getattr(shape, key) or math.inf) > (getattr(limit, key) or math.inf):
+            extras.append(f"go past {key}")
     return extras

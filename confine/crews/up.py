@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from confine.host.claims import NameTaken
+from confine.agents import registry
+from confine.host.claims import NameTaken, name_taken
 from confine.host.client import Client
+from confine.keeper.control import Request
 from confine.model.errors import CrewError
 from confine.model.profile import Access
-from confine.model.spec import Spec
+from confine.model.spec import Crew, Spec
 from confine.model.status import Status
 
 
@@ -29,7 +31,30 @@ def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]
             reason = f"There is already a worker named {spec.name}, which is not from this crew file."
             raise CrewError(reason, f"Rename it in the file, or run: crew rm {spec.name}")
     for spec in specs:
+        if spec.crew and client.look(spec.name):
+            _pass_on_caps(client, spec.name, spec.crew)
+    for spec in specs:
         try:
-            yield client.start_unless_it_ran(spec), True
+            yield _start_unless_it_ran(client, spec), True
         except NameTaken:
             yield client.wait(spec.name, 60, lambda status: status.state != "starting"), False
+
+
+def _pass_on_caps(client: Client, name: str, crew: Crew) -> None:
+    """The crew's caps are raised by editing its file."""
+    known = client.store.record(name).spec().crew
+    if known and known.caps != crew.caps:
+        client.request(Request("caps", name, crew_caps=crew.caps))
+
+
+def _start_unless_it_ran(client: Client, spec: Spec) -> Status:
+    """Raises NameTaken for one that is to be left alone."""
+    status = client.look(spec.name)
+    if status is None:
+        return client.start(spec)
+    stored = client.store.record(spec.name).spec()
+    # An agent goes on where it was. A command would start over, and may have done half its work.
+    can_go_on = status.state == "lost" and registry.converses(stored.engine, foreground=False)
+    if status.state not in ("refused", "failed", "lost") or (stored.launched and not can_go_on):
+        raise name_taken(spec.name)
+    return client.resume(spec.name) if stored.checkout or stored.launched else client.start(spec, again=True)

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from confine.host.reviews import Reviews
+from confine.host.visiting import Visits
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
 from confine.model.events import Answer
@@ -38,7 +39,7 @@ class Watch(ABC):
     def stop(self) -> None: ...
 
 
-class Host(Reviews):
+class Host(Reviews, Visits):
     # Looking at workers
 
     @abstractmethod
@@ -134,27 +135,6 @@ class Host(Reviews):
     @abstractmethod
     def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
         """The user's and the project's commands and skills, by name."""
-
-    # Going into a worker
-
-    @abstractmethod
-    def attach_argv(self, name: str, *, interrupt: bool = False) -> list[str]:
-        """What a client runs on its terminal for the agent's own interface. Unless `interrupt`, a busy worker asks."""
-
-    @abstractmethod
-    def shell_argv(self, name: str) -> list[str]:
-        """What a client runs on its terminal for a confined shell in the worker's folder."""
-
-    @abstractmethod
-    def run(self, name: str) -> Status:
-        """Start the project's run line in the worker's folder, confined. It goes on until it is stopped."""
-
-    @abstractmethod
-    def stop_run(self, name: str) -> Status: ...
-
-    @abstractmethod
-    def run_output(self, name: str) -> str:
-        """The end of what its run line last printed."""
 
     # Profiles
 

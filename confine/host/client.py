@@ -7,16 +7,17 @@ otherwise this client. So commands that arrive together take turns.
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from msgspec import structs
 
 from confine import files
 from confine.agents import registry
-from confine.host import unfinished
+from confine.host import serving, spending, starting, unfinished
 from confine.host.actions import actions_for
 from confine.host.claims import claim, name_taken, never_ran
+from confine.host.starting import check_message
 from confine.host.work_states import add_work
 from confine.keeper import checkout, control, liveness
 from confine.keeper.control import Request, Response
@@ -35,7 +36,6 @@ from confine.sandbox import select
 from confine.store.outcome import recover_outcome
 from confine.store.records import Record, Store, check_name
 
-LONGEST_MESSAGE = 100_000
 _PATIENCE = 60.0
 _POLL = 0.02
 
@@ -58,7 +58,7 @@ class Client:
 
     def statuses(self) -> list[Status]:
         """Every worker, oldest first."""
-        statuses = list(map(_with_actions, liveness.statuses(self.store)))
+        statuses = list(map(self._with_actions, liveness.statuses(self.store)))
         add_work(self.store, statuses)
         return statuses
 
@@ -66,7 +66,7 @@ class Client:
         """Like `status`, and cheap enough to call for every worker. None if there is no such worker."""
         status = liveness.status_of(self.store.record(name))
         add_work(self.store, [status] if status else [], refresh=False)
-        return status and _with_actions(status)
+        return status and self._with_actions(status)
 
     def wait(
         self, name: str, timeout: float | None, until: Callable[[Status], bool] = lambda status: not status.is_busy
@@ -99,16 +99,6 @@ class Client:
         with self._claim(spec, again=again) as (life, lock):
             news = self._apply(life, lock, Start())
         return self._await_keeper(life.record, news)
-
-    def start_unless_it_ran(self, spec: Spec) -> Status:
-        """Start a worker, or try again one of that name that never got to run. Raises NameTaken for any other."""
-        status = self.look(spec.name)
-        if status is None:
-            return self.start(spec)
-        stored = self.store.record(spec.name).spec()
-        if status.state not in ("refused", "failed", "lost") or stored.launched:
-            raise name_taken(spec.name)
-        return self.resume(spec.name) if stored.checkout else self.start(spec, again=True)
 
     def add(self, spec: Spec) -> Status:
         """Put a worker on record without starting it. `resume` starts it."""
@@ -153,14 +143,14 @@ class Client:
         status = self.look(self.store.find(name).name)
         if status and status.is_live and status.branch:
             checkout.follow(self.places, self.store.find(name))
-        self._request(_sending(name, text))
+        self.request(_sending(name, text))
         return self.status(name)
 
     def interrupt(self, name: str) -> None:
-        self._request(Request("interrupt", name))
+        self.request(Request("interrupt", name))
 
     def answer(self, name: str, ask_id: str, answer: Answer) -> None:
-        self._request(Request("answer", name, ask_id=ask_id, answer=answer))
+        self.request(Request("answer", name, ask_id=ask_id, answer=answer))
 
     def audit(self, name: str) -> None:
         control.ask(self.store.find(name).socket, Request("audit", name))
@@ -170,7 +160,7 @@ class Client:
         status = self.status(name)
         if not status.is_live and status.state != "lost":
             return status
-        run = self._request(Request("kill", name))
+        run = self.request(Request("kill", name))
         return self.wait(name, _PATIENCE, lambda status: not status.is_live or status.runs != run)
 
     def remove(self, name: str, *, force: bool = False) -> None:
@@ -180,10 +170,13 @@ class Client:
             self.kill(name)
         running = CrewError(f"{name} is still running or queued.", f"Kill it first, or use: crew rm --force {name}")
         with self._at_rest(record, running):
-            liveness.settle(record)
+            status = liveness.settle(record)
             spec = files.load(record.spec_path, Spec)
             if spec and spec.checkout and not force and not os.path.exists(unfinished.mark(record)):
                 workspace_of(self.places, record).check_can_remove(spec.checkout)
+            serving.clear_out(record, force=force)
+            with suppress(OSError):  # a removal is how a full disk gets room
+                spending.keep(self.places, status)
             if spec.wants_checkout if spec else force:
                 unfinished.begin_removal(self.places, record)
                 workspace_of(self.places, record).remove(spec.checkout if spec else None)
@@ -198,7 +191,7 @@ class Client:
         if WORKER_MARK not in self.places.env:
             unfinished.finish_all(self.places, self.remove)
 
-    def _request(self, request: Request) -> int:
+    def request(self, request: Request) -> int:
         """Returns the number of the run that took it. A keeper that is starting or leaving is waited for."""
         record, deadline = self.store.find(request.name), time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
@@ -222,6 +215,13 @@ class Client:
             os.close(lock)
         self._await_keeper(record, news)
         return run
+
+    def _with_actions(self, status: Status) -> Status:
+        serving.add_serving(self.store.record(status.name), status)
+        converses = registry.converses(status.engine, foreground=status.foreground)
+        attaches = registry.attaches(status.engine, foreground=status.foreground)
+        status.actions = actions_for(status, converses=converses, attaches=attaches)
+        return status
 
     def _life(self, record: Record) -> Lifecycle:
         """With the lock held."""
@@ -252,7 +252,8 @@ class Client:
         self.check_not_a_worker()
         if not spec.argv:
             check_message(spec.task)
-        return claim(self.store, spec, again=again)
+        starting.check_numbers(spec)
+        return claim(self.store, starting.waiting_for_sources(self.store, spec), again=again)
 
     @contextmanager
     def _at_rest(self, record: Record, otherwise: CrewError) -> Iterator[int]:
@@ -273,11 +274,6 @@ def _sending(name: str, text: str) -> Request:
     return Request("send", name, text, new_session_id())
 
 
-def _with_actions(status: Status) -> Status:
-    status.actions = actions_for(status, converses=registry.converses(status.engine, foreground=status.foreground))
-    return status
-
-
 def _keep_here(places: Places, record: Record) -> None:
     import asyncio
 
@@ -287,10 +283,3 @@ def _keep_here(places: Places, record: Record) -> None:
         await Keeper(places, record).keep()
 
     asyncio.run(keep())
-
-
-def check_message(text: str) -> None:
-    if not text.strip() or "\0" in text:
-        raise CrewError("The task or message is empty, or holds a NUL.", "Say in plain text what the worker should do.")
-    if len(text) > LONGEST_MESSAGE:
-        raise CrewError(f"The text is longer than {LONGEST_MESSAGE:,} characters.", "Put it in a file, and name that.")

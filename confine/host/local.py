@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
+from confine.agents import registry
+from confine.host import starting
 from confine.host.base import Host, Watch
-from confine.host.client import check_message
-from confine.host.local_reviews import LocalReviews
+from confine.host.local_visits import LocalVisits
 from confine.host.local_watch import LocalWatch
+from confine.keeper.control import Request
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
@@ -32,10 +36,8 @@ from confine.policy.places import Places
 from confine.store import journal
 from confine.watch import projects
 
-_NOT_BUILT = CrewError("This is not built yet.", "Upgrade crew.")
 
-
-class LocalHost(LocalReviews, Host):
+class LocalHost(LocalVisits, Host):
     def __init__(self, places: Places | None = None) -> None:
         """Without `places`, those that this process's environment names."""
         super().__init__(places or Places.from_env())
@@ -93,6 +95,11 @@ class LocalHost(LocalReviews, Host):
     def profile(self, name: str) -> Profile | None:
         return self._store.record(name).profile()
 
+    def use(self, name: str) -> Use:
+        from confine.host.measuring import use_of
+
+        return use_of(self._store.find(name))
+
     # Starting and steering
 
     def preview(self, spec: Spec, *, draft: bool = False) -> None:
@@ -101,10 +108,21 @@ class LocalHost(LocalReviews, Host):
         self.client.check_name_is_free(spec.name)
         preview(self.places, spec)
         if not draft:
-            check_message(spec.task)
+            starting.check_message(spec.task)
+            starting.check_numbers(spec)
 
     def start(self, spec: Spec) -> Status:
         return self.client.start(spec)
+
+    def start_copies(self, spec: Spec, count: int) -> list[Status]:
+        named = structs.replace(spec, name=spec.name or starting.fresh_name_for_copies(self._store))
+        copies = starting.copies_of(named, count)
+        for copy in copies:
+            self.client.check_name_is_free(copy.name)
+        statuses = [self.client.start(copies[0])]
+        if statuses[0].state != "refused":  # or the rest would be, for the same reason
+            statuses += map(self.client.start, copies[1:])
+        return statuses
 
     def add(self, spec: Spec) -> Status:
         return self.client.add(spec)
@@ -122,6 +140,20 @@ class LocalHost(LocalReviews, Host):
     def send(self, name: str, text: str) -> Status:
         return self.client.send(name, text)
 
+    def send_back(self, name: str) -> Status:
+        from confine.keeper.feedback import after_failed_check
+
+        status, check = self.client.status(name), self.spec(name).check
+        if check is None or status.check != "failed":
+            raise CrewError(f"{name} has not failed a check.", f"Run: crew show {name}")
+        return self.client.send(name, after_failed_check(check, status.check_output))
+
+    def set_caps(self, name: str, caps: Caps) -> Status:
+        if not all(cap is None or 0 < cap < float("inf") for cap in (caps.cost_usd, caps.seconds)):
+            raise CrewError("A cap must be above zero.", "Leave it out to keep it as it is.")
+        self.client.request(Request("caps", name, caps=caps))
+        return self.client.status(name)
+
     def interrupt(self, name: str) -> None:
         self.client.interrupt(name)
 
@@ -134,37 +166,9 @@ class LocalHost(LocalReviews, Host):
     def remove(self, name: str, *, force: bool = False) -> None:
         self.client.remove(name, force=force)
 
-    # Not built yet
-
-    def use(self, name: str) -> Use:
-        return Use()
-
-    def start_copies(self, spec: Spec, count: int) -> list[Status]:
-        raise _NOT_BUILT
-
-    def send_back(self, name: str) -> Status:
-        raise _NOT_BUILT
-
-    def set_caps(self, name: str, caps: Caps) -> Status:
-        raise _NOT_BUILT
-
     def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
-        return []
-
-    def attach_argv(self, name: str, *, interrupt: bool = False) -> list[str]:
-        raise _NOT_BUILT
-
-    def shell_argv(self, name: str) -> list[str]:
-        raise _NOT_BUILT
-
-    def run(self, name: str) -> Status:
-        raise _NOT_BUILT
-
-    def stop_run(self, name: str) -> Status:
-        raise _NOT_BUILT
-
-    def run_output(self, name: str) -> str:
-        return ""
+        found = list(registry.agent_class(engine).slash_commands(self.places, os.path.abspath(folder)))
+        return sorted({command.name: command for command in reversed(found)}.values(), key=lambda command: command.name)
 
     # Profiles
 

@@ -48,6 +48,18 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "warnings": status.warnings,
         "background": status.background,
         "waiting": status.waiting,
+        "finished": status.finished and iso(status.finished),
+        "high_flags": status.high_flags,
+        "max_cost": status.caps.cost_usd,
+        "max_time": status.caps.seconds,
+        "from": status.sources,
+        "copy_of": status.copy_of,
+        "retries": status.retries,
+        "retried": status.retried,
+        "retry_at": status.retry_at and iso(status.retry_at),
+        "attached": status.attached,
+        "ports": status.ports,
+        "serving": status.serving,
         "actions": status.actions,
     }
     if whole:

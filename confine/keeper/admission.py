@@ -9,7 +9,7 @@ from msgspec import Struct
 from confine import files
 from confine.keeper import liveness
 from confine.locks import try_lock
-from confine.model.errors import CrewError
+from confine.model.errors import Blocked
 from confine.model.spec import Crew, Spec
 from confine.model.status import Status
 from confine.policy.places import Places
@@ -25,9 +25,10 @@ class Go(Struct, frozen=True):
     """Its turn under the crew's limit, for the keeper to hold."""
 
 
-def crew_folder(places: Places, crew: Crew) -> str:
-    """Holds the locks that are a crew's turns, and its queue's lock and socket."""
-    folder = f"{places.data}/slots/{hashlib.sha256(os.fsencode(crew.file)).hexdigest()[:16]}"
+def crew_folder(places: Places, crew: Crew | None) -> str:
+    """Holds the locks that are a crew's turns, and its queue's lock and socket. Workers of no crew share one."""
+    name = hashlib.sha256(os.fsencode(crew.file)).hexdigest()[:16] if crew else "no-crew"
+    folder = f"{places.data}/slots/{name}"
     files.make_private_folder(folder)
     return folder
 
@@ -42,8 +43,8 @@ class Admission:
         self._full: set[Crew] = set()
 
     def decide(self, spec: Spec) -> Wait | Go:
-        """Raises CrewError if what it waits for can no longer happen."""
-        earlier = () if spec.launched else spec.after
+        """Raises Blocked if a worker that it waits for has gone wrong."""
+        earlier = () if spec.launched or spec.checkout else spec.after
         unfinished = [name for name in earlier if not self._is_done(name)]
         if unfinished:
             return Wait(f"waiting for {unfinished[0]}")
@@ -65,12 +66,18 @@ class Admission:
             self._seen[name] = liveness.status_of(self._store.record(name))
         status = self._seen[name]
         if status and status.is_live:
-            return False
+            return _has_finished_alone(status)
         problem = _went_wrong(status)
         if problem:
-            fix = "Mend or resume the first worker that went wrong, then run: crew up"
-            raise CrewError(f"Not started: it comes after {name}, which {problem}.", fix)
+            fix = "Mend or resume the first worker that went wrong. This one starts once that has passed."
+            raise Blocked(f"Not started: it comes after {name}, which {problem}.", fix)
         return True
+
+
+def _has_finished_alone(status: Status) -> bool:
+    """A worker with no crew and no check is never `done`. It waits for the next message."""
+    ends_by_itself = status.crew or status.check
+    return status.state == "idle" and not (ends_by_itself or status.attached or status.unfinished)
 
 
 def _went_wrong(status: Status | None) -> str | None:

@@ -37,6 +37,7 @@ class Check:
         """Blocks. In a fresh sandbox with no sign-in, and with nothing writable that the worker will see again."""
         spec = self._record.spec()
         assert spec.check is not None
+        self._output = ""
         self.throw_away()
         files.make_private_folder(self._scratch)
         line = spec.check
@@ -54,6 +55,7 @@ class Check:
         try:
             code = await asyncio.wait_for(run.attend(Printing(self._collect), self._collect), LONGEST_CHECK)
             ending = f"\nexit code {code}" if code else ""
+            ending = f"\nstopped, because {run.overrun}" if run.overrun else ending
         except TimeoutError:
             ending = f"\nstopped after {LONGEST_CHECK // 60} minutes"
         return events.Checked(not ending, (self._output.rstrip() + ending).lstrip("\n"))

@@ -6,9 +6,11 @@ from contextlib import suppress
 from msgspec import structs
 
 from confine import files
+from confine.agents import registry
 from confine.keeper import hidden
 from confine.keeper.plan import Plan, plan_line, start_of, workspace_of
-from confine.model.errors import CrewError
+from confine.model.changes import name_some
+from confine.model.errors import CrewError, Refused
 from confine.model.events import Finding
 from confine.model.profile import Access
 from confine.model.spec import Spec
@@ -28,7 +30,13 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
 
     workspace = workspace_of(places, record)
     limits = Limits(hidden.files_in_use(places, spec), may_read)
-    checkout = workspace.create(plan.folder, start_of(places, spec), limits)
+    starts = [start_of(places, name) for name in spec.sources]
+    checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
+    if checkout.unmerged and not (registry.converses(spec.engine, foreground=False) and plan.shape.writes_folder):
+        workspace.remove(checkout)
+        left = checkout.unmerged[0]
+        reason = f"{left.name} conflicts with the rest in {name_some(left.conflicts)}, and {spec.name} can't mend that."
+        raise Refused("checkout_failed", reason, "Start an agent that may write from them, and this one from that.")
     return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
 
 
@@ -50,6 +58,12 @@ def settle(places: Places, record: Record) -> list[Finding]:
     with suppress(CrewError, OSError):  # `crew diff` says what is wrong
         workspace.state(checkout)
     return findings
+
+
+def settle_after_visit(record: Record) -> None:
+    """After a shell or a run line, which have no keeper to flag what is found."""
+    summary.mark_stale(record.private)
+    settle(record.places, record)
 
 
 def users_refs(record: Record) -> str:

@@ -12,17 +12,32 @@ from typing import Literal
 from msgspec import Struct
 
 from confine import files
-from confine.keeper.lifecycle.phase import Clear, Command, Effect, Interrupt, Kill, Later, Reject, Reply, Send
+from confine.keeper.lifecycle.phase import (
+    Attach,
+    Clear,
+    Command,
+    Effect,
+    Interrupt,
+    Kill,
+    Later,
+    Reject,
+    Reply,
+    Send,
+    SetCaps,
+)
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Message
+from confine.model.spec import Caps
 from confine.model.text import starts_afresh
+from confine.model.use import Use
 
 LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100
+_UNKNOWN = "The keeper can't read that request."
 
 
 class Request(Struct, frozen=True):
-    action: Literal["send", "interrupt", "answer", "kill", "audit", "adopt"]
+    action: Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure"]
     name: str = ""
     text: str = ""
     message_id: str = ""
@@ -30,6 +45,9 @@ class Request(Struct, frozen=True):
     ask_id: str = ""
     answer: Answer | None = None
     env: dict[str, str] = {}
+    interrupt: bool = False
+    caps: Caps = Caps()
+    crew_caps: Caps | None = None
 
     def command(self) -> Command | None:
         match self.action:
@@ -41,6 +59,10 @@ class Request(Struct, frozen=True):
                 return Reply(self.ask_id, self.answer)
             case "kill":
                 return Kill()
+            case "attach":
+                return Attach(self.interrupt)
+            case "caps":
+                return SetCaps(self.caps, self.crew_caps)
         return None
 
 
@@ -51,6 +73,7 @@ class Response(Struct, frozen=True):
     """Nothing was done, because the worker is between two stages. Ask again."""
     run: int = 0
     """Which of the worker's runs took the request."""
+    use: Use | None = None
 
     @classmethod
     def to(cls, effects: Sequence[Effect], run: int) -> "Response":
@@ -60,6 +83,8 @@ class Response(Struct, frozen=True):
         return cls(ending=Later() in effects, run=run)
 
     def check(self) -> None:
+        if self.reason == _UNKNOWN:
+            raise CrewError("This worker was started by an earlier crew, which can't do that.", "Kill it, then resume.")
         if self.reason:
             raise CrewError(self.reason, self.fix)
 
@@ -74,10 +99,22 @@ def listen(path: str) -> socket.socket:
     return listener
 
 
+def connect(path: str, timeout: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout)
+        with _address(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
 def respond(line: bytes, obey: Callable[[Request], Response]) -> bytes:
     request = files.decode(line, Request)
     try:
-        response = obey(request) if request else Response("The keeper can't read that request.", "Upgrade crew.")
+        response = obey(request) if request else Response(_UNKNOWN, "Upgrade crew.")
     except (CrewError, OSError) as error:
         problem = CrewError.of(error)
         response = Response(problem.reason, problem.fix)
@@ -101,10 +138,7 @@ def ask(path: str, request: Request, handles: Sequence[int] = ()) -> Response | 
     """None if nobody took the request. Raises CrewError if it was turned down."""
     line = files.encode(request) + b"\n"
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(90)
-            with _address(path) as address:
-                connection.connect(address)
+        with connect(path, 90) as connection:
             sent = socket.send_fds(connection, [line[:1]], handles) if handles else 0
             connection.sendall(line[sent:])
             with connection.makefile("rb") as responses:

@@ -2,33 +2,36 @@
 
 import asyncio
 import signal
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any, TypeVar
 
+from confine.agents.base import Follower
 from confine.agents.command.protocol import Printing
-from confine.agents.protocol import Background, Conversation, Greeted, Heard, Protocol, Returned, Signal
-from confine.keeper import checkout, control, launch
-from confine.keeper.check import Check
+from confine.agents.protocol import Background, Conversation, Greeted, Heard, Permitted, Returned, Signal, Spent
+from confine.keeper import checkout, dispatch, launch, listening
 from confine.keeper.control import Request, Response
+from confine.keeper.feedback import after_failed_check
+from confine.keeper.launcher import Launcher
 from confine.keeper.lifecycle import phase
 from confine.keeper.lifecycle.phase import Effect, Input
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
-from confine.keeper.limits import Limits
 from confine.keeper.recorder import Recorder
 from confine.keeper.run import Run
 from confine.keeper.supervisor import Supervisor
+from confine.keeper.terminal import Terminal
+from confine.keeper.watchman import TICK, Watchman
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.events import Ended, Event
+from confine.model.events import Ended, Event, Message
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
-from confine.store.records import Record, Store
-from confine.workspace import summary
+from confine.store.records import Record
 
-_TICK = 0.5
-_IDLE_TICK = 2.0
+T = TypeVar("T")
 _LONGEST_SETUP = 60 * 60
 _HOLDS_CALLER = 10.0
 """How long `crew start` waits for an agent's greeting. After that it returns, and the worker goes on starting."""
@@ -38,41 +41,37 @@ class Keeper:
     """Whoever makes one holds the lock of a worker that has been started. `on_ready` is called once that runs."""
 
     def __init__(self, places: Places, record: Record, on_ready: Callable[[], None] = lambda: None) -> None:
-        self._places = places
         self._record = record
         self._on_ready = on_ready
         self._tasks = Supervisor()
-        spec, status = record.spec(), record.stored_status()
+        status = record.stored_status()
         assert status is not None
         self._recorder = Recorder(record, status, places, self._disk_failed)
-        self._life = Lifecycle(record, status, spec, self._recorder)
-        self._limits = Limits(Store(places), spec, status)
-        self._check = Check(places, record)
-        self._run: Run | None = None
-        """The latest sandbox. It is set on the launch thread, so that one is closed even if nobody waited for it."""
-        self._protocol: Protocol | None = None
-        self._has_checkout = spec.wants_checkout
+        self._life = Lifecycle(record, status, record.spec(), self._recorder)
+        self._watchman = Watchman(self._life, self._recorder, self._tasks, self._apply)
+        self._launcher = Launcher(places, record, self._hear, self._recorder.denied)
 
     async def keep(self) -> None:
         failure = await self._tasks.run(self._begin)
         with suppress(OSError):
-            await self._tasks.blocking(self._clear_away)
+            await self._tasks.blocking(self._launcher.clear_away)
         if failure:
             self._life.apply(phase.Broke(self._ending_for(failure)))
         self._recorder.close()
+        if self._life.status.state == "done":
+            self._revive_dependents()
+
+    def _revive_dependents(self) -> None:
+        status = self._life.status
+        if not status.unfinished and status.check != "failed" and not status.foreground:
+            with suppress(CrewError, OSError):  # `crew up` and `crew resume` say what is wrong
+                dispatch.revive_after(self._record.places, status.name)
 
     def _begin(self) -> None:
         self._handle_signals()
-        self._tasks.spawn(self._serve())
-        self._tasks.spawn(self._watch())
-        if self._has_checkout:
-            self._tasks.spawn(self._follow_branches())
+        self._tasks.spawn(listening.serve(self._record.socket, self._tasks, self._obey))
+        self._tasks.spawn(self._watchman.follow_branches())
         self._apply(phase.KeeperBegan())
-
-    def _clear_away(self) -> None:
-        if self._run:
-            self._run.sandbox.close()
-        self._check.throw_away()
 
     def _ending_for(self, failure: BaseException) -> Ended:
         if isinstance(failure, CrewError | OSError):
@@ -91,13 +90,15 @@ class Keeper:
         return effects
 
     def _carry_out(self, effect: Effect) -> None:
-        run = self._run
-        conversation = self._protocol if isinstance(self._protocol, Conversation) else None
+        run, protocol, visit = self._launcher.run, self._launcher.protocol, self._launcher.visit
+        conversation = protocol if isinstance(protocol, Conversation) else None
         match effect:
             case phase.Launch(check):
                 self._tasks.spawn(self._confine(check=check))
             case phase.Release() if run and self._life.phase.setting_up:
                 self._tasks.spawn(self._attend_setup(run))
+            case phase.Release() if run and visit and self._life.phase.attached:
+                self._tasks.spawn(self._attend_visit(run, *visit))
             case phase.Release() if run:
                 self._tasks.spawn(self._attend_worker(run) if run.plan.agent else self._attend_check(run))
             case phase.Discard() if run:
@@ -105,7 +106,7 @@ class Keeper:
             case phase.StopProcess() if run:
                 self._tasks.spawn(run.stop())
             case phase.Deliver(message) if conversation:
-                self._mark_checkout()
+                self._watchman.mark_checkout()
                 self._hear(events.Prompt(message.text))
                 self._recorder.record(events.TurnStarted())
                 conversation.send(message)
@@ -113,33 +114,22 @@ class Keeper:
                 conversation.interrupt()
             case phase.Reply(ask_id, answer) if conversation:
                 conversation.answer(ask_id, answer)
-                outcome = ("; ".join(answer.texts) or "allowed") if answer.allow else "denied"
-                self._hear(events.Answered(ask_id, outcome))
+                self._hear(events.Answered(ask_id, str(answer)))
+            case phase.SetCaps():
+                self._watchman.limits.reload()
             case phase.Finish():
                 self._tasks.finish()
 
     async def _confine(self, *, check: bool) -> None:
-        def worker(budget: float | None) -> None:
-            plan = launch.plan_worker(self._places, self._record, budget)
-            setup = checkout.setup_owed(self._record, self._record.spec())
-            if setup:
-                self._run = launch.confine_setup(self._places, self._record, plan, setup, self._recorder.denied)
-                return
-            assert plan.agent is not None
-            self._protocol = plan.agent.protocol(self._hear, self._life.status.session_id, self._life.phase.inbox)
-            self._run = launch.confine_worker(self._places, self._record, plan, self._recorder.denied)
-
-        def its_check() -> None:
-            assert self._run is not None
-            self._run = self._check.confine(self._run.plan, self._recorder.denied)
-
-        used_up = None if check else self._limits.exceeded()
+        launcher, limits = self._launcher, self._watchman.limits
+        used_up = None if check else limits.exceeded()
         if used_up:
             raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
-        await self._tasks.blocking(its_check if check else partial(worker, self._limits.budget()))
-        assert self._run is not None
-        self._recorder.watch(self._run.plan, self._record.spec(), self._run.sandbox)
-        self._apply(phase.Confined(setup=not check and self._run.plan.agent is None))
+        worker = partial(launcher.confine_worker, self._life.phase, self._life.status.session_id, limits.budget())
+        confined = await self._tasks.blocking(launcher.confine_check if check else worker)
+        assert launcher.run is not None
+        self._recorder.watch(launcher.run.plan, self._record.spec(), launcher.run.sandbox)
+        self._apply(confined)
 
     async def _attend_setup(self, run: Run) -> None:
         def record(news: Event | Signal) -> None:
@@ -150,100 +140,102 @@ class Keeper:
         run.sandbox.release()
         asyncio.get_running_loop().call_later(_HOLDS_CALLER, self._on_ready)
         try:
-            code = await asyncio.wait_for(run.attend(Printing(record), record), _LONGEST_SETUP)
+            code = await self._watched(run, asyncio.wait_for(run.attend(Printing(record), record), _LONGEST_SETUP))
         except TimeoutError:
             raise CrewError("The set-up line did not end within an hour.", "Mend it, then resume.") from None
-        self._audit(run, thorough=True, running=False)
+        self._watchman.audit(run, thorough=True, running=False)
         if code == 0 and self._life.phase.stage == "running":
             checkout.note_set_up(self._record)
         else:
-            await self._settle_checkout()
-        self._apply(phase.Exited(code, run.last_words))
+            await self._watchman.settle_checkout()
+        self._exited(run, code)
 
     async def _attend_worker(self, run: Run) -> None:
-        protocol = self._protocol
+        protocol = self._launcher.protocol
         assert protocol is not None
         resumed = self._record.spec().launched
-        protocol.blocks = self._recorder.take_blocks
-        self._mark_checkout()
+        protocol.blocks, protocol.may_go_on = self._recorder.take_blocks, self._watchman.hold_caps
+        self._watchman.mark_checkout()
         launch.release_worker(self._record, run)
         self._recorder.launched(run.plan, resumed=resumed)
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
-        code = await run.attend(protocol, self._hear)
-        self._audit(run, thorough=True, running=False)
-        await self._settle_checkout()
-        self._apply(phase.Exited(code, run.last_words))
+        code = await self._watched(run, run.attend(protocol, self._hear))
+        self._watchman.audit(run, thorough=True, running=False)
+        await self._watchman.settle_checkout()
+        self._exited(run, code)
+
+    async def _attend_visit(self, run: Run, terminal: Terminal, follower: Follower) -> None:
+        async def follow() -> None:
+            while not terminal.has_hung_up:
+                for news in follower.news(running=True):
+                    self._hear(news)
+                await asyncio.sleep(TICK)
+            await run.stop()
+
+        self._watchman.mark_checkout()
+        launch.release_worker(self._record, run)
+        self._recorder.visited(run.plan)
+        self._on_ready()
+        code = await self._watched(run, run.attend(Printing(self._hear), self._hear), follow())
+        for news in follower.news(running=False):
+            self._hear(news)
+        terminal.close()
+        self._recorder.record(events.Notice("The terminal was closed, and crew has the worker again."))
+        self._watchman.audit(run, thorough=True, running=False)
+        await self._watchman.settle_checkout()
+        self._exited(run, code)
 
     async def _attend_check(self, run: Run) -> None:
+        check = self._launcher.check
         run.sandbox.release()
-        verdict = await self._check.verdict(run)
-        await self._tasks.blocking(self._check.throw_away)
+        verdict = await self._watched(run, check.verdict(run))
+        await self._tasks.blocking(check.throw_away)
         if self._life.phase.stage == "running":
             self._recorder.record(verdict)
-        self._apply(verdict)
+        failure = Message(new_session_id(), after_failed_check(self._record.spec().check or "", verdict.output))
+        self._apply(phase.Judged(None if verdict.passed else failure))
+
+    async def _watched(self, run: Run, work: Coroutine[Any, Any, T], *more: Coroutine[Any, Any, None]) -> T:
+        with self._tasks.meanwhile(self._watchman.watch(run), self._watchman.watch_ports(run), *more):
+            return await work
+
+    def _exited(self, run: Run, code: int) -> None:
+        if run.overrun:
+            self._apply(phase.Stop(Ended("killed", f"Stopped, because {run.overrun}.")))
+        self._apply(phase.Exited(code, run.last_words))
 
     # What happens
 
     def _hear(self, news: Event | Signal) -> None:
-        assert self._run is not None
-        if isinstance(news, Greeted):
-            self._life.status.session_id = news.session_id
-            self._apply(phase.Ready(news.remembered, new_session_id()))
-            self._on_ready()
-            return
-        if isinstance(news, Heard | Returned | Background):
-            self._apply(news)
-            return
-        self._recorder.record(news)
-        self._run.audit.saw(news)
-        if isinstance(news, events.TurnEnded):
-            self._audit(self._run, thorough=True)
-            self._mark_checkout()
-            self._tasks.spawn(self._settle_checkout())
-            self._apply(phase.TurnOver(news, self._limits.exceeded()))
-        elif isinstance(news, events.TurnStarted | events.Asked | events.Answered):
-            self._apply(news)
+        match news:
+            case Greeted(session_id, remembered):
+                self._life.status.session_id = session_id
+                self._apply(phase.Ready(remembered, new_session_id()))
+                self._on_ready()
+            case Heard() | Returned() | Background():
+                self._apply(news)
+            case Spent():
+                self._recorder.spent(news)
+            case Permitted():
+                self._life.remember(news)
+            case _:
+                self._hear_event(news)
 
-    async def _watch(self) -> None:
-        status = self._life.status
-        while True:
-            await asyncio.sleep(_IDLE_TICK if status.state == "idle" and not status.background else _TICK)
-            if self._run is None or self._life.phase.stage != "running":
-                continue
-            fault = self._run.sandbox.fault()
-            used_up = self._limits.exceeded() if status.working_since else None
-            if fault:
-                self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
-            elif used_up:
-                self._apply(phase.Stop(Ended("killed", used_up)))
-            else:
-                self._audit(self._run, thorough=False)
-            self._recorder.note_monitors(self._run.sandbox.monitor_problems)
-
-    async def _follow_branches(self) -> None:
-        """An idle worker's checkout is brought up to date by whoever sends it a message."""
-        seen = ""
-        while True:
-            await asyncio.sleep(_IDLE_TICK if self._life.status.state == "idle" else _TICK)
-            version = checkout.users_refs(self._record) if self._life.status.working_since else seen
-            if version != seen:
-                seen = version
-                await self._tasks.blocking(partial(checkout.follow, self._places, self._record))
-
-    def _mark_checkout(self) -> None:
-        if self._has_checkout:
-            with suppress(OSError):
-                summary.mark_stale(self._record.private)
-
-    async def _settle_checkout(self) -> None:
-        if self._has_checkout:
-            self._mark_checkout()
-            for finding in await self._tasks.blocking(partial(checkout.settle, self._places, self._record)):
-                self._recorder.noticed(finding)
-
-    def _audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
-        for finding in run.findings(thorough=thorough, running=running):
-            self._recorder.noticed(finding)
+    def _hear_event(self, event: Event) -> None:
+        run = self._launcher.run
+        assert run is not None
+        self._recorder.record(event)
+        if not self._launcher.visit:  # a follower's news comes after the fact, from what the audit would look at
+            run.audit.saw(event)
+        if isinstance(event, events.TurnEnded):
+            self._watchman.audit(run, thorough=True)
+            self._watchman.mark_checkout()
+            self._tasks.spawn(self._watchman.settle_checkout())
+            self._apply(phase.TurnOver(event, self._watchman.limits.exceeded(), time.time()))
+            if self._life.status.state == "idle" and not self._life.phase.terms.ends_when_idle:
+                self._tasks.spawn(self._tasks.blocking(self._revive_dependents))
+        elif isinstance(event, events.TurnStarted | events.Asked | events.Answered):
+            self._apply(event)
 
     def _disk_failed(self, error: OSError) -> None:
         """A worker whose attempts can't be recorded does not go on. This is called in the middle of a step."""
@@ -252,36 +244,22 @@ class Keeper:
 
     def _handle_signals(self) -> None:
         def received(number: int) -> None:
-            now = self._life.phase
-            if now.terms.foreground and self._run and now.stage == "running":  # then they are meant for the command
-                self._run.sandbox.signal(number)
+            now, run = self._life.phase, self._launcher.run
+            if now.terms.foreground and run and now.stage == "running":  # then they are meant for the command
+                run.sandbox.signal(number)
             elif number in (signal.SIGTERM, signal.SIGINT):
                 self._apply(phase.Kill("Its keeper was told to stop."))
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGWINCH):
             asyncio.get_running_loop().add_signal_handler(number, received, number)
 
-    async def _serve(self) -> None:
-        async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            with suppress(ConnectionError, ValueError):  # cut off, or too long
-                line = await reader.readline()
-                writer.write(control.respond(line, self._obey))
-            writer.close()
-
-        def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._tasks.spawn(take(reader, writer))
-
-        listener = control.listen(self._record.socket)
-        server = await asyncio.start_unix_server(on_connection, sock=listener, limit=control.LONGEST_REQUEST)
-        try:
-            await asyncio.Event().wait()
-        finally:
-            server.close()
-
     def _obey(self, request: Request) -> Response:
         now, command = self._life.phase, request.command()
+        run = self._launcher.run if now.stage == "running" else None
         if now.stage == "resting":
             return Response(ending=True)
-        if self._run and now.stage == "running" and request.action != "kill":
-            self._audit(self._run, thorough=command is None)  # an idle worker's guards may be out of date
+        if request.action == "measure":
+            return Response(use=run.meter.use() if run else None)
+        if run and request.action != "kill":
+            self._watchman.audit(run, thorough=command is None)  # an idle worker's guards may be out of date
         return Response.to(self._apply(command) if command else [], now.runs)

@@ -6,6 +6,7 @@ from confine import files
 from confine.keeper import checkout
 from confine.keeper.plan import Plan, check_machine, make_plan, workspace_of
 from confine.keeper.run import Run
+from confine.keeper.terminal import VARIABLES, Terminal
 from confine.model.denial import Report
 from confine.model.errors import Refused
 from confine.model.profile import Access
@@ -14,12 +15,12 @@ from confine.policy.places import Places
 from confine.store.records import Record, Store
 
 
-def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
+def plan_worker(places: Places, record: Record, budget: float | None, *, attached: bool = False) -> Plan:
     """Makes its checkout, if it wants one. Raises Refused."""
     spec = record.spec()
     if spec.crew:
         trust.note_in_use(places, spec.crew.file)
-    plan = make_plan(places, spec, budget)
+    plan = make_plan(places, spec, budget, attached=attached)
     check_machine(places, plan)
     spec = structs.replace(spec, shape=plan.shape)
     if spec.awaits_checkout:
@@ -33,15 +34,19 @@ def plan_worker(places: Places, record: Record, budget: float | None) -> Plan:
     return plan
 
 
-def confine_worker(places: Places, record: Record, plan: Plan, report: Report) -> Run:
+def confine_worker(places: Places, record: Record, plan: Plan, report: Report, terminal: Terminal | None = None) -> Run:
     """Raises Refused, with nothing left behind."""
     assert plan.agent is not None
     spec, store, session_id = record.spec(), Store(places), plan.agent.session_id
     if session_id and not store.claim_session(session_id, spec.name):
         raise refusals.session_in_use(session_id)
     _note_profile(places, record, plan)
+    if terminal:
+        plan = structs.replace(plan, env={key: plan.env[key] for key in plan.env.keys() - VARIABLES} | terminal.env)
     try:
-        return Run(places, record, plan, report, foreground=bool(spec.argv))
+        return Run(
+            places, record, plan, report, foreground=bool(spec.argv), terminal=terminal.handle if terminal else None
+        )
     except Refused:
         if not spec.launched:
             store.release_sessions(spec.name)

@@ -12,6 +12,9 @@ class Limits:
         self._spec = spec
         self._status = status
 
+    def reload(self) -> None:
+        self._spec = self._store.record(self._spec.name).spec()
+
     def budget(self) -> float | None:
         """The dollars left."""
         left = [caps.cost_usd - sum(s.cost_usd for s in group) for _, caps, group in self._capped() if caps.cost_usd]

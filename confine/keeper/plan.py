@@ -22,6 +22,7 @@ from confine.policy.places import Places
 from confine.policy.rules import build_profile
 from confine.sandbox import select
 from confine.sandbox.base import ENTRY
+from confine.store import allowances
 from confine.store.records import Record, Store
 
 if TYPE_CHECKING:
@@ -39,15 +40,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
 
 
-def make_plan(places: Places, spec: Spec, budget: float | None = None) -> Plan:
+def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False) -> Plan:
     """Every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
     folder = refusals.resolve_folder(places, spec.folder)
     if spec.launched or spec.lead:  # both store the real path
         refusals.check_not_swapped(places, spec.folder)
     private = Record(places, spec.name).private
-    agent = registry.agent_class(spec.engine)(Setting(places=places, spec=spec, folder=folder, private=private))
-    shape = spec.shape or load_shape(places, spec.profile, folder)
+    setting = Setting(places=places, spec=spec, folder=folder, private=private, attached=attached)
+    agent = registry.agent_class(spec.engine)(setting)
+    shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     command = list(spec.argv) or agent.argv(budget)
     program = _find(places, command[0], folder)
     kept = keep_from(places, spec, folder, shape)
@@ -91,14 +93,17 @@ def preview(places: Places, spec: Spec) -> None:
     plan = make_plan(places, spec)
     check_machine(places, plan, thorough=True)
     if spec.awaits_checkout:
-        start = start_of(places, spec)
-        workspace_of(places, Record(places, spec.name)).plan(plan.folder, start if isinstance(start, str) else None)
+        workspace = workspace_of(places, Record(places, spec.name))
+        references = [name for name in spec.sources if name == spec.name or not Store(places).has_checkout(name)]
+        workspace.plan(plan.folder, references[0] if references else None)
+        for reference in references[1:]:
+            workspace.plan(plan.folder, reference)
 
 
-def start_of(places: Places, spec: Spec) -> "str | Source | None":
-    """What its checkout starts from. A worker with a checkout goes before a branch of the same name."""
-    store, name = Store(places), spec.start_from
-    if name is None or name not in store.names():
+def start_of(places: Places, name: str) -> "str | Source":
+    """One thing that a checkout starts from. A worker with a checkout goes before a branch of the same name."""
+    store = Store(places)
+    if name not in store.names():
         return name
     record = store.record(name)
     other, status = files.load(record.spec_path, Spec), record.stored_status()

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from confine import files
 from confine.agents import registry
+from confine.agents.protocol import Spent
 from confine.keeper.plan import Plan
 from confine.model import events
 from confine.model.denial import Denial
@@ -28,6 +30,7 @@ _SETTLE = 0.025
 _MOST_TOLD = 5
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
+_MOST_DOLLARS = 1e9
 _RESERVE = 256 * 1024
 
 
@@ -84,12 +87,32 @@ class Recorder:
             self.record(events.Notice(warning, "warning"))
         self.save()
 
+    def visited(self, plan: Plan) -> None:
+        assert plan.agent is not None
+        self.status.session_id = plan.agent.session_id or self.status.session_id
+        self.record(events.Notice("Opened in a terminal."))
+
     def take_blocks(self) -> str:
         """Tells the agent what the sandbox has refused it since the last call, and nothing of what is there."""
         self._drain()
         flags, self._untold = self._untold, []
         lines = [f"- {flag.operation} {one_line(flag.path, 300)}: {flag.reason}" for flag in flags]
         return "\n".join([_BLOCKED, *lines, _DONT_RETRY]) if lines else ""
+
+    def spent(self, total: Spent) -> None:
+        """Counts only what is certain. The exact figure follows at the end of the turn."""
+        status, at_least = self.status, max(total.dollars - total.margin, 0)
+        if status.session_cost < at_least < _MOST_DOLLARS:
+            self._charge(at_least - status.session_cost)
+            status.session_cost = at_least
+            self.save()  # the other workers of its crew go by this
+        elif total.dollars + total.margin < status.session_cost:  # a killed agent forgets what it had not saved
+            status.session_cost = at_least
+
+    def note_ports(self, ports: list[int]) -> None:
+        if self.status.ports != ports:
+            self.status.ports = ports
+            self.save()
 
     def note_monitors(self, problems: list[str]) -> None:
         if self.status.monitor_problems != problems:
@@ -197,10 +220,15 @@ class Recorder:
         status.context_used = usage.context_used or status.context_used
         status.context_window = usage.context_window or status.context_window
         cost = usage.session_cost
-        if cost is not None and 0 < cost < 1e9:
+        if cost is not None and 0 < cost < _MOST_DOLLARS:
             # The agent's figure is a running total, which starts again when a killed session is resumed.
-            status.cost_usd += cost - status.session_cost if cost >= status.session_cost else cost
+            self._charge(cost - status.session_cost if cost >= status.session_cost - 1e-9 else cost)
             status.session_cost = cost
+
+    def _charge(self, dollars: float) -> None:
+        status, today = self.status, time.strftime("%F")
+        status.cost_usd += dollars
+        status.day, status.day_cost = today, dollars + (status.day_cost if status.day == today else 0)
 
     def _pulse(self, at: float) -> None:
         now = int(at // PULSE_SECONDS)

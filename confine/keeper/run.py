@@ -3,6 +3,9 @@
 import asyncio
 import os
 import signal
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from confine import files
 from confine.agents.base import Audit
@@ -24,15 +27,33 @@ from confine.sandbox.base import Launch
 from confine.store.records import Record
 from confine.watch.audit import GuardAudit
 
+if TYPE_CHECKING:
+    from confine.keeper.meter import Meter
+    from confine.keeper.scope import Scope
+
 _GRACE = 2.0
+_MEASURE_EVERY = 0.2
 _LAST_OUTPUT = 10.0
 
 
 class Run:
     """The one way to start anything. Construction blocks, and raises Refused unless the self-test passes."""
 
-    def __init__(self, places: Places, record: Record, plan: Plan, report: Report, *, foreground: bool = False) -> None:
-        """In the foreground, the process gets the keeper's own stdio."""
+    def __init__(
+        self,
+        places: Places,
+        record: Record,
+        plan: Plan,
+        report: Report,
+        *,
+        foreground: bool = False,
+        terminal: int | None = None,
+    ) -> None:
+        """In the foreground, the process gets the keeper's own stdio. With a `terminal`, it gets that pty."""
+        self.overrun: str | None = None
+        """The limit of its profile for which it was ended, as the end of a sentence."""
+        self._began = time.monotonic()
+        self._scope: Scope | None = None
         self.plan = plan
         self._places = places
         self._report = report
@@ -42,8 +63,9 @@ class Run:
         _make_private_places(plan.profile)
         self._made = plan.agent.prepare(plan.profile) if plan.agent else []
         self.audit = plan.agent.audit() if plan.agent else Audit()
-        self._pipes = None if foreground else Pipes()
+        self._pipes = None if foreground or terminal is not None else Pipes()
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
+        given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
         launch = Launch(
             profile=plan.profile,
             command=plan.command,
@@ -53,8 +75,9 @@ class Run:
             private=record.private,
             scratch=plan.needs.private,
             canary=record.spec_path,
-            stdio=self._pipes.theirs if self._pipes else (0, 1, 2),
-            speaks_protocol=self._converses,
+            stdio=self._pipes.theirs if self._pipes else given,
+            owns_terminal=terminal is not None,
+            speaks_protocol=self._converses or (terminal is not None and plan.agent is not None),
         )
         try:
             self.sandbox = select.backend(places).start(launch, report)
@@ -64,6 +87,17 @@ class Run:
         finally:
             if self._pipes:
                 self._pipes.close_theirs()
+        self._is_limited = bool(plan.shape.max_memory or plan.shape.max_processes)
+        if self._is_limited:
+            from confine.keeper import scope
+
+            self._scope = scope.enter(places, plan.shape, self.sandbox.processes())
+
+    @cached_property
+    def meter(self) -> "Meter":
+        from confine.keeper.meter import Meter  # psutil
+
+        return Meter(self.sandbox, self.plan.shape, self._began)
 
     @property
     def last_words(self) -> str:
@@ -81,7 +115,10 @@ class Run:
                 exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
                 proxy = tasks.create_task(self._serve_proxy())
                 readers = tasks.create_task(self._read(protocol, emit, exited))
+                limits = tasks.create_task(self._hold_limits())
                 code = await asyncio.shield(exited)
+                limits.cancel()
+                self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
                 self.sandbox.close()
                 await asyncio.wait([readers], timeout=_LAST_OUTPUT)
                 readers.cancel()
@@ -104,6 +141,15 @@ class Run:
             self._guards.add(guards.held(current, self.plan.profile))
         restore = self.sandbox.restore_guard if running else lambda _: True
         return [*self._guards.findings(restore), *self.audit.findings(thorough=thorough, running=running)]
+
+    async def _hold_limits(self) -> None:
+        """There is no asking first: each moment may cost the machine more."""
+        while self._is_limited:
+            await asyncio.sleep(_MEASURE_EVERY)
+            self.overrun = (self._scope and self._scope.overrun()) or await asyncio.to_thread(self.meter.overrun)
+            if self.overrun:
+                self.sandbox.close()
+                return
 
     async def _serve_proxy(self) -> None:
         if self.plan.profile.hosts is not None:

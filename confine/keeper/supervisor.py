@@ -1,8 +1,9 @@
 """Runs a keeper's tasks and callbacks so that none can fail unnoticed."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -29,14 +30,25 @@ class Supervisor:
             return _first(failures)
         return None
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
         try:
             task = self._group.create_task(work)
         except RuntimeError:  # another task has failed, and the keeper is leaving
             work.close()
-            return
+            return None
         self._running.add(task)
         task.add_done_callback(self._running.discard)
+        return task
+
+    @contextmanager
+    def meanwhile(self, *works: Coroutine[Any, Any, None]) -> Iterator[None]:
+        """Run these until the block ends."""
+        tasks = list(filter(None, map(self.spawn, works)))
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
 
     async def blocking(self, work: Callable[[], T]) -> T:
         """Each piece of work starts when the one before has ended, even if nobody waits for that any more."""

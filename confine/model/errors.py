@@ -50,6 +50,10 @@ class CrewError(Exception):
         return cls(f"{where}{error.strerror or error}.", "Check the path's permissions and the free space on its disk.")
 
 
+class Blocked(CrewError):
+    """A worker can't start, because one that it comes after went wrong."""
+
+
 class Refused(CrewError):
     """A worker may not start."""
 

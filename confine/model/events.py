@@ -82,6 +82,11 @@ class Answer(Struct, frozen=True):
     """One reply for each question, or the reason for a denial."""
     always: bool = False
 
+    def __str__(self) -> str:
+        if not self.allow:
+            return "denied"
+        return "; ".join(self.texts) or ("allowed from now on" if self.always else "allowed")
+
 
 class Message(Struct, frozen=True, omit_defaults=True):
     """A task or follow-up that crew has accepted. It is kept until a turn that had it has ended well."""
@@ -218,6 +223,7 @@ class Ended(_Event, frozen=True):
     detail: str = ""
     exit_code: int | None = None
     refusal: Refusal | None = None
+    blocked: bool = False
 
 
 Event = (

@@ -14,6 +14,9 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
     nested_sandboxes: bool = False
+    max_memory: int | None = None
+    """In bytes, for all the processes of one sandbox."""
+    max_processes: int | None = None
 
     @property
     def widens(self) -> bool:

@@ -28,6 +28,14 @@ class Crew(Struct, frozen=True):
     has_checks: bool = False
 
 
+class Unmerged(Struct, frozen=True):
+    """Work that a checkout was to start from, and that conflicts with the rest."""
+
+    name: str
+    commit: str
+    conflicts: tuple[str, ...]
+
+
 class Checkout(Struct, frozen=True):
     repository: str
     """The top of the user's work tree, or a bare repository."""
@@ -41,6 +49,7 @@ class Checkout(Struct, frozen=True):
     setup: str | None = None
     """The project's set-up line."""
     submodules: "tuple[Submodule, ...]" = ()
+    unmerged: tuple[Unmerged, ...] = ()
 
 
 class Submodule(Struct, frozen=True):

@@ -60,6 +60,10 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     result: str = ""
     cost_usd: float = 0.0
     session_cost: float = 0.0
+    day: str = ""
+    """The local date on which it last spent something."""
+    day_cost: float = 0.0
+    """What it spent on that day."""
     worked: float = 0.0
     working_since: float | None = None
     context_used: int = 0
@@ -99,6 +103,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """How many of its `retries` it has used."""
     retry_at: float | None = None
     """It is `queued` until then, because of a rate limit or an overloaded service."""
+    blocked: bool = False
+    """It `failed` only because one that it comes after went wrong, and starts by itself once that has passed."""
     attached: bool = False
     """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
     ports: list[int] = []
@@ -138,6 +144,11 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     def is_busy(self) -> bool:
         """Whether it will move on without a person."""
         return self.is_live and self.state not in ("idle", "needs_input")
+
+    @property
+    def has_work_in_hand(self) -> bool:
+        """Whether ending its process would cut something off."""
+        return self.is_live and (self.state in ("working", "needs_input") or bool(self.background))
 
     @property
     def unfinished(self) -> str | None:

@@ -49,6 +49,16 @@ def starts_afresh(message: str) -> bool:
     return message.startswith("/") and message.split()[0] in ("/clear", "/reset", "/new")
 
 
+def parse_bytes(text: str) -> int | None:
+    """A size with its unit, written as 512M, 4 GB or 1.5GiB. Each unit is 1,024 of the one before."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)\s?([kmgt])(?:i?b?)", text.strip().lower())
+    return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1)) if found else None
+
+
+def in_binary_units(count: int) -> str:
+    return f"{count / 2**30:.3g} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
 def parse_seconds(text: str) -> float | None:
     """A time above zero, written as 90, 90s, 30m or 1.5h."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())

@@ -8,10 +8,16 @@ from msgspec import structs
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.shape import BUILT_IN, Shape, is_path
+from confine.model.text import parse_bytes
 from confine.policy import hosts, toml_file, trust
 from confine.policy.places import Places
 
-_KEYS = ("extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes")
+_KEYS = (
+    "extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes", "max_memory",
+    "max_processes",
+)  # fmt: skip
+_LEAST_MEMORY = 32 * 2**20
+_MOST_PROCESSES = 1_000_000
 
 
 def profile_names(places: Places, folder: str) -> list[str]:
@@ -74,6 +80,8 @@ def read_shape(places: Places, path: str, content: bytes) -> Shape:
         env=_variables(table.table("env")),
         pass_env=table.texts("pass_env"),
         nested_sandboxes=bool(table.switch("nested_sandboxes")),
+        max_memory=_memory(table),
+        max_processes=table.whole_number("max_processes", 1, _MOST_PROCESSES),
     )
     for opened in (*shape.writable, *shape.readable):
         if not os.path.exists(opened) and not within(opened, places.config):
@@ -86,6 +94,16 @@ def read_shape(places: Places, path: str, content: bytes) -> Shape:
 
 def _folders(places: Places, folder: str) -> tuple[str, str]:
     return places.profiles, f"{folder}/.crew/profiles"
+
+
+def _memory(table: toml_file.Table) -> int | None:
+    written = table.values.get("max_memory")
+    if written is None:
+        return None
+    size = parse_bytes(str(written))
+    if size is None or size < _LEAST_MEMORY:
+        raise table.error("max_memory", f"can't be {written!r}", 'Write at least "32M", with a unit, such as "4G".')
+    return size
 
 
 def _host(table: toml_file.Table, entry: str) -> str:

@@ -104,6 +104,14 @@ class Table:
             raise self.error(key, "must be a number above zero", f"Write {key} = 5, without quotes or units.")
         return float(value)
 
+    def whole_number(self, key: str, least: int, most: int) -> int | None:
+        value = self.values.get(key)
+        if value is None:
+            return None
+        if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most or value % 1:
+            raise self.error(key, f"must be a whole number from {least} to {most:,}", f"Write {key} = 3, unquoted.")
+        return int(value)
+
     def table(self, key: str) -> "Table":
         value = self.values.get(key, {})
         if not isinstance(value, dict):

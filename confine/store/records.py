@@ -46,6 +46,8 @@ class Record:
         self.reserve = f"{self.folder}/reserve"
         """Disk space that a keeper holds back, so that it can say why it stopped when the disk is full."""
         self.socket = f"{self.folder}/socket"
+        self.terminal = f"{self.folder}/terminal"
+        """The socket on which `crew attach` offers its pty."""
         self.run_path = f"{self.folder}/run.json"
         """Exists while the project's run line runs for it."""
 
@@ -146,6 +148,11 @@ class Store:
             return os.listdir(self.workers)
         except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def has_checkout(self, name: str) -> bool:
+        """Whether there is a worker of that name, with a checkout or waiting for one."""
+        spec = files.load(self.record(name).spec_path, Spec) if _NAME.fullmatch(name) else None
+        return bool(spec and spec.wants_checkout)
 
     def claim_session(self, session_id: str, name: str) -> bool:
         """A transcript appears only with the first prompt, so its absence does not show that an id is free."""

@@ -1,7 +1,7 @@
 """Makes a worker's own repository, which works like the user's clone and can change nothing in it."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct, structs
 
@@ -10,8 +10,9 @@ from confine.model.paths import within
 from confine.model.spec import Checkout, Submodule
 from confine.policy import trust
 from confine.policy.places import Places
-from confine.workspace import entries, following, objects, project, settings
+from confine.workspace import entries, following, project, settings
 from confine.workspace.filters import Drivers
+from confine.workspace.gathering import Start, gather
 from confine.workspace.git import Git, listing
 from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.shadow import Shadow, init_repository
@@ -57,21 +58,24 @@ def plan_checkout(places: Places, folder: str, name: str, start: str | None = No
 
 
 def make_checkout(
-    places: Places, checkout: Checkout, site: Site, limits: Limits, source: Shadow | None = None
+    places: Places, checkout: Checkout, site: Site, limits: Limits, starts: Sequence[Start] = ()
 ) -> Checkout:
-    """`source` is the shadow of the checkout whose work this one starts from. Returns it with its submodules."""
+    """Without `starts`, it starts from its base. Returns it with its true base and its submodules."""
     trust.note_repository(places, checkout.repository)
     os.makedirs(site.folder, exist_ok=True)
     shadow = Shadow(places, checkout, site)
     repository, notes = shadow.need_repository(), shadow.notes
-    notes.seen = list(source.notes.seen) if source else []
-    if repository.is_partial and source is None:
-        _fetch_missing(repository, checkout.base)
-    if source:
-        objects.send(source.git, shadow.git, [checkout.base], repository.tips(), site.shadow)
+    starts = starts or [Start("HEAD", checkout.base)]
+    holders = [start.holder for start in starts if start.holder]
+    notes.seen = list(dict.fromkeys(commit for holder in holders for commit in holder.notes.seen))
+    for start in starts:
+        if repository.is_partial and start.holder is None:
+            _fetch_missing(repository, start.commit)
+    base, unmerged = gather(shadow, starts[0], starts[1:])
+    shadow.checkout = checkout = structs.replace(checkout, base=base, unmerged=unmerged)
     notes.given = following.lend(shadow, limits.hidden)
-    if source:
-        following.lend_history(shadow, [checkout.base])
+    if holders or len(starts) > 1:
+        following.lend_history(shadow, [base, *(left.commit for left in unmerged)])
     _make_git_folder(shadow)
     write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
 

@@ -29,8 +29,9 @@ def read_project(path: str, content: bytes) -> Project:
     table = toml_file.parse(path, content)
     table.allow_only(("copy", "setup", "run"))
     setup, run = ((table.text(key) or "").strip() or None for key in ("setup", "run"))
-    if toml_file.NO_BREAK_SPACE in (setup or ""):
-        raise table.error("setup", "has a no-break space, which a shell takes for a letter", "Type a plain space.")
+    for key, line in (("setup", setup), ("run", run)):
+        if toml_file.NO_BREAK_SPACE in (line or ""):
+            raise table.error(key, "has a no-break space, which a shell takes for a letter", "Type a plain space.")
     return Project(table.texts("copy"), setup, run)
 
 
@@ -45,6 +46,12 @@ def load_project(places: Places, top: str) -> Project:
         reason = f"{path} copies ignored files into checkouts, and has not been accepted as it is now."
         raise CrewError(reason, f"Read it, then run: crew accept {path}")
     return project
+
+
+def run_line(top: str) -> str | None:
+    """It only ever runs in a sandbox, so it needs no accepting."""
+    path = f"{top}/{PROJECT_FILE}"
+    return read_project(path, toml_file.read_bytes(path)).run if os.path.lexists(path) else None
 
 
 def setup_line(repository: Repository, commit: str) -> str | None:

@@ -1,7 +1,7 @@
 """One worker's checkout, from its making to its removal."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import structs
@@ -20,10 +20,12 @@ from confine.workspace import (
     nested,
     objects,
     publishing,
+    reviewing,
     transaction,
     updating,
 )
 from confine.workspace.checkout import Limits, make_checkout, plan_checkout
+from confine.workspace.gathering import Start
 from confine.workspace.merging import try_merge, work_state
 from confine.workspace.project import setup_line
 from confine.workspace.repository import Repository
@@ -58,36 +60,45 @@ class Workspace:
             raise Refused("checkout_failed", f"{self.folder} is in the way.", fix, self.folder)
         return checkout
 
-    def create(self, folder: str, start: str | Source | None = None, limits: Limits | None = None) -> Checkout:
+    def create(
+        self,
+        folder: str,
+        start: str | Source | None = None,
+        limits: Limits | None = None,
+        also: Sequence[str | Source] = (),
+    ) -> Checkout:
         """Make the checkout from the repository that holds `folder`, in place of any half-made one. Raises Refused.
 
-        It starts from the user's HEAD, from a branch, tag or commit, or from the work in another checkout.
+        It starts from the user's HEAD, from a branch, tag or commit, or from the work in another checkout; merged
+        with those in `also`.
         """
         checkout = self.plan(folder, start if isinstance(start, str) else None)
         with _refusing(folder):
-            source = None
-            if isinstance(start, tuple):
-                source, tip = start[0].offer(start[1], checkout)
-                checkout = structs.replace(checkout, base=tip)
+            starts = [self._start(folder, one, checkout) for one in filter(None, (start, *also))]
             with self._turn():
                 self._discard()
                 files.save(self._claim, self.folder)
                 try:
                     files.make_private_folder(self.folder)
-                    checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), source)
+                    checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), starts)
                     self._summarise(self._shadow(checkout))
                 except BaseException:
                     self._discard()
                     raise
         return checkout
 
-    def offer(self, checkout: Checkout, to: Checkout) -> tuple[Shadow, str]:
+    def _start(self, folder: str, start: str | Source, planned: Checkout) -> Start:
+        if isinstance(start, str):
+            return Start(start, plan_checkout(self._places, folder, self._name, start).base)
+        return start[0].offer(start[1], planned)
+
+    def offer(self, checkout: Checkout, to: Checkout) -> Start:
         """This checkout's work as a commit, for another to start from."""
         if checkout.objects != to.objects:
             raise CrewError(f"{self._name} works on {checkout.repository}.", "Start in that repository.")
         with self.read(checkout) as work:
             work.check_is_whole()
-            return work.shadow, work.sealed_tip()
+            return Start(self._name, work.sealed_tip(), work.shadow)
 
     def with_current_setup(self, checkout: Checkout) -> Checkout:
         """For another try, after the user has mended the line. Raises Refused."""
@@ -232,10 +243,13 @@ class Workspace:
         folders = (repository.git_folder, repository.common) if repository else ()
         version, target = refs_version(folders), shadow.target()
         state: WorkState = known.state if known else "none"
+        size = known.size if known else None
         if latest and (known is None or known.target != target):
             stuck = latest.unfinished or latest.unresolved
-            state = "conflicts" if stuck else work_state(shadow, try_merge(shadow, latest.tip, target))
-        files.save(summary_path(self._private), Summary(state, target, folders, version))
+            merge = try_merge(shadow, latest.tip, target)
+            state = "conflicts" if stuck else work_state(shadow, merge)
+            size = reviewing.prepare(shadow, merge)
+        files.save(summary_path(self._private), Summary(state, target, folders, version, size))
         return state
 
 

@@ -25,9 +25,16 @@ FAULT = Ended("failed", "A task of the keeper failed.")
 
 
 class Simulation:
-    def __init__(self, *, converses=True, in_crew=False, has_check=False, has_setup=False):
+    def __init__(self, *, converses=True, in_crew=False, has_check=False, has_setup=False, retries=0):
         terms = p.Terms(
-            name="w", converses=converses, clears=converses, ends_when_idle=in_crew or has_check, has_check=has_check
+            name="w",
+            converses=converses,
+            clears=converses,
+            attaches=converses,
+            ends_when_idle=in_crew or has_check,
+            has_check=has_check,
+            retries=retries,
+            waits_out_limits=in_crew,
         )
         self.phase = p.Phase(terms=terms, inbox=(Message("task", TASK, is_task=True),) * converses)
         self.ids = map(str, itertools.count())
@@ -38,6 +45,8 @@ class Simulation:
         self.finished_work = False
         self.killed = False
         self.owes_setup = has_setup
+        self.failed_checks = 0
+        self.terminal_is_there = False
         self.drop_everything()
 
     def drop_everything(self):
@@ -61,6 +70,8 @@ class Simulation:
                 assert self.process is None and self.launching is None and not self.killed
                 assert self.finished_work or not check
                 self.launching = "check" if check else "setup" if self.owes_setup else "worker"
+                if self.phase.attached and self.terminal_is_there:
+                    self.launching = "interface"
             case p.Release():
                 assert not self.killed, "something ran after a kill"
                 kind = self.launching
@@ -99,6 +110,10 @@ class Simulation:
         assert phase.setting_up == (self.process == "setup")
         assert not phase.setting_up or phase.state == "starting", "the set-up's time would be counted"
         assert not self.owes_setup or not (self.seen_by_model or phase.outcome)
+        assert (self.process == "interface") <= phase.attached and not (phase.attached and phase.stage == "resting")
+        assert phase.retried <= min(self.failed_checks, phase.terms.retries)
+        assert phase.check != "failed" or phase.retried == phase.terms.retries
+        assert phase.retry_at is None or (phase.state == "queued" and self.process == "worker")
         self.check_actions()
 
     def check_actions(self):
@@ -107,7 +122,9 @@ class Simulation:
         status = Status(name="w", state=phase.state, engine="", folder="", profile="", created=0)
         status.held, status.asks, status.check = phase.runs == 0, list(phase.asks), phase.check
         commands = {"resume": p.Start(), "send": p.Send(Message("?", "?")), "interrupt": p.Interrupt()}
-        for action in actions_for(status, converses=phase.terms.converses):
+        commands |= {"attach": p.Attach(interrupt=True), "cap": p.SetCaps()}
+        status.attached, status.retry_at, status.session_id = phase.attached, phase.retry_at, "session"
+        for action in actions_for(status, converses=phase.terms.converses, attaches=phase.terms.attaches):
             if action in commands:
                 assert not any(isinstance(effect, p.Reject) for effect in step(phase, commands[action])[1]), action
 
@@ -142,7 +159,44 @@ class Simulation:
         self.killed |= self.phase.stage != "resting"
         self.give(p.Kill())
 
+    def attach(self, interrupt=True):
+        if not self.owes_setup and not self.phase.attached:  # a client sees to it that there is a conversation
+            self.terminal_is_there = True
+            return self.give(p.Attach(interrupt))
+        return False
+
+    def attach_without_interrupting(self):
+        was_at_work = self.process == "worker" and (self.in_turn or self.unread)
+        assert not (self.attach(interrupt=False) and was_at_work)
+
+    def type_in_terminal(self):
+        if self.process == "interface" and not self.told_to_stop:
+            self.in_turn, self.finished_work = True, False
+            self.give(events.TurnStarted())
+
+    def hang_up(self):
+        self.terminal_is_there = False
+        if self.process == "interface":
+            self.exit(129)
+
+    def raise_cap(self):
+        before = self.phase
+        self.give(p.SetCaps())
+        assert self.phase == before
+
     # Faults and limits
+
+    def fail_check(self):
+        if self.process == "check":
+            self.exit(1)
+
+    def hit_rate_limit(self):
+        if self.in_turn:
+            self.end_turn(events.TurnEnded(error="429", throttled=True))
+
+    def outrun_budget(self):
+        if self.in_turn:
+            self.end_turn(events.TurnEnded(error="budget", out_of_budget=True))
 
     def cap(self):
         self.give(p.Stop(Ended("killed", "cap")))
@@ -166,11 +220,11 @@ class Simulation:
     # The agent
 
     def ask(self):
-        if self.in_turn:
+        if self.in_turn and self.process == "worker":
             self.give(events.Asked(Ask("ask", "Bash", "ls")))
 
     def start_background_task(self):
-        self.tasks = ("build",) if self.in_turn else self.tasks
+        self.tasks = ("build",) if self.in_turn and self.process == "worker" else self.tasks
 
     def fail_turn(self):
         if self.in_turn:
@@ -205,7 +259,9 @@ class Simulation:
         self.finished_work |= kind == "worker" and code == 0 and not self.phase.terms.converses
         self.owes_setup &= not (kind == "setup" and code == 0)
         self.in_turn = False
-        self.give(events.Checked(code == 0, "") if kind == "check" else p.Exited(code))
+        self.failed_checks += kind == "check" and code != 0
+        failure = Message(next(self.ids), "<the check failed>") if code else None
+        self.give(p.Judged(failure) if kind == "check" else p.Exited(code))
 
     def advance(self):
         """The next thing that happens when nothing goes wrong. Returns whether there was one."""
@@ -214,13 +270,17 @@ class Simulation:
             self.give(p.Admitted())
             self.give(p.KeeperBegan())
         elif self.launching:
-            self.give(p.Confined(setup=self.launching == "setup"))
+            self.give(p.Confined(setup=self.launching == "setup", attached=self.launching == "interface"))
         elif self.process is None:
             return False
         elif self.told_to_stop:
             self.exit(143)
         elif self.process in ("check", "setup") or not self.phase.terms.converses:
             self.exit(0)
+        elif self.process == "interface":
+            self.end_turn(events.TurnEnded("result")) if self.in_turn else self.exit(0)
+        elif self.phase.retry_at is not None:
+            self.give(p.Wake(next(self.ids)))
         elif not self.greeted:
             self.greeted = True
             self.give(p.Ready(frozenset(self.transcript), next(self.ids)))
@@ -243,19 +303,23 @@ class Simulation:
 
 
 HAPPENINGS = [
-    *["advance"] * 12,
+    *["advance"] * 18,
     *["resume", "send", "kill"] * 2,
     *["clear", "interrupt", "answer", "cap", "queue", "keeper_dies", "keeper_breaks", "crash"],
     *["ask", "start_background_task", "fail_turn", "drop_message", "save_only"],
+    *["attach", "attach_without_interrupting", "type_in_terminal", "hang_up", "raise_cap"],
+    *["fail_check", "hit_rate_limit", "outrun_budget"],
 ]
 
 
 @pytest.mark.parametrize("converses", [True, False])
 @pytest.mark.parametrize(("in_crew", "has_check"), [(False, False), (True, False), (True, True)])
 @settings(derandomize=True, database=None, deadline=None, max_examples=250)
-@given(st.lists(st.sampled_from(HAPPENINGS), min_size=12, max_size=60), st.booleans())
-def test_whatever_happens_nothing_is_lost_and_the_state_is_true(converses, in_crew, has_check, happenings, has_setup):
-    worker = Simulation(converses=converses, in_crew=in_crew, has_check=has_check, has_setup=has_setup)
+@given(st.lists(st.sampled_from(HAPPENINGS), min_size=12, max_size=60), st.booleans(), st.integers(0, 2))
+def test_whatever_happens_nothing_is_lost_and_the_state_is_true(
+    converses, in_crew, has_check, happenings, has_setup, retries
+):
+    worker = Simulation(converses=converses, in_crew=in_crew, has_check=has_check, has_setup=has_setup, retries=retries)
     worker.resume()
     for happening in happenings:
         getattr(worker, happening)()
@@ -313,3 +377,39 @@ def test_a_message_that_is_sent_twice_under_one_id_is_delivered_once():
     for _ in range(2):
         worker.give(p.Send(Message("id", "hello")))
     assert worker.effects.count(p.Deliver(Message("id", "hello"))) == 1
+
+
+def test_a_failed_check_is_tried_again_as_often_as_allowed_even_across_a_keepers_death():
+    worker = Simulation(has_check=True, retries=2)
+    for _ in range(3):
+        run_until(worker, lambda: worker.process == "check")
+        worker.fail_check()
+        worker.keeper_dies()
+    assert (worker.phase.state, worker.phase.check) == ("done", "failed")
+    assert sum("the check failed" in text for text in worker.transcript.values()) == 2
+
+
+def test_pauses_grow_and_keep_to_the_services_word_and_end_in_a_failure():
+    worker = Simulation(in_crew=True)
+    run_until(worker, lambda: worker.in_turn)
+    worker.end_turn(events.TurnEnded(error="429", throttled=True, lifts_at=4000))
+    waits = []
+    while worker.phase.state == "queued":
+        waits.append(worker.phase.retry_at)
+        run_until(worker, lambda: worker.in_turn)
+        worker.hit_rate_limit()
+    assert waits[:6] == [4000, 30, 120, 300, 900, 900] and len(waits) == 50
+    assert worker.settle() == "failed"
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_look_at_a_killed_worker_does_not_set_it_going_but_a_hang_up_does_not_stop_a_busy_one(killed):
+    worker = Simulation(in_crew=True)
+    run_until(worker, lambda: worker.in_turn)
+    if killed:
+        worker.kill()
+        worker.settle()
+    worker.attach()
+    run_until(worker, lambda: worker.process == "interface")
+    worker.hang_up()
+    assert worker.settle() == ("idle" if killed else "done")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 import click
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from confine.host import reports
 from confine.host.base import Host
@@ -58,7 +58,8 @@ def show(name: str, as_json: bool) -> None:
     rules = profile.rules if profile else ()
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
-        print_json(reports.worker(status, whole=True) | {"rules": listed, "hosts": profile and profile.hosts})
+        more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.use(name))}
+        print_json(reports.worker(status, whole=True) | more)
         return
     for label, value in words.facts(status, profile, host.modes(status.prepared_folders)):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))

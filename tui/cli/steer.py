@@ -11,8 +11,7 @@ from confine.host import reports
 from confine.host.choices import ENGINES, PERMISSION_MODES
 from confine.host.local import LocalHost
 from confine.model.errors import CrewError
-from confine.model.events import Answer
-from confine.model.spec import Caps, Spec
+from confine.model.spec import MOST_COPIES, MOST_RETRIES, Caps, Spec
 from tui.cli.shared import (
     Command,
     absolute,
@@ -27,7 +26,7 @@ from tui.cli.shared import (
     warn,
     worker_argument,
 )
-from tui.look import outcomes
+from tui.look import outcomes, words
 
 
 def _launch_options(command: Command) -> Command:
@@ -56,32 +55,56 @@ def _text(text: str) -> str:
 @click.option("--agent", metavar="CMD", help="The command of an ACP agent.")
 @click.option("--model", help="Claude's model.")
 @click.option(
-    "--permission-mode", type=click.Choice(PERMISSION_MODES), metavar="MODE", help="manual makes it ask first."
+    "--permission-mode",
+    type=click.Choice(PERMISSION_MODES),
+    metavar="MODE",
+    help="manual asks first; plan shows a plan first.",
 )
 @click.option("--checkout", "wants_checkout", is_flag=True, help="Give it its own git checkout and branch.")
-@click.option("--from", "start_from", metavar="REF", help="Start its checkout from a branch, tag, commit or worker.")
+@click.option(
+    "--from",
+    "sources",
+    metavar="REF",
+    multiple=True,
+    help="Start its checkout from a branch, tag, commit or worker. Repeat it to start from their merge.",
+)
 @click.option("--check", metavar="CMD", help="A command that it never sees, run on its result.")
+@click.option("--retries", type=click.IntRange(0, MOST_RETRIES), default=0, help="Tries again after a failed check.")
+@click.option("--copies", type=click.IntRange(1, MOST_COPIES), help="Several tries at once, named NAME-1 and so on.")
 @cap_options
 @json_option
 @click.argument("prompt")
-def start(prompt: str, max_cost: float | None, max_time: float | None, as_json: bool, **fields: Any) -> None:
+def start(
+    prompt: str,
+    sources: tuple[str, ...],
+    copies: int | None,
+    max_cost: float | None,
+    max_time: float | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
     """Start a worker in the background.
 
     For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin.
     """
     if fields["agent"] and fields["engine"] not in ("acp", "codex"):
         raise click.UsageError("--agent goes with --engine acp.")
-    if fields["start_from"] == "":
+    if "" in sources:
         raise click.UsageError("--from is empty.")
-    fields["wants_checkout"] |= fields["start_from"] is not None
-    status = LocalHost().start(_spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields))
-    exit_unless_started(status)
-    warn(status)
+    if fields["retries"] and not fields["check"]:
+        raise click.UsageError("--retries goes with --check.")
+    if sources:
+        fields |= {"wants_checkout": True, "start_from": sources[0], "also_from": sources[1:]}
+    host, spec = LocalHost(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
+    statuses = host.start_copies(spec, copies) if copies else [host.start(spec)]
+    for status in statuses:
+        exit_unless_started(status)
+        if not as_json:
+            session = f", session {status.session_id}" if status.session_id else ""
+            say(outcomes.delay(status) or f"Started {status.name}{session}")
+    warn(statuses[0])
     if as_json:
-        print_json(reports.worker(status))
-    else:
-        session = f", session {status.session_id}" if status.session_id else ""
-        say(outcomes.delay(status) or f"Started {status.name}{session}")
+        print_json(list(map(reports.worker, statuses)) if copies else reports.worker(statuses[0]))
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -115,40 +138,28 @@ def interrupt(name: str) -> None:
     LocalHost().interrupt(name)
 
 
-def _answer(name: str, allow: bool, texts: tuple[str, ...], *, to_question: bool | None) -> None:
-    host = LocalHost()
-    asks = host.status(name).asks
-    if not asks:
-        raise CrewError(f"{name} is not waiting for an answer.", f"Run: crew show {name}")
-    ask = asks[0]
-    if to_question is not None and len(texts) != len(ask.questions):
-        fix = f"Run: crew answer {name}{' TEXT' * len(ask.questions)}" if ask.questions else f"Run: crew approve {name}"
-        raise CrewError(f"{name} asks: {ask.tool} {ask.summary}", fix)
-    host.answer(name, ask.id, Answer(allow, texts))
-    say(f"{'Answered' if to_question else 'Approved' if allow else 'Denied'}: {ask.tool} {ask.summary}")
+@click.command()
+@worker_argument()
+def retry(name: str) -> None:
+    """Send a failed check back to its worker.
+
+    It gets the end of the check's output, and never the check.
+    """
+    status = LocalHost().send_back(name)
+    exit_unless_started(status)
+    say(outcomes.delay(status) or f"{name} is trying again.")
 
 
 @click.command()
 @worker_argument()
-def approve(name: str) -> None:
-    """Approve a worker's oldest permission request."""
-    _answer(name, True, (), to_question=False)
-
-
-@click.command()
-@worker_argument()
-@click.argument("reason", default="")
-def deny(name: str, reason: str) -> None:
-    """Deny a worker's oldest request or question."""
-    _answer(name, False, (reason,) if reason else (), to_question=None)
-
-
-@click.command()
-@worker_argument()
-@click.argument("replies", nargs=-1, required=True)
-def answer(name: str, replies: tuple[str, ...]) -> None:
-    """Answer a worker's questions, with one reply for each."""
-    _answer(name, True, replies, to_question=True)
+@cap_options
+def cap(name: str, max_cost: float | None, max_time: float | None) -> None:
+    """Change a worker's caps, even while it runs."""
+    if max_cost is None and max_time is None:
+        raise click.UsageError("Give --max-cost or --max-time.")
+    caps = LocalHost().set_caps(name, Caps(max_cost, max_time)).caps
+    limits = [caps.cost_usd and words.money(caps.cost_usd), caps.seconds and words.duration(caps.seconds)]
+    say(f"{name} stops at {' or '.join(limit for limit in limits if limit)}.")
 
 
 @click.command()

@@ -24,6 +24,8 @@ from confine.model.text import clip, encodable
 
 _HANDSHAKE_SECONDS = 60
 _CANCEL_SECONDS = 10
+_THROTTLED = (429, 503, 529)
+"""ACP has no code for a rate limit. Gemini CLI passes on the HTTP status."""
 _LAST_WORDS = 0.1
 """For a reply that came just before the end of the output to be taken in."""
 _Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
@@ -89,7 +91,7 @@ class AcpProtocol(Conversation):
 
     async def _turn(self, message: Message) -> None:
         self._said, self._continues, self._in_turn, self._unheard = "", False, True, message
-        error, interrupted = "", False
+        error, interrupted, throttled = "", False, False
         try:
             texts = filter(None, [self.blocks(), message.text])  # ACP has no way to say it sooner
             block = schema.TextContentBlock(type="text", text=encodable("\n\n".join(texts)))
@@ -101,6 +103,7 @@ class AcpProtocol(Conversation):
                 error = f"The agent stopped: {reply.stop_reason}."
         except acp.RequestError as problem:
             error = clip(str(problem), 4000) or "The agent's turn failed."
+            throttled = problem.code in _THROTTLED
         except ValueError:
             error = "The agent's reply is not one that ACP allows."
         self._in_turn = False
@@ -110,7 +113,7 @@ class AcpProtocol(Conversation):
         else:
             self._note_heard()
         self._turns += 1
-        self.emit(events.TurnEnded(self._said, error, interrupted=interrupted))
+        self.emit(events.TurnEnded(self._said, error, interrupted=interrupted, throttled=throttled))
 
     def _note_heard(self) -> None:
         message, self._unheard = self._unheard, None
@@ -163,10 +166,10 @@ class AcpProtocol(Conversation):
         if self._asks:
             ask_id = next(self._ask_ids)
             self._waiting[ask_id] = waiting = asyncio.get_running_loop().create_future()
-            self.emit(events.Asked(events.Ask(ask_id, call.tool, call.summary, call.detail)))
+            always = next((clip(option.name, 200) for option in options if option.kind == "allow_always"), "")
+            self.emit(events.Asked(events.Ask(ask_id, call.tool, call.summary, call.detail, always=always)))
             answer = await waiting
-        kinds = () if answer is None else ("allow_once", "allow_always") if answer.allow else ("reject_once",)
-        chosen = next((option for kind in kinds for option in options if option.kind == kind), None)
+        chosen = next((option for kind in _kinds(answer) for option in options if option.kind == kind), None)
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         return schema.RequestPermissionResponse(
@@ -189,6 +192,13 @@ class AcpProtocol(Conversation):
             self._open_calls.discard(call.id)
             self.emit(events.ToolResult(call.id, text, update.status == "failed", diff))
         return call
+
+
+def _kinds(answer: Answer | None) -> tuple[str, ...]:
+    """The options that would say this, the best first."""
+    if answer is None or not answer.allow:
+        return ("reject_once",) if answer else ()
+    return ("allow_always", "allow_once") if answer.always else ("allow_once", "allow_always")
 
 
 def _contents(update: _Call) -> tuple[str, str]:

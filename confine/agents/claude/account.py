@@ -29,6 +29,14 @@ class Account:
         copy = {key: value for key, value in self._real.items() if key not in _ABOUT_OTHER_PROJECTS}
         return copy | ({"projects": dict.fromkeys(self._keys(folder), self._project)} if self._project else {})
 
+    def past_first_run(self, copy: Json, folder: str, api_key: str | None) -> Json:
+        """With Claude's opening questions answered as starting the worker answered them: it asks none when headless."""
+        trusted = self._project | {"hasTrustDialogAccepted": True, "hasCompletedProjectOnboarding": True}
+        answers: Json = {"hasCompletedOnboarding": True, "projects": dict.fromkeys(self._keys(folder), trusted)}
+        if api_key:
+            answers["customApiKeyResponses"] = {"approved": [api_key.strip()[-20:]], "rejected": []}
+        return copy | answers
+
     def _keys(self, folder: str) -> list[str]:
         """Claude files a project under its repository's main work tree, or else under the folder. The last counts."""
         repository = find_repository(self._places, folder)

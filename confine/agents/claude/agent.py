@@ -2,12 +2,13 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from confine.agents.base import Agent, Audit, Capabilities, Setting
-from confine.agents.claude import environment, prepare, project, rules, settings
+from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
+from confine.agents.claude import environment, interface, prepare, project, rules, settings
 from confine.agents.claude.account import Account
 from confine.agents.claude.audit import ConversationAudit
 from confine.agents.claude.describe import describe
 from confine.agents.claude.naming import project_folder
+from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.references import References
 from confine.agents.claude.routine import Routine
 from confine.agents.claude.transcript import has_conversation, messages_held
@@ -16,6 +17,7 @@ from confine.model.denial import Denial
 from confine.model.events import Message
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
+from confine.model.slash_command import SlashCommand
 from confine.policy import refusals
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -27,6 +29,10 @@ _ABOUT_THE_SANDBOX = (
     "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
     "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
 )
+_HEADLESS = (
+    "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
+    "--include-partial-messages", "--permission-prompt-tool", "stdio",
+)  # fmt: skip
 _SET_BY_ITSELF = ("PWD", "OLDPWD", "TMPDIR", "_", "SHLVL")
 
 
@@ -45,7 +51,7 @@ class ClaudeAgent(Agent):
         self._account = Account(setting.places, self._users_folder)
         self._references = References(setting.places, self._users_folder, self._account.servers)
         self.scripts = sorted(self._references.of_user)
-        self._routine = Routine(setting.places, self._session)
+        self._routine = Routine(setting.places, self._session, attached=setting.attached)
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
@@ -58,6 +64,12 @@ class ClaudeAgent(Agent):
     @classmethod
     def describe(cls, places: Places, path: str, whose: Callable[[str], str]) -> str | None:
         return describe(places, path, whose)
+
+    @classmethod
+    def slash_commands(cls, places: Places, folder: str) -> Iterable[SlashCommand]:
+        from confine.agents.claude import slash_commands
+
+        return slash_commands.find(places, folder)
 
     def needs(self, shape: Shape) -> AgentNeeds:
         places = self.setting.places
@@ -96,14 +108,18 @@ class ClaudeAgent(Agent):
 
     def argv(self, budget: float | None) -> list[str]:
         spec, session = self.setting.spec, self._session
+        mode = spec.permission_mode or UNASKED
+        extra: settings.Json = {"permissions": {"allow": spec.granted}} if spec.granted else {}
+        if self.setting.attached:
+            extra |= interface.settings_for(spec.name, session.id)
+        limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
         return [
-            "claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
-            "--include-partial-messages", "--permission-prompt-tool", "stdio",
-            "--permission-mode", spec.permission_mode or "bypassPermissions",
+            "claude", *([] if self.setting.attached else [*_HEADLESS, *limit]),
+            "--permission-mode", mode, *(["--allow-dangerously-skip-permissions"] if mode == "plan" else []),
             "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", _ABOUT_THE_SANDBOX,
             "--resume" if has_conversation(session) else "--session-id", session.id,
             *([f"--model={spec.model}"] if spec.model else []),
-            *(["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []),
+            *(["--settings", json.dumps(extra)] if extra else []),
         ]  # fmt: skip
 
     def prepare(self, profile: Profile) -> list[str]:
@@ -111,6 +127,9 @@ class ClaudeAgent(Agent):
             self._account.copy_for(self.setting.folder),
             self._references.named | self._references.documents,
         )
+        if self.setting.attached:
+            key = environment.as_claude_sees(self.setting.places).get("ANTHROPIC_API_KEY")
+            account = self._account.past_first_run(account, self.setting.folder, key)
         prepare.make_private_state(self.setting.places, profile, account, named)
         if self.capabilities.converses and not self.setting.spec.argv:
             prepare.set_empty_transcript_aside(self._session, self.setting.private)
@@ -120,7 +139,12 @@ class ClaudeAgent(Agent):
         from confine.agents.claude.protocol import ClaudeProtocol  # asyncio
 
         remembered = messages_held(self._session, {message.id for message in inbox})
-        return ClaudeProtocol(emit, self._session.id, remembered)
+        return ClaudeProtocol(emit, self._session.id, remembered, plans=self.setting.spec.permission_mode == "plan")
+
+    def follower(self) -> Follower:
+        from confine.agents.claude.follower import TranscriptFollower
+
+        return TranscriptFollower(self._session)
 
     def is_routine(self, denial: Denial) -> bool:
         return self._routine.covers(denial)

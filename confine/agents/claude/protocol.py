@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from confine import files
-from confine.agents.claude.stream import ClaudeStream
+from confine.agents.claude.stream import COST_QUERY, ClaudeStream
 from confine.agents.protocol import Conversation, Emit, Greeted, Signal
 from confine.agents.streams import read_lines
-from confine.model import events
 from confine.model.events import Answer, Event, Message
 from confine.model.text import encodable, starts_afresh
 
@@ -17,11 +16,14 @@ _QUIET_END = 2.0
 
 
 class ClaudeProtocol(Conversation):
-    def __init__(self, emit: Emit, session_id: str, remembered: frozenset[str]) -> None:
+    def __init__(self, emit: Emit, session_id: str, remembered: frozenset[str], *, plans: bool) -> None:
         super().__init__(emit)
         self._greeting = Greeted(session_id, remembered)
         self._stream = ClaudeStream(session_id)
-        self._questions: dict[str, list[str]] = {}
+        self._plans = plans
+        self._cost_queries = 0
+        self._held_hooks: list[tuple[int, str, str]] = []
+        """Each waits for the reply to the cost query of that number."""
         self._stdin: asyncio.StreamWriter | None = None
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
@@ -30,11 +32,14 @@ class ClaudeProtocol(Conversation):
         self._write(
             {"type": "control_request", "request_id": "hooks", "request": {"subtype": "initialize", "hooks": hooks}}
         )
+        self._ask_cost()
         self.emit(self._greeting)
         timer: asyncio.TimerHandle | None = None
         try:
             async for line in read_lines(stdout, self.emit):
                 self._pass_on(self._stream.parse(line))
+                if self._stream.cost_is_stale or self._stream.hook_calls:
+                    self._ask_cost()
                 self._answer_hooks()
                 if timer:
                     timer.cancel()
@@ -44,10 +49,18 @@ class ClaudeProtocol(Conversation):
             if timer:
                 timer.cancel()
 
+    def _ask_cost(self) -> None:
+        self._stream.cost_is_stale = False
+        self._cost_queries += 1
+        self._held_hooks += [(self._cost_queries, *call) for call in self._stream.hook_calls]
+        self._stream.hook_calls.clear()
+        request_id = f"{COST_QUERY}-{self._cost_queries}"
+        self._write({"type": "control_request", "request_id": request_id, "request": {"subtype": "get_session_cost"}})
+
     def _answer_hooks(self) -> None:
-        """Claude asks after each tool call, which is the moment to say that the sandbox blocked it."""
-        while self._stream.hook_calls:
-            request_id, event = self._stream.hook_calls.pop()
+        """Claude waits for these after each tool call: the moment to hold a cap, and to say what was blocked."""
+        while self._held_hooks and self._held_hooks[0][0] <= self._stream.cost_replies and self.may_go_on():
+            _, request_id, event = self._held_hooks.pop(0)
             blocks = self.blocks()
             output = {"hookEventName": event, "additionalContext": encodable(blocks)}
             self._respond(request_id, {"hookSpecificOutput": output} if blocks else {})
@@ -57,8 +70,6 @@ class ClaudeProtocol(Conversation):
 
     def _pass_on(self, news: Iterable[Event | Signal]) -> None:
         for event in news:
-            if isinstance(event, events.Asked):
-                self._questions[event.ask.id] = [question.text for question in event.ask.questions]
             self.emit(event)
 
     def send(self, message: Message) -> None:
@@ -72,13 +83,12 @@ class ClaudeProtocol(Conversation):
         self._write({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}})
 
     def answer(self, ask_id: str, answer: Answer) -> None:
-        tool_input = self._stream.inputs.pop(ask_id, {})
-        questions = self._questions.pop(ask_id, [])
-        decision: dict[str, Any] = {"behavior": "deny", "message": " ".join(answer.texts) or "The user said no."}
-        if answer.allow:
-            replies = {"answers": dict(zip(questions, answer.texts, strict=False))} if questions else {}
-            decision = {"behavior": "allow", "updatedInput": tool_input | replies}
-        self._respond(ask_id, decision)
+        request = self._stream.requests.pop(ask_id, None)
+        if request:
+            decision, permitted = request.decide(answer, started_to_plan=self._plans)
+            if permitted:
+                self.emit(permitted)
+            self._respond(ask_id, decision)
 
     def _respond(self, request_id: str, answer: dict[str, Any]) -> None:
         response = {"subtype": "success", "request_id": request_id, "response": answer}

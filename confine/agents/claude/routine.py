@@ -1,11 +1,12 @@
 """The blocked probes that are Claude's own housekeeping."""
 
+import os
 import re
 
 from confine.model.denial import Denial
 from confine.model.paths import within
 from confine.policy.places import Places
-from confine.policy.session import Session
+from confine.policy.session import Session, is_session_id
 
 _MADE_BY_BASH_SANDBOX = ("/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
 _BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
@@ -13,7 +14,8 @@ _BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector
 
 
 class Routine:
-    def __init__(self, places: Places, session: Session) -> None:
+    def __init__(self, places: Places, session: Session, *, attached: bool = False) -> None:
+        self._cleared_in = session.project if attached else None
         self._projects = places.projects
         self._exact = {places.projects, places.history, f"{places.projects}/.cloud-memory-backups", session.project}
         self._trees = [f"{places.config}/plugins", f"{session.project}/memory", *places.in_home(".config/anthropic")]
@@ -27,4 +29,11 @@ class Routine:
             or any(within(path, tree) for tree in self._trees)
             or (denial.operation == "mkdir" and path.endswith(_MADE_BY_BASH_SANDBOX))
             or (denial.operation in ("write", "mkdir") and path.startswith(self._write_prefixes))
+            or self._is_after_clear(denial.stopped_at or path)
         )
+
+    def _is_after_clear(self, path: str) -> bool:
+        """A person has typed /clear, and Claude looks for the files of a conversation that never comes to be."""
+        folder, name = os.path.split(path.removesuffix(".jsonl"))
+        exists = any(os.path.lexists(f"{folder}/{name}{ending}") for ending in ("", ".jsonl"))
+        return folder == self._cleared_in and is_session_id(name) and not exists

@@ -1,14 +1,15 @@
 """Reads Claude Code's stream-json output. Any process in the sandbox can write to that pipe, so nothing is trusted."""
 
+import re
 import time
 from collections.abc import Iterator
-from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from confine import files
-from confine.agents.protocol import Background, Heard, Signal
-from confine.agents.tool_input import describe, questions, summarise
+from confine.agents.claude.lines import Body, ControlRequest, Line, blocks_of, tool_call, tool_results
+from confine.agents.claude.permissions import Request
+from confine.agents.protocol import Background, Heard, Signal, Spent
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event, Message
 from confine.model.text import clip, one_line
@@ -16,95 +17,20 @@ from confine.model.text import clip, one_line
 SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
 
 
+COST_QUERY = "cost"
+_COST = re.compile(r"[^\n$]*\$(\d{1,9}\.(\d{1,9}))")
+_THROTTLED = (429, 503, 529)
 _MOST_TASKS = 20
 
 News = Event | Signal
 
 
-class _Block(Struct):
-    type: str = ""
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    input: dict[str, Any] = {}
-    tool_use_id: str = ""
-    content: "str | list[_Block] | None" = None
-    is_error: bool | None = None
-
-
-class _Tokens(Struct):
-    input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-
-
-class _Message(Struct):
-    content: str | list[_Block] = ""
-    usage: _Tokens | None = None
-
-
-class _Delta(Struct):
-    text: str = ""
-
-
-class _StreamEvent(Struct):
-    type: str = ""
-    delta: _Delta | None = None
-
-
-class _Request(Struct):
-    subtype: str = ""
-    callback_id: str = ""
-    tool_name: str = ""
-    input: dict[str, Any] = {}
-
-
-class _ModelUsage(Struct, rename="camel"):
-    context_window: int = 0
-
-
-class _Task(Struct):
-    description: str = ""
-    ambient: bool = False
-
-
-class _Line(Struct):
-    """The fields that crew reads, from every type of line."""
-
-    type: str
-    subtype: str = ""
-    session_id: str = ""
-    parent_tool_use_id: str | None = None
-    message: _Message | str | None = None
-    event: _StreamEvent | None = None
-    tool_use_result: Any = None
-    request_id: str = ""
-    request: _Request | None = None
-    state: str = ""
-    status: Any = None
-    command_uuid: str = ""
-    tasks: list[_Task] = []
-    task_id: str = ""
-    task_type: str = ""
-    tool_use_id: str | None = None
-    attempt: int = 0
-    max_retries: int = 0
-    error: Any = None
-    error_status: int | None = None
-    is_error: bool = False
-    num_turns: int = 1
-    terminal_reason: str | None = None
-    result: str | None = None
-    errors: list[str] = []
-    total_cost_usd: float | None = None
-    modelUsage: dict[str, _ModelUsage] = {}
-    permission_denials: list[_Block] = []
-
-
 class ClaudeStream:
     def __init__(self, session_id: str) -> None:
-        self.inputs: dict[str, dict[str, Any]] = {}
-        """The tool input of each open request, which an answer has to repeat."""
+        self.requests: dict[str, Request] = {}
+        self.cost_is_stale = True
+        """The model has answered since Claude was last asked what it has spent."""
+        self.cost_replies = 0
         self.hook_calls: list[tuple[str, str]] = []
         """The id and the event of each call of crew's hooks that waits for an answer."""
         self.subagents: set[str] = set()
@@ -112,7 +38,8 @@ class ClaudeStream:
         self._streamed = False
         self._continues = False
         self._reports_state = False
-        self._signed_out = False
+        self._signed_out = self._throttled = False
+        self._lifts_at: float | None = None
         self._ending = events.TurnEnded()
         self._tasks: tuple[str, ...] = ()
         self._tasks_at_rest: tuple[str, ...] | None = None
@@ -133,13 +60,13 @@ class ClaudeStream:
         self._tasks_at_rest = None
 
     def parse(self, raw: bytes) -> list[News]:
-        line = files.decode(raw, _Line)
+        line = files.decode(raw, Line)
         if line is None:
             return [events.Output(clip(raw[: 4 * TEXT_LIMIT].decode(errors="replace"), 2000) + "\n")]
         reader = getattr(self, f"_on_{line.type}", None) if line.type.isidentifier() else None
         return list(reader(line)) if reader else []
 
-    def _on_command_lifecycle(self, line: _Line) -> Iterator[News]:
+    def _on_command_lifecycle(self, line: Line) -> Iterator[News]:
         self._taken_up = self._taken_up or set()
         if line.state != "queued" and line.command_uuid in self._sent:
             self._taken_up.add(line.command_uuid)
@@ -151,56 +78,67 @@ class ClaudeStream:
             self._sent -= ids
             yield Heard(ids)
 
-    def _on_stream_event(self, line: _Line) -> Iterator[News]:
+    def _on_stream_event(self, line: Line) -> Iterator[News]:
         if line.event is None or line.parent_tool_use_id:
             return
         if line.event.type == "message_start":
             yield Background(())
             yield from self._heard()
+        elif line.event.type == "message_stop":
+            self.cost_is_stale = True
         elif line.event.type == "content_block_start":
             self._continues = False
         elif line.event.delta and line.event.delta.text:
             yield events.Text(clip(line.event.delta.text, TEXT_LIMIT), self._continues)
             self._streamed = self._continues = True
 
-    def _on_assistant(self, line: _Line) -> Iterator[News]:
+    def _on_assistant(self, line: Line) -> Iterator[News]:
         parent = line.parent_tool_use_id
         self._signed_out |= line.error == "authentication_failed"
-        for block in _blocks(line):
+        if not parent:
+            self._throttled = line.error in ("rate_limit", "overloaded")
+        for block in blocks_of(line):
             if block.type == "tool_use":
-                yield events.ToolCall(block.id, block.name, summarise(block.input), describe(block.input), parent)
+                yield tool_call(block, parent)
             elif block.type == "text" and not line.error:  # an error's text comes again with the result
                 if parent or not self._streamed:
                     yield events.Text(clip(block.text, TEXT_LIMIT), parent=parent)
                 self._streamed &= parent is not None
-        if isinstance(line.message, _Message) and (usage := line.message.usage) and not parent:
+        if isinstance(line.message, Body) and (usage := line.message.usage) and not parent:
             parts = (usage.input_tokens, usage.cache_read_input_tokens, usage.cache_creation_input_tokens)
             if used := sum(filter(None, parts)):
                 yield events.Usage(context_used=min(max(used, 0), 2**40))
 
-    def _on_user(self, line: _Line) -> Iterator[News]:
-        for block in _blocks(line):
-            if block.type == "tool_result":
-                content = block.content or ""
-                text = content if isinstance(content, str) else "\n".join(p.text or f"[{p.type}]" for p in content)
-                diff = clip(_diff(line.tool_use_result), TEXT_LIMIT)
-                yield events.ToolResult(block.tool_use_id, clip(text, TEXT_LIMIT), bool(block.is_error), diff)
+    def _on_user(self, line: Line) -> Iterator[News]:
+        return tool_results(line, line.tool_use_result)
 
-    def _on_control_request(self, line: _Line) -> Iterator[News]:
-        request = line.request or _Request()
+    def _on_control_request(self, line: Line) -> Iterator[News]:
+        request = line.request or ControlRequest()
         if request.subtype == "hook_callback":
             self.hook_calls.append((line.request_id, request.callback_id))
         elif request.subtype == "can_use_tool":
-            self.inputs[line.request_id] = request.input
-            asked = questions(request.input) if request.tool_name == "AskUserQuestion" else ()
-            summary = summarise(request.input)
-            yield events.Asked(events.Ask(line.request_id, request.tool_name, summary, describe(request.input), asked))
+            asked = Request(line.request_id, request.tool_name, request.input, request.permission_suggestions or [])
+            self.requests[line.request_id] = asked
+            yield events.Asked(asked.ask)
 
-    def _on_control_cancel_request(self, line: _Line) -> Iterator[News]:
-        if self.inputs.pop(line.request_id, None) is not None:
+    def _on_control_response(self, line: Line) -> Iterator[News]:
+        """The figure comes as rounded text. The query that gives a number also calls the service."""
+        if line.response and line.response.request_id.startswith(COST_QUERY):
+            self.cost_replies += 1
+            found = _COST.match(line.response.response.text if line.response.response else "")
+            if found:
+                yield Spent(float(found[1]), 0.5 / 10 ** len(found[2]))
+
+    def _on_rate_limit_event(self, line: Line) -> Iterator[News]:
+        limit = line.rate_limit_info
+        self._lifts_at = limit.resets_at if limit and limit.status == "rejected" else None
+        yield from ()
+
+    def _on_control_cancel_request(self, line: Line) -> Iterator[News]:
+        if self.requests.pop(line.request_id, None) is not None:
             yield events.Answered(line.request_id, "withdrawn")
 
-    def _on_system(self, line: _Line) -> Iterator[News]:
+    def _on_system(self, line: Line) -> Iterator[News]:
         match line.subtype:
             case "init" if line.session_id != self._session_id:
                 error = "Claude switched to a session id that crew did not choose, and could not have saved it."
@@ -231,7 +169,7 @@ class ClaudeStream:
             case "model_fallback":
                 yield events.Notice("Claude fell back to another model", "warning")
 
-    def _on_result(self, line: _Line) -> Iterator[News]:
+    def _on_result(self, line: Line) -> Iterator[News]:
         window = max((usage.context_window for usage in line.modelUsage.values()), default=0)
         yield events.Usage(session_cost=line.total_cost_usd, context_window=min(max(window, 0), 2**40) or None)
         yield from (events.GuardRefused(denied.tool_use_id) for denied in line.permission_denials)
@@ -242,7 +180,12 @@ class ClaudeStream:
         elif self._signed_out:
             self._ending = events.TurnEnded(error=SIGNED_OUT, fatal=True)
         elif line.is_error:
-            self._ending = events.TurnEnded(error=text or line.subtype)
+            self._ending = events.TurnEnded(
+                error=text or line.subtype,
+                throttled=self._throttled or line.api_error_status in _THROTTLED,
+                lifts_at=self._lifts_at,
+                out_of_budget=line.terminal_reason == "budget_exhausted",
+            )
         elif line.num_turns:
             self._ending = events.TurnEnded(text)
         elif self._expects_model and not self._asked_model:
@@ -266,19 +209,3 @@ class ClaudeStream:
             ending, self._ending = self._ending, events.TurnEnded()
             self._expects_model = self._asked_model = False
             yield structs.replace(ending, time=round(time.time(), 3))
-
-
-def _blocks(line: _Line) -> list[_Block]:
-    return line.message.content if isinstance(line.message, _Message) and isinstance(line.message.content, list) else []
-
-
-def _diff(result: Any) -> str:
-    try:
-        if result.get("type") == "create":
-            return "\n".join("+" + line for line in result["content"].splitlines())
-        return "\n".join(
-            "\n".join([f"@@ -{hunk['oldStart']} +{hunk['newStart']} @@", *hunk["lines"]])
-            for hunk in result["structuredPatch"]
-        )
-    except (TypeError, KeyError, AttributeError):
-        return ""

@@ -41,9 +41,17 @@ def has_conversation(session: Session) -> bool:
     return any(record.type in ("user", "assistant") for record in _records(session))
 
 
-def _records(session: Session) -> Iterator[_Record]:
+def lines_from(session: Session, offset: int) -> Iterator[bytes]:
+    """Leaves out a last line that is still being written. One that is too long comes in pieces."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), open(os.open(session.transcript, flags), "rb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            file.seek(offset)
             for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
-                yield files.decode(line, _Record) or _Record()
+                if not line.endswith(b"\n") and len(line) < _LONGEST_RECORD:
+                    return
+                yield line
+
+
+def _records(session: Session) -> Iterator[_Record]:
+    return (files.decode(line, _Record) or _Record() for line in lines_from(session, 0))

@@ -12,7 +12,7 @@ from confine.keeper.lifecycle.phase import (
     Phase,
     Reject,
     Reply,
-    StopProcess,
+    SetCaps,
 )
 from confine.model.events import Message
 
@@ -43,7 +43,7 @@ def send(phase: Phase, message: Message) -> Move:
     if phase.ending:
         return phase, [Later()]
     accepted = replace(phase, inbox=(*phase.inbox, message))
-    if phase.stage == "running" and phase.state != "starting":
+    if phase.stage == "running" and phase.state != "starting" and not phase.attached:
         return moves.deliver(phase, [*(waiting for waiting in phase.inbox if waiting.returned), message])
     return accepted, []
 
@@ -53,6 +53,8 @@ def clear(phase: Phase) -> Move:
         return _takes_no_messages(phase)
     if phase.check == "running":
         return _is_checking(phase)
+    if phase.attached:
+        return _is_attached(phase)
     if phase.stage in ("launching", "stopping"):
         return phase, [Later()]
     # A new conversation has nothing to go on with. What the agent never had is still owed to it.
@@ -60,8 +62,8 @@ def clear(phase: Phase) -> Move:
     owed = tuple(message for message in phase.inbox if not message.heard and not message.returned)
     fresh = replace(phase, outcome=outcome, inbox=owed, halted=False)
     if phase.stage == "running":
-        restarting = replace(fresh, stage="stopping", state="starting", activity="", asks=(), background=())
-        return restarting, [ForgetConversation(), StopProcess()]
+        restarting, effects = moves.restart(fresh)
+        return restarting, [ForgetConversation(), *effects]
     started, effects = start(fresh, None) if phase.stage == "resting" else (fresh, [])
     return started, [ForgetConversation(), *effects]
 
@@ -74,6 +76,8 @@ def interrupt(phase: Phase) -> Move:
         return phase, [Reject("A command worker has no turn to interrupt.", "Kill it instead.")]
     if phase.check == "running":
         return _is_checking(phase)
+    if phase.attached:
+        return _is_attached(phase)
     if phase.state in ("queued", "starting"):
         return phase, [Reject(f"{name} is still {phase.state}, and has no turn to interrupt.", "Kill it instead.")]
     if phase.stage != "running":
@@ -90,6 +94,37 @@ def reply(phase: Phase, given: Reply) -> Move:
     if phase.stage != "running" or not any(ask.id == given.ask_id for ask in phase.asks):
         return phase, [Reject("That request is no longer waiting.", f"Run: crew show {name}")]
     return phase, [given]
+
+
+def attach(phase: Phase, *, interrupt: bool) -> Move:
+    name = phase.terms.name
+    if not phase.terms.attaches:
+        return phase, [Reject(f"{name} has no interface of its own.", f"Open a shell in it: crew shell {name}")]
+    if phase.attached:
+        return _is_attached(phase)
+    if phase.check == "running":
+        return _is_checking(phase)
+    if phase.stage == "resting":
+        if phase.state == "killed" and phase.outcome == "cut_off":  # a look at it must not set it going again
+            unheard = tuple(message for message in phase.inbox if not message.heard)
+            phase = replace(phase, outcome="interrupted", inbox=unheard)
+        return start(replace(phase, attached=True), None)
+    if phase.setting_up or (phase.stage == "waiting" and phase.state == "queued"):
+        return phase, [Reject(f"{name} is still {phase.state}.", f"Wait for it: crew wait {name}")]
+    if phase.stage != "running" or phase.state == "starting":
+        return phase, [Later()]
+    if not interrupt and (phase.state in ("working", "needs_input") or phase.background):
+        return phase, [Reject(f"{name} is at work.", f"To stop that and take over: crew attach --interrupt {name}")]
+    return moves.restart(replace(phase, attached=True))
+
+
+def set_caps(phase: Phase, given: SetCaps) -> Move:
+    """A launch writes the spec as well, on a thread of its own."""
+    return phase, [Later() if phase.stage == "launching" else given]
+
+
+def _is_attached(phase: Phase) -> Move:
+    return phase, [Reject(f"{phase.terms.name} is open in a terminal.", "Do it there, or leave that first.")]
 
 
 def _takes_no_messages(phase: Phase) -> Move:

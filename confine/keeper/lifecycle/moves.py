@@ -9,14 +9,20 @@ from confine.model.events import Ended, Message
 
 
 def launch(phase: Phase) -> Move:
-    fresh = replace(phase, activity="", asks=(), background=(), setting_up=False)
+    fresh = replace(phase, activity="", asks=(), background=(), setting_up=False, retry_at=None)
     return replace(fresh, stage="launching", state="starting"), [Launch()]
+
+
+def restart(phase: Phase) -> Move:
+    """End the process that runs. Another is launched once it has gone."""
+    stopping = replace(phase, stage="stopping", state="starting", activity="", asks=(), background=(), retry_at=None)
+    return stopping, [StopProcess()]
 
 
 def begin_turn(phase: Phase) -> Phase:
     """The outcome is `cut_off` from the start, since whatever cuts it off may get no chance to say so."""
     check = "pending" if phase.terms.has_check else None
-    begun = replace(phase, outcome="cut_off", detail="", background=(), check=check)
+    begun = replace(phase, outcome="cut_off", detail="", background=(), check=check, retry_at=None)
     if phase.asks or not phase.terms.converses:
         return replace(begun, state="needs_input" if phase.asks else "working", activity="")
     return replace(begun, state="working", activity="thinking")
@@ -39,7 +45,7 @@ def stop(phase: Phase, ending: Ended) -> Move:
     if phase.stage == "waiting":
         return finish(phase, ending)
     if phase.stage == "running":
-        return replace(phase, stage="stopping", ending=ending), [StopProcess()]
+        return replace(phase, stage="stopping", ending=ending, retry_at=None), [StopProcess()]
     return replace(phase, ending=ending), []
 
 
@@ -49,6 +55,16 @@ def conclude(phase: Phase, ending: Ended) -> Move:
         return finish(phase, ending)
     checking = replace(phase, stage="launching", state="working", check="running", ending=ending, asks=())
     return replace(checking, activity="running the hidden check"), [Launch(check=True)]
+
+
+def judged(phase: Phase, failure: Message | None) -> Move:
+    assert phase.ending is not None
+    if phase.stage != "running":  # a check that was stopped has no verdict
+        return finish(phase, phase.ending)
+    if failure is None or phase.retried >= phase.terms.retries:
+        return finish(replace(phase, check="failed" if failure else "passed"), phase.ending)
+    inbox = (*phase.inbox, failure) if phase.terms.converses else ()
+    return launch(replace(phase, inbox=inbox, check="pending", retried=phase.retried + 1, ending=None))
 
 
 def finish(phase: Phase, ending: Ended) -> Move:
@@ -68,4 +84,7 @@ def at_rest(phase: Phase, ending: Ended) -> Phase:
         check="pending" if phase.check == "running" else phase.check,
         setting_up=False,
         ending=None,
+        attached=False,
+        pauses=0,
+        retry_at=None,
     )

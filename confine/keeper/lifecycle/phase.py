@@ -7,6 +7,7 @@ from msgspec import Struct
 from confine.agents.protocol import Background, Heard, Returned
 from confine.model import events
 from confine.model.events import Answer, Ask, Ended, Message, State
+from confine.model.spec import Caps
 from confine.model.status import Outcome, Verdict
 
 Stage = Literal["resting", "waiting", "launching", "running", "stopping"]
@@ -29,6 +30,10 @@ class Terms(Struct, frozen=True, kw_only=True):
     foreground: bool = False
     ends_when_idle: bool = False
     has_check: bool = False
+    attaches: bool = False
+    retries: int = 0
+    waits_out_limits: bool = False
+    """Nobody is taken to be watching, so a rate limit is no reason to stop."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):
@@ -51,6 +56,12 @@ class Phase(Struct, frozen=True, kw_only=True):
     """The process is its checkout's set-up line. The worker is still `starting`, so no time is counted."""
     ending: Ended | None = None
     """How this run will end once its process has. None while stopping means that it starts again."""
+    attached: bool = False
+    """The process that runs, or else the next one, is the agent's own interface on a person's terminal."""
+    retried: int = 0
+    pauses: int = 0
+    """How many turns in a row a rate limit has ended."""
+    retry_at: float | None = None
 
 
 # What a person asks for.
@@ -83,6 +94,19 @@ class Kill(Struct, frozen=True):
     detail: str = ""
 
 
+class Attach(Struct, frozen=True):
+    """Open the agent's own interface. Unless it may `interrupt`, only while the worker has nothing in hand."""
+
+    interrupt: bool = False
+
+
+class SetCaps(Struct, frozen=True):
+    """Change those that are given of its own caps, and all of its crew's."""
+
+    own: Caps = Caps()
+    crew: Caps | None = None
+
+
 # What crew's own processes report.
 
 
@@ -103,6 +127,10 @@ class Confined(Struct, frozen=True):
 
     setup: bool = False
     """It is for a set-up line that has yet to succeed. The worker's own is made after that."""
+    attached: bool = False
+    """It has a person's terminal. One who asked for that may have left since."""
+    briefing: Message | None = None
+    """What the agent has to hear before its task."""
 
 
 class Ready(Struct, frozen=True):
@@ -117,6 +145,20 @@ class TurnOver(Struct, frozen=True):
     turn: events.TurnEnded
     used_up: str | None = None
     """The cap that it reached, if any."""
+    now: float = 0.0
+
+
+class Wake(Struct, frozen=True):
+    """Its pause is over."""
+
+    spare_id: str
+
+
+class Judged(Struct, frozen=True):
+    """Its check has ended."""
+
+    failure: Message | None = None
+    """If it failed, what to tell a worker that may try again."""
 
 
 class Stop(Struct, frozen=True):
@@ -140,9 +182,9 @@ class KeeperDied(Struct, frozen=True):
     pass
 
 
-Command = Start | Send | Clear | Interrupt | Reply | Kill
+Command = Start | Send | Clear | Interrupt | Reply | Kill | Attach | SetCaps
 FromAgent = Ready | Heard | Returned | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
-FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Exited | events.Checked | Broke | KeeperDied
+FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Wake | Exited | Judged | Broke | KeeperDied
 Input = Command | FromAgent | FromCrew
 
 
@@ -160,7 +202,7 @@ class Launch(Struct, frozen=True):
 
 
 class Release(Struct, frozen=True):
-    """Let it run. Answered by `Exited`, or by `Checked` for a check."""
+    """Let it run. Answered by `Exited`, or by `Judged` for a check."""
 
 
 class Discard(Struct, frozen=True):
@@ -196,6 +238,6 @@ class Later(Struct, frozen=True):
 
 Effect = (
     Dispatch | Launch | Release | Discard | Deliver | Interrupt | Reply | StopProcess | ForgetConversation | Finish
-    | Reject | Later
+    | SetCaps | Reject | Later
 )  # fmt: skip
 Move = tuple[Phase, list[Effect]]

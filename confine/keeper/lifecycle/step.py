@@ -8,6 +8,7 @@ from confine.agents.protocol import Background, Heard, Returned
 from confine.keeper.lifecycle import commands, moves, turns
 from confine.keeper.lifecycle.phase import (
     Admitted,
+    Attach,
     Broke,
     Clear,
     Command,
@@ -18,6 +19,7 @@ from confine.keeper.lifecycle.phase import (
     FromCrew,
     Input,
     Interrupt,
+    Judged,
     KeeperBegan,
     KeeperDied,
     Kill,
@@ -28,9 +30,11 @@ from confine.keeper.lifecycle.phase import (
     Release,
     Reply,
     Send,
+    SetCaps,
     Start,
     Stop,
     TurnOver,
+    Wake,
 )
 from confine.model import events
 from confine.model.events import Ended
@@ -61,12 +65,20 @@ def _command(phase: Phase, given: Command) -> Move:
             return commands.reply(phase, given)
         case Kill(detail):
             return moves.stop(phase, Ended("killed", detail))
+        case Attach(interrupt):
+            return commands.attach(phase, interrupt=interrupt)
+        case SetCaps():
+            return commands.set_caps(phase, given)
     assert_never(given)
 
 
 def _from_agent(phase: Phase, given: FromAgent) -> Move:
     if phase.stage != "running" or phase.check == "running" or phase.setting_up:
         return phase, []
+    if phase.attached:
+        if isinstance(given, TurnOver):
+            return turns.over_in_terminal(phase, given)
+        return moves.begin_turn(phase) if isinstance(given, events.TurnStarted) else phase, []
     if phase.state == "starting":
         return turns.ready(phase, given) if isinstance(given, Ready) else (phase, [])
     match given:
@@ -97,17 +109,16 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
             return replace(phase, state="starting", activity=""), []
         case "waiting", KeeperBegan():
             return moves.launch(phase)
-        case "launching", Confined(setup):
-            return _confined(phase, setup)
+        case "launching", Confined():
+            return _confined(phase, given)
+        case "running", Wake(spare_id) if phase.retry_at is not None:
+            return turns.wake(phase, spare_id)
         case _, Stop(ending):
             return moves.stop(phase, ending)
         case "running" | "stopping", Exited(code, last_words):
             return _exited(phase, code, last_words)
-        case "running" | "stopping", events.Checked(passed) if phase.ending:
-            judged = phase.stage == "running"  # a check that was stopped has no verdict
-            return moves.finish(
-                replace(phase, check="passed" if passed else "failed") if judged else phase, phase.ending
-            )
+        case "running" | "stopping", Judged(failure) if phase.ending:
+            return moves.judged(phase, failure)
         case _, Broke(ending):
             return moves.finish(phase, phase.ending if phase.ending and phase.ending.state != "done" else ending)
         case _, KeeperDied():
@@ -115,13 +126,17 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
     return phase, []
 
 
-def _confined(phase: Phase, setup: bool) -> Move:
+def _confined(phase: Phase, given: Confined) -> Move:
     """The last moment at which a kill keeps anything from running."""
     if phase.ending and phase.ending.state != "done":
         ended, effects = moves.finish(phase, phase.ending)
         return ended, [Discard(), *effects]
-    running = replace(phase, stage="running")
-    if setup:
+    running = replace(phase, stage="running", attached=given.attached)
+    if given.briefing and not any(given.briefing.text in message.text for message in phase.inbox):
+        running = replace(running, inbox=(given.briefing, *phase.inbox))
+    if given.attached:
+        running = replace(running, state="idle", activity=turns.IN_TERMINAL)
+    elif given.setup:
         running = replace(running, setting_up=True, activity="running the set-up line")
     elif phase.check != "running" and not phase.terms.converses:
         running = moves.begin_turn(running)
@@ -131,6 +146,8 @@ def _confined(phase: Phase, setup: bool) -> Move:
 def _exited(phase: Phase, code: int, last_words: str) -> Move:
     if phase.stage == "stopping":
         return moves.conclude(phase, phase.ending) if phase.ending else moves.launch(phase)
+    if phase.attached:  # however it ended, the worker is crew's again
+        return moves.launch(replace(phase, attached=False))
     if phase.setting_up:
         failure = f"The set-up line exited with code {code}" + (f": {last_words}" if last_words else ".")
         return moves.finish(phase, Ended("failed", failure, code)) if code else moves.launch(phase)

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from confine import files
 from confine.agents import registry
-from confine.keeper.lifecycle.phase import Effect, Finish, ForgetConversation, Input, Phase, Send, Start, Terms
+from confine.agents.protocol import Permitted
+from confine.keeper.lifecycle.phase import Effect, Finish, ForgetConversation, Input, Phase, Send, SetCaps, Start, Terms
 from confine.keeper.lifecycle.step import step
 from confine.model import events
-from confine.model.errors import CrewError, Refused
+from confine.model.errors import Blocked, CrewError, Refused
 from confine.model.events import Ended, Event, Message
 from confine.model.spec import Spec
 from confine.model.status import Status
@@ -72,6 +73,8 @@ class Lifecycle:
             inbox=first_inbox(spec) if self._stored_inbox is None else self._stored_inbox,
             outcome=recover_outcome(record, status),
             check=status.check,
+            attached=status.attached,
+            retried=status.retried,
         )
 
     def apply(self, given: Input, at: float | None = None) -> list[Effect]:
@@ -90,10 +93,19 @@ class Lifecycle:
         for effect in effects:
             if isinstance(effect, ForgetConversation):
                 self._forget_conversation()
+            elif isinstance(effect, SetCaps):
+                self._set_caps(effect)
             elif isinstance(effect, Finish):
                 self._finish(effect.ending)
         self._pen.save()
         return effects
+
+    def remember(self, permitted: Permitted) -> None:
+        """For later launches."""
+        spec = self.record.spec()
+        granted, mode = tuple(dict.fromkeys((*spec.granted, *permitted.rules))), permitted.mode or spec.permission_mode
+        files.save(self.record.spec_path, replace(spec, granted=granted, permission_mode=mode))
+        self.status.permission_mode = mode
 
     def _store_inbox(self, inbox: tuple[Message, ...]) -> None:
         if self.phase.terms.converses and inbox != self._stored_inbox:
@@ -113,6 +125,7 @@ class Lifecycle:
             status.detail = phase.detail
         status.state, status.runs, status.outcome, status.check = phase.state, phase.runs, phase.outcome, phase.check
         status.held = phase.stage == "resting" and phase.state == "queued"
+        status.attached, status.retried, status.retry_at = phase.attached, phase.retried, phase.retry_at
         status.asks, status.background = list(phase.asks), list(phase.background)
         status.waiting = sum(not message.heard for message in phase.inbox)
         if phase.state in ("queued", "starting", "working", "needs_input"):
@@ -120,9 +133,17 @@ class Lifecycle:
         elif status.finished is None:
             status.finished = at
         if phase.stage != "resting":
-            status.exit_code = None
+            status.exit_code, status.blocked = None, False
+        if phase.stage != "running":
+            status.ports = []
         if phase.check not in ("passed", "failed"):
             status.check_output = ""
+
+    def _set_caps(self, given: SetCaps) -> None:
+        spec = self.record.spec()
+        crew = replace(spec.crew, caps=given.crew) if spec.crew and given.crew is not None else spec.crew
+        self.status.caps = given.own.over(spec.caps)
+        files.save(self.record.spec_path, replace(spec, caps=self.status.caps, crew=crew))
 
     def _forget_conversation(self) -> None:
         status = self.status
@@ -133,7 +154,7 @@ class Lifecycle:
         self._pen.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
 
     def _finish(self, ending: Ended) -> None:
-        self.status.exit_code = ending.exit_code
+        self.status.exit_code, self.status.blocked = ending.exit_code, ending.blocked
         if ending.refusal:
             self.status.refusals = [*self.status.refusals, ending.refusal][-_MOST_REFUSALS:]
         with suppress(OSError):
@@ -151,6 +172,9 @@ def terms_of(spec: Spec) -> Terms:
         foreground=bool(spec.argv),
         ends_when_idle=spec.ends_when_idle,
         has_check=spec.check is not None,
+        attaches=registry.attaches(spec.engine, foreground=bool(spec.argv)),
+        retries=spec.retries,
+        waits_out_limits=spec.crew is not None,
     )
 
 
@@ -166,4 +190,4 @@ def ending_for(name: str, error: CrewError | OSError) -> Ended:
     if isinstance(error, Refused):
         refusal = events.Refusal(name, time.time(), error.code, error.reason, error.fix, error.path)
         return Ended("refused", error.reason, refusal=refusal)
-    return Ended("failed", CrewError.of(error).with_fix)
+    return Ended("failed", CrewError.of(error).with_fix, blocked=isinstance(error, Blocked))

@@ -52,7 +52,8 @@ def actor(thread: int, engine_stdin: str | None) -> Actor:
     """The engine is known by its stdin, which also holds when a version manager's shim stands before it."""
     words = os.fsdecode(_read(f"/proc/{thread}/cmdline")).rstrip("\0").split("\0")
     name = os.path.basename(words[0]) or os.fsdecode(_read(f"/proc/{thread}/comm")).strip() or "unknown"
-    return Actor(name, " ".join(words), engine_stdin is not None and link(f"/proc/{thread}/fd/0") == engine_stdin)
+    stdin = link(f"/proc/{thread}/fd/0").removesuffix(" (deleted)")  # as a pty is, once it has been hung up
+    return Actor(name, " ".join(words), stdin == engine_stdin)
 
 
 def parent_of(process: int) -> int:

@@ -1,0 +1,141 @@
+"""The lines of Claude Code's output and of its transcript, as far as crew reads them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from confine.agents.claude.permissions import Suggestion
+from confine.agents.tool_input import describe, summarise
+from confine.model import events
+from confine.model.events import TEXT_LIMIT
+from confine.model.text import clip
+
+
+class Block(Struct):
+    type: str = ""
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    input: dict[str, Any] = {}
+    tool_use_id: str = ""
+    content: "str | list[Block] | None" = None
+    is_error: bool | None = None
+
+
+class _Tokens(Struct):
+    input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class Body(Struct):
+    content: str | list[Block] = ""
+    usage: _Tokens | None = None
+    stop_reason: str | None = None
+    model: str | None = None
+
+
+class _Delta(Struct):
+    text: str = ""
+
+
+class _StreamEvent(Struct):
+    type: str = ""
+    delta: _Delta | None = None
+
+
+class ControlRequest(Struct):
+    subtype: str = ""
+    callback_id: str = ""
+    tool_name: str = ""
+    permission_suggestions: list[Suggestion] | None = None
+    input: dict[str, Any] = {}
+
+
+class _Reply(Struct):
+    text: str = ""
+
+
+class _ControlResponse(Struct):
+    request_id: str = ""
+    response: _Reply | None = None
+
+
+class _RateLimit(Struct, rename="camel"):
+    status: str = ""
+    resets_at: float | None = None
+
+
+class _ModelUsage(Struct, rename="camel"):
+    context_window: int = 0
+
+
+class _Task(Struct):
+    description: str = ""
+    ambient: bool = False
+
+
+class Line(Struct):
+    """The fields that crew reads, from every type of line."""
+
+    type: str
+    subtype: str = ""
+    session_id: str = ""
+    parent_tool_use_id: str | None = None
+    message: Body | str | None = None
+    event: _StreamEvent | None = None
+    tool_use_result: Any = None
+    request_id: str = ""
+    request: ControlRequest | None = None
+    response: _ControlResponse | None = None
+    rate_limit_info: _RateLimit | None = None
+    api_error_status: int | None = None
+    state: str = ""
+    status: Any = None
+    command_uuid: str = ""
+    tasks: list[_Task] = []
+    task_id: str = ""
+    task_type: str = ""
+    tool_use_id: str | None = None
+    attempt: int = 0
+    max_retries: int = 0
+    error: Any = None
+    error_status: int | None = None
+    is_error: bool = False
+    num_turns: int = 1
+    terminal_reason: str | None = None
+    result: str | None = None
+    errors: list[str] = []
+    total_cost_usd: float | None = None
+    modelUsage: dict[str, _ModelUsage] = {}
+    permission_denials: list[Block] = []
+
+
+def blocks_of(line: Line) -> list[Block]:
+    return line.message.content if isinstance(line.message, Body) and isinstance(line.message.content, list) else []
+
+
+def tool_call(block: Block, parent: str | None = None) -> events.ToolCall:
+    return events.ToolCall(block.id, block.name, summarise(block.input), describe(block.input), parent)
+
+
+def tool_results(line: Line, details: Any) -> Iterator[events.ToolResult]:
+    for block in blocks_of(line):
+        if block.type == "tool_result":
+            content = block.content or ""
+            text = content if isinstance(content, str) else "\n".join(part.text or f"[{part.type}]" for part in content)
+            diff = clip(_diff(details), TEXT_LIMIT)
+            yield events.ToolResult(block.tool_use_id, clip(text, TEXT_LIMIT), bool(block.is_error), diff)
+
+
+def _diff(result: Any) -> str:
+    try:
+        if result.get("type") == "create":
+            return "\n".join("+" + line for line in result["content"].splitlines())
+        return "\n".join(
+            "\n".join([f"@@ -{hunk['oldStart']} +{hunk['newStart']} @@", *hunk["lines"]])
+            for hunk in result["structuredPatch"]
+        )
+    except (TypeError, KeyError, AttributeError):
+        return ""

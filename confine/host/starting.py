@@ -1,0 +1,56 @@
+"""What a new worker's spec becomes before it goes on record: whom it waits for, and its copies."""
+
+import itertools
+
+from msgspec import structs
+
+from confine.keeper import liveness
+from confine.model.errors import CrewError
+from confine.model.spec import MOST_COPIES, MOST_RETRIES, Spec
+from confine.store.records import Store, check_name
+
+LONGEST_MESSAGE = 100_000
+MOST_SOURCES = 32
+
+
+def check_message(text: str) -> None:
+    if not text.strip() or "\0" in text:
+        raise CrewError("The task or message is empty, or holds a NUL.", "Say in plain text what the worker should do.")
+    if len(text) > LONGEST_MESSAGE:
+        raise CrewError(f"The text is longer than {LONGEST_MESSAGE:,} characters.", "Put it in a file, and name that.")
+
+
+def check_numbers(spec: Spec) -> None:
+    if not 0 <= spec.retries <= MOST_RETRIES:
+        raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
+    if spec.retries and not spec.check:
+        raise CrewError("Retries follow a failed check, and there is no check.", "Give it one, or no retries.")
+    if len(spec.sources) > MOST_SOURCES:
+        raise CrewError(f"A checkout can start from at most {MOST_SOURCES} things.", "Merge them in two steps.")
+
+
+def waiting_for_sources(store: Store, spec: Spec) -> Spec:
+    """It waits for each worker that it starts from and that is still at work. The rest are taken as they are."""
+
+    def is_at_work(name: str) -> bool:
+        status = liveness.status_of(store.record(name)) if name != spec.name and store.has_checkout(name) else None
+        return bool(status and (status.is_busy or status.has_work_in_hand or status.attached))
+
+    awaited = [name for name in spec.sources if name not in spec.after and is_at_work(name)]
+    return structs.replace(spec, after=(*spec.after, *awaited))
+
+
+def copies_of(spec: Spec, count: int) -> list[Spec]:
+    if not 1 <= count <= MOST_COPIES:
+        raise CrewError(f"There can't be {count} copies.", f"Ask for 1 to {MOST_COPIES}.")
+    if spec.session_id:
+        raise CrewError("Copies can't share a session id.", "Leave it out.")
+    check_name(f"{spec.name}-{count}")
+    copy = structs.replace(spec, wants_checkout=True, copy_of=spec.name)
+    return [structs.replace(copy, name=f"{spec.name}-{number}") for number in range(1, count + 1)]
+
+
+def fresh_name_for_copies(store: Store) -> str:
+    names = store.names()
+    taken = {*names, *(name.rpartition("-")[0] for name in names)}
+    return next(name for number in itertools.count(len(names) + 1) if (name := f"worker-{number}") not in taken)

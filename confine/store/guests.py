@@ -1,0 +1,68 @@
+"""Who else is in a worker's folder: people's shells, and the project's run line. Each holds a lock meanwhile."""
+
+import os
+
+from msgspec import Struct
+
+from confine import files
+from confine.locks import try_lock
+from confine.model.errors import CrewError
+from confine.store.records import Record
+
+_MOST_AT_ONCE = 16
+
+
+class Serving(Struct, frozen=True):
+    """A run line that runs."""
+
+    process: int
+    ports: list[int] = []
+
+
+def take_place(record: Record) -> tuple[str, int]:
+    """A folder for a guest's private places, and its lock. They are used again, so a shell finds its old caches."""
+    files.make_private_folder(record.private)
+    files.remove(_leave_mark(record))
+    for number in range(_MOST_AT_ONCE):
+        lock = try_lock(f"{record.private}/guest-{number}.lock")
+        if lock is not None:
+            return f"{record.private}/guest-{number}", lock
+    raise CrewError(f"{record.name} has {_MOST_AT_ONCE} shells open.", "Leave one of them.")
+
+
+def count(record: Record) -> int:
+    return sum(_is_held(f"{record.private}/guest-{number}.lock") for number in range(_MOST_AT_ONCE))
+
+
+def ask_to_leave(record: Record) -> None:
+    open(_leave_mark(record), "wb").close()
+
+
+def must_leave(record: Record) -> bool:
+    return os.path.exists(_leave_mark(record))
+
+
+def serving(record: Record) -> Serving | None:
+    found = files.load(record.run_path, Serving)
+    return found if found and _is_held(run_lock(record)) else None
+
+
+def run_lock(record: Record) -> str:
+    return f"{record.private}/run.lock"
+
+
+def run_output_path(record: Record) -> str:
+    return f"{record.private}/run-output.json"
+
+
+def _is_held(path: str) -> bool:
+    if not os.path.exists(path):
+        return False
+    lock = try_lock(path)
+    if lock is not None:
+        os.close(lock)
+    return lock is None
+
+
+def _leave_mark(record: Record) -> str:
+    return f"{record.private}/leave"

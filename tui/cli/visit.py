@@ -1,0 +1,60 @@
+"""Commands that go into a worker."""
+
+import os
+import sys
+
+import click
+
+from confine.host.local import LocalHost
+from tui.cli.shared import exit_unless_started, say, worker_argument
+
+
+@click.command()
+@worker_argument()
+@click.option("--interrupt", is_flag=True, help="Don't ask before stopping a turn that is under way.")
+def attach(name: str, interrupt: bool) -> None:
+    """Open the agent's own interface on a worker's conversation.
+
+    It runs in the worker's sandbox. When you leave it, the worker is crew's again.
+    """
+    host = LocalHost()
+    status = host.check_can_attach(name)
+    if status.has_work_in_hand and not interrupt and sys.stdin.isatty() and sys.stdout.isatty():
+        interrupt = click.confirm(f"{name} is at work. Interrupt it?", abort=True)
+    status = host.attach(name, interrupt=interrupt)
+    if not os.isatty(1):  # the terminal has hung up
+        os._exit(0)
+    exit_unless_started(status)
+    say(f"{name} is crew's again: {status.state}")
+
+
+@click.command()
+@worker_argument()
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def shell(name: str, command: tuple[str, ...]) -> None:
+    """Open a shell in a worker's folder, confined by its profile.
+
+    To run a command there instead, give it after --. The exit code is the command's.
+    """
+    code = LocalHost().shell(name, command)
+    sys.stderr.flush()
+    os._exit(code)  # the gate's threads need no farewell
+
+
+@click.command()
+@worker_argument()
+@click.option("--stop", is_flag=True, help="Stop it.")
+@click.option("--output", is_flag=True, help="Print the end of its output.")
+def run(name: str, stop: bool, output: bool) -> None:
+    """Start the project's run line in a worker's folder, confined.
+
+    The line is `run` in .crew/project.toml. It goes on in the background, with a free port in $PORT.
+    """
+    host = LocalHost()
+    if stop:
+        host.stop_run(name)
+    if output:
+        say(host.run_output(name).rstrip("\n"))
+    if not stop and not output:
+        host.run(name)
+        say(f"Started the run line. For its ports: crew show {name}")
