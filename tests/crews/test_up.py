@@ -71,8 +71,14 @@ def test_a_queued_worker_can_be_killed(world):
         ('[workers.b]\ntask = "x"\ncheckout = "yes"', ["checkout", "true or false"]),
         ('[workers."b c"]\ntask = "x"', ["name"]),
         ('[defaults]\nengine = "cloud"', ["[defaults]", "'claude'"]),
+        ('[workers.b]\ntask = "x"\nfrom = "a"', ["[workers.b]", "checkout = true"]),
+        ('copies = 2\n[workers.b]\ntask = "x"\nfrom = "a"', ["[workers.b]", 'from = "a-1"']),
+        ('copies = 2\n[workers.a-2]\ntask = "x"', ["[workers.a]", "a second a-2"]),
+        ("copies = 1000000000", ["copies", "1 to 16"]),
+        ("retries = 2", ["[workers.a]", "no check"]),
+        ('from = "b"\n[workers.b]\ntask = "x"\nfrom = "a"', ["'from'", "circle"]),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 @pytest.mark.fast
 def test_the_whole_file_is_checked_first(world, text, words):
