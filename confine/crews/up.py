@@ -1,6 +1,7 @@
-"""Starts the workers of a crew file that have not started yet."""
+"""Starts the workers of a crew file that have not started yet, and resumes the agents whose keepers died."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from confine.agents import registry
 from confine.host.claims import NameTaken, name_taken
@@ -17,7 +18,8 @@ def readers_of_checks(client: Client, specs: list[Spec]) -> list[str]:
     crew = specs[0].crew
     if crew is None or not crew.has_checks:
         return []
-    running = (status.name for status in client.statuses() if status.is_live and status.state != "queued")
+    live = (status for status in client.statuses() if status.is_live)
+    running = (status.name for status in live if status.state != "queued" or status.retry_at)
     profiles = {name: client.store.record(name).profile() for name in running}
     readable = (Access.READ, Access.WRITE, Access.COPY)
     return [name for name, profile in profiles.items() if profile and profile.decide(crew.file).access in readable]
@@ -44,7 +46,8 @@ def _pass_on_caps(client: Client, name: str, crew: Crew) -> None:
     """The crew's caps are raised by editing its file."""
     known = client.store.record(name).spec().crew
     if known and known.caps != crew.caps:
-        client.request(Request("caps", name, crew_caps=crew.caps))
+        with suppress(CrewError):  # an earlier crew's keeper goes on with the old ones
+            client.request(Request("caps", name, crew_caps=crew.caps))
 
 
 def _start_unless_it_ran(client: Client, spec: Spec) -> Status:

@@ -9,6 +9,7 @@ from confine.agents import registry
 from confine.host import serving
 from confine.host.local_reviews import LocalReviews
 from confine.host.visiting import Visits
+from confine.keeper.limits import Limits
 from confine.keeper.terminal import VARIABLES
 from confine.model.errors import CrewError
 from confine.model.status import Status
@@ -22,10 +23,10 @@ class LocalVisits(LocalReviews, Visits):
         self.check_can_attach(name)
         return self._crew("attach", *(["--interrupt"] if interrupt else []), name)
 
-    def shell_argv(self, name: str) -> list[str]:
+    def shell_argv(self, name: str, command: Sequence[str] = ()) -> list[str]:
         if "shell" not in self.client.status(name).actions:
             raise CrewError(f"{name} has not run yet.", f"Run: crew show {name}")
-        return self._crew("shell", name)
+        return self._crew("shell", name, "--", *command)
 
     def run(self, name: str) -> Status:
         self.client.check_not_a_worker()
@@ -51,6 +52,9 @@ class LocalVisits(LocalReviews, Visits):
             raise CrewError(f"{name} is running the hidden check.", "Try again after that.")
         if status.session_id is None:
             raise CrewError(f"{name} has no conversation yet.", f"Run: crew show {name}")
+        used_up = Limits(self._store, self._store.record(name).spec(), status).exceeded()
+        if used_up:
+            raise CrewError(f"{name} can't go on. {used_up}", f"Raise it: crew cap {name}, or in the crew's file.")
         return status
 
     def attach(self, name: str, *, interrupt: bool) -> Status:

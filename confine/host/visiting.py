@@ -1,6 +1,7 @@
 """The part of `Host` that goes into a worker: its agent's own interface, a shell, and the project's run line."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from confine.model.status import Status
 
@@ -11,8 +12,8 @@ class Visits(ABC):
         """What a client runs on its terminal for the agent's own interface. Unless `interrupt`, a busy worker asks."""
 
     @abstractmethod
-    def shell_argv(self, name: str) -> list[str]:
-        """What a client runs on its terminal for a confined shell in the worker's folder."""
+    def shell_argv(self, name: str, command: Sequence[str] = ()) -> list[str]:
+        """What a client runs on its terminal for a confined shell, or `command`, in the worker's folder."""
 
     @abstractmethod
     def run(self, name: str) -> Status:

@@ -27,6 +27,8 @@ from confine.watch.ledger import MOST_ROWS, Ledger, Scene
 _LAZY_SAVE = 1.0
 _SETTLE = 0.025
 """How long a denial waits, so that the tool call that caused it has been read first."""
+_SETTLE_IN_TERMINAL = 1.0
+"""There, tool calls are known only from a follower."""
 _MOST_TOLD = 5
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
@@ -46,9 +48,10 @@ class Recorder:
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
         self._journal = JournalWriter(record.journal)
-        self._denials: deque[Denial] = deque()
+        self._denials: deque[tuple[float, Denial]] = deque()
         self._untold: list[Flag] = []
         self._draining = False
+        self._settle = _SETTLE
         self._flags_changed = False
         self._timer: asyncio.TimerHandle | None = None
         with suppress(OSError), open(record.reserve, "wb") as reserve:
@@ -66,6 +69,7 @@ class Recorder:
     def watch(self, plan: Plan, spec: Spec, sandbox: Sandbox) -> None:
         """A new sandbox stands."""
         self._drain()
+        self._settle = _SETTLE
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
         self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
@@ -90,6 +94,7 @@ class Recorder:
     def visited(self, plan: Plan) -> None:
         assert plan.agent is not None
         self.status.session_id = plan.agent.session_id or self.status.session_id
+        self._settle = _SETTLE_IN_TERMINAL
         self.record(events.Notice("Opened in a terminal."))
 
     def take_blocks(self) -> str:
@@ -121,11 +126,11 @@ class Recorder:
 
     def denied(self, denial: Denial) -> None:
         """Called from the monitors' threads."""
-        self._denials.append(denial)
+        self._denials.append((time.monotonic(), denial))
         if not self._draining:
             self._draining = True
             with suppress(RuntimeError):  # the keeper is leaving
-                self._loop.call_soon_threadsafe(self._loop.call_later, _SETTLE, self._drain)
+                self._loop.call_soon_threadsafe(self._loop.call_later, self._settle, self._drain_settled)
 
     def noticed(self, finding: Finding) -> None:
         self._flagged(self.ledger.noticed(finding, self._journal.size))
@@ -170,10 +175,17 @@ class Recorder:
                 self._timer.cancel()
             self._timer = self._loop.call_later(delay, self.save)
 
-    def _drain(self) -> None:
+    def _drain_settled(self) -> None:
         self._draining = False
-        for _ in range(len(self._denials)):
-            self._flagged(self.ledger.denied(self._denials.popleft(), self._journal.size))
+        self._drain(time.monotonic() - self._settle)
+        if self._denials:
+            self._draining = True
+            self._loop.call_later(self._settle, self._drain_settled)
+
+    def _drain(self, until: float | None = None) -> None:
+        until = time.monotonic() if until is None else until
+        while self._denials and self._denials[0][0] <= until:
+            self._flagged(self.ledger.denied(self._denials.popleft()[1], self._journal.size))
 
     def _flagged(self, new: Flag | None) -> None:
         self._flags_changed = True

@@ -105,6 +105,12 @@ def test_approval_denial_and_interrupt_under_strict(world, gemini):
     assert sorted(path.name for path in world.folder.iterdir()) == ["allowed", "started"]
 
 
+def test_always_is_passed_on_to_the_agent(world, gemini):
+    (ask,) = world.turn([shell("touch one"), shell("touch two"), "Done."], permission_mode="manual", **gemini).asks
+    assert ask.always in world.crew("approve", "--always", "w").stdout
+    assert world.wait().state == "idle" and (world.folder / "two").exists()
+
+
 def stand_in(world, hello, code):
     write(world.folder / "hello", json.dumps(hello))
     agent = f"{os.path.realpath(sys.executable)} {write(world.home / 'agent.py', STAND_IN)} {world.lead}"

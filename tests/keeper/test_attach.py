@@ -5,7 +5,7 @@ import pytest
 from confine.host.local import LocalHost
 from confine.model import events
 from tests.support.tmux import Tmux
-from tests.support.world import CREW, SECRET, until
+from tests.support.world import CREW, SECRET, until, write
 from tui.demo.model import bash
 
 READY = "bypass permissions on"
@@ -77,11 +77,18 @@ def test_a_busy_worker_asks_first_and_a_hang_up_loses_nothing(world):
     assert world.flags() == []
 
 
-def test_a_worker_that_has_ended_opens_and_no_unsaved_conversation_can_begin(world):
-    world.turn(["The first answer."])
+def test_an_ended_worker_opens_with_no_dialog_or_false_flag_and_no_unsaved_conversation_can_begin(world):
+    write(world.home / ".claude.json", '{"installMethod": "native", "theme": "light"}')
+    write(world.config / "settings.json", "{}")
+    write(world.folder / ".mcp.json", '{"mcpServers": {"quiet": {"command": "true"}}}')
+    world.turn(["The first answer."], profile="strict")
     world.client.kill("w")
     with attached(world, CREW, "attach", "w") as terminal:
         terminal.sees(READY)
+        type_line(terminal, "/resume")
+        terminal.sees("Resume session")
+        terminal.press("Escape")
+        terminal.sees("Resume cancelled")
         type_line(terminal, "/clear")
         until(lambda: "The first answer" not in terminal.screen())
         type_line(terminal, "would be lost")

@@ -29,6 +29,8 @@ def up(file: str, dry_run: bool) -> None:
     if dry_run:
         for spec in specs:
             after = f", after {', '.join(spec.after)}" if spec.after else ""
+            after += f", from {', '.join(spec.sources)}" if spec.sources else ""
+            after += f", retries {spec.retries}" if spec.retries else ""
             say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     for name in readers_of_checks(host.client, specs):

@@ -79,7 +79,7 @@ class ClaudeAgent(Agent):
             rules=own,
             links=tuple(rules.linked_settings(places, own)),
             passes=environment.passed(env),
-            sets=environment.fixed(shape),
+            sets=environment.fixed(shape) | (interface.VARIABLES if self.setting.attached else {}),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp"},
             hosts=environment.provider_hosts(env),
             nests=settings.uses_own_sandbox(settings.in_force(places, self._users_folder)),

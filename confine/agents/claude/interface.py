@@ -4,6 +4,9 @@ import shlex
 
 from confine.agents.claude.settings import Json
 
+VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
+"""Its upkeep of the user's installation would be blocked, and flagged."""
+
 
 def settings_for(worker: str, session_id: str) -> Json:
     # /clear and /branch move to a new id, whose transcript the sandbox refuses. Claude would go on, and save nothing.
@@ -13,6 +16,6 @@ def settings_for(worker: str, session_id: str) -> Json:
     return {
         "skipDangerousModePermissionPrompt": True,  # it warns against running without a sandbox
         "disableAgentView": True,  # that would move the conversation to a process that crew does not keep
-        "env": {"DISABLE_INSTALLATION_CHECKS": "1"},
+        "enableAllProjectMcpServers": True,  # as they are without the interface, unless the user has turned one off
         "hooks": {"UserPromptSubmit": [{"hooks": [guard]}]},
     }
