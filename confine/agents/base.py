@@ -9,6 +9,7 @@ from msgspec import Struct
 from confine.agents.protocol import Emit, Protocol, Signal
 from confine.model.denial import Denial
 from confine.model.events import Event, Finding, Message
+from confine.model.guarantees import Guarantees
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
 from confine.model.slash_command import SlashCommand
@@ -42,6 +43,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     """A folder of this worker's own, which lasts until it is removed."""
     attached: bool = False
     """The launch is of the agent's own interface, on a person's terminal. Only if its capabilities have `attach`."""
+    held: Guarantees = Guarantees()
+    """What its back end holds."""
 
 
 class Audit:

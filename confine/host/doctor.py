@@ -69,8 +69,7 @@ def _try(check: str, trial: Callable[[], str]) -> Diagnosis:
 
 
 def _sandbox(places: Places) -> str:
-    select.backend(places).probe(thorough=True)
-    return "bubblewrap makes its namespaces, and FUSE is there" if sys.platform == "linux" else "sandbox-exec runs"
+    return select.backend(places).probe()
 
 
 def _trial_worker(places: Places) -> Iterator[Diagnosis]:

@@ -41,6 +41,7 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "check": status.check,
         "branch": status.branch,
         "repository": status.repository,
+        "sandbox": status.sandbox,
         "work": status.work,
         "lead": status.lead,
         "crew": status.crew,

@@ -1,6 +1,7 @@
 """Runs a hidden check on a worker's result."""
 
 import asyncio
+import os
 import shlex
 import subprocess
 
@@ -44,7 +45,7 @@ class Check:
         if spec.checkout:
             workspace = workspace_of(self._places, self._record)
             workspace.export(spec.checkout, self._copy)
-            line = _after_setup(line, spec.checkout.setup, workspace.folder)
+            line = _after_setup(line, spec.checkout.setup, os.path.relpath(workspace.folder, worker.folder))
         else:
             self._copy_folder(worker.folder)
         shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))

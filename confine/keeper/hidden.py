@@ -43,7 +43,7 @@ def files_in_use(places: Places, spec: Spec) -> list[str]:
 def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
     """Raises Refused if closing files would not be enough."""
     has_checks = bool(spec.check or (spec.crew and spec.crew.has_checks))
-    if has_checks and not select.backend(places).guarantees.hides_processes:
+    if has_checks and not select.held(places).hides_processes:
         reason = "A check can't be hidden here: a worker could see it in the list of processes."
         raise Refused("check_not_hidden", reason, "Run it yourself once the worker is done.")
     crews = crew_files(places)

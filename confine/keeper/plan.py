@@ -47,7 +47,8 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attach
     if spec.launched or spec.lead:  # both store the real path
         refusals.check_not_swapped(places, spec.folder)
     private = Record(places, spec.name).private
-    setting = Setting(places=places, spec=spec, folder=folder, private=private, attached=attached)
+    held = select.held(places)
+    setting = Setting(places=places, spec=spec, folder=folder, private=private, attached=attached, held=held)
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     command = list(spec.argv) or agent.argv(budget)
@@ -64,6 +65,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attach
         hidden=kept.files,
     )
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
+    refusals.check_guarantees(held, shape, needs.agent)
     profile = build_profile(places, for_now, needs)
     env = _environment(places, spec.name, shape, needs, profile)
     return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
@@ -79,19 +81,19 @@ def plan_line(places: Places, name: str, line: str, shape: Shape, needs: Needs) 
     )
 
 
-def check_machine(places: Places, plan: Plan, *, thorough: bool = False) -> None:
+def check_machine(places: Places, plan: Plan) -> None:
     """The refusals that installing something would mend."""
     name = plan.command[0]
     if _find(places, name, plan.folder) is None:
         fix = plan.agent.install_fix if plan.agent and name == plan.agent.program else Agent.install_fix
         raise Refused("engine_missing", f"There is no program {name!r} on PATH.", fix)
-    select.backend(places).probe(thorough=thorough)
+    select.backend(places)
 
 
 def preview(places: Places, spec: Spec) -> None:
     """Raise the refusal that a launch would meet before its self-test."""
     plan = make_plan(places, spec)
-    check_machine(places, plan, thorough=True)
+    check_machine(places, plan)
     if spec.awaits_checkout:
         workspace = workspace_of(places, Record(places, spec.name))
         references = [name for name in spec.sources if name == spec.name or not Store(places).has_checkout(name)]

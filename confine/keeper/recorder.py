@@ -75,6 +75,7 @@ class Recorder:
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
+        self.status.sandbox = sandbox.backend
         self.note_monitors(sandbox.monitor_problems)
 
     def launched(self, plan: Plan, *, resumed: bool) -> None:

@@ -23,6 +23,7 @@ RefusalCode = Literal[
     "crew_exposed",
     "engine_missing",
     "sandbox_unavailable",
+    "guarantee_missing",
     "unsupported_os",
     "self_test_failed",
 ]

@@ -48,6 +48,10 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """What the place is, in a person's words. A rule has this if an attempt on it is a high flag."""
     git_config: bool = False
     """A guard on one of git's config files. A change that makes git run nothing is let through."""
+    stops_worker: bool = False
+    """A guard on what the user's own git runs. Where no mount holds it, a worker that tries it does not go on."""
+    temp: bool = False
+    """A private place for temp files. Without mounts a variable leads to it, and its usual name is refused."""
     watched: bool = False
     """Each file that changes here is flagged."""
     by_name: bool = False

@@ -51,6 +51,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """How its checkout stands against the user's branch. A host works this out when it reads the status."""
     size: Size | None = None
     """How much its work changes. A host works this out with `work`."""
+    sandbox: str | None = None
+    """The back end of its latest launch."""
     lead: str | None = None
     crew: str | None = None
     activity: str = ""

@@ -172,4 +172,4 @@ def _config(path: str) -> Rule:
 
 
 def _guard(path: str, about: str) -> Rule:
-    return Rule(path, Access.READ, _REASON, guard=True, about=about)
+    return Rule(path, Access.READ, _REASON, guard=True, stops_worker=True, about=about)

@@ -19,8 +19,8 @@ class AgentNeeds(Struct, frozen=True, kw_only=True):
     """Variables that point it to a private place, for a back end that can't put one under the usual name."""
     hosts: tuple[str, ...] = ()
     """Its provider, which it reaches even when the network is closed."""
-    nests: bool = False
-    """It can't work without sandboxes of its own."""
+    nests: str = ""
+    """Set if its settings call for sandboxes of its own. It says how to turn them off."""
     keychain: bool = False
 
 

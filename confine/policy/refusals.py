@@ -4,8 +4,11 @@ import os
 import stat
 
 from confine.model.errors import RefusalCode, Refused
+from confine.model.guarantees import Guarantees
 from confine.model.paths import within
+from confine.model.shape import Shape
 from confine.policy import trust
+from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places, overlap
 from confine.policy.programs import steps_to
 from confine.policy.session import Session, files_of, is_session_id
@@ -38,6 +41,20 @@ def check_not_swapped(places: Places, folder: str) -> None:
         if trust.workers_could_edit(places, os.path.dirname(link), []):
             reason = f"{link} has become a link, which a worker could have made, so the start folder leads to {real}."
             raise Refused("folder_unresolved", reason, f"Put the folder back, or start a new worker in {real}.", folder)
+
+
+def check_guarantees(held: Guarantees, shape: Shape, agent: AgentNeeds) -> None:
+    """What a back end can't hold is refused, and never quietly left out."""
+    other_way = "or see what a stronger back end needs here: crew doctor"
+    if not shape.open_network and not held.filters_network:
+        reason = f"Profile {shape.name} allows only listed hosts, and this machine's sandbox can't hold that."
+        raise Refused("guarantee_missing", reason, f"Use a profile with an open network, {other_way}")
+    if shape.nested_sandboxes and not held.nests:
+        reason = f"Profile {shape.name} asks for nested sandboxes, and this machine's sandbox can't allow them."
+        raise Refused("guarantee_missing", reason, f"Take nested_sandboxes out of it, {other_way}")
+    if agent.nests and not held.nests:
+        reason = "The agent's settings turn on its own sandbox, which can't start inside this machine's."
+        raise Refused("guarantee_missing", reason, f"{agent.nests}, {other_way}")
 
 
 def check_session_id(session_id: str) -> None:

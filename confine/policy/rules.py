@@ -55,7 +55,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     rules += installation.protect(draft)
     rules += _link_targets(draft, needs.agent.links)
     rules += host_layout.keep_running(draft, places, needs.programs)
-    nests = shape.nested_sandboxes or needs.agent.nests
+    nests = shape.nested_sandboxes or bool(needs.agent.nests)
     return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain)
 
 
@@ -101,7 +101,7 @@ def _socket_places(places: Places, private: str) -> Iterator[Rule]:
     named = filter(None, map(places.env.get, ("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")))
     for path in map(os.path.realpath, ("/var/tmp", *named, "/tmp")):
         if os.path.isdir(path) and path not in ("/", places.home):
-            yield Rule(path, Access.PRIVATE, sockets, private_backing(private, "temp", path))
+            yield Rule(path, Access.PRIVATE, sockets, private_backing(private, "temp", path), temp=True)
 
 
 def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:

@@ -15,13 +15,8 @@ if TYPE_CHECKING:
     import socket
 
 ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
-
-
-class Guarantees(Struct, frozen=True, kw_only=True):
-    """What a back end holds on this machine, beyond the profile's paths and hosts."""
-
-    hides_processes: bool
-    """A worker can't see the command lines of other processes, which a hidden check needs."""
+TREE_MARK = "CREW_TREE"
+"""In a worker's environment where no namespace holds its processes. It finds one that has left the tree."""
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -48,6 +43,7 @@ class Launch(Struct, frozen=True, kw_only=True):
 class Sandbox(ABC):
     """One confined process tree. It has passed its self-test, and its command runs on `release`."""
 
+    backend: ClassVar[str]
     monitor_problems: list[str]
     """What this launch can't report, in words for the dashboard."""
     listeners: "dict[int | None, socket.socket]"
@@ -88,14 +84,14 @@ class Sandbox(ABC):
 
 class Backend(ABC):
     name: ClassVar[str]
-    guarantees: ClassVar[Guarantees]
+    """Also its column in the table of guarantees."""
 
     def __init__(self, places: Places) -> None:
         self.places = places
 
     @abstractmethod
-    def probe(self, *, thorough: bool) -> Guarantees:
-        """Raises Refused, with the fix for this system, if a part is missing or, tried `thorough`ly, does not work."""
+    def probe(self) -> str:
+        """Says what was found to work. Raises Refused, with the fix for this system, if a part does not."""
 
     @abstractmethod
     def start(self, launch: Launch, report: Report) -> Sandbox:

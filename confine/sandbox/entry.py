@@ -27,7 +27,7 @@ def main() -> None:
         plan = marshal.load(file)
     try:
         problem = self_test(plan)
-        report, handles = linux_extras(plan) if sys.platform == "linux" else ({}, [])
+        report, handles = inside_namespaces(plan) if plan["namespaces"] else ({}, [])
     except OSError as error:
         problem, report, handles = f"setting up failed ({error})", {}, []
     rights = b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
@@ -76,7 +76,7 @@ def self_test(plan: "Plan") -> str | None:
         status = os.lstat(path)
         if (status.st_dev, status.st_ino) != identity:
             return f"{path} changed during the launch"
-    if sys.platform == "linux" and os.getppid() != 1:
+    if plan["namespaces"] and os.getppid() != 1:
         return "the worker shares the host's processes"
     os.chdir(plan["folder"])
     os.listdir(".")
@@ -86,7 +86,7 @@ def self_test(plan: "Plan") -> str | None:
     return None
 
 
-def linux_extras(plan: "Plan") -> "tuple[Plan, list[int]]":
+def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
     """Set up what only a process inside can. Returns a report, and descriptors for the keeper to serve."""
     import ctypes
 

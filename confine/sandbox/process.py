@@ -84,6 +84,7 @@ class EntrySandbox(Sandbox):
             "folder": launch.folder,
             "closed": [*filter(os.path.isdir, launch.profile.conversation_folders), launch.canary],
             "read_only": [path for path in ("/", *guarded) if launch.profile.decide(path).access is Access.READ],
+            "namespaces": False,
             "mounted": {},
             "absent": [],
             "terminal": launch.owns_terminal,

@@ -13,7 +13,8 @@ import pytest
 from confine.keeper.plan import make_plan
 from confine.model.profile import Access
 from confine.model.spec import Spec
-from confine.sandbox.seatbelt import tree
+from confine.sandbox import tree
+from confine.sandbox.base import TREE_MARK
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
 from tests.support.seatbelt import Evaluator
@@ -145,7 +146,7 @@ def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
     script = f"({daemon} & echo $!); (env -i sleep 100 & echo $!); sleep 100 & echo $!; wait"
     options = {"stdout": subprocess.PIPE, "start_new_session": True}
     with (
-        subprocess.Popen(["sh", "-c", script], env=world.env | {tree.MARK: str(world.root)}, **options) as worker,
+        subprocess.Popen(["sh", "-c", script], env=world.env | {TREE_MARK: str(world.root)}, **options) as worker,
         subprocess.Popen(["sleep", "100"], env=world.env) as bystander,
     ):
         children = [psutil.Process(int(worker.stdout.readline())) for _ in range(3)]

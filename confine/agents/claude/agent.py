@@ -29,6 +29,8 @@ _ABOUT_THE_SANDBOX = (
     "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
     "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
 )
+_ABOUT_TEMP = " /tmp itself is refused here: keep temp files under $TMPDIR."
+_TURN_OFF_ITS_SANDBOX = """Put {"sandbox": {"enabled": false}} in the project's .claude/settings.local.json"""
 _HEADLESS = (
     "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
     "--include-partial-messages", "--permission-prompt-tool", "stdio",
@@ -75,14 +77,19 @@ class ClaudeAgent(Agent):
         places = self.setting.places
         own = (*rules.own(places, self._session, self.setting.private), *rules.referred_to(places, self._references))
         env = environment.as_claude_sees(places)
+        held = self.setting.held
+        runs_claude = self.capabilities.converses and not self.setting.spec.argv
+        nests = settings.uses_own_sandbox(settings.in_force(places, self._users_folder)) and (runs_claude or held.nests)
         return AgentNeeds(
             rules=own,
             links=tuple(rules.linked_settings(places, own)),
             passes=environment.passed(env),
-            sets=environment.fixed(shape) | (interface.VARIABLES if self.setting.attached else {}),
-            redirects={"CLAUDE_CODE_TMPDIR": "/tmp"},
+            sets=environment.fixed(shape)
+            | (interface.VARIABLES if self.setting.attached else {})
+            | ({} if held.private_names else environment.shared_sign_in(places)),
+            redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
-            nests=settings.uses_own_sandbox(settings.in_force(places, self._users_folder)),
+            nests=_TURN_OFF_ITS_SANDBOX if nests else "",
             keychain=True,
         )
 
@@ -113,10 +120,11 @@ class ClaudeAgent(Agent):
         if self.setting.attached:
             extra |= interface.settings_for(spec.name, session.id)
         limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
+        about = _ABOUT_THE_SANDBOX + ("" if self.setting.held.private_names else _ABOUT_TEMP)
         return [
             "claude", *([] if self.setting.attached else [*_HEADLESS, *limit]),
             "--permission-mode", mode, *(["--allow-dangerously-skip-permissions"] if mode == "plan" else []),
-            "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", _ABOUT_THE_SANDBOX,
+            "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", about,
             "--resume" if has_conversation(session) else "--session-id", session.id,
             *([f"--model={spec.model}"] if spec.model else []),
             *(["--settings", json.dumps(extra)] if extra else []),
@@ -131,6 +139,8 @@ class ClaudeAgent(Agent):
             key = environment.as_claude_sees(self.setting.places).get("ANTHROPIC_API_KEY")
             account = self._account.past_first_run(account, self.setting.folder, key)
         prepare.make_private_state(self.setting.places, profile, account, named)
+        if not self.setting.held.private_names:
+            prepare.put_account_in_config(self.setting.places, profile, account)
         if self.capabilities.converses and not self.setting.spec.argv:
             prepare.set_empty_transcript_aside(self._session, self.setting.private)
         return prepare.make_session_folders(self.setting.places, self._session)

@@ -59,6 +59,11 @@ def fixed(shape: Shape) -> dict[str, str]:
     return variables
 
 
+def shared_sign_in(places: Places) -> dict[str, str]:
+    """Keeps the sign-in with the user's when the config folder is moved. Empty, it picks the usual Keychain item."""
+    return {"CLAUDE_SECURESTORAGE_CONFIG_DIR": places.env.get("CLAUDE_CONFIG_DIR", "")}
+
+
 def provider_hosts(env: dict[str, str]) -> tuple[str, ...]:
     """The model's provider and its sign-in refresh."""
     return *_PROVIDER, *hosts.named_by(env, "ANTHROPIC_")

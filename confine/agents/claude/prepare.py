@@ -43,6 +43,11 @@ def make_private_state(places: Places, profile: Profile, account: object, named:
     _replace(_private_path(places, profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
 
 
+def put_account_in_config(places: Places, profile: Profile, account: object) -> None:
+    """That is where Claude looks for it once a variable names its config folder."""
+    _replace(_private_path(places, profile, f"{places.config}/.claude.json"), account)
+
+
 def _mirror_folders(places: Places, profile: Profile, named: Iterable[str]) -> None:
     """A hook that writes to a folder of its own expects to find it. The worker's is empty."""
     wanted = {parent for path in named for parent in parents(path)} | set(glob.glob(f"{glob.escape(places.config)}/*"))

@@ -5,7 +5,6 @@ Its paths mirror the host's. It follows no link: links go back to the kernel, wh
 view, under the same rules.
 """
 
-import ctypes
 import errno
 import os
 import stat
@@ -19,10 +18,8 @@ from confine.model.denial import Operation
 from confine.model.paths import parents
 from confine.model.profile import Access, Profile, Rule
 from confine.sandbox.bwrap.view import is_gated
+from confine.sandbox.linux.anchor import Anchor, fail
 
-_OPENAT2, _NO_SYMLINKS = ctypes.c_long(437), 4
-_HOW = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _A_MOMENT, _AN_HOUR = 0.01, 3600
 _PLAIN_FIELDS = ("st_mode", "st_nlink", "st_uid", "st_gid", "st_size", "st_blocks")
@@ -30,31 +27,13 @@ _TIME_FIELDS = ("st_atime", "st_mtime", "st_ctime")
 _READ_FIELDS = attrgetter(*_PLAIN_FIELDS, *(name + "_ns" for name in _TIME_FIELDS))
 
 
-def _fail(number: int) -> NoReturn:
-    raise OSError(number, os.strerror(number))
-
-
 def _named(path: str | None) -> str:
     """libfuse gives no path for a file that was removed while open."""
-    return _fail(errno.ENOENT) if path is None else path
+    return fail(errno.ENOENT) if path is None else path
 
 
 def _is_own(rule: Rule, path: str) -> bool:
     return rule.own_mark is not None and rule.own_mark in os.path.basename(path)
-
-
-class _Place:
-    """A descriptor for a real path's parent folder, reached without following any link, and the name within it."""
-
-    def __init__(self, path: str) -> None:
-        self._parent, _, self._name = path.rpartition("/")
-
-    def __enter__(self) -> tuple[int, str]:
-        self._folder: int = _syscall(_OPENAT2, -1, os.fsencode(self._parent or "/"), _HOW, ctypes.c_size_t(24))
-        return (self._folder, self._name) if self._folder >= 0 else _fail(ctypes.get_errno())
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._folder)
 
 
 class Gate:
@@ -97,11 +76,11 @@ class Gate:
         rule = self._profile.decide(path)
         if rule.access is Access.CLOSED or (rule.access is Access.OWN and self._is_anothers(rule, path)):
             self._on_refusal(path, operation)
-            _fail(errno.EACCES)
+            fail(errno.EACCES)
         # A copy is a mount of its own. Should that drop off, the gate must not write to the real files in its stead.
         if operation != "read" and rule.access in (Access.READ, Access.COPY):
             self._on_refusal(path, operation)
-            _fail(errno.EROFS)
+            fail(errno.EROFS)
         return rule
 
     def _is_anothers(self, rule: Rule, path: str) -> bool:
@@ -109,21 +88,21 @@ class Gate:
             return False
         return os.path.lexists(path) and not os.path.lexists(rule.real_path(path))
 
-    def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> "_Place":
+    def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> Anchor:
         real = self._rule(path, operation).real_path(path)
         if creating and self._profile.among_conversations(path):  # the lead may have swept empty folders away
             for folder in reversed(parents(path)):
                 if self._profile.among_conversations(folder) and folder in self._profile.waypoints:
-                    with suppress(FileExistsError), _Place(folder) as (parent, name):
+                    with suppress(FileExistsError), Anchor(folder) as (parent, name):
                         os.mkdir(name, 0o700, dir_fd=parent)
-        return _Place(real)
+        return Anchor(real)
 
     # Looking
 
     def getattr(self, path: str | None, handle: int | None = None) -> dict[str, int]:
         self._let_kernel_cache(0, _A_MOMENT)
         if path is None:
-            return _attributes(os.fstat(handle)) if handle else _fail(errno.ENOENT)
+            return _attributes(os.fstat(handle)) if handle else fail(errno.ENOENT)
         if path in self._closed_roots or path in self._passable:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
             return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
@@ -144,7 +123,7 @@ class Gate:
 
     def access(self, path: str, mode: int) -> None:
         if mode & os.W_OK and self._profile.decide(path).access is Access.READ:
-            _fail(errno.EROFS)
+            fail(errno.EROFS)
 
     def readlink(self, path: str) -> str:
         with self._at(path) as (folder, name):
@@ -186,12 +165,12 @@ class Gate:
                 handle = os.open(name, safe, mode & 0o777, dir_fd=folder)
         except FileNotFoundError:
             # The kernel's cached entry is out of date. This answer makes it look again, and create the file if asked.
-            _fail(errno.ESTALE if path in self._busy and not flags & os.O_CREAT else errno.ENOENT)
+            fail(errno.ESTALE if path in self._busy and not flags & os.O_CREAT else errno.ENOENT)
         # A second hard link means that this name may be another conversation's file.
         if self._profile.among_conversations(path) and os.fstat(handle).st_nlink > 1:
             os.close(handle)
             self._on_refusal(path, "read")
-            _fail(errno.EACCES)
+            fail(errno.EACCES)
         if flags & os.O_TRUNC and flags & os.O_ACCMODE:
             os.ftruncate(handle, 0)
         return handle
@@ -230,7 +209,7 @@ class Gate:
     def chown(self, path: str | None, uid: int, gid: int) -> None:
         self._rule(_named(path), "write")
         if uid not in (-1, os.getuid()) or gid not in (-1, os.getgid()):
-            _fail(errno.EPERM)
+            fail(errno.EPERM)
 
     def utimens(self, path: str | None, times: tuple[int, int] | None = None) -> None:
         # UTIME_NOW and UTIME_OMIT arrive as a fraction of a second after 1970.
@@ -256,7 +235,7 @@ class Gate:
         source, target = self._rule(old, "write"), self._rule(new, "write")
         # Across rules, a rename could carry links into a real folder. `mv` falls back to a copy, which can't.
         if source is not target and not (source.backing and target.backing):
-            _fail(errno.EXDEV)
+            fail(errno.EXDEV)
         with self._at(old, "write") as (old_folder, old_name), self._at(new, "write") as (new_folder, new_name):
             os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
 
@@ -270,7 +249,7 @@ class Gate:
     def link(self, path: str, target: str) -> NoReturn:
         if self._rule(path, "write").backing is None:
             self._on_refusal(path, "write")
-        _fail(errno.EPERM)
+        fail(errno.EPERM)
 
 
 def _attributes(status: os.stat_result) -> dict[str, int]:

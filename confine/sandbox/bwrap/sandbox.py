@@ -17,15 +17,16 @@ from confine.model.profile import Access, Rule, in_order
 from confine.policy import hosts
 from confine.policy.places import Places
 from confine.sandbox.base import ENTRY, Launch
-from confine.sandbox.bwrap import helpers, mount, procfs, system
+from confine.sandbox.bwrap import helpers, mount, system
 from confine.sandbox.bwrap.layers import STAGE
-from confine.sandbox.bwrap.mediator import Mediator
-from confine.sandbox.bwrap.observer import Observer
-from confine.sandbox.bwrap.process_handle import ProcessHandle
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import WorkerPaths
 from confine.sandbox.bwrap.write_calls import seccomp_filter
 from confine.sandbox.bwrap.write_forecast import WriteForecast
+from confine.sandbox.linux import procfs
+from confine.sandbox.linux.mediator import Mediator
+from confine.sandbox.linux.observer import Observer
+from confine.sandbox.linux.process_handle import ProcessHandle
 from confine.sandbox.process import Ancillary, EntrySandbox
 
 ISOLATION = (
@@ -37,6 +38,8 @@ _PROXY_PORT = 3128
 
 
 class BubblewrapSandbox(EntrySandbox):
+    backend = "bubblewrap"
+
     def __init__(self, places: Places, launch: Launch, report: Report) -> None:
         super().__init__(places, launch, report)
         self._bwrap = system.tool(places, "bwrap")
@@ -60,7 +63,7 @@ class BubblewrapSandbox(EntrySandbox):
         arguments = [*ISOLATION, *view.arguments]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
-        plan |= {"mounted": view.identities, "seccomp": seccomp, "ports": [], "absent": [STAGE]}
+        plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "ports": [], "absent": [STAGE]}
         plan["env"]["TMPDIR"] = "/tmp"
         if profile.hosts is not None:
             proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
@@ -124,7 +127,7 @@ class BubblewrapSandbox(EntrySandbox):
         for handle in handles:
             os.set_inheritable(handle, False)
         if verdict.get("observed"):
-            self._observer = Observer(handles.pop(), self._forecast())
+            self._observer = Observer(handles.pop(), self._forecast().check)
             self._observer.start()
         else:
             self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")

@@ -7,6 +7,7 @@ import shutil
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import programs
 from confine.policy.places import Places
+from confine.sandbox.linux import procfs
 
 _PACKAGES = {"bwrap": "bubblewrap", "fusermount3": "fuse3"}
 _INSTALLERS = {
@@ -16,6 +17,11 @@ _INSTALLERS = {
     "zypper": "zypper install",
     "apk": "apk add",
 }
+_SYS_ADMIN = 1 << 21
+_CONTAINER_FIX = (
+    "start a container with: --device /dev/fuse --cap-add SYS_ADMIN --security-opt seccomp=unconfined"
+    " --security-opt systempaths=unconfined --security-opt apparmor=unconfined"
+)
 _APPARMOR_FIX = (
     "Let bubblewrap make them: printf 'abi <abi/4.0>,\\n"
     "profile bwrap {bwrap} flags=(unconfined) {{\\n  userns,\\n}}\\n'"
@@ -41,20 +47,30 @@ def check_tools(places: Places) -> None:
     for name in _PACKAGES:
         tool(places, name)
     if not os.path.exists("/dev/fuse"):
-        fix = "Run: sudo modprobe fuse (in a container, start it with --device /dev/fuse)"
+        fix = f"Run: sudo modprobe fuse, or {_CONTAINER_FIX}"
         raise Refused("sandbox_unavailable", "FUSE is not available: there is no /dev/fuse.", fix)
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         raise Refused("sandbox_unavailable", "You may not open /dev/fuse.", "Run: sudo chmod 666 /dev/fuse")
 
 
+def check_may_mount() -> None:
+    """fusermount3 needs a capability that a container may not have, and gains it by being set-uid."""
+    status = "/proc/self/status"
+    could_gain = (procfs.field(status, b"CapBnd", 16) or 0) & _SYS_ADMIN and not procfs.field(status, b"NoNewPrivs")
+    if not could_gain and not (procfs.field(status, b"CapEff", 16) or 0) & _SYS_ADMIN:
+        raise fuse_failed("this process can't gain the right to mount")
+
+
 def install_fix(package: str) -> str:
+    if os.path.exists("/etc/NIXOS"):
+        return f"Add {package} to environment.systemPackages."
     path = os.defpath + ":/sbin:/usr/sbin"
     command = next((command for tool, command in _INSTALLERS.items() if shutil.which(tool, path=path)), None)
     return f"Run: sudo {command} {package}" if command else f"Install {package} with your package manager."
 
 
 def fuse_failed(complaint: str) -> Refused:
-    fix = "Keep CREW_HOME on a local disk. A container needs --device /dev/fuse and --cap-add SYS_ADMIN."
+    fix = f"Set CREW_SANDBOX=landlock, which mounts nothing. For bubblewrap, {_CONTAINER_FIX}"
     return Refused("sandbox_unavailable", f"FUSE can't be mounted ({complaint}).", fix)
 
 
@@ -66,7 +82,7 @@ def bubblewrap_failed(complaint: str, bwrap: str, sysctl: str = "/proc/sys") -> 
         except OSError:
             return ""
 
-    if not any(sign in complaint for sign in ("namespace", "uid map", "RTM_NEW")):
+    if not any(sign in complaint for sign in ("namespace", "uid map", "RTM_NEW", "mount proc", "make / slave")):
         return Refused("sandbox_unavailable", f"The sandbox did not start ({complaint}).", RUN_DOCTOR)
     if setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
         fix = _APPARMOR_FIX.format(bwrap=os.path.realpath(bwrap))
@@ -75,5 +91,5 @@ def bubblewrap_failed(complaint: str, bwrap: str, sysctl: str = "/proc/sys") -> 
     elif setting("user/max_user_namespaces") == "0":
         fix = "Run: sudo sysctl user.max_user_namespaces=15000"
     else:
-        fix = "Allow user namespaces. In a container, that takes --security-opt seccomp=unconfined."
+        fix = f"Allow user namespaces, or {_CONTAINER_FIX}"
     return Refused("sandbox_unavailable", f"User namespaces are restricted here ({complaint}).", fix)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from confine.model.paths import parents
 from confine.model.profile import Access, Profile, Rule
-from confine.sandbox.bwrap import procfs
 from confine.sandbox.bwrap.view import is_gated
+from confine.sandbox.linux import procfs
 
 Spelling = tuple[bytes, bytes]
 """A folder as a caller named it: where a relative path starts, and the path up to and including its last slash."""

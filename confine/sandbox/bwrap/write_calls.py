@@ -2,9 +2,10 @@
 
 import errno
 import os
-import struct
 from collections.abc import Callable
 from typing import Literal, NamedTuple
+
+from confine.sandbox.linux import seccomp
 
 Intent = Literal["open", "create", "mkdir", "bind", "connect", "remove", "replace", "change"]
 NEW_FILE = os.O_CREAT | os.O_EXCL
@@ -82,41 +83,27 @@ _CALLS: list[tuple[int, int | None, tuple[Name, ...]]] = [
     (198, 15, _CHANGE_LINK),  # lremovexattr
     (199, 16, _CHANGE_OPEN),  # fremovexattr
 ]
-_NAMESPACE_CALLS = [(272, 97), (56, 220)]  # unshare, clone
-_CLONE3 = 435
+_NAMESPACE_CALLS: list[seccomp.Numbers] = [(272, 97), (56, 220)]  # unshare, clone
+_CLONE3 = (435, 435)
 _NEW_MOUNTS = 0x20000
-_MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}  # column, audit arch, seccomp(2)
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY, _ERROR = 0x7FFF0000, 0x7FC00000, 0x00050000
 
 
-def names_by_number() -> dict[int, tuple[Name, ...]]:
-    column = _MACHINES[os.uname().machine][0]
-    return {number: call[2] for call in _CALLS if (number := call[:2][column]) is not None}
-
-
-def _has_open_flags(name: Name) -> bool:
-    return name.intent == "open" and not name.flags_by_address
+def names_by_number() -> dict[int | None, tuple[Name, ...]]:
+    return {seccomp.number(call[:2]): call[2] for call in _CALLS}
 
 
 def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
     """The number of seccomp(2) and the program for it, or None on a machine with other call numbers."""
-    if (machine := _MACHINES.get(os.uname().machine)) is None:
+    if not seccomp.knows_this_machine():
         return None
-    column, architecture, seccomp = machine
-    allow, notify = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)
-    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), allow, (_LOAD, 0, 0, 0)]
-
-    def if_any(argument: int, bits: int) -> list[tuple[int, int, int, int]]:
-        return [(_LOAD, 0, 0, 16 + 8 * argument), (_IF_ANY_BIT, 0, 1, bits), notify, allow]
-
-    bodies = {  # an open for reading goes straight through
-        number: if_any(first.flags, WRITE_FLAGS) if _has_open_flags(first) and first.flags else [notify]
-        for number, (first, *_) in names_by_number().items()
-    }
+    programs = {call[:2]: _if_it_writes(call[2][0]) for call in _CALLS}
     if report_nesting:
-        bodies |= {numbers[column]: if_any(0, _NEW_MOUNTS) for numbers in _NAMESPACE_CALLS}
-        bodies[_CLONE3] = [(_RETURN, 0, 0, _ERROR | errno.ENOSYS)]  # its flags can't be seen, and programs fall back
-    for number, body in bodies.items():
-        program += [(_IF_EQUAL, 0, len(body), number), *body]
-    return seccomp, b"".join(struct.pack("HBBI", *instruction) for instruction in (*program, allow))
+        programs |= dict.fromkeys(_NAMESPACE_CALLS, seccomp.if_any(0, _NEW_MOUNTS, seccomp.NOTIFY))
+        programs[_CLONE3] = seccomp.fail(errno.ENOSYS)  # its flags can't be seen, and programs fall back
+    return seccomp.assemble(programs, foreign=seccomp.ALLOW)
+
+
+def _if_it_writes(name: Name) -> seccomp.Program:
+    if name.intent == "open" and name.flags and not name.flags_by_address:
+        return seccomp.if_any(name.flags, WRITE_FLAGS, seccomp.NOTIFY)
+    return seccomp.NOTIFY

@@ -1,4 +1,8 @@
-"""Works out whether a call would change something read-only, from the call's arguments and the profile."""
+"""Reports the writes that read-only mounts refuse, since the kernel tells nobody.
+
+Mounts do the confining. The few calls that this answers itself are those that would otherwise seem to work, and the
+harmless ones that it carries out. A path swapped after it was read can get a call past it, but not past a mount.
+"""
 
 import errno
 import os
@@ -9,13 +13,11 @@ from collections.abc import Callable, Sequence
 from confine.model.denial import NESTED_SANDBOX, Operation
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile
-from confine.sandbox.bwrap import procfs
-from confine.sandbox.bwrap.mediator import Mediator
 from confine.sandbox.bwrap.worker_paths import Spelling, WorkerPaths, spelling
 from confine.sandbox.bwrap.write_calls import NEW_FILE, WRITE_FLAGS, Name, names_by_number
-
-Answer = int | None
-"""The error number to answer with, 0 if the call has been carried out, or None to leave it to the kernel."""
+from confine.sandbox.linux import procfs
+from confine.sandbox.linux.mediator import Mediator
+from confine.sandbox.linux.observer import Answer
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string

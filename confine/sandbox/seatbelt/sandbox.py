@@ -11,9 +11,9 @@ from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.environment import with_git_settings
 from confine.policy.places import Places
-from confine.sandbox.base import Launch
+from confine.sandbox import tree
+from confine.sandbox.base import TREE_MARK, Launch
 from confine.sandbox.process import Ancillary, EntrySandbox
-from confine.sandbox.seatbelt import tree
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
 
@@ -23,6 +23,8 @@ _NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, wh
 
 
 class SeatbeltSandbox(EntrySandbox):
+    backend = "seatbelt"
+
     def __init__(self, places: Places, launch: Launch, report: Report) -> None:
         super().__init__(places, launch, report)
         self._tag = "crew-" + os.urandom(12).hex()
@@ -43,7 +45,7 @@ class SeatbeltSandbox(EntrySandbox):
         for name, path in {**usual, **self.launch.redirects}.items():
             real = os.path.realpath(path)
             env[name] = profile.decide(real).stand_in(real)
-        env[tree.MARK] = self.launch.private
+        env[TREE_MARK] = self.launch.private
         # Nothing writes git's config for the worker here, so `git switch` would fail to note an upstream.
         env |= with_git_settings(env, [("branch.autoSetupMerge", "false")])
         self._start_monitor()

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-MARK = "CREW_TREE"
-"""In each worker's environment. It finds a child that has left both the process tree and the session."""
+from confine.sandbox.base import TREE_MARK
 
 
 def kill_tree(mark: str, leader: int | None = None) -> None:
@@ -26,6 +25,6 @@ def _members(mark: str, leader: int | None) -> set[psutil.Process]:
         with suppress(psutil.Error, OSError):
             if process.uids().real != os.getuid() or process.status() == psutil.STATUS_ZOMBIE:
                 continue
-            if os.getsid(process.pid) == leader or process.environ().get(MARK) == mark:
+            if os.getsid(process.pid) == leader or process.environ().get(TREE_MARK) == mark:
                 members |= {process, *process.children(recursive=True)}
     return members

@@ -1,6 +1,7 @@
-"""Asks the kernel about a thread that is waiting for the gate or the observer. Only flags depend on the answers."""
+"""Asks the kernel about a thread that is waiting for the gate or the observer."""
 
 import ctypes
+import errno
 import os
 import struct
 import time
@@ -99,3 +100,29 @@ def number_at(thread: int, address: int) -> int:
     number = ctypes.c_uint64()
     _libc.process_vm_readv(thread, _SPAN.pack(ctypes.addressof(number), 8), 1, _SPAN.pack(address, 8), 1, 0)
     return number.value
+
+
+def bytes_at(thread: int, address: int, length: int) -> bytes:
+    """Raises OSError unless all of them can be read."""
+    buffer = ctypes.create_string_buffer(length)
+    ours, theirs = _SPAN.pack(ctypes.addressof(buffer), length), _SPAN.pack(address, length)
+    if length and _libc.process_vm_readv(thread, ours, 1, theirs, 1, 0) != length:
+        raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
+    return buffer.raw
+
+
+def field(file: str, name: bytes, base: int = 10) -> int | None:
+    """A number from a file of `Name: value` lines, such as /proc/N/status."""
+    _, found, rest = _read(file).partition(b"\n" + name + b":")
+    return int(rest.split(None, 1)[0], base) if found else None
+
+
+def umask_of(thread: int) -> int:
+    umask = field(f"/proc/{thread}/status", b"Umask", 8)
+    return 0o077 if umask is None else umask
+
+
+def number_in(file: str) -> int | None:
+    """A kernel setting, such as those in /proc/sys."""
+    text = _read(file).strip()
+    return int(text) if text.isdigit() else None

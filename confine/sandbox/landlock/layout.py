@@ -1,0 +1,122 @@
+"""A profile as Landlock can hold it.
+
+Landlock only grants, and a grant covers all below it. So a folder above a closed place is not granted, and its other
+entries are. What can't be granted that way is left to the warden, which does it by hand.
+"""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Profile, Rule, in_order
+from confine.sandbox.base import Launch
+from confine.sandbox.linux import procfs
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx")
+_OWN = "the worker's own"
+
+
+class Layout:
+    def __init__(self, launch: Launch, copies: str) -> None:
+        """`copies` is the folder that holds the worker's copies of tools' state."""
+        profile = launch.profile
+        around = profile.decide(launch.folder)
+        self.folder = around.stand_in(launch.folder) if around.access is Access.PRIVATE else launch.folder
+        """Where the worker starts. A throwaway copy can't be put under the real folder's name."""
+        rules = [
+            structs.replace(rule, access=Access.READ) if rule is around and self.folder != launch.folder else rule
+            for rule in profile.rules
+            if _is_held(rule)
+        ]
+        backings = {rule.backing for rule in profile.rules if rule.backing and rule.access is not Access.COPY}
+        own = [copies, *(path for path in backings if backings.isdisjoint(parents(path)))]
+        devices = (f"/dev/{name}" for name in _DEVICES)
+        self.lent = frozenset(filter(os.path.exists, devices)).union(_files_behind(launch.stdio))
+        """Files that it may write to, and not change in any other way."""
+        rules += [Rule(path, Access.WRITE, _OWN) for path in own]
+        self.profile = Profile(profile.name, in_order(rules))
+
+        self.split = frozenset(above for rule in rules if rule.access.hides for above in parents(rule.path))
+        """The folders above a hidden place."""
+        unwritable = [rule.path for rule in self.profile.rules if rule.access is not Access.WRITE]
+        self._guarding = frozenset(above for path in unwritable for above in parents(path))
+        named = [rule.path for rule in self.profile.rules if not rule.by_name]
+        self.pinned = frozenset(path.casefold() for named in named for path in (named, *parents(named)))
+        """Names that a rule depends on. They are folded, since a disk that is shared with a container may be too."""
+        self._guards = {rule.path.casefold(): rule for rule in self.profile.rules if rule.guard}
+        self._writable = {rule.path for rule in self.profile.rules if self._can_grant_writes(rule)}
+        self.loose_files: set[str] = set()
+        """The files that are granted one by one. Such a grant is lost when the host replaces the file."""
+
+    def decide(self, path: str) -> Rule:
+        rule = self.profile.decide(path)
+        if rule.access is Access.WRITE and rule.path in self._guarding:
+            folded = path.casefold()
+            while len(folded) > len(rule.path):
+                if folded in self._guards:
+                    return self._guards[folded]
+                folded = folded.rpartition("/")[0]
+        return rule
+
+    def writes_by_itself(self, rule: Rule) -> bool:
+        return rule.path in self._writable
+
+    def reads_by_itself(self, rule: Rule, path: str) -> bool:
+        """For a rule that shows the real files."""
+        if rule.by_name or path in self.split or path in self.loose_files:
+            return False
+        return not (rule.access is Access.WRITE and rule.path in self.split)
+
+    def readable(self) -> Iterator[str]:
+        """What to grant for reading and running."""
+        for rule in self.profile.rules:
+            is_top = rule.path == "/" or self.profile.enclosing(rule).access.hides
+            if is_top and not rule.access.hides and not (rule.by_name and rule.access is Access.WRITE):
+                yield from self._open_parts(rule.path)
+
+    def writable(self) -> Iterator[tuple[str, bool]]:
+        """Each writable place, and whether Landlock can grant it whole."""
+        for rule in self.profile.rules:
+            if rule.access is Access.WRITE and not rule.by_name:
+                yield rule.path, rule.path in self._writable
+
+    def _open_parts(self, path: str) -> Iterator[str]:
+        if path not in self.split:
+            yield path
+            return
+        try:
+            entries = list(os.scandir(path))
+        except OSError:  # one that can only be passed through
+            below = (inner for inner in self.split if inner != path and os.path.dirname(inner) == path)
+            yield from (part for inner in below if self._shows(inner) for part in self._open_parts(inner))
+            return
+        for entry in entries:
+            if not entry.is_symlink() and self._shows(entry.path):
+                if entry.is_file():
+                    self.loose_files.add(entry.path)
+                yield from self._open_parts(entry.path)
+
+    def _shows(self, path: str) -> bool:
+        return not self.profile.decide(path).access.hides
+
+    def _can_grant_writes(self, rule: Rule) -> bool:
+        is_plain = rule.access is Access.WRITE and not rule.by_name and not rule.prefix
+        return is_plain and rule.path not in self._guarding and os.path.exists(rule.path)
+
+
+def _is_held(rule: Rule) -> bool:
+    """A missing guard may be made, as by `git init`, and is then flagged. Not so in a git folder that stands."""
+    return not rule.guard or os.path.lexists(rule.path) or os.path.isfile(f"{os.path.dirname(rule.path)}/HEAD")
+
+
+def _files_behind(stdio: tuple[int, int, int]) -> Iterator[str]:
+    """Output that was sent to a file or a terminal can be opened again, as /dev/stdout."""
+    for handle in stdio:
+        path, kind = procfs.link(f"/proc/self/fd/{handle}"), stat.S_IFMT(os.fstat(handle).st_mode)
+        is_writable = fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        if is_writable and (kind == stat.S_IFREG or (kind == stat.S_IFCHR and within(path, "/dev/pts"))):
+            yield path

@@ -1,0 +1,62 @@
+"""Tells a worker's own processes and terminals from the user's, with no namespace to keep them apart."""
+
+import ctypes
+import errno
+import glob
+import os
+import re
+
+from confine.sandbox.linux import procfs
+from confine.sandbox.linux.observer import Answer
+
+_OF_A_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
+_TERMINAL = re.compile(r"/dev/pts/(\d+)")
+
+
+class Processes:
+    def __init__(self, shepherd: int) -> None:
+        """All that descends from the shepherd is the worker's. The shepherd itself is not confined, so it is not."""
+        self._shepherd = shepherd
+
+    def affect(self, thread: int, target: int) -> Answer:
+        """For a call that signals, limits or reschedules a process, or a group if the id is negative."""
+        number = ctypes.c_int(target).value
+        if number == 0:  # itself or its own group, and its session is its own
+            return None
+        if number > 0:
+            return None if self._is_own(number) else errno.ESRCH
+        return None if any(_group_of(process) == -number for process in self._all_own()) else errno.ESRCH
+
+    def may_see(self, path: str) -> bool:
+        """For a path in /proc."""
+        about = _OF_A_PROCESS.match(path)
+        return about is None or self._is_own(int(about[1]))
+
+    def owns_terminal(self, path: str) -> bool:
+        """Whether one of its processes holds that terminal's master end."""
+        terminal = _TERMINAL.fullmatch(path)
+        if terminal is None:
+            return False
+        held = (link for process in self._all_own() for link in glob.glob(f"/proc/{process}/fd/*"))
+        masters = (link.replace("/fd/", "/fdinfo/") for link in held if procfs.link(link).endswith("/ptmx"))
+        return any(procfs.field(master, b"tty-index") == int(terminal[1]) for master in masters)
+
+    def _is_own(self, process: int) -> bool:
+        try:
+            while process > 1:
+                process = procfs.parent_of(process)
+                if process == self._shepherd:
+                    return True
+        except OSError:
+            pass
+        return False
+
+    def _all_own(self) -> list[int]:
+        return [int(name) for name in os.listdir("/proc") if name.isdecimal() and self._is_own(int(name))]
+
+
+def _group_of(process: int) -> int | None:
+    try:
+        return os.getpgid(process)
+    except OSError:
+        return None

@@ -1,0 +1,112 @@
+"""A thread that is asked about each call that a seccomp filter picks, while the caller waits.
+
+The caller can swap a path after it was read. So a call that is left to the kernel must be safe whatever it names.
+"""
+
+import errno
+import fcntl
+import os
+import select
+import signal
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_SAME_CPU_WAKE_UP = 1
+_NOTICE = struct.Struct("8xI4xi12x6Q")  # the thread, the call's number and its arguments
+_REPLY = struct.Struct("8sqiI")  # the ticket, the value, the error and the flags
+_GIFT = struct.Struct("8sIIII")  # the ticket, the flags, our descriptor, theirs, and its flags
+_GO_ON, _IN_ITS_PLACE, _AS_THE_RESULT = 1, 1, 2
+
+
+class Gift(NamedTuple):
+    """A descriptor to hand to the caller, and then close."""
+
+    handle: int
+    closes_on_exec: bool
+    replaces: int | None = None
+    """Without one, the descriptor is the call's result."""
+
+
+Answer = int | Gift | Callable[[], Gift] | None
+"""An error number, 0 if the call has been carried out, a gift, one that may take a while, or None to leave the call
+to the kernel."""
+Judge = Callable[[int, int, list[int]], Answer]
+"""Given the thread, the call's number and its arguments. An `OSError` that it raises fails the call."""
+
+
+class Observer(threading.Thread):
+    def __init__(self, listener: int, judge: Judge, prepare: Callable[[], None] = lambda: None) -> None:
+        """`prepare` is called first, on the observer's own thread."""
+        super().__init__(name="observer", daemon=True)
+        self.outlived_worker = False
+        self._listener = listener
+        # Not bytes: for those, `ioctl` raises and catches an error of its own on every call.
+        self._blank = bytearray(_NOTICE.size)
+        self._judge = judge
+        self._prepare = prepare
+
+    def run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # one would cut a gift off halfway
+        with suppress(OSError):  # Linux 6.6; without it each call costs a little more
+            fcntl.ioctl(self._listener, _SET_FLAGS, _SAME_CPU_WAKE_UP)
+        hang_up = select.poll()
+        hang_up.register(self._listener, select.POLLHUP)
+        try:
+            self._prepare()
+            while not self.outlived_worker:
+                try:
+                    self._serve()
+                except OSError:  # the caller was killed meanwhile, or was the last process
+                    self.outlived_worker = bool(hang_up.poll(0))
+        finally:
+            os.close(self._listener)
+
+    def _serve(self) -> None:
+        """Wait for one call, look at it, and answer."""
+        notice = fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
+        thread, number, *arguments = _NOTICE.unpack(notice)
+        try:
+            answer = self._judge(thread, number, arguments)
+        except OSError as error:
+            answer = error.errno or errno.EIO
+        _reply(self._listener, notice[:8], answer)
+
+
+def _reply(listener: int, ticket: bytes, answer: Answer) -> None:
+    if answer is None:
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, 0, _GO_ON)))
+    elif isinstance(answer, int):
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, -answer, 0)))
+    elif isinstance(answer, Gift):
+        _give(listener, ticket, answer)
+    else:
+        threading.Thread(target=_reply_later, args=(os.dup(listener), ticket, answer), daemon=True).start()
+
+
+def _give(listener: int, ticket: bytes, gift: Gift) -> None:
+    how = _AS_THE_RESULT if gift.replaces is None else _IN_ITS_PLACE
+    request = _GIFT.pack(ticket, how, gift.handle, gift.replaces or 0, os.O_CLOEXEC * gift.closes_on_exec)
+    try:
+        fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(request))
+    except OSError as error:  # such as too many open files
+        _reply(listener, ticket, error.errno)
+        return
+    finally:
+        os.close(gift.handle)
+    if gift.replaces is not None:
+        _reply(listener, ticket, 0)
+
+
+def _reply_later(listener: int, ticket: bytes, slow: Callable[[], Gift]) -> None:
+    answer: Answer
+    try:
+        answer = slow()
+    except OSError as error:
+        answer = error.errno or errno.EIO
+    with suppress(OSError):
+        _reply(listener, ticket, answer)
+    os.close(listener)
