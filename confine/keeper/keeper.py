@@ -200,7 +200,10 @@ class Keeper:
             return await work
 
     def _exited(self, run: Run, code: int) -> None:
-        if run.overrun:
+        fault = run.sandbox.fault()
+        if fault:
+            self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
+        elif run.overrun:
             self._apply(phase.Stop(Ended("killed", f"Stopped, because {run.overrun}.")))
         self._apply(phase.Exited(code, run.last_words))
 

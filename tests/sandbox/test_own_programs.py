@@ -68,7 +68,7 @@ def test_a_program_that_came_by_a_merge(world, mark):
 def test_a_program_that_is_only_in_a_workers_folder_is_named(world, mark):
     plant(world, mark, "bin", "bwrap")
     (world.bin / "fusermount3").symlink_to(need("fusermount3"))
-    world.env["PATH"] = f"{world.folder}/bin:{world.bin}"
+    world.env |= {"PATH": f"{world.folder}/bin:{world.bin}", "CREW_SANDBOX": "bubblewrap"}
     assert f"won't run {world.folder}/bin/bwrap" in world.crew("start", "hello", code=125).stderr
     assert not mark.exists()
 

@@ -160,8 +160,8 @@ def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
 def test_the_macos_back_end_imports_nothing_of_linuxs(world):
     program = (
         "import sys, asyncio, psutil; sys.platform = 'darwin'; import confine.keeper.keeper;"
-        "from confine.policy.places import Places; from confine.sandbox.select import backend;"
-        "print(backend(Places.from_env()).name, [m for m in sys.modules if 'sandbox.bwrap' in m or m == 'mfusepy'])"
+        "from confine.policy.places import Places; from confine.sandbox.select import trials;"
+        "print(*dict(trials(Places.from_env())), [m for m in sys.modules if 'sandbox.linux' in m or m == 'mfusepy'])"
     )
     world.env["CREW_SANDBOX"] = ""
     assert world.run(sys.executable, "-c", program).stdout == "seatbelt []\n"

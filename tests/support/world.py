@@ -71,6 +71,7 @@ class World:
             "CREW_HOME": str(self.data),
             "LANG": "C.UTF-8",
             **self.model.env,
+            **{name: os.environ[name] for name in ("CREW_SANDBOX", "CREW_LANDLOCK_ABI") if name in os.environ},
         }
 
     @property
