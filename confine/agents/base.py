@@ -45,6 +45,10 @@ class Setting(Struct, frozen=True, kw_only=True):
     """The launch is of the agent's own interface, on a person's terminal. Only if its capabilities have `attach`."""
     held: Guarantees = Guarantees()
     """What its back end holds."""
+    key_port: Callable[[], int] = lambda: 0
+    """Opens the loopback port on which the keeper swaps a stand-in for the real key. See `AgentNeeds.key`."""
+    latest_session: str | None = None
+    """The id that the agent gave in its last greeting. Only set when `attached`."""
 
 
 class Audit:
@@ -108,7 +112,7 @@ class Agent(ABC):
 
     @abstractmethod
     def argv(self, budget: float | None) -> list[str]:
-        """`budget` is the dollars that it may still spend. If the setting is `attached`, this opens its interface."""
+        """Asked after `needs`. `budget` is the dollars left to spend. When `attached`, this opens its interface."""
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
         """What its settings call for and this launch can't give, each with the way to give it."""

@@ -11,6 +11,7 @@ from confine.agents import registry
 from confine.agents.base import Agent, Setting
 from confine.agents.command.agent import shell
 from confine.keeper.hidden import keep_from
+from confine.keeper.key_door import KeyDoor
 from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
@@ -38,19 +39,34 @@ class Plan(Struct, frozen=True, kw_only=True):
     profile: Profile
     command: list[str]
     env: dict[str, str]
+    door: KeyDoor | None = None
+    """Set in a plan that is to be launched."""
 
 
-def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False) -> Plan:
+def make_plan(
+    places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False, door: KeyDoor | None = None
+) -> Plan:
     """Every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
     folder = refusals.resolve_folder(places, spec.folder)
     if spec.launched or spec.lead:  # both store the real path
         refusals.check_not_swapped(places, spec.folder)
-    private = Record(places, spec.name).private
+    record = Record(places, spec.name)
+    private, status = record.private, record.stored_status() if attached else None
     held = select.held(places)
-    setting = Setting(places=places, spec=spec, folder=folder, private=private, attached=attached, held=held)
+    setting = Setting(
+        places=places,
+        spec=spec,
+        folder=folder,
+        private=private,
+        attached=attached,
+        held=held,
+        key_port=door.port if door else lambda: 0,
+        latest_session=status.session_id if status else None,
+    )
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
+    of_agent = agent.needs(shape)
     command = list(spec.argv) or agent.argv(budget)
     program = _find(places, command[0], folder)
     kept = keep_from(places, spec, folder, shape)
@@ -59,7 +75,7 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attach
         private=private,
         closed=(*registry.closed_to_all(places, spec.users_folder(folder)), *kept.rules),
         guards=registry.guards_in(places, folder),
-        agent=agent.needs(shape),
+        agent=of_agent,
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         hidden=kept.files,
@@ -68,7 +84,9 @@ def make_plan(places: Places, spec: Spec, budget: float | None = None, *, attach
     refusals.check_guarantees(held, shape, needs.agent)
     profile = build_profile(places, for_now, needs)
     env = _environment(places, spec.name, shape, needs, profile)
-    return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
+    return Plan(
+        folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env, door=door
+    )
 
 
 def plan_line(places: Places, name: str, line: str, shape: Shape, needs: Needs) -> Plan:

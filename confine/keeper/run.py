@@ -7,6 +7,8 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from confine import files
 from confine.agents.base import Audit
 from confine.agents.protocol import Emit, Protocol, Signal
@@ -67,7 +69,7 @@ class Run:
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
         launch = Launch(
-            profile=plan.profile,
+            profile=_with_way_to_keeper(plan),
             command=plan.command,
             env=plan.env,
             redirects=plan.needs.agent.redirects,
@@ -114,10 +116,12 @@ class Run:
             async with asyncio.TaskGroup() as tasks:
                 exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
                 proxy = tasks.create_task(self._serve_proxy())
+                calls = tasks.create_task(self._serve_calls())
                 readers = tasks.create_task(self._read(protocol, emit, exited))
                 limits = tasks.create_task(self._hold_limits())
                 code = await asyncio.shield(exited)
                 limits.cancel()
+                calls.cancel()
                 self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
                 self.sandbox.close()
                 await asyncio.wait([readers], timeout=_LAST_OUTPUT)
@@ -125,6 +129,7 @@ class Run:
                 proxy.cancel()
         finally:
             self.sandbox.close()
+            self._shut_door()
         return code
 
     async def stop(self) -> None:
@@ -150,6 +155,15 @@ class Run:
             if self.overrun:
                 self.sandbox.close()
                 return
+
+    async def _serve_calls(self) -> None:
+        key = self.plan.needs.agent.key
+        if key and self.plan.door:
+            await self.plan.door.serve(key)
+
+    def _shut_door(self) -> None:
+        if self.plan.door:
+            self.plan.door.close()
 
     async def _serve_proxy(self) -> None:
         if self.plan.profile.hosts is not None:
@@ -186,8 +200,16 @@ class Run:
 
     def _take_back(self) -> None:
         files.remove_empty(self._made)
+        self._shut_door()
         if self._pipes:
             self._pipes.close_ours()
+
+
+def _with_way_to_keeper(plan: Plan) -> Profile:
+    profile, key = plan.profile, plan.needs.agent.key
+    if key is None or profile.hosts is None:
+        return profile
+    return structs.replace(profile, hosts=(*profile.hosts, f"127.0.0.1:{key.port}"))
 
 
 def _make_private_places(profile: Profile) -> None:

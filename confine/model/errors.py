@@ -16,6 +16,7 @@ RefusalCode = Literal[
     "history_linked",
     "adapter_wraps_claude",
     "codex_not_allowed",
+    "sign_in_unusable",
     "profile_invalid",
     "profile_not_accepted",
     "checkout_failed",

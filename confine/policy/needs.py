@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from confine.model.kept_key import KeptKey
 from confine.model.profile import Rule
 
 
@@ -22,6 +23,8 @@ class AgentNeeds(Struct, frozen=True, kw_only=True):
     nests: str = ""
     """Set if its settings call for sandboxes of its own. It says how to turn them off."""
     keychain: bool = False
+    key: KeptKey | None = None
+    """The sign-in that the keeper holds for it."""
 
 
 class Needs(Struct, frozen=True, kw_only=True):

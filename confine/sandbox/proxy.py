@@ -21,7 +21,7 @@ _MAX_CONNECTIONS = 256
 _CONNECT_SECONDS = 30
 
 
-class _TurnedDown(Exception):
+class TurnedDown(Exception):
     def __init__(self, status: HTTPStatus, text: str) -> None:
         self.status = status
         self.text = text
@@ -61,8 +61,8 @@ class Proxy:
 
     async def _answer(self, worker: Peer) -> None:
         try:
-            await self._carry(worker, await _read_request(worker))
-        except _TurnedDown as refusal:
+            await self._carry(worker, await read_request(worker))
+        except TurnedDown as refusal:
             await _reply(worker, refusal.status, f"crew: {refusal.text}")
 
     async def _carry(self, worker: Peer, request: h11.Request) -> None:
@@ -72,19 +72,19 @@ class Proxy:
         if not hosts.allowing(self._allowed, host, port):
             agent = dict(request.headers).get(b"user-agent", b"").decode("latin-1")
             self._report(Denial(address, "connect", Actor(agent.partition("/")[0] or "unknown", agent)))
-            raise _TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {address}.")
+            raise TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {address}.")
 
         try:
             upstream = upstream_for(self._env, host, port, tunnel=is_tunnel)
-            far = await _connect(upstream, host, port)
+            far = await connect(upstream, host, port)
         except CrewError as error:
-            raise _TurnedDown(HTTPStatus.BAD_GATEWAY, error.with_fix) from None
+            raise TurnedDown(HTTPStatus.BAD_GATEWAY, error.with_fix) from None
         except OSError as error:
-            raise _TurnedDown(HTTPStatus.BAD_GATEWAY, f"can't reach {address}: {error}") from None
+            raise TurnedDown(HTTPStatus.BAD_GATEWAY, f"can't reach {address}: {error}") from None
         with closing(far.writer):
             if is_tunnel:
                 if upstream:
-                    await _ask_for_tunnel(far, address, upstream)
+                    await ask_for_tunnel(far, address, upstream)
                 await worker.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
                 await relay.tunnel(worker, far)
             else:
@@ -93,12 +93,12 @@ class Proxy:
 
 
 async def _forward(port: int, worker: Peer) -> None:
-    far = await _connect(None, "localhost", port)
+    far = await connect(None, "localhost", port)
     with closing(far.writer):
         await relay.tunnel(worker, far)
 
 
-async def _read_request(worker: Peer) -> h11.Request:
+async def read_request(worker: Peer) -> h11.Request:
     head = await worker.read_head()
     if b"\r\nhost:" not in head.lower():  # h11 insists on one, but only the target says where a request goes
         head = head.removesuffix(b"\r\n") + b"Host: unused\r\n\r\n"
@@ -106,11 +106,11 @@ async def _read_request(worker: Peer) -> h11.Request:
     try:
         request = await worker.receive()
     except h11.RemoteProtocolError as error:
-        raise _TurnedDown(HTTPStatus.BAD_REQUEST, f"that is not HTTP: {error}") from None
+        raise TurnedDown(HTTPStatus.BAD_REQUEST, f"that is not HTTP: {error}") from None
     assert isinstance(request, h11.Request)
     # The next hop might go by the other one, and read the body's end as a request of its own.
     if {b"content-length", b"transfer-encoding"} <= dict(request.headers).keys():
-        raise _TurnedDown(HTTPStatus.BAD_REQUEST, "a request can't have both Content-Length and Transfer-Encoding.")
+        raise TurnedDown(HTTPStatus.BAD_REQUEST, "a request can't have both Content-Length and Transfer-Encoding.")
     return request
 
 
@@ -121,10 +121,10 @@ def _destination(target: str, *, is_tunnel: bool) -> tuple[SplitResult, str, int
         port = url.port or (443 if is_tunnel else 80)
         if hosts.normalise(hosts.join(host, port)):
             return url, host, port
-    raise _TurnedDown(HTTPStatus.BAD_REQUEST, "this is a proxy, and that is not a host.")
+    raise TurnedDown(HTTPStatus.BAD_REQUEST, "this is a proxy, and that is not a host.")
 
 
-async def _connect(upstream: Upstream | None, host: str, port: int) -> Peer:
+async def connect(upstream: Upstream | None, host: str, port: int) -> Peer:
     if upstream:
         connecting = asyncio.open_connection(upstream.host, upstream.port, ssl=upstream.uses_tls or None)
     else:
@@ -133,7 +133,7 @@ async def _connect(upstream: Upstream | None, host: str, port: int) -> Peer:
     return Peer(reader, writer, we_serve=False)
 
 
-async def _ask_for_tunnel(far: Peer, address: str, upstream: Upstream) -> None:
+async def ask_for_tunnel(far: Peer, address: str, upstream: Upstream) -> None:
     """Raises unless the tunnel stands, or the worker would be talking to the upstream proxy itself."""
     headers = [(b"Host", address.encode()), *upstream.credentials]
     await far.send(h11.Request(method="CONNECT", target=address, headers=headers), h11.EndOfMessage())
@@ -142,7 +142,7 @@ async def _ask_for_tunnel(far: Peer, address: str, upstream: Upstream) -> None:
     assert isinstance(answer, h11.Response | h11.InformationalResponse)
     if not 200 <= answer.status_code < 300:
         said = f"{answer.status_code} {answer.reason.decode('latin-1')}"
-        raise _TurnedDown(HTTPStatus.BAD_GATEWAY, f"the upstream proxy answered {said} for {address}.")
+        raise TurnedDown(HTTPStatus.BAD_GATEWAY, f"the upstream proxy answered {said} for {address}.")
 
 
 def _onward(request: h11.Request, url: SplitResult, address: str, upstream: Upstream | None) -> h11.Request:

@@ -1,30 +1,16 @@
 """A real token refresh by real Claude Code, with dummy tokens. The token endpoint is the test's own, on loopback."""
 
-import datetime
 import json
-import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.tls import serving_as
 from tests.support.world import write
 
 SCOPES = ["user:inference", "user:profile"]
 HOST = "platform.claude.com"
-
-
-def certificate():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, HOST)]), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST)]), critical=False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return builder.sign(key, hashes.SHA256()).public_bytes(pem), private
 
 
 class TokenEndpoint(BaseHTTPRequestHandler):
@@ -54,10 +40,8 @@ class TokenEndpoint(BaseHTTPRequestHandler):
 @pytest.mark.linux
 @pytest.mark.parametrize("profile", ["default", "strict"])
 def test_a_workers_refresh_reaches_the_lead(world, profile):
-    public, private = certificate()
     server = ThreadingHTTPServer(("127.0.0.1", 0), TokenEndpoint)
-    server.refreshed, server.tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    server.tls.load_cert_chain(write(world.home / "ca.pem", public), write(world.root / "key.pem", private))
+    server.refreshed, server.tls = [], serving_as(world, HOST)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     del world.env["ANTHROPIC_API_KEY"]
     world.env |= {

@@ -38,6 +38,8 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.scripts: dict[str, Sequence[Step]] = {}
         self.on_request: Callable[[Json], None] = lambda request: None
+        self.keys: set[str] = set()
+        """Each key that a call has come with."""
         self.word_delay = word_delay
         self._fallback = fallback
         self._ids = itertools.count(1)
@@ -113,6 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.keys.update(filter(None, map(self.headers.get, ("X-Api-Key", "Authorization"))))
         self.server.on_request(request)
         answer = self.server.answer(self.path, request)
         self.send_response(answer if isinstance(answer, int) else 200)

@@ -9,6 +9,12 @@ from confine.policy.places import Places
 
 _ABOUT_OTHER_PROJECTS = ("projects", "githubRepoPaths")
 _CHOICES = ("allowedTools", "mcp", "enabledMcp", "disabledMcp", "has")
+_ABOUT_KEYS = ("primaryApiKey", "customApiKeyResponses")
+"""A key from signing in to the Console, and the ends of the keys that the user has approved."""
+
+
+def without_keys(copy: Json) -> Json:
+    return {name: value for name, value in copy.items() if name not in _ABOUT_KEYS}
 
 
 class Account:

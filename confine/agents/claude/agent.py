@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
 from confine.agents.claude import environment, interface, prepare, project, rules, settings
-from confine.agents.claude.account import Account
+from confine.agents.claude.account import Account, without_keys
 from confine.agents.claude.audit import ConversationAudit
 from confine.agents.claude.describe import describe
+from confine.agents.claude.keys import Keys
 from confine.agents.claude.naming import project_folder
 from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.references import References
@@ -78,6 +79,7 @@ class ClaudeAgent(Agent):
         own = (*rules.own(places, self._session, self.setting.private), *rules.referred_to(places, self._references))
         env = environment.as_claude_sees(places)
         held = self.setting.held
+        self._keys = Keys(self.setting, shape, self._users_folder)
         runs_claude = self.capabilities.converses and not self.setting.spec.argv
         nests = settings.uses_own_sandbox(settings.in_force(places, self._users_folder)) and (runs_claude or held.nests)
         return AgentNeeds(
@@ -85,12 +87,14 @@ class ClaudeAgent(Agent):
             links=tuple(rules.linked_settings(places, own)),
             passes=environment.passed(env),
             sets=environment.fixed(shape)
+            | self._keys.variables
             | (interface.VARIABLES if self.setting.attached else {})
             | ({} if held.private_names else environment.shared_sign_in(places)),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
             nests=_TURN_OFF_ITS_SANDBOX if nests else "",
             keychain=True,
+            key=self._keys.kept,
         )
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
@@ -112,11 +116,14 @@ class ClaudeAgent(Agent):
             fix = f"If the hook must read it, keep it in {places.config}/hooks."
             yield f"A hook names {path} and also writes files, so workers start without it. {fix}"
         yield from environment.closed_sign_ins(places, is_hidden)
+        yield from self._keys.warnings()
 
     def argv(self, budget: float | None) -> list[str]:
         spec, session = self.setting.spec, self._session
         mode = spec.permission_mode or UNASKED
         extra: settings.Json = {"permissions": {"allow": spec.granted}} if spec.granted else {}
+        if self._keys.over_settings:
+            extra["env"] = self._keys.over_settings
         if self.setting.attached:
             extra |= interface.settings_for(spec.name, session.id)
         limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
@@ -135,8 +142,11 @@ class ClaudeAgent(Agent):
             self._account.copy_for(self.setting.folder),
             self._references.named | self._references.documents,
         )
+        stand_in = self._keys.variables.get("ANTHROPIC_API_KEY")
+        if stand_in:
+            account = without_keys(account)
         if self.setting.attached:
-            key = environment.as_claude_sees(self.setting.places).get("ANTHROPIC_API_KEY")
+            key = stand_in or environment.as_claude_sees(self.setting.places).get("ANTHROPIC_API_KEY")
             account = self._account.past_first_run(account, self.setting.folder, key)
         prepare.make_private_state(self.setting.places, profile, account, named)
         if not self.setting.held.private_names:

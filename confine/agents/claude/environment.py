@@ -37,8 +37,12 @@ _PROVIDER = ("api.anthropic.com", "platform.claude.com", "console.anthropic.com"
 
 def as_claude_sees(places: Places) -> dict[str, str]:
     """The user's variables, with those that their own settings set."""
-    env = dict(places.env)
-    for found in reversed(settings.of_user(places)):
+    return {**places.env, **set_by(settings.of_user(places))}
+
+
+def set_by(strongest_first: list[settings.Json]) -> dict[str, str]:
+    env: dict[str, str] = {}
+    for found in reversed(strongest_first):
         env |= {name: str(value) for name, value in settings.table(found, "env").items()}
     return env
 
