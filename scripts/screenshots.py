@@ -1,4 +1,4 @@
-"""Takes the README's screenshots from `crew demo`, running in tmux. Started by scripts/screenshots."""
+"""Takes the manual's screenshots from `crew demo`, running in tmux. Started by scripts/screenshots."""
 
 import io
 import subprocess
@@ -14,8 +14,8 @@ from tests.support.world import CREW, World, until
 
 
 def save(terminal: Tmux, path: Path) -> None:
-    time.sleep(1)
-    console = Console(record=True, width=len(terminal.screen().splitlines()[0]) + 1, file=io.StringIO())
+    time.sleep(1.5)
+    console = Console(record=True, width=int(terminal("display", "-p", "#{pane_width}")), file=io.StringIO())
     console.print(Text.from_ansi(terminal.screen(colours=True).rstrip("\n")), no_wrap=True, crop=True)
     drawing = console.export_svg(title="crew demo").replace("Fira Code, monospace", "DejaVu Sans Mono")
     # rsvg drops leading spaces unless told not to, and this size makes the font's cells as wide as Rich's.
@@ -23,22 +23,46 @@ def save(terminal: Tmux, path: Path) -> None:
     subprocess.run(["rsvg-convert", "--zoom=0.8", "-o", path], input=drawing.encode(), check=True)
 
 
-def main(folder: Path, size: tuple[int, int]) -> None:
+def choose(terminal: Tmux, *entries: str) -> None:
+    """From the palette."""
+    terminal.press("C-p")
+    for entry in entries:
+        time.sleep(1)
+        terminal.press(entry)
+        time.sleep(1)
+        terminal.press("Enter")
+
+
+def leave(terminal: Tmux) -> None:
+    terminal.press("Escape")
+    time.sleep(0.5)  # or the next key would be read as Alt and that key
+
+
+def main(folder: Path, size: tuple[int, int], theme: str) -> None:
     world = World()
     with Tmux(world, CREW, "demo", size=size) as terminal:
-        terminal.sees(r"fix-cart +○ idle")
-        terminal.sees(r"snoop +○ idle")
-        terminal.sees("◆ needs you")
+        for pattern in (r"fix-cart +○ idle +ready", r"snoop +○ idle", r"discounts +○ idle.* conflicts", "◆ needs you"):
+            terminal.sees(pattern)
+        if theme:
+            choose(terminal, "Change the theme", theme)
         time.sleep(5)  # until the alerts have gone
         save(terminal, folder / "conversation.png")
         terminal.press("j")
         save(terminal, folder / "dashboard.png")
-        terminal.press("f")
-        save(terminal, folder / "flags.png")
+        for key, name in (("f", "flags"), ("T", "tiles"), ("n", "new-worker")):
+            terminal.press(key)
+            save(terminal, folder / f"{name}.png")
+            leave(terminal)
+        terminal.press("j", "j", "R")
+        terminal.sees("your branch")
+        save(terminal, folder / "conflict.png")
+        terminal.press("v", "v", "v", "/", "discounted(sum", "Enter", "c", "Should shipping count before the discount?")
+        terminal.press("Enter")
+        save(terminal, folder / "review.png")
         terminal.press("q")
         until(lambda: not terminal.screen())
     world.close()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), (int(sys.argv[2]), int(sys.argv[3])))
+    main(Path(sys.argv[1]), (int(sys.argv[2]), int(sys.argv[3])), sys.argv[4])

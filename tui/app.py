@@ -1,12 +1,12 @@
 """The dashboard. It holds no worker's state: it shows what a host says, and passes on what a person asks."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar
 
-from textual import events, work
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.message import Message
@@ -15,15 +15,14 @@ from textual.theme import Theme
 
 from confine.host.base import Host
 from confine.model.errors import CrewError
+from tui.asking import ask, begin
 from tui.board import Board, Change
 from tui.input_queue import InputQueue
+from tui.look import needs
 from tui.look.tones import Look
-from tui.screens.activity import ActivityView
+from tui.messages import Flash, GoTo, HandOver, HoldKeys, OpenReview
+from tui.notifier import Notifier
 from tui.screens.base import Desk, View
-from tui.screens.flags import FlagsView
-from tui.screens.messages import Flash, GoTo, HoldKeys
-from tui.screens.projects import ProjectsView
-from tui.screens.refusals import RefusalsView
 from tui.screens.steering import Steering
 from tui.screens.workers import WorkersView
 
@@ -39,9 +38,7 @@ class CrewApp(App[None]):
     ]
 
     class Changed(Message):
-        def __init__(self, change: Change) -> None:
-            super().__init__()
-            self.change = change
+        pass
 
     def __init__(self, host: Host, folder: str | None = None, notice: str = "") -> None:
         """`folder` is where new workers start by default. `notice` stays on every screen."""
@@ -51,7 +48,10 @@ class CrewApp(App[None]):
         self.input_queue = InputQueue(self)
         self._desk = Desk(self.board, Steering(self, self.board, folder or os.getcwd()), notice)
         self.home = WorkersView(self._desk)
-        theme = host.preference("theme")
+        self.notifier = Notifier(self._write)
+        self._changes: deque[Change] = deque()
+        self._is_told = False
+        theme = self._saved_theme = self.board.preferences.get("theme") or "textual-dark"
         if theme in self.available_themes:
             self.theme = theme
         self.look = Look(self)
@@ -64,12 +64,18 @@ class CrewApp(App[None]):
 
     def on_ready(self) -> None:
         """Whatever can wait until after the first frame."""
-        self.board.follow(lambda change: self.post_message(self.Changed(change)))
+        self.board.follow(self._take)
         self.set_interval(_TICK, self._update)
-        self._examine_machine()
+        begin(self, self._examine_machine)
+        self.notifier.set_title(needs.title(self.board.workers.values()))
 
     def on_unmount(self) -> None:
+        self.notifier.restore_title()
         self.board.stop()
+
+    def _write(self, sequence: str) -> None:
+        if self._driver:  # Textual has no public way to send a sequence of one's own
+            self._driver.write(sequence)
 
     async def on_event(self, event: events.Event) -> None:
         if self.input_queue.admits(event) and not self._pages_a_list_with_no_room(event):
@@ -90,34 +96,48 @@ class CrewApp(App[None]):
         """The view that is showing, perhaps under a dialog."""
         return next((screen for screen in reversed(self.screen_stack) if isinstance(screen, View)), self.home)
 
-    def on_crew_app_changed(self, message: Changed) -> None:
+    def _take(self, change: Change) -> None:
+        """On the watch's thread. While another program has the terminal, changes gather behind one message."""
+        if change.urgent or change.alerts or change.endings:
+            self._changes.append(change)
+        if not self._is_told:
+            self._is_told = True
+            self.post_message(self.Changed())
+
+    def on_crew_app_changed(self) -> None:
+        self._is_told = False
+        changes = [self._changes.popleft() for _ in range(len(self._changes))]
         if not self.is_running:
             return
         self.view.on_journals_grew()
-        if message.change.urgent:
+        if changes:
             self._update()
-        if message.change.alerts:
+        alerts = [alert for change in changes for alert in change.alerts]
+        if alerts:
             self.bell()
-            self.view.flash(" · ".join(message.change.alerts[:3]), "alert")
+            self.view.flash(" · ".join(alerts[:3]), "alert")
+        news = alerts + [ending for change in changes for ending in change.endings]
+        if news:
+            self.notifier.notify(" · ".join(news[:3]))
 
     def _update(self) -> None:
         if self.is_running:
             self.view.update()
+            self.notifier.set_title(needs.title(self.board.workers.values()))
 
     def _theme_changed(self, theme: Theme) -> None:
         self.look = Look(self)
         self.screen.refresh()
-        if theme.name != (self.host.preference("theme") or "textual-dark"):
-            with suppress(OSError, CrewError):
-                self.host.set_preference("theme", theme.name)
+        if theme.name != self._saved_theme:
+            self._saved_theme = theme.name
+            self._desk.steering.remember("theme", theme.name)
 
-    @work(thread=True)
-    def _examine_machine(self) -> None:
+    async def _examine_machine(self) -> None:
         try:
-            self.host.check_can_start()
+            await ask(self.host.check_can_start)
         except (CrewError, OSError) as error:
             problem = CrewError.of(error)
-            self.call_later(self.home.show_banner, f"⊘ {problem.reason} Fix: {problem.fix}")
+            self.home.show_banner(f"⊘ {problem.reason} Fix: {problem.fix}")
 
     def on_flash(self, message: Flash) -> None:
         if self.is_running:
@@ -128,16 +148,27 @@ class CrewApp(App[None]):
             self.home.go_to(message.name, message.offset)
 
     def action_open(self, name: str) -> None:
-        views: dict[str, Callable[[Desk], View]] = {
-            "activity": ActivityView,
-            "flags": FlagsView,
-            "projects": partial(ProjectsView, selected=self.home.status),
-            "refusals": RefusalsView,
-        }
         if self.screen is self.home:
-            self.push_screen(views[name](self._desk))
+            self.push_screen(self._view_named(name))
         elif self.screen is self.view:
-            self.switch_screen(views[name](self._desk))
+            self.switch_screen(self._view_named(name))
+
+    def _view_named(self, name: str) -> View:
+        from tui.screens import views  # the first frame needs none of them
+
+        return views.make(name, self._desk, self.home.status)
+
+    def on_open_review(self, message: OpenReview) -> None:
+        from tui.screens.review import ReviewView
+
+        if self.screen is self.view:
+            self.push_screen(ReviewView(self._desk, message.name))
+
+    def on_hand_over(self, message: HandOver) -> None:
+        from tui.hand_over import hand_over
+
+        self.notifier.restore_title()
+        hand_over(self, message)
 
     def action_help(self) -> None:
         from tui.screens.help import Help

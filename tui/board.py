@@ -1,12 +1,21 @@
 """What the dashboard knows about a host's workers, kept current by a watch. It has no widgets."""
 
 from collections.abc import Callable
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 
-from confine.host.base import Host
+from confine.host.base import Host, Watch
 from confine.model.conversation import Conversation
+from confine.model.errors import CrewError
+from confine.model.machine import Machine
 from confine.model.status import Status
-from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged
+from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged, spent_today
+from tui.asking import in_background
+from tui.look import needs
+
+_FIRST_PATIENCE = 2.0
+_STOP_PATIENCE = 5.0
+_PREFERENCES = ("theme", "grouping")
 
 
 @dataclass
@@ -14,6 +23,8 @@ class Change:
     urgent: bool = False
     """It can't wait for the next tick of the clock."""
     alerts: list[str] = field(default_factory=list)
+    """What can't wait for the person: a question, or a high flag."""
+    endings: list[str] = field(default_factory=list)
 
 
 class Board:
@@ -21,15 +32,28 @@ class Board:
 
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.machine = host.machine
+        self.machine = Machine("/", "")
+        self.preferences: dict[str, str | None] = {}
+        """As they were at the start."""
         self.workers: dict[str, Worker] = {}
         self.projects: dict[str, list[Conversation]] | None = None
         """None until the host has looked."""
         self.projects_problem: str | None = None
-        self._workers_problem: str | None = None
+        self._workers_problem: str | None = "The host has not answered yet."
+        self._spent_by_removed = 0.0
         self._polling: dict[type[Update], bool] = {}
         self._on_change: Callable[[Change], object] = lambda change: None
-        self._watch = host.watch(self._take)
+        self._watch: Watch | None = None
+        self._is_stopped = False
+        # A host that answers in good time has its workers in the first frame. One that does not, can't hold it up.
+        self._opening = in_background(self._open)
+        if wait([self._opening], _FIRST_PATIENCE).done:
+            self._opening.result()
+
+    def _open(self) -> None:
+        self.machine = self.host.machine
+        self.preferences = {key: self.host.preference(key) for key in _PREFERENCES}
+        self._watch = self.host.watch(self._take)
         self._watch.refresh()
 
     @property
@@ -43,20 +67,41 @@ class Board:
         return [*sorted(found), *filter(None, (self._workers_problem, self.projects_problem))]
 
     @property
+    def spent_today(self) -> float:
+        return self._spent_by_removed + sum(spent_today(status) for status in self.statuses if status.cost_usd)
+
+    def copies_of(self, status: Status) -> list[Worker]:
+        """Every try at this worker's task, itself among them."""
+        key = status.copy_of, status.repository
+        found = [each for each in self.workers.values() if (each.status.copy_of, each.status.repository) == key]
+        return sorted(found, key=lambda worker: worker.status.created) if status.copy_of else []
+
+    @property
     def is_polling(self) -> bool:
         return any(self._polling.values())
 
     def follow(self, on_change: Callable[[Change], object]) -> None:
         """`on_change` is called from other threads."""
         self._on_change = on_change
-        self._watch.start()
+        in_background(self._start)
+
+    def _start(self) -> None:
+        try:
+            self._opening.result()
+            if self._watch and not self._is_stopped:
+                self._watch.start()
+        except (CrewError, OSError) as error:
+            self._take(WatchFailed(True, CrewError.of(error).with_fix))
 
     def refresh(self, *names: str) -> None:
-        """Take in what has just been done to these workers, without waiting for the watch to notice."""
-        self._watch.refresh(list(names))
+        """Take in what has just been done to these workers, without waiting for the watch to notice. It blocks."""
+        if self._watch:
+            self._watch.refresh(list(names))
 
     def stop(self) -> None:
-        self._watch.stop()
+        self._is_stopped = True
+        if self._watch:
+            wait([in_background(self._watch.stop)], _STOP_PATIENCE)
 
     def _take(self, update: Update) -> None:
         if isinstance(update, WatchFailed):
@@ -76,7 +121,7 @@ class Board:
         return Change(urgent=True)
 
     def _take_workers(self, update: WorkersChanged) -> Change:
-        self._workers_problem = None
+        self._workers_problem, self._spent_by_removed = None, update.spent_by_removed
         change = Change(urgent=bool(update.removed))
         workers = {name: worker for name, worker in self.workers.items() if name not in update.removed}
         for after in update.changed:
@@ -84,6 +129,8 @@ class Board:
             workers[after.name] = after
             change.urgent |= before is None or _headline(before) != _headline(after)
             change.alerts += _alerts(before.status if before else None, after.status)
+            if before and after.unread and after.status.finished != before.status.finished:
+                change.endings.append(f"{after.name} {needs.ending(after.status)}")
         self.workers = workers
         return change
 
@@ -99,13 +146,14 @@ class Board:
 def _headline(worker: Worker) -> object:
     status = worker.status
     flags = status.flags, status.newest_flag, worker.unreviewed
-    return status.state, status.session_id, status.asks, status.actions, status.background, flags
+    work = status.work, status.size, status.ports, worker.unread
+    return status.state, status.session_id, status.asks, status.actions, status.background, flags, work
 
 
 def _alerts(old: Status | None, new: Status) -> list[str]:
     alerts = []
     if new.asks and new.asks[-1] not in (old.asks if old else ()):
         alerts.append(f"{new.name} needs your answer: press a")
-    if new.newest_flag > (old.newest_flag if old else 0):
+    if new.newest_high_flag > (old.newest_high_flag if old else 0):
         alerts.append(f"{new.name} was blocked: press f")
     return alerts

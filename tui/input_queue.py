@@ -14,7 +14,7 @@ from textual.app import App
 from textual.dom import DOMNode
 from textual.worker import Worker
 
-from tui.screens.messages import HoldKeys
+from tui.messages import HoldKeys
 
 _MOST_ROUNDS = 12
 """Workers that never stop printing must not keep the next key out."""

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from confine import files
-from confine.host import landing
+from confine.host import editing, landing
 from confine.host.client import Client
 from confine.host.local_watch import read_mark
 from confine.host.reviews import Reviews
@@ -101,6 +101,9 @@ class LocalReviews(Reviews):
 
     def repository_at(self, folder: str) -> Repository | None:
         return landing.repository_at(self.places, folder)
+
+    def editor_argv(self, name: str, path: str = "", line: int = 0) -> list[str]:
+        return editing.editor_argv(self.places, self.client.status(name), path, line)
 
     # What a client remembers
 

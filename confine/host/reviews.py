@@ -82,6 +82,10 @@ class Reviews(ABC):
     def repository_at(self, folder: str) -> Repository | None:
         """The repository that a checkout would be made from, if this folder can have one."""
 
+    @abstractmethod
+    def editor_argv(self, name: str, path: str = "", line: int = 0) -> list[str]:
+        """What a client runs for the user's editor: on the worker's folder, or on a path in its checkout."""
+
     # What a client remembers
 
     @abstractmethod

@@ -17,6 +17,10 @@ PUNCTUATION = {
     "?": "question_mark",
     "[": "left_square_bracket",
     "]": "right_square_bracket",
+    "{": "left_curly_bracket",
+    "}": "right_curly_bracket",
+    "=": "equals_sign",
+    "$": "dollar_sign",
 }
 
 
@@ -77,6 +81,6 @@ class Dashboard:
 
 
 @asynccontextmanager
-async def dashboard(world, size=(80, 24)):
-    async with CrewApp(LocalHost(world.places), str(world.folder)).run_test(size=size) as pilot:
+async def dashboard(world, size=(80, 24), host=None):
+    async with CrewApp(host or LocalHost(world.places), str(world.folder)).run_test(size=size) as pilot:
         yield Dashboard(pilot)

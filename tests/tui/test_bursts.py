@@ -14,7 +14,7 @@ from tui.demo.model import bash
 
 SEEDS = range(2)
 KEYS = [
-    *"anmsxfriMDepwcCF1234[]/?yvVhjkgG ",
+    *"anmsxfriMDepwcCF1234[]/?yvVhjkgG NRTBSUXbdl=$}{",
     *["enter", "escape"] * 5,
     *["ctrl+p", "tab"] * 2,
     *["shift+tab", "up", "down", "right", "pageup", "pagedown", "backspace", "ctrl+j", "ctrl+n", "ctrl+s"],
@@ -58,11 +58,11 @@ async def test_a_monkey_does_not_crash_it(world, seed):
 async def test_a_double_enter_starts_one_worker_and_sends_each_message_once_in_order(world):
     async with dashboard(world) as screen:
         await screen.burst("n", *"task", "enter", "enter")
-        await screen.sees("worker-1 +○ idle")
+        await screen.sees("task +○ idle")
         await screen.burst("m", *"one", "enter", "enter", "m", *"two", "enter", "enter")
-        await screen.until(lambda: "two" in [prompt.text for prompt in world.events(events.Prompt, "worker-1")])
-    assert [status.name for status in world.client.statuses()] == ["worker-1"]
-    assert [prompt.text for prompt in world.events(events.Prompt, "worker-1")] == ["task", "one", "two"]
+        await screen.until(lambda: "two" in [prompt.text for prompt in world.events(events.Prompt, "task")])
+    assert [status.name for status in world.client.statuses()] == ["task"]
+    assert [prompt.text for prompt in world.events(events.Prompt, "task")] == ["task", "one", "two"]
 
 
 async def test_a_repeated_key_resumes_once_and_a_burst_acts_on_the_row_that_it_moved_to(world):

@@ -38,7 +38,14 @@ WORKERS = {
         "context_window": 20,
         "session_id": OWN,
     },
-    "parser": {"state": "done", "check": "failed", "check_output": "1 failed", "cost_usd": 12.5, "worked": 4000},
+    "parser": {
+        "state": "done",
+        "check": "failed",
+        "check_output": "1 failed",
+        "cost_usd": 12.5,
+        "finished": 1.0,
+        "worked": 4000,
+    },
     "tidy": {"state": "refused", "detail": "The start folder overlaps Claude's config folder."},
 }
 
@@ -62,7 +69,7 @@ async def test_the_look(world, name, size, keys):
         await screen.press(*keys)
 
         def picture():
-            return re.sub(r"(Jan 01|Dec 31) \S*", "<time>  ", screen.screen()) + "\n"
+            return re.sub(r"Jan 01|Dec 31", "<date>", screen.screen()) + "\n"
 
         if not (snapshot := SNAPSHOTS / f"{name}.txt").exists():
             await screen.pilot.pause(1)

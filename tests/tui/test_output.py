@@ -35,13 +35,13 @@ async def test_it_reads_as_a_conversation_and_calls_expand(world):
         await screen.click("Bash echo result")
         await screen.sees("result-42")
         await screen.press("c")
-        assert screen.app.clipboard.endswith("result-42")
+        await screen.until(lambda: screen.app.clipboard.endswith("result-42"))
         await screen.press("enter")
         await screen.loses("result-42")
         await screen.press("e")
         await screen.sees("result-42")
         await screen.press("e", "[", "enter", "F", "c")
-        assert screen.app.clipboard == "The **end**."
+        await screen.until(lambda: screen.app.clipboard == "The **end**.")
 
 
 async def test_text_shows_while_it_is_still_being_written(world):

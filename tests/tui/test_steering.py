@@ -17,10 +17,10 @@ async def test_the_empty_screen_says_what_to_press_and_n_starts_a_worker(world):
         await screen.press("n")
         await screen.sees("It can start")
         await screen.press(*"one", "ctrl+j", *"two", "enter")
-        await screen.sees("worker-1 +○ idle", "│ Hello from the worker")
-        await screen.sees(world.status("worker-1").session_id, "x kill")
+        await screen.sees("one-two +○ idle", "│ Hello from the worker")
+        await screen.sees(world.status("one-two").session_id, "x kill")
         await screen.press("q")
-    assert world.status("worker-1").state == "idle"
+    assert world.status("one-two").state == "idle"
 
 
 async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(world):
@@ -36,15 +36,17 @@ async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(
     assert world.status("named").folder == str(world.home / "other-project")
 
 
-async def test_the_form_gives_a_checkout_and_asking(world):
+async def test_the_form_gives_a_checkout_and_asking_and_remembers(world):
     world.repository()
     world.model.scripts["job"] = [bash("touch file")]
     async with dashboard(world) as screen:
-        await screen.press("n", *"job", "shift+tab", "enter", "down", "enter", "shift+tab", "enter", "down", "enter")
+        await screen.press("n", *"job", "shift+tab", "enter", "down", "enter")
         await screen.sees("its own checkout", "before acting")
         await screen.press("ctrl+s")
-        await screen.sees("worker-1 +◆ needs you")
-    assert world.status("worker-1").branch == "crew/worker-1"
+        await screen.sees("job +◆ needs you")
+        await screen.press("n")
+        await screen.sees("before acting")
+    assert world.status("job").branch == "crew/job"
 
 
 async def test_kill_asks_first_then_resume_and_remove(world):
@@ -96,7 +98,7 @@ async def test_copying_nothing_leaves_the_clipboard_alone(world):
 
 async def test_a_waiting_request_rings_stands_out_and_is_answered(world):
     world.command("sleep 100", "first")
-    options = [{"label": label, "description": label} for label in ("Red", "Blue")]
+    options = [{"label": label, "description": f"All in {label}"} for label in ("Red", "Blue")]
     question = {"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": False}
     world.model.scripts["job"] = [
         bash("touch yes"),
@@ -111,7 +113,7 @@ async def test_a_waiting_request_rings_stands_out_and_is_answered(world):
         for summary, keys in (("touch yes", ["y"]), ("touch no", ["n"]), ("Which colour", ["2", "enter"])):
             await screen.sees(f"◆ needs you.*{summary[:9]}")
             await screen.press("a")
-            await screen.sees("w (wants to use Bash|asks)", summary)
+            await screen.sees("w (wants to use Bash|asks)", summary, "A allows from now on|2  Blue.*\n.*All in Blue")
             await screen.press(*keys)
         await screen.sees("Thanks.", "answer: Blue")
         assert len(rings) == 3
@@ -125,8 +127,10 @@ async def test_changes_are_shown_and_merged(world):
     async with dashboard(world, (100, 30)) as screen:
         await screen.press("4")
         await screen.sees("press M to merge", "Untracked", r"\+added")
-        await screen.press("M", "y")
-        await screen.sees("Merged w into main")
+        await screen.press("/", *"ADDED", "enter")
+        assert screen.app.home.pane.active.sought == "ADDED" and "[Changes]" in screen.screen()
+        await screen.press("escape", "M", "y")
+        await screen.sees("Merged w into main", "nothing is left to merge", "done +landed")
     assert (world.folder / "new").read_text() == "added\n"
 
 
@@ -135,9 +139,13 @@ async def test_details_profile_and_the_leads_group(world):
     world.projects.chmod(0o700)
     world.command("true", lead=LEAD)
     async with dashboard(world, (110, 30)) as screen:
-        await screen.sees(f"lead {LEAD}\n +w ")
+        await screen.sees(f"lead {LEAD}\n[ •]+w ")
         await screen.press("j", "2")
         await screen.sees("name +w ", "prepared +0700 ~/.claude/projects ")
+        await screen.press("enter", "G")
+        await screen.sees("disk +.* in its private places")
+        await screen.press("G")
+        await screen.sees("✓ yes  conversations, secrets")
         await screen.click("Profile")
         await screen.sees("closed +other conversations and their memory", "writable +the worker's own transcript")
 

@@ -145,15 +145,21 @@ class Call(Block):
         elif result and result.failed and not self.flags:
             yield [Segment("    " + one_line(result.text, max(width - 4, 4)), look["bad"])]
         for flag in self.flags:
-            yield from labelled(("    ⚑ ", "alarm"), (flag_text(flag), "bad"), width, look)
+            mark, tone = flag_mark(flag)
+            yield from labelled((f"    {mark} ", tone), flag_text(flag), width, look)
 
 
 def fact_blocks(facts: list[tuple[str, str]]) -> list[Block]:
     return [Note((number, 0), (f"{label:<10}", "dim"), value) for number, (label, value) in enumerate(facts)]
 
 
-def flag_text(flag: events.Flag) -> str:
-    return f"{'noticed' if flag.source == 'watcher' else 'blocked'}: {flag.reason}\n{one_line(flag.path)}"
+def flag_mark(flag: events.Flag) -> Span:
+    return ("⚑", "alarm") if flag.severity == "high" else ("▫", "warn")
+
+
+def flag_text(flag: events.Flag) -> Span:
+    text = f"{'noticed' if flag.source == 'watcher' else 'blocked'}: {flag.reason}\n{one_line(flag.path)}"
+    return text, "bad" if flag.severity == "high" else "dim"
 
 
 def labelled(label: Span, body: Span, width: int, look: Look) -> Iterator[list[Segment]]:

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable
 
 from confine.model import events
 from confine.model.page import Entry
-from tui.conversation.blocks import LONGEST_LINE, LONGEST_MARKDOWN, Block, Call, Note, Printed, Prose, flag_text
+from tui.conversation.blocks import (
+    LONGEST_LINE,
+    LONGEST_MARKDOWN,
+    Block,
+    Call,
+    Note,
+    Printed,
+    Prose,
+    flag_mark,
+    flag_text,
+)
 from tui.look import words
 from tui.look.tones import STATES, Tone
 
@@ -46,7 +56,8 @@ class Fold:
                 self.calls[flag.call].flags.append(flag)
                 self.calls[flag.call].forget()
             case events.Flagged(flag):
-                self.blocks.append(Note(key, ("⚑ ", "alarm"), flag_text(flag), "bad"))
+                mark, tone = flag_mark(flag)
+                self.blocks.append(Note(key, (f"{mark} ", tone), *flag_text(flag)))
             case events.Checked(passed, output):
                 label = "✓ check passed " if passed else "✗ check failed "
                 self.blocks.append(Note(key, (label, "good" if passed else "bad"), output, gap=True))

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from confine.host.base import Host
-from confine.model.page import Entry
+from confine.model.page import Entry, Page
+from tui.asking import ask
 from tui.conversation.blocks import Block, Key
 from tui.conversation.fold import Fold
 
 STEP = 64 * 1024
+_CATCH_UP = 4 * STEP
 _WIDEST = 1024 * 1024
 
 
@@ -20,7 +22,8 @@ class Window:
         self.expand_all = False
         self.toggled: set[str] = set()
         """The calls that differ from `expand_all`."""
-        self.move_to_end()
+        self._size = 0
+        self._show(Page([], 0, 0))
 
     @property
     def blocks(self) -> list[Block]:
@@ -28,21 +31,48 @@ class Window:
 
     @property
     def behind(self) -> int:
-        return self.host.journal_size(self.name) - self.end
+        """As of the last look at the journal's size."""
+        return self._size - self.end
 
-    def move_to_end(self) -> None:
-        self.move_to(self.host.journal_size(self.name))
+    async def measure(self) -> None:
+        self._size = await ask(self.host.journal_size, self.name)
 
-    def move_to(self, offset: int) -> None:
-        page = self.host.read_backward(self.name, offset, STEP)
+    async def catch_up(self) -> bool:
+        """Take in the journal's end, in one trip to the host's thread. Returns whether anything changed."""
+        host, name, end = self.host, self.name, self.end
+
+        def read() -> tuple[int, Page | None]:
+            size = host.journal_size(name)
+            if size == end:
+                return size, None
+            # Nobody could read so much going by. A journal that has shrunk is that of a new worker of this name.
+            if not end or not 0 < size - end <= _CATCH_UP:
+                return size, host.read_backward(name, size, STEP)
+            return size, host.read_forward(name, end, _CATCH_UP)
+
+        self._size, page = await ask(read)
+        if page and page.start == end:
+            self._append(page)
+        elif page:
+            self._show(page)
+        return page is not None
+
+    async def move_to(self, offset: int) -> None:
+        self._show(await ask(self.host.read_backward, self.name, offset, STEP))
+
+    def _show(self, page: Page) -> None:
         self._entries, self.start, self.end = page.entries, page.start, page.end
         self.refold()
 
     def refold(self) -> None:
         self._fold = Fold(self._entries, self.folder, lambda call: self.expand_all != (call in self.toggled))
 
-    def grow_forward(self) -> bool:
-        page = self.host.read_forward(self.name, self.end, STEP)
+    async def grow_forward(self) -> bool:
+        page = await ask(self.host.read_forward, self.name, self.end, STEP)
+        self._append(page)
+        return page.end != page.start
+
+    def _append(self, page: Page) -> None:
         entries, self.end = page.entries, page.end
         self._entries += entries
         if self.end - self.start > _WIDEST:
@@ -51,12 +81,11 @@ class Window:
             self.refold()
         else:
             self._fold.extend(entries)
-        return page.end != page.start
 
-    def grow_backward(self) -> bool:
+    async def grow_backward(self) -> bool:
         if self.start == 0:
             return False
-        page = self.host.read_backward(self.name, self.start, STEP)
+        page = await ask(self.host.read_backward, self.name, self.start, STEP)
         self._entries, self.start = page.entries + self._entries, page.start
         beyond = [offset for offset, _ in self._entries if offset > self.start + _WIDEST]
         if beyond:

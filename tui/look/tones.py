@@ -8,7 +8,10 @@ from textual.color import Color
 
 from confine.model.events import State
 
-Tone = Literal["plain", "strong", "dim", "accent", "good", "warn", "bad", "alarm", "attention", "cursor", "match"]
+Tone = Literal[
+    "plain", "strong", "dim", "accent", "good", "warn", "bad", "alarm", "attention", "cursor", "match",
+    "added", "removed", "added_word", "removed_word",
+]  # fmt: skip
 Span = tuple[str, Tone]
 
 STATES: dict[State, Span] = {
@@ -41,6 +44,12 @@ class Look:
         def pen(shade: Color, *, bold: bool | None = None, reverse: bool | None = None) -> Style:
             return Style(color=shade.rich_color, bold=bold, reverse=reverse)
 
+        def wash(name: str, fallback: str, *, strong: bool) -> Style:
+            if not has_rgb:
+                return Style(color=fallback, reverse=strong or None)
+            shade = paper.blend(colour(name, fallback), 0.4 if strong else 0.14)
+            return Style(bgcolor=shade.rich_color, bold=strong or None)
+
         warn, bad = colour("text-warning", "yellow"), colour("text-error", "red")
         highlight = paper.blend(colour("primary", "blue"), 0.28)
         self._styles: dict[Tone, Style] = {
@@ -55,6 +64,10 @@ class Look:
             "attention": pen(warn, bold=True, reverse=True),
             "cursor": Style(bgcolor=highlight.rich_color) if has_rgb else Style(bold=True),
             "match": pen(warn, reverse=True),
+            "added": wash("success", "green", strong=False),
+            "removed": wash("error", "red", strong=False),
+            "added_word": wash("success", "green", strong=True),
+            "removed_word": wash("error", "red", strong=True),
         }
 
     def __getitem__(self, tone: Tone) -> Style:

@@ -3,6 +3,7 @@
 import time
 
 from confine.model import events
+from confine.model.changes import Size
 from confine.model.profile import Access, Profile
 from confine.model.status import Status
 
@@ -26,12 +27,12 @@ def money(dollars: float) -> str:
     return f"${dollars:.2f}"
 
 
-def size(count: float) -> str:
+def size(amount: float) -> str:
     for unit in ("B", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"
+        if amount < 1000:
+            return f"{amount:.0f} {unit}"
+        amount /= 1000
+    return f"{amount:.1f} GB"
 
 
 def clock(moment: float) -> str:
@@ -39,8 +40,24 @@ def clock(moment: float) -> str:
     return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%b %d %H:%M", then)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def short_clock(moment: float) -> str:
+    then = time.localtime(moment)
+    return time.strftime("%H:%M" if then[:3] == time.localtime()[:3] else "%b %d", then)
+
+
+def count(number: int) -> str:
+    """In at most four characters."""
+    if number < 10_000:
+        return str(number)
+    return f"{number // 1000}k" if number < 1_000_000 else f"{number // 1_000_000}M"
+
+
+def extent(change: Size) -> str:
+    return f"{plural(change.files, 'file')}, +{change.added:,} -{change.removed:,}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _mode(bits: int | None) -> str:
@@ -51,6 +68,8 @@ def doing(status: Status) -> str:
     """The one line that says most about a worker now."""
     if status.asks:
         return f"{status.asks[0].tool}: {status.asks[0].summary}"
+    if status.retry_at and status.state == "queued":
+        return f"retries at {clock(status.retry_at)}: {status.detail or status.activity}".removesuffix(": ")
     if status.background and status.is_live:
         return f"{len(status.background)} in the background: {', '.join(status.background)}"
     if status.check in ("passed", "failed") and status.state == "done":
@@ -64,10 +83,12 @@ def flag_count(status: Status) -> str:
     return f"{status.flags or ''}?" if status.monitor_problems else str(status.flags)
 
 
-def facts(status: Status, profile: Profile | None, modes: dict[str, int]) -> list[tuple[str, str]]:
+def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
     """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
     network = profile and ("open" if profile.hosts is None else "only " + ", ".join(profile.hosts))
     context = f"{status.context_used:,} of {status.context_window:,} tokens" if status.context_window else None
+    cost_cap = money(status.caps.cost_usd) if status.caps.cost_usd else None
+    time_cap = duration(status.caps.seconds) if status.caps.seconds else None
     lines = [
         ("name", status.name),
         ("state", status.state + (f": {status.detail}" if status.detail else "")),
@@ -80,13 +101,27 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int]) -> lis
         *(("earlier", session_id) for session_id in status.earlier_session_ids),
         ("folder", status.folder),
         ("branch", status.branch),
-        *(("prepared", f"{_mode(modes.get(folder))} {folder}") for folder in status.prepared_folders),
+        ("from", ", ".join(status.sources)),
+        (
+            "work",
+            status.work and status.work + (f": {extent(status.size)}" if status.size and status.size.files else ""),
+        ),
+        ("ports", ", ".join(map(str, status.ports))),
+        *(
+            ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")
+            for folder in status.prepared_folders
+        ),
         ("profile", status.profile),
+        ("sandbox", status.sandbox),
         ("network", network),
         ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
         ("lead", status.lead),
         ("crew", status.crew),
         ("used", f"{money(status.cost_usd)}, {duration(status.seconds)}"),
+        ("caps", ", ".join(filter(None, (cost_cap, time_cap)))),
+        ("retries", f"{status.retried} of {status.retries} used" if status.retries else None),
+        ("retry at", clock(status.retry_at) if status.retry_at else None),
+        ("finished", clock(status.finished) if status.finished else None),
         ("context", context),
         ("flags", flag_count(status)),
         *(("warning", warning) for warning in status.warnings),
@@ -94,6 +129,17 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int]) -> lis
         ("check", status.check and f"{status.check}\n{status.check_output}".strip()),
     ]
     return [(label, value) for label, value in lines if value]
+
+
+def wanted(flag: events.Flag) -> str:
+    """What a worker tried to do."""
+    if flag.source == "watcher":
+        return flag.about or flag.reason
+    return f"{verb(flag)} {flag.about or flag.reason}"
+
+
+def verb(flag: events.Flag) -> str:
+    return {"read": "read", "connect": "connect to", "nest": "start", "mkdir": "create"}.get(flag.operation, "write")
 
 
 def _asked(ask: events.Ask) -> str:

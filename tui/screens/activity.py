@@ -1,11 +1,14 @@
 """What the whole crew is doing, in one list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from confine.model import events
+from tui.asking import ask_then
+from tui.conversation.blocks import flag_mark, flag_text
 from tui.look import words
 from tui.look.tones import Span, Tone
+from tui.messages import READ_PATIENCE, HoldKeys
 from tui.screens.base import Desk
 from tui.screens.listing import Listing
 from tui.widgets.table import Column, Table
@@ -28,6 +31,7 @@ class ActivityView(Listing[Happening]):
         super().__init__(desk)
         self._happenings: list[Happening] = []
         self._read_to: dict[str, int] = {}
+        self._has_read: Callable[[], bool] = lambda: True
 
     def make_table(self) -> Table[Happening]:
         columns: list[Column[Happening]] = [
@@ -38,16 +42,27 @@ class ActivityView(Listing[Happening]):
         return Table(columns, lambda row: (row.worker, row.offset), "Nothing has happened yet.")
 
     def update_body(self) -> None:
+        if self._has_read():
+            recent = sorted(self.board.statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
+            self._has_read = ask_then(
+                self, lambda: [row for each in recent for row in self._read(each.name)], self._add
+            )
+        super().update_body()
+
+    def on_mount(self) -> None:
+        self.update_body()
+        self.post_message(HoldKeys(self._has_read, READ_PATIENCE))
+
+    def _add(self, fresh: list[Happening]) -> None:
+        if not fresh:
+            return
         following = not self.table.rows or self.table.current is self.table.rows[-1]
+        self._happenings = sorted(self._happenings + fresh)[-_MOST_ROWS:]
         super().update_body()
         if following and self.table.rows and self.table.current is not self.table.rows[-1]:
             self.table.action_move(_MOST_ROWS)
 
     def rows(self) -> tuple[str, Sequence[Happening]]:
-        recent = sorted(self.board.statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
-        fresh = [row for status in recent for row in self._read(status.name)]
-        if fresh:
-            self._happenings = sorted(self._happenings + fresh)[-_MOST_ROWS:]
         return "The whole crew", self._happenings
 
     def _read(self, name: str) -> list[Happening]:
@@ -85,6 +100,6 @@ def _line(event: events.Event) -> Span | None:
         case events.Checked(passed):
             return ("✓ check passed", "good") if passed else ("✗ check failed", "bad")
         case events.Flagged(flag):
-            return f"⚑ {flag.reason}: {flag.path}", "bad"
+            return f"{flag_mark(flag)[0]} {flag.reason}: {flag.path}", flag_text(flag)[1]
     note = words.note(event)
     return (note, "warn" if isinstance(event, events.Asked) else "dim") if note else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from textual import events
+from textual import actions, events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
@@ -15,7 +15,7 @@ from textual.widgets import Static
 
 from confine.model.text import clean
 from tui.board import Board
-from tui.screens.messages import FlashKind
+from tui.messages import FlashKind
 from tui.screens.steering import Steering
 from tui.widgets.bars import Keys, Summary
 
@@ -76,10 +76,23 @@ class View(Screen[None]):
         self._keys.update()
 
     def on_screen_resume(self) -> None:
+        self.on_journals_grew()
         self.update()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         self.update_keys()
+
+    def on_key(self, event: events.Key) -> None:
+        """A key that does not apply now is left out of the bottom line, and says why if it is pressed."""
+        if self.search_box and self.search_box.has_focus:
+            return
+        for binding in self._bindings.key_to_bindings.get(event.key, ()):
+            _, action, parameters = actions.parse(binding.action)
+            if self.check_action(action, parameters) is False and event.key not in self.active_bindings:
+                self.flash(self.why_not(action, parameters))
+
+    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
+        return "There is no row for that key to act on."
 
     def flash(self, text: str, kind: FlashKind = "plain") -> None:
         """Say what came of an action."""
@@ -90,10 +103,13 @@ class View(Screen[None]):
         self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
 
     async def action_search(self) -> None:
+        await self.open_search(self.SEARCH_HINT)
+
+    async def open_search(self, hint: str, text: str = "") -> None:
         from textual.widgets import Input
 
         if self.search_box is None:
-            self.search_box = Input(placeholder=self.SEARCH_HINT, compact=True, id="search")
+            self.search_box = Input(text, placeholder=hint, compact=True, id="search")
             await self.mount(self.search_box, before=self._flash)
         self.set_focus(self.search_box)
 

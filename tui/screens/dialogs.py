@@ -1,18 +1,20 @@
 """Small modal dialogs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, TypeVar
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Static, TextArea
+from textual.widgets import Input, Label, Static, TextArea
 
+from confine.model.errors import CrewError
+from confine.model.slash_command import SlashCommand
 from confine.model.text import clean, one_line
 from tui.widgets.bars import Keys
 
@@ -52,18 +54,60 @@ class Dialog(ModalScreen[Result | None]):
         self.finish(None)
 
 
-class Confirm(Dialog[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "decide(True)", "yes"), Binding("n", "decide(False)", "no")]
+class Choice(Dialog[str]):
+    """Each option has a key, which is the result. `n` and Esc choose none."""
 
-    def __init__(self, title: str, text: str) -> None:
+    AUTO_FOCUS = "VerticalScroll"
+
+    def __init__(self, title: str, text: str, options: dict[str, str]) -> None:
         super().__init__(title)
         self._text = text
+        self._options = options
+        for key, label in options.items():
+            self._bindings.bind(key, f"choose({key!r})", label, show=len(options) == 1)
+        self._bindings.bind("n", "choose(None)", "no")
 
     def body(self) -> Iterable[Widget]:
-        return [text_box(self._text)]
+        yield VerticalScroll(text_box(self._text))
+        if len(self._options) > 1:
+            lines = [
+                Content.assemble((f"{key}  ", "bold $text-primary"), clean(text)) for key, text in self._options.items()
+            ]
+            yield Static(Content("\n").join(lines), id="options")
 
-    def action_decide(self, yes: bool) -> None:
-        self.finish(yes)
+    def action_choose(self, key: str | None) -> None:
+        self.finish(key)
+
+
+class Fields(Dialog[list[str]]):
+    """A few labelled lines of text."""
+
+    AUTO_FOCUS = "Input"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", "ok")]
+
+    def __init__(
+        self, title: str, text: str, fields: dict[str, str], check: Callable[..., object] = lambda *_: None
+    ) -> None:
+        """`check` gets the values, and keeps the dialog open by raising CrewError."""
+        super().__init__(title)
+        self._text = text_box(text, "said")
+        self._inputs = {label: Input(value, compact=True) for label, value in fields.items()}
+        self._check = check
+
+    def body(self) -> Iterable[Widget]:
+        return [self._text, *(Horizontal(Label(label), box) for label, box in self._inputs.items())]
+
+    def on_input_submitted(self) -> None:
+        self.action_accept()
+
+    def action_accept(self) -> None:
+        values = [box.value.strip() for box in self._inputs.values()]
+        try:
+            self._check(*values)
+        except CrewError as error:
+            self._text.update(Content(clean(f"⊘ {error.with_fix}")))
+        else:
+            self.finish(values)
 
 
 class Editor(TextArea):
@@ -75,13 +119,27 @@ class Editor(TextArea):
         pass
 
     def __init__(self, placeholder: str, text: str = "") -> None:
+        self.commands: list[SlashCommand] = []
         super().__init__(text, compact=True, placeholder=placeholder, highlight_cursor_line=False)
         self.cursor_location = self.document.end
+
+    @property
+    def matching_commands(self) -> list[SlashCommand]:
+        typed = self.text
+        return [each for each in self.commands if typed.startswith("/") and f"/{each.name}".startswith(typed)]
+
+    def update_suggestion(self) -> None:
+        matching = self.matching_commands
+        is_at_end = self.cursor_location == self.document.end
+        self.suggestion = one_line(f"/{matching[0].name} ")[len(self.text) :] if matching and is_at_end else ""
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "enter":
             event.stop().prevent_default()
             self.post_message(self.Submitted())
+        elif event.key == "tab" and self.suggestion:
+            event.stop().prevent_default()
+            self.insert(self.suggestion)
 
     def action_new_line(self) -> None:
         self.insert("\n")
@@ -90,15 +148,15 @@ class Editor(TextArea):
 class Compose(Dialog[str]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "send")]
 
-    def __init__(self, title: str, draft: str) -> None:
+    def __init__(self, title: str, draft: str, hint: str = "/clear starts a new conversation") -> None:
         super().__init__(title)
-        self._draft = draft
+        self.editor = Editor(hint, draft)
 
     def body(self) -> Iterable[Widget]:
-        return [Editor("/clear starts a new conversation", self._draft)]
+        return [self.editor]
 
     def action_send(self) -> None:
-        self.finish(self.query_one(Editor).text.strip())
+        self.finish(self.editor.text.strip())
 
     def on_editor_submitted(self) -> None:
         self.action_send()

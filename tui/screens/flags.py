@@ -1,37 +1,59 @@
-"""Review of blocked attempts."""
+"""Review of blocked attempts: the high ones first, and the low ones folded by worker and folder."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from textual.binding import Binding, BindingType
 
-from confine.model.errors import CrewError
 from confine.model.events import Flag
 from confine.model.review import Review
+from tui.asking import Answers
+from tui.conversation.blocks import flag_mark
 from tui.look import words
 from tui.look.tones import Span
+from tui.messages import READ_PATIENCE, HoldKeys
 from tui.screens.base import Desk
 from tui.screens.listing import Listing
-from tui.screens.messages import Flash
 from tui.widgets.table import Column, Table
 
 _SOURCES = {
     "sandbox": "the sandbox refused it",
-    "agent": "Claude's own guard refused it",
+    "agent": "the agent's own guard refused it",
     "watcher": "a watcher noticed it",
 }
+_MOST_NAMED = 40
 
 
-class _Loaded(NamedTuple):
-    version: object
-    review: Review
+class Row(NamedTuple):
+    flags: list[Flag]
+    """One flag, or a fold of several with the newest first."""
+    is_inner: bool = False
+
+    @property
+    def flag(self) -> Flag:
+        return self.flags[0]
+
+    @property
+    def is_fold(self) -> bool:
+        return len(self.flags) > 1
+
+    @property
+    def key(self) -> Hashable:
+        return _fold_of(self.flag) if self.is_fold else (self.flag.worker, self.flag.id)
 
 
-class FlagsView(Listing[Flag]):
+def _fold_of(flag: Flag) -> tuple[str, str, bool]:
+    """Hosts have no folder, and so fold together."""
+    return flag.worker, os.path.dirname(flag.path), flag.routine
+
+
+class FlagsView(Listing[Row]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "jump", "output", priority=True, tooltip="Go to this place in the output"),
-        Binding("v,space", "review", "reviewed", tooltip="Mark this flag as reviewed"),
-        Binding("a", "allow", "allow", tooltip="Allow this path or host for this worker, and resume it"),
+        Binding("enter", "jump", "open", priority=True, tooltip="Go to this place in the output, or open a fold"),
+        Binding("v,space", "review", "reviewed", tooltip="Mark this flag or fold as reviewed"),
+        Binding("a", "allow", "allow", tooltip="Allow this for the worker or its project, and resume it"),
         Binding("w", "one_worker", "worker", tooltip="Show only this worker's flags, or everyone's"),
         Binding("h", "routine", "routine", tooltip="Show or hide routine probes"),
         Binding("V", "review_all", "all reviewed", tooltip="Mark every flag in the list as reviewed"),
@@ -41,47 +63,101 @@ class FlagsView(Listing[Flag]):
         super().__init__(desk)
         self._only: str | None = None
         self._routine = False
-        self._loaded: dict[str, _Loaded] = {}
+        self._unfolded: set[Hashable] = set()
+        self._answers: Answers[dict[str, Review]] = Answers(self, self.update)
+        self._reviews: dict[str, Review] = {}
+        self._read: dict[str, tuple[object, Review]] = {}
 
-    def make_table(self) -> Table[Flag]:
-        columns: list[Column[Flag]] = [
+    def make_table(self) -> Table[Row]:
+        columns: list[Column[Row]] = [
             Column("", 1, self._mark),
-            Column("TIME", 8, lambda flag: (words.clock(flag.time), "dim")),
-            Column("WORKER", 12, lambda flag: (flag.worker, "strong")),
-            Column("PROCESS", 8, lambda flag: (flag.process, "plain")),
-            Column("COUNT", 5, lambda flag: (str(flag.count), "dim"), right=True),
-            Column("PATH", 0, lambda flag: (self.board.machine.abbreviate(flag.path), "plain"), keep_end=True),
-            Column("ABOUT", 44, lambda flag: (flag.about, "dim"), needs=130),
+            Column("TIME", 8, lambda row: (words.clock(row.flag.time), "dim"), needs=100),
+            Column("WORKER", 12, lambda row: (row.flag.worker, "strong")),
+            Column("WANTED TO", 0, self._wanted),
+            Column("PROCESS", 8, lambda row: (row.flag.process, "dim"), needs=120),
+            Column("TRIES", 5, lambda row: (words.count(sum(each.count for each in row.flags)), "dim"), right=True),
+            Column("PATH", 0, self._path, keep_end=True),
         ]
-        return Table(columns, lambda flag: (flag.worker, flag.id))
+        return Table(columns, lambda row: row.key)
 
-    def _is_reviewed(self, flag: Flag) -> bool:
-        return flag.worker in self._loaded and flag.id in self._loaded[flag.worker].review.reviewed
-
-    def _mark(self, flag: Flag) -> Span:
-        if flag.routine:
+    def _mark(self, row: Row) -> Span:
+        if row.flag.routine:
             return "·", "dim"
-        if self._is_reviewed(flag):
+        review = self._reviews.get(row.flag.worker)
+        if review and all(flag.id in review.reviewed for flag in row.flags):
             return "✓", "good"
-        return ("⚑", "alarm") if flag.severity == "high" else ("▫", "warn")
+        return flag_mark(row.flag)
 
-    def rows(self) -> tuple[str, Sequence[Flag]]:
-        board, flags = self.board, []
-        for name, worker in board.workers.items():
-            if self._only in (None, name) and (worker.status.flags or self._routine):
-                version = (worker.status.created, worker.status.flags_version, worker.unreviewed)
-                if name not in self._loaded or self._loaded[name].version != version:
-                    self._loaded[name] = _Loaded(version, self.host.flags(name))
-                flags += [flag for flag in self._loaded[name].review.flags if self._routine or not flag.routine]
-        self.table.empty = "; ".join(board.problems) or "No blocked attempts."
-        title = f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine
-        return title, sorted(flags, key=lambda flag: (flag.severity != "high", -flag.time))
+    def _wanted(self, row: Row) -> Span:
+        text = words.wanted(row.flag)
+        if row.is_fold:
+            noun = "host" if row.flag.operation == "connect" else "file"
+            verbs = " or ".join(sorted(set(map(words.verb, row.flags))))
+            text = f"{'▾' if row.key in self._unfolded else '▸'} {verbs} {words.plural(len(row.flags), noun)}"
+        is_high = row.flag.severity == "high" and not row.flag.routine
+        return "  " * row.is_inner + text, "bad" if is_high else "plain"
 
-    def facts(self, flag: Flag) -> list[tuple[str, str]]:
-        fix = "Press a to allow it for this worker." if flag.allowable else ""
+    def _path(self, row: Row) -> Span:
+        folder = os.path.dirname(row.flag.path)
+        path = os.path.join(folder, "") if row.is_fold and folder else row.flag.path
+        return self.board.machine.abbreviate(path), "plain"
+
+    def _load(self) -> None:
+        versions = {
+            name: (worker.status.created, worker.status.flags_version, worker.unreviewed)
+            for name, worker in self.board.workers.items()
+            if worker.status.flags or self._routine
+        }
+        self._reviews = self._answers.get("all", partial(self._read_flags, versions), versions) or {}
+        if self._answers.is_waiting:
+            self.post_message(HoldKeys(lambda: not self._answers.is_waiting, READ_PATIENCE))
+
+    def _read_flags(self, versions: dict[str, tuple[float, int, int]]) -> dict[str, Review]:
+        for name, version in versions.items():
+            if name not in self._read or self._read[name][0] != version:
+                self._read[name] = version, self.host.flags(name)
+        return {name: self._read[name][1] for name in versions}
+
+    def rows(self) -> tuple[str, Sequence[Row]]:
+        self._load()
+        reviews = [review for name, review in self._reviews.items() if self._only in (None, name)]
+        flags = [flag for review in reviews for flag in review.flags if self._routine or not flag.routine]
+        flags = [flag for flag in flags if self.wanted in _searchable(flag)]
+        flags.sort(key=lambda flag: (flag.routine, flag.severity != "high", -flag.time))
+        groups: dict[Hashable, list[Flag]] = {}
+        for flag in flags:
+            stands_alone = flag.severity == "high" and not flag.routine
+            groups.setdefault((flag.worker, flag.id) if stands_alone else _fold_of(flag), []).append(flag)
+        rows = []
+        for key, members in groups.items():
+            rows.append(Row(members))
+            if key in self._unfolded and len(members) > 1:
+                rows += [Row([flag], is_inner=True) for flag in members]
+        problem = self._answers.problem("all")
+        nothing = (
+            "Reading…" if self._answers.is_waiting else "No flag matches." if self.wanted else "No blocked attempts."
+        )
+        self.table.empty = "; ".join([problem.with_fix] if problem else self.board.problems) or nothing
+        return f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine, rows
+
+    def matching(self, rows: Sequence[Row]) -> tuple[Sequence[Row], int]:
+        """The filter has been applied to the flags, before they were folded."""
+        return rows, sum(len(row.flags) for row in rows if not row.is_inner)
+
+    def facts(self, row: Row) -> list[tuple[str, str]]:
+        flag = row.flag
+        if row.is_fold:
+            names = [os.path.basename(each.path) for each in row.flags[:_MOST_NAMED]]
+            return [
+                ("wanted to", words.wanted(flag)),
+                ("in", os.path.dirname(flag.path)),
+                ("names", ", ".join(names) + ", …" * (len(row.flags) > _MOST_NAMED)),
+                ("enter", "shows or hides them one by one"),
+            ]
+        fix = "Press a to allow it, for this worker or for its project." if flag.allowable else ""
         return [
-            (flag.operation, flag.path),
-            (flag.severity, flag.about),
+            ("wanted to", words.wanted(flag)),
+            ("path", flag.path),
             ("why", flag.reason if flag.reason != flag.about else ""),
             ("rule", flag.rule),
             ("tool call", flag.call_summary),
@@ -90,51 +166,63 @@ class FlagsView(Listing[Flag]):
             ("fix", "None is needed: this is housekeeping." if flag.routine else fix),
         ]
 
-    def searchable(self, flag: Flag) -> str:
-        return f"{flag.worker} {flag.path} {flag.command} {flag.process} {flag.reason} {flag.about} {flag.severity}"
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        flag = self.table.current
+        row = self.table.current
         if action == "allow":
-            return flag is not None and flag.allowable and not flag.routine
+            return row is not None and row.flag.allowable and not row.flag.routine
         if action == "jump" and self.search_box and self.search_box.has_focus:
             return False
-        return flag is not None or action not in ("jump", "review", "review_all")
+        return row is not None or action not in ("jump", "review", "review_all")
+
+    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
+        row = self.table.current
+        if row is None:
+            return super().why_not(action, parameters)
+        if row.flag.routine:
+            return "Nothing needs allowing: this is housekeeping."
+        return f"No worker can be allowed to {words.wanted(row.flag)}."
 
     def on_table_chosen(self) -> None:
         self.action_jump()
 
     def action_jump(self) -> None:
-        if flag := self.table.current:
-            self.leave_for(flag.worker, flag.offset)
+        row = self.table.current
+        if row and row.is_fold:
+            self._unfolded ^= {row.key}
+            self.update()
+        elif row:
+            self.leave_for(row.flag.worker, row.flag.offset)
 
     def action_review(self) -> None:
-        flag = self.table.current
-        self._review([flag] if flag else [])
+        row = self.table.current
+        self._review(row.flags if row else [])
         self.table.action_move(1)
 
     def action_review_all(self) -> None:
-        self._review([row for row in self.table.rows if isinstance(row, Flag)])
+        self._review([flag for row in self.table.rows if isinstance(row, Row) for flag in row.flags])
 
     def _review(self, flags: list[Flag]) -> None:
-        names = {flag.worker for flag in flags}
-        try:
-            for name in names:
-                self.host.mark_reviewed(name, [flag.id for flag in flags if flag.worker == name])
-        except (CrewError, OSError) as error:
-            self.post_message(Flash.of(error))
-        self.board.refresh(*names)
-        self.update()
+        def mark() -> None:
+            for name in {flag.worker for flag in flags}:
+                self.host.mark_reviewed(name, sorted({flag.id for flag in flags if flag.worker == name}))
+                self.board.refresh(name)
+
+        self.steering.in_order(("reviewed",), mark)
 
     def action_allow(self) -> None:
-        if flag := self.table.current:
-            self.steering.allow(flag)
+        if self.table.current:
+            self.steering.allow(self.table.current.flag)
 
     def action_one_worker(self) -> None:
-        flag = self.table.current
-        self._only = flag.worker if flag and self._only is None else None
+        row = self.table.current
+        self._only = row.flag.worker if row and self._only is None else None
         self.update()
 
     def action_routine(self) -> None:
         self._routine = not self._routine
         self.update()
+
+
+def _searchable(flag: Flag) -> str:
+    said = (flag.worker, flag.path, flag.command, flag.process, flag.reason, words.wanted(flag), flag.severity)
+    return " ".join(said).casefold()

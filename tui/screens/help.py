@@ -25,5 +25,5 @@ class Help(Dialog[None]):
         lines += [(self.app.get_key_display(binding), binding.tooltip) for binding in self._listed]
         lines.append(("^p", "Command palette: every action, every worker, and themes"))
         keys = Content("\n").join(Content.assemble((f"{key:<9}", "$text-primary"), text) for key, text in lines)
-        legend = "  ".join(label for label, _ in STATES.values()) + "  ⚑ to review  ⚐ reviewed"
+        legend = "  ".join(label for label, _ in STATES.values()) + "  ⚑ high flag  ▫ low flag  ⚐ reviewed  • unread"
         return [VerticalScroll(Static(keys), Static(Content(f"\n{legend}")))]

@@ -9,8 +9,8 @@ from textual.widget import Widget
 
 from confine.model.text import one_line
 from tui.conversation.blocks import fact_blocks
+from tui.messages import GoTo
 from tui.screens.base import View
-from tui.screens.messages import GoTo
 from tui.widgets.pager import Pager
 from tui.widgets.table import Table
 
@@ -34,6 +34,16 @@ class Listing(View, Generic[Row]):
     def searchable(self, row: Row) -> str:
         return " ".join(column.cell(row)[0] for column in self.table.columns)
 
+    @property
+    def wanted(self) -> str:
+        return self.search_box.value.casefold() if self.search_box else ""
+
+    def matching(self, rows: Sequence[Row]) -> tuple[Sequence[Row], int]:
+        """The rows that pass the filter, and how many things they stand for."""
+        wanted = self.wanted
+        found = [row for row in rows if wanted in self.searchable(row).casefold()] if wanted else rows
+        return found, len(found)
+
     def body(self) -> Iterable[Widget]:
         self.table = self.make_table()
         self._detail = Pager(id="detail")
@@ -41,10 +51,8 @@ class Listing(View, Generic[Row]):
 
     def update_body(self) -> None:
         title, rows = self.rows()
-        wanted = self.search_box.value.casefold() if self.search_box else ""
-        if wanted:
-            rows = [row for row in rows if wanted in self.searchable(row).casefold()]
-        heading = Content(one_line(f"{title} ({len(rows):,})"))
+        rows, count = self.matching(rows)
+        heading = Content(one_line(f"{title} ({count:,})"))
         if self.table.border_title != heading.markup:
             self.table.border_title = heading
         self.table.show(rows)

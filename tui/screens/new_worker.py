@@ -1,128 +1,217 @@
 """The form for a new worker. It shows a refusal while there is still time to mend it."""
 
+import asyncio
 from collections.abc import Iterable
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, NamedTuple
 
-from textual import on, work
+from textual import on
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.content import Content
-from textual.suggester import Suggester
-from textual.timer import Timer
+from textual.suggester import SuggestFromList
 from textual.widget import Widget
-from textual.widgets import Input, Label, Select, Static
-from textual.worker import get_current_worker
+from textual.widgets import Input, Label, Select, Static, TextArea
 
-from confine.host.base import Host
+from confine.host.choices import ENGINES
 from confine.model.errors import CrewError
-from confine.model.spec import Spec
+from confine.model.spec import MOST_COPIES, MOST_RETRIES, Spec
 from confine.model.text import clean, one_line
+from tui.asking import ask, begin
+from tui.board import Board
+from tui.look import typed
+from tui.messages import HoldKeys
 from tui.screens.dialogs import Dialog, Editor
-from tui.screens.messages import HoldKeys
+from tui.screens.folder_facts import PREFERENCE, Choices, FolderFacts, FolderSuggester
 
-_CHECKOUT, _ASKS = "its own checkout", "before acting"
+_CHECKOUT, _IN_PLACE = "its own checkout", "the folder"
+_MODES = {"never": None, "before acting": "manual", "for a plan first": "plan"}
+_DEFAULTS: Choices = {
+    "engine": ENGINES[0], "profile": "default", "model": "", "agent": "", "check": "", "retries": "",
+    "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never",
+}  # fmt: skip
+"""The fields that are remembered."""
 _VERDICT_PATIENCE = 30
+_PAUSE = 0.15
 
 
-class FolderSuggester(Suggester):
-    def __init__(self, host: Host, start: str) -> None:
-        super().__init__(use_cache=False, case_sensitive=True)
-        self._host = host
-        self._start = start
-
-    async def get_suggestion(self, value: str) -> str | None:
-        head, slash, typed = value.rpartition("/")
-        names = self._host.subfolders(self._host.machine.expand(head + slash, self._start), typed)
-        offered = [name for name in names if name == one_line(name) and (typed or not name.startswith("."))]
-        return f"{head}{slash}{min(offered)}/" if offered else None
+class Order(NamedTuple):
+    spec: Spec
+    copies: int
+    preference: tuple[str, str]
+    """Remembers the choices for the next time."""
 
 
-class NewWorker(Dialog[Spec]):
+class NewWorker(Dialog[Order]):
     AUTO_FOCUS = "Editor"
+    CSS = """
+    NewWorker {
+        Editor { height: 4; }
+        #commands { height: 1; color: $text-muted; text-wrap: nowrap; text-overflow: ellipsis; }
+        Select { width: 1fr; }
+        Label.-second { margin-left: 2; }
+        #verdict { margin-top: 1; max-height: 5; color: $text-success; }
+        #verdict.-refused { color: $text-warning; }
+    }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,ctrl+s", "submit", "start"),
         Binding("tab", "app.focus_next", "next field"),
     ]
 
-    def __init__(self, host: Host, folder: str) -> None:
+    def __init__(self, board: Board, folder: str) -> None:
         super().__init__("New worker")
-        self._host = host
+        self._board = board
         self._start = folder
-        self._timer: Timer | None = None
+        self._facts: FolderFacts | None = None
+        self._facts_for: tuple[str, str] | None = None
+        self._filled = _DEFAULTS
+        """What the form itself has put in the fields. One that differs is the person's, and is left alone."""
+        self._is_submitting = False
         self._editor = Editor("What should it do?")
-        suggester = FolderSuggester(host, folder)
-        self._folder = Input(one_line(host.machine.abbreviate(folder)), suggester=suggester, compact=True, id="folder")
-        self._worker_name = Input(placeholder="optional", compact=True, id="name")
-        self._engine = _choice(["claude", "command", "acp"], "engine")
-        self._profile = _choice(host.profile_names(folder), "profile")
-        self._model = Input(placeholder="default", compact=True, id="model")
-        self._agent = Input(placeholder="gemini --acp", compact=True, id="agent")
-        self._checkout = _choice(["the folder", _CHECKOUT], "checkout")
-        self._asks = _choice(["never", _ASKS], "asks")
+        hints = {
+            "folder": "", "name": "from the task", "copies": "1", "model": "default", "agent": "gemini --acp",
+            "check": "a hidden shell line", "retries": "0", "cost": "no cap", "time": "no cap", "base": "",
+        }  # fmt: skip
+        self._inputs = {id: Input(placeholder=hint, compact=True, id=id) for id, hint in hints.items()}
+        written = one_line(board.machine.abbreviate(folder))
+        self._inputs["folder"] = Input(written, suggester=FolderSuggester(board, folder), compact=True, id="folder")
+        options = {"engine": ENGINES, "profile": ["default"], "checkout": [_IN_PLACE, _CHECKOUT], "asks": _MODES}
+        self._selects = {
+            id: Select(_options(each), allow_blank=False, compact=True, id=id) for id, each in options.items()
+        }
+        self._commands = Static(id="commands")
         self._verdict = Static(id="verdict")
 
     def body(self) -> Iterable[Widget]:
+        def row(**labels: str) -> Horizontal:
+            parts: list[Widget] = []
+            for id, label in labels.items():
+                parts += [Label(label, classes="-second" if parts else ""), self._field(id)]
+            return Horizontal(*parts, id=f"{next(iter(labels))}-row")
+
         return [
             self._editor,
-            Horizontal(Label("Folder"), self._folder),
-            Horizontal(Label("Name"), self._worker_name),
-            Horizontal(Label("Engine"), self._engine, Label("Profile"), self._profile),
-            Horizontal(Label("Model"), self._model, id="model-row"),
-            Horizontal(Label("Agent"), self._agent, id="agent-row"),
-            Horizontal(Label("Works in"), self._checkout, Label("Asks"), self._asks),
+            self._commands,
+            row(folder="Folder"),
+            row(name="Name", copies="Copies"),
+            row(engine="Engine", profile="Profile"),
+            row(model="Model"),
+            row(agent="Agent"),
+            row(check="Check", retries="Retries"),
+            row(cost="Max $", time="Max time"),
+            row(base="From"),
+            row(checkout="Works in", asks="Asks"),
             self._verdict,
         ]
 
-    def _spec(self) -> Spec:
-        engine = str(self._engine.value)
-        return Spec(
-            name=self._worker_name.value.strip(),
-            folder=self._host.machine.expand(self._folder.value.strip(), self._start),
-            task=self._editor.text.strip(),
-            engine=engine,
-            agent=self._agent.value if engine == "acp" else None,
-            model=self._model.value.strip() or None,
-            profile=str(self._profile.value),
-            permission_mode="manual" if self._asks.value == _ASKS else None,
-            wants_checkout=self._checkout.value == _CHECKOUT,
-        )
+    def _field(self, id: str) -> Input | Select[str]:
+        return self._inputs[id] if id in self._inputs else self._selects[id]
+
+    def _value(self, id: str) -> str:
+        return str(self._field(id).value).strip()
+
+    @on(TextArea.Changed)
+    def _task_changed(self) -> None:
+        matching = self._editor.matching_commands
+        said = "  ".join(f"/{command.name}" for command in matching[:20])
+        if len(matching) == 1:
+            said = f"{said} {matching[0].hint}  {matching[0].description}"
+        self._commands.update(Content(one_line(said, 200)), layout=False)
+        self._inputs["name"].placeholder = self._name_from_task() or "from the task"
+
+    def _name_from_task(self) -> str:
+        repository = self._facts.repository if self._facts else None
+        branches = [branch.removeprefix("crew/") for branch in repository.branches] if repository else []
+        return typed.name_for(self._editor.text, {*self._board.workers, *branches})
 
     @on(Input.Changed)
     @on(Select.Changed)
     def _changed(self) -> None:
-        self.query_one("#agent-row").display = self._engine.value == "acp"
-        self.query_one("#model-row").display = self._engine.value == "claude"
-        self._editor.placeholder = "A shell line" if self._engine.value == "command" else "What should it do?"
-        if self._timer:
-            self._timer.stop()
-        self._timer = self.set_timer(0.15, lambda: self._judge(self._spec(), submit=False))
+        engine = self._value("engine")
+        self.query_one("#agent-row").display = engine == "acp"
+        self.query_one("#model-row").display = engine not in ("acp", "command")
+        self.query_one("#base-row").display = self._value("checkout") == _CHECKOUT
+        self._editor.placeholder = "A shell line" if engine == "command" else "What should it do?"
+        if not self._is_submitting:
+            begin(self, partial(self._judge, submit=False), exclusive=True)
 
     @on(Input.Submitted)
     @on(Editor.Submitted)
     def action_submit(self) -> None:
-        if self._timer:
-            self._timer.stop()
-        judging = self._judge(self._spec(), submit=True)
+        self._is_submitting = True
+        judging = begin(self, partial(self._judge, submit=True), exclusive=True)
         self.app.post_message(HoldKeys(lambda: judging.is_finished, _VERDICT_PATIENCE))
 
-    @work(thread=True, exclusive=True)
-    def _judge(self, spec: Spec, *, submit: bool) -> None:
+    async def _judge(self, *, submit: bool) -> None:
+        if self._facts and not submit:
+            await asyncio.sleep(_PAUSE)  # until the typing stops
         problem = None
         try:
-            self._host.preview(spec, draft=not submit)
+            order = self._order(await self._look_at_folder())
+            await ask(self._board.host.preview, order.spec, draft=not submit)
+            if submit:
+                self.finish(order)
         except (CrewError, OSError) as error:
             problem = CrewError.of(error)
-        if not get_current_worker().is_cancelled:
-            self.app.call_from_thread(self._judged, spec if submit else None, problem)
-
-    def _judged(self, submitted: Spec | None, problem: CrewError | None) -> None:
-        if submitted and not problem:
-            self.finish(submitted)
-        self._verdict.update(
-            Content(clean(f"⊘ {problem.reason}\nFix: {problem.fix}") if problem else "✓ It can start.")
-        )
+        self._is_submitting = False
+        said = clean(f"⊘ {problem.reason}\nFix: {problem.fix}") if problem else "✓ It can start."
+        self._verdict.update(Content(said))
         self._verdict.set_class(problem is not None, "-refused")
 
+    async def _look_at_folder(self) -> FolderFacts:
+        wanted = self._board.machine.expand(self._value("folder"), self._start), self._value("engine")
+        if self._facts is None or wanted != self._facts_for:
+            facts = await ask(FolderFacts.read, self._board.host, *wanted)
+            self._facts, self._facts_for = facts, wanted
+            self._fill(facts)
+        return self._facts
 
-def _choice(values: list[str], id: str) -> Select[str]:
-    return Select([(Content(one_line(value)), value) for value in values], allow_blank=False, compact=True, id=id)
+    def _fill(self, facts: FolderFacts) -> None:
+        repository = facts.repository
+        branches = list(map(one_line, repository.branches)) if repository else []
+        usual = _DEFAULTS | {"checkout": _CHECKOUT if repository else _IN_PLACE}
+        allowed = {"engine": ENGINES, "profile": facts.profiles, "asks": _MODES, "base": ["", *branches]}
+        allowed["checkout"] = [_IN_PLACE, usual["checkout"]]
+        remembered = facts.remembered.get(facts.place, {})
+        filled = usual | {
+            id: value for id, value in remembered.items() if id in usual and value in allowed.get(id, [value])
+        }
+        values = {id: filled[id] if self._value(id) == self._filled[id] else self._value(id) for id in filled}
+        self._selects["profile"].set_options(_options(dict.fromkeys([*facts.profiles, values["profile"]])))
+        for id, value in values.items():
+            if value != self._value(id):
+                self._field(id).value = value
+        self._filled = filled
+        self._inputs["base"].suggester = SuggestFromList([*branches, *self._board.workers])
+        self._inputs["base"].placeholder = one_line(
+            f"{(repository and repository.branch) or 'HEAD'}, or another branch or a worker"
+        )
+        self._editor.commands = facts.commands
+        self._editor.update_suggestion()
+        self._task_changed()
+
+    def _order(self, facts: FolderFacts) -> Order:
+        value, engine = self._value, self._value("engine")
+        copies = typed.whole_number(value("copies"), "copies", 1, MOST_COPIES)
+        has_checkout = value("checkout") == _CHECKOUT
+        spec = Spec(
+            name=value("name") or self._name_from_task(),
+            folder=facts.folder,
+            task=self._editor.text.strip(),
+            engine=engine,
+            agent=value("agent") if engine == "acp" else None,
+            model=value("model") or None if engine not in ("acp", "command") else None,
+            profile=value("profile"),
+            permission_mode=_MODES[value("asks")],
+            wants_checkout=has_checkout or copies > 1,
+            start_from=value("base") or None if has_checkout else None,
+            check=value("check") or None,
+            retries=typed.whole_number(value("retries"), "retries", 0, MOST_RETRIES),
+            caps=typed.caps(value("cost"), value("time")),
+        )
+        return Order(spec, copies, (PREFERENCE, facts.remembering({id: value(id) for id in _DEFAULTS})))
+
+
+def _options(values: Iterable[str]) -> list[tuple[Content, str]]:
+    return [(Content(one_line(value)), value) for value in values]

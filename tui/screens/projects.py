@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from confine.model.conversation import Conversation
-from confine.model.profile import Access
+from confine.model.profile import Access, Profile
 from confine.model.status import Status
+from tui.asking import Answers, ask_then
 from tui.look import words
 from tui.look.tones import Span
 from tui.screens.base import Desk
@@ -16,11 +18,20 @@ from tui.widgets.table import Column, Table
 class ProjectsView(Listing[Conversation]):
     def __init__(self, desk: Desk, selected: Status | None) -> None:
         super().__init__(desk)
-        self._profile = self.host.profile(selected.name) if selected else None
-        self._viewer = selected.name if selected and self._profile else "a new worker"
+        self._selected = selected
+        self._profile: Profile | None = None
+        self._subagents: Answers[int] = Answers(self, self.update)
         self._owners: dict[str, str] = {}
         self._sorted: list[Conversation] = []
         self._sorted_from: object = None
+
+    def on_mount(self) -> None:
+        if self._selected:
+            ask_then(self, partial(self.host.profile, self._selected.name), self._take_profile)
+
+    def _take_profile(self, profile: Profile | None) -> None:
+        self._profile = profile
+        self.update()
 
     def make_table(self) -> Table[Conversation]:
         columns: list[Column[Conversation]] = [
@@ -56,13 +67,14 @@ class ProjectsView(Listing[Conversation]):
             self._sorted_from = projects
         none_found = "Looking…" if projects is None else "There are no conversations yet."
         self.table.empty = self.board.projects_problem or none_found
-        return f"Conversations, as {self._viewer} finds them", self._sorted
+        viewer = self._selected.name if self._selected and self._profile else "a new worker"
+        return f"Conversations, as {viewer} finds them", self._sorted
 
     def searchable(self, row: Conversation) -> str:
         return f"{self._owner(row)[0]} {row.project} {row.file}"
 
     def facts(self, row: Conversation) -> list[tuple[str, str]]:
-        subagents = self.host.subagent_count(row)
+        subagents = self._subagents.get((row.project, row.file), partial(self.host.subagent_count, row), row.modified)
         return [
             ("path", self._path(row)),
             ("rule", self._profile.decide(self._path(row)).reason if self._profile else ""),

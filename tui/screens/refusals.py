@@ -45,6 +45,9 @@ class RefusalsView(Listing[Refusal]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "retry" or self._to_retry() is not None
 
+    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
+        return "Only a worker that still stands refused can be tried again here."
+
     def action_retry(self) -> None:
         status = self._to_retry()
         if status:

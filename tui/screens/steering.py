@@ -3,87 +3,107 @@
 The dialogs are imported when they open, since Textual's text editor would slow the first frame.
 """
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from textual.app import App
 
+from confine.model.advice import Allowance
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Flag
-from confine.model.spec import Spec
+from confine.model.slash_command import SlashCommand
 from confine.model.status import Status
+from tui.asking import ask_then
 from tui.board import Board
-from tui.look import outcomes
-from tui.screens.messages import Flash, GoTo, HoldKeys
+from tui.look import typed, words
+from tui.messages import READ_PATIENCE, GoTo, HandOver, HoldKeys
+from tui.screens.landing import Landings
+from tui.screens.requests import Requests, started
 
-Call = Callable[[], str]
-"""Asks something of the host, and says in a line what came of it."""
 _START_PATIENCE = 5
 """A large checkout takes long to make, and the other workers must stay in reach meanwhile."""
 
 
-class Steering:
+class Steering(Requests):
     def __init__(self, app: App[None], board: Board, folder: str) -> None:
         """`folder` is where new workers start by default."""
-        self._app = app
-        self._board = board
-        self._host = board.host
+        super().__init__(app, board)
+        self.landings = Landings(self)
         self._folder = folder
-        self._threads = ThreadPoolExecutor(32)
-        self._under_way: dict[Hashable, Future[str]] = {}
-        self._outboxes: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
-        """One thread for each worker's messages, which keeps them in order."""
         self._unsent: dict[str, str] = {}
         """Each worker's last message, if it was turned down. It is offered again."""
 
+    def remember(self, key: str, value: str) -> None:
+        self.in_order(("preferences",), partial(self.host.set_preference, key, value))
+
+    def mark_read(self, name: str, finished: float) -> None:
+        def mark() -> None:
+            with suppress(CrewError, OSError):  # the person did not ask for this, and the worker may just have gone
+                self.host.mark_read(name, finished)
+                self.board.refresh(name)
+
+        self.in_order(("read",), mark)
+
     def new(self) -> None:
-        from tui.screens.new_worker import NewWorker
+        from tui.screens.new_worker import NewWorker, Order
 
-        def start(spec: Spec) -> str:
-            status = self._host.start(spec)
-            self._board.refresh(status.name)
-            self._app.post_message(GoTo(status.name))
-            return _started(status, "Started")
+        def start(order: Order) -> str:
+            spec, copies = order.spec, order.copies
+            statuses = self.host.start_copies(spec, copies) if copies > 1 else [self.host.start(spec)]
+            self.board.refresh(*(status.name for status in statuses))
+            self.app.post_message(GoTo(statuses[0].name))
+            lines = [started(status, "Started") for status in statuses]
+            return (
+                lines[0] if copies == 1 else f"Started {copies} copies of {spec.name or 'it'}. Press = to compare them."
+            )
 
-        def submitted(spec: Spec | None) -> None:
-            if spec:
-                starting = self._threads.submit(start, spec)
-                self._app.post_message(HoldKeys(starting.done, _START_PATIENCE))  # the next key is for the new row
-                self._report(starting)
+        def submitted(order: Order | None) -> None:
+            if order:
+                self.remember(*order.preference)
+                starting = self.submit(partial(start, order))
+                self.app.post_message(HoldKeys(starting.done, _START_PATIENCE))  # the next key is for the new row
 
-        self._app.push_screen(NewWorker(self._host, self._folder), submitted)
+        self.app.push_screen(NewWorker(self.board, self._folder), submitted)
 
     def resume(self, status: Status) -> None:
         verb = "Resumed" if status.session_id else "Started"
-        self._perform(status.name, "resume", lambda: _started(self._host.resume(status.name), verb))
+        self.perform(status.name, "resume", lambda: started(self.host.resume(status.name), verb))
 
     def send(self, status: Status) -> None:
         from tui.screens.dialogs import Compose
 
         name = status.name
+        dialog = Compose(f"Message to {name}", self._unsent.pop(name, ""))
 
         def deliver(text: str) -> str:
             try:
-                after = self._host.send(name, text)
+                after = self.host.send(name, text)
             except (CrewError, OSError):
                 self._unsent[name] = text
                 raise
-            return _started(after, "Sent to")
+            return started(after, "Sent to")
 
         def written(text: str | None) -> None:
             if text:
-                self._report(self._outboxes[name].submit(deliver, text))
+                self.in_order(name, partial(deliver, text))
 
-        self._app.push_screen(Compose(f"Message to {name}", self._unsent.pop(name, "")), written)
+        def offer(commands: list[SlashCommand]) -> None:
+            dialog.editor.commands = commands
+
+        self.app.push_screen(dialog, written)
+        ask_then(self.app, partial(self.host.slash_commands, status.repository or status.folder, status.engine), offer)
+
+    def send_back(self, status: Status) -> None:
+        name = status.name
+        self.perform(name, "send back", lambda: started(self.host.send_back(name), "Sent the failed check back to"))
 
     def interrupt(self, status: Status) -> None:
         def interrupt() -> str:
-            self._host.interrupt(status.name)
+            self.host.interrupt(status.name)
             return f"Interrupted {status.name}."
 
-        self._perform(status.name, "interrupt", interrupt)
+        self.perform(status.name, "interrupt", interrupt)
 
     def answer(self, status: Status) -> None:
         from tui.screens.answer import Approval, Questions
@@ -91,85 +111,103 @@ class Steering:
         ask = status.asks[0]
 
         def deliver(answer: Answer) -> str:
-            self._host.answer(status.name, ask.id, answer)
+            self.host.answer(status.name, ask.id, answer)
             return f"{'Answered' if answer.allow else 'Denied'} {status.name}."
 
         def decided(answer: Answer | None) -> None:
             if answer:
-                self._perform(status.name, f"answer {ask.id}", lambda: deliver(answer))
+                self.perform(status.name, f"answer {ask.id}", lambda: deliver(answer))
 
         dialog = Questions if ask.questions else Approval
-        self._app.push_screen(dialog(status.name, ask), decided)
+        self.app.push_screen(dialog(status.name, ask), decided)
 
     def kill(self, status: Status) -> None:
         name = status.name
         text = "All its processes end. Nothing is deleted, and it can be resumed."
-        self._confirm(name, f"Kill {name}?", text, lambda: f"{name}: {self._host.kill(name).state}.")
+        self.confirm(name, f"Kill {name}?", text, lambda: f"{name}: {self.host.kill(name).state}.")
 
     def remove(self, status: Status) -> None:
-        def remove() -> str:
-            self._host.remove(status.name)
-            return f"Removed {status.name}."
-
-        text = "Its journal, flags and checkout go. Its transcript stays, and work that is not merged stops this."
-        self._confirm(status.name, f"Remove {status.name}?", text, remove)
-
-    def land(self, status: Status) -> None:
         name = status.name
-        text = "Its work, committed or not, goes to your current branch. A conflict changes nothing."
-        self._confirm(name, f"Merge {name}?", text, lambda: self._host.land(name))
 
-    def update(self, status: Status) -> None:
-        name = status.name
-        text = "Your current branch is merged into its checkout. A conflict goes to the worker as a message."
-        self._confirm(name, f"Update {name}?", text, lambda: self._host.update(name))
+        def remove(key: str) -> str:
+            if status.is_live:
+                self.host.kill(name)
+            self.host.remove(name, force=key == "X")
+            return f"Removed {name}."
+
+        text = f"It is still {status.state.replace('_', ' ')}, and is stopped first. " * status.is_live
+        text += "Its journal, flags and checkout go. Its transcript stays."
+        options = {"y": "yes"}
+        if status.branch and status.work != "landed":
+            options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, and discard that work"}
+        self.choose(f"Remove {name}?", text, options, lambda key: self.perform(name, "remove", partial(remove, key)))
+
+    def cap(self, status: Status) -> None:
+        from tui.screens.dialogs import Fields
+
+        name, caps = status.name, status.caps
+
+        def set_caps(cost: str, seconds: str) -> str:
+            after = self.host.set_caps(name, typed.caps(cost, seconds))
+            return f"Set {name}'s caps." + " Press s to resume it." * (after.state == "killed")
+
+        def given(values: list[str] | None) -> None:
+            if values and any(values):
+                self.perform(name, f"cap {values}", partial(set_caps, *values))
+
+        text = f"It has used {words.money(status.cost_usd)} and {words.duration(status.seconds)}."
+        cost, seconds = typed.written_caps(caps)
+        self.app.push_screen(Fields(f"Caps of {name}", text, {"Dollars": cost, "Time": seconds}, typed.caps), given)
 
     def allow(self, flag: Flag) -> None:
         name = flag.worker
-        try:
-            allowance = self._host.propose_allowance(name, flag.id)
-        except (CrewError, OSError) as error:
-            self._app.post_message(Flash.of(error))
-            return
-        text = f"It may then {allowance}\n\nIt is stopped and resumed. Other workers are not affected."
-        self._confirm(name, f"Allow this for {name}?", text, lambda: _started(self._host.allow(allowance), "Resumed"))
 
-    def _confirm(self, name: str, question: str, text: str, call: Call) -> None:
-        from tui.screens.dialogs import Confirm
+        def offer(allowance: Allowance) -> None:
+            def allow(key: str) -> str:
+                return started(self.host.allow(allowance, for_project=key == "p"), "Resumed")
 
-        def decided(yes: bool | None) -> None:
-            if yes:
-                self._perform(name, question + text, call)
+            project = self.board.machine.abbreviate(allowance.project)
+            options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
+            text = f"It may then {allowance}\n\nIt is stopped and resumed."
+            self.choose(
+                f"Allow this for {name}?", text, options, lambda key: self.perform(name, text, partial(allow, key))
+            )
 
-        self._app.push_screen(Confirm(question, text), decided)
+        is_over = ask_then(self.app, partial(self.host.propose_allowance, name, flag.id), offer)
+        self.app.post_message(HoldKeys(is_over, _START_PATIENCE))
 
-    def _perform(self, name: str, what: str, call: Call) -> None:
-        """Make a call without holding up the keys. Asking again for one that is under way does nothing."""
+    # Going into a worker
 
-        def call_and_look() -> str:
-            try:
-                return call()
-            finally:  # so that the next key finds the actions that apply after this one
-                self._board.refresh(name)
+    def attach(self, status: Status) -> None:
+        name = status.name
 
-        self._under_way = {key: future for key, future in self._under_way.items() if not future.done()}
-        if (name, what) not in self._under_way:
-            future = self._threads.submit(call_and_look)
-            self._under_way[name, what] = future
-            self._report(future)
+        def go(*, interrupt: bool) -> None:
+            self._hand_over(partial(self.host.attach_argv, name, interrupt=interrupt))
 
-    def _report(self, future: Future[str]) -> None:
-        async def report() -> None:
-            try:
-                line = await asyncio.shield(asyncio.wrap_future(future))  # quitting does not take a request back
-            except (CrewError, OSError) as error:
-                self._app.post_message(Flash.of(error))
-            else:
-                self._app.post_message(Flash(line))
+        if status.has_work_in_hand:
+            text = "It is at work. Its turn and its background tasks are stopped, and its own interface opens."
+            self.choose(f"Interrupt {name}?", text, {"y": "yes"}, lambda _: go(interrupt=True))
+        else:
+            go(interrupt=False)
 
-        self._app.run_worker(report())
+    def shell(self, status: Status) -> None:
+        self._hand_over(partial(self.host.shell_argv, status.name), is_shell=True)
 
+    def edit(self, status: Status, path: str = "", line: int = 0) -> None:
+        self._hand_over(partial(self.host.editor_argv, status.name, path, line))
 
-def _started(status: Status, verb: str) -> str:
-    outcomes.check_started(status)
-    return outcomes.delay(status) or f"{verb} {status.name}."
+    def _hand_over(self, argv_for: Callable[[], list[str]], *, is_shell: bool = False) -> None:
+        is_over = ask_then(self.app, argv_for, lambda argv: self.app.post_message(HandOver(argv, is_shell)))
+        self.app.post_message(HoldKeys(is_over, READ_PATIENCE))
+
+    def run(self, status: Status) -> None:
+        name = status.name
+
+        def toggle() -> str:
+            if status.serving:
+                self.host.stop_run(name)
+                return f"Stopped {name}'s run line."
+            self.host.run(name)
+            return f"Started {name}'s run line. Its output is under Details, and S stops it."
+
+        self.perform(name, "run", toggle)

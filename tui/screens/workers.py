@@ -1,21 +1,23 @@
 """The main view: the workers above, the selected one below."""
 
+import time
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-from textual import events, work
+from textual import events
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
-from textual.worker import get_current_worker
 
-from confine.model.status import Action, Status
+from confine.model.status import Status
 from confine.model.text import clean, one_line
+from tui.asking import ask_then
 from tui.conversation import window
 from tui.conversation.blocks import Key
-from tui.look import words
-from tui.screens.base import View
+from tui.look import needs, words
+from tui.screens.acting import Acting
 from tui.widgets.worker_pane import TABS, WorkerPane
 from tui.widgets.worker_table import WorkerTable
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from textual.widgets import Input
 
 _WIDE = 150
+_ATTENTION_SECONDS = 2
+"""For so long after a key, the person is taken to be looking."""
 _WELCOME = """\
 [b]No workers yet.[/b]
 
@@ -30,21 +34,33 @@ Press [b $text-primary]n[/] to start one, or [b $text-primary]?[/] for all the k
 [$text-muted]To look around with no account, run: crew demo[/]"""
 
 
-class WorkersView(View, inherit_bindings=False):
+class WorkersView(Acting, inherit_bindings=False):
     AUTO_FOCUS = "WorkerTable"
-    SEARCH_HINT = "Search this worker's output. Enter finds the next one up."
+    SEARCH_HINT = "Search this tab. Enter finds the next match."
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "answer", "answer", tooltip="Answer a waiting request or question"),
+        Binding("N", "next", "next", tooltip="Go to the next worker that needs you"),
         Binding("n", "new", "new", tooltip="Start a new worker"),
+        Binding("B", "steer('send_back')", "send back", tooltip="Send its failed check back to this worker"),
+        Binding("R", "steer('review')", "review", tooltip="Review this worker's change"),
+        Binding("equals_sign", "steer('compare')", "compare", tooltip="Compare the copies of this worker"),
         Binding("s", "steer('resume')", "start", tooltip="Start or resume this worker"),
         Binding("m", "steer('send')", "message", tooltip="Send this worker a message"),
         Binding("x", "steer('kill')", "kill", tooltip="Kill this worker"),
         Binding("f", "app.open('flags')", "flags", tooltip="Review blocked attempts"),
-        Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),
+        Binding("A", "steer('attach')", "attach", tooltip="Take over, in the agent's own interface"),
+        Binding("T", "app.open('tiles')", "tiles", tooltip="Watch several workers at once"),
         Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt this worker's turn"),
         Binding("M", "steer('land')", "merge", tooltip="Merge this worker's checkout"),
         Binding("U", "steer('update')", "update", show=False, tooltip="Bring your branch into its checkout"),
-        Binding("slash", "search", "search", tooltip="Search the output"),
+        Binding("exclamation_mark", "steer('shell')", "shell", tooltip="Open a confined shell in its folder"),
+        Binding("o", "steer('edit')", show=False, tooltip="Open its folder in your editor"),
+        Binding("S", "steer('run')", show=False, tooltip="Start or stop the project's run line in its folder"),
+        Binding("dollar_sign", "steer('cap')", show=False, tooltip="Change its cost and time caps"),
+        Binding("l", "filter", "filter", tooltip="Filter the list"),
+        Binding("b", "group", show=False, tooltip="Group the list by repository, or by lead"),
+        Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),
+        Binding("slash", "search", "search", tooltip="Search the tab that is showing"),
         Binding("e", "expand", "expand", tooltip="Expand or collapse every tool call"),
         Binding("p", "app.open('projects')", "projects", tooltip="See the conversations in the projects folder"),
         Binding("w", "app.open('activity')", "whole crew", tooltip="See the whole crew's activity"),
@@ -60,15 +76,22 @@ class WorkersView(View, inherit_bindings=False):
     ]
 
     def body(self) -> Iterable[Widget]:
-        self.table = WorkerTable()
-        self.pane = WorkerPane(self.host)
+        self.table = WorkerTable(lambda path: self.board.machine.abbreviate(path))
+        self.table.by_repository = self.board.preferences.get("grouping") == "repository"
+        self.pane = WorkerPane(self.board)
         self._banner = Static(id="banner")
         self._ask = Static(id="ask")
         self._asking = ""
         self._match: Key | None = None
+        self._searches = 0
+        self._is_filtering = False
+        self._visited: set[needs.Need] = set()
+        self._last_input = -float("inf")
+        self._marked_read: dict[str, float] = {}
         return [self._banner, self.table, self.pane, self._ask, Static(_WELCOME, id="welcome")]
 
     def on_mount(self) -> None:
+        self.set_class(self.app.size.width >= _WIDE, "-wide")
         self.update_body()
 
     def on_resize(self, event: events.Resize) -> None:
@@ -76,16 +99,15 @@ class WorkersView(View, inherit_bindings=False):
         self.call_after_refresh(self.update)
 
     @property
-    def status(self) -> Status | None:
-        worker = self.table.current
-        return worker.status if worker else None
+    def selected_name(self) -> str | None:
+        return self.table.current.name if self.table.current else None
 
     def update_body(self) -> None:
         workers = self.board.workers
         if self.has_class("-empty") == bool(workers):
             self.set_class(not workers, "-empty")
             self.call_after_refresh(self.table.focus)
-        self.table.show_workers(workers.values())
+        self.table.show_workers(workers)
         self._show_selected()
 
     def on_journals_grew(self) -> None:
@@ -100,8 +122,28 @@ class WorkersView(View, inherit_bindings=False):
     def on_table_chosen(self) -> None:
         self.pane.active.focus()
 
+    def on_key(self, event: events.Key) -> None:
+        self._notice_person()
+
+    def on_click(self) -> None:
+        self._notice_person()
+
+    def _notice_person(self) -> None:
+        self._last_input = time.monotonic()
+        self._mark_read()
+
+    def _mark_read(self) -> None:
+        """A worker that finishes while it is selected stays unread until somebody is there to read it."""
+        worker = self.table.current
+        finished = worker.status.finished if worker and worker.unread else None
+        is_watched = time.monotonic() - self._last_input < _ATTENTION_SECONDS
+        if worker and finished and is_watched and self._marked_read.get(worker.name) != finished:
+            self._marked_read[worker.name] = finished
+            self.steering.mark_read(worker.name, finished)
+
     def _show_selected(self) -> None:
         status = self.status
+        self._mark_read()
         self.pane.show(status)
         asking = one_line(f"◆ Press a to answer: {words.doing(status)}", 400) if status and status.asks else ""
         if asking != self._asking:
@@ -114,30 +156,66 @@ class WorkersView(View, inherit_bindings=False):
         self._banner.display = bool(text)
 
     def go_to(self, name: str, offset: int | None = None) -> None:
-        self.table.show_workers(self.board.workers.values())
+        self.table.show_workers(self.board.workers)
         self.table.select(name)
+        if self.selected_name != name and self.table.wanted:
+            self.table.wanted = ""
+            self.call_later(self.close_search)
+            self.table.show_workers(self.board.workers)
+            self.table.select(name)
         self._show_selected()
         if offset is not None:
             self.pane.open_tab("Output")
             self.pane.output.reveal((offset, 0))
 
-    def _latest_status(self) -> Status | None:
-        """The selected worker's. The table may be a moment behind it."""
-        worker = self.board.workers.get(self.status.name) if self.status else None
-        return worker.status if worker else None
-
     def _to_answer(self) -> Status | None:
         """The selected worker if it waits for an answer, or else the first that does."""
-        candidates = (self._latest_status(), *self.board.statuses)
+        candidates = (self.status, *self.board.statuses)
         return next((status for status in candidates if status and "answer" in status.actions), None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "answer":
             return self._to_answer() is not None
+        if action == "next":
+            return any(map(needs.need_of, self.board.workers.values()))
         if action == "steer":
-            status = self._latest_status()
-            return status is not None and parameters[0] in status.actions
-        return self.status is not None or action in ("new", "back", "switch")
+            return super().check_action(action, parameters)
+        return self.status is not None or action in ("new", "back", "switch", "filter")
+
+    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
+        reasons = {"answer": "No worker is waiting for an answer.", "next": "No worker needs you."}
+        return reasons.get(action) or super().why_not(action, parameters)
+
+    def action_next(self) -> None:
+        """The most pressing one that this key has not led to yet. After the last, it starts again."""
+        pressing = needs.needs_of(self.board.workers.values())
+        if self._visited.issuperset(pressing):
+            self._visited = set()
+        need = next((each for each in pressing if each not in self._visited), None)
+        if need:
+            self._visited.add(need)
+            self.go_to(need.name)
+            self.flash(need.text)
+
+    def action_group(self) -> None:
+        self.table.by_repository = not self.table.by_repository
+        self.steering.remember("grouping", "repository" if self.table.by_repository else "lead")
+        self.update()
+
+    async def action_filter(self) -> None:
+        await self._open_box(is_filtering=True)
+
+    async def action_search(self) -> None:
+        await self._open_box(is_filtering=False)
+
+    async def _open_box(self, *, is_filtering: bool) -> None:
+        if is_filtering != self._is_filtering:
+            await self.close_search()
+        self._is_filtering = is_filtering
+        if is_filtering:
+            await self.open_search("Filter by name, state, repository or task. Esc clears.", self.table.wanted)
+        else:
+            await self.open_search(self.SEARCH_HINT)
 
     def action_new(self) -> None:
         self.steering.new()
@@ -147,21 +225,6 @@ class WorkersView(View, inherit_bindings=False):
         if status:
             self.go_to(status.name)
             self.steering.answer(status)
-
-    def action_steer(self, action: Action) -> None:
-        steering = self.steering
-        handlers = {
-            "resume": steering.resume,
-            "send": steering.send,
-            "interrupt": steering.interrupt,
-            "kill": steering.kill,
-            "remove": steering.remove,
-            "land": steering.land,
-            "update": steering.update,
-        }
-        status = self._latest_status()
-        if status:
-            handlers[action](status)
 
     def action_tab(self, name: str) -> None:
         self.pane.open_tab(name)
@@ -181,7 +244,11 @@ class WorkersView(View, inherit_bindings=False):
         self.pane.output.pick_call(direction)
 
     def action_copy(self) -> None:
-        self._copy(self.get_selected_text() or self.pane.output.text_to_copy())
+        selected = self.get_selected_text()
+        if selected:
+            self._copy(selected)
+        else:
+            self.pane.output.copy(self._copy)
 
     def action_copy_session(self) -> None:
         self._copy(self.status.session_id if self.status else None)
@@ -195,27 +262,43 @@ class WorkersView(View, inherit_bindings=False):
         self.flash(f"Copied {words.plural(len(text), 'character')}.")
 
     async def action_back(self) -> None:
-        self.pane.output.sought = ""
-        self.pane.output.refresh()
-        if await self.close_search():
+        self.pane.clear_search()
+        was_searching = await self.close_search() and not self._is_filtering
+        if was_searching:
             self.pane.active.focus()
         else:
+            self.table.wanted = ""
             self.table.focus()
+            self.update()
 
-    def on_input_changed(self) -> None:
+    def on_input_changed(self, event: "Input.Changed") -> None:
         self._match = None
+        if self._is_filtering and event.input is self.search_box:
+            self.table.wanted = event.value
+            self.update()
 
     def on_input_submitted(self, event: "Input.Submitted") -> None:
-        opened = self.pane.output.window
-        if event.value and opened:
+        opened, page = self.pane.output.window, self.pane.active
+        if self._is_filtering:
+            self.table.focus()
+        elif event.value and page is not self.pane.output:
+            if not page.find_next(event.value):
+                self.flash("No match.")
+        elif event.value and opened:
             self._search(opened.name, event.value)
 
-    @work(thread=True, exclusive=True)
     def _search(self, name: str, text: str) -> None:
-        worker = get_current_worker()
-        found = window.search(self.host, name, text, self._match, lambda: worker.is_cancelled)
-        if not worker.is_cancelled:
-            self.app.call_from_thread(self._show_match, name, text, found)
+        self._searches += 1
+        number = self._searches
+
+        def is_cancelled() -> bool:
+            return number != self._searches
+
+        def show(found: Key | None) -> None:
+            if not is_cancelled():
+                self._show_match(name, text, found)
+
+        ask_then(self, partial(window.search, self.host, name, text, self._match, is_cancelled), show)
 
     def _show_match(self, name: str, text: str, found: Key | None) -> None:
         output = self.pane.output

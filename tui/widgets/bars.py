@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+from confine.model.events import State
+from confine.model.status import Status
 from tui.board import Board
-from tui.look import words
+from tui.look import cells, words
 from tui.look.tones import STATES, Span
 from tui.widgets.toned import Bar, Parts, spans_width
 
@@ -24,7 +26,7 @@ class Summary(Bar):
         return [*left, ([(" " * spare, "plain")], None), *right]
 
     def _states(self, detail: int) -> Parts:
-        counts = Counter(worker.status.state for worker in self._board.workers.values())
+        counts = Counter(map(_counted_as, self._board.statuses))
         parts: Parts = [([(" crew", "strong"), _GAP], None)]
         for state, (label, tone) in STATES.items():
             if count := counts[state]:
@@ -34,13 +36,18 @@ class Summary(Bar):
                 parts.append(
                     ([(text, tone), _GAP if spelt else (" ", "plain")], "answer" if state == "needs_input" else None)
                 )
+        works = Counter(status.work for status in self._board.statuses if not status.is_busy)
+        for work in ("ready", "conflicts") if detail > 1 else ():
+            if works[work]:
+                parts.append(([(f"{works[work]} {work}", cells.WORK_TONES[work]), _GAP], "next"))
         return parts
 
     def _totals(self, detail: int) -> Parts:
         board = self._board
-        unreviewed = sum(worker.unreviewed for worker in board.workers.values())
-        count = f"{unreviewed or ''}?" if board.problems else str(unreviewed)
-        flags: Span = (f"⚑ {count}" + (" to review" if detail > 1 else ""), "alarm" if unreviewed else "dim")
+        high = sum(worker.unreviewed_high for worker in board.workers.values())
+        low = sum(worker.unreviewed for worker in board.workers.values()) - high
+        count = (f"{high or ''}?" if board.problems else str(high)) + (f" ▫ {low}" if low else "")
+        flags: Span = (f"⚑ {count}" + (" to review" if detail > 1 else ""), "alarm" if high else "dim")
         projects = board.projects
         protected = "?" if projects is None or board.projects_problem else f"{sum(map(len, projects.values())):,}"
         health: Span = ("monitors ok" if detail else "ok", "good")
@@ -49,11 +56,30 @@ class Summary(Bar):
         elif board.is_polling:
             health = ("polling files", "warn")
         return [
-            ([(words.money(sum(worker.status.cost_usd for worker in board.workers.values())), "plain"), _GAP], None),
+            ([(words.money(board.spent_today) + " today" * bool(detail), "plain"), _GAP], None),
             ([flags, _GAP], "app.open('flags')"),
             ([(f"{protected} protected", "dim"), _GAP], "app.open('projects')"),
             ([health, (" ", "plain")], None),
         ]
+
+
+def _counted_as(status: Status) -> State:
+    return "failed" if status.state == "done" and status.check == "failed" else status.state
+
+
+class Line(Bar):
+    """Spans that its owner sets."""
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._spans: list[Span] = []
+
+    def show(self, spans: list[Span]) -> None:
+        self._spans = spans
+        self.update()
+
+    def parts(self, width: int) -> Parts:
+        return [(self._spans, None)]
 
 
 class Tabs(Bar):

@@ -1,18 +1,29 @@
-"""One worker's output: follows the end of its journal, and moves to any place in it."""
+"""One worker's output: follows the end of its journal, and moves to any place in it.
 
-from collections.abc import Sequence
+A move may have to wait for the host. So moves are done in turn, in the background, while keys and drawing go on.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
+from textual.worker import Worker
 
+from confine.model.errors import CrewError
+from tui.asking import ask, begin
 from tui.conversation.blocks import Block, Call, Key, Prose
 from tui.conversation.fold import line_count
 from tui.conversation.window import STEP, Window
+from tui.messages import Flash
 from tui.widgets.pager import Pager
 
-_CATCH_UP = 4 * STEP
+Move = Callable[[Window], Awaitable[None] | None]
+_ONE_FRAME = 0.08
 
 
 class Output(Pager):
@@ -24,55 +35,83 @@ class Output(Pager):
         pass
 
     def __init__(self) -> None:
-        super().__init__(id="Output")
+        super().__init__()
         self.window: Window | None = None
         self.new_lines = 0
         self._counted = 0
+        self._moves: deque[Move] = deque()
+        self._mover: Worker[None] | None = None
 
     @property
     def blocks(self) -> Sequence[Block]:
         return self.window.blocks if self.window else []
 
     def open(self, window: Window | None) -> None:
-        self.window, self.picked = window, None
-        self._follow()
+        if self._mover:
+            self._mover.cancel()
+        self._mover, self._moves = None, deque()
+        self.window, self.picked, self.top = window, None, None
+        self._in_turn(self._open)
+        self.refresh()
 
     def poll(self) -> None:
         """Take in what has been added to the journal."""
-        window = self.window
-        if window is None:
-            return
-        if window.behind < 0:  # the worker was removed, and its name used again
-            self.open(Window(window.host, window.name, window.folder))
-        elif self.top is None:
-            if window.behind > _CATCH_UP:  # nobody could read that much going by
-                window.move_to_end()
-                self.refresh()
-            for _ in range(_CATCH_UP // STEP):
-                if window.behind > 0 and window.grow_forward():
-                    self.refresh()
-        else:
-            page = window.host.read_forward(window.name, self._counted, 16 * STEP)
-            self._counted = page.end
-            self.new_lines += line_count(page.entries)
-            if len(self._visible) < self.size.height and window.grow_forward():
-                self.refresh()
+        if self._poll not in self._moves:
+            self._in_turn(self._poll)
 
     def on_resize(self) -> None:
-        self._fill()
+        self._in_turn(self._fill)
 
-    def _fill(self) -> None:
+    def _in_turn(self, move: Move) -> None:
+        if self.window:
+            self._moves.append(move)
+            if self._mover is None or self._mover.is_finished:
+                self._mover = begin(self, partial(self._make_moves, self.window, self._moves))
+
+    async def _make_moves(self, window: Window, moves: deque[Move]) -> None:
+        while moves:
+            try:
+                waiting = moves.popleft()(window)
+                if waiting:
+                    await waiting
+            except (CrewError, OSError) as error:
+                self.post_message(Flash.of(error))
+
+    async def _open(self, window: Window) -> None:
+        """A host that answers at once has its output in the same frame as the new title."""
+        reading = asyncio.ensure_future(self._follow(window))
+        try:
+            with self.app.batch_update():
+                await asyncio.wait([reading], timeout=_ONE_FRAME)
+            self.refresh()
+            await reading
+        finally:
+            reading.cancel()
+
+    async def _poll(self, window: Window) -> None:
+        if self.top is None:
+            if await window.catch_up():
+                self.refresh()
+            return
+        page = await ask(window.host.read_forward, window.name, self._counted, 16 * STEP)
+        self._counted = page.end
+        self.new_lines += line_count(page.entries)
+        self.post_message(self.Scrolled())
+        if len(self._visible) < self.size.height and await window.grow_forward():
+            self.refresh()
+
+    async def _fill(self, window: Window) -> None:
         """Events that draw nothing, or one line each from a long result, may leave the window short of a page."""
         for _ in range(12):
             short = not self.blocks or self.last_page == (self.blocks[0].key, 0)
-            if not (self.window and short and self.window.grow_backward()):
+            if not (short and await window.grow_backward()):
                 break
         self.refresh()
 
-    def _follow(self) -> None:
+    async def _follow(self, window: Window) -> None:
         self.top, self.new_lines = None, 0
-        self.poll()
-        self._fill()
+        await window.catch_up()
+        await self._fill(window)
         self.post_message(self.Scrolled())
 
     def _pause(self) -> None:
@@ -81,38 +120,48 @@ class Output(Pager):
             self.post_message(self.Scrolled())
 
     def action_lines(self, lines: int) -> None:
-        window = self.window
-        if window is None or (self.top is None and lines > 0):
+        self._in_turn(partial(self._scroll, lines))
+
+    async def _scroll(self, lines: int, window: Window) -> None:
+        if self.top is None and lines > 0:
             return
         self._pause()
         for _ in range(4):
             target = self.moved(self.top, lines)
-            near_start = lines < 0 and (not self.blocks or self.index_of(target[0]) == 0)
-            if not (window.grow_backward() if near_start else target >= self.last_page and window.grow_forward()):
+            if lines < 0 and (not self.blocks or self.index_of(target[0]) == 0):
+                has_grown = await window.grow_backward()
+            else:
+                has_grown = target >= self.last_page and await window.grow_forward()
+            if not has_grown:
                 break
         super().action_lines(lines)
-        if self.top == self.last_page and window.behind < STEP:
-            self._follow()
+        if self.top == self.last_page:
+            await window.measure()
+            if window.behind < STEP:
+                await self._follow(window)
 
     def action_top(self) -> None:
         self.reveal((0, 0))
-        self.picked = None
+        self._in_turn(self._unpick)
 
     def action_bottom(self) -> None:
+        self._in_turn(self._unpick)
+        self._in_turn(self._follow)
+
+    def _unpick(self, window: Window) -> None:
         self.picked = None
-        self._follow()
 
     def reveal(self, key: Key) -> None:
         """Bring the block at a place in the journal into view, and pick it."""
-        window = self.window
-        if window is None:
-            return
+        self._in_turn(partial(self._reveal, key))
+
+    async def _reveal(self, key: Key, window: Window) -> None:
         self._pause()
         if not window.start <= key[0] < window.end:
-            window.move_to(key[0])
-            window.grow_forward()
+            await window.move_to(key[0])
+            await window.grow_forward()
         if self.blocks and key[0] >= self.blocks[-1].key[0]:  # its last line may go on in the next event
-            window.grow_forward()
+            await window.grow_forward()
         if not self.blocks:
             return
         block = self.blocks[self.index_of(key)]
@@ -125,11 +174,14 @@ class Output(Pager):
         self.refresh()
 
     def pick_call(self, direction: int) -> None:
+        self._in_turn(partial(self._pick_call, direction))
+
+    async def _pick_call(self, direction: int, window: Window) -> None:
         calls = [block.key for block in self.blocks if isinstance(block, Call)][::direction]
         picked = self.picked
         further = (key for key in calls if picked is None or (key > picked if direction > 0 else key < picked))
         if key := next(further, None):
-            self.reveal(key)
+            await self._reveal(key, window)
 
     def toggle_all(self) -> None:
         if window := self.window:
@@ -139,8 +191,11 @@ class Output(Pager):
             self.refresh()
 
     def action_toggle_picked(self) -> None:
+        self._in_turn(self._toggle_picked)
+
+    async def _toggle_picked(self, window: Window) -> None:
         if self.picked is None:
-            self.pick_call(-1)
+            await self._pick_call(-1, window)
         block = self.blocks[self.index_of(self.picked)] if self.picked and self.blocks else None
         if isinstance(block, Call):
             self._toggle(block)
@@ -160,7 +215,10 @@ class Output(Pager):
         call.forget()
         self.refresh()
 
-    def text_to_copy(self) -> str:
+    def copy(self, to: Callable[[str], None]) -> None:
+        self._in_turn(lambda window: to(self._text_to_copy()))
+
+    def _text_to_copy(self) -> str:
         """The picked block, or else the last answer, or else what is in view."""
         if self.picked and self.blocks:
             return self.blocks[self.index_of(self.picked)].text

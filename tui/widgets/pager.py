@@ -37,6 +37,7 @@ class Pager(Widget, can_focus=True):
         """The first line in view, or None to keep the last line in view."""
         self.picked: Key | None = None
         self.sought = ""
+        self._found = TOP
         self._blocks: Sequence[Block] = []
         self._visible: list[tuple[Block, Strip]] = []
 
@@ -88,6 +89,23 @@ class Pager(Widget, can_focus=True):
     def action_bottom(self) -> None:
         self.top = self.last_page
         self.refresh()
+
+    def find_next(self, text: str) -> bool:
+        """Mark the next line that holds `text`, going round at the end. Case does not matter."""
+        after = self._found if text == self.sought else TOP
+        self.sought, wanted = text, text.lower()
+        found: list[Place] = []
+        for block in self.blocks:
+            if wanted in block.text.lower():
+                lines = [n for n, strip in enumerate(self.lines_of(block)) if wanted in strip.text.lower()]
+                found += [(block.key, line) for line in lines or [0]]  # wrapping may have cut the match in two
+                if found[-1] > after:
+                    break
+        if found:
+            self._found = next((place for place in found if place > after), found[0])
+            self.top = min(self.moved(self._found, -2), self.last_page)
+        self.refresh()
+        return bool(found)
 
     def on_mouse_scroll_down(self) -> None:
         self.action_lines(3)

@@ -84,7 +84,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         if (current := self.current) is None or self._key(current) != before:
             found = self._index_of(before)
             self._go(self._cursor if found is None else found, 1)
-        self._repaint_changes()
+        self.repaint_changes()
 
     def select(self, key: Hashable) -> None:
         if (index := self._index_of(key)) is not None:
@@ -101,7 +101,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             index += direction if index else 1
         self._cursor = index
         self._reveal_cursor()
-        self._repaint_changes()
+        self.repaint_changes()
         self.post_message(self.Moved())
 
     def _reveal_cursor(self) -> None:
@@ -128,7 +128,7 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             if event.chain > 1:
                 self.action_choose()
 
-    def _repaint_changes(self) -> None:
+    def repaint_changes(self) -> None:
         layout = self._layout()
         for y in range(self.size.height):
             if self._content(y, layout) != self._drawn.get(y):

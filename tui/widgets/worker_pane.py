@@ -1,42 +1,53 @@
 """Everything about the selected worker, in tabs."""
 
-from textual import work
+import time
+from functools import partial
+from typing import NamedTuple
+
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
-from textual.worker import get_current_worker
 
-from confine.host.base import Host
-from confine.model.errors import CrewError
-from confine.model.profile import Access, Profile, Rule
+from confine.model.profile import Profile
 from confine.model.status import Status
 from confine.model.text import one_line
-from tui.conversation.blocks import Block, Diff, Note, fact_blocks
+from tui.asking import Answers
+from tui.board import Board
+from tui.conversation.blocks import Block, fact_blocks
 from tui.conversation.window import Window
 from tui.look import words
-from tui.look.tones import Span, Tone
+from tui.look.tones import Span
+from tui.widgets import pages
 from tui.widgets.bars import Tabs
 from tui.widgets.output import Output
 from tui.widgets.pager import Pager
 
 TABS = ["Output", "Details", "Profile", "Changes"]
-_ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
-_DIFF_LINES_PER_BLOCK = 40
+_MEASURE_SECONDS = 3
+_REREAD_SECONDS = 10
+_MOST_PATCH_LINES = 20_000
+
+
+class _Launch(NamedTuple):
+    profile: Profile | None
+    modes: dict[str, int]
 
 
 class WorkerPane(Vertical):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, board: Board) -> None:
         super().__init__()
         self.output = Output()
-        self._host = host
-        self._machine = host.machine
+        self._board = board
+        self._host = board.host
         self._status: Status | None = None
-        self._profile: Profile | None = None
-        self._modes: dict[str, int] = {}
         self._tabs = Tabs(TABS)
         self._page = Pager(id="page")
         self._beside = Pager(id="beside")
         self._beside.can_focus = False
+        self._launches: Answers[_Launch] = Answers(self, self._fill, keep=64)
+        self._uses: Answers[list[tuple[str, str]]] = Answers(self, self._fill)
+        self._changes: Answers[list[Block]] = Answers(self, self._fill, keep=1)
+        self._openings = 0
 
     def compose(self) -> ComposeResult:
         yield self._tabs
@@ -48,30 +59,29 @@ class WorkerPane(Vertical):
 
     def show(self, status: Status | None) -> None:
         before, self._status = self._status, status
-        another = (before and (before.name, before.created)) != (status and (status.name, status.created))
+        another = (before and _identity(before)) != (status and _identity(status))
         if another or (before and status and before.folder != status.folder):
             self.output.open(Window(self._host, status.name, status.folder) if status else None)
-        if status is not None:
-            session = f" · {one_line(status.session_id, 60)}" if status.session_id else ""
-            if self.border_title != (title := Content(f"{status.name}{session}")).markup:
-                self.border_title = title
-            if another or before is None or _launch(before) != _launch(status):
-                self._profile = self._host.profile(status.name)
-                self._modes = self._host.modes(status.prepared_folders)
-                self._fill_page(from_top=another)
-            elif self._tabs.active == "Details":
-                self._fill_page(from_top=False)
-            if self._beside.size.width or another:
-                self._beside.show(self._facts(status))
+        session = f" · {one_line(status.session_id, 60)}" if status and status.session_id else ""
+        title = Content(f"{status.name}{session}" if status else "")
+        if (self.border_title or "") != title.markup:
+            self.border_title = title
+        self._fill(from_top=another)
         self.update_position()
 
     def open_tab(self, name: str) -> None:
         had_focus, self._tabs.active = self.active.has_focus, name
+        self._openings += 1
         self.set_class(name != "Output", "-paging")
-        self._fill_page(from_top=True)
+        self._fill(from_top=True)
         self.update_position()
         if had_focus:
             self.active.focus()
+
+    def clear_search(self) -> None:
+        for pager in (self.output, self._page):
+            pager.sought = ""
+            pager.refresh()
 
     def on_output_scrolled(self) -> None:
         self.update_position()
@@ -84,75 +94,61 @@ class WorkerPane(Vertical):
         self._tabs.aside = aside
         self._tabs.update()
 
-    def _facts(self, status: Status) -> list[Block]:
-        home = self._machine.home + "/"
-        facts = words.facts(status, self._profile, self._modes)
-        return fact_blocks([(label, value.replace(home, "~/")) for label, value in facts])
-
-    def _fill_page(self, *, from_top: bool) -> None:
+    def _fill(self, *, from_top: bool = False) -> None:
         status = self._status
         if status is None:
-            return
-        match self._tabs.active:
-            case "Details":
-                self._page.show(self._facts(status), from_top=from_top)
-            case "Profile":
-                self._page.show(self._rules(), from_top=from_top)
-            case "Changes":
-                if from_top:
-                    self._page.show(_saying("Reading the checkout…"), from_top=True)
-                self._load_changes(status.name, can_land="land" in status.actions)
+            self._page.show([])
+            self._beside.show([])
+        elif self._tabs.active != "Output":
+            page = {"Details": self._details, "Profile": self._rules, "Changes": self._patches}[self._tabs.active]
+            self._page.show(page(status), from_top=from_top)
+        elif self.screen.has_class("-wide"):
+            self._beside.show(self._as_blocks(self._facts(status)))
 
-    def _rules(self) -> list[Block]:
-        if self._profile is None:
-            return _saying("It has not run, so it has no rules yet.")
-        # What matters most comes first: the deepest rule decides, whatever the order on screen.
-        rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.COPY: 5, Access.READ: 6}
-        groups: dict[tuple[Access, str], list[Rule]] = {}
-        projects = self._machine.projects
-        for rule in sorted(self._profile.rules, key=lambda rule: 0 if rule.path == projects else rank[rule.access]):
-            groups.setdefault((rule.access, rule.reason), []).append(rule)
-        hosts = self._profile.hosts
-        network = "open" if hosts is None else "only " + ", ".join(hosts)
-        blocks = _saying(f"Profile {self._profile.name}. The deepest rule decides. Network: {network}.")
-        for number, ((access, reason), rules) in enumerate(groups.items(), 1):
-            paths = ", ".join(self._machine.abbreviate(rule.path) + "*" * rule.prefix for rule in rules)
-            blocks.append(
-                Note((number, 0), (f"{words.ACCESS[access]:<10}", _ACCESS_TONES.get(access, "accent")), reason)
-            )
-            blocks.append(Note((number, 1), (" " * 10, "plain"), paths, "dim"))
-        return blocks
+    def _launch(self, status: Status) -> _Launch | None:
+        def read() -> _Launch:
+            return _Launch(self._host.profile(status.name), self._host.modes(status.prepared_folders))
 
-    @work(thread=True, exclusive=True)
-    def _load_changes(self, name: str, *, can_land: bool) -> None:
-        try:
-            changes = self._host.changes(name)
-        except (CrewError, OSError) as error:
-            blocks = _saying(CrewError.of(error).with_fix)
-        else:
-            next_step = "press M to merge" if can_land else "it can't be merged yet"
-            if can_land and changes.conflicts:
-                next_step = "it conflicts; press U to hand that to the worker"
-            elif can_land and any(file.guarded for file in changes.files):
-                next_step = f"read the files that your tools will run, then: crew merge --trust {name}"
-            verdict = "nothing is left to merge" if changes.merged else next_step
-            blocks = _saying(f"{changes.branch}: {verdict}")
-            for number, (title, text) in enumerate(changes.sections(), 1):
-                blocks.append(Note((number, -1), ("", "plain"), title, "accent", gap=True))
-                lines, size = text.split("\n"), _DIFF_LINES_PER_BLOCK
-                blocks += [Diff((number, n), "\n".join(lines[n : n + size])) for n in range(0, len(lines), size)]
-        if not get_current_worker().is_cancelled:
-            self.app.call_from_thread(self._show_changes, name, blocks)
+        return self._launches.get(_identity(status), read, (status.state, status.runs, status.prepared_folders))
 
-    def _show_changes(self, name: str, blocks: list[Block]) -> None:
-        if self._tabs.active == "Changes" and self._status and self._status.name == name:
-            self._page.show(blocks)
+    def _facts(self, status: Status) -> list[tuple[str, str]]:
+        launch = self._launch(status)
+        return words.facts(status, launch.profile, launch.modes) if launch else words.facts(status, None, None)
+
+    def _as_blocks(self, facts: list[tuple[str, str]]) -> list[Block]:
+        home = self._board.machine.home + "/"
+        return fact_blocks([(label, value.replace(home, "~/")) for label, value in facts])
+
+    def _details(self, status: Status) -> list[Block]:
+        def measure() -> list[tuple[str, str]]:
+            return pages.use_facts(self._host.use(status.name), self._host.run_output(status.name))
+
+        moment = time.monotonic() // _MEASURE_SECONDS if status.is_live or status.serving else self._openings
+        use = self._uses.get(_identity(status), measure, moment) or []
+        return self._as_blocks([*self._facts(status), *use, *pages.guarantee_facts(status)])
+
+    def _rules(self, status: Status) -> list[Block]:
+        launch, problem = self._launch(status), self._launches.problem(_identity(status))
+        if launch is None:
+            return pages.saying(problem.with_fix if problem else "Reading its profile…")
+        return pages.rules(launch.profile, self._board.machine)
+
+    def _patches(self, status: Status) -> list[Block]:
+        moment = time.monotonic() // _REREAD_SECONDS if status.is_busy else None
+        version = (status.state, status.work, status.size, status.finished, moment, self._openings)
+        blocks = self._changes.get(_identity(status), partial(self._read_changes, status), version)
+        problem = self._changes.problem(_identity(status))
+        return blocks or pages.saying(problem.with_fix if problem else "Reading the checkout…")
+
+    def _read_changes(self, status: Status) -> list[Block]:
+        """A large change is only listed here. The review reads it a page at a time."""
+        found = self._host.changes(status.name, with_patches=False)
+        is_small = sum(file.added + file.removed for file in found.files) <= _MOST_PATCH_LINES
+        if is_small:
+            found = self._host.changes(status.name)
+        return pages.changes(found, can_land="land" in status.actions, with_patches=is_small)
 
 
-def _launch(status: Status) -> object:
-    """While this stays the same, so do the worker's profile and the folders that were prepared for it."""
-    return status.state, status.runs, status.prepared_folders
-
-
-def _saying(text: str) -> list[Block]:
-    return [Note((0, 0), ("", "plain"), text, "dim")]
+def _identity(status: Status) -> tuple[str, float]:
+    """A name may be used again."""
+    return status.name, status.created

@@ -1,70 +1,114 @@
 """The list of workers."""
 
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.updates import Worker
-from tui.look import words
-from tui.look.tones import STATES, Span, Tone
+from tui.look import cells, words
+from tui.look.tones import Span, Tone
 from tui.widgets.table import Column, Heading, Table
 
 _BARS = "▁▂▃▄▅▆▇█"
+_LEAST_ACTIVITY = 17
 
 
 class WorkerTable(Table[Worker]):
-    def __init__(self) -> None:
-        super().__init__([], lambda worker: worker.name)
+    def __init__(self, abbreviate: Callable[[str], str]) -> None:
+        super().__init__([], lambda worker: worker.name, "No worker matches. Esc clears the filter.")
+        self.by_repository = False
+        self.wanted = ""
+        self._abbreviate = abbreviate
+        self._shown: object = None
 
-    def show_workers(self, workers: Iterable[Worker]) -> None:
-        """Oldest first, with each lead's workers together under its session id."""
-        groups: dict[str | None, list[Worker]] = {None: []}
-        for worker in sorted(workers, key=lambda worker: (worker.status.created, worker.name)):
-            groups.setdefault(worker.status.lead, []).append(worker)
-        rows: list[Worker | Heading] = []
-        for lead, members in groups.items():
-            rows += [Heading(f"lead {lead}"), *members] if lead else members
-        longest = max((len(_name(worker)[0]) for members in groups.values() for worker in members), default=0)
-        name_width = min(max(longest, 6), max(self.app.size.width // 5, 12))
-        if not self.columns or self.columns[0].width != name_width:
-            self.columns = _columns(name_width)
+    def show_workers(self, workers: dict[str, Worker]) -> None:
+        """Oldest first, with each lead's workers, or each repository's, together under a heading."""
+        width = self.app.size.width
+        shown = (workers, self.by_repository, self.wanted, width)
+        if shown == self._shown:  # only the clock has moved
+            self.repaint_changes()
+            return
+        self._shown = shown
+        columns = _columns(list(workers.values()), width, self.by_repository)
+        if [(each.title, each.width) for each in columns] != [(each.title, each.width) for each in self.columns]:
+            self.columns = columns
             self.refresh()
-        self.show(rows)
+        self.show(self._grouped(worker for worker in workers.values() if _matches(worker, self.wanted)))
+
+    def _grouped(self, workers: Iterable[Worker]) -> list[Worker | Heading]:
+        groups: dict[str, list[Worker]] = {"": []}
+        for worker in sorted(workers, key=lambda worker: (worker.status.created, worker.name)):
+            status = worker.status
+            by_lead = f"lead {status.lead}" if status.lead else ""
+            groups.setdefault(self._abbreviate(_place(status)) if self.by_repository else by_lead, []).append(worker)
+        rows: list[Worker | Heading] = []
+        for heading, members in groups.items():
+            rows += [Heading(heading), *members] if heading else members
+        return rows
 
 
-def _columns(name_width: int) -> list[Column[Worker]]:
-    return [
-        Column("WORKER", name_width, _name),
-        Column("STATE", 11, _state),
-        Column("FLAGS", 5, _flags),
-        Column("ENGINE", 7, lambda worker: (worker.status.engine, "dim"), needs=130),
-        Column("PROFILE", 10, lambda worker: (worker.status.profile, "dim"), needs=130),
-        Column("ACTIVITY", 0, _activity),
-        Column("PULSE", PULSE_LENGTH, lambda worker: _pulse(worker.status), needs=70),
-        Column("TIME", 6, lambda worker: (words.duration(worker.status.seconds), "dim"), right=True),
-        Column("COST", 6, lambda worker: (words.money(worker.status.cost_usd), "plain"), right=True),
-        Column("CTX", 4, _context, right=True, needs=70),
-    ]
+def _matches(worker: Worker, wanted: str) -> bool:
+    if not wanted:
+        return True
+    status = worker.status
+    said = (status.name, cells.state(worker)[0], status.state, status.work, _place(status), status.engine, status.task)
+    text = " ".join(filter(None, (*said, words.doing(status), "unread" * worker.unread))).casefold()
+    return all(word in text for word in wanted.casefold().split())
+
+
+def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Column[Worker]]:
+    """As many as leave room for the activity, the most useful first. One that would be blank is left out."""
+
+    def fitted(title: str, cell: Callable[[Worker], Span], most: int) -> Column[Worker] | None:
+        longest = max((len(cell(worker)[0]) for worker in workers), default=0)
+        return Column(title, min(max(longest, len(title)), most), cell) if longest else None
+
+    name = fitted("WORKER", _name, max(width // 5, 12))
+    state, activity = Column("STATE", 11, cells.state), Column("ACTIVITY", 0, _activity)
+    unread: Column[Worker] = Column("", 1, lambda worker: ("•" if worker.unread else "", "accent"))
+    flags, work = fitted("FLAGS", cells.flags, 10), fitted("WORK", cells.work, 9)
+    change, ports = fitted("CHANGE", cells.change, 13), fitted("PORTS", _ports, 12)
+    repository = None if by_repository else fitted("REPO", _repository, max(width // 10, 8))
+    ended = fitted("ENDED", _ended, 6)
+    engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.status.engine, "dim"))
+    profile: Column[Worker] = Column("PROFILE", 10, lambda worker: (worker.status.profile, "dim"))
+    pulse: Column[Worker] = Column("PULSE", PULSE_LENGTH, lambda worker: _pulse(worker.status))
+    worked, cost = Column("TIME", 6, cells.worked, right=True), Column("COST", 6, cells.cost, right=True)
+    context = Column("CTX", 4, _context, right=True)
+
+    chosen = list(filter(None, (unread, name, state, flags, work, activity)))
+    spare = width - 2 - sum(column.width + 1 for column in chosen)
+    essential, rest = (ports, change, cost, repository, ended), (worked, pulse, context)
+    for group, kept in ((essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 40)):
+        for column in group:
+            if column and spare - column.width - 1 >= kept:
+                chosen.append(column)
+                spare -= column.width + 1
+    order = (unread, name, state, flags, work, change, repository, engine, profile, activity)
+    return [column for column in (*order, ports, pulse, ended, worked, cost, context) if column and column in chosen]
+
+
+def _place(status: Status) -> str:
+    return status.repository or status.folder
 
 
 def _name(worker: Worker) -> Span:
     return ("  " if worker.status.lead else "") + worker.name, "strong"
 
 
-def _state(worker: Worker) -> Span:
+def _repository(worker: Worker) -> Span:
+    return os.path.basename(_place(worker.status)), "dim"
+
+
+def _ports(worker: Worker) -> Span:
     status = worker.status
-    if status.state == "done" and status.check in ("passed", "failed"):
-        return ("✓ passed", "good") if status.check == "passed" else ("✗ check", "bad")
-    return STATES[status.state]
+    return " ".join(f":{port}" for port in status.ports) or ("run" if status.serving else ""), "accent"
 
 
-def _flags(worker: Worker) -> Span:
-    if not worker.status.flags and not worker.status.monitor_problems:
-        return "", "plain"
-    return (
-        f"{'⚑' if worker.unreviewed else '⚐'} {words.flag_count(worker.status)}",
-        "alarm" if worker.unreviewed else "dim",
-    )
+def _ended(worker: Worker) -> Span:
+    finished = worker.status.finished
+    return words.short_clock(finished) if finished else "", "accent" if worker.unread else "dim"
 
 
 def _activity(worker: Worker) -> Span:

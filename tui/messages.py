@@ -9,6 +9,8 @@ from textual.message import Message
 from confine.model.errors import CrewError
 
 FlashKind = Literal["plain", "alert", "error"]
+READ_PATIENCE = 1.0
+"""How long a key waits for the rows that it is meant for."""
 
 
 @dataclass
@@ -30,6 +32,20 @@ class GoTo(Message):
 
     name: str
     offset: int | None = None
+
+
+@dataclass
+class OpenReview(Message):
+    name: str
+
+
+@dataclass
+class HandOver(Message):
+    """Give the terminal to another program until it ends."""
+
+    argv: list[str]
+    is_shell: bool = False
+    """Its exit code is that of the person's last command, and so no sign of trouble."""
 
 
 @dataclass

@@ -22,8 +22,10 @@ async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
         await screen.sees("⚑ 1 to review", "working +⚑ 1", "⚑ blocked: every prompt")
         assert rings == [1]
         await screen.press("f")
-        await screen.sees("cat +1 ~/.claude/history.jsonl", "process +cat /", "rule +/", "1 time")
+        await screen.sees("read .* 1 ~/.claude/history.jsonl", "process +cat /", "rule +/", "1 time")
         assert "a allow" not in screen.screen()
+        await screen.press("a")
+        await screen.sees("No worker can be allowed to read")
         await screen.press("v")
         await screen.sees("⚑ 0 to review")
     async with dashboard(world) as screen:
@@ -42,7 +44,7 @@ async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(
         await screen.press("escape", "g", "w")
         await screen.sees(r"Flags of w \(1\)")
         await screen.press("h")
-        await screen.sees("with routine probes", "· .* claude ")
+        await screen.sees("with routine probes", "· w +read")
         await screen.press("h", "enter")
         await screen.sees("▌▸ ✗ Bash cat .*\n.*⚑ blocked: other conversations")
 

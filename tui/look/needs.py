@@ -1,0 +1,89 @@
+"""What a worker needs from a person, and why an action does not apply to it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from confine.model.status import Status
+from confine.model.updates import Worker
+
+
+class Need(NamedTuple):
+    rank: int
+    """The lowest is the most pressing."""
+    name: str
+    text: str
+
+
+def has_failed(status: Status) -> bool:
+    return status.state in ("failed", "refused", "lost") or (status.state == "done" and status.check == "failed")
+
+
+def need_of(worker: Worker) -> Need | None:
+    status, name = worker.status, worker.name
+    if status.asks:
+        return Need(0, name, f"{name} needs your answer: press a")
+    if worker.unreviewed_high:
+        return Need(1, name, f"{name} has a high flag: press f")
+    if status.is_busy or status.held or status.blocked or status.work == "landed":
+        return None
+    if "send_back" in status.actions:
+        return Need(2, name, f"{name} failed its check: press B to send that back")
+    if has_failed(status):
+        return Need(2, name, f"{name} {ending(status)}")
+    if status.work == "conflicts":
+        return Need(3, name, f"{name} conflicts with your branch: press R to see how, or U to have it resolved")
+    if status.work == "ready":
+        return Need(3, name, f"{name} has work to review: press R")
+    return Need(4, name, f"{name} {ending(status)}") if worker.unread else None
+
+
+def needs_of(workers: Iterable[Worker]) -> list[Need]:
+    return sorted(filter(None, map(need_of, workers)), key=lambda need: need.rank)
+
+
+def ending(status: Status) -> str:
+    if status.state == "done" and status.check in ("passed", "failed"):
+        return f"{status.check} its check"
+    if status.state in ("idle", "done"):
+        return "has finished"
+    return "has failed" if status.state == "failed" else f"was {status.state}"
+
+
+def title(workers: Iterable[Worker]) -> str:
+    """For the terminal's tab."""
+    workers = list(workers)
+    counts = {
+        "waiting for you": sum(bool(worker.status.asks) for worker in workers),
+        "flagged": sum(bool(worker.unreviewed_high) for worker in workers),
+        "finished": sum(worker.unread for worker in workers),
+        "working": sum(worker.status.state == "working" for worker in workers),
+    }
+    said = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return f"crew: {said}" if said else "crew"
+
+
+def why_not(action: str, status: Status) -> str:
+    """For an action that is not among the worker's own."""
+    name = status.name
+    state = "waiting for your answer" if status.asks else status.state
+    if action in ("land", "update", "branch", "pull_request", "review") and status.branch is None:
+        return f"{name} has no checkout of its own. It works in {status.folder}: use git there."
+    if action in ("land", "update", "branch", "pull_request"):
+        return f"{name} is still {state}. Let it finish, or press i to interrupt it."
+    if action in ("resume", "cap", "send") and status.foreground:
+        return f"{name} was run by crew exec, in a terminal of its own."
+    if action in ("send", "interrupt", "attach") and status.check == "running":
+        return f"{name} is running its check. Try again after that."
+    if action in ("interrupt", "attach") and status.attached:
+        return f"{name} is open in another terminal."
+    reasons = {
+        "answer": f"{name} is not waiting for an answer.",
+        "resume": f"{name} is already {state}.",
+        "send": f"{name} is a command, and takes no messages.",
+        "interrupt": f"{name} has no turn to interrupt." + " Press x to kill it." * status.is_live,
+        "kill": f"{name} is not running. Press D to remove it.",
+        "attach": f"{name} has no conversation that its agent can open. Press ! for a shell.",
+        "send_back": f"{name} has no failed check that it could be told of.",
+        "compare": f"{name} has no copies. The form for a new worker (n) starts several tries at one task.",
+    }
+    return reasons.get(action, f"{name} has not run yet.")

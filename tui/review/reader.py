@@ -1,0 +1,92 @@
+"""Keeps a review current: which version of the change is on show, and the person's marks on it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from textual.dom import DOMNode
+
+from confine.host.base import Host
+from confine.model.errors import CrewError
+from confine.model.reading import ChangedFile, Marks, Overview
+from tui.asking import ask
+from tui.review.change import Change
+
+_LEAST_PAUSE = 3.0
+_PAUSE_PER_SECOND_READ = 10
+
+
+class Reader:
+    def __init__(self, node: DOMNode, host: Host, name: str, changed: Callable[[], object]) -> None:
+        self.marks = Marks()
+        self.whole: Overview | None = None
+        """All that a merge would bring."""
+        self.change: Change | None = None
+        """What is on show: the whole, or what is new in it."""
+        self.shows_new = False
+        self.wants_new = False
+        """Only what has changed since the last comments were sent."""
+        self.problem: CrewError | None = None
+        self.current_file: ChangedFile | None = None
+        self.moved_to: int | None = None
+        """Where the current file is in a version that has just come, for the view to take."""
+        self._node = node
+        self._host = host
+        self._name = name
+        self._changed = changed
+        self._wake = asyncio.Event()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.change.is_waiting if self.change else self.problem is None
+
+    def look_again(self) -> None:
+        self._wake.set()
+
+    async def follow(self) -> None:
+        """What the host has laid out is shown at once. Then the checkout is read again, less often if that is slow."""
+        is_first = True
+        while True:
+            self._wake.clear()
+            started = time.monotonic()
+            try:
+                await (self._open() if self.whole is None else self._read(fresh=True))
+                self.problem = None
+            except (CrewError, OSError) as error:
+                self.problem = CrewError.of(error)
+            self._changed()
+            pause = max(_LEAST_PAUSE, _PAUSE_PER_SECOND_READ * (time.monotonic() - started))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), 0.5 if is_first else pause)
+            is_first = False
+
+    async def _open(self) -> None:
+        self.marks, whole = await ask(lambda: (self._host.marks(self._name), self._host.overview(self._name)))
+        self.wants_new = self.marks.commented_on not in (None, whole.version)
+        await (self._read(fresh=True) if self.wants_new else self._take(whole, whole, shows_new=False))
+
+    async def _read(self, *, fresh: bool) -> None:
+        host, name = self._host, self._name
+        since = self.marks.commented_on if self.wants_new else None
+        if since is None:
+            whole = await ask(host.overview, name, fresh=fresh)
+            await self._take(whole, whole, shows_new=False)
+            return
+        try:
+            # In this order, the version that a merge is held to is never newer than what is on show.
+            whole = await ask(host.overview, name, fresh=fresh)
+            new = await ask(host.overview, name, since=since)
+        except CrewError:
+            self.wants_new = False
+            raise
+        await self._take(whole, new, shows_new=True)
+
+    async def _take(self, whole: Overview, shown: Overview, *, shows_new: bool) -> None:
+        if self.change and self.change.overview.version == shown.version:
+            self.change.try_again()
+        else:
+            change = Change(self._node, self._host, self._name, shown, self._changed)
+            number = await ask(change.number_of, self.current_file) if self.current_file else None
+            self.change, self.moved_to = change, number or 0
+        self.whole, self.shows_new = whole, shows_new

@@ -1,0 +1,65 @@
+"""The tries at one task, side by side."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from confine.model.status import Status
+from confine.model.updates import Worker
+from tui.look import cells, words
+from tui.look.tones import Span
+from tui.screens.acting import Acting
+from tui.screens.base import Desk
+from tui.screens.listing import Listing
+from tui.widgets.table import Column, Table
+
+
+class CopiesView(Listing[Worker], Acting):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("R", "steer('review')", "review", tooltip="Review this copy's work"),
+        Binding("M", "steer('land')", "merge", tooltip="Merge this copy, and perhaps remove the rest"),
+        Binding("B", "steer('send_back')", "send back", tooltip="Send its failed check back to it"),
+        Binding("D", "steer('remove')", "remove", tooltip="Remove this copy"),
+    ]
+
+    def __init__(self, desk: Desk, selected: Status | None) -> None:
+        super().__init__(desk)
+        self._one = selected
+
+    @property
+    def selected_name(self) -> str | None:
+        return self.table.current.name if self.table.current else None
+
+    def make_table(self) -> Table[Worker]:
+        columns: list[Column[Worker]] = [
+            Column("COPY", 0, lambda worker: (worker.name, "strong"), keep_end=True),
+            Column("CHECK", 11, cells.state),
+            Column("WORK", 9, cells.work),
+            Column("FILES", 5, _files, right=True),
+            Column("CHANGE", 11, cells.change),
+            Column("COST", 6, cells.cost, right=True),
+            Column("TIME", 6, cells.worked, right=True),
+            Column("FLAGS", 8, cells.flags),
+        ]
+        return Table(columns, lambda worker: worker.name, "No copies are left.")
+
+    def rows(self) -> tuple[str, Sequence[Worker]]:
+        return (f"Copies of {self._one.copy_of}", self.board.copies_of(self._one)) if self._one else ("Copies", [])
+
+    def facts(self, worker: Worker) -> list[tuple[str, str]]:
+        status = worker.status
+        return [
+            ("says", status.result.strip() or words.doing(status)),
+            ("check", f"{status.check}\n{status.check_output}".strip() if status.check else ""),
+            ("retries", f"{status.retried} of {status.retries} used" if status.retries else ""),
+            ("task", status.task),
+        ]
+
+    def on_table_chosen(self) -> None:
+        if self.selected_name:
+            self.leave_for(self.selected_name)
+
+
+def _files(worker: Worker) -> Span:
+    return words.count(worker.status.size.files) if worker.status.size else "", "plain"

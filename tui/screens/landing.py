@@ -1,0 +1,130 @@
+"""The ways in which a worker's work comes home, from the list or from a review."""
+
+from functools import partial
+
+from confine.model.changes import Landing, name_some
+from confine.model.errors import CrewError
+from confine.model.reading import Overview
+from confine.model.status import Status
+from tui.messages import Flash
+from tui.screens.requests import Requests
+
+_WAYS = {
+    "y": "merge",
+    "s": "squash into one commit",
+    "m": "squash, with a message of your own",
+    "Y": "merge, and remove the worker",
+    "S": "squash, and remove the worker",
+    "b": "put it on a branch, and leave your files alone",
+    "p": "push it, and open a pull request",
+}
+
+
+class Landings:
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+        self._host = requests.host
+
+    def land(self, status: Status, read: Overview | None = None) -> None:
+        """With what a person has `read`, only that is merged, and its guarded files can be trusted."""
+
+        def chosen(key: str) -> None:
+            if key == "b":
+                self.branch(status)
+            elif key == "p":
+                self.pull_request(status)
+            elif key == "m":
+                self._ask_for_message(status, read)
+            else:
+                self._merge(status, read, squash=key in "sS", remove=key.isupper())
+
+        text = "Its work, committed or not, goes to your current branch. A conflict changes nothing."
+        self._requests.choose(f"Merge {status.name}?", text, _WAYS, chosen)
+
+    def update(self, status: Status) -> None:
+        name = status.name
+        text = "Your current branch is merged into its checkout. A conflict goes to the worker as a message."
+        self._requests.confirm(name, f"Update {name}?", text, lambda: self._host.update(name))
+
+    def branch(self, status: Status) -> None:
+        from tui.screens.dialogs import Fields
+
+        name = status.name
+
+        def named(values: list[str] | None) -> None:
+            if values:
+                self._requests.perform(name, f"branch {values}", partial(self._host.branch, name, values[0] or None))
+
+        text = "Your files and your current branch stay as they are."
+        self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": status.branch or ""}), named)
+
+    def pull_request(self, status: Status) -> None:
+        name, doubts = status.name, _doubts(status)
+        text = "\n\n".join([f"{status.branch} is pushed, and gh opens a pull request.", *doubts])
+        call = partial(self._host.pull_request, name, force=bool(doubts))
+        self._requests.confirm(name, f"Open a pull request for {name}?", text, call)
+
+    def _ask_for_message(self, status: Status, read: Overview | None) -> None:
+        from tui.screens.dialogs import Compose
+
+        def written(message: str | None) -> None:
+            if message:
+                self._merge(status, read, squash=True, remove=False, message=message)
+
+        self._requests.app.push_screen(Compose(f"Squash {status.name}", "", "The commit's message"), written)
+
+    def _merge(
+        self, status: Status, read: Overview | None, *, squash: bool, remove: bool, message: str | None = None
+    ) -> None:
+        name, doubts = status.name, _doubts(status)
+        guarded = read.guarded if read else []
+        reviewed = read.version if read else None
+        how = Landing(force=bool(doubts), squash=squash, message=message, trust=bool(guarded), reviewed=reviewed)
+        if guarded:
+            doubts.append(f"Your git or Claude will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
+        others = [each.name for each in self._requests.board.copies_of(status) if each.name != name]
+
+        def merge() -> str:
+            said = self._host.land(name, how)
+            return f"{said} {self._remove_after_merge(name)}" if remove else said
+
+        then = partial(self._offer_to_remove, name, others) if others and status.work != "none" else None
+        if doubts:
+            self._requests.confirm(name, f"Merge {name} all the same?", "\n\n".join(doubts), merge, then)
+        else:
+            self._requests.perform(name, "merge", merge, then)
+
+    def _remove_after_merge(self, name: str) -> str:
+        try:
+            if self._host.status(name).is_live:
+                self._host.kill(name)
+            self._host.remove(name)
+        except (CrewError, OSError) as error:
+            return f"It was not removed: {CrewError.of(error).with_fix}"
+        return f"Removed {name}."
+
+    def _offer_to_remove(self, landed: str, others: list[str]) -> None:
+        def remove(_: str) -> None:
+            for name in others:
+                self._requests.perform(name, "remove", partial(self._discard, name))
+
+        # This dialog comes unbidden, so its key is not one that may just have been typed twice.
+        text = f"{landed} has landed. The other tries at its task are {name_some(others, 16)}."
+        if self._requests.app.screen.is_modal:
+            self._requests.app.post_message(Flash(f"{text} D removes one."))
+        else:
+            self._requests.choose(
+                "Remove the other copies?", text, {"X": "remove them, and discard their work"}, remove
+            )
+
+    def _discard(self, name: str) -> str:
+        self._host.remove(name, force=True)
+        return f"Removed {name}."
+
+
+def _doubts(status: Status) -> list[str]:
+    """What the host would refuse, unless it is forced."""
+    if status.check in ("failed", "pending"):
+        return ["It has not passed its check."]
+    is_agent = "send" in status.actions
+    return [f"Its work is not finished: {status.unfinished}."] if status.unfinished and is_agent else []

@@ -1,0 +1,294 @@
+"""Review of a worker's change: its files beside the diff, comments for the worker, and the ways to land it."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, ClassVar
+
+from msgspec import structs
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import Input, Static
+
+from confine.model.reading import ChangedFile, Comment, Spot, as_message
+from confine.model.status import Status
+from confine.model.text import one_line
+from tui.asking import ask_then, begin
+from tui.messages import READ_PATIENCE, HoldKeys
+from tui.review import headings
+from tui.review.change import Change
+from tui.review.reader import Reader
+from tui.screens.acting import Acting
+from tui.screens.base import Desk
+from tui.screens.dialogs import Compose
+from tui.screens.requests import started
+from tui.widgets.bars import Line
+from tui.widgets.diff import DiffView
+from tui.widgets.file_list import FileList, viewed_key
+
+_BESIDE_FROM = 110
+
+
+class ReviewView(Acting):
+    AUTO_FOCUS = "FileList"
+    SEARCH_HINT = "Search every file's diff and path. Enter, and then n, finds the next."
+    CSS_PATH = "../look/review.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("v", "viewed", "viewed", tooltip="Mark this file as viewed, and go to the next"),
+        Binding("c", "comment", "comment", tooltip="Comment on this line. An empty comment takes it back"),
+        Binding("S", "send", "send", tooltip="Send all comments to the worker, as one message"),
+        Binding("d", "new", "new/all", tooltip="Show only what changed since your comments, or everything"),
+        Binding("M", "steer('land')", "merge", tooltip="Merge or squash, and perhaps remove the worker"),
+        Binding("U", "steer('update')", "update", tooltip="Bring your branch into its checkout"),
+        Binding("slash", "search", "search", tooltip="Search the change"),
+        Binding("b", "steer('branch')", "branch", tooltip="Put the work on a branch"),
+        Binding("P", "steer('pull_request')", "PR", tooltip="Push the work, and open a pull request"),
+        Binding("s", "split", "side by side", tooltip="Show the old and the new side by side, or in one column"),
+        Binding("o", "edit", "editor", tooltip="Open this line in your editor"),
+        Binding("m", "steer('send')", show=False, tooltip="Send the worker a message"),
+        Binding("n", "find", show=False, tooltip="Find the next match"),
+        Binding("right_square_bracket,J", "file(1)", show=False, tooltip="Next file"),
+        Binding("left_square_bracket,K", "file(-1)", show=False, tooltip="Previous file"),
+        Binding("right_curly_bracket", "hunk(1)", show=False, tooltip="Next hunk"),
+        Binding("left_curly_bracket", "hunk(-1)", show=False, tooltip="Previous hunk"),
+        Binding("space", "page", show=False, tooltip="Scroll the diff by a page"),
+        Binding("X", "discard", show=False, tooltip="Discard the comments that are not sent"),
+    ]
+
+    def __init__(self, desk: Desk, name: str) -> None:
+        super().__init__(desk)
+        self._worker = name
+        self._reader = Reader(self, self.host, name, self.update)
+        self._files = FileList(self._reader)
+        self._diff = DiffView()
+        self._heading = Line(id="heading")
+        self._warnings = Static(id="warnings")
+        self._warned = ""
+        self._standing: object = None
+        self._found: Spot | None = None
+        """A match in a file that is still being fetched."""
+
+    def body(self) -> Iterable[Widget]:
+        return [self._heading, self._warnings, Container(self._files, self._diff, id="panes")]
+
+    @property
+    def selected_name(self) -> str:
+        return self._worker
+
+    @property
+    def _file(self) -> ChangedFile | None:
+        return self._files.file(self._files.current)
+
+    def on_mount(self) -> None:
+        self.set_class(self.app.size.width >= _BESIDE_FROM, "-wide")
+        begin(self, self._reader.follow)
+        self._hold_keys()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width >= _BESIDE_FROM, "-wide")
+
+    def _hold_keys(self, is_over: Callable[[], bool] = lambda: True) -> None:
+        self.app.post_message(HoldKeys(lambda: is_over() and not self._reader.is_waiting, READ_PATIENCE))
+
+    def update_body(self) -> None:
+        reader, status = self._reader, self.status
+        if status is None:
+            self.leave()
+            return
+        standing = status.state, status.work, status.size, status.finished
+        if self._standing not in (None, standing):
+            reader.look_again()
+        self._standing = standing
+        self._files.show(range(reader.change.overview.listed if reader.change else 0))
+        if reader.moved_to is not None:
+            self._files.select(reader.moved_to)
+            reader.moved_to = None
+        self._heading.show(headings.summary(self.board.workers[self._worker], reader))
+        warnings = headings.warnings(reader)
+        if warnings != self._warned:
+            self._warned = warnings
+            self._warnings.update(Content(warnings))
+            self._warnings.display = bool(warnings)
+        self._show_file()
+
+    def _show_file(self) -> None:
+        reader, number, file = self._reader, self._files.current, self._file
+        if reader.change and file and number is not None:
+            before, reader.current_file = reader.current_file, file
+            if (
+                file.group == "conflict"
+                and not self._found
+                and (before is None or viewed_key(before) != viewed_key(file))
+            ):
+                self._go_to_conflict(reader.change, number)
+            comments = [comment for comment in reader.marks.comments if comment.path == file.path]
+            self._diff.show_file(reader.change, number, file, comments)
+            if self._found and self._found.file == number:
+                self._diff.go_to(self._found.line, near_top=True)
+                self._found = None
+        elif number is None:
+            self._diff.say(headings.why_empty(reader))
+        title = Content(one_line(headings.file_title(file, number or 0, len(self._files.rows))) if file else "")
+        if (self._diff.border_title or "") != title.markup:
+            self._diff.border_title = title
+
+    def _go_to_conflict(self, change: Change, number: int) -> None:
+        def go(found: Spot | None) -> None:
+            if found and found.file == number and self._spot == Spot(number, 0):
+                self._diff.go_to(found.line, near_top=True)
+
+        self._hold_keys(ask_then(self, partial(change.search, "<<<<<<< ", Spot(number, -1)), go))
+
+    def on_table_moved(self) -> None:
+        self._show_file()
+        self._hold_keys()
+
+    def on_diff_view_moved(self) -> None:
+        self._hold_keys()
+
+    def on_table_chosen(self) -> None:
+        self._diff.focus()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        marks = self._reader.marks
+        if action in ("send", "discard"):
+            return bool(marks.comments)
+        if action == "new":
+            return marks.commented_on is not None
+        if action == "find":
+            return bool(self._diff.sought)
+        if action in ("viewed", "comment", "edit", "hunk", "file", "search", "split"):
+            return bool(self._files.rows)
+        return super().check_action(action, parameters)
+
+    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
+        if action == "steer":
+            return super().why_not(action, parameters)
+        no_comments = "There are no comments to act on. Press c on a line."
+        reasons = {"send": no_comments, "discard": no_comments, "find": "Press / to search first."}
+        reasons["new"] = "You have sent no comments on this change, so all of it is new."
+        return reasons.get(action, "There is no file to show.")
+
+    async def action_back(self) -> None:
+        if await self.close_search() or self._diff.has_focus:
+            self._diff.sought = ""
+            self._diff.refresh()
+            self._files.focus()
+        else:
+            self.leave()
+
+    # Reading
+
+    def action_file(self, direction: int) -> None:
+        self._files.action_move(direction)
+
+    def action_page(self) -> None:
+        self._diff.action_pages(1)
+
+    def action_split(self) -> None:
+        self._diff.prefers_split = not self._diff.is_split
+        self._diff.redraw()
+
+    def action_new(self) -> None:
+        self._reader.wants_new = not self._reader.wants_new
+        self._reader.look_again()
+
+    @property
+    def _spot(self) -> Spot:
+        return Spot(self._files.current or 0, self._diff.cursor)
+
+    def action_hunk(self, direction: int) -> None:
+        def go(line: int | None) -> None:
+            if line is None:
+                self.action_file(direction)
+            else:
+                self._diff.go_to(line, near_top=True)
+
+        if self._reader.change:
+            self._hold_keys(ask_then(self, partial(self._reader.change.hunk_beside, self._spot, direction), go))
+
+    async def on_input_submitted(self, event: Input.Submitted) -> None:
+        self._diff.sought = event.value
+        await self.close_search()
+        self._diff.focus()
+        self.action_find()
+
+    def action_find(self) -> None:
+        change, text = self._reader.change, self._diff.sought
+
+        def go(found: Spot | None) -> None:
+            if found is None:
+                self.flash("No match.")
+            elif change is self._reader.change:
+                self._found = found
+                self._files.select(found.file)
+
+        if change and text:
+            self._hold_keys(ask_then(self, partial(change.search, text, self._spot), go))
+
+    def action_edit(self) -> None:
+        file, row = self._file, self._diff.row
+        if file and self.status:
+            self.steering.edit(self.status, file.path, row.subject.new if row else 0)
+
+    # Marks and comments
+
+    def _mark(self, **changes: Any) -> None:
+        marks = self._reader.marks = structs.replace(self._reader.marks, **changes)
+        self.steering.in_order(("marks", self._worker), partial(self.host.set_marks, self._worker, marks))
+        self.update()
+
+    def action_viewed(self) -> None:
+        file, viewed = self._file, self._reader.marks.viewed
+        if file and self._files.is_viewed(file):
+            self._mark(viewed={path: blob for path, blob in viewed.items() if path != viewed_key(file)})
+        elif file:
+            self._mark(viewed=viewed | {viewed_key(file): file.blob})
+            self.action_file(1)
+
+    def action_comment(self) -> None:
+        file, row = self._file, self._diff.row
+        if file is None or row is None:
+            self.flash("This line has not been read yet.")
+            return
+        here = [each for each in self._reader.marks.comments if each.path == file.path and each.line in row.members]
+        blank = Comment(file.path, row.subject, "")
+
+        def written(text: str | None) -> None:
+            if text is not None:
+                others = [each for each in self._reader.marks.comments if each not in here]
+                self._mark(comments=[*others, structs.replace(blank, text=text)] if text else others)
+
+        draft = "\n".join(each.text for each in here)
+        self.app.push_screen(Compose(f"Comment on {blank.place}", draft, "It is kept until you press S"), written)
+
+    def action_discard(self) -> None:
+        text = as_message(self._reader.marks.comments).partition("\n\n")[2]
+        self.steering.choose("Discard these comments?", text, {"y": "yes"}, lambda _: self._mark(comments=[]))
+
+    def action_send(self) -> None:
+        name, reader, status = self._worker, self._reader, self.status
+        comments, whole = reader.marks.comments, reader.whole
+        if status is None or whole is None or "send" not in status.actions:
+            self.flash(self.why_not("steer", ("send",)))
+            return
+        message = as_message(comments)
+
+        def sent() -> None:
+            reader.wants_new = True
+            self._mark(comments=[each for each in reader.marks.comments if each not in comments])
+            reader.look_again()
+
+        def deliver() -> str:
+            return started(self.host.send(name, message), "Sent your comments to")
+
+        def confirmed(_: str) -> None:
+            self._mark(commented_on=whole.version)  # first, so that the host keeps this version
+            self.steering.in_order(("marks", name), deliver, sent)
+
+        self.steering.choose(f"Send this to {name}?", message, {"y": "send"}, confirmed)
+
+    def land(self, status: Status) -> None:
+        self.steering.landings.land(status, self._reader.whole)

@@ -1,0 +1,24 @@
+"""The views that open over the main one, by name."""
+
+from collections.abc import Callable
+
+from confine.model.status import Status
+from tui.screens.activity import ActivityView
+from tui.screens.base import Desk, View
+from tui.screens.copies import CopiesView
+from tui.screens.flags import FlagsView
+from tui.screens.projects import ProjectsView
+from tui.screens.refusals import RefusalsView
+from tui.screens.tiles import TilesView
+
+
+def make(name: str, desk: Desk, selected: Status | None) -> View:
+    makers: dict[str, Callable[[], View]] = {
+        "activity": lambda: ActivityView(desk),
+        "copies": lambda: CopiesView(desk, selected),
+        "flags": lambda: FlagsView(desk),
+        "projects": lambda: ProjectsView(desk, selected),
+        "refusals": lambda: RefusalsView(desk),
+        "tiles": lambda: TilesView(desk),
+    }
+    return makers[name]()

@@ -1,0 +1,174 @@
+"""One file's diff, with a cursor. Only the lines in view are asked for and drawn."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from textual import events
+from textual.message import Message
+
+from confine.model.reading import ChangedFile, Comment, Spot
+from tui.conversation.blocks import Block, Key, Note
+from tui.review.change import Change
+from tui.review.marking import Marked
+from tui.review.rows import DiffRow, Folded
+from tui.widgets.pager import TOP, Pager
+
+_SIDE_BY_SIDE_FROM = 110
+_MOST_ROWS_KEPT = 600
+
+
+class Rows(Sequence[Block]):
+    """A block for each line of a file's diff, made when it is wanted."""
+
+    def __init__(self, change: Change, number: int, file: ChangedFile, comments: list[Comment], *, split: bool) -> None:
+        self._change = change
+        self._number = number
+        self._file = file
+        self._comments = comments
+        self._split = split
+        self._made: dict[int, Block] = {}
+
+    def __len__(self) -> int:
+        return self._file.lines
+
+    def __getitem__(self, index: Any) -> Any:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        if index not in self._made:
+            line = self.line(index)
+            if line is None:
+                return Note((index, 0), ("", "plain"), "…", "dim")
+            if len(self._made) > _MOST_ROWS_KEPT:
+                self._made.clear()
+            self._made[index] = self._make(index, line)
+        return self._made[index]
+
+    def line(self, index: int) -> Marked | None:
+        return self._change.line(Spot(self._number, index), self._file.path)
+
+    def _make(self, index: int, line: Marked) -> Block:
+        sides: list[Marked | None] = [line]
+        if self._split and line.partner < 0:
+            return Folded((index, 0), "")
+        if self._split and line.line.kind == "removed":
+            sides = [line, self.line(index + line.partner) if line.partner else None]
+        elif self._split:
+            sides = [None if line.line.kind == "added" else line, line]
+        members = [side.line for side in sides if side]
+        comments = [comment.text for comment in self._comments if comment.line in members]
+        digits = max(len(str(max(line.line.old, line.line.new))), len(str(len(self))), 4)
+        return DiffRow(index, sides, comments, digits, conflict=self._file.group == "conflict")
+
+
+class DiffView(Pager):
+    class Moved(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cursor = 0
+        self.prefers_split: bool | None = None
+        """None leaves it to the width."""
+        self._source: tuple[Change, int, ChangedFile, list[Comment]] | None = None
+        self._drawn_as: object = None
+        self._must_reveal = False
+
+    @property
+    def is_split(self) -> bool:
+        file = self._source[2] if self._source else None
+        if self.prefers_split is not None:
+            return self.prefers_split
+        has_two_sides = file is not None and file.how not in "AD" and file.group != "conflict"
+        return has_two_sides and self.size.width >= _SIDE_BY_SIDE_FROM
+
+    @property
+    def row(self) -> DiffRow | None:
+        block = self.blocks[self._owner(self.cursor)] if self._source and self.blocks else None
+        return block if isinstance(block, DiffRow) else None
+
+    def index_of(self, key: Key) -> int:
+        return max(min(key[0], len(self.blocks) - 1), 0)
+
+    def show_file(self, change: Change, number: int, file: ChangedFile, comments: list[Comment]) -> None:
+        """The cursor stays where it is in another version of the same file."""
+        before = self._source[2] if self._source else None
+        self._source = change, number, file, comments
+        if before is None or (before.path, before.group) != (file.path, file.group):
+            self.cursor, self.top = 0, TOP
+        self.redraw()
+
+    def say(self, text: str) -> None:
+        if self._source:
+            self._blocks = []
+        self._source = self._drawn_as = self.picked = None
+        self.top = TOP
+        self.show([Note((0, 0), ("", "plain"), text, "dim")])
+
+    def redraw(self) -> None:
+        if self._source is None:
+            return
+        if self._drawn_as != (self._source, self.is_split):
+            self._drawn_as = self._source, self.is_split
+            self._blocks = Rows(*self._source, split=self.is_split)
+            self.cursor, self._must_reveal = self.index_of((self.cursor, 0)), True
+        self.picked = (self._owner(self.cursor), 0)
+        if self._must_reveal and self.size.height and self.row:
+            self._must_reveal = False
+            self._reveal()
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def go_to(self, index: int, *, near_top: bool = False) -> None:
+        self.cursor, self._must_reveal = self.index_of((index, 0)), True
+        if near_top:
+            self.top = ((max(self.cursor - 3, 0), 0), 0)
+        self.redraw()
+        self.post_message(self.Moved())
+
+    def _owner(self, index: int) -> int:
+        """The line on whose row this one is drawn."""
+        line = self._blocks.line(index) if isinstance(self._blocks, Rows) and self.is_split else None
+        return index + min(line.partner, 0) if line else index
+
+    def _reveal(self) -> None:
+        key = (self._owner(self.cursor), 0)
+        height = len(self.lines_of(self.blocks[key[0]]))
+        lowest_top = min(self.moved((key, 0), height - self.size.height), (key, 0))
+        self.top = min(max(self.top or TOP, lowest_top), (key, 0))
+
+    def action_lines(self, lines: int) -> None:
+        """The arrows move the cursor. The wheel and the page keys scroll, and take it along."""
+        if self._source is None:
+            return
+        if abs(lines) > 1:
+            self._scroll(lines)
+            return
+        index = self._owner(self.cursor) + lines
+        while 0 <= index < len(self.blocks) and isinstance(self.blocks[index], Folded):
+            index += lines
+        if 0 <= index < len(self.blocks):
+            self.go_to(index)
+
+    def _scroll(self, lines: int) -> None:
+        before = self.moved(self.top or TOP, 0)
+        self.top = self.moved(before, lines)
+        if len(self.blocks) - self.top[0][0] < 2 * self.size.height:
+            self.top = min(self.top, self.last_page)
+        bottom = self.moved(self.top, self.size.height - 1)
+        at_the_edge = len(self.blocks) - 1 if lines > 0 else 0
+        self.cursor = at_the_edge if self.top == before else min(max(self.cursor, self.top[0][0]), bottom[0][0])
+        self.redraw()
+        self.post_message(self.Moved())
+
+    def action_top(self) -> None:
+        self.go_to(0)
+
+    def action_bottom(self) -> None:
+        self.go_to(len(self.blocks) - 1)
+
+    def on_click(self, event: events.Click) -> None:
+        block = self.block_at(event)
+        if block and not self.text_selection:
+            self.go_to(block.key[0])
