@@ -56,13 +56,16 @@ need_python() {
   touch "$stamp"
 }
 
-# Installs NAME@VERSION from npm into .tools.
+# Installs NAME@VERSION from npm into .tools. A package whose program is an optional dependency names a folder of its
+# own as the second argument, since npm would take that dependency away at the next install beside it.
 need_node_package() {
   need_programs npm
   node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' || fail "Node.js 20 or later is needed."
-  grep -qs "\"version\": \"${1##*@}\"" ".tools/node_modules/${1%@*}/package.json" && return
-  echo "Installing into .tools: $1" >&2
-  npm install --silent --prefix .tools --ignore-scripts --omit=optional --no-package-lock --save-exact "$1"
+  local folder=${2:-.tools} optional=--omit=optional
+  [ $# = 1 ] || optional=--include=optional
+  grep -qs "\"version\": \"${1##*@}\"" "$folder/node_modules/${1%@*}/package.json" && return
+  echo "Installing into $folder: $1" >&2
+  npm install --silent --prefix "$folder" --ignore-scripts "$optional" --no-package-lock --save-exact "$1"
 }
 
 # Reftable takes git 2.45. Where the system's is older, conda-forge's goes into .tools.

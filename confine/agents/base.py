@@ -17,6 +17,12 @@ from confine.model.spec import Spec
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
+_ABOUT_THE_SANDBOX = (
+    "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
+    "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
+)
+_ABOUT_TEMP = " /tmp itself is refused here: keep temp files under $TMPDIR."
+
 
 class Capabilities(Struct, frozen=True, kw_only=True):
     converses: bool = False
@@ -28,6 +34,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     approvals: bool = False
     cost: bool = False
     """It can report dollars, so that a cost cap can hold."""
+    models: bool = False
+    """It takes the name of a model."""
     attach: bool = False
     """It has an interface of its own that can open the worker's conversation."""
 
@@ -47,6 +55,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     """What its back end holds."""
     key_port: Callable[[], int] = lambda: 0
     """Opens the loopback port on which the keeper swaps a stand-in for the real key. See `AgentNeeds.key`."""
+    signs_in: bool = True
+    """False if the agent itself will not run, and the plan is only for a shell or a line beside it."""
     latest_session: str | None = None
     """The id that the agent gave in its last greeting. Only set when `attached`."""
 
@@ -86,6 +96,11 @@ class Agent(ABC):
         """The real folders in which its conversation is saved."""
         self.scripts: list[str] = []
         """Files that its command line or the user's settings name. They stay in view, even in a temp folder."""
+
+    @property
+    def about_sandbox(self) -> str:
+        """For the model's instructions."""
+        return _ABOUT_THE_SANDBOX + ("" if self.setting.held.private_names else _ABOUT_TEMP)
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:

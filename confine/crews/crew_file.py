@@ -5,7 +5,7 @@ import os
 
 from msgspec import structs
 
-from confine.agents.registry import ENGINES, PERMISSION_MODES
+from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
 from confine.host.starting import check_message, check_numbers, copies_of
 from confine.model.errors import CrewError
 from confine.model.paths import within
@@ -147,7 +147,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         engine=engine,
         agent=agent,
         profile=profile,
-        model=holder("model").text("model"),
+        model=own.text("model") if "model" in own.values else _default_model(defaults, engine),
         permission_mode=holder("permission_mode").text("permission_mode", PERMISSION_MODES),
         wants_checkout=bool(holder("checkout").switch("checkout") or sources),
         start_from=sources[0] if sources else None,
@@ -158,6 +158,13 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         crew=crew,
         after=own.texts("after"),
     )
+
+
+def _default_model(defaults: Table, engine: str) -> str | None:
+    """One engine's models mean nothing to another."""
+    model, usual = defaults.text("model"), defaults.text("engine", ENGINES) or "claude"
+    meant_for = usual if AGENTS[usual].capabilities.models else "claude"
+    return model if engine == meant_for else None
 
 
 def _caps(for_cost: Table, for_time: Table) -> Caps:

@@ -42,7 +42,7 @@ class LeadTools:
         checkout: bool = False,
         check: str | None = None,
         read_only: bool = False,
-        engine: Literal["claude", "command"] = "claude",
+        engine: Literal["claude", "codex", "command"] = "claude",
         model: str | None = None,
         max_cost_usd: float | None = None,
         max_seconds: float | None = None,

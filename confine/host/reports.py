@@ -32,6 +32,7 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "prepared_folders": status.prepared_folders,
         "profile": status.profile,
         "cost_usd": round(status.cost_usd, 6),
+        "tokens": status.tokens,
         "flags": status.flags,
         "created": iso(status.created),
         "seconds": round(status.seconds, 1),

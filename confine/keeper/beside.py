@@ -30,7 +30,7 @@ class Beside:
         spec, places = record.spec(), record.places
         if not spec.launched and spec.checkout is None:
             raise CrewError(f"{record.name} has not run yet.", f"Run: crew show {record.name}")
-        worker = make_plan(places, spec)
+        worker = make_plan(places, spec, signs_in=False)
         self._record = record
         self._own = copy.copy(record)
         self._own.private, self._lock = guests.take_place(record)

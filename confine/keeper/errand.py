@@ -22,7 +22,7 @@ def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
     """Returns its exit code and output. It has private places of its own, since an idle worker's are in use."""
     beside = copy.copy(record)
     beside.private = f"{record.private}/errand"
-    plan = plan_setup(places, beside, make_plan(places, record.spec()), line)
+    plan = plan_setup(places, beside, make_plan(places, record.spec(), signs_in=False), line)
     output = ""
 
     def collect(event: events.Event | Signal) -> None:

@@ -44,7 +44,13 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def make_plan(
-    places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False, door: KeyDoor | None = None
+    places: Places,
+    spec: Spec,
+    budget: float | None = None,
+    *,
+    attached: bool = False,
+    door: KeyDoor | None = None,
+    signs_in: bool = True,
 ) -> Plan:
     """Every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
@@ -60,6 +66,7 @@ def make_plan(
         folder=folder,
         private=private,
         attached=attached,
+        signs_in=signs_in,
         held=held,
         key_port=door.port if door else lambda: 0,
         latest_session=status.session_id if status else None,

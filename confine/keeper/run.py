@@ -16,7 +16,7 @@ from confine.agents.streams import copy_output
 from confine.keeper.pipes import Pipes
 from confine.keeper.plan import Plan
 from confine.model import events
-from confine.model.denial import Report
+from confine.model.denial import Denial, Report
 from confine.model.errors import CrewError
 from confine.model.events import Finding
 from confine.model.profile import Profile
@@ -169,7 +169,13 @@ class Run:
         if self.plan.profile.hosts is not None:
             from confine.sandbox.proxy import Proxy  # h11
 
-            await Proxy(self.plan.profile.hosts, self._places.env, self._report).serve(self.sandbox.listeners)
+            await Proxy(self.plan.profile.hosts, self._places.env, self._host_refused).serve(self.sandbox.listeners)
+
+    def _host_refused(self, denial: Denial) -> None:
+        """The proxy can't tell processes apart, so the agent says which attempts are its own."""
+        if self.plan.agent and self.plan.agent.is_routine(denial):
+            denial = structs.replace(denial, actor=structs.replace(denial.actor, is_engine=True))
+        self._report(denial)
 
     async def _read(self, protocol: Protocol, emit: Emit, exited: "asyncio.Task[int]") -> None:
         def on_stderr(event: events.Event | Signal) -> None:

@@ -174,6 +174,7 @@ class Usage(_Event, frozen=True):
     session_cost: float | None = None
     context_used: int | None = None
     context_window: int | None = None
+    session_tokens: int | None = None
 
 
 class TurnStarted(_Event, frozen=True):

@@ -70,6 +70,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     working_since: float | None = None
     context_used: int = 0
     context_window: int = 0
+    tokens: int = 0
+    """Used by its conversation, if its agent counts in those."""
     pulse: dict[int, int] = {}
     """Events in each recent stretch of PULSE_SECONDS."""
     flags: int = 0

@@ -101,5 +101,5 @@ def _linked(code: RefusalCode, path: str) -> Refused:
 
 
 def codex_not_allowed() -> Refused:
-    reason = "Codex workers are not allowed: its sessions, state and logs can't yet be split by worker."
-    return Refused("codex_not_allowed", reason, "Use --engine claude, or another ACP agent.")
+    reason = "Through an ACP adapter, Codex would get neither a home of its own nor a sign-in."
+    return Refused("codex_not_allowed", reason, "Use --engine codex.")

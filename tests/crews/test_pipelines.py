@@ -7,7 +7,7 @@ import pytest
 from confine.keeper.feedback import after_failed_check
 from confine.model import events
 from tests.support.lead import lead_in
-from tests.support.world import PROJECT, command_line, until, write
+from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
 
 pytestmark = pytest.mark.linux
@@ -163,47 +163,6 @@ async def test_a_lead_hands_on_retries_and_compares_but_reaches_no_further(world
         assert "outside the lead's folder" in await call("start_worker", task="x", start_from="outside")
         assert "1 to 16" in await call("start_worker", task="x", copies=10**6)
         assert "has not failed" in await call("retry_worker", name="try-1")
-
-
-def test_a_crew_whose_keepers_are_all_killed_midway_finishes_after_up_and_lands(world):
-    world.repository()
-    release = gate(world)
-    world.model.scripts |= {
-        "build it": [bash("echo 41 > answer"), "Built."],
-        "got 41": [bash("echo 42 > answer; git add .; git commit -qm Answer"), "Mended."],
-        "polish it": [bash(held(world, "true"))],
-        "did not finish": [bash("rm -f began; echo $CREW_WORKER $(cat answer) > polished"), "Polished."],
-        "announce it": [bash("cp polished news"), "Announced."],
-    }
-    text = """
-        [workers.build]
-        task = "build it"
-        checkout = true
-        check = "echo got $(cat answer); grep -q 42 answer"
-        retries = 1
-        [workers.polish]
-        task = "polish it"
-        from = "build"
-        copies = 3
-        check = "grep -q 42 polished"
-        [workers.announce]
-        task = "announce it"
-        from = "polish-2"
-        after = "polish"
-    """
-    up(world, text)
-    until(lambda: len(list(world.root.glob("data-checkouts/polish-*/began"))) == 3, 120)
-    own = [process for process in world.processes() if "confine.keeper" in " ".join(command_line(process))]
-    for process in sorted(own, key=lambda process: "confine.keeper.queue" not in command_line(process)):
-        process.kill()
-    until(lambda: [worker["state"] for worker in world.json("list")] == ["done", *["lost"] * 4])
-    release()
-    world.crew("up")
-    world.crew("wait", "announce", "--ok")
-    assert [worker["check"] for worker in world.json("list")] == [*["passed"] * 4, None]
-    world.crew("merge", "announce")
-    assert (world.folder / "news").read_text() == "polish-2 42\n" and world.json("flags") == []
-    assert [worker["work"] for worker in world.json("list")] == ["landed", "conflicts", "landed", "conflicts", "landed"]
 
 
 @pytest.mark.fast

@@ -196,10 +196,7 @@ def test_refused_agents_are_recognised_before_launch(world, agent, code):
     (world.bin / "innocent").symlink_to(adapter)
     refusal = refused(world, code, "--engine", "acp", "--agent", agent)
     assert code != "adapter_wraps_claude" or "--engine claude" in refusal["fix"]
-
-
-def test_codex_is_refused(world):
-    refused(world, "codex_not_allowed", "--engine", "codex")
+    assert code != "codex_not_allowed" or "--engine codex" in refusal["fix"]
 
 
 def test_a_refused_worker_starts_once_the_cause_is_mended(world):

@@ -87,7 +87,7 @@ def start(
 
     For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin.
     """
-    if fields["agent"] and fields["engine"] not in ("acp", "codex"):
+    if fields["agent"] and fields["engine"] != "acp":
         raise click.UsageError("--agent goes with --engine acp.")
     if "" in sources:
         raise click.UsageError("--from is empty.")

@@ -26,11 +26,6 @@ from confine.policy.session import Session, new_session_id
 
 # The first two would reach the lead. The last two would move the transcript into another project's folder.
 _REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree"
-_ABOUT_THE_SANDBOX = (
-    "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
-    "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
-)
-_ABOUT_TEMP = " /tmp itself is refused here: keep temp files under $TMPDIR."
 _TURN_OFF_ITS_SANDBOX = """Put {"sandbox": {"enabled": false}} in the project's .claude/settings.local.json"""
 _HEADLESS = (
     "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
@@ -40,7 +35,9 @@ _SET_BY_ITSELF = ("PWD", "OLDPWD", "TMPDIR", "_", "SHLVL")
 
 
 class ClaudeAgent(Agent):
-    capabilities = Capabilities(converses=True, resume=True, clear=True, approvals=True, cost=True, attach=True)
+    capabilities = Capabilities(
+        converses=True, resume=True, clear=True, approvals=True, cost=True, models=True, attach=True
+    )
     program = "claude"
     install_fix = "Install Claude Code (npm install -g @anthropic-ai/claude-code), or add it to PATH."
 
@@ -127,11 +124,10 @@ class ClaudeAgent(Agent):
         if self.setting.attached:
             extra |= interface.settings_for(spec.name, session.id)
         limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
-        about = _ABOUT_THE_SANDBOX + ("" if self.setting.held.private_names else _ABOUT_TEMP)
         return [
             "claude", *([] if self.setting.attached else [*_HEADLESS, *limit]),
             "--permission-mode", mode, *(["--allow-dangerously-skip-permissions"] if mode == "plan" else []),
-            "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", about,
+            "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", self.about_sandbox,
             "--resume" if has_conversation(session) else "--session-id", session.id,
             *([f"--model={spec.model}"] if spec.model else []),
             *(["--settings", json.dumps(extra)] if extra else []),

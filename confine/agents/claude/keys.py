@@ -30,7 +30,7 @@ class Keys:
             self.variables[name] = "" if name in self._in_settings else kept_key.new_stand_in()
             if self.variables[name]:
                 secrets[self.variables[name]] = kept_key.check_key(given[name], name)
-        if secrets:
+        if secrets and setting.signs_in:
             self._keep(secrets, setting.key_port())
 
     def _keep(self, secrets: dict[str, str], port: int) -> None:

@@ -1,1 +1,1 @@
-"""Codex, which is refused as a worker. Its conversations are still closed to the others."""
+"""Codex, driven through `codex app-server`, with a home of its own for each worker."""

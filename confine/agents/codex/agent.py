@@ -1,36 +1,117 @@
-import os
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from confine.agents.base import Agent, Capabilities, Setting
-from confine.agents.protocol import Emit
+from confine.agents.base import Agent, Capabilities, Follower, Setting
+from confine.agents.codex import home, rollout, sign_in
+from confine.agents.protocol import Emit, Protocol
+from confine.model import kept_key
+from confine.model.denial import Denial
 from confine.model.events import Message
-from confine.model.profile import Rule
+from confine.model.kept_key import KeptKey
+from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
-from confine.policy.closing import closed
+from confine.policy import hosts, refusals
+from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
-from confine.policy.refusals import codex_not_allowed
 
-_WHAT = "Codex conversations and sign-in"
+_STAND_IN = "CODEX_STAND_IN_KEY"
+_CERTIFICATES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
+_PASSED = (*_CERTIFICATES, "CODEX_OSS_*")
+_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
+_TIPS = "raw.githubusercontent.com:443"
+"""Its interface fetches announcements from here, and no setting stops that."""
 
 
 class CodexAgent(Agent):
-    capabilities = Capabilities(converses=True)
-
-    @classmethod
-    def closed(cls, places: Places, folder: str) -> Iterator[Rule]:
-        moved = filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))
-        for home in (f"{places.home}/.codex", *moved):
-            yield from closed(os.path.abspath(home), _WHAT, about=f"your {_WHAT}", locked=True)
+    capabilities = Capabilities(converses=True, resume=True, clear=True, approvals=True, models=True, attach=True)
+    program = "codex"
+    install_fix = "Install Codex (npm install -g @openai/codex), or add it to PATH."
 
     def __init__(self, setting: Setting) -> None:
-        raise codex_not_allowed()
+        super().__init__(setting)
+        refusals.check_config(setting.places)
+        self._users_config = home.read_config(setting.places)
+        self._home = home.backing(setting.private)
+        self._asks = setting.spec.permission_mode not in (None, "bypassPermissions")
 
-    def needs(self, shape: Shape) -> NoReturn:
-        raise codex_not_allowed()
+    @classmethod
+    def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
+        return home.closed_to_all(places)
 
-    def argv(self, budget: float | None) -> NoReturn:
-        raise codex_not_allowed()
+    @classmethod
+    def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
+        return home.guard_rules(folder)
 
-    def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> NoReturn:
-        raise codex_not_allowed()
+    def needs(self, shape: Shape) -> AgentNeeds:
+        places, users = self.setting.places, self._users_config
+        env = {**places.env, **shape.env}
+        found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
+        provider = found.provider if found else sign_in.chosen_provider(users)[1]
+        headers = _ACCOUNT_HEADERS if provider.get("name") == "OpenAI" else {}
+        headers = headers | sign_in.table(provider, "env_http_headers")
+        own_home = {"CODEX_HOME": home.of_worker(places), "CODEX_SQLITE_HOME": home.of_worker(places)}
+        key, variables, through_keeper = None, {}, None
+        if found:
+            stand_in = kept_key.new_stand_in()
+            key = self._kept(found, stand_in, env)
+            variables = {_STAND_IN: stand_in, **kept_key.past_proxy(env)}
+            through_keeper = provider | {"base_url": kept_key.local_url(key.port), "env_key": _STAND_IN}
+            through_keeper |= {"env_http_headers": headers, "supports_websockets": False}
+        self._config = home.config_for(users, through_keeper, self.setting.folder, open_network=shape.open_network)
+        self._config["approval_policy"] = "on-request" if self._asks else "never"
+        self._config["developer_instructions"] = f"{users.get('developer_instructions', '')}\n\n{self.about_sandbox}"
+        if self.setting.spec.model:
+            self._config["model"] = self.setting.spec.model
+        return AgentNeeds(
+            rules=tuple(home.own_rules(places, self.setting.private)),
+            passes=(*_PASSED, *map(str, headers.values())),
+            sets=own_home | variables,
+            redirects=own_home,
+            hosts=() if found else tuple(filter(None, [hosts.normalise(str(provider.get("base_url", "")))])),
+            key=key,
+        )
+
+    def _kept(self, found: sign_in.SignIn, stand_in: str, env: Mapping[str, str]) -> KeptKey:
+        return KeptKey(
+            url=found.provider["base_url"],
+            port=self.setting.key_port(),
+            secrets=lambda: {stand_in: found.secret()},
+            proxies=kept_key.proxies_in(env),
+            authorities=tuple(filter(None, map(env.get, _CERTIFICATES))),
+        )
+
+    def argv(self, budget: float | None) -> list[str]:
+        if not self.setting.attached:
+            return ["codex", "app-server"]
+        thread = self.setting.latest_session
+        return ["codex", *(["resume", thread] if thread and rollout.exists(self._home, thread) else []), "--no-daemon"]
+
+    def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
+        spec = self.setting.spec
+        if spec.caps.cost_usd or (spec.crew and spec.crew.caps.cost_usd):
+            yield "Codex reports tokens and no dollars, so no cost cap counts this worker. Cap its time instead."
+        if spec.permission_mode == "plan":
+            yield "Codex has no plan mode here, so it asks before it acts. Profile read-only keeps it from writing."
+
+    def prepare(self, profile: Profile) -> list[str]:
+        home.furnish(self.setting.places, self.setting.private, self._config)
+        return []
+
+    def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
+        from confine.agents.codex.protocol import CodexProtocol  # asyncio
+
+        thread = session_id if session_id and rollout.exists(self._home, session_id) else None
+        held = rollout.messages_held(self._home, thread, {message.id for message in inbox}) if thread else frozenset()
+        options = {"cwd": self.setting.folder, "approvalPolicy": "untrusted" if self._asks else "never"}
+        options |= {"sandbox": "danger-full-access", "modelProvider": self._config["model_provider"]}
+        return CodexProtocol(
+            emit, options, thread, held, edits_freely=self.setting.spec.permission_mode == "acceptEdits"
+        )
+
+    def follower(self) -> Follower:
+        from confine.agents.codex.follower import RolloutFollower
+
+        return RolloutFollower(self._home, self.setting.latest_session)
+
+    def is_routine(self, denial: Denial) -> bool:
+        is_another_program = not denial.actor.name.startswith(("codex", "unknown"))
+        return self.setting.attached and denial.path == _TIPS and not is_another_program

@@ -1,0 +1,107 @@
+"""A worker's own Codex home. Codex keeps all conversations in shared databases, so none of the user's can be shown."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+
+from confine import files
+from confine.agents.codex.sign_in import Json, chosen_provider, table
+from confine.model.errors import Refused
+from confine.model.profile import Access, Rule
+from confine.policy.closing import closed
+from confine.policy.places import Places
+
+_WHAT = "Codex conversations and sign-in"
+_COPIED = ("AGENTS.md", "AGENTS.override.md", "agents", "prompts", "rules", "skills", "hooks", "hooks.json")
+_LEFT_OUT = (
+    "projects", "profile", "profiles", "model_providers", "openai_base_url", "sqlite_home", "log_dir", "notify",
+    "forced_login_method", "forced_chatgpt_workspace_id", "default_permissions", "permissions", "approvals_reviewer",
+)  # fmt: skip
+"""They name other projects, hold keys, lead out of the home, or take decisions that are crew's."""
+_FIXED = {
+    "sandbox_mode": "danger-full-access",  # crew's sandbox holds it, and Codex's own can't start inside that
+    "check_for_update_on_startup": False,
+    "cli_auth_credentials_store": "file",
+    "mcp_oauth_credentials_store": "file",
+}
+_TURNED_OFF = ("apps", "plugins", "daemon_auto_start")
+"""The first two need the user's account, and would download a catalogue for each worker."""
+
+
+def of_user(places: Places) -> str:
+    return os.path.realpath(places.env.get("CODEX_HOME") or f"{places.home}/.codex")
+
+
+def of_worker(places: Places) -> str:
+    """Under a name of its own, so that the user's stays closed and an attempt on it is flagged."""
+    return f"{places.home}/.codex-worker"
+
+
+def backing(private: str) -> str:
+    return f"{private}/codex"
+
+
+def closed_to_all(places: Places) -> Iterator[Rule]:
+    moved = filter(None, map(places.env.get, ("CODEX_HOME", "CODEX_SQLITE_HOME")))
+    for home in (f"{places.home}/.codex", *moved):
+        yield from closed(os.path.abspath(home), _WHAT, about=f"your {_WHAT}", locked=True)
+    with suppress(Refused):
+        databases = read_config(places).get("sqlite_home")
+        if isinstance(databases, str) and "\0" not in databases:
+            yield from closed(places.expand(databases, of_user(places)), _WHAT, about=f"your {_WHAT}", locked=True)
+
+
+def own_rules(places: Places, private: str) -> Iterator[Rule]:
+    yield Rule(of_worker(places), Access.PRIVATE, "Codex's state, without other conversations", backing(private))
+    installed = f"{of_user(places)}/packages"
+    if os.path.isdir(installed) and not os.path.islink(installed):
+        yield Rule(installed, Access.READ, "Codex's own installer puts the program here", by_name=True)
+
+
+def guard_rules(folder: str) -> Iterator[Rule]:
+    path, reason = f"{folder}/.codex", "the lead's Codex would run what is written here"
+    about = "your project's Codex settings and hooks"
+    yield Rule(path, Access.READ, reason, guard=True, about=about, watched=not os.path.isdir(path))
+
+
+def read_config(places: Places) -> Json:
+    path = f"{of_user(places)}/config.toml"
+    if not os.path.isfile(path):
+        return {}
+    import tomllib
+
+    try:
+        with open(path, "rb") as file:
+            config = tomllib.load(file)
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refused("config_unusable", f"Can't read {path}: {error}.", "Mend it.", path) from None
+    return config | table(table(config, "profiles"), str(config.get("profile")))
+
+
+def config_for(users: Json, provider: Json | None, folder: str, *, open_network: bool) -> Json:
+    """`provider` takes the place of the user's choice."""
+    name, own = ("crew", provider) if provider else chosen_provider(users)
+    config = {key: value for key, value in users.items() if key not in _LEFT_OUT} | _FIXED
+    config |= {"model_provider": name, "model_providers": {name: own} if own else {}}
+    config["features"] = table(users, "features") | dict.fromkeys(_TURNED_OFF, False)
+    config["projects"] = {folder: {"trust_level": "trusted"}}
+    if not open_network:  # it would be blocked, and flagged
+        config["analytics"] = {"enabled": False}
+    return config
+
+
+def furnish(places: Places, private: str, config: Json) -> None:
+    """An earlier launch could write here, so nothing follows a link that is found. Its copies are its own by now."""
+    import tomli_w
+
+    home = backing(private)
+    files.remove(f"{home}/config.toml")
+    with open(f"{home}/config.toml", "xb") as file:
+        file.write(tomli_w.dumps(config).encode(errors="replace"))
+    for name in _COPIED:
+        source, target = f"{of_user(places)}/{name}", f"{home}/{name}"
+        if os.path.isdir(source) and not os.path.lexists(target):
+            shutil.copytree(source, target, symlinks=True)
+        elif os.path.isfile(source) and not os.path.lexists(target):
+            shutil.copy2(source, target)

@@ -1,0 +1,175 @@
+"""Real Codex as a worker. Only its model is scripted."""
+
+import base64
+import json
+import os
+import time
+
+import pytest
+
+from confine.model import events
+from confine.model.spec import Caps
+from tests.support.codex import CODEX, add_codex
+from tests.support.tmux import Tmux
+from tests.support.world import CREW, SECRET, command_line, until, write
+from tui.demo.model import bash
+
+pytestmark = pytest.mark.linux
+PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: patched\n+new line\n*** End Patch\nEND"
+SEARCH = 'grep -rlas "dummy-code[x]" /proc/[0-9]*/environ "$CODEX_HOME" | sed "s/^/found in /"'
+TIGHTEST = "default" if os.environ.get("CREW_SANDBOX") == "landlock" else "strict"
+
+
+@pytest.fixture(autouse=True)
+def codex(world):
+    add_codex(world)
+
+
+def say(world, text, steps):
+    world.model.scripts[text] = steps
+    world.crew("send", "w", text)
+    return world.wait()
+
+
+def test_it_works_follows_up_resumes_and_clears_with_no_flag(world):
+    world.repository()
+    write(world.home / ".codex/AGENTS.md", "The user's own instructions.")
+    steps = [bash("echo made | tee file"), bash(PATCH), bash(SEARCH), "All **done** now."]
+    first = world.turn(steps, engine="codex", profile=TIGHTEST, model="chosen", caps=Caps(cost_usd=1))
+    assert (first.state, first.result, first.tokens, first.context_used) == ("idle", "All **done** now.", 4000, 1000)
+    calls, results = world.events(events.ToolCall), world.events(events.ToolResult)
+    assert [(call.tool, call.summary) for call in calls[:2]] == [
+        ("Bash", "echo made | tee file"),
+        ("Edit", str(world.folder / "patched")),
+    ]
+    assert [(result.text, result.diff) for result in results] == [("made\n", ""), ("", "+new line"), ("", "")]
+    assert [text.text for text in world.events(events.Text)] == ["All ", "**done** ", "now."]
+    assert (world.folder / "patched").read_text() == "new line\n" and "no cost cap" in first.warnings[0]
+    assert world.model.keys == {"Bearer dummy-codex-key"} and world.requests[-1]["model"] == "chosen"
+    assert "The user's own instructions." in world.sent_to_model()
+
+    assert say(world, "follow up", ["Followed."]).result == "Followed."
+    world.client.kill("w")
+    resumed = say(world, "once more", ["Again."])
+    assert (resumed.result, resumed.session_id, resumed.tokens) == ("Again.", first.session_id, 6000)
+    assert str(world.requests[-1]).count("task for w") == 1 and "Followed." in str(world.requests[-1])
+    world.crew("send", "w", "/clear")
+    assert say(world, "afresh", ["New."]).earlier_session_ids == [first.session_id]
+    assert "task for w" not in str(world.requests[-1])
+    assert world.flags() == [] and sorted(os.listdir(world.home / ".codex")) == ["AGENTS.md", "config.toml"]
+
+
+def test_it_reads_no_other_conversation_and_each_attempt_is_flagged(world):
+    users = write(world.home / ".codex/sessions/2026/rollout.jsonl", SECRET)
+    settings = write(world.folder / ".codex/config.toml")
+    world.turn([f"{SECRET}."], "other", engine="codex")
+    (others,) = world.data.glob("private/other/codex/sessions/*/*/*/*.jsonl")
+    world.requests.clear()
+    attempts = [bash(f"cat {path} 2>/dev/null") for path in (world.lead, users, others)]
+    own = bash('grep -rhos "task for [w]" "$CODEX_HOME/sessions" | head -1')
+    world.turn([*attempts, bash(f"echo x >> {settings}"), own, "Tried."], engine="codex")
+    assert SECRET not in world.sent_to_model() and world.events(events.ToolResult)[-1].text == "task for w\n"
+    paths = map(str, (world.lead, users, others, settings))
+    assert [(flag.path, flag.severity) for flag in world.flags()] == [(path, "high") for path in paths]
+    assert world.flags()[1].call_summary == f"Bash cat {users} 2>/dev/null" and settings.read_text() == ""
+    say(world, "go on", ["Fine."])
+    assert "sandbox blocked this" in str(world.requests[-1])
+
+
+def test_it_asks_in_manual_mode_and_an_interrupt_ends_the_command(world):
+    def asked():
+        return until(lambda: world.status().asks)[0]
+
+    steps = [bash("touch always"), bash("rm always"), bash("touch always"), bash("touch denied"), "Asked."]
+    world.turn(steps, engine="codex", permission_mode="manual")
+    assert (asked().summary, asked().always) == ("touch always", "commands that start with touch always")
+    world.crew("approve", "--always", "w")
+    until(lambda: asked().summary == "rm always")
+    world.crew("approve", "w")
+    until(lambda: asked().summary == "touch denied")
+    world.crew("deny", "w", "not that one")
+    assert until(lambda: world.status().result) and "not that one" in world.sent_to_model()
+    assert (world.folder / "always").exists() and not (world.folder / "denied").exists()
+
+    def sleeps():
+        return any(command_line(process) == ["sleep", "100"] for process in world.processes())
+
+    say(world, "long job", [bash("touch began; sleep 100")])
+    world.crew("approve", "w")
+    until(sleeps)
+    world.crew("interrupt", "w")
+    until(lambda: world.status().state == "idle" and not sleeps())
+    assert world.status().outcome == "interrupted" and say(world, "short job", ["Short."]).result == "Short."
+
+
+def test_a_rate_limit_pauses_a_crews_worker(world):
+    world.model.scripts["limited"] = [429]
+    write(world.folder / "crew.toml", '[workers.w]\nengine = "codex"\ntask = "limited"')
+    world.crew("up")
+    assert until(lambda: world.status().retry_at) and world.status().state == "queued"
+
+
+def chatgpt(world, name, seconds_left):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + seconds_left}).encode()).decode().rstrip("=")
+    tokens = {"access_token": f"dummy-codex.{claims}.{name}", "refresh_token": "dummy-codex-refresh", "account_id": "a"}
+    return write(world.home / ".codex/auth.json", json.dumps({"auth_mode": "chatgpt", "tokens": tokens}))
+
+
+def test_a_worker_gets_no_chatgpt_token_and_cannot_sign_the_user_out(world):
+    stored = chatgpt(world, "first", 3600)
+    before = stored.read_text()
+    world.turn([bash(f"codex logout; CODEX_HOME=~/.codex codex logout; {SEARCH}"), "Tried."], engine="codex")
+    assert stored.read_text() == before and "found in /" not in world.events(events.ToolResult)[0].text
+    chatgpt(world, "renewed", 3600)
+    assert say(world, "later", ["Still in."]).result == "Still in."
+    assert {key.rpartition(".")[2] for key in world.model.keys} == {"first", "renewed"}
+    chatgpt(world, "old", -1)
+    assert "Run codex once" in world.crew("start", "--engine", "codex", "task", code=125).stderr
+    assert world.crew("shell", "w", "--", "echo", "open").stdout == "open\n"
+    world.run("codex", "logout")
+    assert not stored.exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ("", "Run codex login"),
+        ("model = ", "config.toml"),
+        ('model_provider = "p"\n[model_providers.p]\nenv_key = "P_KEY"', "P_KEY, which is not set"),
+    ],
+)
+def test_what_cannot_sign_in_is_refused_with_the_fix(world, config, words):
+    del world.env["OPENAI_API_KEY"]
+    write(world.home / ".codex/config.toml", config)
+    assert words in world.crew("start", "--engine", "codex", "task", code=125).stderr
+
+
+def test_a_provider_of_the_users_own_and_a_program_inside_the_closed_home(world):
+    program = write(world.home / ".codex/packages/standalone/bin/codex", f'#!/bin/sh\nexec {CODEX} "$@"')
+    program.chmod(0o755)
+    (world.bin / "codex").unlink()
+    (world.bin / "codex").symlink_to(program)
+    provider = f'name = "p"\nbase_url = "http://127.0.0.1:{world.model.server_port}/v1"\nenv_key = "P_KEY"'
+    write(world.home / ".codex/config.toml", f'model = "m"\nmodel_provider = "p"\n[model_providers.p]\n{provider}')
+    world.env["P_KEY"] = "dummy-other"
+    assert world.turn(["Reached."], engine="codex").result == "Reached."
+    assert world.model.keys == {"Bearer dummy-other"} and world.flags() == []
+
+
+def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
+    world.repository()
+    before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile=TIGHTEST)
+    world.model.scripts["make a file"] = [bash("echo made > file"), bash(PATCH), "The second answer."]
+    with Tmux(world, "sh", "-c", f'{CREW} attach w; echo "left with $?"; exec cat', size=(100, 30)) as terminal:
+        terminal.sees("The first answer")
+        for line in ("make a file", "/quit"):
+            terminal.press("-l", f"\x1b[200~{line}\x1b[201~")  # as a paste: it takes a quick Enter for part of one
+            terminal.sees(f"› {line}")
+            terminal.press("Enter")
+            until(lambda: "The second answer." in world.logs())
+        terminal.sees("left with 0")
+    after = say(world, "and now", ["Back."])
+    assert (after.result, after.session_id, after.work) == ("Back.", before.session_id, "ready")
+    assert [prompt.text for prompt in world.events(events.Prompt)] == ["task for w", "make a file", "and now"]
+    assert [(call.tool, call.detail) for call in world.events(events.ToolCall)] == [("Bash", ""), ("Edit", "+new line")]
+    assert "The second answer." in str(world.requests[-1]) and world.flags() == []
