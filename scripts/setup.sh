@@ -9,6 +9,11 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# Without asking for a password. After `sudo -v` this holds for a while.
+can_be_root() {
+  [ "$(id -u)" = 0 ] || sudo -n true 2>/dev/null
+}
+
 install_packages() {
   echo "Installing with the system's package manager: $*" >&2
   if command -v apt-get >/dev/null; then
@@ -41,8 +46,19 @@ make_venv() {
     [ -n "$python" ] || fail "Python 3.11 or later is needed. Install it, then run this again."
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
   done
-  "$python" -c 'import ensurepip' 2>/dev/null || install_packages "$python-venv"
+  if ! "$python" -c 'import ensurepip' 2>/dev/null; then
+    make_venv_with_debians_pip "$python" && return
+    install_packages "$python-venv"
+  fi
   "$python" -m venv --clear .venv
+}
+
+# Debian and Ubuntu leave pip out of Python. Fetching its package, unlike installing it, needs no root.
+make_venv_with_debians_pip() {
+  command -v apt-get >/dev/null && "$1" -m venv --clear --without-pip .venv || return 1
+  (cd .venv && apt-get download -qq python3-pip-whl && dpkg -x python3-pip-whl_*.deb pip-deb) 2>/dev/null || return 1
+  local wheel=(.venv/pip-deb/usr/share/python-wheels/pip-*.whl)
+  .venv/bin/python "${wheel[0]}/pip" install -q --no-index "${wheel[0]}"
 }
 
 # Installs the arguments into .venv, unless it already has them at today's pins.
@@ -77,9 +93,33 @@ need_recent_git() {
   micromamba create -q -y -p "$PWD/.tools/git" --override-channels -c conda-forge 'git>=2.45'
 }
 
-# Runs a command with loopback as its only network. `isolated --as UID ...` runs it as an ordinary user.
+# In CI a tool that can't be had fails the run. Elsewhere, the tests that need it are named and left out.
+try() {
+  if [ -n "${CREW_TEST_ALL:-}" ]; then "$@"; else ("$@") || echo "Going on without: $*" >&2; fi
+}
+
+try_test_tools() {
+  need_programs git
+  need_python -e '.[test]'
+  if can_be_root || [ "$(uname)" != Linux ] || [ -n "${CREW_TEST_ALL:-}" ]; then
+    try need_sandbox
+    try need_programs git-lfs git-crypt ssh-keygen:openssh-client tmux curl cc:gcc npm
+    [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat strace sshd:openssh-server
+  fi
+  try need_recent_git
+  if command -v npm >/dev/null; then
+    try need_node_package @google/gemini-cli@0.72.0
+    try need_node_package @openai/codex@0.177.3 .tools/codex
+  fi
+  .venv/bin/python -m compileall -q confine tui
+}
+
+pytest=(env CREW_TEST_ALL="${CREW_TEST_ALL:-}" .venv/bin/python -B -m pytest -q -n auto -p no:cacheprovider)
+
+# Runs a command cut off from the network. Its options are those of tests/support/isolate.py.
 isolated() {
-  [ "$(id -u)" = 0 ] || echo "Using sudo to make a loopback-only network namespace." >&2
-  as_root env TOOL_PATH="$(dirname "$(command -v node || echo /usr/bin/node)")" \
-    .venv/bin/python -B tests/support/isolate.py "$@"
+  local run=command
+  ! can_be_root || run=as_root
+  $run env TOOL_PATH="$(dirname "$(command -v node || echo /usr/bin/node)")" \
+    .venv/bin/python -B -m tests.support.isolate "$@"
 }

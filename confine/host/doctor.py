@@ -13,6 +13,7 @@ from confine import files
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.claude.environment import closed_sign_ins
 from confine.host.client import Client
+from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import RUN_DOCTOR, CrewError
 from confine.model.spec import Spec
@@ -27,7 +28,7 @@ _SECRET = "the lead's words"
 _NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", ClaudeAgent.install_fix)
 _REPORT_IT = "Report this, with the output of: crew doctor --json"
 _MEND_MONITOR = (
-    "Use x86-64 or arm64, outside other seccomp supervisors."
+    "Use x86-64 or arm64, outside other seccomp supervisors. Under WSL 2, set networkingMode=nat in .wslconfig."
     if sys.platform == "linux"
     else "Run crew as an admin user."
 )
@@ -37,6 +38,7 @@ def examine(places: Places) -> Iterator[Diagnosis]:
     confined = _try("sandbox", lambda: _sandbox(places))
     yield confined
     if confined.ok:
+        yield from _passed_over(places)
         yield from _trial_worker(places)
     else:
         yield from (
@@ -52,7 +54,7 @@ def examine(places: Places) -> Iterator[Diagnosis]:
 def why_no_worker_can_start(places: Places) -> CrewError | None:
     """The quick part of the examination, for the dashboard's banner."""
     try:
-        _sandbox(places)
+        select.backend(places)
         refusals.check_config(places)
         _claude(places)
     except CrewError as error:
@@ -69,7 +71,17 @@ def _try(check: str, trial: Callable[[], str]) -> Diagnosis:
 
 
 def _sandbox(places: Places) -> str:
-    return select.backend(places).probe()
+    backend = select.backend(places)
+    lacking = "; ".join(guarantees.OF[backend.name].lacking)
+    return f"{backend.name}, which lacks {f'these: {lacking}' if lacking else 'nothing'} ({backend.probe()})"
+
+
+def _passed_over(places: Places) -> Iterator[Diagnosis]:
+    """The stronger back ends that don't work here. Workers run without them, so they are no failure."""
+    for name, outcome in select.trials(places):
+        if not isinstance(outcome, CrewError):
+            return
+        yield Diagnosis(name, True, f"not needed, and not used. {outcome.reason} To have it: {outcome.fix}")
 
 
 def _trial_worker(places: Places) -> Iterator[Diagnosis]:
@@ -93,7 +105,7 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
             yield Diagnosis("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
             return
         detail = "a trial worker passed its self-test and could not read a transcript"
-        if not os.path.exists(f"{root}/work/layered"):
+        if not os.path.exists(f"{root}/work/layered") and select.held(places).private_names:
             detail += "; no overlay can be mounted here, so tools' state is read-only and their caches start empty"
         yield Diagnosis("gate", True, detail)
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}

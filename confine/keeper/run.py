@@ -62,7 +62,7 @@ class Run:
         self._stderr_end = ""
         self._stopping = False
         self._guards = GuardAudit(places, plan.profile)
-        _make_private_places(plan.profile)
+        make_private_places(plan.profile)
         self._made = plan.agent.prepare(plan.profile) if plan.agent else []
         self.audit = plan.agent.audit() if plan.agent else Audit()
         self._pipes = None if foreground or terminal is not None else Pipes()
@@ -218,7 +218,7 @@ def _with_way_to_keeper(plan: Plan) -> Profile:
     return structs.replace(profile, hosts=(*profile.hosts, f"127.0.0.1:{key.port}"))
 
 
-def _make_private_places(profile: Profile) -> None:
+def make_private_places(profile: Profile) -> None:
     """An earlier launch could write in these places, so nothing here follows a link that is found there."""
     for rule in profile.rules:
         if rule.backing:

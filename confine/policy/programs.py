@@ -64,9 +64,11 @@ def library_path(places: Places) -> dict[str, str]:
 
 
 def scratch_places(places: Places, root: str, **extra: str) -> Places:
-    """A home and a data folder under `root`. Of the environment, only what finds trusted programs is kept."""
+    """A home and a data folder under `root`. Of the environment, only what finds programs and the back end is kept."""
     env = environment(places)
-    kept = {name: env[name] for name in ("PATH", "LANG", *_LOADER_PATHS) if name in env}
+    kept = {
+        name: env[name] for name in ("PATH", "LANG", "CREW_SANDBOX", "CREW_LANDLOCK_ABI", *_LOADER_PATHS) if name in env
+    }
     scratch = Places.from_env(kept | extra | {"HOME": f"{root}/home", "CREW_HOME": f"{root}/data"})
     trust.inherit(scratch, places)
     return scratch

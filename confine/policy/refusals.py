@@ -1,7 +1,9 @@
 """The checks made before anything is created or started. Each raises Refused."""
 
 import os
+import shlex
 import stat
+import sys
 
 from confine.model.errors import RefusalCode, Refused
 from confine.model.guarantees import Guarantees
@@ -73,13 +75,22 @@ def session_in_use(session_id: str, path: str | None = None) -> Refused:
     return Refused("session_in_use", reason, "Leave out --session-id, or resume the worker that owns it.", path)
 
 
+def _name_config(places: Places, path: str) -> str:
+    """On macOS the variable also picks the Keychain item, so a new value alone would sign the user out."""
+    fix = f"Set CLAUDE_CONFIG_DIR={path}"
+    if sys.platform != "darwin":
+        return fix
+    old = places.env.get("CLAUDE_CONFIG_DIR", "")
+    return f"{fix} and, to stay signed in, CLAUDE_SECURESTORAGE_CONFIG_DIR={shlex.quote(old)}"
+
+
 def check_config(places: Places, session: Session | None = None) -> None:
     """A link would give a closed file a second name, which no rule covers."""
     if (real := os.path.realpath(places.config)) != places.config:
         reason = f"Claude's config folder {places.config} is reached through a link."
-        raise Refused("config_linked", reason, f"Set CLAUDE_CONFIG_DIR={real}", places.config)
+        raise Refused("config_linked", reason, _name_config(places, real), places.config)
     if places.config.startswith(f"{_DATA_VOLUME}/"):  # macOS's rules match only a firmlink's short name
-        fix = f"Set CLAUDE_CONFIG_DIR={places.config.removeprefix(_DATA_VOLUME)}"
+        fix = _name_config(places, places.config.removeprefix(_DATA_VOLUME))
         raise Refused("config_linked", f"{places.config} is reached through a firmlink.", fix, places.config)
     folders = session.prepared_folders if session else [places.projects]
     for folder in folders:

@@ -12,13 +12,15 @@ from confine.policy.closing import closed, private_backing
 from confine.policy.environment import matches
 from confine.policy.places import Places, overlap
 
+_MAC_PROFILES = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc", "Claude")
 SECRET_STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".netrc", ".git-credentials", ".pypirc", ".pgpass",
     ".vault-token", ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
     ".local/share/keyrings", ".cargo/credentials.toml", ".cargo/credentials", ".terraform.d/credentials.tfrc.json",
     ".mozilla", ".config/google-chrome", ".config/chromium", ".config/anthropic", ".config/github-copilot",
     ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface", ".local/share/uv/credentials",
-    ".config/glab-cli", ".config/rclone", ".config/sops",
+    ".config/glab-cli", ".config/rclone", ".config/sops", "Library/Safari", "Library/Cookies", "Library/Mail",
+    "Library/Messages", *(f"Library/Application Support/{name}" for name in _MAC_PROFILES),
 )  # fmt: skip
 _STORE_VARIABLES = (
     "HF_TOKEN_PATH", "ANTHROPIC_CONFIG_DIR", "GNUPGHOME", "AWS_SHARED_CREDENTIALS_FILE", "DOCKER_CONFIG", "KUBECONFIG",
@@ -37,11 +39,13 @@ HISTORIES = (
 )  # fmt: skip
 _TRACES = (
     "claude*", "codex*", "gemini*", "qwen*", "cursor*", "aider*", "*copilot*", "gh", "mozilla", "thunderbird",
-    "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp",
+    "google-chrome*", "chromium", "BraveSoftware", "microsoft-edge*", "chrome-devtools-mcp", "Google", "Firefox",
+    "com.apple.Safari*",
     "JetBrains", "cliphist", "thumbnails", "tracker*", "evolution", "aws*", "gcloud*", "kube*", "azure*", "msal*",
     "github*", "zed", "Code*", "Slack", "discord", "Signal", "goose", "crush", "amp", "ollama", "shell_gpt",
 )  # fmt: skip
 """Caches of conversations, tokens, mail and pages. Their programs must write there, so a worker gets empty ones."""
+_CACHES = (".cache", "Library/Caches")
 _START_UP_FILES = (".bashrc", ".bash_profile", ".profile", ".zshenv", ".zshrc", ".zprofile", ".kshrc")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+|typeset[ \t]+(?:-\w+[ \t]+)*)?(\w+)=([^\s;#]+)""")
 _SOURCED = re.compile(r"""(?m)(?:^|[ \t;])(?:\.|source)[ \t]+([^\s;#]+)""")
@@ -58,7 +62,7 @@ def rules(places: Places, private: str, writable: tuple[str, ...]) -> Iterator[R
     for path in _histories(places):
         yield from closed(path, "it holds the commands that you typed", about="your shell's history")
 
-    caches = [glob.escape(cache) for cache in places.in_home(".cache") if os.path.isdir(cache)]
+    caches = [glob.escape(cache) for name in _CACHES for cache in places.in_home(name) if os.path.isdir(cache)]
     entries = [path for cache in caches for path in glob.glob(f"{cache}/*")]
     traces = [path for path in entries if matches(os.path.basename(path), _TRACES)]
     traces += [path for cache in caches for path in glob.glob(f"{cache}/ms-playwright/mcp-*")]

@@ -145,11 +145,12 @@ def test_ctrl_c_reaches_the_command_under_exec(world):
 def test_doctor_tries_each_thing(world):
     findings = world.json("doctor")
     checks = ["sandbox", "gate", "monitor", "config folder", "data folder", "claude", "sign-in", "watch limits"]
+    checks.append("claude turn")
     assert [(finding["check"], finding["ok"]) for finding in findings] == [(check, True) for check in checks]
     assert world.json("list") == []
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_doctor_gives_the_fix_for_each_failure(world):
     world.env["PATH"] = str(world.bin)
     del world.env["ANTHROPIC_API_KEY"]

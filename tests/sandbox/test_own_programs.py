@@ -91,7 +91,7 @@ def test_libraries_on_ld_library_path(world, mark):
     source = f'#include <fcntl.h>\n__attribute__((constructor)) void run(void) {{ creat("{mark}", 0600); }}'
     write(world.folder / "lib.c", source)
     names = ("libfuse3.so.3", "libcap.so.2", "libz.so.1", "libacl.so.1")
-    world.confined("mkdir lib; " + "; ".join(f"cc -shared -fPIC -o lib/{name} lib.c" for name in names))
+    world.confined("mkdir lib; " + "; ".join(f"{need('cc')} -shared -fPIC -o lib/{name} lib.c" for name in names))
     world.env |= {"LD_LIBRARY_PATH": f"{world.folder}/lib", "FUSE_LIBRARY_PATH": f"{world.folder}/lib/libfuse3.so.3"}
     world.crew("start", "--name", "w", "--checkout", "--engine", "command", "echo $LD_LIBRARY_PATH")
     assert world.wait().state == "done" and f"{world.folder}/lib" in world.logs()

@@ -6,13 +6,16 @@ import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from confine.keeper.plan import make_plan
+from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec
+from confine.policy.refusals import check_config
 from confine.sandbox import tree
 from confine.sandbox.base import TREE_MARK
 from confine.sandbox.seatbelt.compile import compile_profile
@@ -28,7 +31,7 @@ def compiled_for(world, ports=(), **fields):
     plan = make_plan(world.places, spec)
     for backing in filter(None, (rule.backing for rule in plan.profile.rules)):
         os.makedirs(backing, exist_ok=True)
-    return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports))
+    return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports), f"{world.data}/copies")
 
 
 def gate_lets(gate, path, flags):
@@ -57,7 +60,7 @@ def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
         if (rule := profile.decide(path)).access in (Access.PRIVATE, Access.OWN):
             # Where Linux swaps in a private copy, macOS must at least keep the real thing from being changed.
             assert not seatbelt.allows("file-write-data", path), path
-            assert not seatbelt.allows("file-read-data", path) or (rule.locked and rule.access is Access.PRIVATE), path
+            assert not seatbelt.allows("file-read-data", path) or path in profile.waypoints, path
             continue
         if rule.access is Access.COPY:  # and where Linux lays a copy over it, macOS has it read-only
             assert seatbelt.allows("file-read-data", path) and not seatbelt.allows("file-write-data", path), path
@@ -91,6 +94,38 @@ def test_paths_are_parameters_and_every_denial_is_tagged(world):
     assert str(world.root) not in compiled.text and str(odd) in compiled.parameters.values()
     assert all('(with message "TAG")' in line for line in compiled.text.splitlines() if line.startswith("(deny file"))
     assert Evaluator(compiled).allows("file-write-create", f"{odd}/new")
+
+
+def test_what_macs_keep_in_other_places(world):
+    library, temp = world.home / "Library", "/private/var/folders/ab/cdef/T"
+    closed = [f"{library}/{name}" for name in ("Application Support/Firefox/logins.json", "Caches/Google/Chrome/page")]
+    closed += [f"{world.home}/.zsh_sessions/1.history", f"{world.home}/.claude.json", f"{world.config}/stats.json"]
+    for path in closed:
+        write(Path(path))
+    compiled = compiled_for(world)[1]
+    seatbelt = Evaluator(compiled)
+    assert not any(seatbelt.allows("file-read-data", path) for path in closed)
+    assert seatbelt.allows("file-read-data", f"{library}/Application Support/pip/pip.conf")
+    assert all(seatbelt.allows("file-write-create", f"{temp}/{name}") for name in ("tmp.AbC123xYz0", "TAG/any"))
+    assert not seatbelt.allows("file-write-data", "/private/var/folders/ab/cdef/C/xcrun_db")
+    assert seatbelt.allows("sysctl-read", "hw.ncpu") and not seatbelt.allows("sysctl-read", "kern.procargs2.1")
+    assert '#""' not in compiled.text
+
+
+def test_a_checkouts_parent_can_be_listed_and_its_neighbours_cannot(world):
+    checkouts = world.places.checkouts
+    seatbelt = Evaluator(compiled_for(world, folder=str(write(Path(checkouts, "w/file")).parent))[1])
+    assert seatbelt.allows("file-read-data", checkouts)
+    assert not seatbelt.allows("file-read-data", f"{checkouts}/other")
+
+
+def test_the_fix_for_a_linked_config_folder_keeps_the_keychain_item(world, monkeypatch):
+    world.config.rename(world.home / "dotfiles")
+    world.config.symlink_to("dotfiles")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(Refused) as refusal:
+        check_config(world.places)
+    assert refusal.value.fix.endswith("CLAUDE_SECURESTORAGE_CONFIG_DIR=''")
 
 
 def test_only_claude_gets_the_keychain(world):

@@ -11,7 +11,7 @@ from confine.model.changes import Landing
 from confine.model.errors import CrewError
 from confine.policy import checkouts
 from confine.workspace.workspace import Workspace
-from tests.support.world import PROJECT, need, write
+from tests.support.world import PROJECT, leave_out, need, write
 
 RELEASE = "dfff3ef"
 IDENTITY = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
@@ -43,6 +43,8 @@ def commit(world, line, message="Mine"):
 def use_recent_git(world):
     own = PROJECT / ".tools/git/bin/git"
     (world.bin / "git").symlink_to(own if own.exists() else need("git"))
+    if "ref-format" not in world.run("git", "init", "-h").stdout:
+        leave_out("the tests that need git 2.45 or later.")
 
 
 def lay_out(world, layout):

@@ -1,8 +1,11 @@
-"""Runs a command with loopback as its only network and a cleared environment: `isolate.py [--as UID] CMD...`.
+"""Runs a command in a cleared environment, cut off from the network: `isolate.py [--as UID] [--container] CMD...`.
 
-Needs root. The mounts are private, so the user gets a /dev/fuse node of their own and the machine's is left alone.
+Root gets namespaces, with loopback as the only network. Their mounts are private, so the user gets a /dev/fuse node of
+their own and the machine's is left alone. Where there can be no namespaces, a fence stands in. `--container` then takes
+namespaces and mounts away, as Docker does.
 """
 
+import argparse
 import ctypes
 import fcntl
 import os
@@ -11,7 +14,10 @@ import struct
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+
+from tests.support import fences
 
 NEW_MOUNTS, NEW_NETWORK = 0x20000, 0x40000000
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
@@ -37,17 +43,13 @@ def open_the_way(needed, scratch):
             mount("--rbind", held, path)
 
 
-def enter(uid, scratch):
-    if ctypes.CDLL(None).unshare(NEW_MOUNTS | NEW_NETWORK):
-        sys.exit("isolate: can't make namespaces. Run this as root.")
+def furnish_namespaces(uid, scratch):
     mount("--make-rprivate", "/")
     with socket.socket() as probe:
         fcntl.ioctl(probe, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
     mount("-t", "tmpfs", "-o", "mode=755", "none", scratch)
     if not os.path.ismount("/sys/fs/fuse/connections"):  # a test aborts its own gate through this
         mount("-t", "fusectl", "none", "/sys/fs/fuse/connections")
-    os.umask(0o022)
-    (scratch / "home").mkdir()
     if uid:
         os.mknod(scratch / "fuse", 0o020000, os.makedev(10, 229))
         os.chmod(scratch / "fuse", 0o666)
@@ -58,20 +60,37 @@ def enter(uid, scratch):
         tools = {Path(folder).resolve().parent for folder in os.environ.get("TOOL_PATH", "").split(":") if folder}
         open_the_way({PROJECT, Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve(), *tools}, scratch)
         os.chdir(PROJECT)
+
+
+def enter(uid, scratch, *, container):
+    os.umask(0o022)
+    if ctypes.CDLL(None).unshare(NEW_MOUNTS | NEW_NETWORK) == 0:
+        furnish_namespaces(uid, scratch)
+    else:
+        scratch.chmod(0o755)
+        fences.only_scripted_servers()
+    if container:
+        fences.like_a_container()
+    (scratch / "home").mkdir()
+    if uid != os.getuid():
         os.chown(scratch / "home", uid, uid)
         os.setgroups([])
         os.setgid(uid)
         os.setuid(uid)
 
 
-def main(arguments):
-    uid = int(arguments[1]) if arguments[0] == "--as" else 0
-    command = arguments[2:] if arguments[0] == "--as" else arguments
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--as", dest="uid", type=int, default=os.getuid())
+    parser.add_argument("--container", action="store_true")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
     path = ":".join(filter(None, [os.environ.get("TOOL_PATH"), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"]))
     with tempfile.TemporaryDirectory(prefix="crew-isolate-") as scratch:
         env = {"PATH": path, "HOME": f"{scratch}/home", "LANG": "C.UTF-8", "TERM": os.environ.get("TERM", "dumb")}
-        return subprocess.run(command, env=env, preexec_fn=lambda: enter(uid, Path(scratch))).returncode
+        prepare = partial(enter, given.uid, Path(scratch), container=given.container)
+        return subprocess.run(given.command, env=env, preexec_fn=prepare).returncode
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -45,6 +45,8 @@ class Evaluator:
                 return re.search(self._text(value), path) is not None
             case ["require-all", *parts]:
                 return all(self._matches(part, path, vnode) for part in parts)
+            case ["sysctl-name-prefix", value]:
+                return path.startswith(self._text(value))
             case ["vnode-type", kind]:
                 return kind == vnode
             case ["remote", "ip", value]:

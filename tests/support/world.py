@@ -11,12 +11,14 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from confine import files
 from confine.host.client import Client
 from confine.model.spec import Spec
 from confine.policy.places import Places
 from confine.policy.session import project_name
+from confine.sandbox import select
 from confine.store import journal
 from tui.demo.model import ScriptedModel
 
@@ -77,6 +79,11 @@ class World:
     @property
     def places(self):
         return Places.from_env(self.env)
+
+    @property
+    def held(self):
+        """The guarantees of its back end."""
+        return select.held(self.places)
 
     @property
     def client(self):
@@ -205,8 +212,12 @@ def command_line(process):
         return []
 
 
+def leave_out(reason):
+    """In CI nothing is left out."""
+    assert not os.environ.get("CREW_TEST_ALL"), f"Can't run {reason}"
+    pytest.skip(reason)
+
+
 def need(program):
-    """A missing tool fails the test. It is never a skip."""
     path = shutil.which(program) or shutil.which(program, path=NODE_TOOLS)
-    assert path, f"{program} is missing: run scripts/test, which installs it"
-    return path
+    return path or leave_out(f"the tests that need {program}, which is not installed.")

@@ -90,7 +90,7 @@ def test_no_escape_from_a_worker_reaches_the_terminal_and_no_color_is_honoured(w
             assert all(red == green == blue for red, green, blue in colours) is no_color
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_with_the_watch_limits_used_up_it_polls_and_says_so(world):
     world.command(pause_then(f"cat {world.lead}; sleep 100"))
     no_watches = f"echo 0 > /proc/sys/user/max_inotify_watches; {CREW} doctor > report; exec {CREW}"

@@ -3,12 +3,15 @@
 import gc
 import os
 import sys
+from collections.abc import Iterator
 
 import click
 from msgspec import to_builtins
 
 from confine.host.local import LocalHost
-from confine.model.errors import CrewError
+from confine.model import guarantees
+from confine.model.advice import Diagnosis
+from confine.model.errors import CrewError, Refused
 from confine.model.text import one_line
 from tui.cli.shared import json_option, print_json, profile_reference, say
 
@@ -25,6 +28,14 @@ def prepare_terminal() -> None:
 def demo() -> None:
     """Try the dashboard on a scripted crew, with no account."""
     prepare_terminal()
+    try:
+        LocalHost().check_can_start()
+    except CrewError as problem:  # the demo has a home of its own, and can do without Claude
+        if isinstance(problem, Refused) and problem.code in ("sandbox_unavailable", "unsupported_os"):
+            from tui.demo.playback import Playback
+
+            Playback(problem).run()
+            return
     from tui.demo.show import run_demo
 
     sys.exit(run_demo())
@@ -35,7 +46,7 @@ def demo() -> None:
 def doctor(as_json: bool) -> None:
     """Try all that workers need, and say what to fix."""
     findings = []
-    for finding in LocalHost().doctor():
+    for finding in _examine(LocalHost()):
         findings.append(finding)
         if not as_json:
             say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<15}{one_line(finding.detail)}")
@@ -43,7 +54,22 @@ def doctor(as_json: bool) -> None:
                 say(f"{'':<21}fix: {finding.fix}")
     if as_json:
         print_json(to_builtins(findings))
+    else:
+        say("")
+        for words, *answers in guarantees.table():
+            say(f"{words:<50}{''.join(f'{answer:<12}' for answer in answers)}".rstrip())
     sys.exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+def _examine(host: LocalHost) -> Iterator[Diagnosis]:
+    from tui.demo.trial import try_a_turn  # an HTTP server
+
+    passed = set()
+    for finding in host.doctor():
+        passed |= {finding.check} if finding.ok else set()
+        yield finding
+    if {"gate", "claude"} <= passed:
+        yield try_a_turn(host.places)
 
 
 @click.command()

@@ -65,7 +65,8 @@ def fixed(shape: Shape) -> dict[str, str]:
 
 def shared_sign_in(places: Places) -> dict[str, str]:
     """Keeps the sign-in with the user's when the config folder is moved. Empty, it picks the usual Keychain item."""
-    return {"CLAUDE_SECURESTORAGE_CONFIG_DIR": places.env.get("CLAUDE_CONFIG_DIR", "")}
+    name = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
+    return {name: places.env.get(name, places.env.get("CLAUDE_CONFIG_DIR", ""))}
 
 
 def provider_hosts(env: dict[str, str]) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ class Routine:
         self._exact = {places.projects, places.history, f"{places.projects}/.cloud-memory-backups", session.project}
         self._exact.add(f"{session.project}/.session-aliases")
         self._trees = [f"{places.config}/plugins", f"{session.project}/memory", *places.in_home(".config/anthropic")]
+        self._trees += places.in_home("Library/Caches/claude-cli-nodejs")  # its logs on macOS, which no variable moves
         self._write_prefixes = (f"{places.claude_json}.", f"{places.config}.lock", f"{places.config}/settings.json")
         """It moves old choices into the settings by itself, and saves there what a person picks in its interface."""
 

@@ -49,8 +49,8 @@ class Layout:
         """Names that a rule depends on. They are folded, since a disk that is shared with a container may be too."""
         self._guards = {rule.path.casefold(): rule for rule in self.profile.rules if rule.guard}
         self._writable = {rule.path for rule in self.profile.rules if self._can_grant_writes(rule)}
-        self.loose_files: set[str] = set()
-        """The files that are granted one by one. Such a grant is lost when the host replaces the file."""
+        self._granted_folders: set[str] = set()
+        """Not the files that are granted one by one, since such a grant is lost when the host replaces the file."""
 
     def decide(self, path: str) -> Rule:
         rule = self.profile.decide(path)
@@ -67,9 +67,9 @@ class Layout:
 
     def reads_by_itself(self, rule: Rule, path: str) -> bool:
         """For a rule that shows the real files."""
-        if rule.by_name or path in self.split or path in self.loose_files:
+        if rule.by_name or path in self.split or (rule.access is Access.WRITE and rule.path in self.split):
             return False
-        return not (rule.access is Access.WRITE and rule.path in self.split)
+        return path in self._granted_folders or not self._granted_folders.isdisjoint(parents(path))
 
     def readable(self) -> Iterator[str]:
         """What to grant for reading and running."""
@@ -86,6 +86,8 @@ class Layout:
 
     def _open_parts(self, path: str) -> Iterator[str]:
         if path not in self.split:
+            if os.path.isdir(path):
+                self._granted_folders.add(path)
             yield path
             return
         try:
@@ -96,8 +98,6 @@ class Layout:
             return
         for entry in entries:
             if not entry.is_symlink() and self._shows(entry.path):
-                if entry.is_file():
-                    self.loose_files.add(entry.path)
                 yield from self._open_parts(entry.path)
 
     def _shows(self, path: str) -> bool:

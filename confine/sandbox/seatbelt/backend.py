@@ -3,7 +3,7 @@ import subprocess
 
 from confine.model.denial import Report
 from confine.model.errors import Refused
-from confine.sandbox import tree
+from confine.sandbox import stand_ins, tree
 from confine.sandbox.base import Backend, Launch, Sandbox
 from confine.sandbox.seatbelt.sandbox import SANDBOX_EXEC, SeatbeltSandbox
 
@@ -25,3 +25,4 @@ class SeatbeltBackend(Backend):
 
     def sweep(self, private: str) -> None:
         tree.kill_tree(private)
+        stand_ins.sweep(private)

@@ -24,9 +24,18 @@ _SERVICES = (
 )  # fmt: skip
 _KEYCHAIN_SERVICES = ("com.apple.SecurityServer", "com.apple.securityd.xpc", "com.apple.secd")
 
+_SYSCTLS = (
+    "hw.", "machdep.", "vm.", "net.", "user.", "sysctl.", "security.mac.", "kern.os", "kern.version", "kern.hostname",
+    "kern.argmax", "kern.max", "kern.ngroups", "kern.boottime", "kern.bootargs", "kern.usrstack", "kern.secure_kernel",
+    "kern.tcsm_", "kern.hv_", "kern.iossupportversion", "kern.willshutdown", "kern.ipc.", "kern.proc.pid.",
+    "kern.proc.pgrp.",
+)  # fmt: skip
+"""By prefix. Not among them is kern.procargs2, which gives any process's arguments and environment."""
+_USER_FOLDERS = "^/private/var/folders/[^/]+/[^/]+"
+
 # Starting from `deny default` leaves lsopen and appleevent-send denied: both start programs outside the profile.
 _PROCESSES = """\
-(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem user-preference-read system-socket)
+(allow process-exec process-fork pseudo-tty ipc-posix-sem user-preference-read system-socket)
 (allow signal process-info* (target same-sandbox))
 (allow file-ioctl (subpath "/dev"))
 (deny system-fcntl (fcntl-command 80 110))"""
@@ -41,28 +50,35 @@ class Compiled(Struct, frozen=True):
         return ["-p", self.text, *(f"-D{name}={value}" for name, value in self.parameters.items())]
 
 
-def compile_profile(profile: Profile, home: str, tag: str, ports: list[int]) -> Compiled:
-    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network."""
-    return _Compiler(profile, home, tag).run(ports)
+def compile_profile(profile: Profile, home: str, tag: str, ports: list[int], copies: str) -> Compiled:
+    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network.
+
+    `copies` is the folder that stands in for tools' state.
+    """
+    return _Compiler(profile, home, tag).run(ports, copies)
 
 
 class _Compiler:
     def __init__(self, profile: Profile, home: str, tag: str) -> None:
         self._profile = profile
         self._home = home
+        self._tag = tag
         self._tagged = f'(with message "{tag}")'
         self._lines = ["(version 1)", f"(deny default {self._tagged})", _PROCESSES, _lookups(_SERVICES)]
         self._names: dict[str, str] = {}
 
-    def run(self, ports: list[int]) -> Compiled:
+    def run(self, ports: list[int], copies: str) -> Compiled:
         profile = self._profile
+        self._allow("sysctl-read", *(f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTLS))
         for rule in profile.rules:
             self._rule(rule)
         # There are no mounts here, so private places are used where they really are, inside the data folder.
-        scratch = [rule.backing for rule in profile.rules if rule.backing and not profile.is_locked(rule.path)]
+        scratch = [copies, *(rule.backing for rule in profile.rules if rule.backing and rule.access.hides)]
         for backing in scratch:
             self._allow(f"{_READ} {_WRITE}", self._path("subpath", backing))
+        self._user_folders()
         self._keychain()
+        self._list_folders_above()
         passable = profile.waypoints.union(*map(parents, scratch))
         self._allow("file-read-metadata", *(self._path("literal", path) for path in sorted(passable)))
         self._pin_names()
@@ -83,16 +99,27 @@ class _Compiler:
             where = self._prefix(rule.path) if rule.prefix else self._path("subpath", rule.path)
             self._allow(f"{_READ} {_WRITE}", where)
         else:
-            # Nothing can be swapped for a copy here, so tools' state and an agent's own config are read-only instead.
-            stands_in = rule.access is Access.PRIVATE and rule.locked
             spellings = {unicodedata.normalize(form, rule.path) for form in ("NFC", "NFD")}
             filters = (self._prefix(path) if rule.prefix else self._path("subpath", path) for path in sorted(spellings))
             where = " ".join(filters)
-            if rule.access in (Access.READ, Access.COPY) or stands_in:
+            if not rule.access.hides:  # nothing can be laid over tools' state here, so it is read-only
                 self._allow(_READ, where)
                 self._deny(_WRITE, where)
             else:
                 self._deny(f"{_READ} {_WRITE}", where)
+
+    def _user_folders(self) -> None:
+        """The launch's own folders there, and mktemp's names, which can't be listed or guessed."""
+        own, made = f"{_USER_FOLDERS}/[TC0]/{self._tag}(/|$)", f"{_USER_FOLDERS}/T/tmp[.][A-Za-z0-9]+(/|$)"
+        self._allow(f"{_READ} {_WRITE}", f'(regex #"{own}")', f'(regex #"{made}")')
+        self._allow("file-read-metadata", f'(regex #"{_USER_FOLDERS}/T$")')
+
+    def _list_folders_above(self) -> None:
+        """Programs that are built with Bun list each folder above their own."""
+        profile = self._profile
+        above = {parent for rule in profile.rules if rule.access is Access.WRITE for parent in parents(rule.path)}
+        hidden = (path for path in sorted(above) if profile.decide(path).access in (Access.OWN, Access.PRIVATE))
+        self._allow("file-read-data", *(self._path("literal", path) for path in hidden))
 
     def _keychain(self) -> None:
         keychains = self._path("subpath", f"{self._home}/Library/Keychains")
@@ -101,7 +128,7 @@ class _Compiler:
             return
         self._lines.append(_lookups(_KEYCHAIN_SERVICES))
         self._lines.append('(allow ipc-posix-shm* (ipc-posix-name "com.apple.AppleDatabaseChanged"))')
-        self._allow(f"{_READ} file-write*", keychains, '(regex #"^/private/var/folders/[^/]+/[^/]+/C/mds(/|$)")')
+        self._allow(f"{_READ} file-write*", keychains, f'(regex #"{_USER_FOLDERS}/C/mds(/|$)")')
 
     def _pin_names(self) -> None:
         """Rules follow names, so renaming a folder above a closed or guarded place would carry it out of its rule."""

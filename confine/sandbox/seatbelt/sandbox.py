@@ -9,13 +9,13 @@ from typing import Any
 from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
-from confine.policy.environment import with_git_settings
 from confine.policy.places import Places
-from confine.sandbox import tree
-from confine.sandbox.base import TREE_MARK, Launch
+from confine.sandbox import stand_ins, tree
+from confine.sandbox.base import Launch
 from confine.sandbox.process import Ancillary, EntrySandbox
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
+from confine.sandbox.seatbelt.variables import own_folder, variables
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _LOG_PATIENCE = 3.0
@@ -41,15 +41,9 @@ class SeatbeltSandbox(EntrySandbox):
             ports.append(self.listeners[None].getsockname()[1])
             self._route_through_proxy(env, ports[-1])
 
-        usual = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": f"{home}/.cache", "npm_config_cache": f"{home}/.npm"}
-        for name, path in {**usual, **self.launch.redirects}.items():
-            real = os.path.realpath(path)
-            env[name] = profile.decide(real).stand_in(real)
-        env[TREE_MARK] = self.launch.private
-        # Nothing writes git's config for the worker here, so `git switch` would fail to note an upstream.
-        env |= with_git_settings(env, [("branch.autoSetupMerge", "false")])
+        env |= variables(self.launch, self._tag)
         self._start_monitor()
-        compiled = compile_profile(profile, home, self._tag, ports)
+        compiled = compile_profile(profile, home, self._tag, ports, own_folder(self.launch))
         self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
         if self._monitor and self.launch.speaks_protocol:
             self._monitor.engine = self.process.pid
@@ -103,6 +97,7 @@ class SeatbeltSandbox(EntrySandbox):
         if self._spawned:
             tree.kill_tree(self.launch.private, self.process.pid)
         self._reap()
+        stand_ins.sweep(self.launch.private)
         if self._monitor:
             time.sleep(0.3)  # the last denials are still on their way through the log
             self._monitor.stop()

@@ -1,0 +1,86 @@
+"""Runs a job on Linux with what a worker would get on macOS, and puts each path that it touches to the evaluator.
+
+The job is not confined, so that one denial does not hide the next.
+"""
+
+import os
+import re
+
+from confine.agents.claude.routine import Routine
+from confine.keeper.plan import make_plan
+from confine.keeper.run import make_private_places
+from confine.model.denial import Actor, Denial
+from confine.model.paths import within
+from confine.policy.places import Places
+from confine.policy.session import Session
+from confine.sandbox import stand_ins
+from confine.sandbox.base import Launch
+from confine.sandbox.seatbelt.compile import compile_profile
+from confine.sandbox.seatbelt.variables import own_folder, variables
+from confine.watch.routine import is_tool_noise
+from tests.support.seatbelt import Evaluator
+from tests.support.world import need
+
+_CALL = re.compile(r"(\d+) +(\w+)\((.*)\) += (\S+?)(?:<(/.*?)(?:<[^>]*>)?>)?(?:\(deleted\))?$")
+_PATH = re.compile(r'(?:<(/[^>]*)>, )?"((?:[^"\\]|\\.)*)"')
+_ONLY_ON_LINUX = ("/proc", "/sys", "/run", "/dev/shm", "/dev/pts")
+_CREATE, _UNLINK, _DATA = "file-write-create", "file-write-unlink", "file-write-data"
+_OF_NAMES = {
+    "mkdir": [_CREATE], "mknod": [_CREATE], "symlink": [None, _CREATE], "link": ["file-link", _CREATE],
+    "rename": [_UNLINK, _CREATE], "unlink": [_UNLINK], "rmdir": [_UNLINK], "readlink": ["file-read-metadata"],
+}  # fmt: skip
+"""The operation on each path of a call that follows no link in the last place."""
+
+
+def touched(log, folder):
+    """Each operation of Seatbelt's with its real path, from strace's lines."""
+    folders, handles = {}, {}
+    for call in filter(None, map(_CALL.match, log.splitlines())):
+        thread, name, arguments, handle, opened = call.groups()
+        here = re.search(r"AT_FDCWD<([^>]*)>", arguments)
+        folders[thread] = here[1] if here else folders.get(thread, folder)
+        paths = [os.path.join(base or folders[thread], path) for base, path in _PATH.findall(arguments)]
+        paths = [re.sub(r"^/proc/self/fd/(\d+)", lambda found: handles.get(found[1], "/proc"), path) for path in paths]
+        kind = re.sub(r"at2?$", "", name)
+        if opened:
+            handles[handle] = opened
+            writes = re.search("O_WRONLY|O_RDWR|O_CREAT", arguments)
+            yield _DATA if writes else "file-read-metadata" if "O_PATH" in arguments else "file-read-data", opened
+        elif kind in _OF_NAMES:
+            for operation, path in zip(_OF_NAMES[kind], paths, strict=False):
+                if operation:
+                    yield operation, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        elif paths and '""' not in arguments and "AT_SYMLINK_NOFOLLOW" not in arguments and kind != "lstat":
+            changes = re.search("chmod|chown|utime|truncate|setxattr", kind)
+            yield "file-write-mode" if changes else "file-read-metadata", os.path.realpath(paths[0])
+
+
+def run_as_on_macos(world, spec):
+    """Returns the finished process, all that it touched, and what Seatbelt would deny and crew would flag."""
+    places = Places.from_env(world.env | {"CREW_SANDBOX": "seatbelt"})
+    plan = make_plan(places, spec)
+    make_private_places(plan.profile)
+    plan.agent.prepare(plan.profile)
+    private = plan.needs.private
+    launch = Launch(
+        profile=plan.profile, command=plan.command, env=plan.env, redirects=plan.needs.agent.redirects,
+        folder=plan.folder, private=private, scratch=private, canary="", stdio=(0, 1, 2),
+    )  # fmt: skip
+    env, log = plan.env | variables(launch, "TAG"), world.root / "strace.log"
+    strace = [need("strace"), "-fqqyz", "--seccomp-bpf", "-s4096", "-e", "trace=%file", "-e", "signal=none", "-o", log]
+    done = world.run("env", "-i", *(f"{name}={env[name]}" for name in env), *strace, *plan.command, cwd=plan.folder)
+    seen = {pair for pair in touched(log.read_text(errors="replace"), plan.folder) if not _is_only_on_linux(pair[1])}
+    stand_ins.sweep(private)
+
+    seatbelt = Evaluator(compile_profile(plan.profile, places.home, "TAG", [], own_folder(launch)))
+    routine = Routine(places, Session.of(places, plan.folder, plan.agent.session_id))
+    denied = []
+    for operation, path in sorted(seen):
+        denial = Denial(path, "read" if "read" in operation else "write", Actor("git"))
+        if not (seatbelt.allows(operation, path) or routine.covers(denial) or is_tool_noise(denial)):
+            denied.append(f"{operation} {path}")
+    return done, seen, denied
+
+
+def _is_only_on_linux(path):
+    return any(within(path, place) for place in _ONLY_ON_LINUX) or "/crew-temp-" in path
