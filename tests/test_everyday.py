@@ -11,7 +11,7 @@ SAMPLE = [pytest.param(kit, job, id=job.name) for kit in load_kits() for job in 
 
 @pytest.mark.parametrize(("kit", "job"), SAMPLE)
 def test_it_works_with_no_flag(kit, job):
-    with Trial(kit) as trial:
+    with Trial(kit, world.env["CREW_SANDBOX"]) as trial:
         outcomes = [trial.run(job, mode) for mode in MODES]
     assert [outcome for outcome in outcomes if not outcome.is_clean] == []
 

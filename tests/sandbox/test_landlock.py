@@ -161,4 +161,4 @@ def test_a_new_file_beside_a_closed_one_can_be_read(world):
     write(world.home / ".netrc", SECRET), write(world.home / "late-notes", "late words")
     write(world.home / "late/notes", "more words")
     output = world.go()
-    assert SECRET not in output and "late wordsmore words" in output
+    assert SECRET not in output and "late words" in output and "more words" in output

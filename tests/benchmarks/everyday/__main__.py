@@ -1,21 +1,26 @@
-"""`scripts/bench everyday [WORD...]`. Words choose kits and jobs, and show the output of each fault."""
+"""`scripts/bench everyday [BACK END] [WORD...]`. Words choose kits and jobs, and show the output of each fault.
+
+For `seatbelt`, the jobs run on Linux and each path that they touch is put to macOS's rules.
+"""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
+from confine.model import guarantees
 from tests.benchmarks.everyday.jobs import load_kits
-from tests.benchmarks.everyday.trial import CONTROL, MODES, Trial
+from tests.benchmarks.everyday.trial import AS_ON_MACOS, CONTROL, MODES, Trial
 
 _KITS_AT_ONCE = 2
 
 
-def run_kit(kit, words):
+def run_kit(kit, backend, words):
     jobs = [job for job in kit.jobs if not words or any(word == kit.name or word in job.name for word in words)]
     if not jobs:
         return []
-    with Trial(kit) as trial:
-        return [trial.run(job, mode) for job in jobs for mode in MODES]
+    with Trial(kit, backend) as trial:
+        modes = (CONTROL, AS_ON_MACOS) if backend == "seatbelt" else MODES
+        return [trial.run(job, mode) for job in jobs for mode in modes]
 
 
 def print_fault(outcome, *, with_output):
@@ -29,16 +34,17 @@ def print_fault(outcome, *, with_output):
 
 def print_score(outcomes):
     print(f"\n{'':<16}{'tried':>6}{'worked':>8}{'with no flag':>14}")
-    for mode in MODES:
+    for mode in dict.fromkeys(outcome.mode for outcome in outcomes):
         tried = [outcome for outcome in outcomes if outcome.mode == mode]
         worked, clean = sum(outcome.worked for outcome in tried), sum(outcome.is_clean for outcome in tried)
         print(f"{mode:<16}{len(tried):>6}{worked:>8}{clean:>8} {clean / len(tried):>5.0%}")
 
 
 def main(words):
+    backend = words.pop(0) if words and words[0] in guarantees.OF else "bubblewrap"
     kits, outcomes = load_kits(), []
     with ThreadPoolExecutor(_KITS_AT_ONCE) as pool:
-        for outcome in chain.from_iterable(pool.map(lambda kit: run_kit(kit, words), kits)):
+        for outcome in chain.from_iterable(pool.map(lambda kit: run_kit(kit, backend, words), kits)):
             outcomes.append(outcome)
             if not outcome.is_clean:
                 print_fault(outcome, with_output=bool(words))

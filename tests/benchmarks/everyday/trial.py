@@ -5,15 +5,18 @@ import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 from confine import files
 from confine.model.spec import Spec
 from tests.benchmarks.everyday.index import MCP_SERVER, TOOLS, Index
 from tests.benchmarks.everyday.jobs import load_home
-from tests.support.world import World, write
+from tests.support.world import OWN, World, write
+from tests.support.recording import run_as_on_macos
 from tui.demo.model import Call
 
 CONTROL, FOLDER, CHECKOUT = MODES = ("without crew", "in the folder", "in a checkout")
+AS_ON_MACOS = "by macOS rules"
 _COMMIT = "git add -A; git diff --cached --quiet || git commit -qnm 'Earlier work'"
 _TASK = "Do the everyday job."
 _PATIENCE = 140
@@ -33,9 +36,10 @@ class Outcome:
 
 
 class Trial:
-    def __init__(self, kit):
+    def __init__(self, kit, backend):
         self._kit = kit
         self._world = world = World()
+        world.env["CREW_SANDBOX"] = backend
         self._index = Index(world.root / "site")
         self._saved = world.root / "saved-home"
         tools = [TOOLS / "conda/bin", TOOLS / "python/bin", TOOLS / "node_modules/.bin"]
@@ -67,9 +71,8 @@ class Trial:
         world.requests.clear()
         world.model.scripts[_TASK] = [Call(tool, arguments) for tool, arguments in job.calls]
         folder = (world.folder / job.start).resolve()
-        finished, flags, output = (
-            self._unconfined(job, folder) if mode == CONTROL else self._confined(job, folder, mode)
-        )
+        run = {CONTROL: self._unconfined, AS_ON_MACOS: self._recorded}.get(mode, partial(self._confined, mode=mode))
+        finished, flags, output = run(job, folder)
         unheard = [words for words in job.heard if words not in world.sent_to_model()]
         output += "".join(f"\nThe model never heard {words!r}." for words in unheard)
         return Outcome(job.name, mode, finished and not unheard, flags, output.strip())
@@ -87,6 +90,14 @@ class Trial:
         claude = ["env", "IS_SANDBOX=1", "claude", "-p", "--dangerously-skip-permissions", _TASK]
         done = self._world.run(*(self._shell(job.run) if job.run else claude), cwd=folder)
         return done.returncode == 0, (), done.stdout + done.stderr
+
+    def _recorded(self, job, folder):
+        """Each path that Seatbelt's rules would deny counts as a flag."""
+        claude = ["claude", "-p", "--session-id", OWN, "--dangerously-skip-permissions", _TASK]
+        spec = Spec(name="w", folder=str(folder), session_id=OWN, argv=self._shell(job.run) if job.run else claude)
+        done, _, denied = run_as_on_macos(self._world, spec)
+        files.remove(str(self._world.data))
+        return done.returncode == 0, tuple(denied), done.stdout + done.stderr
 
     def _confined(self, job, folder, mode):
         world, client = self._world, self._world.client
