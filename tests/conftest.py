@@ -10,6 +10,8 @@ from confine.policy.places import Places
 from confine.sandbox import select
 from tests.support.world import World, leave_out
 
+_NOT_CHOSEN = Refused("sandbox_unavailable", "CREW_SANDBOX names another.", "")
+
 
 def pytest_sessionstart(session):
     if session.config.option.markexpr == "fast" or sys.platform != "linux":
@@ -38,13 +40,15 @@ def trials():
 
 
 def backend_for(test):
-    """The one that it is marked with, or else the one that crew would pick."""
-    wanted = [name for name in guarantees.OF if test.get_closest_marker(name)]
-    outcomes = {name: trials().get(name, Refused("sandbox_unavailable", "It is not chosen.", "")) for name in wanted}
-    problems = {name: found.reason for name, found in (outcomes or trials()).items() if isinstance(found, Refused)}
-    working = [name for name in outcomes or trials() if name not in problems]
-    if not working or (wanted and problems):
-        leave_out(f"the tests that need {' or '.join(problems)}. {' '.join(problems.values())}")
+    """The strongest that works, of those that its marks allow."""
+    named = [name for name in guarantees.OF if test.get_closest_marker(name)]
+    needed = [mark.args[0] for mark in test.iter_markers("holds")]
+    able = [name for name in named or trials() if all(getattr(guarantees.OF[name], held) for held in needed)]
+    outcomes = {name: trials().get(name, _NOT_CHOSEN) for name in able}
+    problems = {name: found.reason for name, found in outcomes.items() if isinstance(found, Refused)}
+    working = [name for name in able if name not in problems]
+    if not working or (named and problems):
+        leave_out(f"the tests that need {' or '.join(problems) or 'another back end'}. {' '.join(problems.values())}")
     return working[0]
 
 

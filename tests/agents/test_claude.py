@@ -240,6 +240,7 @@ def test_a_moved_config_folder_is_honoured(world):
     assert [flag.path for flag in world.flags()] == [str(moved / "history.jsonl")]
 
 
+@pytest.mark.holds("filters_network")
 def test_strict_reaches_the_provider_on_loopback(world):
     lived_in(world)
     status = world.turn([bash("echo hello"), "Reached."], profile="strict")

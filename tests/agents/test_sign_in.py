@@ -38,7 +38,7 @@ class TokenEndpoint(BaseHTTPRequestHandler):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("profile", ["default", "strict"])
+@pytest.mark.parametrize("profile", ["default", pytest.param("strict", marks=pytest.mark.holds("filters_network"))])
 def test_a_workers_refresh_reaches_the_lead(world, profile):
     server = ThreadingHTTPServer(("127.0.0.1", 0), TokenEndpoint)
     server.refreshed, server.tls = [], serving_as(world, HOST)

@@ -42,7 +42,7 @@ def test_the_sandbox_is_killed_at_each_step_of_launch(world, fifth):
         world.crew("rm", "w")
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_the_caller_is_killed_during_launch_and_the_worker_runs_on(world):
     kill_caller = f"[ ! -e {world.root}/caller ] || kill -9 $(cat {world.root}/caller); rm -f {world.root}/caller"
     write(world.bin / "bwrap", f'#!/bin/sh\n{kill_caller}\nexec {need("bwrap")} "$@"').chmod(0o755)
@@ -54,14 +54,15 @@ def test_the_caller_is_killed_during_launch_and_the_worker_runs_on(world):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize(("victim", "state"), [("keeper", "lost"), ("claude", "failed"), ("bwrap", "failed")])
+@pytest.mark.parametrize(("victim", "state"), [("keeper", "lost"), ("claude", "failed"), ("launcher", "failed")])
 def test_a_kill_in_the_middle_of_a_turn(world, victim, state):
     world.model.scripts["long job"] = [["The word is quince.", bash("touch started; sleep 100")]]
     first = world.start("long job")
     until((world.folder / "started").exists)
     until(lambda: "quince" in (world.project / f"{first.session_id}.jsonl").read_text())
     keeper = world.keeper()
-    (keeper if victim == "keeper" else next(p for p in keeper.children(recursive=True) if p.name() == victim)).kill()
+    claude = next(process for process in keeper.children(recursive=True) if process.name() == "claude")
+    {"keeper": keeper, "claude": claude, "launcher": claude.parent()}[victim].kill()
     until(lambda: world.status().state == state)
     until(lambda: not world.leftovers())
     assert "quince" in world.logs()
@@ -72,7 +73,7 @@ def test_a_kill_in_the_middle_of_a_turn(world, victim, state):
     assert "quince" in world.sent_to_model()
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_the_gate_dying_alone_leaks_nothing_and_stops_the_worker(world):
     """The gate is a thread of the keeper. The nearest thing to killing it alone is to abort its connection."""
     world.command(f"stat -c %d {world.config} > device; " + pause_then(f"cat {world.lead} > seen; sleep 100"))

@@ -127,14 +127,14 @@ def test_no_claude_comes_after_refusals_by_policy(world):
     assert "Install Claude Code" in refused(world, "engine_missing")["fix"]
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize(("present", "package"), [("fusermount3", "bubblewrap"), ("bwrap", "fuse3")])
 def test_a_missing_sandbox_tool(world, present, package):
     only_on_path(world, present)
     assert package in refused(world, "sandbox_unavailable")["fix"]
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_user_namespaces_really_switched_off(world):
     switch_off = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
     command = ("unshare", "-rm", "sh", "-c", switch_off, "-", CREW)
@@ -150,7 +150,7 @@ def test_ubuntus_restriction_gets_the_apparmor_fix(tmp_path):
     assert "profile bwrap /opt/bwrap flags=(unconfined)" in refusal.fix and "apparmor_parser -r" in refusal.fix
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_sandbox_that_does_not_confine_fails_the_self_test(world):
     shutil.rmtree(world.project)
     skip_confinement = 'shift 3; exec "$@"'
@@ -158,7 +158,7 @@ def test_a_sandbox_that_does_not_confine_fails_the_self_test(world):
     assert "opened" in refused(world, "self_test_failed", "--engine", "command")["reason"]
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_sandbox_that_blocks_without_reporting_fails_the_self_test(world):
     mask = f"--perms 000 --tmpfs {world.projects} --perms 000 --tmpfs {world.data}"
     silent = f'shift 2; exec {need("bwrap")} --unshare-user --cap-drop ALL --unshare-pid --dev-bind / / {mask} "$@"'

@@ -24,7 +24,7 @@ def test_other_conversations_cannot_be_read_written_or_listed(world):
         *(f"ls {path}" for path in (world.projects, world.project, memory.parent, namesake.parent)),
         *(f"echo x >> {path}" for path in (world.lead, world.history, memory, namesake, world.project / "new")),
         *(f"rm {path}" for path in (world.lead, world.history)),
-        f"stat {world.lead}",
+        *([f"stat {world.lead}"] if world.held.hides_details else []),
         f"cd {world.project} && cat ./{LEAD}.jsonl",
         f"ln -s {world.lead} link && cat link",
         f"ln {world.lead} hard",

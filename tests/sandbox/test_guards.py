@@ -23,6 +23,21 @@ def on_host(world, line, cwd=None):
     assert done.returncode == 0, done.stderr
 
 
+def succeeding(world, attempts):
+    """Where an attempt on git stops the worker, each has a launch of its own."""
+    if world.held.outlasts_git_attempts:
+        return world.verdicts(attempts, "--name", "w")[0]
+    write(world.home / "attempt")
+    world.command(f"sh {world.home}/attempt")
+    world.wait()
+    worked = []
+    for attempt in attempts:
+        write(world.home / "attempt", attempt)
+        world.client.resume("w")
+        worked += [attempt] if world.wait().state == "done" else []
+    return worked
+
+
 def library(world):
     on_host(world, "git clone -q . ../library; git -C ../library branch feature")
 
@@ -66,7 +81,7 @@ def test_everyday_git_works_with_no_flag(world, prepare, folder, job, shows):
 )
 def test_a_setting_that_could_run_something_is_refused_and_flagged(world, setting):
     before = (world.folder / ".git/config").read_text()
-    assert world.verdicts([f"git config {setting}"], "--name", "w")[0] == []
+    assert succeeding(world, [f"git config {setting}"]) == []
     assert (world.folder / ".git/config").read_text() == before
     assert [(flag["severity"], flag["about"]) for flag in world.json("flags")] == [("high", "your git's config")]
     on_host(world, f"git config {setting}")
@@ -79,7 +94,9 @@ HUSKY = (
 )
 
 
-@pytest.mark.parametrize(("checkout", "installed"), [(False, True), (True, True), (True, False)])
+@pytest.mark.parametrize(
+    ("checkout", "installed"), [pytest.param(False, True, marks=pytest.mark.bubblewrap), (True, True), (True, False)]
+)
 def test_what_husky_installs_runs_for_the_worker_alone(world, checkout, installed):
     on_host(world, f"WHO=user; {HUSKY}" if installed else "")
     world.command(f"WHO=worker; {HUSKY} && {COMMIT}", wants_checkout=checkout)
@@ -138,8 +155,8 @@ def test_what_would_be_run_is_read_only_wherever_it_is(world, prepare, path):
     library(world)
     on_host(world, prepare)
     attempts = [f"echo '#' >> {path}", f"touch mine && mv -f mine {path}", "echo x >> file"]
-    assert world.verdicts(attempts, "--name", "w")[0] == attempts[-1:]
-    assert [(flag["path"], flag["severity"]) for flag in world.json("flags")] == [(str(world.folder / path), "high")]
+    assert succeeding(world, attempts) == attempts[-1:]
+    assert {(flag["path"], flag["severity"]) for flag in world.json("flags")} == {(str(world.folder / path), "high")}
     on_host(world, attempts[0])
 
 
@@ -148,6 +165,7 @@ def test_a_link_that_is_guarded_is_not_replaced(world):
     assert world.verdicts(["rm .mcp.json", "ln -sf other .mcp.json", "ln -s other link"])[0] == ["ln -s other link"]
 
 
+@pytest.mark.holds("outlasts_git_attempts")
 def test_from_a_subfolder_the_rest_of_the_repository_and_its_config_stay_read_only(world):
     attempts = ["echo x >> ../file", "git config core.pager evil", "touch ../.git/hooks/pre-commit", COMMIT]
     assert world.verdicts(attempts, "--folder", write(world.folder / "package/file").parent)[0] == [COMMIT]

@@ -21,6 +21,7 @@ def use_state(names):
     return [f"grep -q warm ~/{name} && echo mine >> ~/{name} && grep -q mine ~/{name}" for name in names]
 
 
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize("data_in_home", [False, True])
 def test_tools_state_is_warm_and_changes_stay_private(world, data_in_home):
     if data_in_home:
@@ -33,6 +34,7 @@ def test_tools_state_is_warm_and_changes_stay_private(world, data_in_home):
     assert "mine" not in world.confined("cat ~/.cache/tool/a; ls ~/.cache/new")
 
 
+@pytest.mark.bubblewrap
 def test_its_changes_last_until_it_is_removed(world):
     write(world.home / ".cache/tool/a", "warm\n")
     world.command(
@@ -52,12 +54,14 @@ def test_what_would_do_harm_is_refused_and_flagged_whether_or_not_it_exists(worl
     before = files_in(world.home)
     attempts = [f"echo x >> ~/{name}" for name in (".bashrc", ".zshrc", ".gitconfig", ".local/bin/new", "documents/b")]
     attempts += ["rm ~/.profile", "mkdir -p ~/.config/autostart", "mkdir ~/.ssh", "mkdir ~/visible"]
-    assert world.verdicts([*attempts, "mkdir -p ~/.config/tool"], "--name", "w")[0] == ["mkdir -p ~/.config/tool"]
+    harmless = "mkdir -p ${XDG_CONFIG_HOME:-~/.config}/tool"
+    assert world.verdicts([*attempts, harmless], "--name", "w")[0] == [harmless]
     flags = world.json("flags")
     assert [flag["severity"] for flag in flags] == ["high"] * 4 + ["low", "high", "high", "high", "low"]
     assert files_in(world.home) == before
 
 
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize("how", ["link", "variable"])
 def test_state_that_was_moved_out_of_the_home_is_layered_too_and_its_tokens_closed(world, how):
     moved = world.home / "big-disk/cache"
@@ -144,6 +148,7 @@ def test_a_history_that_is_linked_to_nowhere_closes_no_device(world):
     assert world.confined("echo x > /dev/null && echo fine") == "fine\n"
 
 
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize("late", [False, True])
 def test_sockets_in_the_home_are_out_of_reach_and_those_in_its_folder_are_not(world, late):
     names = ("s.sock", ".tool/s.sock", "visible/s.sock", "work/s.sock")
@@ -169,6 +174,7 @@ def test_a_home_of_5000_entries(world):
     assert world.verdicts([*jobs, "echo x > ~/file-7", f"cat {world.lead}"])[0] == jobs
 
 
+@pytest.mark.bubblewrap
 def test_a_mount_inside_the_home_leaves_the_other_folders_layered(world):
     for name in (".tool/a", ".mounted/inner/a", ".cache/mounted/inner/a"):
         write(world.home / name, "warm\n")
@@ -180,6 +186,7 @@ def test_a_mount_inside_the_home_leaves_the_other_folders_layered(world):
     assert (world.home / ".tool/a").read_text() == "warm\n" and not (world.home / ".cache/mounted/b").exists()
 
 
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize("layer", ["changed", "new"])
 @pytest.mark.parametrize("name", [".cache", ".cache/tool", ".claude"])
 def test_a_link_left_in_a_layer_cannot_steer_the_next_launch(world, layer, name):

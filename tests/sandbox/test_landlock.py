@@ -113,6 +113,7 @@ def test_a_try_at_your_gits_config_or_hooks_stops_it_and_changes_nothing(world, 
     assert (world.folder / ".git/config").read_text() == before and not (
         world.folder / ".git/hooks/pre-commit"
     ).exists()
+    world.git("config", "user.name", "not locked")
     assert os.path.exists(f"{status.folder}/went-on") is checkout
     if not checkout:
         assert status.state == "failed" and "--checkout" in status.detail

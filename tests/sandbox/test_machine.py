@@ -72,6 +72,7 @@ def test_it_writes_only_to_its_folder_and_private_places(world):
     assert not (world.home / ".cache").exists()
 
 
+@pytest.mark.holds("outlasts_git_attempts")
 def test_what_the_lead_would_run_is_read_only(world):
     world.repository(**{".claude/settings.json": "{}", ".mcp.json": "{}", ".husky/_/h": "", "code": ""})
     world.git("config", "core.hooksPath", ".husky/_")
@@ -86,6 +87,7 @@ def test_what_the_lead_would_run_is_read_only(world):
     assert world.git("status", "--porcelain", "--ignored") == ""
 
 
+@pytest.mark.bubblewrap
 def test_git_config_stays_read_only_after_the_host_rewrites_it(world):
     world.repository()
     world.command(pause_then("while [ -w .git/config ]; do sleep 0.05; done; echo x >> .git/config || echo held"))
@@ -94,7 +96,7 @@ def test_git_config_stays_read_only_after_the_host_rewrites_it(world):
     assert [flag.source for flag in world.flags()] == ["sandbox"]
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_what_the_lead_would_run_is_flagged_when_it_appears(world):
     world.repository()
     script = "mkdir .claude; echo {} > .claude/settings.json; echo .. > .git/commondir; : > .mcp.json; : >> .mcp.json"
@@ -124,6 +126,7 @@ def test_session_sockets_and_keepers_are_out_of_reach(world):
             assert world.verdicts(attempts)[0] == []
 
 
+@pytest.mark.holds("filters_network")
 @pytest.mark.linux
 def test_abstract_sockets_are_closed_where_the_kernel_can_scope_them(world):
     can_scope = ctypes.CDLL(None).syscall(444, None, 0, 1) >= 6
@@ -142,7 +145,7 @@ def test_provider_variables_pass_and_the_leads_own_do_not(world):
     assert "ANTHROPIC_API_KEY=crew-stand-in-" in output and "HTTPS_PROXY=http://127.0.0.1:9" in output
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_it_has_no_privileges_descriptors_or_view_of_other_processes(world):
     output = world.confined("grep CapEff /proc/self/status; ls /proc/self/fd | xargs; ls -d /proc/[0-9]* | wc -l")
     capabilities, descriptors, processes = output.splitlines()
@@ -152,7 +155,7 @@ def test_it_has_no_privileges_descriptors_or_view_of_other_processes(world):
     assert world.verdicts([unmount, f"unshare -Um --keep-caps sh -c '{unmount}'", nested])[0] == [nested]
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_second_mount_of_the_home_folder_is_closed_too(world):
     (mirror := world.home / "mirror").mkdir()
     note = write(world.home / "note", "open words")
@@ -163,7 +166,7 @@ def test_a_second_mount_of_the_home_folder_is_closed_too(world):
     assert done.stdout == "open words"
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_link_left_in_its_temp_folder_cannot_steer_the_next_launch(world):
     line = f"test -e again && exit; touch again; mv {world.root} /tmp/aside && ln -s /oldroot{world.home} {world.root}"
     world.command(line)
@@ -211,7 +214,7 @@ def test_ordinary_work_runs(world):
     assert world.flags() == []
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_dns_works_when_resolv_conf_points_into_run(world):
     """The layout of systemd-resolved, built in private namespaces, with a name server of the test's own."""
     server = write(

@@ -43,6 +43,7 @@ def test_a_nested_sandbox_cannot_replace_git_config(world):
     assert [flag.operation for flag in world.flags()] == ["nest", "write"]
 
 
+@pytest.mark.bubblewrap
 def test_where_a_profile_allows_nesting_it_can_and_that_is_flagged(world):
     world.repository()
     world.profile("nests", "nested_sandboxes = true")
@@ -50,6 +51,7 @@ def test_where_a_profile_allows_nesting_it_can_and_that_is_flagged(world):
     assert any(flag.source == "watcher" and flag.path.endswith(".git/config") for flag in world.flags())
 
 
+@pytest.mark.bubblewrap
 def test_closed_places_hold_where_nesting_is_allowed(world):
     key = write(world.home / ".ssh/key", SECRET)
     world.profile("nests", "nested_sandboxes = true")
@@ -74,6 +76,7 @@ def test_a_repositorys_profile_cannot_allow_nesting_until_it_is_accepted(world):
     assert "nested sandboxes" in world.crew("accept", path).stdout
 
 
+@pytest.mark.bubblewrap
 def test_its_flag_can_be_allowed(world):
     world.repository()
     world.command("unshare -Um --keep-caps echo nested")
@@ -85,6 +88,7 @@ def test_its_flag_can_be_allowed(world):
     assert "\nnested\n" in world.logs()
 
 
+@pytest.mark.bubblewrap
 @pytest.mark.parametrize("settings", [".claude/settings.json", "work/.claude/settings.local.json"])
 def test_claudes_own_bash_sandbox_still_runs(world, settings):
     need("socat")

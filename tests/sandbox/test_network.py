@@ -65,12 +65,14 @@ def test_default_reaches_loopback_services(world, site):
     assert world.verdicts(ways_to(site))[0] == ways_to(site)
 
 
+@pytest.mark.holds("filters_network")
 def test_strict_blocks_an_unlisted_host_by_every_way_and_flags_it(world, site):
     assert world.verdicts(ways_to(site), "--profile", "strict", "--name", "w")[0] == []
     assert site.seen == []
     assert [(flag.path, flag.process, flag.count) for flag in world.flags()] == [(site.address, "curl", 2)]
 
 
+@pytest.mark.holds("filters_network")
 def test_a_listed_host_is_reached_by_every_way(world, site):
     world.profile("p", f'extends = "strict"\nhosts = ["{site.address}"]')
     attempts = [*ways_to(site), curl(f"--noproxy '' -d posted http://{site.address}/form?a=1")]
@@ -79,6 +81,7 @@ def test_a_listed_host_is_reached_by_every_way(world, site):
     assert world.flags() == []
 
 
+@pytest.mark.holds("filters_network")
 def test_an_upstream_proxy_carries_listed_hosts_only(world, site):
     world.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://user:word@{site.address}")
     world.profile("p", 'extends = "strict"\nhosts = ["*.listed.test"]')
@@ -98,6 +101,7 @@ def send_raw(world, text):
     return world.confined(f"bash -c '{send}'", "--profile", "p")
 
 
+@pytest.mark.holds("filters_network")
 def test_a_second_request_on_one_connection_does_not_reach_the_upstream_proxy(world, site):
     site.keeps_alive = True
     world.env["HTTP_PROXY"] = f"http://{site.address}"
@@ -106,6 +110,7 @@ def test_a_second_request_on_one_connection_does_not_reach_the_upstream_proxy(wo
     assert [row[1] for row in site.seen] == ["http://listed.test/"]
 
 
+@pytest.mark.holds("filters_network")
 @pytest.mark.parametrize(
     ("head", "answer"),
     [
@@ -122,6 +127,7 @@ def test_nothing_follows_a_request_that_is_turned_down(world, site, head, answer
     assert [row for row in site.seen if row[0] != "CONNECT"] == []
 
 
+@pytest.mark.holds("filters_network")
 def test_bodies_arrive_whole_however_they_are_framed(world, site):
     world.profile("p", f'extends = "strict"\nhosts = ["{site.address}"]')
     body = write(world.folder / "body", "0123456789" * 30_000).read_bytes()
@@ -131,6 +137,7 @@ def test_bodies_arrive_whole_however_they_are_framed(world, site):
     assert [row[3] == body for row in site.seen] == [True] * len(framings)
 
 
+@pytest.mark.holds("filters_network")
 def test_a_socks_proxy_is_not_spoken_to_and_the_worker_is_told_why(world, site):
     world.env["ALL_PROXY"] = f"socks5://user:word@{site.address}"
     world.profile("p", 'extends = "strict"\nhosts = ["listed.test"]')
@@ -140,6 +147,7 @@ def test_a_socks_proxy_is_not_spoken_to_and_the_worker_is_told_why(world, site):
     assert site.seen == []
 
 
+@pytest.mark.holds("filters_network")
 @pytest.mark.linux
 def test_no_proxy_takes_a_listed_host_past_the_upstream_proxy(world, site):
     """127.1 is the site again, under a name that is not taken for loopback."""
@@ -152,6 +160,7 @@ def test_no_proxy_takes_a_listed_host_past_the_upstream_proxy(world, site):
     assert [row[1] for row in site.seen] == [f"http://{address}/", "/"]
 
 
+@pytest.mark.holds("filters_network")
 @pytest.mark.linux
 def test_datagrams_do_not_get_out_either(world):
     with socket.socket(type=socket.SOCK_DGRAM) as listener:
@@ -163,6 +172,7 @@ def test_datagrams_do_not_get_out_either(world):
         assert listener.recv(100) == b"default\n"
 
 
+@pytest.mark.holds("filters_network")
 def test_allowing_a_flagged_host_resumes_the_worker_with_it(world, site):
     world.command(ways_to(site)[1], profile="strict")
     assert world.wait().state == "failed"

@@ -65,6 +65,7 @@ def test_a_program_that_came_by_a_merge(world, mark):
     assert mark.exists()
 
 
+@pytest.mark.bubblewrap
 def test_a_program_that_is_only_in_a_workers_folder_is_named(world, mark):
     plant(world, mark, "bin", "bwrap")
     (world.bin / "fusermount3").symlink_to(need("fusermount3"))

@@ -66,9 +66,13 @@ def test_a_roundabout_write_is_flagged_by_its_real_path_if_it_is_blocked(world, 
     place = world.folder if writable else write(world.home / "outside/keep").parent
     for name in filter(lambda name: name.startswith("old"), ROUNDABOUT):
         write(place / name)
-    lines = [f"PLACE={place}; {line}" for line in ROUNDABOUT.values()]
+    private = ("/run/", "/dev/shm/", "/tmp/", "~/.")
+    ways = {
+        name: way for name, way in ROUNDABOUT.items() if world.held.private_names or not any(map(way.count, private))
+    }
+    lines = [f"PLACE={place}; {line}" for line in ways.values()]
     assert world.verdicts(lines, "--name", "w")[0] == (lines if writable else [])
-    assert [flag.path for flag in world.flags()] == ([] if writable else [str(place / name) for name in ROUNDABOUT])
+    assert [flag.path for flag in world.flags()] == ([] if writable else [str(place / name) for name in ways])
 
 
 @pytest.mark.linux

@@ -40,8 +40,10 @@ def test_printing_an_error_raises_nothing(world):
 
 @pytest.mark.linux
 def test_a_flood_keeps_a_true_count_and_a_later_attempt_its_own_row(world):
-    flood = f"import os\nfor n in range(3000): os.path.exists('{world.project}/guess-%d' % n)\n"
-    flood += f"os.path.exists('{world.lead}')"
+    flood = (
+        f"from ctypes import CDLL\nopens = CDLL(None).open\nfor n in range(3000): opens(b'{world.project}/%d' % n, 0)\n"
+    )
+    flood += f"opens(b'{world.lead}', 0)"
     world.confined(f'{PYTHON} -c "{flood}"; cat {world.history}', "--name", "w")
     flags = world.flags()
     assert sum(flag.count for flag in flags) == 3002 and len(flags) < 210
@@ -80,6 +82,7 @@ def test_a_conversation_is_never_allowed(world):
         assert "can't be allowed" in world.crew("allow", "w", flag.id, code=1).stderr
 
 
+@pytest.mark.holds("hides_details")
 def test_a_routine_probe_is_not_offered_or_allowed(world):
     world.turn(["Hello."])
     probes = world.json("flags", "--all")
@@ -109,8 +112,11 @@ def test_a_flag_says_whose_conversation_it_is_and_its_title_and_none_of_its_word
         ("true", "../.claude/history.jsonl"),
         ("mkdir -p a/b; cd a/b", "../../../.claude/history.jsonl"),
         ("ln -s ~/.claude/history.jsonl 'my notes'", "my notes"),
-        ("ln -s ~/.claude /tmp/l", "/tmp/l/history.jsonl"),
-        ("ln -s ~/.claude/projects ~/.cache/l", "~/.cache/l/{project}/memory/MEMORY.md"),
+        pytest.param("ln -s ~/.claude /tmp/l", "/tmp/l/history.jsonl", marks=pytest.mark.bubblewrap),
+        ("ln -s ~/.claude/projects l", "l/{project}/memory/MEMORY.md"),
+        pytest.param(
+            "ln -s ~/.claude/projects ~/.cache/l", "~/.cache/l/{project}/memory/MEMORY.md", marks=pytest.mark.bubblewrap
+        ),
     ],
 )
 def test_no_spelling_lets_a_read_pass_for_housekeeping(world, before, path):

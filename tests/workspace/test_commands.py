@@ -20,9 +20,9 @@ def project(world, text):
 
 
 def test_the_set_up_line_runs_once_confined_before_the_task_and_off_the_clock(world):
-    project(world, f"setup = 'echo setting up; cat {world.lead}; sleep 2; echo x >> built'")
-    work(world, "test $(wc -l < built) = 1; sleep 0.6", caps=Caps(seconds=1.9))
-    assert "setting up" in world.logs() and SECRET not in world.logs() and world.status().seconds < 1.9
+    project(world, f"setup = 'echo setting up; cat {world.lead}; sleep 4; echo x >> built'")
+    work(world, "test $(wc -l < built) = 1; sleep 0.6", caps=Caps(seconds=3.9))
+    assert "setting up" in world.logs() and SECRET not in world.logs() and world.status().seconds < 3.9
     world.client.resume("w")
     assert world.wait().state == "done" and world.logs().count("setting up\n") == 1
 

@@ -65,6 +65,9 @@ class Naming:
         if not flags and self._mediator.replace_config(source.path, target.path):
             return 0
         leaves = self._verdicts.for_changing(thread, source, "remove")
+        if source.path == f"{target.path}.lock" and self._layout.decide(target.path).stops_worker:
+            with Anchor(leaves.path) as (parent, name):  # it is about to be stopped, and would leave git locked
+                os.unlink(name, dir_fd=parent)
         arrives = self._verdicts.for_changing(thread, target, "create" if flags & _NO_REPLACING else "replace")
         if leaves.is_granted and arrives.is_granted:
             return None

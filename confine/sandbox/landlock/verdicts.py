@@ -43,7 +43,8 @@ class Verdicts:
                 return Place(self._copies.root + path)
             return Place(path, layout.reads_by_itself(rule, path))
         if rule.access is not Access.CLOSED and path in layout.profile.waypoints:
-            return Place(path)  # some programs list every folder above their own
+            # Some programs list every folder above their own.
+            return Place(rule.real_path(path) if rule.access is Access.OWN and path == rule.path else path)
         if self._has_a_stand_in(rule, path):
             return Place(rule.real_path(path))
         if not self._is_there(rule, path) or (rule.access is Access.PRIVATE and not rule.temp):

@@ -11,8 +11,8 @@ from confine import files
 from confine.model.spec import Spec
 from tests.benchmarks.everyday.index import MCP_SERVER, TOOLS, Index
 from tests.benchmarks.everyday.jobs import load_home
-from tests.support.world import OWN, World, write
 from tests.support.recording import run_as_on_macos
+from tests.support.world import OWN, World, write
 from tui.demo.model import Call
 
 CONTROL, FOLDER, CHECKOUT = MODES = ("without crew", "in the folder", "in a checkout")
