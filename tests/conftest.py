@@ -53,9 +53,13 @@ def backend_for(test):
 
 
 @pytest.fixture
-def world(request):
-    # A fast test gets no back end, so that whatever it starts by mistake is refused.
-    backend = "none" if request.node.get_closest_marker("fast") else backend_for(request.node)
+def backend(request):
+    """A fast test gets none, so that whatever it starts by mistake is refused."""
+    return "none" if request.node.get_closest_marker("fast") else backend_for(request.node)
+
+
+@pytest.fixture
+def world(backend):
     world = World()
     world.env["CREW_SANDBOX"] = backend
     yield world

@@ -10,15 +10,15 @@ SAMPLE = [pytest.param(kit, job, id=job.name) for kit in load_kits() for job in 
 
 
 @pytest.mark.parametrize(("kit", "job"), SAMPLE)
-def test_it_works_with_no_flag(kit, job):
-    with Trial(kit, world.env["CREW_SANDBOX"]) as trial:
+def test_it_works_with_no_flag(backend, kit, job):
+    with Trial(kit, backend) as trial:
         outcomes = [trial.run(job, mode) for mode in MODES]
     assert [outcome for outcome in outcomes if not outcome.is_clean] == []
 
 
-def test_a_job_that_needs_a_closed_place_works_only_without_crew():
+def test_a_job_that_needs_a_closed_place_works_only_without_crew(backend):
     job = Job("reads the passwords that git looks for too", run="git fetch; cat ~/.netrc")
-    with Trial(Kit("bare")) as trial:
+    with Trial(Kit("bare"), backend) as trial:
         outcomes = [trial.run(job, mode) for mode in MODES]
     blocked = (False, ("read ~/.netrc",))
     assert [(outcome.worked, outcome.flags) for outcome in outcomes] == [(True, ()), blocked, blocked]
