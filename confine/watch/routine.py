@@ -15,8 +15,10 @@ _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
 """These refresh the index when they can."""
 _GIT_OVER_HTTP = re.compile(r"git-(remote-https?|lfs)")
 """These look for a password in ~/.netrc before any server has asked for one, and go on without it."""
-_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
-"""Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
+_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions|/tmp/hsperfdata_.*")
+"""Whatever draws text tries to mend the first, Chromium to make the second, and Java the third. All go on without."""
+_DCONF = re.compile(r"/\.cache(/dconf(/user)?)?$")
+"""Asking for the desktop's theme makes these."""
 
 
 def is_tool_noise(denial: Denial) -> bool:
@@ -25,6 +27,8 @@ def is_tool_noise(denial: Denial) -> bool:
     if denial.operation not in ("write", "mkdir"):
         return False
     if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
+        return True
+    if denial.actor.name == "gsettings" and _DCONF.search(denial.path):
         return True
     if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
         return True

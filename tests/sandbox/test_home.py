@@ -50,6 +50,7 @@ def test_its_changes_last_until_it_is_removed(world):
 
 def test_what_would_do_harm_is_refused_and_flagged_whether_or_not_it_exists(world):
     write(world.home / ".zshrc"), write(world.home / ".local/bin/tool"), write(world.home / "documents/a")
+    write(world.home / ".config/other/a")
     (world.home / ".profile").symlink_to(write(world.home / "dotfiles/profile"))
     before = files_in(world.home)
     attempts = [f"echo x >> ~/{name}" for name in (".bashrc", ".zshrc", ".gitconfig", ".local/bin/new", "documents/b")]

@@ -66,7 +66,7 @@ def test_a_roundabout_write_is_flagged_by_its_real_path_if_it_is_blocked(world, 
     place = world.folder if writable else write(world.home / "outside/keep").parent
     for name in filter(lambda name: name.startswith("old"), ROUNDABOUT):
         write(place / name)
-    private = ("/run/", "/dev/shm/", "/tmp/", "~/.")
+    private = ("/run", "/dev/shm/", "/tmp/", "~/.", "syscall(437")  # Landlock's filter answers that openat2 is missing
     ways = {
         name: way for name, way in ROUNDABOUT.items() if world.held.private_names or not any(map(way.count, private))
     }

@@ -37,7 +37,7 @@ def move_main(world, layout, line):
     """Does the same in the user's repository and in the ordinary one."""
     sh(world, f"{line}\n{SAVE}", cwd=world.home / "plain")
     if layout == "bare":
-        sh(world, "git fetch -q ~/plain +main:main")
+        sh(world, f"rm -rf ~/mover; git clone -q . ~/mover; cd ~/mover\n{line}\n{SAVE}\ngit push -q")
     else:
         sh(world, f"{line}\n{SAVE}")
 

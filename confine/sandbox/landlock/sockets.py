@@ -78,6 +78,9 @@ class Sockets:
                 return errno.ECONNREFUSED
             return self._connect(thread, handle, name)
         path = self._target(thread, name, follow=True).path
+        rule = self._verdicts.layout.decide(path)
+        if rule.access is Access.PRIVATE and not rule.temp:
+            return errno.ENOENT  # as if it had a /run of its own: the C library tries the system's services unasked
         file = point_at(path)
         try:
             status = os.fstat(file)
@@ -87,7 +90,7 @@ class Sockets:
                 return self._connect(thread, handle, b"/proc/self/fd/%d" % file)
         finally:
             os.close(file)
-        if self._verdicts.layout.decide(path).access is Access.WRITE and not _is_live(path):
+        if rule.access is Access.WRITE and not _is_live(path):
             return errno.ECONNREFUSED  # left by an earlier launch
         self._verdicts.refusal(thread, path, "write")
         return errno.EACCES
