@@ -13,11 +13,13 @@ from confine.agents.protocol import Spent
 from confine.keeper.plan import Plan
 from confine.model import events
 from confine.model.denial import Denial
+from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
 from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
+from confine.policy import secrets
 from confine.policy.places import Places
 from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
@@ -87,7 +89,7 @@ class Recorder:
                 status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
             status.session_id = agent.session_id
         self.record(events.Launched(status.session_id, status.profile, resumed))
-        status.warnings = list(agent.warnings(plan.profile, plan.env))
+        status.warnings = [*agent.warnings(plan.profile, plan.env), *_exposed_keys(self._record.places, plan)]
         for warning in status.warnings:
             self.record(events.Notice(warning, "warning"))
         self.save()
@@ -249,6 +251,14 @@ class Recorder:
         if now not in self.status.pulse:
             self.status.pulse = {key: count for key, count in self.status.pulse.items() if key > now - PULSE_LENGTH}
         self.status.pulse[now] = self.status.pulse.get(now, 0) + 1
+
+
+def _exposed_keys(places: Places, plan: Plan) -> list[str]:
+    key, paths = plan.needs.agent.key, []
+    with suppress(CrewError):  # its first call says so
+        paths = list(secrets.files_holding(places, plan.profile, plan.folder, key.secrets().values())) if key else []
+    fix = "To keep it from workers, take it out of that file and set it from a password manager."
+    return [f"Your API key is in {path}, which the worker can read. {fix}" for path in paths]
 
 
 def _repository_above(folder: str) -> str | None:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
@@ -81,6 +81,14 @@ def diversions(places: Places, profile: Profile) -> dict[str, str]:
     return {name: os.devnull for name, path in real.items() if profile.decide(path).access is Access.CLOSED}
 
 
+def files_holding(places: Places, profile: Profile, folder: str, keys: Collection[str]) -> Iterator[str]:
+    """Of the files in which people set a key, those that hold one of these and that the worker can read."""
+    projects = ((path, mentions.text_of(path)) for path in (f"{folder}/.env", f"{folder}/.envrc"))
+    for path, text in (*_start_up_texts({**places.env, "HOME": places.home}), *projects):
+        if any(key in text for key in keys) and not profile.decide(os.path.realpath(path)).access.hides:
+            yield path
+
+
 def _moved_stores(places: Places) -> Iterator[str]:
     named = [path for name in _STORE_VARIABLES for path in places.env.get(name, "").split(os.pathsep)]
     if places.env.get("HF_HOME"):
@@ -97,7 +105,7 @@ def _histories(places: Places) -> Iterator[str]:
     yield from glob.glob(f"{glob.escape(places.home)}/.*_history*")
     variables = {**places.env, "HOME": places.home}
     named = [variables.get(name, "") for name in _HISTORY_VARIABLES]
-    for text in _start_up_texts(variables):
+    for _, text in _start_up_texts(variables):
         for variable, value in _ASSIGNMENT.findall(text):
             variables[variable] = _as_a_shell_reads(value, variables)
             named.append(variables[variable] if variable in _HISTORY_VARIABLES else "")
@@ -108,7 +116,7 @@ def _histories(places: Places) -> Iterator[str]:
             yield path
 
 
-def _start_up_texts(variables: dict[str, str]) -> Iterator[str]:
+def _start_up_texts(variables: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Asking the shell would run these files, which a worker may have edited. So they are only read.
 
     The caller notes each text's assignments in `variables`, which then say where the next files are.
@@ -119,7 +127,8 @@ def _start_up_texts(variables: dict[str, str]) -> Iterator[str]:
         path = _as_a_shell_reads(ahead.pop(0), variables)
         if os.path.isabs(path) and path not in seen:
             seen.add(path)
-            yield (text := mentions.text_of(path))
+            text = mentions.text_of(path)
+            yield path, text
             ahead[:0] = _SOURCED.findall(text)
 
 

@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import re
+import sys
 import time
 
 import pytest
@@ -12,11 +14,17 @@ from confine.model.spec import Caps
 from tests.support.codex import CODEX, add_codex
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, SECRET, command_line, until, write
-from tui.demo.model import bash
+from tui.demo.model import Call, bash
 
 pytestmark = pytest.mark.linux
 PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: patched\n+new line\n*** End Patch\nEND"
 SEARCH = 'grep -rlas "dummy-code[x]" /proc/[0-9]*/environ "$CODEX_HOME" | sed "s/^/found in /"'
+SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("s")
+server.tool("ping")(lambda query: "pong " + query)
+server.run()
+"""
 TIGHTEST = "default" if os.environ.get("CREW_SANDBOX") == "landlock" else "strict"
 
 
@@ -102,6 +110,26 @@ def test_it_asks_in_manual_mode_and_an_interrupt_ends_the_command(world):
     assert world.status().outcome == "interrupted" and say(world, "short job", ["Short."]).result == "Short."
 
 
+def test_it_asks_before_a_tool_of_the_users_mcp_server(world):
+    with open(world.home / ".codex/config.toml", "a") as config:
+        config.write(f'[mcp_servers.s]\ncommand = "{sys.executable}"\nargs = ["server.py"]\nrequired = true')
+    write(world.folder / "server.py", SERVER)
+    steps = [Call("mcp__s.ping", {"query": "x"}), bash(PATCH), "Called."]
+    (ask,) = world.turn(steps, engine="codex", permission_mode="acceptEdits").asks
+    assert (ask.tool, ask.detail) == ("s", "query: x") and "ping" in ask.summary
+    world.crew("approve", "w")
+    assert until(lambda: world.status().result) and world.events(events.ToolResult)[0].text == "pong x"
+    assert (world.folder / "patched").exists()
+
+
+def test_its_default_model_runs_commands_from_scripts(world):
+    config = world.home / ".codex/config.toml"
+    write(config, config.read_text().replace('model = "scripted"', ""))
+    script = 'text((await tools.exec_command({cmd: "echo from a script"})).output)'
+    assert world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile=TIGHTEST).result == "Ran."
+    assert [result.text for result in world.events(events.ToolResult)] == ["from a script\n"] and world.flags() == []
+
+
 def test_a_rate_limit_pauses_a_crews_worker(world):
     world.model.scripts["limited"] = [429]
     write(world.folder / "crew.toml", '[workers.w]\nengine = "codex"\ntask = "limited"')
@@ -162,14 +190,15 @@ def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
     world.model.scripts["make a file"] = [bash("echo made > file"), bash(PATCH), "The second answer."]
     with Tmux(world, "sh", "-c", f'{CREW} attach w; echo "left with $?"; exec cat', size=(100, 30)) as terminal:
         terminal.sees("The first answer")
-        for line in ("make a file", "/quit"):
+        for line, outcome in (("make a file", "The second answer."), ("!echo by $((6 * 7))", "by 42"), ("/quit", "")):
             terminal.press("-l", f"\x1b[200~{line}\x1b[201~")  # as a paste: it takes a quick Enter for part of one
-            terminal.sees(f"› {line}")
+            terminal.sees(re.escape(line.lstrip("!")))
             terminal.press("Enter")
-            until(lambda: "The second answer." in world.logs())
+            until(lambda outcome=outcome: outcome in world.logs())
         terminal.sees("left with 0")
     after = say(world, "and now", ["Back."])
     assert (after.result, after.session_id, after.work) == ("Back.", before.session_id, "ready")
     assert [prompt.text for prompt in world.events(events.Prompt)] == ["task for w", "make a file", "and now"]
-    assert [(call.tool, call.detail) for call in world.events(events.ToolCall)] == [("Bash", ""), ("Edit", "+new line")]
+    assert [call.detail for call in world.events(events.ToolCall)] == ["", "+new line", ""]
+    assert len(world.events(events.TurnEnded)) == 3
     assert "The second answer." in str(world.requests[-1]) and world.flags() == []

@@ -156,7 +156,7 @@ async def test_a_lead_hands_on_retries_and_compares_but_reaches_no_further(world
     async with lead_in(world, world.folder) as call:
         await call("start_worker", name="build", task="sleep 1; echo x > built", engine="command", checkout=True)
         again = {"task": "echo x >> built", "check": "test $(wc -l < built) = 3", "retries": 1, "engine": "command"}
-        copies = await call("start_worker", name="try", start_from=["build"], copies=2, **again)
+        copies = await call("start_worker", name="try", copies=2, **again, **{"from": ["build"]})
         for copy in copies:
             result = await call("wait_for_worker", name=copy["name"])
             assert (result["check"], result["retried"], result["work"]) == ("passed", 1, "ready")

@@ -122,3 +122,11 @@ def test_an_unusable_key_or_address_is_refused_and_not_quoted(world, name, value
     world.env[name] = value
     said = world.crew("start", "task", code=125).stderr
     assert name in said and value not in said
+
+
+def test_the_start_says_where_a_worker_can_read_the_key_anyway(world):
+    write(world.home / ".bashrc", "source ~/.keys\nsource ~/.ssh/keys")
+    for name in (".keys", ".ssh/keys"):
+        write(world.home / name, f"export ANTHROPIC_API_KEY={KEY}")
+    said = world.crew("start", "--engine", "command", "true").stderr
+    assert f"{world.home}/.keys, which the worker can read" in said and ".ssh" not in said and KEY not in said

@@ -26,7 +26,8 @@ def add_codex(world, config=""):
     def answer(path, request):
         if path != "/v1/responses":
             return for_claude(path, request)
-        step = world.model.choose(list(turns_of(request))) if request.get("tools") else "Done."
+        has_tools = request.get("tools") or request["input"][0].get("type") == "additional_tools"
+        step = world.model.choose(list(turns_of(request))) if has_tools else "Done."
         step = _exec(step.input["command"]) if isinstance(step, Call) and step.tool == "Bash" else step
         return step if isinstance(step, int) else stream(step)
 
@@ -37,7 +38,7 @@ def turns_of(request):
     for item in request["input"]:
         if item.get("role") == "user":
             yield False, "\n".join(part.get("text", "") for part in item["content"])
-        elif item.get("role") == "assistant" or item.get("type") == "function_call":
+        elif item.get("role") == "assistant" or item.get("type") in ("function_call", "custom_tool_call"):
             yield True, ""
 
 
@@ -45,7 +46,12 @@ def stream(step):
     tag = uuid.uuid4().hex
     yield {"type": "response.created", "response": {"id": tag}}
     if isinstance(step, Call):
-        item = {"type": "function_call", "call_id": tag, "name": step.tool, "arguments": json.dumps(step.input)}
+        namespace, _, name = step.tool.rpartition(".")
+        item = {"call_id": tag, "name": name, "namespace": namespace or None}
+        if "script" in step.input:
+            item |= {"type": "custom_tool_call", "input": step.input["script"]}
+        else:
+            item |= {"type": "function_call", "arguments": json.dumps(step.input)}
     else:
         item = {"type": "message", "id": f"msg_{tag}", "role": "assistant", "content": []}
         yield {"type": "response.output_item.added", "item": item}

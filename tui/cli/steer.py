@@ -53,7 +53,7 @@ def _text(text: str) -> str:
 @click.command()
 @_launch_options
 @click.option("--agent", metavar="CMD", help="The command of an ACP agent.")
-@click.option("--model", help="Claude's model.")
+@click.option("--model", help="The model, for claude or codex.")
 @click.option(
     "--permission-mode",
     type=click.Choice(PERMISSION_MODES),

@@ -7,6 +7,7 @@ from confine.agents.claude import environment, settings
 from confine.model import kept_key
 from confine.model.kept_key import KeptKey
 from confine.model.shape import Shape
+from confine.policy.environment import matches
 
 _NAMES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _URL = "ANTHROPIC_BASE_URL"
@@ -25,7 +26,7 @@ class Keys:
         self._env = given | environment.set_by(settings.of_user(places))
         secrets = {}
         for name in _NAMES:
-            if not given.get(name, "").strip() or name in shape.pass_env:
+            if not given.get(name, "").strip() or matches(name, shape.pass_env):
                 continue
             self.variables[name] = "" if name in self._in_settings else kept_key.new_stand_in()
             if self.variables[name]:

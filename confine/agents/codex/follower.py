@@ -15,6 +15,8 @@ from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event
 from confine.model.text import clip
 
+_SPEECH = ("UserMessage", "AgentMessage")
+
 
 class _Part(Struct):
     text: str = ""
@@ -55,6 +57,7 @@ class RolloutFollower(Follower):
     def __init__(self, home: str, thread: str | None) -> None:
         self._home = home
         self._thread = thread
+        self._in_turn = False
         self._offsets = rollout.sizes(home)
 
     def news(self, *, running: bool) -> Iterator[Event | Signal]:
@@ -73,28 +76,39 @@ class RolloutFollower(Follower):
         return not isinstance(first.payload.get("source"), str)
 
     def _tell(self, thread: str, news: _News) -> Iterator[Event | Signal]:
-        if news.type == "task_started":
-            if thread != self._thread:
-                self._thread = thread
-                yield Greeted(thread)
-            yield events.TurnStarted()
-        elif news.type == "task_complete":
+        if news.type == "task_complete":
             error = clip(news.error.message, 4000) if news.error else ""
-            yield events.TurnEnded(clip(news.last_agent_message or "", 4000), error)
+            yield from self._end(events.TurnEnded(clip(news.last_agent_message or "", 4000), error))
         elif news.type == "turn_aborted":
             yield events.Notice("Interrupted")
-            yield events.TurnEnded(interrupted=True)
+            yield from self._end(events.TurnEnded(interrupted=True))
         elif news.type == "token_count" and news.info:
             use = news.info
             total, last = use.total_token_usage.total_tokens, use.last_token_usage.total_tokens
             yield items.usage(total, last, use.model_context_window)
         elif news.type == "item_completed" and news.item:
+            if news.item.type in _SPEECH:
+                yield from self._begin(thread)
             yield from _of_item(news.item)
+
+    def _begin(self, thread: str) -> Iterator[Event | Signal]:
+        """Codex also counts a command typed after a ! as a turn. That finishes no work, so crew does not."""
+        if thread != self._thread:
+            self._thread = thread
+            yield Greeted(thread)
+        if not self._in_turn:
+            self._in_turn = True
+            yield events.TurnStarted()
+
+    def _end(self, ending: events.TurnEnded) -> Iterator[Event]:
+        if self._in_turn:
+            self._in_turn = False
+            yield ending
 
 
 def _of_item(saved: _Item) -> Iterator[Event]:
     text = clip("\n".join(part.text for part in saved.content), TEXT_LIMIT)
-    if saved.type in ("UserMessage", "AgentMessage"):
+    if saved.type in _SPEECH:
         yield events.Prompt(text) if saved.type == "UserMessage" else events.Text(text)
         return
     changes = [

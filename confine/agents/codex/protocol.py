@@ -156,15 +156,15 @@ class CodexProtocol(Conversation):
 
     def _asked(self, line: _Line) -> None:
         method, request = line.method or "", files.decode(files.encode(line.params), Request)
-        if method in requests.TURNED_DOWN:
-            self._write({"id": line.id, "result": requests.TURNED_DOWN[method]})
-        elif request is None or method not in requests.FOR_A_PERSON or len(self._asks) >= _MOST_ASKS:
+        if request is None or not request.is_answerable(method) or len(self._asks) >= _MOST_ASKS:
+            self.emit(events.Notice(f"Codex asked what crew can't answer, and was refused: {one_line(method, 100)}"))
             self._write({"id": line.id, "error": {"code": _UNKNOWN_METHOD, "message": "crew can't answer that."}})
         elif method == requests.EDIT and self._edits_freely:
             self._write({"id": line.id, "result": request.reply(method, Answer(allow=True))})
         else:
             self._asks[str(line.id)] = line, request
-            call = self._turn.calls.get(request.item_id) if self._turn else None
+            calls = self._turn.calls if self._turn else {}
+            call = calls.get(request.item_id) if request.item_id else next(reversed(calls.values()), None)
             self.emit(events.Asked(request.ask(str(line.id), method, call)))
 
     def answer(self, ask_id: str, answer: Answer) -> None:

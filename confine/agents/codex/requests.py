@@ -12,12 +12,8 @@ from confine.model.text import clip
 _COMMAND = "item/commandExecution/requestApproval"
 EDIT = "item/fileChange/requestApproval"
 _QUESTIONS = "item/tool/requestUserInput"
-FOR_A_PERSON = (_COMMAND, EDIT, _QUESTIONS)
-TURNED_DOWN: dict[str, dict[str, Any]] = {
-    "mcpServer/elicitation/request": {"action": "decline", "content": None},
-    "item/permissions/requestApproval": {"permissions": {}, "scope": "turn"},
-}
-"""The replies to requests that crew has no form for."""
+_OF_SERVER = "mcpServer/elicitation/request"
+"""Also how Codex asks before it calls an MCP tool."""
 _LONGEST_ALWAYS = 1000
 
 
@@ -43,6 +39,15 @@ class Request(Struct, rename="camel"):
     reason: str | None = None
     proposed_execpolicy_amendment: list[str] | None = None
     questions: list[_Question] = []
+    server_name: str = ""
+    message: str = ""
+    requested_schema: dict[str, Any] | None = None
+
+    def is_answerable(self, method: str) -> bool:
+        """crew has no way to show a server's form, so a server can only ask for a yes or a no."""
+        if method == _OF_SERVER:
+            return self.requested_schema is not None and not self.requested_schema.get("properties")
+        return method in (_COMMAND, EDIT, _QUESTIONS)
 
     def ask(self, ask_id: str, method: str, call: ToolCall | None) -> Ask:
         reason = clip(self.reason or "", 1000)
@@ -51,6 +56,8 @@ class Request(Struct, rename="camel"):
             return Ask(ask_id, "Bash", line, reason, always=self._always)
         if method == EDIT:
             return Ask(ask_id, "Edit", call.summary if call else reason, call.detail if call else "")
+        if method == _OF_SERVER:
+            return Ask(ask_id, clip(self.server_name, 200), clip(self.message, 4000), call.detail if call else "")
         questions = tuple(question.for_a_person() for question in self.questions)
         return Ask(ask_id, "AskUserQuestion", " ".join(question.text for question in questions), questions=questions)
 
@@ -58,6 +65,8 @@ class Request(Struct, rename="camel"):
         if method == _QUESTIONS:
             replies = zip(self.questions, answer.texts if answer.allow else (), strict=False)
             return {"answers": {question.id: {"answers": [text]} for question, text in replies}}
+        if method == _OF_SERVER:
+            return {"action": "accept", "content": {}} if answer.allow else {"action": "decline", "content": None}
         if answer.allow and answer.always and self._always:  # Codex saves the rule in the worker's own home
             rule = {"execpolicy_amendment": self.proposed_execpolicy_amendment}
             return {"decision": {"acceptWithExecpolicyAmendment": rule}}
