@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from confine.model import events
+from confine.model import events, guarantees
 from confine.model.spec import Caps
 from tests.support.codex import CODEX, add_codex
 from tests.support.tmux import Tmux
@@ -25,12 +25,15 @@ server = MCPServer("s")
 server.tool("ping")(lambda query: "pong " + query)
 server.run()
 """
-TIGHTEST = "default" if os.environ.get("CREW_SANDBOX") == "landlock" else "strict"
 
 
 @pytest.fixture(autouse=True)
 def codex(world):
     add_codex(world)
+
+
+def tightest(world):
+    return "strict" if guarantees.OF[world.env["CREW_SANDBOX"]].filters_network else "default"
 
 
 def say(world, text, steps):
@@ -43,7 +46,7 @@ def test_it_works_follows_up_resumes_and_clears_with_no_flag(world):
     world.repository()
     write(world.home / ".codex/AGENTS.md", "The user's own instructions.")
     steps = [bash("echo made | tee file"), bash(PATCH), bash(SEARCH), "All **done** now."]
-    first = world.turn(steps, engine="codex", profile=TIGHTEST, model="chosen", caps=Caps(cost_usd=1))
+    first = world.turn(steps, engine="codex", profile=tightest(world), model="chosen", caps=Caps(cost_usd=1))
     assert (first.state, first.result, first.tokens, first.context_used) == ("idle", "All **done** now.", 4000, 1000)
     calls, results = world.events(events.ToolCall), world.events(events.ToolResult)
     assert [(call.tool, call.summary) for call in calls[:2]] == [
@@ -126,7 +129,9 @@ def test_its_default_model_runs_commands_from_scripts(world):
     config = world.home / ".codex/config.toml"
     write(config, config.read_text().replace('model = "scripted"', ""))
     script = 'text((await tools.exec_command({cmd: "echo from a script"})).output)'
-    assert world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile=TIGHTEST).result == "Ran."
+    assert (
+        world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile=tightest(world)).result == "Ran."
+    )
     assert [result.text for result in world.events(events.ToolResult)] == ["from a script\n"] and world.flags() == []
 
 
@@ -186,7 +191,7 @@ def test_a_provider_of_the_users_own_and_a_program_inside_the_closed_home(world)
 
 def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
     world.repository()
-    before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile=TIGHTEST)
+    before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile=tightest(world))
     world.model.scripts["make a file"] = [bash("echo made > file"), bash(PATCH), "The second answer."]
     with Tmux(world, "sh", "-c", f'{CREW} attach w; echo "left with $?"; exec cat', size=(100, 30)) as terminal:
         terminal.sees("The first answer")

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,8 +15,6 @@ from tui.demo.model import bash
 
 KEY = "dummy-key"
 SEARCH = 'grep -rlas "dummy-ke[y]" /proc/[0-9]*/environ /proc/[0-9]*/cmdline ~ "$TMPDIR" | sed "s/^/found in /"'
-PROFILES = ["default"] if os.environ.get("CREW_SANDBOX") == "landlock" else ["default", "strict"]
-"""Landlock refuses a profile with a list of hosts."""
 CALL = '-sS --max-time 20 -H "x-api-key: $ANTHROPIC_API_KEY" -d {} "$ANTHROPIC_BASE_URL/v1/messages"'
 
 
@@ -57,7 +54,7 @@ def provider():
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("profile", ["default", pytest.param("strict", marks=pytest.mark.holds("filters_network"))])
 def test_claude_works_and_the_key_is_nowhere_in_its_reach(world, profile):
     write(world.home / ".claude.json", json.dumps({"customApiKeyResponses": {"approved": [KEY]}}))
     write(world.config / "settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": world.env["ANTHROPIC_BASE_URL"]}}))

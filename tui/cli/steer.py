@@ -205,14 +205,15 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
 @click.command()
 @worker_argument()
 @click.argument("flag", type=int)
-def allow(name: str, flag: int) -> None:
+@click.option("--project", is_flag=True, help="Also for new workers in this project, under the same profile.")
+def allow(name: str, flag: int, project: bool) -> None:
     """Allow a flag's path or host, and resume the worker.
 
     FLAG is its number in `crew flags`.
     """
     host = LocalHost()
     allowance = host.propose_allowance(name, flag)
-    status = host.allow(allowance)
+    status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
     delay = outcomes.delay(status)
     say(f"{name} may now {allowance}.\n{delay}" if delay else f"{name} may now {allowance}, and is resumed.")
