@@ -18,6 +18,7 @@ _USUAL_STATE = {
     "XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share",
     "XDG_STATE_HOME": ".local/state", "npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "go",
     "BUN_INSTALL_CACHE_DIR": ".bun/install/cache", "YARN_GLOBAL_FOLDER": ".yarn/berry", "GRADLE_USER_HOME": ".gradle",
+    "PRE_COMMIT_HOME": ".cache/pre-commit",
 }  # fmt: skip
 _SHORT_TEMP = "short-temp"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -40,6 +41,8 @@ def variables(launch: Launch, copy_of: Copier) -> dict[str, str]:
     usual = {name: f"{home}/{path}" for name, path in _USUAL_STATE.items()}
     moved = {name: env[name] for name in STATE_VARIABLES if os.path.isabs(env.get(name, ""))}
     found |= {name: copy for name, path in (usual | moved).items() if (copy := own(path))}
+    if "XDG_CACHE_HOME" in found:  # uv does not follow links in its cache, so that one starts empty
+        found["UV_CACHE_DIR"] = f"{found['XDG_CACHE_HOME']}/uv-of-the-worker"
     repository = own(f"{home}/.m2/repository")
     options = [f"-Djava.io.tmpdir={temp}", *([f"-Dmaven.repo.local={repository}"] if repository else [])]
     found["MAVEN_OPTS"] = " ".join([*(option for option in options if " " not in option), env.get("MAVEN_OPTS", "")])
@@ -83,8 +86,10 @@ def _short_temp(launch: Launch) -> str:
     real = os.path.realpath("/tmp")
     short = f"{real}/crew-temp-{os.urandom(5).hex()}"
     os.symlink(short, f"{launch.private}/{_SHORT_TEMP}")
-    os.symlink(launch.profile.decide(real).stand_in(real), short)
-    return short
+    private = launch.profile.decide(real).stand_in(real)
+    os.symlink(private, short)
+    os.close(_step_into(os.open(private, _FOLDER), "tmp"))  # some programs won't take a link for a temp folder
+    return f"{short}/tmp"
 
 
 def _shown_in(profile: Profile, private: Rule, copy_of: Copier) -> dict[str, str]:

@@ -15,8 +15,10 @@ _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
 """These refresh the index when they can."""
 _GIT_OVER_HTTP = re.compile(r"git-(remote-https?|lfs)")
 """These look for a password in ~/.netrc before any server has asked for one, and go on without it."""
-_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions|/tmp/hsperfdata_.*")
-"""Whatever draws text tries to mend the first, Chromium to make the second, and Java the third. All go on without."""
+_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
+"""Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
+_JAVAS_COUNTERS = re.compile(r"/tmp/hsperfdata_")
+"""Java keeps them there whatever TMPDIR says, and goes on without."""
 _DCONF = re.compile(r"/\.cache(/dconf(/user)?)?$")
 """Asking for the desktop's theme makes these."""
 
@@ -24,8 +26,12 @@ _DCONF = re.compile(r"/\.cache(/dconf(/user)?)?$")
 def is_tool_noise(denial: Denial) -> bool:
     if denial.operation == "read" and os.path.basename(denial.path) == ".netrc":
         return _GIT_OVER_HTTP.fullmatch(denial.actor.name) is not None
+    if _JAVAS_COUNTERS.match(denial.path):
+        return denial.actor.name.startswith("java")
     if denial.operation not in ("write", "mkdir"):
         return False
+    if denial.operation == "mkdir" and denial.path.endswith("/.yarn"):  # it looks for a place for global programs
+        return True
     if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
         return True
     if denial.actor.name == "gsettings" and _DCONF.search(denial.path):

@@ -125,7 +125,9 @@ def test_caches_are_warm_and_private_through_their_variables(world):
     write(world.home / ".cargo/credentials.toml", SECRET)
     places = ("$XDG_CACHE_HOME/tool/a", "$CARGO_HOME/registry/a", "$npm_config_cache/a")
     jobs = [f"echo mine >> {path} && grep -q warm {path} && grep -q mine {path}" for path in places]
-    jobs += ["mkdir -p $XDG_CACHE_HOME/new/deep && rm -r $XDG_CACHE_HOME/tool"]
+    locks = "(set -C; echo > ~/.npm/lock) && rm -f ~/.npm/lock"
+    jobs += [locks, locks, python("open('../.npm/new', 'x').write('set'); os.rename('../.npm/new', '../.npm/b')")]
+    jobs += ["test $(cat ~/.npm/b) = set", "mkdir -p $XDG_CACHE_HOME/new/deep && rm -r $XDG_CACHE_HOME/tool"]
     assert world.verdicts([*jobs, "cat $CARGO_HOME/credentials.toml"], "--name", "w")[0] == jobs
     assert [path.read_text() for path in real] == ["warm\n"] * 3
     assert [flag.path for flag in world.flags()] == [f"{world.home}/.cargo/credentials.toml"]

@@ -62,11 +62,9 @@ class Verdicts:
         if rule.access is Access.COPY:
             if target.by_way_of_a_copy:
                 return Place(self._copies.take(path, whole=intent in ("write", "change")), is_granted=True)
-            # Under its real name the worker's copy can be opened, but not seen. That is enough for a log or a lock.
-            is_new_folder = intent == "mkdir" and layout.profile.is_locked(path) and not os.path.lexists(path)
-            if intent == "write" or is_new_folder or (intent == "change" and path in self._redirected):
-                self._redirected.add(path)
-                return Place(self._copies.take(path, whole=True))
+            is_remade = bool(rule.about) and os.path.isfile(path)  # hooks that an installer removes and writes again
+            if self._can_do_unseen(path, intent) or (is_remade and intent in ("change", "remove")):
+                return Place(self._unseen_copy(path, intent))
         elif self._has_a_stand_in(rule, path):
             return Place(rule.real_path(path))
         if not (rule.access is Access.CLOSED and self._is_there(rule, path) and path not in layout.profile.waypoints):
@@ -86,6 +84,22 @@ class Verdicts:
         """A rule follows its name, so the names on the way to one stay where they are."""
         if path.casefold() in self.layout.pinned and os.path.lexists(path):
             fail(errno.EBUSY)
+
+    def _can_do_unseen(self, path: str, intent: Intent) -> bool:
+        """Under its real name the worker's copy can be opened, but not seen. That does for a log or a lock."""
+        if intent in ("change", "remove"):
+            return path in self._redirected
+        if intent == "mkdir":
+            return self.layout.profile.is_locked(path) and not os.path.lexists(path)
+        return intent == "write" or not (os.path.isdir(path) if intent == "replace" else os.path.lexists(path))
+
+    def _unseen_copy(self, path: str, intent: Intent) -> str:
+        self._redirected.add(path)
+        copy = self._copies.take(path, whole=intent not in ("create", "replace"))
+        if intent == "create":  # a lock that was left because it could not be seen
+            with suppress(FileNotFoundError), Anchor(copy) as (folder, name):
+                os.unlink(name, dir_fd=folder)
+        return copy
 
     def _has_a_stand_in(self, rule: Rule, path: str) -> bool:
         if rule.backing is None or rule.temp or not rule.access.hides:
