@@ -58,7 +58,8 @@ def ask_then(
         except (CrewError, OSError) as error:
             node.post_message(Flash.of(error))
         else:
-            then(value)
+            if node.app.is_running:
+                then(value)
 
     worker = begin(node, run)
     return lambda: worker.is_finished
@@ -110,4 +111,5 @@ class Answers(Generic[Value]):
         self._under_way.discard(key)
         while len(self._known) > self._keep:
             del self._known[next(iter(self._known))]
-        self._arrived()
+        if self._node.app.is_running:
+            self._arrived()

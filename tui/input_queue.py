@@ -46,7 +46,8 @@ class InputQueue:
         return True
 
     def hold(self, hold: HoldKeys) -> None:
-        self._holds.append(hold)
+        if self.is_busy or not hold.is_over():  # with no key under way, one that is over would only pile up
+            self._holds.append(hold)
 
     async def _release_in_turn(self) -> None:
         await self._settle()
@@ -59,8 +60,10 @@ class InputQueue:
         """Wait until the latest event has had all its effects on where the next one goes."""
         await self._drain()
         while self._holds:
-            await _sit_out(self._holds.popleft())
+            is_over = await _sit_out(self._holds.popleft())
             await self._drain()
+            if not is_over:  # a host that hangs costs each key one wait, however many calls are stuck
+                self._holds.clear()
 
     async def _drain(self) -> None:
         """Wait until the messages under way, and those that they give rise to, have been handled."""
@@ -85,10 +88,11 @@ class InputQueue:
         return [*self._with_messages(), *(app.focused or app.screen).ancestors_with_self]
 
 
-async def _sit_out(hold: HoldKeys) -> None:
+async def _sit_out(hold: HoldKeys) -> bool:
     deadline = time.monotonic() + hold.patience
     while not hold.is_over() and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
+    return hold.is_over()
 
 
 async def _catch_up(node: DOMNode) -> None:

@@ -7,13 +7,16 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 from msgspec import structs
 
 from confine import files
 from confine.model import events
 from confine.store import journal
-from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, result, timed
+from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, peak_megabytes, result, timed
+from tests.support.checkouts import work
 from tests.support.world import CREW, World, pause_then, until, write
 
 PYTHON = os.path.realpath(sys.executable)
@@ -185,6 +188,40 @@ def big_journal(world):
         yield compare("opening 100 MB, beside empty", lambda: opening("j", "big"), lambda: opening("k", "empty"), 2, 25)
 
 
+def review(world):
+    """Each opening is the first in a new dashboard, so nothing is in its memory yet."""
+    changes = {
+        "small": "seq -f 'first_%g = 1' 20 > f0.py",
+        "many": "seq -f 'first_%g = 1' 20 > f0.py; for n in $(seq 9999); do echo \"value = $n\" > f$n.py; done",
+        "large": "seq -f 'first_%.0f = \"a line of a generated file\"' 1150000 > f0.py",
+    }
+    world.repository()
+    for name, line in changes.items():
+        work(world, line, name)
+    assert world.status("many").size.files == 10_000
+    assert os.path.getsize(f"{world.status('large').folder}/f0.py") > 50e6
+
+    @contextmanager
+    def selecting(name):
+        with Terminal(world, CREW) as terminal:
+            terminal.wait_for("ready")
+            terminal.key_to_paint("j" * list(changes).index(name) + "2", "engine")
+            terminal.drain(1)
+            yield terminal
+
+    def opening(name):
+        with selecting(name) as terminal:
+            return terminal.key_to_paint("R", "first_20")
+
+    for name, what, last in (("many", "10,000 files", "10,000/10,000"), ("large", "a 50 MB file", "first_1150000")):
+        yield compare(f"opening {what}, beside 20 lines", partial(opening, name), partial(opening, "small"), 2, 9)
+        with selecting(name) as terminal:
+            terminal.key_to_paint("R", "first_20")
+            terminal.key_to_paint("G" if name == "many" else "\rG", last)
+            terminal.drain(15)  # it reads the checkout again meanwhile
+            yield result(f"peak memory with {what}, read to the end", peak_megabytes(terminal.process), " MB", 100)
+
+
 def idle(world):
     fill_projects(world)
     for number in range(64):
@@ -203,4 +240,4 @@ def idle(world):
     yield result("an idle keeper with its gate, CPU", cpu_percent([keeper], lambda: time.sleep(20)), "%", None)
 
 
-BENCHMARKS = [first_frame, many_records, under_load, million_lines, flag_latency, big_journal, idle]
+BENCHMARKS = [first_frame, many_records, under_load, million_lines, flag_latency, big_journal, review, idle]

@@ -64,6 +64,10 @@ def megabytes(process):
     return process.memory_info().rss / 1e6
 
 
+def peak_megabytes(process):
+    return int(_read(f"/proc/{process.pid}/status").partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 class Terminal:
     """A program in a 160x48 pty. Text counts as painted when its bytes come out."""
 

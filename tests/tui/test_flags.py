@@ -94,6 +94,7 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
         "observer.Observer(fd, types.SimpleNamespace(check=lambda *call: None)).start();"
         "subprocess.run(sys.argv[1:])"
     )
+    world.env["CREW_SANDBOX"] = "bubblewrap"
     world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
     assert "blocked writes are not reported" in world.crew("flags").stderr
     assert "No blocked attempts" not in world.crew("flags").stdout

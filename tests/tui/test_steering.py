@@ -175,7 +175,7 @@ async def test_the_mouse_and_the_palette_choose_workers_and_themes_are_kept(worl
 
 @pytest.mark.linux
 async def test_it_opens_where_no_worker_can_start_and_says_why(world):
-    world.env["PATH"] = str(world.bin)
+    world.env |= {"PATH": str(world.bin), "CREW_SANDBOX": "bubblewrap"}
     async with dashboard(world) as screen:
         await screen.sees("bubblewrap is not installed", "Fix:")
 

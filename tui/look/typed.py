@@ -53,5 +53,5 @@ def name_for(task: str, taken: Collection[str]) -> str:
     name, number = stem, 1
     while stem and (name in taken or f"{name}-1" in taken):
         number += 1
-        name = f"{stem}{number}"
+        name = f"{stem}-v{number}"
     return name

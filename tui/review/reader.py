@@ -5,14 +5,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import structs
 from textual.dom import DOMNode
 
 from confine.host.base import Host
 from confine.model.errors import CrewError
 from confine.model.reading import ChangedFile, Marks, Overview
 from tui.asking import ask
+from tui.messages import Flash
 from tui.review.change import Change
 
+_MOST_READINGS = 3
 _LEAST_PAUSE = 3.0
 _PAUSE_PER_SECOND_READ = 10
 
@@ -51,7 +54,7 @@ class Reader:
             self._wake.clear()
             started = time.monotonic()
             try:
-                await (self._open() if self.whole is None else self._read(fresh=True))
+                await (self._open() if self.whole is None else self._read())
                 self.problem = None
             except (CrewError, OSError) as error:
                 self.problem = CrewError.of(error)
@@ -64,23 +67,30 @@ class Reader:
     async def _open(self) -> None:
         self.marks, whole = await ask(lambda: (self._host.marks(self._name), self._host.overview(self._name)))
         self.wants_new = self.marks.commented_on not in (None, whole.version)
-        await (self._read(fresh=True) if self.wants_new else self._take(whole, whole, shows_new=False))
+        await (self._read() if self.wants_new else self._take(whole, whole, shows_new=False))
 
-    async def _read(self, *, fresh: bool) -> None:
-        host, name = self._host, self._name
+    async def _read(self) -> None:
         since = self.marks.commented_on if self.wants_new else None
         if since is None:
-            whole = await ask(host.overview, name, fresh=fresh)
+            whole = await ask(self._host.overview, self._name, fresh=True)
             await self._take(whole, whole, shows_new=False)
             return
         try:
-            # In this order, the version that a merge is held to is never newer than what is on show.
-            whole = await ask(host.overview, name, fresh=fresh)
-            new = await ask(host.overview, name, since=since)
+            whole, new = await ask(self._read_since, since)
         except CrewError:
             self.wants_new = False
             raise
         await self._take(whole, new, shows_new=True)
+
+    def _read_since(self, since: str) -> tuple[Overview, Overview]:
+        """A merge is held to the whole's version, so that must never be newer than what is on show."""
+        whole = self._host.overview(self._name)
+        for _ in range(_MOST_READINGS):
+            before, new = whole, self._host.overview(self._name, since=since)
+            whole = self._host.overview(self._name)
+            if whole.version == before.version:
+                break
+        return structs.replace(before, notes=new.notes), new
 
     async def _take(self, whole: Overview, shown: Overview, *, shows_new: bool) -> None:
         if self.change and self.change.overview.version == shown.version:
@@ -89,4 +99,6 @@ class Reader:
             change = Change(self._node, self._host, self._name, shown, self._changed)
             number = await ask(change.number_of, self.current_file) if self.current_file else None
             self.change, self.moved_to = change, number or 0
+        if self.whole and self.whole.version != whole.version and whole.listed and not shows_new:
+            self._node.post_message(Flash("The work has changed, and this is how it stands now."))
         self.whole, self.shows_new = whole, shows_new

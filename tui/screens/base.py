@@ -67,7 +67,7 @@ class View(Screen[None]):
         """Called far more often than `update`."""
 
     def update(self) -> None:
-        if self.is_mounted:
+        if self.is_mounted and self.app.is_running and self in self.app.screen_stack:  # an answer may outlast its view
             self.update_body()
             self._summary.update()
             self.update_keys()

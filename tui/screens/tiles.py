@@ -53,7 +53,6 @@ class TilesView(Acting):
         Tile.-asking { border: round $warning; }
         Tile.-selected { border: heavy $primary; }
         Output { height: 1fr; }
-        #position { height: 1; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -70,6 +70,8 @@ def _counted_as(status: Status) -> State:
 class Line(Bar):
     """Spans that its owner sets."""
 
+    DEFAULT_CSS = "Line { height: 1; }"
+
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._spans: list[Span] = []

@@ -1,0 +1,108 @@
+"""The review screen, over real checkouts."""
+
+import pytest
+
+from confine.model.reading import Line
+from tests.support.checkouts import commit, work
+from tests.support.pilot import dashboard
+from tests.support.world import write
+from tui.demo.model import bash
+from tui.review.marking import mark
+
+CODE = "def total(prices):\n    return sum(prices)\n"
+EDIT = "sed 's/sum(prices)/sum(prices) + tax/' shop.py > new; mv new shop.py"
+
+
+def styles_of(screen, text):
+    strips = screen.app.screen._compositor.render_strips()
+    return [segment.style for strip in strips for segment in strip if segment.text.strip() == text]
+
+
+@pytest.mark.fast
+def test_lines_pair_up_and_only_the_words_that_changed_are_marked():
+    texts = [("removed", "x = old(1)"), ("removed", "gone"), ("added", "x = new(1)"), ("added", "all different")]
+    old, gone, new, other = mark("a.py", [Line(kind, text) for kind, text in texts])
+    assert [each.partner for each in (old, gone, new, other)] == [2, 2, -2, -2]
+    assert [new.text[start:end] for start, end in new.changed] == ["new"] and other.changed == []
+    assert [new.text[start:end] for start, end, token in new.tokens if "Number" in str(token)] == ["1"]
+
+
+async def test_a_change_is_read_searched_marked_and_followed(world):
+    world.repository(**{"shop.py": CODE})
+    folder = work(world, f"{EDIT}; seq -f 'row %g' 5000 > rows; printf '[/b]\\033[2Jtext %0300d end\\n' 0 > '[b]x'")
+    async with dashboard(world, (180, 30)) as screen:
+        await screen.sees(r"done +ready +\+5002 -1 +work", "1 ready")
+        await screen.press("R")
+        await screen.sees(r"3 files, \+5,002 -1", r"A \[b\]x +\+1", r"\[/b\]\\x1b\[2Jtext 0+", "↪ 0+ end")
+        await screen.press("v", "enter", "G")
+        await screen.sees(r"✓ A \[b\]x", r"▌ +5000 \+ row 5000")
+        await screen.press("/", *"ROW 2500", "enter")
+        await screen.sees(r"▌ +2500 \+ row 2500")
+        await screen.press("]")
+        await screen.sees(r"2 - +return sum\(prices\) +│ +2 \+ +return sum\(prices\) \+ tax")
+        (changed,), keywords = styles_of(screen, "tax"), styles_of(screen, "return")
+        assert changed.bgcolor == screen.app.look["added_word"].bgcolor != keywords[1].bgcolor
+        assert keywords[1].color != changed.color
+        await screen.press("s")
+        await screen.sees(r"2 +- +return sum\(prices\) +│\n.* 2 \+ +return")
+
+        write(folder / "[b]x", "changed again\n")
+        write(folder / "a-first", "so that the files move\n")
+        await screen.sees("4 files", "4/4 shop.py")
+        assert "✓ A" not in screen.screen()
+
+
+async def test_comments_go_as_one_message_and_then_only_what_is_new_shows(world):
+    world.repository(**{"shop.py": CODE})
+    world.turn([bash(f"{EDIT}; echo notes > notes"), "Done."], wants_checkout=True)
+    world.model.scripts["Name the tax"] = [bash("echo 'tax = 5' >> shop.py"), "Mended."]
+    async with dashboard(world) as screen:
+        await screen.press("R", "S")
+        await screen.sees("There are no comments")
+        await screen.burst("enter", "j", "c", *"Not needed", "enter", "]", "G", "c", *"Name the tax", "enter")
+        await screen.sees("✎ 2 to send", r"\+ tax.*\n.*✎ Name the tax")
+        await screen.press("escape", "escape", "R")
+        await screen.sees("✎ Not needed")
+        await screen.press("S", "y")
+        await screen.sees("since your comments +1 file", r"\+ tax = 5")
+        assert "notes" not in screen.screen() and "to send" not in screen.screen()
+        await screen.press("d")
+        await screen.sees("2 files")
+        await screen.press("M", "S")
+        await screen.sees("No workers yet", "Merged w into main. Removed w.")
+    assert r"1. notes:1\n> notes\nNot needed\n\n2. shop.py:2\n> return sum(prices) + tax\nName" in world.sent_to_model()
+    assert world.git("rev-list", "--count", "HEAD") == "2" and "tax = 5" in (world.folder / "shop.py").read_text()
+
+
+async def test_conflicts_and_files_that_will_be_run_come_first_and_trust_is_asked_for(world):
+    world.repository(**{"shop.py": CODE})
+    work(world, f"{EDIT}; echo a > a; echo '{{}}' > .mcp.json")
+    async with dashboard(world) as screen:
+        await screen.sees("done +ready")
+        commit(world, EDIT.replace("+ tax", "- rebate"))
+        await screen.sees("done +conflicts", "1 conflicts")
+        await screen.press("R")
+        await screen.sees(r"✗ shop.py.*\n +! .mcp.json.*\n +A a", "▌.*<<<<<<< your branch", "will run .mcp.json")
+        world.git("reset", "-q", "--hard", "HEAD~")
+        await screen.loses("onflicts")
+        await screen.press("b", "enter")
+        await screen.sees("work is on the branch crew/w")
+        await screen.press("M", "y")
+        await screen.sees("all the same", "will run its changes to .mcp.json")
+        assert not (world.folder / "a").exists()
+        await screen.press("y")
+        await screen.sees("Merged w into main", "Your branch has all of this worker's work")
+    assert (world.folder / ".mcp.json").exists()
+
+
+async def test_work_that_changed_after_it_was_read_is_not_merged(world):
+    world.repository()
+    folder = work(world, "echo read > file")
+    async with dashboard(world) as screen:
+        await screen.press("R")
+        await screen.sees(r"\+ read")
+        await screen.press("M")
+        write(folder / "file", "never read\n")
+        await screen.press("y")
+        await screen.sees("has changed since you read it")
+    assert not (world.folder / "file").exists()
