@@ -58,6 +58,7 @@ def main(folder: Path, size: tuple[int, int], theme: str) -> None:
         save(terminal, folder / "conflict.png")
         terminal.press("v", "v", "v", "/", "discounted(sum", "Enter", "c", "Should shipping count before the discount?")
         terminal.press("Enter")
+        terminal.sees("1 to send")
         save(terminal, folder / "review.png")
         terminal.press("q")
         until(lambda: not terminal.screen())

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -18,10 +18,12 @@ def held() -> tuple[int, ...]:
 
 
 @contextmanager
-def turn(path: str) -> Iterator[None]:
+def turn(path: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`check` raises if there is no more reason to wait."""
     import fcntl
 
     while True:
+        check()
         files.make_private_folder(os.path.dirname(path))
         lock = try_lock(path)
         if lock is not None:

@@ -1,7 +1,7 @@
 """One worker's checkout, from its making to its removal."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import structs
@@ -124,7 +124,7 @@ class Workspace:
     @contextmanager
     def read(self, checkout: Checkout) -> Iterator[Work]:
         """The work as it is now. Commands on one checkout take turns."""
-        with self._turn():
+        with self._turn(self._check_is_there):
             work = Work(self._shadow(checkout))
             yield work
             with suppress(OSError):  # on a full disk, what was done is still done
@@ -136,7 +136,7 @@ class Workspace:
 
     def state(self, checkout: Checkout, repository: Repository | None = None) -> WorkState:
         """How the work stands against the user's branch now. The checkout is read only if it may have changed."""
-        with self._turn():
+        with self._turn(self._check_is_there):
             known = None if is_stale(self._private) else read_summary(self._private)
             try:
                 shadow = self._shadow(checkout, repository)
@@ -225,13 +225,17 @@ class Workspace:
             files.remove(path)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with turn(f"{self._private}/git.lock"):
+    def _turn(self, check: Callable[[], None] = lambda: None) -> Iterator[None]:
+        with turn(f"{self._private}/git.lock", check):
             yield
 
-    def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
+    def _check_is_there(self) -> None:
+        """A reader that waited through a removal must not make its lock again, among files that are being deleted."""
         if not os.path.isdir(self.folder):
             raise CrewError(f"The checkout {self.folder} is gone.", f"Run: crew rm {self._name}")
+
+    def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
+        self._check_is_there()
         is_first_look = not os.path.isdir(self._site.lent)
         shadow = Shadow(self._places, checkout, self._site, repository)
         if is_first_look and shadow.repository:  # made by release 0.1.0, and so far at the mercy of `git gc`

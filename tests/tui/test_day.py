@@ -189,7 +189,11 @@ async def test_low_flags_fold_stay_silent_and_can_be_allowed_for_the_project(wor
         await screen.sees("⚑ 1 to review")
         await screen.press("a", "p")
         await screen.sees("Resumed w")
-    assert [each.target for each in LocalHost(world.places).project_allowances()] == [str(world.home / "notes")]
+        await screen.press("P")
+        await screen.sees("~/work +default +write to +~/notes")
+        await screen.press("D", "y")
+        await screen.sees("Nothing has been allowed")
+    assert LocalHost(world.places).project_allowances() == []
 
 
 async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):

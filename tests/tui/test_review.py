@@ -2,8 +2,10 @@
 
 import pytest
 
+from confine import files
+from confine.model.errors import CrewError
 from confine.model.reading import Line
-from tests.support.checkouts import commit, work
+from tests.support.checkouts import Job, commit, work
 from tests.support.pilot import dashboard
 from tests.support.world import write
 from tui.demo.model import bash
@@ -93,6 +95,18 @@ async def test_conflicts_and_files_that_will_be_run_come_first_and_trust_is_aske
         await screen.press("y")
         await screen.sees("Merged w into main", "Your branch has all of this worker's work")
     assert (world.folder / ".mcp.json").exists()
+
+
+@pytest.mark.fast
+def test_reading_a_checkout_that_was_removed_leaves_nothing_behind(world):
+    world.repository()
+    job, private = Job(world, "echo new > file"), world.data / "private/w"
+    job.workspace.remove(job.checkout)
+    files.remove(str(private))
+    for read in (job.changes, job.state):
+        with pytest.raises(CrewError, match="is gone"):
+            read()
+    assert not private.exists()
 
 
 async def test_work_that_changed_after_it_was_read_is_not_merged(world):

@@ -146,7 +146,7 @@ class Editor(TextArea):
 
 
 class Compose(Dialog[str]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "send")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "done")]
 
     def __init__(self, title: str, draft: str, hint: str = "/clear starts a new conversation") -> None:
         super().__init__(title)

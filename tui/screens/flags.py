@@ -57,6 +57,7 @@ class FlagsView(Listing[Row]):
         Binding("w", "one_worker", "worker", tooltip="Show only this worker's flags, or everyone's"),
         Binding("h", "routine", "routine", tooltip="Show or hide routine probes"),
         Binding("V", "review_all", "all reviewed", tooltip="Mark every flag in the list as reviewed"),
+        Binding("P", "app.open('allowances')", "allowed", tooltip="See what is allowed for whole projects"),
     ]
 
     def __init__(self, desk: Desk) -> None:

@@ -26,7 +26,7 @@ class Requests:
         self.board = board
         self.host = board.host
         self._threads = ThreadPoolExecutor(32)
-        self._under_way: dict[Hashable, Future[str]] = {}
+        self._under_way: dict[tuple[str, str], Future[str]] = {}
         self._lanes: dict[Hashable, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
     def perform(self, name: str, what: str, call: Call, then: Then = None) -> None:
@@ -41,6 +41,9 @@ class Requests:
         self._under_way = {key: future for key, future in self._under_way.items() if not future.done()}
         if (name, what) not in self._under_way:
             self._under_way[name, what] = self.submit(call_and_look, then)
+
+    def is_acting_on(self, name: str) -> bool:
+        return any(other == name and not future.done() for (other, _), future in self._under_way.items())
 
     def submit(self, call: Call, then: Then = None) -> Future[str]:
         return self._report(self._threads.submit(call), then)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from confine.model.status import Status
 from tui.screens.activity import ActivityView
+from tui.screens.allowances import AllowancesView
 from tui.screens.base import Desk, View
 from tui.screens.copies import CopiesView
 from tui.screens.flags import FlagsView
@@ -15,6 +16,7 @@ from tui.screens.tiles import TilesView
 def make(name: str, desk: Desk, selected: Status | None) -> View:
     makers: dict[str, Callable[[], View]] = {
         "activity": lambda: ActivityView(desk),
+        "allowances": lambda: AllowancesView(desk),
         "copies": lambda: CopiesView(desk, selected),
         "flags": lambda: FlagsView(desk),
         "projects": lambda: ProjectsView(desk, selected),

@@ -137,7 +137,9 @@ class WorkersView(Acting, inherit_bindings=False):
         worker = self.table.current
         finished = worker.status.finished if worker and worker.unread else None
         is_watched = time.monotonic() - self._last_input < _ATTENTION_SECONDS
-        if worker and finished and is_watched and self._marked_read.get(worker.name) != finished:
+        if worker is None or finished is None or not is_watched or self._marked_read.get(worker.name) == finished:
+            return
+        if not self.steering.is_acting_on(worker.name):  # it may be in the middle of its removal
             self._marked_read[worker.name] = finished
             self.steering.mark_read(worker.name, finished)
 
