@@ -22,7 +22,6 @@ from tui.review.change import Change
 from tui.review.reader import Reader
 from tui.screens.acting import Acting
 from tui.screens.base import Desk
-from tui.screens.dialogs import Compose
 from tui.screens.requests import started
 from tui.widgets.bars import Line
 from tui.widgets.diff import DiffView
@@ -249,6 +248,8 @@ class ReviewView(Acting):
             self.action_file(1)
 
     def action_comment(self) -> None:
+        from tui.screens.dialogs import Compose  # Textual's text editor would slow the opening
+
         file, row = self._file, self._diff.row
         if file is None or row is None:
             self.flash("This line has not been read yet.")
