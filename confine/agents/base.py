@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from confine.agents.protocol import Emit, Protocol, Signal
 from confine.model.denial import Denial
-from confine.model.events import Event, Finding, Message
+from confine.model.events import Event, Finding, Message, TurnEnded, TurnStarted
 from confine.model.guarantees import Guarantees
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
@@ -75,9 +75,21 @@ class Audit:
 class Follower:
     """Tells what happens in an agent's own interface, where no protocol is spoken. This one tells nothing."""
 
+    _in_turn = False
+
     def news(self, *, running: bool) -> Iterable[Event | Signal]:
         """What is new, with `TurnStarted` and `TurnEnded` around each turn. Asked twice a second, and at the end."""
         return ()
+
+    def _begin(self) -> Iterable[Event]:
+        if not self._in_turn:
+            self._in_turn = True
+            yield TurnStarted()
+
+    def _end(self, ending: TurnEnded) -> Iterable[Event]:
+        if self._in_turn:
+            self._in_turn = False
+            yield ending
 
 
 class Agent(ABC):

@@ -26,7 +26,7 @@ def test_a_person_takes_over_in_the_sandbox_and_hands_back(world):
     before = world.turn(["The first answer."], wants_checkout=True)
     world.model.scripts |= {
         "make a file": [bash("echo made > file"), "The second answer."],
-        "peek": [bash(f"cat {world.lead}"), "Could not."],
+        "peek": [bash(f"cat {world.lead}; echo has $ANTHROPIC_API_KEY"), "Could not."],
         "sent meanwhile": ["Got that."],
     }
     with attached(world, *LocalHost(world.places).attach_argv("w")) as terminal:
@@ -50,6 +50,7 @@ def test_a_person_takes_over_in_the_sandbox_and_hands_back(world):
     assert status.session_id == before.session_id and status.cost_usd > 4 * before.cost_usd
     assert [prompt.text for prompt in world.events(events.Prompt)][1:] == ["make a file", "peek", "sent meanwhile"]
     assert "The second answer." in str(world.requests[-1]) and SECRET not in world.sent_to_model()
+    assert "has crew-stand-in-" in world.sent_to_model() and world.model.keys == {"dummy-key"}
     assert [flag.path for flag in world.flags()] == [str(world.lead)]
 
 

@@ -26,7 +26,7 @@ class Provider(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         with suppress(OSError), self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
-            Provider(inner, self.client_address, self.server)
+            self.server.behind.finish_request(inner, self.client_address)
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
@@ -46,6 +46,7 @@ class Provider(BaseHTTPRequestHandler):
 def provider():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
     server.seen, server.may_end, server.address = [], threading.Event(), f"127.0.0.1:{server.server_port}"
+    server.behind = server
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     yield server
     server.may_end.set()
@@ -104,6 +105,14 @@ def test_the_key_goes_through_the_users_proxy_only_inside_a_trusted_connection(w
     world.env["NODE_EXTRA_CA_CERTS"] = str(world.home / "ca.pem")
     assert world.confined(f"{need('curl')} {CALL}") == "first\nsecond\n"
     assert provider.seen[1:] == [tunnel, ("/v1/messages", "provider.test", KEY)]
+
+
+def test_with_no_base_url_claude_reaches_anthropics_name_through_the_keeper(world, provider):
+    provider.tls, provider.behind = serving_as(world, "api.anthropic.com"), world.model
+    del world.env["ANTHROPIC_BASE_URL"]
+    world.env |= {"HTTPS_PROXY": f"http://{provider.address}", "NODE_EXTRA_CA_CERTS": str(world.home / "ca.pem")}
+    assert world.turn([bash("true"), "Reached."]).result == "Reached." and world.model.keys == {KEY}
+    assert {row[0] for row in provider.seen} == {"api.anthropic.com:443"}
 
 
 def test_a_projects_settings_cannot_send_the_key_elsewhere(world):

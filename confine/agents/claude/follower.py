@@ -37,7 +37,6 @@ class TranscriptFollower(Follower):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._offset = session.saved_bytes()
-        self._in_turn = False
 
     def news(self, *, running: bool) -> Iterator[Event | Signal]:
         for raw in lines_from(self._session, self._offset):
@@ -82,16 +81,6 @@ class TranscriptFollower(Follower):
             yield events.Text(text)
         if text and record.message.stop_reason == "end_turn":
             yield from self._end(events.TurnEnded(clip(text, 4000)))
-
-    def _begin(self) -> Iterator[Event]:
-        if not self._in_turn:
-            self._in_turn = True
-            yield events.TurnStarted()
-
-    def _end(self, ending: events.TurnEnded) -> Iterator[Event]:
-        if self._in_turn:
-            self._in_turn = False
-            yield ending
 
 
 def _text_of(record: _Record) -> str:

@@ -57,7 +57,6 @@ class RolloutFollower(Follower):
     def __init__(self, home: str, thread: str | None) -> None:
         self._home = home
         self._thread = thread
-        self._in_turn = False
         self._offsets = rollout.sizes(home)
 
     def news(self, *, running: bool) -> Iterator[Event | Signal]:
@@ -88,22 +87,15 @@ class RolloutFollower(Follower):
             yield items.usage(total, last, use.model_context_window)
         elif news.type == "item_completed" and news.item:
             if news.item.type in _SPEECH:
-                yield from self._begin(thread)
+                yield from self._begin_in(thread)
             yield from _of_item(news.item)
 
-    def _begin(self, thread: str) -> Iterator[Event | Signal]:
+    def _begin_in(self, thread: str) -> Iterator[Event | Signal]:
         """Codex also counts a command typed after a ! as a turn. That finishes no work, so crew does not."""
         if thread != self._thread:
             self._thread = thread
             yield Greeted(thread)
-        if not self._in_turn:
-            self._in_turn = True
-            yield events.TurnStarted()
-
-    def _end(self, ending: events.TurnEnded) -> Iterator[Event]:
-        if self._in_turn:
-            self._in_turn = False
-            yield ending
+        yield from self._begin()
 
 
 def _of_item(saved: _Item) -> Iterator[Event]:
