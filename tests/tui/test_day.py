@@ -1,5 +1,6 @@
 """What needs the person: the list, its keys, tiles and copies."""
 
+import json
 import os
 import threading
 import time
@@ -144,6 +145,17 @@ async def test_no_call_to_the_host_is_made_on_the_thread_that_draws(world):
             answering.set()
         await screen.sees("two speaks")
     assert on_this_thread == []
+
+
+@pytest.mark.fast
+async def test_the_form_remembers_for_each_folder_and_a_model_stays_with_its_engine(world):
+    choices = {str(world.folder): {"model": "opus", "cost": "3", "engine": "gone"}, "/other": {"check": "elsewhere"}}
+    LocalHost(world.places).set_preference("form", json.dumps(choices))
+    async with dashboard(world) as screen:
+        await screen.press("n")
+        await screen.sees("Engine +claude", "Model +opus", r"Max \$ +3 ", "Check +a hidden")
+        await screen.press(*["tab"] * 4, "enter", "end", "enter")
+        await screen.sees("Engine +codex", "Model +default", r"Max \$ +3 ")
 
 
 @pytest.mark.fast

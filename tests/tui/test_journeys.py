@@ -36,7 +36,9 @@ def test_from_a_task_to_a_merge_with_a_visit_on_the_way(world):
         terminal.sees("│ Said in its own interface")
         terminal.sees("add-greeting +○ idle +ready")
 
-        terminal.press("R", "Enter", "j", "c", "Louder", "Enter", "S", "y")
+        terminal.press("R")
+        terminal.sees(r"1 \+ hello")
+        terminal.press("Enter", "j", "c", "Louder", "Enter", "S", "y")
         terminal.sees(r"since your comments(.*\n)*.*\+ HELLO")
         terminal.sees("○ idle")
         terminal.press("M", "Y")

@@ -71,7 +71,7 @@ async def test_background_tasks_are_shown_and_hold_only_wait_ok(world):
         assert (shown["background"], shown["waiting"]) == (["make all"], 2) and "kill" in shown["actions"]
         async with dashboard(world, (110, 30)) as screen:
             await screen.press("2")
-            await screen.sees("idle +1 in the background: make all", "waiting +2 messages")
+            await screen.sees("idle .*1 in the background: make all", "waiting +2 messages")
         assert world.crew("wait", "w").stdout == "idle\n"
         assert "is still idle" in world.crew("wait", "w", "--ok", "--timeout", 0.1, code=1).stderr
 

@@ -44,6 +44,8 @@ def change(worker: Worker) -> Span:
 
 def cost(worker: Worker) -> Span:
     status, cap = worker.status, worker.status.caps.cost_usd
+    if status.tokens and not status.cost_usd:
+        return f"{words.count(status.tokens)} t", "dim"
     return words.money(status.cost_usd), "warn" if cap and status.cost_usd > 0.8 * cap else "plain"
 
 

@@ -83,9 +83,19 @@ def flag_count(status: Status) -> str:
     return f"{status.flags or ''}?" if status.monitor_problems else str(status.flags)
 
 
+def network_of(profile: Profile) -> str:
+    if profile.hosts is None:
+        return "open"
+    return "only " + ", ".join(profile.hosts) if profile.hosts else "no hosts"
+
+
+def spent(status: Status) -> str:
+    """Some agents report tokens, and no dollars."""
+    return f"{status.tokens:,} tokens" if status.tokens and not status.cost_usd else money(status.cost_usd)
+
+
 def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
     """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
-    network = profile and ("open" if profile.hosts is None else "only " + ", ".join(profile.hosts))
     context = f"{status.context_used:,} of {status.context_window:,} tokens" if status.context_window else None
     cost_cap = money(status.caps.cost_usd) if status.caps.cost_usd else None
     time_cap = duration(status.caps.seconds) if status.caps.seconds else None
@@ -113,11 +123,11 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
         ),
         ("profile", status.profile),
         ("sandbox", status.sandbox),
-        ("network", network),
+        ("network", network_of(profile) if profile else None),
         ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
         ("lead", status.lead),
         ("crew", status.crew),
-        ("used", f"{money(status.cost_usd)}, {duration(status.seconds)}"),
+        ("used", f"{spent(status)}, {duration(status.seconds)}"),
         ("caps", ", ".join(filter(None, (cost_cap, time_cap)))),
         ("retries", f"{status.retried} of {status.retries} used" if status.retries else None),
         ("retry at", clock(status.retry_at) if status.retry_at else None),

@@ -33,7 +33,7 @@ class CopiesView(Listing[Worker], Acting):
 
     def make_table(self) -> Table[Worker]:
         columns: list[Column[Worker]] = [
-            Column("COPY", 0, lambda worker: (worker.name, "strong"), keep_end=True),
+            Column("COPY", 13, lambda worker: (worker.name, "strong"), keep_end=True),
             Column("CHECK", 11, cells.state),
             Column("WORK", 9, cells.work),
             Column("FILES", 5, _files, right=True),
@@ -41,6 +41,7 @@ class CopiesView(Listing[Worker], Acting):
             Column("COST", 6, cells.cost, right=True),
             Column("TIME", 6, cells.worked, right=True),
             Column("FLAGS", 8, cells.flags),
+            Column("SAYS", 0, lambda worker: (words.doing(worker.status), "dim"), needs=100),
         ]
         return Table(columns, lambda worker: worker.name, "No copies are left.")
 

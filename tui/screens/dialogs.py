@@ -65,7 +65,7 @@ class Choice(Dialog[str]):
         self._options = options
         for key, label in options.items():
             self._bindings.bind(key, f"choose({key!r})", label, show=len(options) == 1)
-        self._bindings.bind("n", "choose(None)", "no")
+        self._bindings.bind("n", "choose(None)", "no", show=len(options) == 1)
 
     def body(self) -> Iterable[Widget]:
         yield VerticalScroll(text_box(self._text))
@@ -83,7 +83,7 @@ class Fields(Dialog[list[str]]):
     """A few labelled lines of text."""
 
     AUTO_FOCUS = "Input"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", "ok")]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "accept", "ok", priority=True)]
 
     def __init__(
         self, title: str, text: str, fields: dict[str, str], check: Callable[..., object] = lambda *_: None
@@ -96,9 +96,6 @@ class Fields(Dialog[list[str]]):
 
     def body(self) -> Iterable[Widget]:
         return [self._text, *(Horizontal(Label(label), box) for label, box in self._inputs.items())]
-
-    def on_input_submitted(self) -> None:
-        self.action_accept()
 
     def action_accept(self) -> None:
         values = [box.value.strip() for box in self._inputs.values()]

@@ -177,6 +177,8 @@ class NewWorker(Dialog[Order]):
         filled = usual | {
             id: value for id, value in remembered.items() if id in usual and value in allowed.get(id, [value])
         }
+        if self._value("engine") not in (self._filled["engine"], filled["engine"]):
+            filled["model"] = ""  # the person has chosen another engine, which has other models
         values = {id: filled[id] if self._value(id) == self._filled[id] else self._value(id) for id in filled}
         self._selects["profile"].set_options(_options(dict.fromkeys([*facts.profiles, values["profile"]])))
         for id, value in values.items():

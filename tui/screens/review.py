@@ -16,7 +16,7 @@ from confine.model.reading import ChangedFile, Comment, Spot, as_message
 from confine.model.status import Status
 from confine.model.text import one_line
 from tui.asking import ask_then, begin
-from tui.messages import READ_PATIENCE, HoldKeys
+from tui.messages import HoldKeys
 from tui.review import headings
 from tui.review.change import Change
 from tui.review.reader import Reader
@@ -28,6 +28,8 @@ from tui.widgets.diff import DiffView
 from tui.widgets.file_list import FileList, viewed_key
 
 _BESIDE_FROM = 110
+_PATIENCE = 3
+"""A comment that is typed ahead of its line must not be taken for keys."""
 
 
 class ReviewView(Acting):
@@ -89,7 +91,7 @@ class ReviewView(Acting):
         self.set_class(event.size.width >= _BESIDE_FROM, "-wide")
 
     def _hold_keys(self, is_over: Callable[[], bool] = lambda: True) -> None:
-        self.app.post_message(HoldKeys(lambda: is_over() and not self._reader.is_waiting, READ_PATIENCE))
+        self.app.post_message(HoldKeys(lambda: is_over() and not self._reader.is_waiting, _PATIENCE))
 
     def update_body(self) -> None:
         reader, status = self._reader, self.status
@@ -142,7 +144,8 @@ class ReviewView(Acting):
 
     def on_table_moved(self) -> None:
         self._show_file()
-        self._hold_keys()
+        if self._files.rows:
+            self._hold_keys()
 
     def on_diff_view_moved(self) -> None:
         self._hold_keys()

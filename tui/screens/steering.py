@@ -155,7 +155,7 @@ class Steering(Requests):
             if values and any(values):
                 self.perform(name, f"cap {values}", partial(set_caps, *values))
 
-        text = f"It has used {words.money(status.cost_usd)} and {words.duration(status.seconds)}."
+        text = f"It has used {words.spent(status)} and {words.duration(status.seconds)}. Write caps as 2.50 and 30m."
         cost, seconds = typed.written_caps(caps)
         self.app.push_screen(Fields(f"Caps of {name}", text, {"Dollars": cost, "Time": seconds}, typed.caps), given)
 

@@ -1,6 +1,5 @@
 """The main view: the workers above, the selected one below."""
 
-import time
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -16,8 +15,9 @@ from confine.model.text import clean, one_line
 from tui.asking import ask_then
 from tui.conversation import window
 from tui.conversation.blocks import Key
-from tui.look import needs, words
+from tui.look import words
 from tui.screens.acting import Acting
+from tui.screens.attention import Attention
 from tui.widgets.worker_pane import TABS, WorkerPane
 from tui.widgets.worker_table import WorkerTable
 
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from textual.widgets import Input
 
 _WIDE = 150
-_ATTENTION_SECONDS = 2
-"""For so long after a key, the person is taken to be looking."""
 _WELCOME = """\
 [b]No workers yet.[/b]
 
@@ -85,9 +83,7 @@ class WorkersView(Acting, inherit_bindings=False):
         self._match: Key | None = None
         self._searches = 0
         self._is_filtering = False
-        self._visited: set[needs.Need] = set()
-        self._last_input = -float("inf")
-        self._marked_read: dict[str, float] = {}
+        self._attention = Attention(self.steering)
         return [self._banner, self.table, self.pane, self._ask, Static(_WELCOME, id="welcome")]
 
     def on_mount(self) -> None:
@@ -123,29 +119,14 @@ class WorkersView(Acting, inherit_bindings=False):
         self.pane.active.focus()
 
     def on_key(self, event: events.Key) -> None:
-        self._notice_person()
+        self._attention.person_acted(self.table.current)
 
     def on_click(self) -> None:
-        self._notice_person()
-
-    def _notice_person(self) -> None:
-        self._last_input = time.monotonic()
-        self._mark_read()
-
-    def _mark_read(self) -> None:
-        """A worker that finishes while it is selected stays unread until somebody is there to read it."""
-        worker = self.table.current
-        finished = worker.status.finished if worker and worker.unread else None
-        is_watched = time.monotonic() - self._last_input < _ATTENTION_SECONDS
-        if worker is None or finished is None or not is_watched or self._marked_read.get(worker.name) == finished:
-            return
-        if not self.steering.is_acting_on(worker.name):  # it may be in the middle of its removal
-            self._marked_read[worker.name] = finished
-            self.steering.mark_read(worker.name, finished)
+        self._attention.person_acted(self.table.current)
 
     def _show_selected(self) -> None:
         status = self.status
-        self._mark_read()
+        self._attention.showing(self.table.current)
         self.pane.show(status)
         asking = one_line(f"◆ Press a to answer: {words.doing(status)}", 400) if status and status.asks else ""
         if asking != self._asking:
@@ -179,7 +160,7 @@ class WorkersView(Acting, inherit_bindings=False):
         if action == "answer":
             return self._to_answer() is not None
         if action == "next":
-            return any(map(needs.need_of, self.board.workers.values()))
+            return self._attention.is_needed
         if action == "steer":
             return super().check_action(action, parameters)
         return self.status is not None or action in ("new", "back", "switch", "filter")
@@ -189,13 +170,8 @@ class WorkersView(Acting, inherit_bindings=False):
         return reasons.get(action) or super().why_not(action, parameters)
 
     def action_next(self) -> None:
-        """The most pressing one that this key has not led to yet. After the last, it starts again."""
-        pressing = needs.needs_of(self.board.workers.values())
-        if self._visited.issuperset(pressing):
-            self._visited = set()
-        need = next((each for each in pressing if each not in self._visited), None)
+        need = self._attention.next_need()
         if need:
-            self._visited.add(need)
             self.go_to(need.name)
             self.flash(need.text)
 
@@ -212,6 +188,7 @@ class WorkersView(Acting, inherit_bindings=False):
 
     async def _open_box(self, *, is_filtering: bool) -> None:
         if is_filtering != self._is_filtering:
+            self.table.wanted = ""  # a filter lasts only while its box shows
             await self.close_search()
         self._is_filtering = is_filtering
         if is_filtering:

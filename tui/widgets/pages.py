@@ -51,8 +51,7 @@ def rules(profile: Profile | None, machine: Machine) -> list[Block]:
     groups: dict[tuple[Access, str], list[Rule]] = {}
     for rule in sorted(profile.rules, key=lambda rule: 0 if rule.path == machine.projects else rank[rule.access]):
         groups.setdefault((rule.access, rule.reason), []).append(rule)
-    network = "open" if profile.hosts is None else "only " + ", ".join(profile.hosts)
-    blocks = saying(f"Profile {profile.name}. The deepest rule decides. Network: {network}.")
+    blocks = saying(f"Profile {profile.name}. The deepest rule decides. Network: {words.network_of(profile)}.")
     for number, ((access, reason), members) in enumerate(groups.items(), 1):
         paths = ", ".join(machine.abbreviate(rule.path) + "*" * rule.prefix for rule in members)
         blocks.append(Note((number, 0), (f"{words.ACCESS[access]:<10}", _ACCESS_TONES.get(access, "accent")), reason))

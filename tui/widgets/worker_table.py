@@ -80,7 +80,7 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     chosen = list(filter(None, (unread, name, state, flags, work, activity)))
     spare = width - 2 - sum(column.width + 1 for column in chosen)
     essential, rest = (ports, change, cost, repository, ended), (worked, pulse, context)
-    for group, kept in ((essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 40)):
+    for group, kept in ((essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 56)):
         for column in group:
             if column and spare - column.width - 1 >= kept:
                 chosen.append(column)
