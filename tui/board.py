@@ -8,12 +8,14 @@ from confine.host.base import Host, Watch
 from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
 from confine.model.machine import Machine
+from confine.model.page import Page
 from confine.model.status import Status
 from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged, spent_today
 from tui.asking import in_background
 from tui.look import needs
 
 _FIRST_PATIENCE = 2.0
+_FIRST_PAGE_BYTES = 16 * 1024
 _STOP_PATIENCE = 5.0
 _PREFERENCES = ("theme", "grouping")
 
@@ -35,6 +37,8 @@ class Board:
         self.machine = Machine("/", "")
         self.preferences: dict[str, str | None] = {}
         """As they were at the start."""
+        self.first_pages: dict[str, Page] = {}
+        """The end of the top row's journal, read ahead so that its output is in the first frame."""
         self.workers: dict[str, Worker] = {}
         self.projects: dict[str, list[Conversation]] | None = None
         """None until the host has looked."""
@@ -55,6 +59,10 @@ class Board:
         self.preferences = {key: self.host.preference(key) for key in _PREFERENCES}
         self._watch = self.host.watch(self._take)
         self._watch.refresh()
+        oldest = min(self.statuses, key=lambda status: (bool(status.lead), status.created, status.name), default=None)
+        if oldest:
+            size = self.host.journal_size(oldest.name)
+            self.first_pages = {oldest.name: self.host.read_backward(oldest.name, size, _FIRST_PAGE_BYTES)}
 
     @property
     def statuses(self) -> list[Status]:

@@ -14,8 +14,8 @@ _WIDEST = 1024 * 1024
 
 
 class Window:
-    def __init__(self, host: Host, name: str, folder: str) -> None:
-        """Paths within `folder` are shown without it."""
+    def __init__(self, host: Host, name: str, folder: str, page: Page | None = None) -> None:
+        """Paths within `folder` are shown without it. `page` is shown until more has been read."""
         self.host = host
         self.name = name
         self.folder = folder
@@ -23,7 +23,7 @@ class Window:
         self.toggled: set[str] = set()
         """The calls that differ from `expand_all`."""
         self._size = 0
-        self._show(Page([], 0, 0))
+        self._show(page or Page([], 0, 0))
 
     @property
     def blocks(self) -> list[Block]:

@@ -51,7 +51,7 @@ class Output(Pager):
             self._mover.cancel()
         self._mover, self._moves = None, deque()
         self.window, self.picked, self.top = window, None, None
-        self._in_turn(self._open)
+        self._in_turn(self._follow if self.blocks else self._open)
         self.refresh()
 
     def poll(self) -> None:

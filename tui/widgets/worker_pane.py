@@ -61,7 +61,9 @@ class WorkerPane(Vertical):
         before, self._status = self._status, status
         another = (before and _identity(before)) != (status and _identity(status))
         if another or (before and status and before.folder != status.folder):
-            self.output.open(Window(self._host, status.name, status.folder) if status else None)
+            page = self._board.first_pages.get(status.name) if status else None
+            self._board.first_pages = {}
+            self.output.open(Window(self._host, status.name, status.folder, page) if status else None)
         session = f" · {one_line(status.session_id, 60)}" if status and status.session_id else ""
         title = Content(f"{status.name}{session}" if status else "")
         if (self.border_title or "") != title.markup:
