@@ -46,6 +46,8 @@ def touched(log, folder):
             handles[handle] = opened
             writes = re.search("O_WRONLY|O_RDWR|O_CREAT", arguments)
             yield _DATA if writes else "file-read-metadata" if "O_PATH" in arguments else "file-read-data", opened
+        elif any(path.startswith(("/proc", "/dev/fd")) for path in paths):
+            continue  # resolved here, these would name this process's own files
         elif kind in _OF_NAMES:
             for operation, path in zip(_OF_NAMES[kind], paths, strict=False):
                 if operation:
