@@ -33,7 +33,9 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     if flag.operation == "connect":
         return _allowing(spec, "connect to", flag.path)
     if flag.operation == "nest":
-        return _allowing(spec, "start", _NESTING)
+        nesting = _allowing(spec, "start", _NESTING)
+        make_plan(places, structs.replace(spec, shape=nesting.shape))  # refused where the back end can't nest
+        return nesting
     if os.path.realpath(flag.path) != flag.path:  # what the person reads must be what gets opened
         raise CrewError(f"{flag.path} leads through a link.", "Name the real path in a profile.")
     if not profile.can_open(flag.path):

@@ -42,7 +42,9 @@ def touched(log, folder):
         paths = [os.path.join(base or folders[thread], path) for base, path in _PATH.findall(arguments)]
         paths = [re.sub(r"^/proc/self/fd/(\d+)", lambda found: handles.get(found[1], "/proc"), path) for path in paths]
         kind = re.sub(r"at2?$", "", name)
-        if opened:
+        if name == "fchdir":
+            folders[thread] = re.search("<(.*)>", arguments)[1]
+        elif opened:
             handles[handle] = opened
             writes = re.search("O_WRONLY|O_RDWR|O_CREAT", arguments)
             yield _DATA if writes else "file-read-metadata" if "O_PATH" in arguments else "file-read-data", opened
@@ -68,8 +70,9 @@ def run_as_on_macos(world, spec):
         profile=plan.profile, command=plan.command, env=plan.env, redirects=plan.needs.agent.redirects,
         folder=plan.folder, private=private, scratch=private, canary="", stdio=(0, 1, 2),
     )  # fmt: skip
-    env, log = plan.env | variables(launch, "TAG"), world.root / "strace.log"
-    strace = [need("strace"), "-fqqyz", "--seccomp-bpf", "-s4096", "-e", "trace=%file", "-e", "signal=none", "-o", log]
+    direct = {name: world.env[name] for name in world.model.env if name in world.env}  # no keeper relays its calls
+    env, log = plan.env | variables(launch, "TAG") | direct, world.root / "strace.log"
+    strace = [need("strace"), "-fqqyz", "--seccomp-bpf", "-s4096", "-e", "trace=%file,fchdir", "-e", "signal=none", "-o", log]
     done = world.run("env", "-i", *(f"{name}={env[name]}" for name in env), *strace, *plan.command, cwd=plan.folder)
     seen = {pair for pair in touched(log.read_text(errors="replace"), plan.folder) if not _is_only_on_linux(pair[1])}
     stand_ins.sweep(private)
@@ -78,7 +81,7 @@ def run_as_on_macos(world, spec):
     routine = Routine(places, Session.of(places, plan.folder, plan.agent.session_id))
     denied = []
     for operation, path in sorted(seen):
-        denial = Denial(path, "read" if "read" in operation else "write", Actor("git"))
+        denial = Denial(path, "read" if "read" in operation else "write", Actor("git-remote-http"))
         if not (seatbelt.allows(operation, path) or routine.covers(denial) or is_tool_noise(denial)):
             denied.append(f"{operation} {path}")
     return done, seen, denied
