@@ -1,3 +1,20 @@
-from tui.cli import main
+"""Loads the command, quickly and quietly."""
 
-main()
+import _signal  # type: ignore[import-not-found]
+import gc
+
+
+def main() -> None:
+    # A Ctrl+C among the imports would print a traceback, and collecting there would find no garbage.
+    handler = _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    gc.disable()
+    from tui import cli
+
+    gc.freeze()
+    gc.enable()
+    _signal.signal(_signal.SIGINT, handler)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -19,6 +19,8 @@ _SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-bro
 """Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
 _JAVAS_COUNTERS = re.compile(r"/tmp/hsperfdata_")
 """Java keeps them there whatever TMPDIR says, and goes on without."""
+_GO_TELEMETRY = re.compile(r"/go/telemetry/")
+"""On macOS no variable moves Go's counters, and it goes on without them."""
 _DCONF = re.compile(r"/\.cache(/dconf(/user)?)?$")
 """Asking for the desktop's theme makes these."""
 
@@ -33,6 +35,8 @@ def is_tool_noise(denial: Denial) -> bool:
     if denial.operation == "mkdir" and denial.path.endswith("/.yarn"):  # it looks for a place for global programs
         return True
     if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
+        return True
+    if _GO_TELEMETRY.search(denial.path) and denial.stopped_at is None:
         return True
     if denial.actor.name == "gsettings" and _DCONF.search(denial.path):
         return True

@@ -207,3 +207,14 @@ def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
     assert [call.detail for call in world.events(events.ToolCall)] == ["", "+new line", ""]
     assert len(world.events(events.TurnEnded)) == 3
     assert "The second answer." in str(world.requests[-1]) and world.flags() == []
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.landlock
+def test_its_conversation_goes_on_under_the_other_back_end(world):
+    world.turn(["First."], engine="codex")
+    for backend in ("landlock", "bubblewrap"):
+        world.client.kill("w")
+        world.env["CREW_SANDBOX"] = backend
+        assert say(world, f"now on {backend}", ["Here."]).result == "Here." and "First." in str(world.requests[-1])
+    assert "now on landlock" in str(world.requests[-1]) and world.flags() == []

@@ -24,12 +24,16 @@ from tests.support.world import need
 _CALL = re.compile(r"(\d+) +(\w+)\((.*)\) += (\S+?)(?:<(/.*?)(?:<[^>]*>)?>)?(?:\(deleted\))?$")
 _PATH = re.compile(r'(?:<(/[^>]*)>, )?"((?:[^"\\]|\\.)*)"')
 _ONLY_ON_LINUX = ("/proc", "/sys", "/run", "/dev/shm", "/dev/pts")
+_ELSEWHERE_ON_MACOS = re.compile("/crew-temp-|^/tmp/hsperfdata_|/.config/chromium/")
 _CREATE, _UNLINK, _DATA = "file-write-create", "file-write-unlink", "file-write-data"
 _OF_NAMES = {
     "mkdir": [_CREATE], "mknod": [_CREATE], "symlink": [None, _CREATE], "link": ["file-link", _CREATE],
     "rename": [_UNLINK, _CREATE], "unlink": [_UNLINK], "rmdir": [_UNLINK], "readlink": ["file-read-metadata"],
 }  # fmt: skip
 """The operation on each path of a call that follows no link in the last place."""
+_AS_FLAGGED = {_CREATE: "mkdir"}
+_GIT = Actor("git-remote-http")
+"""The log names no program, so each path gets the benefit of being git's."""
 
 
 def touched(log, folder):
@@ -72,7 +76,18 @@ def run_as_on_macos(world, spec):
     )  # fmt: skip
     direct = {name: world.env[name] for name in world.model.env if name in world.env}  # no keeper relays its calls
     env, log = plan.env | variables(launch, "TAG") | direct, world.root / "strace.log"
-    strace = [need("strace"), "-fqqyz", "--seccomp-bpf", "-s4096", "-e", "trace=%file,fchdir", "-e", "signal=none", "-o", log]
+    strace = [
+        need("strace"),
+        "-fqqyz",
+        "--seccomp-bpf",
+        "-s4096",
+        "-e",
+        "trace=%file,fchdir",
+        "-e",
+        "signal=none",
+        "-o",
+        log,
+    ]
     done = world.run("env", "-i", *(f"{name}={env[name]}" for name in env), *strace, *plan.command, cwd=plan.folder)
     seen = {pair for pair in touched(log.read_text(errors="replace"), plan.folder) if not _is_only_on_linux(pair[1])}
     stand_ins.sweep(private)
@@ -81,11 +96,11 @@ def run_as_on_macos(world, spec):
     routine = Routine(places, Session.of(places, plan.folder, plan.agent.session_id))
     denied = []
     for operation, path in sorted(seen):
-        denial = Denial(path, "read" if "read" in operation else "write", Actor("git-remote-http"))
+        denial = Denial(path, _AS_FLAGGED.get(operation, "read" if "read" in operation else "write"), _GIT)
         if not (seatbelt.allows(operation, path) or routine.covers(denial) or is_tool_noise(denial)):
             denied.append(f"{operation} {path}")
     return done, seen, denied
 
 
 def _is_only_on_linux(path):
-    return any(within(path, place) for place in _ONLY_ON_LINUX) or "/crew-temp-" in path
+    return any(within(path, place) for place in _ONLY_ON_LINUX) or bool(_ELSEWHERE_ON_MACOS.search(path))

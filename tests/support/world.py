@@ -52,8 +52,8 @@ def pause_then(script):
 
 
 class World:
-    def __init__(self):
-        self.root = Path(tempfile.mkdtemp(prefix="crew-", dir="/tmp")).resolve()
+    def __init__(self, parent="/tmp"):
+        self.root = Path(tempfile.mkdtemp(prefix="crew-", dir=parent)).resolve()
         self.home, self.bin, self.data = self.root / "home", self.root / "bin", self.root / "data"
         self.config, self.folder = self.home / ".claude", self.home / "work"
         self.projects = self.config / "projects"

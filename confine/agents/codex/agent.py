@@ -48,7 +48,9 @@ class CodexAgent(Agent):
         provider = found.provider if found else sign_in.chosen_provider(users)[1]
         headers = _ACCOUNT_HEADERS if provider.get("name") == "OpenAI" else {}
         headers = headers | sign_in.table(provider, "env_http_headers")
-        own_home = {"CODEX_HOME": home.of_worker(places), "CODEX_SQLITE_HOME": home.of_worker(places)}
+        # Its databases hold full paths, and without mounts the home has another name. It rebuilds them as needed.
+        databases = home.of_worker(places) + ("" if self.setting.held.private_names else "/without-mounts")
+        own_home = {"CODEX_HOME": home.of_worker(places), "CODEX_SQLITE_HOME": databases}
         key, variables, through_keeper = None, {}, None
         if found:
             stand_in = kept_key.new_stand_in()

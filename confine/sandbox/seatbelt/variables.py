@@ -12,8 +12,9 @@ _IN_LIBRARY = {
     "GOCACHE": "go-build", "PIP_CACHE_DIR": "pip", "YARN_CACHE_FOLDER": "yarn", "POETRY_CACHE_DIR": "poetry",
     "npm_config_store_dir": "pnpm-store", "npm_config_cache_dir": "pnpm", "npm_config_devdir": "node-gyp",
     "CCACHE_DIR": "ccache", "DENO_DIR": "deno", "CLANG_MODULE_CACHE_PATH": "clang",
+    "UV_TOOL_DIR": "uv-tools", "PIPX_HOME": "pipx",
 }  # fmt: skip
-"""These tools keep their caches in ~/Library, whatever XDG_CACHE_HOME says."""
+"""These tools write to ~/Library or ~/.local, whatever XDG_CACHE_HOME says."""
 
 
 def own_folder(launch: Launch) -> str:
