@@ -112,7 +112,8 @@ class CrewApp(App[None]):
         self.view.on_journals_grew()
         if changes:
             self._update()
-        alerts = [alert for change in changes for alert in change.alerts]
+        where = "" if self.view is self.home else " in the list"
+        alerts = [f"{alert.text}: press {alert.key}{where}" for change in changes for alert in change.alerts]
         if alerts:
             self.bell()
             self.view.flash(" · ".join(alerts[:3]), "alert")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from confine.host.base import Host, Watch
 from confine.model.conversation import Conversation
@@ -20,12 +21,19 @@ _STOP_PATIENCE = 5.0
 _PREFERENCES = ("theme", "grouping")
 
 
+class Alert(NamedTuple):
+    """What can't wait for the person: a question, or a high flag."""
+
+    text: str
+    key: str
+    """In the list. Another view may use it for something else."""
+
+
 @dataclass
 class Change:
     urgent: bool = False
     """It can't wait for the next tick of the clock."""
-    alerts: list[str] = field(default_factory=list)
-    """What can't wait for the person: a question, or a high flag."""
+    alerts: list[Alert] = field(default_factory=list)
     endings: list[str] = field(default_factory=list)
 
 
@@ -158,10 +166,10 @@ def _headline(worker: Worker) -> object:
     return status.state, status.session_id, status.asks, status.actions, status.background, flags, work
 
 
-def _alerts(old: Status | None, new: Status) -> list[str]:
+def _alerts(old: Status | None, new: Status) -> list[Alert]:
     alerts = []
     if new.asks and new.asks[-1] not in (old.asks if old else ()):
-        alerts.append(f"{new.name} needs your answer: press a")
+        alerts.append(Alert(f"{new.name} needs your answer", "a"))
     if new.newest_high_flag > (old.newest_high_flag if old else 0):
-        alerts.append(f"{new.name} was blocked: press f")
+        alerts.append(Alert(f"{new.name} was blocked", "f"))
     return alerts

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from textual.app import App, SuspendNotSupported
 
+from confine.model.text import one_line
 from tui.messages import Flash, HandOver
 
 _REFUSED = 125
@@ -27,6 +28,8 @@ def _run(request: HandOver) -> OSError | None:
     # Ctrl+C is for the other program. A handler, unlike ignoring the signal, is not inherited.
     earlier = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGQUIT)}
     try:
+        if request.greeting:
+            print(f"\n{one_line(request.greeting)}", flush=True)
         code = subprocess.run(request.argv, check=False).returncode
         if code == _REFUSED or (code and not request.is_shell):
             with suppress(EOFError):  # the dashboard would cover what it said

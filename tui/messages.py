@@ -8,7 +8,8 @@ from textual.message import Message
 
 from confine.model.errors import CrewError
 
-FlashKind = Literal["plain", "alert", "error"]
+FlashKind = Literal["plain", "aside", "alert", "error"]
+"""An aside comes unbidden, and gives way to an error that is showing."""
 READ_PATIENCE = 1.0
 """How long a key waits for the rows that it is meant for."""
 
@@ -46,6 +47,8 @@ class HandOver(Message):
     argv: list[str]
     is_shell: bool = False
     """Its exit code is that of the person's last command, and so no sign of trouble."""
+    greeting: str = ""
+    """Printed first, for a program that would not show where the person is."""
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """A tool call's input, in words for a person."""
 
 import json
+from difflib import unified_diff
 from typing import Any
 
 from confine.model.events import Question
 from confine.model.text import clip
 
 _SUMMARY_KEYS = ("command", "file_path", "notebook_path", "pattern", "path", "url", "query", "description", "skill")
+_EDIT_KEYS = ("old_string", "new_string")
 _LIMIT = 8000
 
 
@@ -18,9 +20,13 @@ def summarise(tool_input: dict[str, Any]) -> str:
 
 
 def describe(tool_input: dict[str, Any]) -> str:
-    """The whole input, a key to a line."""
-    lines = (f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in tool_input.items())
-    return clip("\n".join(lines), _LIMIT)
+    """The whole input, a key to a line. An edit's two texts come last, as a diff."""
+    rest, edit = dict(tool_input), []
+    if all(isinstance(rest.get(key), str) and len(rest[key]) < _LIMIT for key in _EDIT_KEYS):
+        old, new = (rest.pop(key).split("\n") for key in _EDIT_KEYS)
+        edit = list(unified_diff(old, new, n=len(old)))[3:]  # without its headings
+    lines = [f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in rest.items()]
+    return clip("\n".join([*lines, *edit]), _LIMIT)
 
 
 def questions(tool_input: dict[str, Any]) -> tuple[Question, ...]:

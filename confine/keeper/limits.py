@@ -23,7 +23,8 @@ class Limits:
     def exceeded(self) -> str | None:
         for whose, caps, group in self._capped():
             if caps.cost_usd and sum(status.cost_usd for status in group) >= caps.cost_usd:
-                return f"{whose} cost cap of ${caps.cost_usd:g} is used up."
+                places = 2 if round(caps.cost_usd, 2) == caps.cost_usd else 4
+                return f"{whose} cost cap of ${caps.cost_usd:.{places}f} is used up."
             if caps.seconds and sum(status.seconds for status in group) >= caps.seconds:
                 return f"{whose} time cap of {caps.seconds:g} s is used up."
         return None

@@ -18,7 +18,15 @@ _SAMPLE = 2**16
 _FILE = b"\ndiff --git "
 _HUNK = re.compile(rb"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _UNSAID = (b"diff --git ", b"index ", b"--- ", b"+++ ", b"similarity ", b"rename to ")
-_USUAL = (b"new file mode 100644", b"deleted file mode 100644")
+_USUAL = (b"new file mode 100644", b"deleted file mode 100644", b"old mode 100644", b"old mode 100755")
+_IN_WORDS = {
+    b"new file mode 120000": "A symbolic link, to:",
+    b"deleted file mode 120000": "It was a symbolic link.",
+    b"new file mode 100755": "It is executable.",
+    b"deleted file mode 100755": "It was executable.",
+    b"new mode 100755": "It is now executable.",
+    b"new mode 100644": "It is no longer executable.",
+}
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -64,7 +72,7 @@ class PatchFile:
                 section, title = Section(), header[0]
             for line in header:
                 if not line.startswith(_UNSAID) and line not in _USUAL:
-                    section.note(spell_out(os.fsdecode(line)))
+                    section.note(_IN_WORDS.get(line) or spell_out(os.fsdecode(line)))
             if self._holds_data(title, body, stop):
                 section.note("A binary file, which is not shown.")
             else:

@@ -47,6 +47,7 @@ async def test_one_key_leads_through_all_that_needs_the_person_and_reading_is_ke
     on_record(world, "quiet")
     on_record(world, "unread", finished=time.time())
     on_record(world, "checked", check="failed", cost_usd=1.5)
+    on_record(world, "capped", state="killed", detail="Its cost cap of $1.00 is used up.")
     on_record(world, "asking", state="needs_input", asks=[events.Ask("1", "Bash", "ls")])
     on_record(world, "limited", state="queued", retry_at=time.time() + 600, detail="rate limit")
     with alive(world, "asking"), alive(world, "limited"):
@@ -57,6 +58,7 @@ async def test_one_key_leads_through_all_that_needs_the_person_and_reading_is_ke
             for name, said in (
                 ("asking", "needs your answer"),
                 ("checked", "failed its check"),
+                ("capped", "was killed: Its cost cap"),
                 ("unread", "has finished"),
             ):
                 await screen.press("N")
@@ -82,6 +84,7 @@ async def test_the_list_is_grouped_and_filtered_and_no_key_is_silent(world):
         await screen.press("escape")
         await screen.sees("three")
         reasons = {"R": "no checkout", "x": "is not running", "i": "no turn", "a": "No worker is waiting"}
+        reasons["z"] = "z does nothing here"
         for key, reason in (reasons | {"B": "no failed check", "=": "no copies", "o": "No editor is set"}).items():
             await screen.press(key)
             await screen.sees(reason)
@@ -89,6 +92,8 @@ async def test_the_list_is_grouped_and_filtered_and_no_key_is_silent(world):
         await screen.sees("lots is not an amount")
         await screen.press("ctrl+u", *"2.5", "tab", *"30m", "enter")
         await screen.sees("Set two's caps")
+        await screen.press("$", "ctrl+u", "enter")
+        await screen.sees("not taken away")
     assert world.record("two").spec().caps == Caps(2.5, 1800)
     async with dashboard(world) as screen:
         await screen.sees(" /blog\n")
@@ -219,6 +224,8 @@ async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
         await screen.press("tab", "tab", "tab", "tab", "2", "tab", "tab", "tab", "tab")
         await screen.burst(*"grep -q 2 made || { echo not the $(echo second); false; }", "enter")
         await screen.sees("tidy-1 +✗ check", "tidy-2 +✓ passed")
+        await screen.sees("✗ check failed not the second")
+        assert "│ ✓ done" not in screen.screen()
         await screen.press("=")
         await screen.sees("Copies of tidy", r"tidy-1 +✗ check +ready +1 \+1 -0 +\$0\.\d\d", "not the second")
         await screen.press("B")

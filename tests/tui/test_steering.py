@@ -145,7 +145,7 @@ async def test_details_profile_and_the_leads_group(world):
         await screen.press("enter", "G")
         await screen.sees("disk +.* in its private places")
         await screen.press("G")
-        await screen.sees("✓ yes  conversations, secrets")
+        await screen.sees(r"\(this worker\)", "│ │ seatbelt", "✓ ✓ ✓  conversations, secrets", "✓ ✓ ✗  hidden checks")
         await screen.click("Profile")
         await screen.sees("closed +other conversations and their memory", "writable +the worker's own transcript")
 

@@ -61,7 +61,7 @@ def test_odd_files_are_listed_and_nothing_in_them_hides(world):
     ]  # fmt: skip
     said = {
         "empty": "An empty file", "image.png": "A binary file", r"odd\n\xff": r"\x1b[2J", "script": "rm -rf x",
-        "there": "rename from moved", "tool": "new mode 100755", "turns": "/etc", "wide": "NOT SHOWN\nafter",
+        "there": "rename from moved", "tool": "It is now executable.", "turns": "/etc", "wide": "NOT SHOWN\nafter",
     }  # fmt: skip
     for path, words in said.items():
         assert words in reading.text(path)

@@ -43,7 +43,7 @@ def list_(as_json: bool) -> None:
 
 
 def _row(status: Status) -> tuple[str, ...]:
-    used = words.money(status.cost_usd), words.duration(status.seconds)
+    used = words.spent(status), words.duration(status.seconds)
     return status.name, status.state, status.engine, words.flag_count(status), *used, words.doing(status)
 
 

@@ -30,12 +30,14 @@ class Fold:
         self.blocks: list[Block] = []
         self.calls: dict[str, Call] = {}
         self._folder = folder
+        self._follows_check = False
         self._is_expanded = is_expanded
         self.extend(entries)
 
     def extend(self, entries: Iterable[Entry]) -> None:
         for offset, event in entries:
             self._add(offset, event)
+            self._follows_check = isinstance(event, events.Checked)
 
     def _add(self, offset: int, event: events.Event) -> None:
         key = (offset, 0)
@@ -72,6 +74,8 @@ class Fold:
                     call.forget()
         if (text := words.note(event)) is None:
             return
+        if isinstance(event, events.Ended) and event.state == "done" and self._follows_check:
+            return  # "done" would read as a success, whatever the verdict above it
         mark, tone = "·", _LEVELS[event.level if isinstance(event, events.Notice) else "info"]
         if isinstance(event, events.Ended):
             mark, tone = STATES[event.state][0][0], STATES[event.state][1]

@@ -39,7 +39,10 @@ def work(worker: Worker) -> Span:
 
 def change(worker: Worker) -> Span:
     size = worker.status.size
-    return f"+{words.count(size.added)} -{words.count(size.removed)}" if size and size.files else "", "plain"
+    if not size or not size.files:
+        return "", "plain"
+    lines = f"+{words.count(size.added)} -{words.count(size.removed)}"
+    return lines if size.added or size.removed else words.plural(size.files, "file"), "plain"
 
 
 def cost(worker: Worker) -> Span:

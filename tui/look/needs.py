@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from confine.model.status import Status
+from confine.model.text import one_line
 from confine.model.updates import Worker
 
 
@@ -18,6 +19,11 @@ def has_failed(status: Status) -> bool:
     return status.state in ("failed", "refused", "lost") or (status.state == "done" and status.check == "failed")
 
 
+def _was_cut_short(status: Status) -> bool:
+    """By a cap or a limit. A person's own kill needs no reason, and has none."""
+    return status.state == "killed" and bool(status.detail)
+
+
 def need_of(worker: Worker) -> Need | None:
     status, name = worker.status, worker.name
     if status.asks:
@@ -28,7 +34,7 @@ def need_of(worker: Worker) -> Need | None:
         return None
     if "send_back" in status.actions:
         return Need(2, name, f"{name} failed its check: press B to send that back")
-    if has_failed(status):
+    if has_failed(status) or _was_cut_short(status):
         return Need(2, name, f"{name} {ending(status)}")
     if status.work == "conflicts":
         return Need(3, name, f"{name} conflicts with your branch: press R to see how, or U to have it resolved")
@@ -46,7 +52,8 @@ def ending(status: Status) -> str:
         return f"{status.check} its check"
     if status.state in ("idle", "done"):
         return "has finished"
-    return "has failed" if status.state == "failed" else f"was {status.state}"
+    said = "has failed" if status.state == "failed" else f"was {status.state}"
+    return f"{said}: {one_line(status.detail, 200)}" if status.detail else said
 
 
 def title(workers: Iterable[Worker]) -> str:

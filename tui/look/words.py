@@ -64,12 +64,20 @@ def _mode(bits: int | None) -> str:
     return "gone" if bits is None else f"{bits:04o}"
 
 
+def asking(ask: events.Ask, folder: str) -> str:
+    """What tells one request from another comes first, since a narrow column shows only that."""
+    if ask.questions:
+        return ask.summary
+    return f"{'a plan' if ask.plan else ask.tool}: {ask.summary.removeprefix(folder + '/')}"
+
+
 def doing(status: Status) -> str:
     """The one line that says most about a worker now."""
     if status.asks:
-        return f"{status.asks[0].tool}: {status.asks[0].summary}"
+        return asking(status.asks[0], status.folder)
     if status.retry_at and status.state == "queued":
-        return f"retries at {clock(status.retry_at)}: {status.detail or status.activity}".removesuffix(": ")
+        cause = (status.detail or status.activity).partition("; tries again")[0]
+        return f"retries at {clock(status.retry_at)}: {cause}".removesuffix(": ")
     if status.background and status.is_live:
         return f"{len(status.background)} in the background: {', '.join(status.background)}"
     if status.check in ("passed", "failed") and status.state == "done":
@@ -102,7 +110,7 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
     lines = [
         ("name", status.name),
         ("state", status.state + (f": {status.detail}" if status.detail else "")),
-        *(("asks", f"{ask.tool}: {_asked(ask)}") for ask in status.asks),
+        *(("asks", _asked(ask)) for ask in status.asks),
         *(("running", f"in the background: {task}") for task in status.background),
         ("waiting", f"{plural(status.waiting, 'message')} that the model has not had" if status.waiting else None),
         ("task", status.task),
@@ -153,7 +161,9 @@ def verb(flag: events.Flag) -> str:
 
 
 def _asked(ask: events.Ask) -> str:
-    return "\n".join(f"{question.text} ({' / '.join(question.options)})" for question in ask.questions) or ask.summary
+    if ask.questions:
+        return "\n".join(f"{question.text} ({' / '.join(question.options)})" for question in ask.questions)
+    return f"{'a plan:' if ask.plan else ask.tool} {ask.summary}"
 
 
 def note(event: events.Event) -> str | None:
@@ -164,7 +174,7 @@ def note(event: events.Event) -> str | None:
         case events.Notice(text):
             return text
         case events.Asked(ask):
-            return f"asks: {ask.tool} {_asked(ask)}"
+            return f"asks: {_asked(ask)}"
         case events.Answered():
             return f"answer: {event.outcome}"
         case events.Flagged(flag):

@@ -100,5 +100,5 @@ class Reader:
             number = await ask(change.number_of, self.current_file) if self.current_file else None
             self.change, self.moved_to = change, number or 0
         if self.whole and self.whole.version != whole.version and whole.listed and not shows_new:
-            self._node.post_message(Flash("The work has changed, and this is how it stands now."))
+            self._node.post_message(Flash("The work has changed, and this is how it stands now.", "aside"))
         self.whole, self.shows_new = whole, shows_new

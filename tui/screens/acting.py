@@ -2,13 +2,26 @@
 
 from collections.abc import Callable
 
+from textual import events
+
 from confine.model.status import Status
 from tui.look import needs
 from tui.messages import OpenReview
-from tui.screens.base import View
+from tui.screens.attention import Attention
+from tui.screens.base import Desk, View
 
 
 class Acting(View):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._attention = Attention(self.steering)
+
+    def on_key(self, event: events.Key) -> None:
+        self._attention.person_acted(self.board.workers.get(self.selected_name or ""))
+
+    def on_click(self, event: events.Click) -> None:
+        self._attention.person_acted(self.board.workers.get(self.selected_name or ""))
+
     @property
     def selected_name(self) -> str | None:
         raise NotImplementedError

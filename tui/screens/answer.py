@@ -7,12 +7,45 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
+from textual.geometry import Size
+from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from confine.model.events import Answer, Ask
 from confine.model.text import clean
+from tui.conversation.blocks import Prose
 from tui.screens.dialogs import Compose, Dialog, text_box
+from tui.widgets.toned import look_of
+
+_DIFF_STYLES = {"+": "$text-success", "-": "$text-error"}
+
+
+def _request(ask: Ask) -> Content:
+    """All that a yes would allow. Some agents' detail is only a reason, or a patch without its path."""
+    text = ask.detail if ask.summary in ask.detail else f"{ask.summary}\n\n{ask.detail}"
+    styles = _DIFF_STYLES if ask.tool == "Edit" else {}
+    lines = clean(text).strip("\n").split("\n")
+    return Content("\n").join(Content.assemble((line, styles.get(line[:1], ""))) for line in lines)
+
+
+class Plan(Widget):
+    """Markdown, drawn as the output draws it."""
+
+    DEFAULT_CSS = "Plan { height: auto; }"
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self._prose = Prose((0, 0), text)
+        self._prose.gap = False
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return len(self._prose.lines(width, look_of(self)))
+
+    def render_line(self, y: int) -> Strip:
+        lines = self._prose.lines(self.size.width, look_of(self))
+        line = lines[y] if y < len(lines) else Strip([])
+        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
 
 class Approval(Dialog[Answer]):
@@ -28,7 +61,7 @@ class Approval(Dialog[Answer]):
         self._ask = ask
 
     def body(self) -> Iterable[Widget]:
-        yield VerticalScroll(text_box(self._ask.plan or self._ask.detail or self._ask.summary))
+        yield VerticalScroll(Plan(self._ask.plan) if self._ask.plan else Static(_request(self._ask)))
         if self._ask.always:
             yield text_box(f"A allows from now on: {self._ask.always}", "options")
 
@@ -62,6 +95,8 @@ class Questions(Dialog[Answer]):
         super().__init__(f"{worker} asks")
         self._questions = ask.questions
         self._replies: list[str] = []
+        self._doubted = ""
+        """A reply that looked like a slip. It is taken if it is given again."""
 
     def body(self) -> Iterable[Widget]:
         box = Input(placeholder="A number, or your own words, then Enter", compact=True)
@@ -69,25 +104,38 @@ class Questions(Dialog[Answer]):
 
     def _question(self) -> str:
         question = self._questions[len(self._replies)]
+        place = f"({len(self._replies) + 1} of {len(self._questions)}) " if len(self._questions) > 1 else ""
         options = []
         for number, (option, description) in enumerate(zip_longest(question.options, question.descriptions), 1):
             options.append(f"  {number}  {option}")
             if description and description != option:
                 options.append(f"     {description}")
-        return "\n".join([question.text + " (several may be chosen)" * question.several, "", *options, ""])
+        doubt = f"{self._doubted} is not one of the options. Enter sends it as it is.\n" if self._doubted else ""
+        return "\n".join([place + question.text + " (several may be chosen)" * question.several, "", *options, doubt])
+
+    def _show_question(self) -> None:
+        self.query_one("#question", Static).update(Content(clean(self._question())))
+        if self._doubted:
+            self.query_one(VerticalScroll).scroll_end(animate=False)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        options = {str(number): text for number, text in enumerate(self._questions[len(self._replies)].options, 1)}
-        numbers = event.value.replace(",", " ").split()
+        question, reply = self._questions[len(self._replies)], event.value.strip()
+        options = {str(number): text for number, text in enumerate(question.options, 1)}
+        numbers = reply.replace(",", " ").split()
         if not numbers:
             return
         chosen = all(number in options for number in numbers)
-        self._replies.append(", ".join(options[number] for number in numbers) if chosen else event.value.strip())
+        if options and not chosen and all(map(str.isdigit, numbers)) and reply != self._doubted:
+            self._doubted = reply
+            self._show_question()
+            return
+        self._doubted = ""
+        self._replies.append(", ".join(options[number] for number in numbers) if chosen else reply)
         if len(self._replies) == len(self._questions):
             self.finish(Answer(True, tuple(self._replies)))
         else:
             event.input.clear()
-            self.query_one("#question", Static).update(Content(clean(self._question())))
+            self._show_question()
 
     def action_decline(self) -> None:
         self.finish(Answer(False))

@@ -22,6 +22,11 @@ from tui.widgets.bars import Keys, Summary
 if TYPE_CHECKING:
     from textual.widgets import Input
 
+_ACTIONS_OF_COMMANDS = {
+    "update": "update", "send": "send", "resume": "resume", "cap": "cap", "kill": "kill", "branch": "branch",
+    "diff": "review",
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Desk:
@@ -86,21 +91,36 @@ class View(Screen[None]):
         """A key that does not apply now is left out of the bottom line, and says why if it is pressed."""
         if self.search_box and self.search_box.has_focus:
             return
-        for binding in self._bindings.key_to_bindings.get(event.key, ()):
+        if event.key in self.active_bindings:
+            return
+        bindings = self._bindings.key_to_bindings.get(event.key, ())
+        for binding in bindings:
             _, action, parameters = actions.parse(binding.action)
-            if self.check_action(action, parameters) is False and event.key not in self.active_bindings:
+            if self.check_action(action, parameters) is False:
                 self.flash(self.why_not(action, parameters))
+        if event.is_printable and not bindings:
+            self.flash(f"{event.character if event.key != 'space' else 'Space'} does nothing here. ? lists the keys.")
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         return "There is no row for that key to act on."
 
     def flash(self, text: str, kind: FlashKind = "plain") -> None:
         """Say what came of an action."""
+        if kind == "aside" and self._flash.has_class("-error"):
+            return
         if self._flash_timer:
             self._flash_timer.stop()
-        self._flash.update(Content(clean(text[:1000])))
+        self._flash.update(Content(clean(text[:1000]) + (self._key_for(text) if kind == "error" else "")))
         self._flash.set_classes(f"-shown -{kind}")
         self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
+
+    def _key_for(self, problem: str) -> str:
+        """A host's fixes name commands. Where this view has a key for the same, it is named too."""
+        for command, action in _ACTIONS_OF_COMMANDS.items():
+            for key, binding in self._bindings:
+                if binding.action == f"steer('{action}')" and f": crew {command} " in problem:
+                    return f" (here: {self.app.get_key_display(binding.with_key(key))})"
+        return ""
 
     async def action_search(self) -> None:
         await self.open_search(self.SEARCH_HINT)

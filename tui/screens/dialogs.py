@@ -145,12 +145,14 @@ class Editor(TextArea):
 class Compose(Dialog[str]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "done")]
 
-    def __init__(self, title: str, draft: str, hint: str = "/clear starts a new conversation") -> None:
+    def __init__(self, title: str, draft: str, hint: str = "/clear starts a new conversation", about: str = "") -> None:
+        """`about` is shown above the text, since the dialog may cover it on the screen."""
         super().__init__(title)
+        self._about = about
         self.editor = Editor(hint, draft)
 
     def body(self) -> Iterable[Widget]:
-        return [self.editor]
+        return [text_box(f"> {self._about}", "said"), self.editor] if self._about else [self.editor]
 
     def action_send(self) -> None:
         self.finish(self.editor.text.strip())

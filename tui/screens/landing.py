@@ -6,6 +6,7 @@ from confine.model.changes import Landing, name_some
 from confine.model.errors import CrewError
 from confine.model.reading import Overview
 from confine.model.status import Status
+from confine.model.text import one_line
 from tui.messages import Flash
 from tui.screens.requests import Requests
 
@@ -33,13 +34,18 @@ class Landings:
                 self.branch(status)
             elif key == "p":
                 self.pull_request(status)
+            elif key == "U":
+                self._requests.perform(status.name, "update", partial(self._host.update, status.name))
             elif key == "m":
                 self._ask_for_message(status, read)
             else:
                 self._merge(status, read, squash=key in "sS", remove=key.isupper())
 
-        text = "Its work, committed or not, goes to your current branch. A conflict changes nothing."
-        self._requests.choose(f"Merge {status.name}?", text, _WAYS, chosen)
+        text, ways = "Its work, committed or not, goes to your current branch. A conflict changes nothing.", _WAYS
+        if status.work == "conflicts":
+            text = "Its work conflicts with your current branch, and can't be merged until that is resolved."
+            ways = {"U": "bring your branch in, and have the worker resolve it"} | {key: _WAYS[key] for key in "bp"}
+        self._requests.choose(f"Merge {status.name}?", text, ways, chosen)
 
     def update(self, status: Status) -> None:
         name = status.name
@@ -71,7 +77,8 @@ class Landings:
             if message:
                 self._merge(status, read, squash=True, remove=False, message=message)
 
-        self._requests.app.push_screen(Compose(f"Squash {status.name}", "", "The commit's message"), written)
+        draft = one_line(status.task.strip().partition("\n")[0], 72)
+        self._requests.app.push_screen(Compose(f"Squash {status.name}", draft, "The commit's message"), written)
 
     def _merge(
         self, status: Status, read: Overview | None, *, squash: bool, remove: bool, message: str | None = None

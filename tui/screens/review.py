@@ -37,6 +37,7 @@ class ReviewView(Acting):
     SEARCH_HINT = "Search every file's diff and path. Enter, and then n, finds the next."
     CSS_PATH = "../look/review.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "steer('answer')", "answer", tooltip="Answer the worker"),
         Binding("v", "viewed", "viewed", tooltip="Mark this file as viewed, and go to the next"),
         Binding("c", "comment", "comment", tooltip="Comment on this line. An empty comment takes it back"),
         Binding("S", "send", "send", tooltip="Send all comments to the worker, as one message"),
@@ -49,6 +50,9 @@ class ReviewView(Acting):
         Binding("s", "split", "side by side", tooltip="Show the old and the new side by side, or in one column"),
         Binding("o", "edit", "editor", tooltip="Open this line in your editor"),
         Binding("m", "steer('send')", show=False, tooltip="Send the worker a message"),
+        Binding("i", "steer('interrupt')", show=False, tooltip="Interrupt its turn"),
+        Binding("A", "steer('attach')", show=False, tooltip="Take over, in the agent's own interface"),
+        Binding("exclamation_mark", "steer('shell')", show=False, tooltip="Open a confined shell in its folder"),
         Binding("n", "find", show=False, tooltip="Find the next match"),
         Binding("right_square_bracket,J", "file(1)", show=False, tooltip="Next file"),
         Binding("left_square_bracket,K", "file(-1)", show=False, tooltip="Previous file"),
@@ -266,7 +270,8 @@ class ReviewView(Acting):
                 self._mark(comments=[*others, structs.replace(blank, text=text)] if text else others)
 
         draft = "\n".join(each.text for each in here)
-        self.app.push_screen(Compose(f"Comment on {blank.place}", draft, "It is kept until you press S"), written)
+        hint, line = "It is kept until you press S", one_line(row.subject.text.strip(), 200)
+        self.app.push_screen(Compose(f"Comment on {blank.place}", draft, hint, about=line), written)
 
     def action_discard(self) -> None:
         text = as_message(self._reader.marks.comments).partition("\n\n")[2]

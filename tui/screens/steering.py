@@ -151,13 +151,20 @@ class Steering(Requests):
             after = self.host.set_caps(name, typed.caps(cost, seconds))
             return f"Set {name}'s caps." + " Press s to resume it." * (after.state == "killed")
 
+        def check(cost: str, seconds: str) -> None:
+            wanted = typed.caps(cost, seconds)
+            if wanted.over(caps) != wanted:
+                raise CrewError("A cap can be changed, but not taken away.", "Write a high one.")
+            if not cost and not seconds:
+                raise CrewError("No cap is given.", "Write one, as in 2.50 or 30m, or press Esc.")
+
         def given(values: list[str] | None) -> None:
-            if values and any(values):
+            if values:
                 self.perform(name, f"cap {values}", partial(set_caps, *values))
 
         text = f"It has used {words.spent(status)} and {words.duration(status.seconds)}. Write caps as 2.50 and 30m."
         cost, seconds = typed.written_caps(caps)
-        self.app.push_screen(Fields(f"Caps of {name}", text, {"Dollars": cost, "Time": seconds}, typed.caps), given)
+        self.app.push_screen(Fields(f"Caps of {name}", text, {"Dollars": cost, "Time": seconds}, check), given)
 
     def allow(self, flag: Flag) -> None:
         name = flag.worker
@@ -191,13 +198,14 @@ class Steering(Requests):
             go(interrupt=False)
 
     def shell(self, status: Status) -> None:
-        self._hand_over(partial(self.host.shell_argv, status.name), is_shell=True)
+        greeting = f"A shell in {status.name}'s folder, confined by its profile. Leave it to go back to crew."
+        self._hand_over(partial(self.host.shell_argv, status.name), is_shell=True, greeting=greeting)
 
     def edit(self, status: Status, path: str = "", line: int = 0) -> None:
         self._hand_over(partial(self.host.editor_argv, status.name, path, line))
 
-    def _hand_over(self, argv_for: Callable[[], list[str]], *, is_shell: bool = False) -> None:
-        is_over = ask_then(self.app, argv_for, lambda argv: self.app.post_message(HandOver(argv, is_shell)))
+    def _hand_over(self, argv_for: Callable[[], list[str]], *, is_shell: bool = False, greeting: str = "") -> None:
+        is_over = ask_then(self.app, argv_for, lambda argv: self.app.post_message(HandOver(argv, is_shell, greeting)))
         self.app.post_message(HoldKeys(is_over, READ_PATIENCE))
 
     def run(self, status: Status) -> None:

@@ -17,7 +17,6 @@ from tui.conversation import window
 from tui.conversation.blocks import Key
 from tui.look import words
 from tui.screens.acting import Acting
-from tui.screens.attention import Attention
 from tui.widgets.worker_pane import TABS, WorkerPane
 from tui.widgets.worker_table import WorkerTable
 
@@ -83,7 +82,6 @@ class WorkersView(Acting, inherit_bindings=False):
         self._match: Key | None = None
         self._searches = 0
         self._is_filtering = False
-        self._attention = Attention(self.steering)
         return [self._banner, self.table, self.pane, self._ask, Static(_WELCOME, id="welcome")]
 
     def on_mount(self) -> None:
@@ -117,12 +115,6 @@ class WorkersView(Acting, inherit_bindings=False):
 
     def on_table_chosen(self) -> None:
         self.pane.active.focus()
-
-    def on_key(self, event: events.Key) -> None:
-        self._attention.person_acted(self.table.current)
-
-    def on_click(self) -> None:
-        self._attention.person_acted(self.table.current)
 
     def _show_selected(self) -> None:
         status = self.status

@@ -18,9 +18,9 @@ class Summary(Bar):
         self._board = board
 
     def parts(self, width: int) -> Parts:
-        """As the width shrinks the words go, and the marks and numbers stay."""
-        for detail in (3, 2, 1, 0):
-            left, right = self._states(detail), self._totals(detail)
+        """As the width shrinks the words go, and the marks and numbers stay. Those for what needs a person go last."""
+        for state_detail, total_detail in ((3, 3), (3, 1), (2, 1), (2, 0), (1, 1), (0, 0)):
+            left, right = self._states(state_detail), self._totals(total_detail)
             if (spare := width - sum(spans_width(spans) for spans, _ in left + right)) >= 0:
                 break
         return [*left, ([(" " * spare, "plain")], None), *right]
@@ -31,7 +31,7 @@ class Summary(Bar):
         for state, (label, tone) in STATES.items():
             if count := counts[state]:
                 mark, _, word = label.partition(" ")
-                spelt = detail == 3 or (detail == 2 and state in ("needs_input", "working"))
+                spelt = detail == 3 or (detail == 2 and state in ("needs_input", "failed"))
                 text = f"{mark} {count} {word}" if spelt else f"{mark}{count}"
                 parts.append(
                     ([(text, tone), _GAP if spelt else (" ", "plain")], "answer" if state == "needs_input" else None)
@@ -58,7 +58,7 @@ class Summary(Bar):
         return [
             ([(words.money(board.spent_today) + " today" * bool(detail), "plain"), _GAP], None),
             ([flags, _GAP], "app.open('flags')"),
-            ([(f"{protected} protected", "dim"), _GAP], "app.open('projects')"),
+            ([(f"{protected} protected", "dim"), _GAP] if detail else [], "app.open('projects')"),
             ([health, (" ", "plain")], None),
         ]
 

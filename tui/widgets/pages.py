@@ -35,11 +35,14 @@ def use_facts(use: Use, run_output: str) -> list[tuple[str, str]]:
 
 
 def guarantee_facts(status: Status) -> list[tuple[str, str]]:
-    """The column of the guarantees' table that is about this worker's back end."""
-    held = guarantees.OF.get(status.sandbox or "")
-    if held is None:
+    """The table of back ends against guarantees, with this worker's back end first."""
+    if status.sandbox not in guarantees.OF:
         return []
-    lines = [f"{'✗ no ' if text in held.lacking else '✓ yes'}  {text}" for text in guarantees.WORDS.values()]
+    names = sorted(guarantees.OF, key=lambda name: name != status.sandbox)
+    lines = [f"{'│ ' * number}{name}{' (this worker)' * (number == 0)}" for number, name in enumerate(names)]
+    for text in guarantees.WORDS.values():
+        marks = " ".join("✗" if text in guarantees.OF[name].lacking else "✓" for name in names)
+        lines.append(f"{marks}  {text}")
     return [("holds", "\n".join(lines))]
 
 

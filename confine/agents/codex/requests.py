@@ -75,4 +75,6 @@ class Request(Struct, rename="camel"):
     @property
     def _always(self) -> str:
         start = shlex.join(self.proposed_execpolicy_amendment or ())
+        if items.shell_line(start) != start:  # a line that Codex could not take apart
+            return "this same command line"
         return f"commands that start with {start}" if 0 < len(start) <= _LONGEST_ALWAYS else ""
