@@ -11,7 +11,7 @@ from confine.model.errors import CrewError
 from confine.model.machine import Machine
 from confine.model.page import Page
 from confine.model.status import Status
-from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged, spent_today
+from confine.model.updates import HostChanged, ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged, spent_today
 from tui.asking import in_background
 from tui.look import needs
 
@@ -51,6 +51,9 @@ class Board:
         self.projects: dict[str, list[Conversation]] | None = None
         """None until the host has looked."""
         self.projects_problem: str | None = None
+        self.other_hosts: list[str] = []
+        self.hosts: dict[str, HostChanged] = {}
+        """How the connection to each of those stands."""
         self._workers_problem: str | None = "The host has not answered yet."
         self._spent_by_removed = 0.0
         self._polling: dict[type[Update], bool] = {}
@@ -65,6 +68,7 @@ class Board:
     def _open(self) -> None:
         self.machine = self.host.machine
         self.preferences = {key: self.host.preference(key) for key in _PREFERENCES}
+        self.other_hosts = self.host.host_names()
         self._watch = self.host.watch(self._take)
         self._watch.refresh()
         oldest = min(self.statuses, key=lambda status: (bool(status.lead), status.created, status.name), default=None)
@@ -123,6 +127,10 @@ class Board:
         if isinstance(update, WatchFailed):
             self._on_change(self._take_failure(update))
             return
+        if isinstance(update, HostChanged):
+            self.hosts = self.hosts | {update.host: update}
+            self._on_change(Change(urgent=True))
+            return
         self._polling = self._polling | {type(update): update.polling}
         if isinstance(update, WorkersChanged):
             self._on_change(self._take_workers(update))
@@ -144,7 +152,8 @@ class Board:
             before = workers.get(after.name)
             workers[after.name] = after
             change.urgent |= before is None or _headline(before) != _headline(after)
-            change.alerts += _alerts(before.status if before else None, after.status)
+            if before or not after.status.host or after.unreviewed_high:  # another machine's come after the first frame
+                change.alerts += _alerts(before.status if before else None, after.status)
             if before and after.unread and after.status.finished != before.status.finished:
                 change.endings.append(f"{after.name} {needs.ending(after.status)}")
         self.workers = workers

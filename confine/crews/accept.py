@@ -1,10 +1,11 @@
-"""Trusts a profile, a crew file or a project file as it is now."""
+"""Trusts a profile, a crew file, a project file or hosts.toml as it is now."""
 
 import os
 
 from confine.crews.crew_file import read_crew
 from confine.model.shape import Shape
 from confine.policy import profile_files, toml_file, trust
+from confine.policy.hosts_file import read_hosts
 from confine.policy.places import Places
 from confine.workspace.project import PROJECT_FILE, read_project
 
@@ -18,6 +19,9 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
         project = read_project(path, content)
         grants = [f"copies {pattern} into checkouts" for pattern in project.copy]
         grants += [f"sets up with: {project.setup}"] if project.setup else []
+    elif os.path.realpath(path) == os.path.realpath(places.hosts_file):
+        path = places.hosts_file
+        grants = [f"{host.name} runs: {host.by_hand} {host.command}" for host in read_hosts(places, path, content)]
     elif "workers" in toml_file.parse(path, content).values:
         path = os.path.realpath(path)
         specs = read_crew(places, path, content)

@@ -6,13 +6,15 @@ import os
 from msgspec import structs
 
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
-from confine.host.starting import check_message, check_numbers, copies_of
+from confine.crews.placing import check_placing
+from confine.host.starting import check_message, check_numbers, copies_of, no_hosts
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.shape import BUILT_IN, is_path
-from confine.model.spec import MOST_COPIES, MOST_RETRIES, Caps, Crew, Spec
+from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Caps, Crew, Spec
 from confine.model.text import parse_seconds
 from confine.policy import profile_files, toml_file, trust
+from confine.policy.hosts_file import load_hosts
 from confine.policy.places import Places
 from confine.policy.toml_file import Table
 from confine.store.records import check_name
@@ -21,7 +23,7 @@ from confine.workspace.git import Git
 MOST_WORKERS = 256
 _SHARED_KEYS = (
     "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
-    "retries",
+    "retries", "host",
 )  # fmt: skip
 
 
@@ -84,7 +86,9 @@ def read_crew(places: Places, path: str, content: bytes) -> list[Spec]:
         circle = error.args[1]
         key = "after" if "after" in tables[circle[0]].values else "from"
         raise tables[circle[0]].error(key, f"goes in a circle: {' → '.join(circle)}", "Break the circle.") from None
-    return [specs[name] for name in order]
+    ordered = [specs[name] for name in order]
+    check_placing(ordered, path)
+    return ordered
 
 
 def _copies(spec: Spec, own: Table) -> list[Spec]:
@@ -157,7 +161,20 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         caps=_caps(holder("max_cost"), holder("max_time")),
         crew=crew,
         after=own.texts("after"),
+        host=_host(places, holder("host")),
     )
+
+
+def _host(places: Places, table: Table) -> str | None:
+    host = (table.text("host") or THIS_HOST).strip()
+    if host == THIS_HOST:
+        return None
+    names = [address.name for address in load_hosts(places)] if os.path.lexists(places.hosts_file) else []
+    if not names:
+        raise table.error("host", f"can't be {host!r}, since {places.hosts_file} names no host", no_hosts(places).fix)
+    if host not in (*names, ANY_HOST):
+        raise table.error("host", f"can't be {host!r}", toml_file.nearest(host, [*names, ANY_HOST, THIS_HOST]))
+    return host
 
 
 def _default_model(defaults: Table, engine: str) -> str | None:

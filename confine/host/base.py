@@ -12,6 +12,7 @@ from confine.host.reviews import Reviews
 from confine.host.visiting import Visits
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
+from confine.model.errors import CrewError
 from confine.model.events import Answer
 from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
@@ -155,6 +156,18 @@ class Host(Reviews, Visits):
         """The rule that decides a HOST:PORT, or a path as it is written in `folder`."""
 
     # The machine
+
+    def host_names(self) -> list[str]:
+        """The other machines on which it can start workers."""
+        return []
+
+    def holder_of(self, name: str) -> "Host":
+        """The host to ask about the paths that this worker's status and profile name."""
+        return self
+
+    def silent_hosts(self) -> list[CrewError]:
+        """Why `names` and `statuses` have left out the workers of other machines."""
+        return []
 
     @property
     @abstractmethod

@@ -181,6 +181,9 @@ class Client:
                 unfinished.begin_removal(self.places, record)
                 workspace_of(self.places, record).remove(spec.checkout if spec else None)
             self.store.release_sessions(name)
+            parcel = spec and record.parcel(spec)
+            if parcel:
+                files.remove(parcel)
             # The status goes before the spec, so that a removal that is cut off leaves a worker or nothing.
             for path in (record.private, record.status_path, unfinished.mark(record), record.spec_path, record.folder):
                 files.remove(path)
@@ -253,6 +256,7 @@ class Client:
         if not spec.argv:
             check_message(spec.task)
         starting.check_numbers(spec)
+        starting.check_is_for_here(self.places, spec)
         return claim(self.store, starting.waiting_for_sources(self.store, spec), again=again)
 
     @contextmanager

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from confine.agents import registry
 from confine.keeper import hidden
@@ -16,6 +17,9 @@ from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.policy.places import Places
 from confine.store.records import Record
+
+if TYPE_CHECKING:
+    from confine.workspace.updating import Updated
 
 
 def read_changes(places: Places, record: Record, *, with_patches: bool = True) -> Changes:
@@ -45,24 +49,24 @@ def repository_at(places: Places, folder: str) -> Repository | None:
 def merge(places: Places, record: Record, status: Status, how: Landing) -> str:
     """Returns what happened, in words."""
     checkout = _checkout(record)
-    warning = _check_ready(status, force=how.force)
-    with _offering_to_send(status):
+    warning = check_ready(status, force=how.force)
+    with offering_to_send(status):
         return workspace_of(places, record).land(checkout, how) + warning
 
 
 def branch(places: Places, record: Record, status: Status, name: str | None) -> str:
     checkout = _checkout(record)
-    warning = _check_ready(status, force=True)
+    warning = check_ready(status, force=True)
     name = checkout.branch if name is None else name
-    with _offering_to_send(status):
+    with offering_to_send(status):
         workspace_of(places, record).branch(checkout, name)
     return f"{record.name}'s work is on the branch {name}.{warning}"
 
 
 def pull_request(places: Places, record: Record, status: Status, *, force: bool) -> str:
     checkout = _checkout(record)
-    _check_ready(status, force=force, command="pr")
-    with _offering_to_send(status):
+    check_ready(status, force=force, command="pr")
+    with offering_to_send(status):
         return workspace_of(places, record).pull_request(checkout, record.spec().task)
 
 
@@ -70,13 +74,23 @@ def update(places: Places, record: Record, status: Status, send: Callable[[str],
     """`send` gives the worker a message."""
     from confine.keeper.errand import run_line  # asyncio and the sandbox
 
-    checkout, name = _checkout(record), record.name
-    _check_ready(status, force=True)
-    if status.asks:
-        raise CrewError(f"{name} is waiting for an answer.", f"Run: crew show {name}")
+    checkout = _checkout(record)
+    check_can_update(status)
     in_use = hidden.files_in_use(places, record.spec())
-    with _offering_to_send(status):
+    with offering_to_send(status):
         updated = workspace_of(places, record).update(checkout, partial(run_line, places, record), in_use)
+    return after_update(status, updated, send)
+
+
+def check_can_update(status: Status) -> None:
+    check_ready(status, force=True)
+    if status.asks:
+        raise CrewError(f"{status.name} is waiting for an answer.", f"Run: crew show {status.name}")
+
+
+def after_update(status: Status, updated: "Updated", send: Callable[[str], object]) -> str:
+    """Hands any conflict to the worker."""
+    name = status.name
     if not updated.was_behind:
         return f"{name} already has all of {updated.branch}."
     if not updated.conflicts:
@@ -93,7 +107,7 @@ def update(places: Places, record: Record, status: Status, send: Callable[[str],
 
 
 @contextmanager
-def _offering_to_send(status: Status) -> Iterator[None]:
+def offering_to_send(status: Status) -> Iterator[None]:
     """What a person would have to mend in the checkout, a worker that takes messages can be asked to."""
     from confine.workspace.work import NeedsMending  # large, and a worker with no checkout needs none of it
 
@@ -106,7 +120,7 @@ def _offering_to_send(status: Status) -> Iterator[None]:
         raise CrewError(error.reason, fix) from None
 
 
-def _check_ready(status: Status, *, force: bool, command: str = "merge") -> str:
+def check_ready(status: Status, *, force: bool, command: str = "merge") -> str:
     """Raises unless the work may land. Returns what the person should know all the same."""
     name = status.name
     if status.is_busy:

@@ -56,6 +56,10 @@ class LocalHost(LocalVisits, Host):
     def check_not_a_worker(self) -> None:
         self.client.check_not_a_worker()
 
+    def likely_names(self) -> list[str]:
+        """For completion, which can't wait for another machine."""
+        return self.names()
+
     # Looking at workers
 
     def names(self) -> list[str]:
@@ -71,10 +75,7 @@ class LocalHost(LocalVisits, Host):
         return self._store.find(name).spec()
 
     def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Status:
-        def is_at_rest(status: Status) -> bool:
-            return not status.is_busy and not (background and status.is_live and status.background)
-
-        return self.client.wait(name, timeout, is_at_rest)
+        return self.client.wait(name, timeout, lambda status: status.rests(background))
 
     def watch(self, listener: Callable[[Update], None]) -> Watch:
         return LocalWatch(self.client, listener)
@@ -105,6 +106,7 @@ class LocalHost(LocalVisits, Host):
     def preview(self, spec: Spec, *, draft: bool = False) -> None:
         from confine.keeper.plan import preview
 
+        starting.check_is_for_here(self.places, spec)
         self.client.check_name_is_free(spec.name)
         preview(self.places, spec)
         if not draft:

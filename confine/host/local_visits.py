@@ -21,12 +21,12 @@ from confine.store import guests
 class LocalVisits(LocalReviews, Visits):
     def attach_argv(self, name: str, *, interrupt: bool = False) -> list[str]:
         self.check_can_attach(name)
-        return self._crew("attach", *(["--interrupt"] if interrupt else []), name)
+        return self.crew_argv("attach", *(["--interrupt"] if interrupt else []), name)
 
     def shell_argv(self, name: str, command: Sequence[str] = ()) -> list[str]:
         if "shell" not in self.client.status(name).actions:
             raise CrewError(f"{name} has not run yet.", f"Run: crew show {name}")
-        return self._crew("shell", name, "--", *command)
+        return self.crew_argv("shell", name, "--", *command)
 
     def run(self, name: str) -> Status:
         self.client.check_not_a_worker()
@@ -70,7 +70,7 @@ class LocalVisits(LocalReviews, Visits):
         self.client.check_not_a_worker()
         return visits.shell(self.client, name, command)
 
-    def _crew(self, *arguments: str) -> list[str]:
+    def crew_argv(self, *arguments: str) -> list[str]:
         command = [sys.executable, "-P", "-m", "tui", *arguments]
         if self.places.env == Places.from_env().env:
             return command

@@ -43,6 +43,7 @@ def worker(status: Status, *, whole: bool = False) -> Report:
         "branch": status.branch,
         "repository": status.repository,
         "sandbox": status.sandbox,
+        "host": status.host,
         "work": status.work,
         "lead": status.lead,
         "crew": status.crew,

@@ -6,7 +6,8 @@ from msgspec import structs
 
 from confine.keeper import liveness
 from confine.model.errors import CrewError
-from confine.model.spec import MOST_COPIES, MOST_RETRIES, Spec
+from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
+from confine.policy.places import Places
 from confine.store.records import Store, check_name
 
 LONGEST_MESSAGE = 100_000
@@ -27,6 +28,17 @@ def check_numbers(spec: Spec) -> None:
         raise CrewError("Retries follow a failed check, and there is no check.", "Give it one, or no retries.")
     if len(spec.sources) > MOST_SOURCES:
         raise CrewError(f"A checkout can start from at most {MOST_SOURCES} things.", "Merge them in two steps.")
+
+
+def check_is_for_here(places: Places, spec: Spec) -> None:
+    if spec.host not in (None, THIS_HOST):
+        raise no_hosts(places)
+
+
+def no_hosts(places: Places) -> CrewError:
+    return CrewError(
+        f"{places.hosts_file} names no host.", 'Write there: [hosts.NAME], and below it: ssh = "you@machine"'
+    )
 
 
 def waiting_for_sources(store: Store, spec: Spec) -> Spec:

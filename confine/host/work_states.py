@@ -24,6 +24,7 @@ def add_work(store: Store, statuses: list[Status], *, refresh: bool = True) -> N
         record = store.record(status.name)
         known = summary.read_summary(record.private)
         status.work, status.size = (known.state, known.size) if known else ("none", None)
+        status.work_id = known.work_id if known else ""
         if known and not refresh and status.repository:
             continue
         if known and known.git_folders not in versions:
@@ -77,7 +78,7 @@ def _refresh(store: Store, group: list[tuple[Status, Checkout]]) -> None:
                 workspace.disarm(checkout)
             status.work = workspace.state(checkout, repository)
             known = summary.read_summary(record.private)
-            status.size = known.size if known else None
+            status.size, status.work_id = (known.size, known.work_id) if known else (None, "")
 
     with suppress(CrewError), ThreadPoolExecutor(4) as pool:
         repository = find_repository(store.places, group[0][1])

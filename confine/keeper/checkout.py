@@ -29,7 +29,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
         return plan.profile.decide(path).access is not Access.CLOSED
 
     workspace = workspace_of(places, record)
-    limits = Limits(hidden.files_in_use(places, spec), may_read)
+    limits = Limits(hidden.files_in_use(places, spec), may_read, record.parcel(spec))
     starts = [start_of(places, name) for name in spec.sources]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
     if checkout.unmerged and not (registry.converses(spec.engine, foreground=False) and plan.shape.writes_folder):

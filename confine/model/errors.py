@@ -56,6 +56,10 @@ class Blocked(CrewError):
     """A worker can't start, because one that it comes after went wrong."""
 
 
+class Unreachable(CrewError):
+    """Another machine does not answer. It may again."""
+
+
 class Refused(CrewError):
     """A worker may not start."""
 

@@ -9,6 +9,7 @@ from confine.model.shape import Shape
 
 MOST_COPIES = 16
 MOST_RETRIES = 20
+ANY_HOST, THIS_HOST = "any", "local"
 
 
 class Caps(Struct, frozen=True, omit_defaults=True):
@@ -50,6 +51,10 @@ class Checkout(Struct, frozen=True):
     """The project's set-up line."""
     submodules: "tuple[Submodule, ...]" = ()
     unmerged: tuple[Unmerged, ...] = ()
+    parcel: str | None = None
+    """The folder that its copied files come from, if they were sent by another machine."""
+    worker: str | None = None
+    """The worker's name, if the branch does not tell it."""
 
 
 class Submodule(Struct, frozen=True):
@@ -86,6 +91,10 @@ class Spec(Struct, frozen=True, kw_only=True):
     crew: Crew | None = None
     after: tuple[str, ...] = ()
     lead: str | None = None
+    host: str | None = None
+    """The machine to start it on: a name in hosts.toml, or `any`."""
+    ticket: str | None = None
+    """Set by the machine that sent it here, which knows the worker by this."""
 
     # Filled in along the way, for the next launch.
     shape: Shape | None = None

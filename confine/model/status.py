@@ -117,6 +117,13 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """The project's run line runs in its folder. A host works this out when it reads the status."""
     actions: list[Action] = []
     """What can be asked of it now. A host works this out when it reads the status."""
+    work_id: str = ""
+    """Changes when its checkout's commit or files do. A host works this out with `work`."""
+    ticket: str | None = None
+    host: str | None = None
+    """The other machine that it is on."""
+    stale_since: float | None = None
+    """When that machine was last heard from, if it no longer answers."""
 
     @classmethod
     def of(cls, spec: Spec, state: State, created: float) -> "Status":
@@ -138,6 +145,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             sources=list(spec.sources),
             copy_of=spec.copy_of,
             retries=spec.retries,
+            ticket=spec.ticket,
         )
 
     @property
@@ -148,6 +156,10 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     def is_busy(self) -> bool:
         """Whether it will move on without a person."""
         return self.is_live and self.state not in ("idle", "needs_input")
+
+    def rests(self, background: bool) -> bool:
+        """Whether a wait for it is over. With `background`, its background tasks must have ended too."""
+        return not self.is_busy and not (background and self.is_live and self.background)
 
     @property
     def has_work_in_hand(self) -> bool:

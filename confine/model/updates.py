@@ -1,6 +1,7 @@
 """What a host tells a client that watches it. Each update holds only what changed since the last."""
 
 import time
+from typing import Literal
 
 from msgspec import Struct
 
@@ -47,7 +48,15 @@ class WatchFailed(Struct, frozen=True, tag=True):
     problem: str
 
 
-Update = WorkersChanged | ProjectsChanged | WatchFailed
+class HostChanged(Struct, frozen=True, tag=True):
+    """How the connection to another machine stands."""
+
+    host: str
+    state: Literal["connecting", "connected", "lost"]
+    problem: str = ""
+
+
+Update = WorkersChanged | ProjectsChanged | WatchFailed | HostChanged
 
 
 def spent_today(status: Status) -> float:

@@ -24,7 +24,7 @@ _RUN_BY_THE_USER = {
     ),
     "the folder of your own commands": (".local/bin",),
     "your git's config": (".gitconfig", ".config/git"),
-    "crew's own profiles": (".config/crew",),
+    "crew's own profiles and hosts": (".config/crew",),
 }  # fmt: skip
 _CACHES = (".cache", ".npm", ".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
 """Where a back end can't lay a copy over these, it gives the worker empty ones, since tools can't do without."""

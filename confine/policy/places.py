@@ -71,6 +71,10 @@ class Places(Struct, frozen=True):
         return os.path.join(self.env.get("XDG_CONFIG_HOME") or os.path.join(self.home, ".config"), "crew", "profiles")
 
     @property
+    def hosts_file(self) -> str:
+        return os.path.join(os.path.dirname(self.profiles), "hosts.toml")
+
+    @property
     def usual_data(self) -> str:
         """Where the data folder is without CREW_HOME. Other workers' journals may be there."""
         if sys.platform == "darwin":

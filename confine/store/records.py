@@ -51,6 +51,10 @@ class Record:
         self.run_path = f"{self.folder}/run.json"
         """Exists while the project's run line runs for it."""
 
+    def parcel(self, spec: Spec) -> str | None:
+        """Holds the files that another machine has sent for its checkout."""
+        return f"{self.places.data}/parcels/{spec.ticket}" if spec.ticket else None
+
     def exists(self) -> bool:
         return os.path.exists(self.spec_path)
 

@@ -25,6 +25,8 @@ class Limits(Struct, frozen=True):
     hidden: Collection[str] = ()
     """Files that hold hidden checks."""
     may_read: Callable[[str], bool] = lambda path: True
+    parcel: str | None = None
+    """Holds all the files to copy in, if another machine has chosen and sent them."""
 
 
 def plan_checkout(places: Places, folder: str, name: str, start: str | None = None) -> Checkout:
@@ -79,8 +81,12 @@ def make_checkout(
     _make_git_folder(shadow)
     write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
 
-    wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
-    notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
+    if limits.parcel:
+        checkout = structs.replace(checkout, parcel=limits.parcel)
+        notes.brought = project.bring(limits.parcel, project.files_in(limits.parcel), site.folder, lambda _: True)
+    else:
+        wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
+        notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
     if any(path.endswith(project.CLAUDES_OWN) for path in notes.brought):
         exclude = f"{site.git_folder}/info/exclude"
         write_text(exclude, read_text(exclude) + "".join(f"\n**/{name}\n" for name in project.CLAUDES_OWN))

@@ -28,7 +28,7 @@ def _write(work: Work, folder: str) -> None:
         files.remove(leftover)
     os.makedirs(folder, exist_ok=True)
     write_files(shadow, work.snapshot.whole_tree, folder, index)
-    project.bring(shadow.checkout.repository, shadow.notes.brought, folder, lambda _: True)
+    project.bring(shadow.checkout.parcel or shadow.checkout.repository, shadow.notes.brought, folder, lambda _: True)
     for path, inner in work.submodules.items():
         place = f"{folder}/{path}"
         if os.path.realpath(place) == place and os.path.isdir(place) and not os.listdir(place):

@@ -65,6 +65,7 @@ def _settled(shadow: Shadow, tip: str, target: str) -> tuple[str, ...]:
         holders = [branch] if branch else repository.tips()
         # A merge that the user has undone is not settled: they may want it again.
         found |= set(git.commits(notes.seen, [target, *holders])) - set(notes.own)
+    found |= {commit for commit, stood_for in notes.stand_ins if git.contains(target, stood_for)}
     if not found:
         return ()
     in_the_work = [commit for commit in git.commits([tip], [target]) if commit in found]

@@ -50,19 +50,29 @@ def large_file_store(repository: Repository) -> str:
 
 def send(source: Git, receiver: Git, wanted: Iterable[str], known: Iterable[str], scratch: str, *checks: str) -> None:
     """Copy history. The receiver hashes each object again, so one that is stored under a forged name can't get in."""
-    present = source("cat-file", "--batch-check=%(objectname)", stdin=revisions(set(known), ())).split("\n")
-    listed = revisions(wanted, [name for name in present if name and " " not in name])
     with tempfile.TemporaryFile(dir=scratch, buffering=0) as pack:
-        source("pack-objects", "-q", "--revs", "--stdout", "--missing=allow-any", stdin=listed, stdout=pack)
-        pack.seek(8)
-        count = int.from_bytes(pack.read(4))
-        pack.seek(0)
-        if count:
-            _receive(receiver, pack, checks)
+        if write_pack(source, wanted, known, pack):
+            receive(receiver, pack, checks)
 
 
-def _receive(receiver: Git, pack: Stream, checks: tuple[str, ...]) -> None:
-    """In a folder apart, since git leaves behind a pack that has filled the disk."""
+def present(git: Git, names: Iterable[str]) -> list[str]:
+    """Those of these objects that the repository has."""
+    found = git("cat-file", "--batch-check=%(objectname)", stdin=revisions(set(names), ())).split("\n")
+    return [name for name in found if name and " " not in name]
+
+
+def write_pack(source: Git, wanted: Iterable[str], known: Iterable[str], pack: Stream) -> int:
+    """Into an unbuffered file, which is left at its start. Returns the number of objects."""
+    listed = revisions(wanted, present(source, known))
+    source("pack-objects", "-q", "--revs", "--stdout", "--missing=allow-any", stdin=listed, stdout=pack)
+    pack.seek(8)
+    count = int.from_bytes(pack.read(4))
+    pack.seek(0)
+    return count
+
+
+def receive(receiver: Git, pack: Stream, checks: tuple[str, ...] = ()) -> str:
+    """Returns the path of its index. It is read in a folder apart, since git leaves a pack that has filled the disk."""
     store = receiver("rev-parse", "--path-format=absolute", "--git-path", "objects")
     incoming = f"{store}/tmp_objdir-crew"
     files.remove(incoming)
@@ -73,6 +83,7 @@ def _receive(receiver: Git, pack: Stream, checks: tuple[str, ...]) -> None:
         for ending in (".pack", ".idx"):
             os.chmod(f"{incoming}/new{ending}", os.stat(f"{incoming}/new{ending}").st_mode & 0o444)
             os.replace(f"{incoming}/new{ending}", f"{store}/pack/pack-{name}{ending}")
+        return f"{store}/pack/pack-{name}.idx"
     finally:
         files.remove(incoming)
 

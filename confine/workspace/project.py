@@ -88,6 +88,12 @@ def _claudes_files(repository: Repository, subfolder: str) -> Iterator[str]:
             yield from repository.git.fields("--literal-pathspecs", "ls-files", "-z", "--others", *only, "--", *paths)
 
 
+def files_in(top: str) -> list[str]:
+    """With the links, also those to folders."""
+    paths = (f"{parent}/{name}" for parent, folders, names in os.walk(top) for name in (*folders, *names))
+    return sorted(os.path.relpath(path, top) for path in paths if os.path.islink(path) or os.path.isfile(path))
+
+
 def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], bool]) -> list[str]:
     """Copy files into a folder that no worker is in yet. A link is copied as a link. Returns the ones that came."""
     brought = []

@@ -1,5 +1,6 @@
 """crew's own repository for a checkout. git never runs in the checkout's `.git` outside a sandbox; it runs here."""
 
+import hashlib
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -39,6 +40,12 @@ class Snapshot(Struct, frozen=True):
     bypassed: tuple[tuple[str, str], ...] = ()
     """Each submodule that the worker moved without its ever having been at the recorded commit, and that commit."""
 
+    @property
+    def id(self) -> str:
+        """The same for the same work, whatever commit crew has made of it."""
+        rest = (self.unfinished, self.unresolved, self.nested, self.staged_only)
+        return hashlib.sha256(files.encode((self.head, self.tracked_tree, self.whole_tree, rest))).hexdigest()[:32]
+
 
 class Notes(Struct):
     """What crew remembers of a checkout."""
@@ -51,6 +58,8 @@ class Notes(Struct):
     """Each tip that was offered to the user's repository, and the commit that carried it there."""
     own: list[str] = []
     """The commits that those brought."""
+    stand_ins: list[tuple[str, str]] = []
+    """Each commit that an update merged in place of the user's branch, and the commit of theirs that it stood for."""
     branches: list[str] = []
     """The user's branches that were made for this work."""
     placed: dict[str, str] = {}
@@ -62,6 +71,10 @@ class Notes(Struct):
     latest: Snapshot | None = None
     made_from: tuple[str, ...] = ()
     """The tree and parents of the latest tip."""
+    told: Snapshot | None = None
+    """For a checkout on another machine: what was last fetched from there. It stands in for the folder."""
+    shared: list[str] = []
+    """The commits that such a machine is known to have."""
 
     @property
     def given_commits(self) -> list[str]:

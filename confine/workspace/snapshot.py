@@ -9,6 +9,7 @@ from confine import files
 from confine.model.errors import CrewError
 from confine.workspace import objects
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
+from confine.workspace.fetched import through_filters
 from confine.workspace.filters import LFS, Drivers
 from confine.workspace.git import Git, listing, revisions
 from confine.workspace.pointers import Pointer
@@ -19,31 +20,35 @@ from confine.workspace.site import Site, open_plain
 
 def take_snapshot(shadow: Shadow) -> Snapshot:
     site, notes = shadow.site, shadow.notes
-    if not site.read("HEAD") or os.path.realpath(site.folder) != site.folder:
-        name = shadow.checkout.branch.removeprefix("crew/")
-        reason = f"The checkout {site.folder} is no longer a git repository."
-        raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
-    head = site.head(site.refs()) or shadow.checkout.base
-    reader = _Reader(shadow, head)
-    draft = reader.read()
-    parents = _parents(shadow, reader.git, head)
+    git, draft = (shadow.git, through_filters(shadow, notes.told)) if notes.told else _read_folder(shadow)
+    parents = _parents(shadow, git, draft.head)
     latest, made_from = notes.latest, (draft.whole_tree, *parents)
     if latest and notes.made_from == made_from:
         snapshot = structs.replace(draft, tip=latest.tip, parents=latest.parents)
-    elif len(parents) == 1 and reader.git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
+    elif len(parents) == 1 and git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
         snapshot = structs.replace(draft, tip=parents[0])
-    elif earlier := handed_as(shadow, reader.git, draft.whole_tree, parents):
+    elif earlier := handed_as(shadow, git, draft.whole_tree, parents):
         snapshot = structs.replace(draft, tip=earlier)
     else:
-        tip = reader.git.commit(draft.whole_tree, parents, _message(shadow))
+        tip = git.commit(draft.whole_tree, parents, _message(shadow))
         snapshot = structs.replace(draft, tip=tip, parents=parents)
     if snapshot != latest:
         # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
         known = [*shadow.tips(), shadow.checkout.base, *([latest.tip] if latest else [])]
-        objects.send(reader.git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, site.shadow)
+        objects.send(git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, site.shadow)
         notes.latest, notes.made_from = snapshot, made_from
         shadow.save()
     return snapshot
+
+
+def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
+    site = shadow.site
+    if not site.read("HEAD") or os.path.realpath(site.folder) != site.folder:
+        name = shadow.checkout.branch.removeprefix("crew/")
+        reason = f"The checkout {site.folder} is no longer a git repository."
+        raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
+    reader = _Reader(shadow, site.head(site.refs()) or shadow.checkout.base)
+    return reader.git, reader.read()
 
 
 def seal(shadow: Shadow, snapshot: Snapshot) -> Snapshot:

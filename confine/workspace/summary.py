@@ -14,6 +14,7 @@ class Summary(Struct, frozen=True):
     git_folders: tuple[str, ...] = ()
     version: str = ""
     size: Size | None = None
+    work_id: str = ""
 
 
 def summary_path(private: str) -> str:
@@ -35,6 +36,10 @@ def is_stale(private: str) -> bool:
 
 def stale_path(private: str) -> str:
     return f"{private}/work.stale"
+
+
+def fetched_path(private: str) -> str:
+    return f"{private}/fetched.json"
 
 
 def refs_version(git_folders: tuple[str, ...]) -> str:

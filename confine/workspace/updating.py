@@ -6,6 +6,7 @@ git in its sandbox, since only there may the links and settings that it has left
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
@@ -23,8 +24,11 @@ class Updated(Struct, frozen=True):
     conflicts: tuple[str, ...] = ()
 
 
-def update(work: Work, run: Runner) -> Updated:
+def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -> Updated:
+    """`lend` lets a checkout on another machine read a commit. There, `run` starts at the top of that checkout."""
     shadow = work.shadow
+    enter = [] if lend else [f"cd {shlex.quote(shadow.site.folder)}"]
+    lend = lend or partial(_lend, work)
     branch = shadow.target_branch() or "HEAD"
     work.check_is_whole()
     merge = work.merge
@@ -35,33 +39,38 @@ def update(work: Work, run: Runner) -> Updated:
 
     tip = work.sealed_tip()
     title = f"Merge branch '{branch}' into {shadow.checkout.branch}"
+    theirs = _stand_in(work, title) if merge.settled else merge.target
     if merge.is_contained and shadow.git.contains(merge.target, tip):
         result = merge.target
     else:
-        result = shadow.commit_as_user(merge.tree, [tip, merge.target], title)
-    _lend(work, result)
+        result = shadow.commit_as_user(merge.tree, [tip, theirs], title)
+    lend(result)
     # First the uncommitted work becomes a commit, which changes no file.
     steps = [f"git reset -q {tip} --"] if tip != work.snapshot.head else []
     if merge.conflicts:
-        steps += _stop_at_conflicts(work, tip, title)
+        steps += _stop_at_conflicts(theirs, title)
     else:
         steps.append(f"git merge -q --ff-only --no-verify-signatures {result}")
     if shadow.checkout.submodules and not merge.conflicts:
         steps.append("{ git submodule -q update --recursive --no-fetch || true; }")
-    code, output = run(" && ".join([f"cd {shlex.quote(shadow.site.folder)}", *steps]))
+    code, output = run(" && ".join([*enter, *steps]))
     if code:
         reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
         raise NeedsMending(reason, f"Merge {branch} with git", shadow.site.folder)
     return Updated(branch, was_behind=True, conflicts=merge.conflicts)
 
 
-def _stop_at_conflicts(work: Work, tip: str, title: str) -> list[str]:
+def _stand_in(work: Work, title: str) -> str:
+    """The target, as if it had what the user has squashed or rewritten. git would otherwise take that for new work."""
+    shadow, merge = work.shadow, work.merge
+    commit = shadow.commit_as_user(f"{merge.target}^{{tree}}", [merge.target, *merge.settled], title)
+    shadow.notes.stand_ins = [*shadow.notes.stand_ins, (commit, merge.target)]
+    shadow.save()
+    return commit
+
+
+def _stop_at_conflicts(theirs: str, title: str) -> list[str]:
     """Leave the checkout as `git merge` leaves it, for the worker to resolve and commit."""
-    merge = work.merge
-    theirs = merge.target
-    if merge.settled:  # or git would take what the user has squashed or rewritten for new work
-        theirs = work.shadow.commit_as_user(f"{theirs}^{{tree}}", [theirs, *merge.settled], title)
-        _lend(work, theirs)
     line = f"git merge -q --no-ff --no-commit --no-verify-signatures -m {shlex.quote(title)} {theirs}"
     return [f"{{ {line} || git rev-parse -q --verify MERGE_HEAD; }}"]
 

@@ -28,7 +28,7 @@ class NeedsMending(CrewError):
 class Work:
     def __init__(self, shadow: Shadow) -> None:
         self.shadow = shadow
-        self.name = shadow.checkout.branch.removeprefix("crew/")
+        self.name = shadow.checkout.worker or shadow.checkout.branch.removeprefix("crew/")
         self.snapshot = take_snapshot(shadow)
 
     @cached_property
@@ -135,7 +135,8 @@ class Work:
     def left_behind(self) -> list[str]:
         linked = [entry.path for entry in self.entries if entry.mode == SUBMODULE]
         paths = [path for path in (*self.snapshot.nested, *linked) if path not in self.submodules]
-        paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
+        if not self.shadow.notes.told:
+            paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
         return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
 
     def only_copy(self, *, search: bool = True) -> Loss | None:

@@ -253,7 +253,8 @@ class Workspace:
             merge = try_merge(shadow, latest.tip, target)
             state = "conflicts" if stuck else work_state(shadow, merge)
             size = reviewing.prepare(shadow, merge)
-        files.save(summary_path(self._private), Summary(state, target, folders, version, size))
+        work_id = latest.id if latest else ""
+        files.save(summary_path(self._private), Summary(state, target, folders, version, size, work_id))
         return state
 
 

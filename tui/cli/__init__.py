@@ -9,7 +9,7 @@ from confine import __version__
 from confine.host.local import LocalHost
 from confine.model.errors import CrewError, Refused
 from tui.cli import answers, crews, inspect, setup, steer, visit, work
-from tui.cli.shared import REFUSED, complain
+from tui.cli.shared import REFUSED, complain, open_host
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -29,7 +29,7 @@ def crew(context: click.Context) -> None:
         setup.prepare_terminal()
         from tui.app import CrewApp
 
-        app = CrewApp(LocalHost())
+        app = CrewApp(open_host())
         app.run()
         sys.exit(app.return_code)
 

@@ -2,14 +2,13 @@
 
 import click
 
-from confine.host.local import LocalHost
 from confine.model.errors import CrewError
 from confine.model.events import Answer
-from tui.cli.shared import say, worker_argument
+from tui.cli.shared import open_host, say, worker_argument
 
 
 def _answer(name: str, allow: bool, texts: tuple[str, ...], *, to_question: bool | None, always: bool = False) -> None:
-    host = LocalHost()
+    host = open_host()
     asks = host.status(name).asks
     if not asks:
         raise CrewError(f"{name} is not waiting for an answer.", f"Run: crew show {name}")

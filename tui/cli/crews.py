@@ -31,13 +31,21 @@ def up(file: str, dry_run: bool) -> None:
             after = f", after {', '.join(spec.after)}" if spec.after else ""
             after += f", from {', '.join(spec.sources)}" if spec.sources else ""
             after += f", retries {spec.retries}" if spec.retries else ""
+            after += f", on {spec.host}" if spec.host else ""
             say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     for name in readers_of_checks(host.client, specs):
         advice = f"To hide them: crew kill {name}; crew resume {name}"
         click.echo(f"warning: {name} was already running, so it can read this crew's checks. {advice}", err=True)
     refused = False
-    for status, fresh in bring_up(host.client, specs):
+    if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
+        from confine.remote.joined import JoinedHost
+        from confine.remote.spreading import bring_up_everywhere
+
+        results = bring_up_everywhere(JoinedHost(host.places), specs)
+    else:
+        results = bring_up(host.client, specs)
+    for status, fresh in results:
         if status.state == "refused":
             complain(f"{status.name}: {status.refusals[-1].reason}", status.refusals[-1].fix)
             refused = True

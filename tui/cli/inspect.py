@@ -10,9 +10,8 @@ from msgspec import structs, to_builtins
 
 from confine.host import reports
 from confine.host.base import Host
-from confine.host.local import LocalHost
 from confine.model import events
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, Unreachable
 from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.model.text import clean, one_line
@@ -20,6 +19,8 @@ from tui.cli.shared import (
     absolute,
     complain,
     json_option,
+    name_silent_hosts,
+    open_host,
     print_json,
     print_table,
     profile_option,
@@ -34,12 +35,15 @@ from tui.look import words
 @json_option
 def list_(as_json: bool) -> None:
     """List the workers."""
-    statuses = LocalHost().statuses()
+    host = open_host()
+    statuses = host.statuses()
+    name_silent_hosts(host)
     if as_json:
         print_json([reports.worker(status) for status in statuses])
         return
+    empty = "No workers here." if host.silent_hosts() else "No workers yet. Start one with: crew start PROMPT"
     headings = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
-    print_table(headings, list(map(_row, statuses)), "No workers yet. Start one with: crew start PROMPT")
+    print_table(headings, list(map(_row, statuses)), empty)
 
 
 def _row(status: Status) -> tuple[str, ...]:
@@ -52,7 +56,7 @@ def _row(status: Status) -> tuple[str, ...]:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
-    host = LocalHost()
+    host = open_host()
     status = host.status(name)
     profile = host.profile(name)
     rules = profile.rules if profile else ()
@@ -61,10 +65,11 @@ def show(name: str, as_json: bool) -> None:
         more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.use(name))}
         print_json(reports.worker(status, whole=True) | more)
         return
-    for label, value in words.facts(status, profile, host.modes(status.prepared_folders)):
+    for label, value in words.facts(status, profile, host.holder_of(name).modes(status.prepared_folders)):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
     say("")
-    rows = [(words.ACCESS[rule.access], host.machine.abbreviate(rule.path), rule.reason) for rule in rules]
+    machine = host.holder_of(name).machine
+    rows = [(words.ACCESS[rule.access], machine.abbreviate(rule.path), rule.reason) for rule in rules]
     print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
 
 
@@ -74,8 +79,9 @@ def show(name: str, as_json: bool) -> None:
 @json_option
 def flags(name: str | None, routine: bool, as_json: bool) -> None:
     """List blocked attempts."""
-    host = LocalHost()
+    host = open_host()
     statuses = [host.status(name)] if name else host.statuses()
+    name_silent_hosts(host)
     blind = [status for status in statuses if status.monitor_problems]
     for status in blind:
         complain(f"{status.name}: {'; '.join(status.monitor_problems)}.", "Run: crew doctor")
@@ -99,15 +105,17 @@ def _explained(flag: events.Flag) -> str:
 @json_option
 def refusals(as_json: bool) -> None:
     """List why workers were refused."""
-    host = LocalHost()
+    host = open_host()
     if as_json:
         print_json(reports.refusals(host))
+        name_silent_hosts(host)
         return
     blocks = [
         f"{words.clock(r.time)}  {r.worker}  {r.code}\n  {one_line(r.reason)}\n  fix: {one_line(r.fix)}"
         for r in reports.all_refusals(host.statuses())
     ]
     say("\n".join(blocks) or "No refusals.")
+    name_silent_hosts(host)
 
 
 @click.command()
@@ -116,7 +124,7 @@ def refusals(as_json: bool) -> None:
 def logs(name: str, follow: bool) -> None:
     """Print a worker's output."""
     mid_line = False
-    for batch in _batches(LocalHost(), name, follow=follow):
+    for batch in _batches(open_host(), name, follow=follow):
         for event in batch:
             text = clean(_log_text(event))
             flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
@@ -129,14 +137,22 @@ def logs(name: str, follow: bool) -> None:
 
 
 def _batches(host: Host, name: str, *, follow: bool) -> Iterator[list[events.Event]]:
-    cursor = 0
+    """Once another machine has answered, following it outlasts any cut."""
+    cursor, more_may_come = 0, False
     while True:
-        more_may_come = host.status(name).is_live and follow  # asked before reading, so that the last lines are read
-        page = host.read_forward(name, cursor)
-        while page.end != cursor:
-            yield [event for _, event in page.entries]
-            cursor = page.end
+        try:
+            is_live = host.status(name).is_live  # asked before reading, so that the last lines are read
             page = host.read_forward(name, cursor)
+            while page.end != cursor:
+                yield [event for _, event in page.entries]
+                cursor = page.end
+                page = host.read_forward(name, cursor)
+            more_may_come = is_live and follow
+        except Unreachable as error:
+            if not (follow and (more_may_come or cursor)):
+                raise
+            complain(error.reason, "crew keeps trying, and goes on from where it was.")
+            more_may_come = True
         if not more_may_come:
             return
         time.sleep(0.1)
@@ -166,14 +182,15 @@ def _log_text(event: events.Event) -> str:
 @json_option
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
-    host = LocalHost()
+    host, start = open_host().holder_of(name or ""), os.getcwd()
     if name:
-        rules = host.profile(host.status(name).name)
+        status = host.status(name)
+        rules, start = host.profile(name), status.folder if status.host else start
     else:
         rules = host.profile_for(Spec(name="new", folder=absolute(folder), profile=profile_reference(profile)))
     if rules is None:
         raise CrewError(f"{name} has not run, so it has no rules yet.", "Leave out --worker.")
-    found = host.explain(rules, path, os.getcwd())
+    found = host.explain(rules, path, start)
     if as_json:
         print_json(to_builtins(found))
         return

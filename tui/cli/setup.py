@@ -13,7 +13,7 @@ from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError, Refused
 from confine.model.text import one_line
-from tui.cli.shared import json_option, print_json, profile_reference, say
+from tui.cli.shared import json_option, open_host, print_json, profile_reference, say
 
 
 def prepare_terminal() -> None:
@@ -46,12 +46,14 @@ def demo() -> None:
 def doctor(as_json: bool) -> None:
     """Try all that workers need, and say what to fix."""
     findings = []
-    for finding in _examine(LocalHost()):
+    host = open_host()
+    width = 15 + max((len(name) + 1 for name in host.host_names()), default=0)
+    for finding in _examine(host):
         findings.append(finding)
         if not as_json:
-            say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<15}{one_line(finding.detail)}")
+            say(f"{'ok' if finding.ok else 'FAIL':<6}{finding.check:<{width}}{one_line(finding.detail)}")
             if finding.fix:
-                say(f"{'':<21}fix: {finding.fix}")
+                say(f"{'':<{width + 6}}fix: {finding.fix}")
     if as_json:
         print_json(to_builtins(findings))
     else:
@@ -75,7 +77,7 @@ def _examine(host: LocalHost) -> Iterator[Diagnosis]:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 def accept(file: str) -> None:
-    """Trust a profile, a crew file or .crew/project.toml as it is now.
+    """Trust a profile, a crew file, .crew/project.toml or hosts.toml as it is now.
 
     Until then, one that came with a repository, or that a worker could have edited, widens nothing.
     """
@@ -92,3 +94,16 @@ def completion(shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(click.get_current_context().find_root().command, {}, "crew", "_CREW_COMPLETE", f"{shell}_source")
+
+
+@click.command(hidden=True)
+def serve() -> None:
+    """Answer the crew of another machine, on stdio."""
+    if sys.stdin.isatty():
+        raise CrewError(
+            "crew serve is run by another machine's crew, over ssh.", "Name this machine in its hosts.toml."
+        )
+    from confine.remote.server import serve as answer
+
+    answer(LocalHost())
+    os._exit(0)  # the watch's threads need no farewell

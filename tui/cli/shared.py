@@ -12,12 +12,28 @@ import click
 from confine.host.local import LocalHost
 from confine.host.reports import to_json
 from confine.model.shape import is_path
+from confine.model.spec import ANY_HOST
 from confine.model.status import Status
 from confine.model.text import clean, one_line, parse_seconds
 from tui.look import outcomes
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def open_host() -> LocalHost:
+    """This machine, joined with those in hosts.toml if there is such a file."""
+    host = LocalHost()
+    if not os.path.lexists(host.places.hosts_file):
+        return host
+    from confine.remote.joined import JoinedHost
+
+    return JoinedHost(host.places)
+
+
+def name_silent_hosts(host: LocalHost) -> None:
+    for problem in host.silent_hosts():
+        complain(problem.reason, problem.fix)
 
 
 def say(text: str) -> None:
@@ -74,11 +90,15 @@ def profile_reference(reference: str) -> str:
 
 
 def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return sorted(name for name in LocalHost().names() if name.startswith(typed))
+    return sorted(name for name in open_host().likely_names() if name.startswith(typed))
 
 
 def _profiles(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     return [name for name in LocalHost().profile_names(os.getcwd()) if name.startswith(typed)]
+
+
+def _hosts(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [name for name in (*open_host().host_names(), ANY_HOST) if name.startswith(typed)]
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -111,3 +131,9 @@ def cap_options(command: Command) -> Command:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for scripts.")
+host_option = click.option(
+    "--host",
+    metavar="NAME",
+    shell_complete=_hosts,
+    help="A machine in hosts.toml, or any: the one with most free memory.",
+)

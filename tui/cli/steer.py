@@ -18,7 +18,9 @@ from tui.cli.shared import (
     cap_options,
     complain,
     exit_unless_started,
+    host_option,
     json_option,
+    open_host,
     print_json,
     profile_option,
     profile_reference,
@@ -71,6 +73,7 @@ def _text(text: str) -> str:
 @click.option("--check", metavar="CMD", help="A command that it never sees, run on its result.")
 @click.option("--retries", type=click.IntRange(0, MOST_RETRIES), default=0, help="Tries again after a failed check.")
 @click.option("--copies", type=click.IntRange(1, MOST_COPIES), help="Several tries at once, named NAME-1 and so on.")
+@host_option
 @cap_options
 @json_option
 @click.argument("prompt")
@@ -95,7 +98,7 @@ def start(
         raise click.UsageError("--retries goes with --check.")
     if sources:
         fields |= {"wants_checkout": True, "start_from": sources[0], "also_from": sources[1:]}
-    host, spec = LocalHost(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
+    host, spec = open_host(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
     statuses = host.start_copies(spec, copies) if copies else [host.start(spec)]
     for status in statuses:
         exit_unless_started(status)
@@ -124,7 +127,7 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
 @click.argument("text")
 def send(name: str, text: str) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
-    status = LocalHost().send(name, _text(text))
+    status = open_host().send(name, _text(text))
     exit_unless_started(status)
     delay = outcomes.delay(status)
     if delay:
@@ -135,7 +138,7 @@ def send(name: str, text: str) -> None:
 @worker_argument()
 def interrupt(name: str) -> None:
     """Stop a worker's turn, and leave it idle."""
-    LocalHost().interrupt(name)
+    open_host().interrupt(name)
 
 
 @click.command()
@@ -145,7 +148,7 @@ def retry(name: str) -> None:
 
     It gets the end of the check's output, and never the check.
     """
-    status = LocalHost().send_back(name)
+    status = open_host().send_back(name)
     exit_unless_started(status)
     say(outcomes.delay(status) or f"{name} is trying again.")
 
@@ -157,7 +160,7 @@ def cap(name: str, max_cost: float | None, max_time: float | None) -> None:
     """Change a worker's caps, even while it runs."""
     if max_cost is None and max_time is None:
         raise click.UsageError("Give --max-cost or --max-time.")
-    caps = LocalHost().set_caps(name, Caps(max_cost, max_time)).caps
+    caps = open_host().set_caps(name, Caps(max_cost, max_time)).caps
     limits = [caps.cost_usd and words.money(caps.cost_usd), caps.seconds and words.duration(caps.seconds)]
     say(f"{name} stops at {' or '.join(limit for limit in limits if limit)}.")
 
@@ -171,7 +174,7 @@ def wait(name: str, timeout: float | None, ok: bool) -> None:
 
     Prints its state. With --ok, it also waits for the agent's background tasks.
     """
-    status = LocalHost().wait(name, timeout, background=ok)
+    status = open_host().wait(name, timeout, background=ok)
     say(status.state)
     if ok:
         outcomes.check_succeeded(status)
@@ -181,7 +184,7 @@ def wait(name: str, timeout: float | None, ok: bool) -> None:
 @worker_argument()
 def kill(name: str) -> None:
     """End a worker and all its processes. Nothing is deleted."""
-    say(f"{name}: {LocalHost().kill(name).state}")
+    say(f"{name}: {open_host().kill(name).state}")
 
 
 @click.command()
@@ -191,7 +194,7 @@ def kill(name: str) -> None:
 @click.argument("text", required=False)
 def resume(name: str, text: str | None, profile: str | None, max_cost: float | None, max_time: float | None) -> None:
     """Start a worker again, in the same conversation."""
-    status = LocalHost().resume(
+    status = open_host().resume(
         name,
         _text(text) if text else None,
         profile=profile_reference(profile) if profile else None,
@@ -211,7 +214,7 @@ def allow(name: str, flag: int, project: bool) -> None:
 
     FLAG is its number in `crew flags`.
     """
-    host = LocalHost()
+    host = open_host()
     allowance = host.propose_allowance(name, flag)
     status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
@@ -224,7 +227,7 @@ def allow(name: str, flag: int, project: bool) -> None:
 @click.option("--force", is_flag=True, help="Kill it first, and discard work that is not merged.")
 def rm(names: tuple[str, ...], force: bool) -> None:
     """Forget workers and delete their checkouts. Transcripts stay."""
-    host = LocalHost()
+    host = open_host()
     failed = False
     for name in names:
         try:

@@ -5,24 +5,24 @@ import sys
 
 import click
 
-from confine.host.local import LocalHost
-from tui.cli.shared import exit_unless_started, say, worker_argument
+from tui.cli.shared import exit_unless_started, open_host, say, worker_argument
 
 
 @click.command()
 @worker_argument()
 @click.option("--interrupt", is_flag=True, help="Don't ask before stopping a turn that is under way.")
-def attach(name: str, interrupt: bool) -> None:
+@click.option("--quiet", is_flag=True, hidden=True)  # a client on another machine says how it ended
+def attach(name: str, interrupt: bool, quiet: bool) -> None:
     """Open the agent's own interface on a worker's conversation.
 
     It runs in the worker's sandbox. When you leave it, the worker is crew's again.
     """
-    host = LocalHost()
+    host = open_host()
     status = host.check_can_attach(name)
     if status.has_work_in_hand and not interrupt and sys.stdin.isatty() and sys.stdout.isatty():
         interrupt = click.confirm(f"{name} is at work. Interrupt it?", abort=True)
     status = host.attach(name, interrupt=interrupt)
-    if not os.isatty(1):  # the terminal has hung up
+    if quiet or not os.isatty(1):  # the terminal may have hung up
         os._exit(0)
     exit_unless_started(status)
     say(f"{name} is crew's again: {status.state}")
@@ -36,7 +36,7 @@ def shell(name: str, command: tuple[str, ...]) -> None:
 
     To run a command there instead, give it after --. The exit code is the command's.
     """
-    code = LocalHost().shell(name, command)
+    code = open_host().shell(name, command)
     sys.stderr.flush()
     os._exit(code)  # the gate's threads need no farewell
 
@@ -50,7 +50,7 @@ def run(name: str, stop: bool, output: bool) -> None:
 
     The line is `run` in .crew/project.toml. It goes on in the background, with a free port in $PORT.
     """
-    host = LocalHost()
+    host = open_host()
     if stop:
         host.stop_run(name)
     if output:

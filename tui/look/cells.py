@@ -10,6 +10,8 @@ WORK_TONES: dict[WorkState, Tone] = {"none": "dim", "ready": "good", "conflicts"
 
 def state(worker: Worker) -> Span:
     status = worker.status
+    if status.stale_since:
+        return f"stale {words.age(status.stale_since)}", "warn"
     if status.state == "done" and status.check in ("passed", "failed"):
         return ("✓ passed", "good") if status.check == "passed" else ("✗ check", "bad")
     if status.attached:

@@ -26,6 +26,8 @@ def _was_cut_short(status: Status) -> bool:
 
 def need_of(worker: Worker) -> Need | None:
     status, name = worker.status, worker.name
+    if status.stale_since:
+        return None
     if status.asks:
         return Need(0, name, f"{name} needs your answer: press a")
     if worker.unreviewed_high:
@@ -73,6 +75,15 @@ def why_not(action: str, status: Status) -> str:
     """For an action that is not among the worker's own."""
     name = status.name
     state = "waiting for your answer" if status.asks else status.state
+    if status.stale_since:
+        return f"{status.host} does not answer. {name} goes on without it, and crew keeps trying."
+    if (
+        status.host
+        and status.branch
+        and not status.repository
+        and action in ("land", "update", "branch", "pull_request")
+    ):
+        return f"{name} was not started from this machine. Merge it where it was started."
     if action in ("land", "update", "branch", "pull_request", "review") and status.branch is None:
         return f"{name} has no checkout of its own. It works in {status.folder}: use git there."
     if action in ("land", "update", "branch", "pull_request"):

@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec import structs
+
 from confine.model import events
 from confine.model.changes import Size
 from confine.model.profile import Access, Profile
@@ -21,6 +23,12 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def age(since: float) -> str:
+    seconds = max(time.time() - since, 0)
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    return next((f"{seconds // size:.0f}{unit}" for size, unit in units if seconds >= size), f"{int(seconds)}s")
 
 
 def money(dollars: float) -> str:
@@ -73,6 +81,8 @@ def asking(ask: events.Ask, folder: str) -> str:
 
 def doing(status: Status) -> str:
     """The one line that says most about a worker now."""
+    if status.stale_since:
+        return f"was {status.state.replace('_', ' ')}: {doing(structs.replace(status, stale_since=None))}"
     if status.asks:
         return asking(status.asks[0], status.folder)
     if status.retry_at and status.state == "queued":
@@ -109,6 +119,7 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
     time_cap = duration(status.caps.seconds) if status.caps.seconds else None
     lines = [
         ("name", status.name),
+        ("stale", f"{status.host} was last heard at {clock(status.stale_since)}" if status.stale_since else None),
         ("state", status.state + (f": {status.detail}" if status.detail else "")),
         *(("asks", _asked(ask)) for ask in status.asks),
         *(("running", f"in the background: {task}") for task in status.background),

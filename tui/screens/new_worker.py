@@ -15,7 +15,7 @@ from textual.widgets import Input, Label, Select, Static, TextArea
 
 from confine.host.choices import ENGINES
 from confine.model.errors import CrewError
-from confine.model.spec import MOST_COPIES, MOST_RETRIES, Spec
+from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
 from confine.model.text import clean, one_line
 from tui.asking import ask, begin
 from tui.board import Board
@@ -28,7 +28,7 @@ _CHECKOUT, _IN_PLACE = "its own checkout", "the folder"
 _MODES = {"never": None, "before acting": "manual", "for a plan first": "plan"}
 _DEFAULTS: Choices = {
     "engine": ENGINES[0], "profile": "default", "model": "", "agent": "", "check": "", "retries": "",
-    "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never",
+    "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never", "host": THIS_HOST,
 }  # fmt: skip
 """The fields that are remembered."""
 _VERDICT_PATIENCE = 30
@@ -77,6 +77,8 @@ class NewWorker(Dialog[Order]):
         written = one_line(board.machine.abbreviate(folder))
         self._inputs["folder"] = Input(written, suggester=FolderSuggester(board, folder), compact=True, id="folder")
         options = {"engine": ENGINES, "profile": ["default"], "checkout": [_IN_PLACE, _CHECKOUT], "asks": _MODES}
+        others = board.other_hosts
+        self._hosts = options["host"] = [THIS_HOST, *others, ANY_HOST] if others else [THIS_HOST]
         self._selects = {
             id: Select(_options(each), allow_blank=False, compact=True, id=id) for id, each in options.items()
         }
@@ -93,7 +95,7 @@ class NewWorker(Dialog[Order]):
         return [
             self._editor,
             self._commands,
-            row(folder="Folder"),
+            row(folder="Folder", host="Host") if len(self._hosts) > 1 else row(folder="Folder"),
             row(name="Name", copies="Copies"),
             row(engine="Engine", profile="Profile"),
             row(model="Model"),
@@ -109,6 +111,8 @@ class NewWorker(Dialog[Order]):
         return self._inputs[id] if id in self._inputs else self._selects[id]
 
     def _value(self, id: str) -> str:
+        if id == "host" and len(self._hosts) == 1:  # it is not shown
+            return THIS_HOST
         return str(self._field(id).value).strip()
 
     @on(TextArea.Changed)
@@ -123,7 +127,9 @@ class NewWorker(Dialog[Order]):
     def _name_from_task(self) -> str:
         repository = self._facts.repository if self._facts else None
         branches = [branch.removeprefix("crew/") for branch in repository.branches] if repository else []
-        return typed.name_for(self._editor.text, {*self._board.workers, *branches})
+        return typed.name_for(
+            self._editor.text, {*(name.rpartition(":")[2] for name in self._board.workers), *branches}
+        )
 
     @on(Input.Changed)
     @on(Select.Changed)
@@ -172,6 +178,7 @@ class NewWorker(Dialog[Order]):
         branches = list(map(one_line, repository.branches)) if repository else []
         usual = _DEFAULTS | {"checkout": _CHECKOUT if repository else _IN_PLACE}
         allowed = {"engine": ENGINES, "profile": facts.profiles, "asks": _MODES, "base": ["", *branches]}
+        allowed["host"] = self._hosts
         allowed["checkout"] = [_IN_PLACE, usual["checkout"]]
         remembered = facts.remembered.get(facts.place, {})
         filled = usual | {
@@ -210,6 +217,7 @@ class NewWorker(Dialog[Order]):
             start_from=value("base") or None if has_checkout else None,
             check=value("check") or None,
             retries=typed.whole_number(value("retries"), "retries", 0, MOST_RETRIES),
+            host=None if value("host") == THIS_HOST else value("host"),
             caps=typed.caps(value("cost"), value("time")),
         )
         return Order(spec, copies, (PREFERENCE, facts.remembering({id: value(id) for id in _DEFAULTS})))

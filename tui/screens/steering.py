@@ -92,7 +92,8 @@ class Steering(Requests):
             dialog.editor.commands = commands
 
         self.app.push_screen(dialog, written)
-        ask_then(self.app, partial(self.host.slash_commands, status.repository or status.folder, status.engine), offer)
+        folder = status.folder if status.host else status.repository or status.folder
+        ask_then(self.app, lambda: self.host.holder_of(name).slash_commands(folder, status.engine), offer)
 
     def send_back(self, status: Status) -> None:
         name = status.name

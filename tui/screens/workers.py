@@ -77,6 +77,7 @@ class WorkersView(Acting, inherit_bindings=False):
         self.table.by_repository = self.board.preferences.get("grouping") == "repository"
         self.pane = WorkerPane(self.board)
         self._banner = Static(id="banner")
+        self._notice = self._in_banner = ""
         self._ask = Static(id="ask")
         self._asking = ""
         self._match: Key | None = None
@@ -101,6 +102,7 @@ class WorkersView(Acting, inherit_bindings=False):
         if self.has_class("-empty") == bool(workers):
             self.set_class(not workers, "-empty")
             self.call_after_refresh(self.table.focus)
+        self._update_banner()
         self.table.show_workers(workers)
         self._show_selected()
 
@@ -127,8 +129,16 @@ class WorkersView(Acting, inherit_bindings=False):
             self._ask.display = bool(asking)
 
     def show_banner(self, text: str) -> None:
-        self._banner.update(Content(clean(text)))
-        self._banner.display = bool(text)
+        self._notice = text
+        self._update_banner()
+
+    def _update_banner(self) -> None:
+        lost = [f"⊘ {host.problem}" for host in self.board.hosts.values() if host.state == "lost"]
+        text = "\n".join(filter(None, (self._notice, *lost[:2])))
+        if text != self._in_banner:
+            self._in_banner = text
+            self._banner.update(Content(clean(text)))
+            self._banner.display = bool(text)
 
     def go_to(self, name: str, offset: int | None = None) -> None:
         self.table.show_workers(self.board.workers)

@@ -26,7 +26,7 @@ class Summary(Bar):
         return [*left, ([(" " * spare, "plain")], None), *right]
 
     def _states(self, detail: int) -> Parts:
-        counts = Counter(map(_counted_as, self._board.statuses))
+        counts = Counter(_counted_as(status) for status in self._board.statuses if not status.stale_since)
         parts: Parts = [([(" crew", "strong"), _GAP], None)]
         for state, (label, tone) in STATES.items():
             if count := counts[state]:
@@ -36,6 +36,8 @@ class Summary(Bar):
                 parts.append(
                     ([(text, tone), _GAP if spelt else (" ", "plain")], "answer" if state == "needs_input" else None)
                 )
+        if stale := len(self._board.workers) - counts.total():
+            parts.append(([(f"{stale} stale", "warn"), _GAP], None))
         works = Counter(status.work for status in self._board.statuses if not status.is_busy)
         for work in ("ready", "conflicts") if detail > 1 else ():
             if works[work]:
@@ -51,7 +53,13 @@ class Summary(Bar):
         projects = board.projects
         protected = "?" if projects is None or board.projects_problem else f"{sum(map(len, projects.values())):,}"
         health: Span = ("monitors ok" if detail else "ok", "good")
-        if board.problems:
+        absent = [host for host in board.hosts.values() if host.state != "connected"]
+        lost = [host.host for host in absent if host.state == "lost"]
+        if lost:
+            health = (f"{lost[0] if len(lost) == 1 else f'{len(lost)} hosts'} down", "attention")
+        elif absent:
+            health = ("connecting", "warn")
+        elif board.problems:
             health = ("monitor unavailable" if detail else "no monitor", "attention")
         elif board.is_polling:
             health = ("polling files", "warn")

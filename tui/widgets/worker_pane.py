@@ -109,9 +109,11 @@ class WorkerPane(Vertical):
 
     def _launch(self, status: Status) -> _Launch | None:
         def read() -> _Launch:
-            return _Launch(self._host.profile(status.name), self._host.modes(status.prepared_folders))
+            holder = self._host.holder_of(status.name)
+            return _Launch(holder.profile(status.name), holder.modes(status.prepared_folders))
 
-        return self._launches.get(_identity(status), read, (status.state, status.runs, status.prepared_folders))
+        version = status.state, status.runs, status.prepared_folders, status.stale_since
+        return self._launches.get(_identity(status), read, version)
 
     def _facts(self, status: Status) -> list[tuple[str, str]]:
         launch = self._launch(status)

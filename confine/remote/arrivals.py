@@ -1,0 +1,109 @@
+"""On the far side: turns an order from another machine into a spec with this machine's paths."""
+
+import os
+
+from msgspec import structs
+
+from confine import files
+from confine.host import starting
+from confine.host.local import LocalHost
+from confine.keeper.plan import check_machine, make_plan
+from confine.model.errors import Refused
+from confine.model.paths import within
+from confine.model.shape import Shape
+from confine.model.spec import Spec
+from confine.policy.places import Places
+from confine.remote.receipts import short_lived
+from confine.remote.wire import Order
+from confine.store import allowances
+from confine.store.records import Record
+
+
+def settle(places: Places, order: Order) -> Spec:
+    """A checkout's mirror must be there."""
+    spec = _spec_here(places, order, _start_folder(places, order))
+    parcel = Record(places, spec.name).parcel(spec)
+    if parcel and order.parcel:
+        import tarfile
+
+        path = short_lived(places, "transfers", order.parcel)
+        files.make_private_folder(parcel)
+        with tarfile.open(path) as archive:
+            archive.extraction_filter = lambda member, path: member
+            archive.extractall(parcel)
+        files.remove(path)
+    return spec
+
+
+def drop_unused_parcel(places: Places, spec: Spec) -> None:
+    """The worker was not put on record, or was there already."""
+    record = Record(places, spec.name)
+    parcel, stored = record.parcel(spec), files.load(record.spec_path, Spec)
+    if parcel and not (stored and stored.ticket == spec.ticket):
+        files.remove(parcel)
+
+
+def preview(host: LocalHost, order: Order, *, draft: bool) -> None:
+    """Nothing has been sent yet, so an empty folder stands in for a mirror."""
+    places = host.places
+    if order.place is None:
+        host.preview(settle(places, order), draft=draft)
+        return
+    host.client.check_name_is_free(order.spec.name)
+    folder = f"{places.data}-mirrors/empty"
+    files.make_private_folder(folder)
+    spec = _spec_here(places, order, folder)
+    check_machine(places, make_plan(places, spec))
+    if not draft:
+        starting.check_message(spec.task)
+        starting.check_numbers(spec)
+
+
+def shape_here(places: Places, order: Order, folder: str) -> Shape:
+    shape = order.shape
+    assert shape is not None
+
+    def opened(paths: tuple[str, ...]) -> tuple[str, ...]:
+        found = tuple(os.path.realpath(_path_here(places, order, path)) for path in paths)
+        for path in found:
+            if not os.path.exists(path) and not within(path, places.config):
+                reason = f"Profile {shape.name} opens {path}, which does not exist."
+                raise Refused("profile_invalid", reason, "Make it there, or take it out of the profile.", path)
+        return found
+
+    closed = tuple(dict.fromkeys(found for path in shape.closed for found in _candidates(places, order, path)))
+    moved = structs.replace(shape, writable=opened(shape.writable), readable=opened(shape.readable), closed=closed)
+    return allowances.widen(places, moved, folder)
+
+
+def _spec_here(places: Places, order: Order, folder: str) -> Spec:
+    spec, crew = order.spec, order.spec.crew
+    if crew:  # its file is not here, and no file that is here may be taken for it
+        crew = structs.replace(crew, file=f"{places.data}/crews/{crew.file}", has_checks=False)
+    shape = shape_here(places, order, folder) if order.shape else None
+    return structs.replace(spec, folder=folder, crew=crew, shape=shape, profile=shape.name if shape else spec.profile)
+
+
+def _start_folder(places: Places, order: Order) -> str:
+    if order.place:
+        from confine.remote.mirror import Mirror  # git
+
+        folder = os.path.normpath(f"{Mirror(places, order.place).top}/{order.subfolder}")
+        os.makedirs(folder, exist_ok=True)
+        return folder
+    folder = _path_here(places, order, order.spec.folder)
+    if not os.path.isdir(folder):
+        fix = "Give it a checkout, to send your repository there. Or name a folder that exists there."
+        raise Refused("folder_unresolved", f"There is no folder {folder}.", fix, folder)
+    return folder
+
+
+def _path_here(places: Places, order: Order, path: str) -> str:
+    candidates = _candidates(places, order, path)
+    return next(filter(os.path.exists, candidates), candidates[0])
+
+
+def _candidates(places: Places, order: Order, path: str) -> list[str]:
+    """A path in the sender's home means the same in this one, or else itself."""
+    is_in_home = order.home != "/" and within(path, order.home)
+    return [places.home + path.removeprefix(order.home), path] if is_in_home else [path]

@@ -1,0 +1,121 @@
+"""Moves history and files between a twin here and a host, in pieces that can be sent again after a cut."""
+
+import os
+import re
+import tarfile
+import tempfile
+from collections.abc import Callable
+
+from msgspec import structs
+
+from confine import files
+from confine.model.errors import CrewError
+from confine.remote import wire
+from confine.remote.connection import garbled
+from confine.remote.link import Link
+from confine.remote.sent import origin_of
+from confine.workspace import fetched, objects, project
+from confine.workspace.git import Stream
+from confine.workspace.repository import Repository
+from confine.workspace.shadow import Shadow
+from confine.workspace.site import read_text
+from confine.workspace.twin import Twin
+
+MOST_FETCHED = 2 * 2**30
+_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def place_of(repository: Repository, commit: str) -> wire.Place:
+    common, top = (origin_of(repository.places, path) for path in (repository.common, repository.top))
+    return wire.Place(common, top, "sha256" if len(commit) == 64 else "sha1")
+
+
+def push(link: Link, shadow: Shadow, commits: list[str]) -> None:
+    """Send these commits, the user's current branch and its tags. No other branch leaves this machine."""
+    repository, checkout = shadow.need_repository(), shadow.checkout
+    place, target, branch = place_of(repository, checkout.base), shadow.target(), shadow.target_branch()
+    tags = repository.git("for-each-ref", f"--merged={target}", "--format=%(refname) %(objectname)", "refs/tags")
+    refs = {name: value for name, _, value in (line.partition(" ") for line in tags.split("\n") if line)}
+    refs |= {f"refs/crew/sent/{commit}": commit for commit in (target, *commits)}
+    refs |= {f"refs/heads/{branch}": target} if branch else {}
+    tips = list(filter(_OBJECT_ID.fullmatch, link.ask(list[str], "mirror_tips", place=place)))
+    with tempfile.TemporaryFile(dir=shadow.site.shadow, buffering=0) as pack:
+        transfer = _upload(link, pack) if objects.write_pack(shadow.git, set(refs.values()), tips, pack) else None
+    shadow.notes.shared = list(dict.fromkeys([*shadow.notes.shared, target, *commits]))
+    shadow.save()
+    order = wire.Push(
+        place=place,
+        pack=transfer,
+        refs=refs,
+        head=f"refs/heads/{branch}" if branch else target,
+        shallow=shadow.shallow_commits(),
+        excludes=_excludes(shadow),
+        attributes=read_text(f"{repository.common}/info/attributes"),
+        identity=repository.identity,
+        setup=project.setup_line(repository, checkout.base),
+        run=project.run_line(repository.top),
+    )
+    link.do(type(None), "take_push", push=order)
+
+
+def _excludes(shadow: Shadow) -> str:
+    """What the user's git ignores must not come back as work."""
+    own = shadow.in_folder(shadow.site.folder, shadow.index)("config", "core.excludesFile")
+    return f"{read_text(own)}\n{read_text(f'{shadow.need_repository().common}/info/exclude')}"
+
+
+def send_files(link: Link, shadow: Shadow, may_read: Callable[[str], bool]) -> str | None:
+    """The untracked files that a checkout gets. Returns their transfer, if there are any."""
+    repository, folder = shadow.need_repository(), f"{shadow.site.shadow}/parcel"
+    asked = project.load_project(shadow.places, repository.top)
+    wanted = project.files_to_bring(repository, asked, shadow.checkout.subfolder)
+    try:
+        brought = project.bring(repository.top, wanted, folder, may_read)
+        if not brought:
+            return None
+        with tempfile.TemporaryFile(dir=shadow.site.shadow) as parcel:
+            with tarfile.open(fileobj=parcel, mode="w") as archive:
+                for path in brought:
+                    archive.add(f"{folder}/{path}", path, filter=_without_owner)
+            parcel.seek(0)
+            return _upload(link, parcel)
+    finally:
+        files.remove(folder)
+
+
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return member
+
+
+def _upload(link: Link, file: Stream) -> str:
+    transfer, offset = os.urandom(16).hex(), 0
+    while data := file.read(wire.CHUNK):
+        link.ask_patiently(type(None), "put", transfer=transfer, offset=offset, data=data)
+        offset += len(data)
+    return transfer
+
+
+def fetch(link: Link, twin: Twin, shadow: Shadow, name: str) -> wire.Packed:
+    """Bring the twin up to the checkout as it is now."""
+    have = twin.fetched_id
+    packed = link.ask_patiently(wire.Packed, "pack_work", name=name, have=have, shared=shadow.notes.shared)
+    if packed.transfer is None:
+        return structs.replace(packed, work_id=have)
+    if not _OBJECT_ID.fullmatch(packed.commit):
+        raise garbled(link.name, wire.Garbled("a commit's name is not one"))
+    with tempfile.TemporaryFile(dir=shadow.site.shadow) as pack:
+        while True:
+            data = link.ask_patiently(bytes, "get", transfer=packed.transfer, offset=pack.tell())
+            pack.write(data)
+            if pack.tell() > MOST_FETCHED:
+                reason = f"The work of {link.name}:{name} is larger than {MOST_FETCHED // 2**30} GiB."
+                raise CrewError(reason, "Have the worker delete or ignore what is not source.")
+            if len(data) < wire.CHUNK:
+                break
+        link.mention("drop", transfer=packed.transfer)
+        pack.seek(0)
+        told = fetched.unwrap(shadow, pack, packed.commit)
+    state = {key: getattr(packed, key) for key in ("unfinished", "unresolved", "nested")}
+    twin.take(shadow, structs.replace(told, **state), packed.work_id)
+    return packed

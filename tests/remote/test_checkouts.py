@@ -1,0 +1,152 @@
+"""Checkouts on another machine: what is sent there, and how the work comes back."""
+
+import os
+import random
+
+from tests.support.world import write
+
+
+def start(world, line, *options, name="w", code=0):
+    done = world.crew("start", "--host", "box", "--name", name, "--engine", "command", *options, line, code=code)
+    if code == 0:
+        world.crew("wait", f"box:{name}")
+    return done
+
+
+def commit(world, **contents):
+    for name, text in contents.items():
+        write(world.folder / name, text)
+    world.git("add", ".")
+    world.git("commit", "-qm", "More")
+
+
+def test_work_is_reviewed_and_landed_here_by_the_same_checks(world, box):
+    world.repository(a="one\n", b="one\n")
+    line = "echo two > a; git commit -qam Two; echo three > b; echo new > c; echo {} > .mcp.json"
+    start(world, line, "--checkout")
+    (worker,) = world.json("list")
+    assert (worker["name"], worker["host"], worker["work"]) == ("box:w", "box", "ready")
+    assert worker["repository"] == str(world.folder) and worker["folder"].startswith(str(box.world.data))
+    diff = world.json("diff", "box:w")
+    assert "+two" in diff["committed"] and "+three" in diff["uncommitted"] and "+new" in diff["untracked"]
+
+    assert "not merged" in world.crew("rm", "box:w", code=1).stderr
+    assert "crew merge --trust box:w" in world.crew("merge", "box:w", code=1).stderr
+    world.crew("branch", "box:w")
+    assert world.git("show", "crew/w:c") == "new" and not (world.folder / "c").exists()
+    assert "Merged box:w into main" in world.crew("merge", "--trust", "box:w").stdout
+    assert [(world.folder / name).read_text() for name in "abc"] == ["two\n", "three\n", "new\n"]
+    assert world.json("list")[0]["work"] == "landed"
+    world.crew("rm", "box:w")
+    assert box.world.client.statuses() == [] and os.listdir(world.data / "hosts/box") == []
+
+
+def test_an_update_follows_a_squash_and_stops_at_a_conflict(world, box):
+    world.repository(a="one\n", b="one\n")
+    start(world, "echo two > a; git commit -qam Two", "--checkout")
+    world.crew("merge", "--squash", "box:w")
+    world.crew("shell", "box:w", "--", "sh", "-c", "echo three > a")
+    commit(world, b="mine\n")
+    assert "Brought main" in world.crew("update", "box:w").stdout
+    assert world.crew("shell", "box:w", "--", "cat", "a", "b").stdout == "three\nmine\n"
+    assert "not merged" in world.crew("rm", "box:w", code=1).stderr
+
+    commit(world, a="mine\n")
+    assert world.json("list")[0]["work"] == "conflicts"
+    assert "crew update box:w" in world.crew("merge", "box:w", code=1).stderr
+    assert "conflicts with box:w's work in a" in world.crew("update", "box:w", code=1).stderr
+    assert "crew shell box:w" in world.crew("merge", "box:w", code=1).stderr
+    world.crew("shell", "box:w", "--", "sh", "-c", "echo both > a; git commit -qam Both")
+    world.crew("merge", "box:w")
+    assert (world.folder / "a").read_text() == "both\n"
+
+
+def test_only_missing_objects_and_chosen_files_are_sent_and_none_in_a_command_line(world, box):
+    world.repository(**{"large": random.Random(1).randbytes(1_500_000), ".gitignore": "*.env\n", "sub/x": ""})
+    world.git("switch", "-qc", "private")
+    commit(world, diary="private words")
+    private = world.git("rev-parse", "HEAD")
+    world.git("switch", "-q", "main")
+    write(world.folder / "app.env", "copied words")
+    write(world.folder / "closed.env", "closed words")
+    write(world.folder / ".worktreeinclude", "*.env\n")
+    write(world.folder / ".crew/project.toml", 'setup = "echo set up > made.env"')
+    world.profile("own", f'closed = ["{world.folder}/closed.env"]\n[env]\nFROM_PROFILE = "profile words"')
+    world.env["ANTHROPIC_LOCAL"] = "local words"
+    write(box.profile, f'echo "$0" >> {box.world.root}/commands')
+    line = f"cat ../*.env; env; pwd; git cat-file -t {private}; ls {box.world.data}/parcels || echo kept apart"
+    start(world, line, "--checkout", "--folder", "sub", "--profile", "own", "--check", "grep -q copied ../app.env")
+    logs, first = world.logs("box:w"), box.sent
+    assert [
+        words
+        for words in ("copied words", "set up", "profile words", "/w/sub\n", "kept apart", "[check passed]")
+        if words not in logs
+    ] == []
+    assert not any(words in logs for words in ("closed words", "local words", "\ncommit\n"))
+    assert set((box.world.root / "commands").read_text().splitlines()) == {f"{box.command} serve"}
+
+    commit(world, small="small")
+    start(world, "cat small", "--checkout", name="second")
+    assert first > 1_500_000 and box.sent - first < 50_000
+    world.crew("rm", "box:w", "box:second")
+    assert os.listdir(box.world.data / "parcels") == []
+
+
+def test_new_files_go_through_the_filters_that_only_this_machine_has(world, box):
+    world.repository(**{".gitattributes": "*.key filter=turn\n"})
+    for side in ("clean", "smudge"):
+        world.git("config", f"filter.turn.{side}", "tr a-z n-za-m")
+    commit(world, **{"old.key": "old\n"})
+    assert (
+        "as git stores them" in start(world, "echo new > new.key; git add .; git commit -qm New", "--checkout").stderr
+    )
+    assert "--squash" in world.crew("merge", "box:w", code=1).stderr
+    world.crew("merge", "--squash", "box:w")
+    assert [world.git("show", f"HEAD:{name}.key") for name in ("old", "new")] == ["byq", "arj"]
+    assert (world.folder / "new.key").read_text() == "new\n"
+
+
+def test_a_checkout_starts_from_work_on_either_machine(world, box):
+    world.repository()
+    world.command("echo 1 > first", "first", wants_checkout=True)
+    world.wait("first")
+    start(world, "echo 2 > second", "--from", "first", name="second")
+    start(world, "echo 3 > third", "--from", "box:second", name="third")
+    world.crew("start", "--name", "last", "--engine", "command", "--from", "box:third", "cat first second third > all")
+    world.wait("last")
+    world.crew("merge", "last")
+    assert (world.folder / "all").read_text() == "1\n2\n3\n"
+
+
+def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box):
+    world.repository()
+    text = """
+        [defaults]
+        engine = "command"
+        checkout = true
+        [workers.here]
+        task = "true"
+        [workers.first]
+        host = "any"
+        task = "echo 1 > first"
+        check = "test -s first"
+        [workers.second]
+        host = "any"
+        from = "first"
+        task = "cp first second"
+    """
+    file = write(world.folder / "crew.toml", text)
+    assert "box:second: " in world.crew("up").stdout
+    world.crew("wait", "--ok", "box:second")
+    assert world.crew("up").stdout.count("already done") == 3
+    assert {worker["crew"] for worker in world.json("list")} == {str(file)}
+    world.crew("merge", "box:second")
+    assert (world.folder / "second").read_text() == "1\n"
+
+    write(file, text + 'after = "here"')
+    assert "Give both the same host" in world.crew("up", code=1).stderr
+    write(file, "max_cost = 5\n" + text)
+    assert "under [defaults]" in world.crew("up", code=1).stderr
+    write(file, text)
+    commit(world)
+    assert "would be sent" in world.crew("up", code=125).stderr
