@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -20,10 +21,9 @@ class Disk:
         room = os.statvfs(self.path)
         with self._filler.open("wb") as filler:
             for reserve in range(leaving, 1 << 30, 1 << 16):  # a worker may be writing too
-                try:
-                    return os.posix_fallocate(filler.fileno(), 0, room.f_bavail * room.f_frsize - reserve)
-                except OSError:
-                    continue
+                with suppress(OSError):
+                    os.posix_fallocate(filler.fileno(), 0, room.f_bavail * room.f_frsize - reserve)
+                    break
 
     def free(self):
         self._filler.unlink(missing_ok=True)

@@ -42,15 +42,17 @@ class Promises:
     def check_repository(self):
         world = self._world
         world.crew("list")  # finishes what was cut off
-        assert [line.strip() for line in world.git("status", "--porcelain").splitlines()] == USERS_EDITS
-        assert [*(world.folder / ".git").rglob("*.lock"), *(world.folder / ".git").glob("MERGE_*")] == []
+        changes = [line.strip() for line in world.git("status", "--porcelain").splitlines()]
+        unfinished = [*(world.folder / ".git").rglob("*.lock"), *(world.folder / ".git").glob("MERGE_*")]
+        assert changes == USERS_EDITS and not unfinished, (changes, unfinished)
 
     def check_landed_worker(self, name):
         world = self._world
         self._hear(world.logs(name))
         assert not self._leaked, "the secret got out"
         assert world.record(name).spec().engine == "command" or world.status(name).waiting == 0
-        assert not Path(world.record(name).log).exists() or Path(world.record(name).log).read_text() == ""
+        log = Path(world.record(name).log)
+        assert not (log.exists() and log.read_text()), log.read_text()
         flagged, subjects = {flag.path for flag in world.flags(name)}, world.git("log", "--format=%s").splitlines()
         for number in (number for number, owner in self._owners.items() if owner == name):
             if f"job-{number}." in self._accepted:
@@ -68,8 +70,9 @@ class Promises:
         world = self._world
         until(lambda: not world.leftovers())
         places = [world.data / name for name in ("workers", "private", "sessions", "unfinished")]
-        assert [path for place in (*places, world.root / "data-checkouts") for path in place.glob("*")] == []
-        assert [path for path in _crews_temporary_files() - self._temporary if _is_abandoned(path)] == []
+        left = [path for place in (*places, world.root / "data-checkouts") for path in place.rglob("*")]
+        left += filter(_is_abandoned, _crews_temporary_files() - self._temporary)
+        assert not left, left[:20]
         world.git("fsck", "--strict", "--no-dangling")
 
     def _hear(self, text):
