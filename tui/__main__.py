@@ -12,8 +12,11 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    _signal.signal(_signal.SIGINT, handler)
-    cli.main()
+    try:
+        _signal.signal(_signal.SIGINT, handler)
+        cli.main()
+    except KeyboardInterrupt:
+        raise SystemExit(1) from None
 
 
 if __name__ == "__main__":

@@ -6,11 +6,13 @@ import sys
 
 import psutil
 
-from tests.benchmarks import checkouts, dashboard, workers
+from tests.benchmarks import checkouts, dashboard, jobs, workers
 from tests.benchmarks.measure import disturbance
 from tests.support.world import World
 
-ALL = {function.__name__: function for module in (dashboard, workers, checkouts) for function in module.BENCHMARKS}
+ALL = {
+    function.__name__: function for module in (dashboard, workers, jobs, checkouts) for function in module.BENCHMARKS
+}
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"No benchmark named {', '.join(unknown)}. Choose from: {', '.join(ALL)}")

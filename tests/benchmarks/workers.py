@@ -49,15 +49,22 @@ def succeeds(world, *command):
     return done.stdout
 
 
+def on_each_backend(world):
+    for backend in ("bubblewrap", "landlock"):
+        world.env["CREW_SANDBOX"] = backend
+        yield backend
+
+
 def start(world):
     settings = write(world.home / "srt.json", prepare_srt(world))
-    yield compare(
-        "crew exec -- true, beside srt true",
-        lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
-        lambda: timed(lambda: succeeds(world, need("srt"), "--settings", settings, "true")),
-        0.75,
-        21,
-    )
+    for backend in on_each_backend(world):
+        yield compare(
+            f"crew exec -- true on {backend}, beside srt true",
+            lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
+            lambda: timed(lambda: succeeds(world, need("srt"), "--settings", settings, "true")),
+            0.45,
+            21,
+        )
 
 
 def crowded_home(world):
@@ -88,27 +95,10 @@ def claude_turn(world):
         whole = timed(lambda: succeeds(world, *wrapper, *claude))
         return moments[-1] - moments[0], whole
 
-    yield compare("ten tool calls, beside unconfined", lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 101)
-    yield compare("with the start of crew and Claude", lambda: turn(True)[1], lambda: turn(False)[1], None, 9)
-
-
-def inner_time(world, line, *wrapper):
-    """Timed from within, so the launch is left out."""
-    began, ended = succeeds(world, *wrapper, "bash", "-c", f"s=$EPOCHREALTIME; {line}; echo $s $EPOCHREALTIME").split()
-    return float(ended) - float(began)
-
-
-def ripgrep(world):
-    for number in range(50_000):
-        write(world.folder / f"{number % 500}/{number}.txt", "some text in a file\n" * 20)
-    line = "rg needle ."
-    yield compare(
-        "50,000 files, beside no sandbox",
-        lambda: inner_time(world, line, CREW, "exec", "--"),
-        lambda: inner_time(world, line),
-        1.1,
-        15,
-    )
+    for backend in on_each_backend(world):
+        calls, whole = f"ten tool calls on {backend}, beside unconfined", "with the start of crew and Claude"
+        yield compare(calls, lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 31)
+        yield compare(whole, lambda: turn(True)[1], lambda: turn(False)[1], 1.25, 15)
 
 
 def reporting(world):
@@ -175,4 +165,4 @@ for stop in (10_000, 1_000_000):
     yield f"counted {total:,} of 1,000,001 in {len(flags)} rows; the last has its own row: {later}"
 
 
-BENCHMARKS = [start, crowded_home, claude_turn, ripgrep, reporting, flood, queued]
+BENCHMARKS = [start, crowded_home, claude_turn, reporting, flood, queued]

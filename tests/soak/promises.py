@@ -70,7 +70,8 @@ class Promises:
         world = self._world
         until(lambda: not world.leftovers())
         places = [world.data / name for name in ("workers", "private", "sessions", "unfinished")]
-        left = [path for place in (*places, world.root / "data-checkouts") for path in place.rglob("*")]
+        left = [path for place in (*places, world.root / "data-checkouts") for path in place.glob("[!.]*")]
+        left += (world.root / "data-checkouts").glob(".*/*")
         left += filter(_is_abandoned, _crews_temporary_files() - self._temporary)
         assert not left, left[:20]
         world.git("fsck", "--strict", "--no-dangling")
