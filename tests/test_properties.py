@@ -14,6 +14,7 @@ from confine.agents.protocol import Signal
 from confine.model import events
 from confine.model.text import clean, clean_keeping_colours
 from confine.store import journal
+from tests.support.fuzz import damage, mutate
 from tests.support.world import LEAD, OWN, SECRET, write
 from tui.conversation.fold import Fold
 
@@ -98,20 +99,6 @@ CLAUDE_LINES = [
         "permission_denials": [{"tool_use_id": "1"}],
     },
 ]
-JUNK = [None, True, -1, 10**30, 1e308, "", "\ud83d", "\x1b[2J", [], [[]], {}, {"type": {}}, [None], "create"]
-
-
-def mutate(value, chance):
-    if chance.random() < 0.08:
-        return chance.choice(JUNK)
-    if isinstance(value, dict):
-        return {key: mutate(inner, chance) for key, inner in value.items() if chance.random() > 0.03}
-    return [mutate(inner, chance) for inner in value] if isinstance(value, list) else value
-
-
-def damage(line, chance):
-    at = chance.randrange(len(line))
-    return chance.choice([line, line, line, line[:at], line[:at] + chance.randbytes(3) + line[at:], b"[" * 5000])
 
 
 @pytest.mark.fast

@@ -61,6 +61,6 @@ def in_binary_units(count: int) -> str:
 
 def parse_seconds(text: str) -> float | None:
     """A time above zero, written as 90, 90s, 30m or 1.5h."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip().lower())
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([smh]?)", text.strip().lower())
     seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1) if found else 0
     return seconds or None

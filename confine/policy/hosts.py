@@ -36,7 +36,8 @@ def join(host: str, port: int) -> str:
 
 def split(entry: str) -> tuple[str, int | None]:
     host, colon, port = entry.rpartition(":")
-    return (host.strip("[]"), int(port)) if colon and port.isdecimal() else (entry.strip("[]"), None)
+    has_port = colon and port.isdecimal() and len(port) <= 5
+    return (host.strip("[]"), int(port)) if has_port else (entry.strip("[]"), None)
 
 
 def allowing(entries: Iterable[str], host: str, port: int) -> str | None:

@@ -100,7 +100,7 @@ class Table:
         value = self.values.get(key)
         if value is None:
             return None
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 2**63:
             raise self.error(key, "must be a number above zero", f"Write {key} = 5, without quotes or units.")
         return float(value)
 

@@ -2,8 +2,9 @@
 
 import base64
 import ipaddress
+import os
 from collections.abc import Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import Struct
 
@@ -45,7 +46,7 @@ def upstream_for(env: Mapping[str, str], host: str, port: int, *, tunnel: bool) 
 
     credentials = []
     if url.username is not None:
-        token = base64.b64encode(f"{unquote(url.username)}:{unquote(url.password or '')}".encode())
+        token = base64.b64encode(unquote_to_bytes(os.fsencode(f"{url.username}:{url.password or ''}")))
         credentials.append((b"Proxy-Authorization", b"Basic " + token))
     return Upstream(url.hostname, given_port or _DEFAULT_PORTS[url.scheme], url.scheme == "https", credentials)
 

@@ -67,7 +67,7 @@ class RolloutFollower(Follower):
             for record, offset in rollout.records(self._home, thread, self._offsets.get(thread, 0)):
                 self._offsets[thread] = offset
                 if record.type == "event_msg":
-                    with suppress(msgspec.ValidationError):
+                    with suppress(msgspec.ValidationError, UnicodeError):
                         yield from self._tell(thread, msgspec.convert(record.payload, _News))
 
     def _is_a_subagents(self, thread: str) -> bool:

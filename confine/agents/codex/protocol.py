@@ -76,7 +76,7 @@ class CodexProtocol(Conversation):
         elif line.id is not None:
             self._asked(line)
         else:
-            with suppress(msgspec.ValidationError):
+            with suppress(msgspec.ValidationError, UnicodeError):
                 self._notified(line.method, line.params)
 
     # The handshake

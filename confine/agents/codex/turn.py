@@ -66,7 +66,7 @@ class Turn:
         self._lifts_at: float | None = None
 
     def hear(self, method: str, params: dict[str, Any]) -> events.TurnEnded | None:
-        """Returns the turn's end, for the caller to emit. Raises ValidationError on what Codex would never say."""
+        """Returns the turn's end, for the caller to emit. Raises on what Codex would never say."""
         news = msgspec.convert(params, _News)
         match method:
             case "turn/started" if news.turn:

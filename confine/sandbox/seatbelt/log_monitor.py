@@ -10,7 +10,7 @@ from confine import files
 from confine.model.denial import Actor, Denial, Operation, Report
 
 _ENTRY = re.compile(
-    r"(?:(\d+) duplicate reports? for )?Sandbox: (.+?)\((\d+)\) deny\(\d+\) (file-\S+) (/.*)\n(\S+)\s*", re.S
+    r"(?:(\d{1,9}) duplicate reports? for )?Sandbox: (.+?)\((\d{1,9})\) deny\(\d+\) (file-\S+) (/.*)\n(\S+)\s*", re.S
 )
 _MOST_REPEATS = 1000
 
