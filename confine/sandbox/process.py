@@ -7,7 +7,8 @@ import subprocess
 import sys
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
@@ -15,6 +16,9 @@ from confine.model.profile import Access
 from confine.policy import hosts, programs
 from confine.policy.places import Places
 from confine.sandbox.base import ENTRY, Launch, Sandbox
+
+if TYPE_CHECKING:
+    from confine.sandbox.family import Family
 
 _START_TIMEOUT = 60.0
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -67,13 +71,13 @@ class EntrySandbox(Sandbox):
         return 128 - code if code < 0 else code
 
     def processes(self) -> list[int]:
-        import psutil
+        return self._family.members()
 
-        try:
-            launcher = psutil.Process(self.process.pid)
-            return [launcher.pid, *(process.pid for process in launcher.children(recursive=True))]
-        except psutil.Error:
-            return []
+    @cached_property
+    def _family(self) -> "Family":
+        from confine.sandbox.family import Family  # psutil
+
+        return Family(self.process.pid)
 
     def _plan(self) -> dict[str, Any]:
         launch = self.launch

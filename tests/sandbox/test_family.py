@@ -1,0 +1,26 @@
+"""Finding a sandbox's processes."""
+
+import subprocess
+
+import psutil
+import pytest
+
+from confine.sandbox.family import Family
+from tests.support.world import until
+
+
+@pytest.mark.fast
+def test_later_descendants_are_found_and_strangers_are_read_once(monkeypatch):
+    with subprocess.Popen(["sh", "-c", "read go; (cat; true); true"], stdin=subprocess.PIPE) as head:
+        family = Family(head.pid)
+        assert family.members() == [head.pid]
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+            head.stdin.write(b"go\n")
+            head.stdin.flush()
+            until(lambda: len(family.members()) == 3)
+            assert family.members() == [head.pid, *(child.pid for child in psutil.Process(head.pid).children(True))]
+            read, ppid = [], psutil.Process.ppid
+            monkeypatch.setattr(psutil.Process, "ppid", lambda process: read.append(process.pid) or ppid(process))
+            family.members()
+            assert read and stranger.pid not in read
+    assert family.members() == []
