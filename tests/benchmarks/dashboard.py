@@ -31,13 +31,15 @@ Bare().run()
 TALKER = """
 import os, sys, time
 print("waiting", flush=True)
-os.close(os.open("go", os.O_RDONLY))
-started, count = time.time(), 0
+count = 0
 while True:
-    due = int((time.time() - started) * 100_000 / 64)
-    print("".join(f"compiling module {n} of the project\\n" for n in range(count, due)), end="", flush=True)
-    count = due
-    time.sleep(0.05)
+    os.close(os.open("go", os.O_RDONLY))
+    started, earlier = time.time(), count
+    while not os.path.exists("hush"):
+        due = earlier + int((time.time() - started) * 100_000 / 64)
+        print("".join(f"compiling module {n} of the project\\n" for n in range(count, due)), end="", flush=True)
+        count = due
+        time.sleep(0.05)
 """
 
 
@@ -67,8 +69,8 @@ def first_frame(world):
         "64 workers and 20,000 files, beside a bare app",
         lambda: time_first_frame(world, [CREW], "line 5000"),
         lambda: time_first_frame(world, bare, "painted"),
-        1.5,
-        15,
+        1.25,
+        31,
     )
 
 
@@ -122,15 +124,21 @@ def under_load(world):
     with Terminal(world, CREW) as terminal:
         terminal.wait_for("waiting")
         terminal.drain(3)
-        idle = walk(terminal, 300)
-        with open(world.folder / "go", "w"):
+        busy, silent, rates = [], [], []
+        for _ in range(5):  # in turns, so that a change in the machine's speed falls on both
+            with open(world.folder / "go", "w"):
+                terminal.drain(2)
+            before, started = lines(), time.monotonic()
+            busy += walk(terminal, 100)
+            rates.append((lines() - before) / (time.monotonic() - started))
+            hush = write(world.folder / "hush")
             terminal.drain(2)
-        before, started = lines(), time.monotonic()
-        busy = walk(terminal, 300)
-        rate = (lines() - before) / (time.monotonic() - started)
-        detail = f"p50 {statistics.median(busy) * 1000:.0f} ms at {rate:,.0f} lines/s"
+            hush.unlink()
+            silent += walk(terminal, 100)
+        detail = f"p50 {statistics.median(busy) * 1000:.0f} ms at {statistics.mean(rates):,.0f} lines/s"
         yield result("key to paint, p99", p99(busy), " ms", 100, detail)
-        yield result("beside the idle p99", p99(busy) / p99(idle), "x", 3, f"idle p99 {p99(idle):.0f} ms")
+        detail = f"silent: p99 {p99(silent):.0f} ms, p50 {statistics.median(silent) * 1000:.0f} ms"
+        yield result("beside the p99 when they are silent", p99(busy) / p99(silent), "x", 1.5, detail)
         yield result("memory", megabytes(terminal.process), " MB", 80, f"after {lines():,} lines")
 
 

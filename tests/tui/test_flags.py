@@ -88,10 +88,11 @@ async def test_the_whole_crews_activity(world):
 async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     """A process can have one seccomp listener above it, so a worker started below another's gets none."""
     holder = (
-        "import subprocess, sys, types; from confine.sandbox import entry;"
-        "from confine.sandbox.bwrap import observer, write_calls;"
-        "_, (fd,) = entry.linux_extras({'ports': [], 'seccomp': write_calls.seccomp_filter(report_nesting=False)});"
-        "observer.Observer(fd, types.SimpleNamespace(check=lambda *call: None)).start();"
+        "import subprocess, sys; from confine.sandbox import entry;"
+        "from confine.sandbox.bwrap import write_calls; from confine.sandbox.linux import observer;"
+        "plan = {'ports': [], 'seccomp': write_calls.seccomp_filter(report_nesting=False)};"
+        "_, (fd,) = entry.inside_namespaces(plan);"
+        "observer.Observer(fd, lambda *call: None).start();"
         "subprocess.run(sys.argv[1:])"
     )
     world.env["CREW_SANDBOX"] = "bubblewrap"

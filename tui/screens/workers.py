@@ -73,6 +73,7 @@ class WorkersView(Acting, inherit_bindings=False):
     ]
 
     def body(self) -> Iterable[Widget]:
+        self.set_class(self.app.size.width >= _WIDE, "-wide")  # now, so that no widget is styled twice
         self.table = WorkerTable(lambda path: self.board.machine.abbreviate(path))
         self.table.by_repository = self.board.preferences.get("grouping") == "repository"
         self.pane = WorkerPane(self.board)
@@ -86,7 +87,6 @@ class WorkersView(Acting, inherit_bindings=False):
         return [self._banner, self.table, self.pane, self._ask, Static(_WELCOME, id="welcome")]
 
     def on_mount(self) -> None:
-        self.set_class(self.app.size.width >= _WIDE, "-wide")
         self.update_body()
 
     def on_resize(self, event: events.Resize) -> None:

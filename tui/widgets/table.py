@@ -152,10 +152,14 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             return False, row.text
         return index == self._cursor, [column.cell(row) for column, _ in layout]
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._frame = self._layout(), look_of(self), self.rich_style, self.size.width  # each is slow to work out
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        self._drawn[y] = selected, cells = self._content(y, layout := self._layout())
-        look = look_of(self)
-        base = self.rich_style + look["cursor" if selected else "plain"]
+        layout, look, base, full_width = self._frame
+        self._drawn[y] = selected, cells = self._content(y, layout)
+        base += look["cursor" if selected else "plain"]
         segments = [Segment("▌" if selected else " ", base + look["accent"])]
         if isinstance(cells, str):
             segments.append(Segment(one_line(cells), base + look["dim"]))
@@ -164,8 +168,10 @@ class Table(ScrollView, Generic[Row], can_focus=True):
                 text = _fit(one_line(text), width, column.keep_end)
                 padding = " " * (width - cell_len(text))
                 before, after = (padding, " ") if column.right else ("", padding + " ")
-                segments += [Segment(before, base), Segment(text, base + look[tone]), Segment(after, base)]
-        return Strip(segments).adjust_cell_length(self.size.width, base)
+                style = base + look[tone]
+                around = base if style.reverse else style  # one style for a whole cell makes a third of the segments
+                segments += [Segment(before, around), Segment(text, style), Segment(after, around)]
+        return Strip(Segment.adjust_line_length(list(Segment.simplify(segments)), full_width, base), full_width)
 
 
 def _fit(text: str, width: int, keep_end: bool) -> str:
