@@ -31,17 +31,20 @@ class Link:
         self.outage: CrewError | None = None
         """Set by a watch, which then does the connecting. Meanwhile no call waits for the host."""
         self._connection: Connection | None = None
+        self._failed: tuple[CrewError, float] | None = None
         self._turn = threading.Lock()
 
     def connect(self) -> Connection:
         with self._turn:
             if self._connection is None or self._connection.ended.is_set():
-                self._connection = Connection(self.places, self.address, lambda body: self.on_news(body))
+                if self._failed and self._connection is None and time.monotonic() < self._failed[1]:
+                    raise self._failed[0]  # one command may ask several things, and should wait only once
+                try:
+                    self._connection = Connection(self.places, self.address, lambda body: self.on_news(body))
+                except CrewError as error:
+                    self._failed = error, time.monotonic() + _PAUSE * 2
+                    raise
             return self._connection
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
 
     def ask(self, kind: type[T], method: str, /, **arguments: Any) -> T:
         """Something that the host knows at once."""

@@ -91,7 +91,7 @@ def _prepare(peer: Peer, spec: Spec, recorded: list[Sent]) -> Order:
     peer.register.add(sent)
     twin.begin(checkout)
     with twin.shadow(checkout) as shadow:
-        shipping.push(peer.link, shadow, [checkout.base, *commits.values()])
+        shipping.push(peer.link, shadow, [checkout.base, *commits.values()], named=True)
         parcel = shipping.send_files(peer.link, shadow, may_read)
         place = shipping.place_of(shadow.need_repository(), checkout.base)
         peer.register.add(structs.replace(sent, warnings=tuple(_left_here(shadow, peer.name))))

@@ -30,17 +30,21 @@ def place_of(repository: Repository, commit: str) -> wire.Place:
     return wire.Place(common, top, "sha256" if len(commit) == 64 else "sha1")
 
 
-def push(link: Link, shadow: Shadow, commits: list[str]) -> None:
-    """Send these commits, the user's current branch and its tags. No other branch leaves this machine."""
+def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None:
+    """Send these commits, the user's current branch and its tags. No other branch leaves this machine.
+
+    The host takes what is `named` for the user's own, and so would not stop a removal for the sake of it.
+    """
     repository, checkout = shadow.need_repository(), shadow.checkout
     place, target, branch = place_of(repository, checkout.base), shadow.target(), shadow.target_branch()
     tags = repository.git("for-each-ref", f"--merged={target}", "--format=%(refname) %(objectname)", "refs/tags")
     refs = {name: value for name, _, value in (line.partition(" ") for line in tags.split("\n") if line)}
-    refs |= {f"refs/crew/sent/{commit}": commit for commit in (target, *commits)}
+    refs |= {f"refs/crew/sent/{commit}": commit for commit in (target, *(commits if named else ()))}
     refs |= {f"refs/heads/{branch}": target} if branch else {}
     tips = list(filter(_OBJECT_ID.fullmatch, link.ask(list[str], "mirror_tips", place=place)))
     with tempfile.TemporaryFile(dir=shadow.site.shadow, buffering=0) as pack:
-        transfer = _upload(link, pack) if objects.write_pack(shadow.git, set(refs.values()), tips, pack) else None
+        count = objects.write_pack(shadow.git, {*refs.values(), *commits}, tips, pack)
+        transfer = _upload(link, pack) if count else None
     shadow.notes.shared = list(dict.fromkeys([*shadow.notes.shared, target, *commits]))
     shadow.save()
     order = wire.Push(

@@ -199,7 +199,7 @@ class SshHost(SshVisits, Host):
 
     def remove(self, name: str, *, force: bool = False) -> None:
         """Only this machine knows whether the work has landed."""
-        short, status = self._short(name), None if force else self._look(name)
+        short, status = self._short(name), None if force else self._ready(name)
         if status and status.repository and not status.is_live and self.link.ask(bool, "has_checkout", name=short):
             with self._fetched(status) as (twin, checkout, _):
                 twin.check_can_remove(checkout)

@@ -84,7 +84,7 @@ class SshReviews(Reviews):
     def overview(self, name: str, *, fresh: bool = False, since: str | None = None) -> Overview:
         from confine.workspace import reviewing  # git
 
-        status = self._look(name)
+        status = self._ready(name)
         self._reviewed[name] = self.peer.sent_with_checkout(status)[0]
         is_known = not (fresh or since or status.is_busy) and self.peer.work_version(status) is None
         known = self._shelf(name).current() if is_known else None
@@ -155,7 +155,7 @@ class SshReviews(Reviews):
         from confine.remote import ordering, shipping
 
         def run(shadow: "Shadow", commits: list[str], line: str) -> tuple[int, str]:
-            shipping.push(self.link, shadow, commits)
+            shipping.push(self.link, shadow, commits, named=False)
             return self.link.do(tuple[int, str], "run_git", name=self._short(name), line=line)
 
         status = self._ready(name)
