@@ -6,12 +6,14 @@ import sys
 
 import psutil
 
-from tests.benchmarks import checkouts, dashboard, jobs, workers
+from tests.benchmarks import checkouts, dashboard, hosts, jobs, workers
 from tests.benchmarks.measure import disturbance
 from tests.support.world import World
 
 ALL = {
-    function.__name__: function for module in (dashboard, workers, jobs, checkouts) for function in module.BENCHMARKS
+    function.__name__: function
+    for module in (dashboard, workers, jobs, checkouts, hosts)
+    for function in module.BENCHMARKS
 }
 
 if unknown := set(sys.argv[1:]) - set(ALL):

@@ -81,19 +81,19 @@ def test_a_checkout_goes_there_and_back_through_cuts(world, box):
 
 
 def test_output_goes_on_from_its_cursor(world, box):
-    box.world.command('for n in $(seq 60); do seq -f "$n %g" 100; sleep 0.08; done')
+    box.world.command('for n in $(seq 60); do seq -f "$n %g" 500; sleep 0.08; done')
     host = JoinedHost(world.places)
     host.statuses()
     watch = host.watch(lambda update: None)
     watch.start()
-    cut_at_random(box, 3, 20_000)
+    cut_at_random(box, 3, 100_000)
     seen, cursor = [], 0
 
     def has_read_it_all():
         nonlocal cursor
         try:
             host.journal_size("box:w")
-            page = host.read_forward("box:w", cursor, 4000)
+            page = host.read_forward("box:w", cursor, 50_000)
         except Unreachable:
             return False
         seen.extend(event for _, event in page.entries)
@@ -103,7 +103,7 @@ def test_output_goes_on_from_its_cursor(world, box):
     until(has_read_it_all)
     watch.stop()
     text = "".join(event.text for event in seen if isinstance(event, events.Output))
-    assert text == "".join(f"{n} {m}\n" for n in range(1, 61) for m in range(1, 101)) and box.cuts >= 2
+    assert text == "".join(f"{n} {m}\n" for n in range(1, 61) for m in range(1, 501)) and box.cuts >= 2
 
 
 async def test_the_dashboard_starts_there_and_shows_lost_rows_as_stale(world, box):
@@ -119,7 +119,7 @@ async def test_the_dashboard_starts_there_and_shows_lost_rows_as_stale(world, bo
         await screen.press("enter")
         await screen.sees("box:talk .*working +⚑ 1")
         await screen.press("f")
-        await screen.sees("box:talk")
+        await screen.sees(r"Flags of all workers \(1\)")
 
         box.go_down()
         await screen.sees("box down", "box:talk")

@@ -43,7 +43,8 @@ class ActivityView(Listing[Happening]):
 
     def update_body(self) -> None:
         if self._has_read():
-            recent = sorted(self.board.statuses, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
+            in_reach = (status for status in self.board.statuses if not status.stale_since)
+            recent = sorted(in_reach, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
             self._has_read = ask_then(
                 self, lambda: [row for each in recent for row in self._read(each.name)], self._add
             )

@@ -109,15 +109,16 @@ class FlagsView(Listing[Row]):
             for name, worker in self.board.workers.items()
             if worker.status.flags or self._routine
         }
-        self._reviews = self._answers.get("all", partial(self._read_flags, versions), versions) or {}
+        stale = {status.name for status in self.board.statuses if status.stale_since}
+        self._reviews = self._answers.get("all", partial(self._read_flags, versions, stale), (versions, stale)) or {}
         if self._answers.is_waiting:
             self.post_message(HoldKeys(lambda: not self._answers.is_waiting, READ_PATIENCE))
 
-    def _read_flags(self, versions: dict[str, tuple[float, int, int]]) -> dict[str, Review]:
+    def _read_flags(self, versions: dict[str, tuple[float, int, int]], stale: set[str]) -> dict[str, Review]:
         for name, version in versions.items():
-            if name not in self._read or self._read[name][0] != version:
+            if name not in stale and (name not in self._read or self._read[name][0] != version):
                 self._read[name] = version, self.host.flags(name)
-        return {name: self._read[name][1] for name in versions}
+        return {name: self._read[name][1] for name in versions if name in self._read}
 
     def rows(self) -> tuple[str, Sequence[Row]]:
         self._load()
