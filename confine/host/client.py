@@ -168,7 +168,7 @@ class Client:
         record = self.store.find(name)
         if force and self.status(name).is_live:
             self.kill(name)
-        running = CrewError(f"{name} is still running or queued.", f"Kill it first, or use: crew rm --force {name}")
+        running = CrewError(f"{name} is still running or queued.", f"Kill it first: crew kill {name}")
         with self._at_rest(record, running):
             status = liveness.settle(record)
             spec = files.load(record.spec_path, Spec)

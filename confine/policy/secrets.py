@@ -58,7 +58,7 @@ def rules(places: Places, private: str, writable: tuple[str, ...]) -> Iterator[R
     stores = [path for name in SECRET_STORES for path in places.in_home(name)]
     stores += [path for path in _moved_stores(places) if not any(overlap(path, place) for place in writable)]
     for path in stores:
-        yield from closed(path, "it holds keys or passwords", about="a store of your keys or passwords")
+        yield from closed(path, "workers are kept from secrets", about="a store of your keys or passwords")
     for path in _histories(places):
         yield from closed(path, "it holds the commands that you typed", about="your shell's history")
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sqlite3
 import stat
 import subprocess
 
@@ -128,6 +129,9 @@ def test_caches_are_warm_and_private_through_their_variables(world):
     locks = "(set -C; echo > ~/.npm/lock) && rm -f ~/.npm/lock"
     jobs += [locks, locks, python("open('../.npm/new', 'x').write('set'); os.rename('../.npm/new', '../.npm/b')")]
     jobs += ["test $(cat ~/.npm/b) = set", "mkdir -p $XDG_CACHE_HOME/new/deep && rm -r $XDG_CACHE_HOME/tool"]
+    sqlite3.connect(world.home / ".cache/tool.db").execute("create table t (n)").connection.close()
+    database = "sqlite3.connect(os.environ['XDG_CACHE_HOME'] + '/tool.db', isolation_level=None)"
+    jobs.append(python(f"import sqlite3; {database}.execute('insert into t values (1)')"))
     assert world.verdicts([*jobs, "cat $CARGO_HOME/credentials.toml"], "--name", "w")[0] == jobs
     assert [path.read_text() for path in real] == ["warm\n"] * 3
     assert [flag.path for flag in world.flags()] == [f"{world.home}/.cargo/credentials.toml"]

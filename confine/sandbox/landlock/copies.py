@@ -15,6 +15,9 @@ from confine.model.profile import Access, Profile
 from confine.sandbox.linux.anchor import Anchor, exchange
 
 _DRAFT = ".crew-copying"
+_DATABASES = (".db", ".sqlite", ".sqlite3")
+"""SQLite follows a link by itself, and would find the real file read-only. So these are copied at the start."""
+_LARGEST_DATABASE = 2**22
 
 
 class Copies:
@@ -28,6 +31,11 @@ class Copies:
         """Made even if there is no real one."""
         with suppress(OSError):  # the worker has put something else there, which is its own affair
             self.take(f"{folder}/-", whole=False, make_missing=True)
+            for name in os.listdir(folder):
+                path = f"{folder}/{name}"
+                is_shown = self._profile.decide(path).access is Access.COPY
+                if name.endswith(_DATABASES) and is_shown and os.lstat(path).st_size < _LARGEST_DATABASE:
+                    self.take(path, whole=True)
         return self.root + folder
 
     def take(self, path: str, *, whole: bool, make_missing: bool = False) -> str:
