@@ -4,6 +4,7 @@ A move may have to wait for the host. So moves are done in turn, in the backgrou
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -24,6 +25,8 @@ from tui.widgets.pager import Pager
 
 Move = Callable[[Window], Awaitable[None] | None]
 _ONE_FRAME = 0.08
+_BETWEEN_READS = 0.12
+"""Output that never stops is drawn no more often than this, so that a key seldom has to wait for it."""
 
 
 class Output(Pager):
@@ -41,6 +44,8 @@ class Output(Pager):
         self._counted = 0
         self._moves: deque[Move] = deque()
         self._mover: Worker[None] | None = None
+        self._next_read = 0.0
+        self._is_poll_put_off = False
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -51,13 +56,24 @@ class Output(Pager):
             self._mover.cancel()
         self._mover, self._moves = None, deque()
         self.window, self.picked, self.top = window, None, None
+        self._next_read = time.monotonic() + _BETWEEN_READS
         self._in_turn(self._follow if self.blocks else self._open)
         self.refresh()
 
     def poll(self) -> None:
         """Take in what has been added to the journal."""
-        if self._poll not in self._moves:
+        if self._is_poll_put_off or self._poll in self._moves:
+            return
+        wait = self._next_read - time.monotonic()
+        if wait > 0:
+            self._is_poll_put_off = True
+            self.set_timer(wait, self._poll_again)
+        else:
             self._in_turn(self._poll)
+
+    def _poll_again(self) -> None:
+        self._is_poll_put_off = False
+        self.poll()
 
     def on_resize(self) -> None:
         self._in_turn(self._fill)
@@ -91,6 +107,7 @@ class Output(Pager):
     async def _poll(self, window: Window) -> None:
         if self.top is None:
             if await window.catch_up():
+                self._next_read = time.monotonic() + _BETWEEN_READS
                 self.refresh()
             return
         page = await ask(window.host.read_forward, window.name, self._counted, 16 * STEP)
