@@ -1,5 +1,6 @@
 """The `crew` command. What is slow to import is imported by the commands that need it."""
 
+import gc
 import os
 import sys
 
@@ -27,8 +28,11 @@ def crew(context: click.Context) -> None:
         complain(problem.reason, problem.fix)
     if context.invoked_subcommand is None:
         setup.prepare_terminal()
+        gc.disable()  # imports make no garbage, and what is frozen is never walked again
         from tui.app import CrewApp
 
+        gc.freeze()
+        gc.enable()
         app = CrewApp(open_host())
         app.run()
         sys.exit(app.return_code)
