@@ -13,14 +13,20 @@ from tests.support.tmux import Tmux
 from tests.support.world import CREW, World, until
 
 
-def save(terminal: Tmux, path: Path) -> None:
-    time.sleep(1.5)
-    console = Console(record=True, width=int(terminal("display", "-p", "#{pane_width}")), file=io.StringIO())
-    console.print(Text.from_ansi(terminal.screen(colours=True).rstrip("\n")), no_wrap=True, crop=True)
+def picture(screen: str, width: int) -> bytes:
+    """A PNG of a screen with its colours."""
+    console = Console(record=True, width=width, file=io.StringIO())
+    console.print(Text.from_ansi(screen), no_wrap=True, crop=True)
     drawing = console.export_svg(title="crew demo").replace("Fira Code, monospace", "DejaVu Sans Mono")
     # rsvg drops leading spaces unless told not to, and this size makes the font's cells as wide as Rich's.
     drawing = drawing.replace("<text ", '<text xml:space="preserve" ').replace("font-size: 20px", "font-size: 20.27px")
-    subprocess.run(["rsvg-convert", "--zoom=0.8", "-o", path], input=drawing.encode(), check=True)
+    return subprocess.check_output(["rsvg-convert", "--zoom=0.8"], input=drawing.encode())
+
+
+def save(terminal: Tmux, path: Path) -> None:
+    time.sleep(1.5)
+    width = int(terminal("display", "-p", "#{pane_width}"))
+    path.write_bytes(picture(terminal.screen(colours=True).rstrip("\n"), width))
 
 
 def choose(terminal: Tmux, *entries: str) -> None:

@@ -15,7 +15,7 @@ from confine.model import events
 from confine.model.text import clean, clean_keeping_colours
 from confine.store import journal
 from tests.support.fuzz import damage, mutate
-from tests.support.world import LEAD, OWN, SECRET, write
+from tests.support.world import LEAD, OWN, SECRET, whole_journal, write
 from tui.conversation.fold import Fold
 
 FILE_OPERATIONS = """
@@ -111,7 +111,7 @@ def test_the_stream_parser_never_crashes_and_what_it_gives_can_be_stored(tmp_pat
             writer.append(event)
             count += 1
     writer.close()
-    assert count > 3000 and sum(len(entries) for entries, _ in journal.read_all(path)) == count
+    assert count > 3000 and len(whole_journal(path)) == count
 
 
 @pytest.mark.fast
@@ -125,7 +125,7 @@ def test_the_journal_reader_keeps_every_whole_line_in_both_directions(tmp_path):
         lines.append(files.encode(events.Prompt(text := f"{number} \udcff" * chance.randrange(1, 60))))
         whole.append(text)
     path = str(write(tmp_path / "j", b"\n".join(lines) + b'\n{"torn'))
-    forward = [entry for entries, _ in journal.read_all(path) for entry in entries]
+    forward = whole_journal(path)
     backward, end = [], journal.line_start(path, journal.size(path))
     while end:
         entries, end = journal.read_backward(path, end, chance.randrange(1, 50_000))

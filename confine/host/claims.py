@@ -60,6 +60,8 @@ def claim(store: Store, spec: Spec, *, again: bool) -> Iterator[tuple[Lifecycle,
         files.save(record.spec_path, spec)
         yield Lifecycle(record, status, spec), lock
     finally:
+        if not record.exists():  # as on a full disk
+            files.remove(record.folder)
         os.close(lock)
 
 

@@ -1,7 +1,6 @@
 """The journal: append-only JSON Lines. Readers skip a torn line, a garbled one and a kind they don't know."""
 
 import os
-from collections.abc import Iterator
 from typing import cast
 
 import msgspec
@@ -66,13 +65,6 @@ def line_start(path: str, offset: int) -> int:
         if newline >= 0 or start == 0:
             break
     return start + newline + 1
-
-
-def read_all(path: str, start: int = 0) -> Iterator[tuple[list[Entry], int]]:
-    """Everything from `start` that is there now, a chunk at a time."""
-    while (chunk := read_forward(path, start))[1] != start:
-        yield chunk
-        start = chunk[1]
 
 
 def _entries(data: bytes, offset: int) -> list[Entry]:

@@ -98,9 +98,10 @@ def test_a_full_disk_stops_the_worker_with_its_reason(world):
     script = f"""
         mount -t tmpfs -o size=2m none {world.data}; {CREW} start --name w --engine command 'echo early; yes'
         {CREW} wait w; {CREW} list; {CREW} logs w | head -3
-        cat /dev/zero > {world.data}/filler; {CREW} start --engine command 'touch ran'; echo code $?"""
+        cat /dev/zero > {world.data}/filler; {CREW} start --engine command 'touch ran'; echo code $?
+        echo left: $(ls {world.data}/workers)."""
     done = world.run("unshare", "-rm", "sh", "-c", script)
-    assert all(words in done.stdout for words in ("failed\n", "No space left", "early", "code 1")), done
+    assert all(words in done.stdout for words in ("failed\n", "No space left", "early", "code 1", "left: w.")), done
     assert "Traceback" not in done.stderr and "fix: " in done.stderr and not (world.folder / "ran").exists()
     until(lambda: not world.leftovers())
 

@@ -46,6 +46,13 @@ def write(path, text=""):
     return path
 
 
+def whole_journal(path):
+    entries, start = [], 0
+    while (chunk := journal.read_forward(path, start))[1] != start:
+        entries, start = entries + chunk[0], chunk[1]
+    return entries
+
+
 def pause_then(script):
     """A command worker's line that waits for `World.go`."""
     return f"touch ready; until [ -e go ]; do sleep 0.02; done; {script}"
@@ -148,8 +155,7 @@ class World:
         return [flag for flag in self.record(name).flags() if not flag.routine]
 
     def events(self, kind, name="w"):
-        chunks = journal.read_all(self.record(name).journal)
-        return [event for entries, _ in chunks for _, event in entries if isinstance(event, kind)]
+        return [event for _, event in whole_journal(self.record(name).journal) if isinstance(event, kind)]
 
     def logs(self, name="w"):
         return self.crew("logs", name).stdout
