@@ -126,7 +126,7 @@ class Connection:
             if not self._take_complaint():
                 break
         code, lines = self._process.returncode, self._complaint.decode(errors="replace").strip().splitlines()
-        said = one_line(" ".join(lines[-2:]), 300).rstrip(".") or f"ssh ended with code {code}"
+        said = one_line("".join(lines[-1:]), 300).rstrip(".") or f"ssh ended with code {code}"
         if code in (_NOT_FOUND, _NOT_RUNNABLE):
             fix = 'Install it there, or give its path in hosts.toml: command = "~/.local/bin/crew"'
             return CrewError(f"{name} can't run {command}: {said}.", fix)

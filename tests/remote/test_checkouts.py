@@ -115,6 +115,8 @@ def test_a_checkout_starts_from_work_on_either_machine(world, box):
     world.crew("start", "--name", "last", "--engine", "command", "--from", "box:third", "cat first second third > all")
     world.wait("last")
     world.crew("merge", "last")
+    copies = world.json("start", "--host", "box", "--name", "try", "--copies", "2", "--engine", "command", "true")
+    assert [(each["name"], each["copy_of"]) for each in copies] == [("box:try-1", "box:try"), ("box:try-2", "box:try")]
     assert (world.folder / "all").read_text() == "1\n2\n3\n"
 
 

@@ -10,6 +10,7 @@ import pytest
 from confine.model import events
 from confine.model.errors import CrewError, Unreachable
 from confine.model.spec import Spec
+from confine.model.updates import HostChanged
 from confine.remote.joined import JoinedHost
 from tests.support.pilot import dashboard
 from tests.support.world import until
@@ -64,6 +65,17 @@ def test_a_request_that_stays_cut_off_says_that_it_may_have_been_carried_out(wor
     host.wait("box:w", 60)
     host.land("box:w")
     assert (world.folder / "new").exists()
+
+
+def test_a_host_that_falls_silent_is_lost(world, box, monkeypatch):
+    host, updates = JoinedHost(world.places), []
+    watch = host.watch(updates.append)
+    watch.start()
+    until(lambda: HostChanged("box", "connected") in updates)
+    monkeypatch.setattr("confine.remote.connection.SILENCE", 2)
+    box.delay = 3600
+    until(lambda: any("nothing came for 2 s" in repr(update) for update in updates))
+    watch.stop()
 
 
 def test_a_checkout_goes_there_and_back_through_cuts(world, box):

@@ -52,6 +52,12 @@ def test_malformed_and_oversized_data_is_refused_and_the_host_named(world, box):
     assert "\x1b" not in done.stdout + done.stderr and "\u202e" not in done.stdout
 
 
+def test_any_is_the_host_with_the_most_free_memory_of_those_that_answer(world, box):
+    scripts = {f"has{free}": {"vitals": {"version": "", "free_memory": free, "time": 0}} for free in (5, 9, 7)}
+    mocks(world, box, silent={}, **scripts)
+    assert "On has9: No." in world.crew("start", "--host", "any", "task", code=1).stderr
+
+
 async def test_a_host_cannot_name_a_repository_or_send_a_reader_round(world, box):
     world.repository()
     claim = {"branch": "crew/w", "repository": str(world.folder), "ticket": "0" * 32, "actions": ["land"]}
