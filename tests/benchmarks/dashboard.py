@@ -15,7 +15,17 @@ from msgspec import structs
 from confine import files
 from confine.model import events
 from confine.store import journal
-from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, peak_megabytes, result, timed
+from tests.benchmarks.measure import (
+    Terminal,
+    compare,
+    cpu_percent,
+    cpu_seconds,
+    megabytes,
+    p99,
+    peak_megabytes,
+    result,
+    timed,
+)
 from tests.support.checkouts import work
 from tests.support.world import CREW, World, pause_then, until, write
 
@@ -61,17 +71,24 @@ def time_first_frame(world, command, text):
         return time.perf_counter() - started
 
 
+def cpu_to_first_frame(world, command, text):
+    """Other work on the machine disturbs this less than the clock."""
+    with Terminal(world, *command) as terminal:
+        terminal.wait_for(text)
+        return cpu_seconds([terminal.process])
+
+
 def first_frame(world):
     fill_projects(world)
     start_many(world, 64, "seq -f 'line %g' 5000; sleep 1000")
     bare = (sys.executable, write(world.root / "bare.py", BARE_APP))
-    yield compare(
-        "64 workers and 20,000 files, beside a bare app",
-        lambda: time_first_frame(world, [CREW], "line 5000"),
-        lambda: time_first_frame(world, bare, "painted"),
-        1.25,
-        31,
+    measures = (
+        ("64 workers and 20,000 files, beside a bare app", time_first_frame, 1.25),
+        ("the same in CPU time", cpu_to_first_frame, None),
     )
+    for what, measure, target in measures:
+        ours, theirs = partial(measure, world, [CREW], "line 5000"), partial(measure, world, bare, "painted")
+        yield compare(what, ours, theirs, target, 31)
 
 
 def many_records(world):

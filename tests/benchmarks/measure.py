@@ -13,6 +13,8 @@ import time
 
 import psutil
 
+_PROCESS_CPU_CLOCK = 2  # as clock_getcpuclockid(3) makes it
+
 
 def result(what, value, unit, limit, detail=""):
     verdict = "" if limit is None else f" (target {limit:g}{unit}: {'met' if value <= limit else 'MISSED'})"
@@ -45,14 +47,15 @@ def p99(seconds):
     return statistics.quantiles(seconds, n=100, method="inclusive")[98] * 1000
 
 
-def cpu_percent(processes, wait):
-    def used():
-        tasks = (f"/proc/{p.pid}/task/{thread.id}/schedstat" for p in processes for thread in p.threads())
-        return sum(int(_read(task).split()[0]) for task in tasks) / 1e9
+def cpu_seconds(processes):
+    """By each process's own CPU clock, which counts nanoseconds, and threads that have ended."""
+    return sum(time.clock_gettime(~process.pid << 3 | _PROCESS_CPU_CLOCK) for process in processes)
 
-    before = used()
+
+def cpu_percent(processes, wait):
+    before = cpu_seconds(processes)
     elapsed = timed(wait)
-    return 100 * (used() - before) / elapsed
+    return 100 * (cpu_seconds(processes) - before) / elapsed
 
 
 def _read(path):
