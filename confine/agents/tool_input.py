@@ -1,7 +1,6 @@
 """A tool call's input, in words for a person."""
 
 import json
-from difflib import unified_diff
 from typing import Any
 
 from confine.model.events import Question
@@ -23,6 +22,8 @@ def describe(tool_input: dict[str, Any]) -> str:
     """The whole input, a key to a line. An edit's two texts come last, as a diff."""
     rest, edit = dict(tool_input), []
     if all(isinstance(rest.get(key), str) and len(rest[key]) < _LIMIT for key in _EDIT_KEYS):
+        from difflib import unified_diff  # or every command's start would load it
+
         old, new = (rest.pop(key).split("\n") for key in _EDIT_KEYS)
         edit = list(unified_diff(old, new, n=len(old)))[3:]  # without its headings
     lines = [f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in rest.items()]

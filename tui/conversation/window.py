@@ -65,7 +65,9 @@ class Window:
         self.refold()
 
     def refold(self) -> None:
-        self._fold = Fold(self._entries, self.folder, lambda call: self.expand_all != (call in self.toggled))
+        # Were the fold to refer to this window, each window that is left would wait for the garbage collector.
+        expand_all, toggled = self.expand_all, self.toggled
+        self._fold = Fold(self._entries, self.folder, lambda call: expand_all != (call in toggled))
 
     async def grow_forward(self) -> bool:
         page = await ask(self.host.read_forward, self.name, self.end, STEP)
