@@ -1,13 +1,14 @@
 """A worker on another machine is steered as a local one is."""
 
 import json
+import os
 import subprocess
 import sys
 
 from tests.support.release import released_crew
 from tests.support.sshd import Box, list_hosts
 from tests.support.tmux import Tmux
-from tests.support.world import CREW, SECRET, until, write
+from tests.support.world import CREW, SECRET, leave_out, until, write
 from tui.demo.model import bash
 
 
@@ -34,29 +35,44 @@ def test_an_agent_there_is_confined_asks_and_takes_messages(world, box):
     world.crew("wait", name)
     assert "The second." in world.logs(name)
 
-    with Tmux(world, "sh", "-c", '"$@"; echo "left with $?"; exec cat', "-", CREW, "attach", name) as terminal:
-        terminal.sees("The second")
-        terminal("resize-window", "-x", 120, "-y", 40)
-        terminal.sees("─{120}")
-        box.cut()
-        terminal.sees("connection to box was lost(?s:.*)left with 1")
-    until(lambda: not there.status("worker-1").attached)
-
-    assert f"crew rm --force {name}" in world.crew("rm", name, code=1).stderr
+    assert f"crew kill {name}" in world.crew("rm", name, code=1).stderr
     assert world.crew("kill", name).stdout == f"{name}: killed\n"
     assert world.crew("shell", name, "--", "sh", "-c", "exit 7", code=7).stdout == "Welcome to box\n"
     world.crew("rm", name)
     assert "There is no folder" in world.crew("start", "--host", "box", "--folder", "none", "x", code=125).stderr
 
 
-def test_an_allowance_and_a_shell_are_for_that_machine(world, box):
+def test_an_allowance_is_for_that_machine(world, box):
     (box.world.home / "out").mkdir()
     world.crew("start", "--host", "any", "--name", "w", "--engine", "command", "echo made > ~/out/file")
     world.crew("wait", "box:w")
     world.crew("allow", "box:w", world.json("flags", "box:w")[0]["id"])
     world.crew("wait", "--ok", "box:w")
     assert (box.world.home / "out/file").read_text() == "made\n"
-    with Tmux(world, "sh", "-c", '"$@"; echo "left with $?"; exec cat', "-", CREW, "shell", "box:w") as terminal:
+
+
+def test_attach_and_shell_get_a_terminal_there(world, box):
+    def in_terminal(*words):
+        return Tmux(world, "sh", "-c", '"$@"; echo "left with $?"; exec cat', "-", CREW, *words)
+
+    if os.getuid():
+        leave_out("the test of terminals on another machine: only root's sshd can hand out a pty.")
+    box.world.turn(["The first answer."])
+    with in_terminal("attach", "box:w") as terminal:
+        terminal.sees("The first answer")
+        terminal("resize-window", "-x", 120, "-y", 40)
+        terminal.sees("─{120}")
+        box.cut()
+        terminal.sees("connection to box was lost(?s:.*)left with 1")
+    until(lambda: not box.world.status().attached)
+    box.world.wait()
+    with in_terminal("attach", "--interrupt", "box:w") as terminal:
+        terminal.sees("bypass permissions on")
+        terminal.press("-l", "/exit")
+        terminal.sees("/exit")
+        terminal.press("Enter")
+        terminal.sees("box:w is crew's again.*\nleft with 0")
+    with in_terminal("shell", "box:w") as terminal:
         terminal.sees(r"[#$] *\n")
         terminal.press("echo in $PWD; exit 3", "Enter")
         terminal.sees(f"in {box.world.folder}(?s:.*)left with 3")
@@ -72,7 +88,7 @@ def test_the_agent_is_not_forwarded_whatever_the_users_config_says(world, box):
             write(box.profile, f'echo "agent=$AGENT" > {box.world.root}/seen')
             assert world.crew("list").stderr == ""
             assert (box.world.root / "seen").read_text() == "agent=\n"
-            world.run("ssh", "-F", box.ssh_config, "box", "true")
+            world.run("ssh", "-T", "-F", box.ssh_config, "box", "true")
             assert (box.world.root / "seen").read_text().startswith("agent=/")
         finally:
             agent.kill()
