@@ -37,6 +37,7 @@ class EntrySandbox(Sandbox):
         self._report = report
         self._probes: list[Denial] | None = []
         self._spawned = False
+        self._closed = False
 
     def start(self) -> None:
         """Get as far as a passed self-test, or raise Refused with nothing left running."""
@@ -65,6 +66,11 @@ class EntrySandbox(Sandbox):
             program = self.launch.command[0]
             reason = f"Can't run {program} in the sandbox: {error.decode(errors='replace')}."
             raise Refused("engine_missing", reason, "Install it, and check that the profile lets it be read.", program)
+
+    def close(self) -> None:
+        if not self._closed:  # a later launch may be using the same folders by now
+            self._closed = True
+            self._end()
 
     def wait(self) -> int:
         code = self.process.wait()
@@ -170,6 +176,10 @@ class EntrySandbox(Sandbox):
     @abstractmethod
     def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
         """Take over what the entry program handed out."""
+
+    @abstractmethod
+    def _end(self) -> None:
+        """End every process, and take back what the launch made. It is called once."""
 
     @abstractmethod
     def _failed_to_start(self) -> Refused:

@@ -61,3 +61,17 @@ def test_an_unknown_back_end_is_refused_and_never_replaced(world):
 def test_the_sandbox_code_names_no_agent():
     names = re.compile(r"claude|gemini|codex|qwen|jsonl|/projects", re.IGNORECASE)
     assert [path.name for path in (PROJECT / "confine/sandbox").rglob("*.py") if names.search(path.read_text())] == []
+
+
+@pytest.mark.bubblewrap
+def test_closing_it_again_takes_nothing_from_the_next_launch(world):
+    from confine.sandbox.bwrap import mount
+
+    sandbox = confined(world, "true", (0, 1, 2))
+    sandbox.close()
+    private = str(world.data / "private/w")
+    point = mount.make_point(private)
+    sandbox.close()
+    assert os.path.isdir(point)
+    mount.detach(world.places, private)
+    assert not os.path.isdir(point)

@@ -96,8 +96,8 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
         "subprocess.run(sys.argv[1:])"
     )
     world.env["CREW_SANDBOX"] = "bubblewrap"
-    world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
-    assert "blocked writes are not reported" in world.crew("flags").stderr
+    done = world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
+    assert "blocked writes are not reported" in world.crew("flags").stderr, done.stderr
     assert "No blocked attempts" not in world.crew("flags").stdout
     status, lock = world.status(), world.record().lock()
     status.state = "working"

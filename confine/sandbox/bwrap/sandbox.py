@@ -153,7 +153,7 @@ class BubblewrapSandbox(EntrySandbox):
     def restore_guard(self, path: str) -> bool:
         return helpers.remount(self.places, self._init, path)
 
-    def close(self) -> None:
+    def _end(self) -> None:
         processes, self._processes = self._processes, []
         for process in processes:
             process.signal(signal.SIGKILL)

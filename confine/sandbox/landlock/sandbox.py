@@ -31,7 +31,6 @@ class LandlockSandbox(EntrySandbox):
     def __init__(self, places: Places, launch: Launch, report: Report, abi: int) -> None:
         super().__init__(places, launch, report)
         self._abi = abi
-        self._closed = False
         self._rules: int | None = None
         self._warden: Warden | None = None
         self._observer: Observer | None = None
@@ -98,10 +97,7 @@ class LandlockSandbox(EntrySandbox):
     def restore_guard(self, path: str) -> bool:
         return True  # the warden goes by names, whatever the host puts there
 
-    def close(self) -> None:
-        if self._closed:  # a later launch may be using the same folders by now
-            return
-        self._closed = True
+    def _end(self) -> None:
         if self._warden:
             self._warden.dismissed = True
         if self._spawned:

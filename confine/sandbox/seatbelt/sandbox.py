@@ -93,7 +93,7 @@ class SeatbeltSandbox(EntrySandbox):
     def restore_guard(self, path: str) -> bool:
         return True  # rules follow names, whatever the host puts there
 
-    def close(self) -> None:
+    def _end(self) -> None:
         if self._spawned:
             tree.kill_tree(self.launch.private, self.process.pid)
         self._reap()
