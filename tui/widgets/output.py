@@ -71,6 +71,9 @@ class Output(Pager):
         else:
             self._in_turn(self._poll)
 
+    def poll_at_once(self) -> None:
+        self._in_turn(self._poll)
+
     def _poll_again(self) -> None:
         self._is_poll_put_off = False
         self.poll()

@@ -64,6 +64,8 @@ class WorkerPane(Vertical):
             page = self._board.first_pages.get(status.name) if status else None
             self._board.first_pages = {}
             self.output.open(Window(self._host, status.name, status.folder, page) if status else None)
+        elif before and status and (before.newest_flag, before.asks) != (status.newest_flag, status.asks):
+            self.output.poll_at_once()
         session = f" · {one_line(status.session_id, 60)}" if status and status.session_id else ""
         title = Content(f"{status.name}{session}" if status else "")
         if (self.border_title or "") != title.markup:
