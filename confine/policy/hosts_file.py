@@ -58,6 +58,9 @@ def read_hosts(places: Places, path: str, content: bytes) -> list[Address]:
             fix = f"Use up to 24 letters, digits, dots, dashes and underscores, but not {ANY_HOST} or {THIS_HOST}."
             raise hosts.error(name, "can't be a host's name", fix)
         table = Table(values, f"{path}, [hosts.{name}]")
+        if inner := next((key for key, value in values.items() if isinstance(value, dict) and key != "ssh"), None):
+            fix = f'Give the host a name without dots, as in [hosts.{name}], and its address as ssh = "you@machine"'
+            raise table.error(inner, "starts a table of its own", fix)
         table.allow_only(("ssh", "command"))
         addresses.append(Address(name, _arguments(places, table), _command(table)))
     return addresses

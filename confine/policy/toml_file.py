@@ -44,6 +44,8 @@ def parse(path: str, data: bytes) -> "Table":
         raise CrewError(f"{path}, line {line}: the text is not UTF-8.", "Save the file as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = next((hint for mark, hint in _PASTED.items() if mark in text), 'Text needs "straight quotes".')
+        if str(error).startswith(("Cannot declare", "Cannot overwrite")):
+            hint = "A table or a key may stand only once."
         raise CrewError(f"{path} is not valid TOML: {error}.", f"Mend that line. {hint}") from None
 
 
@@ -85,7 +87,8 @@ class Table:
         value = self.values.get(key, [])
         items = [value] if isinstance(value, str) else value
         if not isinstance(items, list) or not all(isinstance(i, str) and i.strip() and "\0" not in i for i in items):
-            raise self.error(key, "must be a list of texts, none of them empty", f'Write {key} = ["…", "…"].')
+            fix = f'Write {key} = ["…", "…"], with quotes around numbers too.'
+            raise self.error(key, "must be a list of texts, none of them empty", fix)
         if len(items) > MAX_ITEMS:
             raise self.error(key, f"has more than {MAX_ITEMS} entries", "Use fewer, wider entries.")
         return tuple(item.strip() for item in items)

@@ -28,6 +28,8 @@ _FORWARD_NOTHING = (
 _NEVER_ASK = ("BatchMode=yes", f"ServerAliveInterval={SILENCE:.0f}")
 _SSH_FAILED, _NOT_FOUND, _NOT_RUNNABLE, _WRONG_USAGE = 255, 127, 126, 2
 _MOST_COMPLAINT = 4096
+_AFTERWORDS = ("Connection closed by UNKNOWN", "kex_exchange_identification", "stdio forwarding failed", "fix: ")
+"""What ssh prints after a jump host's failure, and crew after its own. The cause stands before these."""
 
 Reply = Future[tuple[int, bytes]]
 
@@ -126,7 +128,8 @@ class Connection:
             if not self._take_complaint():
                 break
         code, lines = self._process.returncode, self._complaint.decode(errors="replace").strip().splitlines()
-        said = one_line("".join(lines[-1:]), 300).rstrip(".") or f"ssh ended with code {code}"
+        causes = [line for line in lines if line.strip() and not line.startswith(_AFTERWORDS)] or lines
+        said = one_line("".join(causes[-1:]), 300).rstrip(".") or f"ssh ended with code {code}"
         if code in (_NOT_FOUND, _NOT_RUNNABLE):
             fix = 'Install it there, or give its path in hosts.toml: command = "~/.local/bin/crew"'
             return CrewError(f"{name} can't run {command}: {said}.", fix)
@@ -134,7 +137,8 @@ class Connection:
             return CrewError(f"The crew on {name} is too old to be a host.", f"Upgrade crew on {name}.")
         if code is None or code == _SSH_FAILED or code < 0:
             return self._lost(said)
-        return CrewError(f"crew did not start on {name}: {said}.", f"Try it: {self._address.by_hand} {command} doctor")
+        fix = f"Make this print crew's version: {self._address.by_hand} {shlex.quote(f'{command} --version')}"
+        return CrewError(f"crew did not start on {name}: {said}.", fix)
 
     def _lost(self, why: str) -> Unreachable:
         fix = f"Make this work without a prompt: {self._address.by_hand} true"

@@ -190,7 +190,14 @@ def _with_sources(spec: Spec, sources: list[str]) -> Spec:
 def _routed(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def route(self: JoinedHost, name: str, *arguments: Any, **options: Any) -> Any:
-        return getattr(self.holder_of(name), method.__name__)(name, *arguments, **options)
+        try:
+            return getattr(self.holder_of(name), method.__name__)(name, *arguments, **options)
+        except CrewError as error:
+            known = [] if ":" in name else self.likely_names()
+            elsewhere = sorted(full for full in known if full.endswith(f":{name}"))
+            if name in known or not elsewhere:
+                raise
+            raise CrewError(error.reason, f"Did you mean {' or '.join(elsewhere)}?") from None
 
     return route
 

@@ -98,4 +98,5 @@ def with_full_name(text: str, host: str, worker: str | None) -> str:
     """A host's message, with the worker's name as it has to be typed here."""
     if not worker:
         return text
+    text = re.sub(r"^Did you mean (?=[\w.-]+\?$)", f"Did you mean {host}:", text)
     return re.sub(rf"(^|\bcrew [a-z]+ (?:--?[a-z]+ )*)(?={re.escape(worker)}(?![\w-]))", rf"\g<1>{host}:", text)

@@ -46,6 +46,9 @@ def test_an_allowance_is_for_that_machine(world, box):
     (box.world.home / "out").mkdir()
     world.crew("start", "--host", "any", "--name", "w", "--engine", "command", "echo made > ~/out/file")
     world.crew("wait", "box:w")
+    assert world.json("explain", world.home / "out", "--worker", "box:w")["path"] == str(box.world.home / "out")
+    for typed in ("w", "box:ww"):
+        assert "Did you mean box:w?" in world.crew("logs", typed, code=1).stderr
     world.crew("allow", "box:w", world.json("flags", "box:w")[0]["id"])
     world.crew("wait", "--ok", "box:w")
     assert (box.world.home / "out/file").read_text() == "made\n"

@@ -12,6 +12,7 @@ from confine.host import reports
 from confine.host.base import Host
 from confine.model import events
 from confine.model.errors import CrewError, Unreachable
+from confine.model.paths import within
 from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.model.text import clean, one_line
@@ -182,10 +183,15 @@ def _log_text(event: events.Event) -> str:
 @json_option
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
-    host, start = open_host().holder_of(name or ""), os.getcwd()
+    here = open_host()
+    host, start = here.holder_of(name or ""), os.getcwd()
     if name:
-        status = host.status(name)
-        rules, start = host.profile(name), status.folder if status.host else start
+        status = here.status(name)
+        rules = host.profile(name)
+        if status.host:
+            start, home, its_home = status.folder, here.machine.home, host.machine.home
+            if within(path, home) and not within(path, its_home):  # the shell here has expanded the ~
+                path = its_home + path.removeprefix(home)
     else:
         rules = host.profile_for(Spec(name="new", folder=absolute(folder), profile=profile_reference(profile)))
     if rules is None:
