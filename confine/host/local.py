@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import structs
 
 from confine.agents import registry
-from confine.host import starting
+from confine.host import serving, starting
 from confine.host.base import Host, Watch
 from confine.host.local_visits import LocalVisits
 from confine.host.local_watch import LocalWatch
@@ -163,7 +163,12 @@ class LocalHost(LocalVisits, Host):
         self.client.answer(name, ask_id, answer)
 
     def kill(self, name: str) -> Status:
-        return self.client.kill(name)
+        """Its run line goes too, since that runs what the worker wrote."""
+        status = self.client.kill(name)
+        if status.serving:
+            serving.stop(self._store.find(name))
+            return self.status(name)
+        return status
 
     def remove(self, name: str, *, force: bool = False) -> None:
         self.client.remove(name, force=force)

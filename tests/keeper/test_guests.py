@@ -70,6 +70,9 @@ def test_the_run_line_serves_each_checkout_confined_until_it_is_stopped_or_remov
     assert f"blocked: read {world.lead}" in output and "GET /page" in output and SECRET not in output
     status = world.status("a")
     assert (status.serving, status.ports, "run" in status.actions) == (False, [], True)
+    world.crew("run", "a")
+    world.crew("kill", "a")
+    assert not world.status("a").serving and world.status("b").serving
     world.crew("rm", "--force", "b")
     until(lambda: not world.leftovers())
 
