@@ -3,7 +3,7 @@
 import os
 import random
 
-from tests.support.world import write
+from tests.support.world import until, write
 
 
 def start(world, line, *options, name="w", code=0):
@@ -152,3 +152,15 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
     write(file, text)
     commit(world)
     assert "would be sent" in world.crew("up", code=125).stderr
+
+
+def test_a_worker_here_that_can_read_the_checks_of_a_crew_there_is_named_with_advice_that_works(world, box):
+    world.repository()
+    text = '[workers.a]\nhost = "box"\nengine = "command"\ntask = "true"\ncheck = "pwd"\ncheckout = true'
+    file = write(world.folder / "crew.toml", text)
+    world.command("sleep 100", "here", wants_checkout=True)
+    until(lambda: world.record("here").profile())
+    assert f"list {file} under closed in a profile" in world.crew("up").stderr
+    world.profile("mine", f'closed = ["{file}"]')
+    world.crew("kill", "here"), world.crew("resume", "here", "--profile", "mine")
+    assert world.crew("up").stderr == ""
