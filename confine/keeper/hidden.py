@@ -1,5 +1,7 @@
 """Keeps hidden checks, and a repository's credentials, from a worker: its own crew's checks and every other's."""
 
+import glob
+
 from msgspec import Struct
 
 from confine import files
@@ -14,12 +16,22 @@ from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Store
 
+_WAIT_OR_REMOVE = (
+    "Use --checkout, or wait until that crew has ended. If it runs on another machine, remove its workers."
+)
+
 
 class Kept(Struct, frozen=True):
     files: tuple[str, ...]
     """Those that hold checks."""
     rules: tuple[Rule, ...]
     """Other places to close."""
+
+
+class _SentAway(Struct):
+    """Of what this machine records about a worker on another."""
+
+    checks: str | None = None
 
 
 def crew_files(places: Places) -> dict[str, bool]:
@@ -31,6 +43,10 @@ def crew_files(places: Places) -> dict[str, bool]:
         if spec and spec.crew and spec.crew.has_checks:
             status = record.stored_status()
             found[spec.crew.file] = found.get(spec.crew.file, False) or bool(status and status.is_live)
+    for path in glob.glob(f"{glob.escape(places.data)}/hosts/*/*/sent.json"):
+        sent = files.load(path, _SentAway)
+        if sent and sent.checks:
+            found[sent.checks] = True  # asking its host could hold up a start
     return found
 
 
@@ -63,7 +79,7 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
             hidden += hiding.with_backups(path)
         elif path in in_use:
             reason = f"{path} holds the hidden checks of a crew that is at work, and this worker could write there."
-            raise Refused("check_not_hidden", reason, "Use --checkout, or wait until that crew has ended.", path)
+            raise Refused("check_not_hidden", reason, _WAIT_OR_REMOVE, path)
 
     borrowed = spec.checkout.objects if spec.checkout and not checkouts.top_of(places, folder) else None
     stores = {hiding.object_store(places, path) for path in in_use} - {borrowed}

@@ -93,6 +93,7 @@ def test_a_hang_up_does_not_touch_a_worker(world):
 
 
 @pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_full_disk_stops_the_worker_with_its_reason(world):
     world.data.mkdir()
     script = f"""
@@ -171,6 +172,7 @@ def test_a_data_folder_inside_the_config_folder_is_not_made(world):
 
 
 @pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_projects_unreadable(world):
     world.projects.chmod(0)
     done = world.run("unshare", "-U", "--map-user=1000", "--map-group=1000", CREW, "start", "hello")

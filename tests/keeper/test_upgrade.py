@@ -8,6 +8,8 @@ from tests.support.release import released_crew
 from tests.support.world import command_line, until, write
 from tui.demo.model import bash
 
+pytestmark = pytest.mark.bubblewrap  # the release has no other on Linux
+
 
 @pytest.fixture
 def old(world):

@@ -163,9 +163,12 @@ def test_a_conversation_goes_on_under_the_other_back_end(world, order):
     assert "first-2" in world.sent_to_model() and "and again" in world.own.read_text() and world.flags() == []
 
 
-def test_a_new_file_beside_a_closed_one_can_be_read(world):
-    world.command(pause_then("cat ~/.netrc ~/late-notes ~/late/notes"))
-    write(world.home / ".netrc", SECRET), write(world.home / "late-notes", "late words")
-    write(world.home / "late/notes", "more words")
+def test_a_closed_place_that_the_host_moves_aside_stays_closed_and_a_replaced_file_is_read(world):
+    write(world.home / ".ssh/key", SECRET), write(world.home / ".netrc", SECRET), write(world.home / ".toolrc", "old")
+    by_a_copy = "ln -s ~/.netrc.old $XDG_CACHE_HOME/../.netrc.old; cat <> $XDG_CACHE_HOME/../.netrc.old"
+    world.command(pause_then(f"cat ~/.ssh.old/key ~/.netrc.old ~/.toolrc; {by_a_copy}; cat <> ~/.netrc.old; true"))
+    for name in (".ssh", ".netrc"):
+        (world.home / name).rename(world.home / f"{name}.old")
+    write(world.home / "draft", "new words").rename(world.home / ".toolrc")
     output = world.go()
-    assert SECRET not in output and "late words" in output and "more words" in output
+    assert SECRET not in output and "new words" in output

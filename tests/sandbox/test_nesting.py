@@ -37,6 +37,7 @@ def replaces_config(world, *options):
     return (world.folder / ".git/config").read_text() == "[core]\npager = replaced"
 
 
+@pytest.mark.bubblewrap
 def test_a_nested_sandbox_cannot_replace_git_config(world):
     world.repository()
     assert not replaces_config(world)
@@ -63,6 +64,7 @@ def test_closed_places_hold_where_nesting_is_allowed(world):
     assert succeeded == [ordinary] and SECRET not in output
 
 
+@pytest.mark.bubblewrap
 def test_other_namespaces_work_and_the_limit_can_be_raised_from_none_of_them(world):
     world.repository()
     raise_limit = "echo 9 > /proc/sys/user/max_mnt_namespaces; unshare -Um true"

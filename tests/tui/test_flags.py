@@ -84,7 +84,7 @@ async def test_the_whole_crews_activity(world):
         await screen.sees("╭─ b · ", "b speaks")
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     """A process can have one seccomp listener above it, so a worker started below another's gets none."""
     holder = (
@@ -95,7 +95,6 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
         "observer.Observer(fd, lambda *call: None).start();"
         "subprocess.run(sys.argv[1:])"
     )
-    world.env["CREW_SANDBOX"] = "bubblewrap"
     done = world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
     assert "blocked writes are not reported" in world.crew("flags").stderr, done.stderr
     assert "No blocked attempts" not in world.crew("flags").stdout

@@ -54,7 +54,7 @@ def test_merges_take_turns(world):
     assert world.git("status", "--porcelain") == "" and set(names) <= set(os.listdir(world.folder))
 
 
-@pytest.mark.linux
+@pytest.mark.bubblewrap
 def test_a_full_disk_leaves_none_of_it(world):
     script = f"""set -e; export GIT_OPTIONAL_LOCKS=0; mkdir ~/small; mount -t tmpfs -o size=4m none ~/small
         git clone -q . ~/small/app; cd ~/small/app

@@ -42,6 +42,7 @@ class Layout:
 
         self.split = frozenset(above for rule in rules if rule.access.hides for above in parents(rule.path))
         """The folders above a hidden place."""
+        self._names_at_launch = {folder: _names_in(folder) for folder in self.split}
         unwritable = [rule.path for rule in self.profile.rules if rule.access is not Access.WRITE]
         self._guarding = frozenset(above for path in unwritable for above in parents(path))
         named = [rule.path for rule in self.profile.rules if not rule.by_name]
@@ -70,6 +71,16 @@ class Layout:
         if rule.by_name or path in self.split or (rule.access is Access.WRITE and rule.path in self.split):
             return False
         return path in self._granted_folders or not self._granted_folders.isdisjoint(parents(path))
+
+    def came_later(self, rule: Rule, path: str) -> bool:
+        """A name that the host adds beside a closed place may be that place, moved aside, so it does not show."""
+        while rule.access is not Access.WRITE and len(path) > len(rule.path) and path not in self.split:
+            folder, name = os.path.split(path)
+            if folder in self.split:
+                names = self._names_at_launch[folder]
+                return names is not None and name not in names
+            path = folder
+        return False
 
     def readable(self) -> Iterator[str]:
         """What to grant for reading and running."""
@@ -106,6 +117,16 @@ class Layout:
     def _can_grant_writes(self, rule: Rule) -> bool:
         is_plain = rule.access is Access.WRITE and not rule.by_name and not rule.prefix
         return is_plain and rule.path not in self._guarding and os.path.exists(rule.path)
+
+
+def _names_in(folder: str) -> frozenset[str] | None:
+    """None for one that can only be passed through."""
+    try:
+        return frozenset(os.listdir(folder))
+    except PermissionError:
+        return None
+    except OSError:
+        return frozenset()
 
 
 def _is_held(rule: Rule) -> bool:

@@ -41,6 +41,8 @@ class Verdicts:
         if not rule.access.hides:
             if path in self._redirected and self._copies.has_file(path):
                 return Place(self._copies.root + path)
+            if layout.came_later(rule, path):
+                fail(errno.ENOENT)
             return Place(path, layout.reads_by_itself(rule, path))
         if rule.access is not Access.CLOSED and path in layout.profile.waypoints:
             # Some programs list every folder above their own.
@@ -61,7 +63,7 @@ class Verdicts:
             return Place(path, layout.writes_by_itself(rule))
         if rule.access is Access.COPY:
             if target.by_way_of_a_copy:
-                return Place(self._copies.take(path, whole=intent in ("write", "change")), is_granted=True)
+                return Place(self._copy_of(path, whole=intent in ("write", "change")), is_granted=True)
             is_remade = bool(rule.about) and os.path.isfile(path)  # hooks that an installer removes and writes again
             if self._can_do_unseen(path, intent) or (is_remade and intent in ("change", "remove")):
                 return Place(self._unseen_copy(path, intent))
@@ -95,11 +97,14 @@ class Verdicts:
 
     def _unseen_copy(self, path: str, intent: Intent) -> str:
         self._redirected.add(path)
-        copy = self._copies.take(path, whole=intent not in ("create", "replace"))
+        copy = self._copy_of(path, whole=intent not in ("create", "replace"))
         if intent == "create":  # a lock that was left because it could not be seen
             with suppress(FileNotFoundError), Anchor(copy) as (folder, name):
                 os.unlink(name, dir_fd=folder)
         return copy
+
+    def _copy_of(self, path: str, *, whole: bool) -> str:
+        return self._copies.take(path, whole=whole and not self.layout.came_later(self.layout.decide(path), path))
 
     def _has_a_stand_in(self, rule: Rule, path: str) -> bool:
         if rule.backing is None or rule.temp or not rule.access.hides:
