@@ -16,9 +16,7 @@ from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Store
 
-_WAIT_OR_REMOVE = (
-    "Use --checkout, or wait until that crew has ended. If it runs on another machine, remove its workers."
-)
+_WAIT_OR_REMOVE = "Use --checkout, or wait until that crew has ended. On another machine, remove its workers."
 
 
 class Kept(Struct, frozen=True):

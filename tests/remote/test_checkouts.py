@@ -145,6 +145,10 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
     world.crew("merge", "box:second")
     assert (world.folder / "second").read_text() == "1\n"
 
+    world.crew("rm", "here")
+    world.command(f"cat {file} || echo it is closed", "snoop", wants_checkout=True), world.wait("snoop")
+    assert "it is closed" in world.logs("snoop")
+
     write(file, text + 'after = "here"')
     assert "Give both the same host" in world.crew("up", code=1).stderr
     write(file, "max_cost = 5\n" + text)
@@ -157,10 +161,9 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
 def test_a_worker_here_that_can_read_the_checks_of_a_crew_there_is_named_with_advice_that_works(world, box):
     world.repository()
     text = '[workers.a]\nhost = "box"\nengine = "command"\ntask = "true"\ncheck = "pwd"\ncheckout = true'
-    file = write(world.folder / "crew.toml", text)
+    write(world.folder / "crew.toml", text)
     world.command("sleep 100", "here", wants_checkout=True)
     until(lambda: world.record("here").profile())
-    assert f"list {file} under closed in a profile" in world.crew("up").stderr
-    world.profile("mine", f'closed = ["{file}"]')
-    world.crew("kill", "here"), world.crew("resume", "here", "--profile", "mine")
+    assert "crew kill here; crew resume here" in world.crew("up").stderr
+    world.crew("kill", "here"), world.crew("resume", "here")
     assert world.crew("up").stderr == ""

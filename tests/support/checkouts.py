@@ -1,8 +1,6 @@
 """Repositories of each layout, and checkouts of them in which a plain shell plays the worker."""
 
-import io
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,6 @@ from confine.policy import checkouts
 from confine.workspace.workspace import Workspace
 from tests.support.world import PROJECT, leave_out, need, write
 
-RELEASE = "dfff3ef"
 IDENTITY = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 LAYOUTS = {
     "plain": "git clone -q ~/origin .",
@@ -148,10 +145,3 @@ def work(world, line, name="w", **fields):
     status = world.wait(name)
     assert status.state == "done", world.logs(name)
     return Path(status.folder)
-
-
-def unpack_release(folder):
-    """The source of release 0.1.0, from this repository's history."""
-    command = ["git", "-c", "safe.directory=*", "-C", PROJECT, "archive", RELEASE, "confine", "tui"]
-    with tarfile.open(fileobj=io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout)) as archive:
-        archive.extractall(folder, filter="data")

@@ -14,12 +14,15 @@ import threading
 import time
 from contextlib import suppress
 
-from tests.support.world import CREW, World, need, write
+from tests.support.world import CREW, World, leave_out, need, write
 
 
 class Box:
     def __init__(self, near, name="box", delay=0.0):
         """`delay` is added to each round trip."""
+        need("sshd")
+        if self._lacks_its_folder and subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+            leave_out("the tests of other machines: as root, sshd needs /run/sshd or a mount namespace.")
         self.name, self.delay = name, delay
         self.world = World()
         self.world.env |= {key: near.env[key] for key in ("CREW_SANDBOX",) if key in near.env}
@@ -63,9 +66,13 @@ class Box:
     def entry(self):
         return f'[hosts.{self.name}]\nssh = ["-F", "{self.ssh_config}", "{self.name}"]\ncommand = "{self.command}"\n'
 
+    @property
+    def _lacks_its_folder(self):
+        return os.getuid() == 0 and sys.platform == "linux" and not os.path.isdir("/run/sshd")
+
     def _sshd(self):
         command = [need("sshd"), "-i", "-f", self._folder / "sshd_config", "-E", self._folder / "log"]
-        if os.getuid() or sys.platform != "linux" or os.path.isdir("/run/sshd"):
+        if not self._lacks_its_folder:
             return command
         # As root it wants /run/sshd, which is made where only this sshd sees it.
         line = 'mount -t tmpfs -o mode=755 none /run; mkdir /run/sshd; exec "$@"'

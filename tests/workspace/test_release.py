@@ -1,29 +1,25 @@
 """Checkouts that release 0.1.0 made."""
 
-import sys
+import pytest
 
-from tests.support.checkouts import commit, lay_out, sh, unpack_release
+from tests.support.checkouts import commit, lay_out, sh
+from tests.support.release import released_crew
 
-
-def released(world, *arguments):
-    source = world.root / "release"
-    if not source.exists():
-        unpack_release(source)
-    start = "from tui.cli import main; main()"
-    done = world.run("env", f"PYTHONPATH={source}", sys.executable, "-P", "-c", start, *arguments)
-    assert done.returncode == 0, done.stderr
+pytestmark = pytest.mark.bubblewrap  # the release has no other on Linux
 
 
 def old_work(world, line):
-    released(world, "start", "--name", "w", "--checkout", "--engine", "command", line)
-    released(world, "wait", "w")
+    """Returns the release's command."""
+    released = released_crew(world)
+    released("start", "--name", "w", "--checkout", "--engine", "command", line)
+    released("wait", "w")
     assert not (world.root / "data-checkouts/.lent").exists()
+    return released
 
 
 def test_one_that_was_merged_before_resumes_updates_and_merges_again(world):
     world.repository()
-    old_work(world, "echo more >> theirs")
-    released(world, "merge", "w")
+    old_work(world, "echo more >> theirs")("merge", "w")
     assert [(worker["work"], worker["repository"]) for worker in world.json("list")] == [("landed", str(world.folder))]
     world.crew("resume", "w"), world.wait()
     commit(world, "echo x > ours")

@@ -35,13 +35,8 @@ def up(file: str, dry_run: bool) -> None:
             say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     for name in readers_of_checks(host.client, specs):
-        restart = f"crew kill {name}; crew resume {name}"
-        if all(spec.host for spec in specs):
-            why = "can read this crew's checks, since none of the crew is on this machine"
-            advice = f"list {os.path.abspath(file)} under closed in a profile, then: {restart} --profile PROFILE"
-        else:
-            why, advice = "was already running, so it can read this crew's checks", restart
-        click.echo(f"warning: {name} {why}. To hide them: {advice}", err=True)
+        advice = f"To hide them: crew kill {name}; crew resume {name}"
+        click.echo(f"warning: {name} was already running, so it can read this crew's checks. {advice}", err=True)
     refused = False
     if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
         from confine.remote.joined import JoinedHost
