@@ -46,7 +46,8 @@ def need_of(worker: Worker) -> Need | None:
 
 
 def needs_of(workers: Iterable[Worker]) -> list[Need]:
-    return sorted(filter(None, map(need_of, workers)), key=lambda need: need.rank)
+    oldest_first = sorted(workers, key=lambda worker: (worker.status.created, worker.name))
+    return sorted(filter(None, map(need_of, oldest_first)), key=lambda need: need.rank)
 
 
 def ending(status: Status) -> str:
