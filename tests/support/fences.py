@@ -66,8 +66,7 @@ def is_cut_off():
 
 
 def _install(programs):
-    if os.geteuid():
-        _libc.prctl(_NO_NEW_PRIVILEGES, _word(1), _word(0), _word(0), _word(0))
+    _libc.prctl(_NO_NEW_PRIVILEGES, _word(1), _word(0), _word(0), _word(0))  # a container's root needs it too
     number, code = seccomp.assemble(programs, foreign=ALLOW)
     buffer = ctypes.create_string_buffer(code)
     program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))

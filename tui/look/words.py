@@ -91,8 +91,8 @@ def doing(status: Status) -> str:
     if status.background and status.is_live:
         return f"{len(status.background)} in the background: {', '.join(status.background)}"
     if status.check in ("passed", "failed") and status.state == "done":
-        first_line = status.check_output.strip().partition("\n")[0]
-        return f"check {status.check}" + (f": {first_line}" if first_line else "")
+        last_line = status.check_output.strip().rpartition("\n")[2]  # test runners end with their verdict
+        return f"check {status.check}" + (f": {last_line}" if last_line else "")
     return status.detail or status.activity or status.result.strip().partition("\n")[0] or status.task
 
 
