@@ -158,7 +158,7 @@ def test_a_check_is_hidden_from_every_worker_and_judges_the_result(world):
         check = "echo checking; cat /proc/$$/cmdline > leak; {CHECK}"
         [workers.wrong]
         task = "echo 41 > answer"
-        check = "echo expected 42; {CHECK}"
+        check = "echo collecting; echo expected 42; {CHECK}"
         [workers.later]
         task = "true"
         after = "wrong"

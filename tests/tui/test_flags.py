@@ -35,7 +35,8 @@ async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
 
 async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(world):
     world.command(f"cat {world.history}", "other")
-    world.turn([bash(f"cat {world.lead}"), "\n\n".join(f"Paragraph {n}." for n in range(60))])
+    housekeeping = bash("mkdir ~/.yarn")
+    world.turn([housekeeping, bash(f"cat {world.lead}"), "\n\n".join(f"Paragraph {n}." for n in range(60))])
     async with dashboard(world) as screen:
         await screen.press("f")
         await screen.sees(r"all workers \(2\)")
@@ -44,7 +45,7 @@ async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(
         await screen.press("escape", "g", "w")
         await screen.sees(r"Flags of w \(1\)")
         await screen.press("h")
-        await screen.sees("with routine probes", "· w +read")
+        await screen.sees("with routine probes", r"· w +\w")
         await screen.press("h", "enter")
         await screen.sees("▌▸ ✗ Bash cat .*\n.*⚑ blocked: other conversations")
 

@@ -1,5 +1,6 @@
 """Numbers and states in words, the same in tables and on the dashboard."""
 
+import re
 import time
 
 from msgspec import structs
@@ -91,9 +92,13 @@ def doing(status: Status) -> str:
     if status.background and status.is_live:
         return f"{len(status.background)} in the background: {', '.join(status.background)}"
     if status.check in ("passed", "failed") and status.state == "done":
-        last_line = status.check_output.strip().rpartition("\n")[2]  # test runners end with their verdict
-        return f"check {status.check}" + (f": {last_line}" if last_line else "")
+        return f"check {status.check}: {_verdict(status.check_output)}".removesuffix(": ")
     return status.detail or status.activity or status.result.strip().partition("\n")[0] or status.task
+
+
+def _verdict(check_output: str) -> str:
+    """A test runner's last line, which says more than the exit code that follows it."""
+    return re.sub(r"\nexit code \d+$", "", check_output.strip()).rpartition("\n")[2]
 
 
 def flag_count(status: Status) -> str:
