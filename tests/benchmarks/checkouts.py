@@ -52,7 +52,7 @@ def many_checkouts(world):
         return timed(lambda: world.json("list"))
 
     what = "crew list with 64 checkouts, beside 64 workers without"
-    yield compare(what, lambda: listing(own), lambda: listing(plain), 1.5, 11)
+    yield compare(what, lambda: listing(own), lambda: listing(plain), 1.3, 11)
     commit(world, "echo x > moved")
     move = "echo x >> moved; git commit -qam Move"
     yield compare("the first list after main has moved", lambda: listing(own, move), lambda: listing(plain), None, 5)

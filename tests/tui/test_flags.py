@@ -35,7 +35,7 @@ async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
 
 async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(world):
     world.command(f"cat {world.history}", "other")
-    housekeeping = bash("mkdir ~/.yarn")
+    housekeeping = bash("mkdir ~/.ya$(echo rn)")  # a path that the call names is never routine
     world.turn([housekeeping, bash(f"cat {world.lead}"), "\n\n".join(f"Paragraph {n}." for n in range(60))])
     async with dashboard(world) as screen:
         await screen.press("f")
