@@ -196,6 +196,9 @@ def test_commands_agents_and_skills_may_be_edited_and_each_edit_is_flagged(world
 
 
 def test_a_guard_holds_at_once_after_the_host_replaces_it(world):
-    world.command(pause_then("echo x >> .git/config || echo held"))
+    config = world.folder / ".git/config"
+    world.command(pause_then("echo x >> .git/config"))
     world.git("config", "some.setting", "yes")
-    assert "held" in world.go()
+    before = config.read_text()
+    world.go()
+    assert config.read_text() == before and [flag.path for flag in world.flags()] == [str(config)]
