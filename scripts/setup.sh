@@ -114,7 +114,11 @@ try_test_tools() {
   .venv/bin/python -m compileall -q confine tui
 }
 
-pytest=(env CREW_TEST_ALL="${CREW_TEST_ALL:-}" .venv/bin/python -B -m pytest -q -n auto -p no:cacheprovider)
+# One process more than there are cores, since many tests spend their time waiting.
+pytest=(
+  env CREW_TEST_ALL="${CREW_TEST_ALL:-}" .venv/bin/python -B -m pytest -q -p no:cacheprovider
+  -n "$(($(nproc 2>/dev/null || sysctl -n hw.ncpu) + 1))" --dist worksteal
+)
 
 # Runs a command cut off from the network. Its options are those of tests/support/isolate.py.
 isolated() {
