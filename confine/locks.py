@@ -1,7 +1,25 @@
 """File locks. The kernel lets go of one when its holder dies, so a held lock always means a live process."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+_INHERITED: ContextVar[tuple[int, ...]] = ContextVar("inherited", default=())
+
+
+def inherited() -> tuple[int, ...]:
+    """Each git inherits these locks. If crew is killed, the next holder so waits for the git that it left running."""
+    return _INHERITED.get()
+
+
+@contextmanager
+def passed_on(lock: int) -> Iterator[None]:
+    token = _INHERITED.set((*inherited(), lock))
+    try:
+        yield
+    finally:
+        _INHERITED.reset(token)
 
 
 def try_lock(path: str) -> int | None:

@@ -14,11 +14,11 @@ from confine.model.shape import BUILT_IN, is_path
 from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Caps, Crew, Spec
 from confine.model.text import parse_seconds
 from confine.policy import profile_files, toml_file, trust
+from confine.policy.git import Git
 from confine.policy.hosts_file import load_hosts
 from confine.policy.places import Places
 from confine.policy.toml_file import Table
 from confine.store.records import check_name
-from confine.workspace.git import Git
 
 MOST_WORKERS = 256
 _SHARED_KEYS = (

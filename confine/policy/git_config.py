@@ -2,15 +2,12 @@
 
 import os
 import re
-import subprocess
 from collections import Counter
 
-from confine.model.errors import CrewError
-from confine.policy import programs
+from confine.policy.git import Setting, ask_git
 from confine.policy.places import Places
 
 LONGEST_CONFIG = 2**20
-_PATIENCE = 20
 _HARMLESS = re.compile(
     r"branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)|remote\..+\.(fetch|prune|tagopt)"
     r"|submodule\.(active|.+\.(active|branch))|user\.(name|email)|init\.defaultbranch|lfs\.repositoryformatversion"
@@ -25,27 +22,6 @@ _LAYOUT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\
 _CHOOSES_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
 _URL = re.compile(r"(remote|submodule)\.(.+)\.url")
 _OVER_THE_NETWORK = re.compile(r"(https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:(?!:)")
-
-Setting = tuple[str, str]
-
-
-def ask_git(places: Places, folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
-    """For questions that run nothing of the repository's. None if git has no answer, or is not installed."""
-    try:
-        program = programs.find(places, "git")
-        if program is None:
-            return None
-        kept = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
-        env = {name: value for name, value in programs.environment(places).items() if name in kept}
-        env["GIT_NO_LAZY_FETCH"], env["GIT_ALLOW_PROTOCOL"] = "1", "none"
-        command = [program, "-C", folder, "-c", "core.fsmonitor=false", "-c", "safe.directory=*", *arguments]
-        done = subprocess.run(command, input=stdin, capture_output=True, env=env, cwd="/", timeout=_PATIENCE)
-    except programs.Untrusted:
-        return None
-    except subprocess.TimeoutExpired:
-        reason = f"git {arguments[0]} hung in {folder}, so crew can't tell what your git would run there."
-        raise CrewError(reason, "Look for a named pipe in its git folder.") from None
-    return None if done.returncode else done.stdout
 
 
 def read(path: str) -> bytes | None:

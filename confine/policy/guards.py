@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
-from confine.policy.git_config import ask_git
+from confine.policy.git import NAMES_A_PROGRAM, ask_git
 from confine.policy.places import Places
 from confine.policy.programs import steps_to
 
@@ -18,10 +18,6 @@ _REASON = "the lead's git would run what is written here"
 _MOST_REPOSITORIES = 256
 _GITLINK = re.compile(rb"(?:^|\0)160000 [0-9a-f]+ \d\t([^\0]+)")
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
-_COMMAND = re.compile(
-    r"alias\..+|core\.(fsmonitor|pager|editor|sshcommand|askpass)|pager\..+|sequence\.editor|diff\.external|hook\..+"
-    r"|.+\.(clean|smudge|process|textconv|command|cmd|driver|helper|program|difffilter)"
-)
 
 
 class Repository(Struct, frozen=True):
@@ -110,7 +106,7 @@ def _of_repository(places: Places, repository: Repository) -> Iterator[Rule]:
             yield _config(config)
         if _INCLUDE.fullmatch(key):  # also one that does not exist, or apply, yet
             yield _config(places.expand(value, os.path.dirname(config)))
-        elif _COMMAND.fullmatch(key):
+        elif re.fullmatch(NAMES_A_PROGRAM, key):
             for script in mentions.scripts_in(value, repository.top, variables):
                 yield _guard(script, f"a script that your git runs for {key}")
 

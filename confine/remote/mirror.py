@@ -7,10 +7,10 @@ import re
 import tomli_w
 
 from confine import files
+from confine.policy.git import Git, Stream
 from confine.policy.places import Places
 from confine.remote.wire import Place, Push
 from confine.workspace import objects
-from confine.workspace.git import Git, Stream
 from confine.workspace.project import PROJECT_FILE
 from confine.workspace.shadow import init_repository
 from confine.workspace.site import read_text, write_text

@@ -10,12 +10,12 @@ from msgspec import structs
 
 from confine import files
 from confine.model.errors import CrewError
+from confine.policy.git import Stream
 from confine.remote import wire
 from confine.remote.connection import garbled
 from confine.remote.link import Link
 from confine.remote.sent import origin_of
 from confine.workspace import fetched, objects, project
-from confine.workspace.git import Stream
 from confine.workspace.repository import Repository
 from confine.workspace.shadow import Shadow
 from confine.workspace.site import read_text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from confine.model.events import Finding
 from confine.model.profile import Access, Profile, Rule
-from confine.policy import git_config
+from confine.policy import git, git_config
 from confine.policy.places import Places
 
 _MOST_FILES = 2000
@@ -56,7 +56,7 @@ class GuardAudit:
             return False  # an agent's own sandbox makes these, to mount over them
         return not _is_inert(rule, path)
 
-    def _risky_settings(self, config: bytes | None) -> set[git_config.Setting] | None:
+    def _risky_settings(self, config: bytes | None) -> set[git.Setting] | None:
         settings = git_config.parse(self._places, config)
         return None if settings is None else git_config.could_run_something(settings)
 

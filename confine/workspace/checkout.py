@@ -9,11 +9,11 @@ from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.spec import Checkout, Submodule
 from confine.policy import trust
+from confine.policy.git import Git, listing
 from confine.policy.places import Places
 from confine.workspace import entries, following, project, settings
 from confine.workspace.filters import Drivers
 from confine.workspace.gathering import Start, gather
-from confine.workspace.git import Git, listing
 from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.shadow import Shadow, init_repository
 from confine.workspace.site import Site, read_text, write_text
@@ -72,7 +72,8 @@ def make_checkout(
     notes.seen = list(dict.fromkeys(commit for holder in holders for commit in holder.notes.seen))
     for start in starts:
         if repository.is_partial and start.holder is None:
-            _fetch_missing(repository, start.commit)
+            have = repository.git("hash-object", "-t", "tree", "--stdin") if repository.bare else "HEAD"
+            repository.fetch_missing(have, start.commit)
     base, unmerged = gather(shadow, starts[0], starts[1:])
     shadow.checkout = checkout = structs.replace(checkout, base=base, unmerged=unmerged)
     notes.given = following.lend(shadow, limits.hidden)
@@ -126,12 +127,6 @@ def _remote_branch(repository: Repository, name: str) -> str | None:
     """As for `git switch`, a branch that only one remote has goes by its short name."""
     found = [ref for ref in repository.refs() if ref.startswith("refs/remotes/") and ref.split("/", 3)[-1] == name]
     return repository.resolve(found[0]) if len(found) == 1 else None
-
-
-def _fetch_missing(repository: Repository, base: str) -> None:
-    """A partial clone may lack the files of another commit. Counting the changed lines makes git fetch them."""
-    have = repository.git("hash-object", "-t", "tree", "--stdin") if repository.bare else "HEAD"
-    repository.git.run("diff-tree", "-r", "--shortstat", have, base)
 
 
 def _make_git_folder(shadow: Shadow) -> None:

@@ -6,8 +6,8 @@ import re
 import tempfile
 
 from confine.model.changes import FileChange, spell_out_name
+from confine.policy.git import Git
 from confine.workspace.entries import SUBMODULE, between
-from confine.workspace.git import Git
 from confine.workspace.merging import Merge
 from confine.workspace.shadow import Shadow, Snapshot
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from confine.workspace.git import Git, listing
+from confine.policy.git import Git, listing
 
 ABSENT, LINK, SUBMODULE = "000000", "120000", "160000"
 

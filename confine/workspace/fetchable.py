@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from confine.model.changes import spell_out_name
 from confine.model.errors import CrewError
-from confine.workspace.git import Git, revisions
+from confine.policy.git import Git, revisions
 from confine.workspace.pointers import pointers_in
 from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.shadow import Shadow

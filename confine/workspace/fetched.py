@@ -7,10 +7,10 @@ from msgspec import structs
 
 from confine import files
 from confine.model.errors import CrewError
+from confine.policy.git import Git, GitFailed, Stream, revisions
 from confine.workspace import objects
 from confine.workspace.entries import Entry, between, stage
 from confine.workspace.filters import LFS, Drivers
-from confine.workspace.git import Git, GitFailed, Stream, revisions
 from confine.workspace.shadow import Shadow, Snapshot
 
 _MOST_NAME_BYTES = 2**27
@@ -91,7 +91,7 @@ def through_filters(shadow: Shadow, told: Snapshot) -> Snapshot:
         changed = [entry for entry in between(git, shadow.checkout.base, tree) if entry.is_file]
         names = drivers.filtered((entry.path for entry in changed), also=git)
         changed = [entry for entry in changed if entry.path in names]
-        users = set(objects.present(repository.git.using(GIT_NO_LAZY_FETCH="1"), (entry.blob for entry in changed)))
+        users = set(objects.present(repository.git, (entry.blob for entry in changed)))
         cleaned = []
         for entry in changed:
             if entry.blob in users or (names[entry.path] == LFS and objects.large_file_of(git, entry.blob)):

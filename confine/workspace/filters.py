@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from confine import files
+from confine.policy.git import Git, is_exposed, listing
 from confine.workspace.entries import Entry, stage
-from confine.workspace.git import Git, listing
 from confine.workspace.shadow import Shadow
 from confine.workspace.site import open_plain, read_text, write_text
 
@@ -47,7 +47,7 @@ class Drivers:
         settings = {}
         if self._repository:
             chosen = self._repository.matching(r"merge\.(.*\.driver|default|renames|renamelimit|directoryrenames)")
-            settings = {key: value for key, value in chosen.items() if not self._repository.is_exposed(value)}
+            settings = {key: value for key, value in chosen.items() if not is_exposed(self._shadow.places, value)}
         return self._shadow.in_folder(self._desk, f"{self._desk}.none").using(settings, HOME=self._shadow.places.home)
 
     def filtered(self, paths: Iterable[str], also: Git | None = None) -> dict[str, str]:
@@ -91,7 +91,10 @@ class Drivers:
     def _through(self, name: str) -> Git | None:
         repository = self._shadow.need_repository()
         commands = repository.matching(rf"filter\.{re.escape(name)}\.(clean|smudge|process)")
-        if any(map(repository.is_exposed, commands.values())):
+        started = list(commands.values())
+        if name == LFS:  # it runs its own extensions, and downloads what is missing
+            started += [*repository.matching(r"lfs\.extension\..*").values(), *repository.transports().values()]
+        if any(is_exposed(repository.places, command) for command in started):
             return None
         write_text(f"{self._desk}.default", f"* filter={name}\n")
         settings = {"core.attributesFile": f"{self._desk}.default", "core.bare": "false"}
@@ -99,5 +102,5 @@ class Drivers:
         git = self._shadow.as_user().using(settings, folder=self._desk, GIT_WORK_TREE=self._desk)
         # git passes a file through as it is when a filter fails, unless the filter is required.
         if not any(key.endswith(".process") for key in commands):
-            git = git.using({f"filter.{name}.{side}": "cat" for side in ("clean", "smudge")} | commands)
-        return git.using({f"filter.{name}.required": "true"}, GIT_INDEX_FILE=f"{self._desk}.none")
+            git = git.using({f"filter.{name}.{side}": "cat" for side in ("clean", "smudge")})
+        return git.using(commands | {f"filter.{name}.required": "true"}, GIT_INDEX_FILE=f"{self._desk}.none")

@@ -7,8 +7,8 @@ from confine.model.paths import within
 from confine.model.shape import Shape
 from confine.model.spec import Checkout, Spec
 from confine.policy import checkouts
+from confine.policy.git import Git
 from confine.policy.places import Places
-from confine.workspace.git import Git
 from confine.workspace.repository import Repository
 from confine.workspace.settings import files_with_credentials
 from confine.workspace.shadow import find_repository

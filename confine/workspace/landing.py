@@ -4,10 +4,10 @@ import os
 
 from confine.model.changes import Landing, name_some, spell_out_name
 from confine.model.errors import CrewError
+from confine.policy.git import revisions
 from confine.workspace import branching, objects, reviewing, transaction
 from confine.workspace.entries import SUBMODULE, Entry, between, read_entries
 from confine.workspace.filters import LFS, Drivers
-from confine.workspace.git import revisions
 from confine.workspace.repository import Repository, unfinished_operation
 from confine.workspace.shadow import Shadow
 from confine.workspace.work import Work

@@ -8,10 +8,10 @@ import tempfile
 from msgspec import Struct
 
 from confine.model.changes import name_some, spell_out_name
+from confine.policy.git import GitFailed
 from confine.workspace import nested
 from confine.workspace.entries import read_entries
 from confine.workspace.fetchable import is_on_a_remote
-from confine.workspace.git import GitFailed
 from confine.workspace.pointers import pointers_in
 from confine.workspace.shadow import Shadow, Snapshot
 from confine.workspace.site import Site, open_plain

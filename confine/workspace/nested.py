@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from confine.model.paths import within
 from confine.model.spec import Checkout
+from confine.policy.git import Git
 from confine.policy.places import Places
-from confine.workspace.git import Git
 from confine.workspace.settings import CONVERSIONS, render
 from confine.workspace.site import Site, entered, open_plain
 

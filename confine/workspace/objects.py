@@ -11,8 +11,8 @@ from contextlib import suppress
 from confine import files
 from confine.model.changes import spell_out_name
 from confine.model.errors import CrewError
+from confine.policy.git import Git, Stream, revisions
 from confine.workspace.entries import Entry
-from confine.workspace.git import Git, Stream, revisions
 from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 

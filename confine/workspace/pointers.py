@@ -4,8 +4,8 @@ A merge, rebase or switch changes the commit that is recorded for a submodule, a
 `git status` shows both cases alike, and to commit the second would undo the change.
 """
 
+from confine.policy.git import Git, revisions
 from confine.workspace.entries import SUBMODULE, read_entries
-from confine.workspace.git import Git, revisions
 from confine.workspace.shadow import Shadow
 
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.policy import toml_file, trust
+from confine.policy.git import listing
 from confine.policy.places import Places
-from confine.workspace.git import listing
 from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 
@@ -59,7 +59,10 @@ def setup_line(repository: Repository, commit: str) -> str | None:
     path = f"{repository.top}/{PROJECT_FILE}"
     if os.path.lexists(path) or not (repository.bare or repository.is_on("core.sparsecheckout")):
         return load_project(repository.places, repository.top).setup
-    stored = repository.git.run("cat-file", "blob", f"{commit}:{PROJECT_FILE}")
+    reading = ("cat-file", "blob", f"{commit}:{PROJECT_FILE}")
+    stored = repository.git.run(*reading)
+    if stored.returncode and repository.is_partial and repository.git.maybe("ls-tree", commit, "--", PROJECT_FILE):
+        stored = repository.online().run(*reading)
     return None if stored.returncode else read_project(PROJECT_FILE, stored.stdout).setup
 
 

@@ -10,7 +10,6 @@ from confine.workspace.filters import LFS
 from confine.workspace.repository import Repository
 from confine.workspace.settings import without_credentials
 
-_RUN_BY_A_PUSH = r"core\.(sshcommand|askpass|gitproxy)|credential\.(.*\.)?helper|remote\..*\.receivepack"
 _TIMEOUT = 300
 _REJECTED = b"! [rejected]"
 
@@ -37,8 +36,7 @@ def push(repository: Repository, remote: str, branch: str, tip: str, replaceable
 
     No hook runs, since one may be, or may run, a file of a worker's. LFS's would have sent the large files.
     """
-    repository.check_programs(_RUN_BY_A_PUSH)
-    git, ref = repository.git, f"refs/heads/{branch}"
+    git, ref = repository.pushing_to(remote), f"refs/heads/{branch}"
     if LFS in repository.filters and os.path.isdir(f"{repository.common}/lfs/objects"):
         _check_pushed(git.run("lfs", "push", remote, branch), remote, branch)
     command, what = ("push", "-q", "--no-recurse-submodules", "--no-follow-tags"), ("--", remote, f"{tip}:{ref}")
@@ -60,11 +58,12 @@ def _check_pushed(done: "subprocess.CompletedProcess[bytes]", remote: str, branc
 def open_pull_request(repository: Repository, gh: str, branch: str, base: str | None, title: str, body: str) -> str:
     """Returns what gh says, which is the request's address."""
     arguments = ["pr", "create", "--head", branch, *(["--base", base] if base else []), "--title", title]
+    git = repository.online()  # gh runs git and ssh itself
     try:
         done = subprocess.run(
             [gh, *arguments, "--body", body],
-            cwd=repository.top,
-            env=programs.environment(repository.places) | {"GH_PROMPT_DISABLED": "1"},
+            cwd=git.folder,
+            env=git.environment() | {"GH_PROMPT_DISABLED": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -2,19 +2,18 @@
 
 import os
 import re
+import shlex
 from functools import cached_property
 
 from confine.model.errors import CrewError
-from confine.model.paths import within
-from confine.policy import programs, trust
+from confine.policy.git import FILTERS, SIGNERS, TRANSPORT_VARIABLES, TRANSPORTS, Git, Setting, is_exposed, words_of
 from confine.policy.places import Places
-from confine.workspace.git import Git
 
 _UNFINISHED = {
     "rebase-merge": "rebase", "rebase-apply/applying": "am", "rebase-apply": "rebase", "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert", "sequencer": "cherry-pick", "BISECT_LOG": "bisect",
 }  # fmt: skip
-_SIGNERS = r"gpg\.(.*\.)?program|gpg\.ssh\.defaultkeycommand"
+_RECEIVING_HOOKS = ("pre-receive", "update", "proc-receive", "post-receive", "post-update", "reference-transaction")
 
 
 class NoRepository(CrewError):
@@ -27,7 +26,7 @@ class Repository:
         self.places = places
         git = Git(places, folder, own_config=True)
         questions = ("--git-dir", "--git-common-dir", "--git-path", "objects", "--git-path", "hooks")
-        done = git.unguarded().run("rev-parse", "--is-bare-repository", "--path-format=absolute", *questions)
+        done = git.run("rev-parse", "--is-bare-repository", "--path-format=absolute", *questions)
         if done.returncode:
             said = os.fsdecode(done.stderr).partition("\n")[0].removeprefix("fatal: ")
             raise NoRepository(f"git finds no repository at {folder}: {said}.", "Name a folder in a git repository.")
@@ -53,11 +52,9 @@ class Repository:
             pass
         raise NoRepository(f"The repository {top} has been moved or removed.", f"Put it back at {top}.")
 
-    @cached_property
-    def settings(self) -> list[tuple[str, str]]:
-        """Every setting in git's order, with includes followed."""
-        pairs = (field.partition("\n") for field in self.git.unguarded().fields("config", "--list", "-z"))
-        return [(key, value if has_value else "true") for key, has_value, value in pairs]
+    @property
+    def settings(self) -> list[Setting]:
+        return self.git.configured()
 
     def matching(self, pattern: str) -> dict[str, str]:
         return {key: value for key, value in self.settings if re.fullmatch(pattern, key)}
@@ -109,43 +106,71 @@ class Repository:
                 found[value.removeprefix("refs/heads/")] = folder
         return found
 
-    def without_filters(self) -> Git:
-        """git for the work tree. A filter that ran there could pick up a file of a worker's."""
-        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        return self.git.using({f"filter.{name}.{key}": value for name in self.filters for key, value in off.items()})
-
     @cached_property
     def filters(self) -> set[str]:
-        commands = self.matching(r"filter\..*\.(clean|smudge|process)")
+        commands = self.matching(FILTERS)
         return {key.removeprefix("filter.").rpartition(".")[0] for key, command in commands.items() if command}
 
-    def is_exposed(self, command: str) -> bool:
-        """Whether a shell line names, by its whole path, a file that a worker could have written."""
-        exposed = trust.exposed_places(self.places)
-        named = [self.places.expand(word, "/") for word in words_of(command) if word.startswith(("/", "~/"))]
-        return any(within(step, place) for path in named for step in programs.steps_to(path) for place in exposed)
+    def signing(self) -> Git | None:
+        """git for `commit-tree -S`, if the user signs. That command leaves the setting to its caller."""
+        if not self.is_on("commit.gpgsign"):
+            return None
+        self._check_programs(self.matching(SIGNERS))
+        return self._away()
 
-    def check_programs(self, pattern: str) -> None:
-        """Raises if one of these settings would have git run a file of a worker's."""
-        for key, command in self.matching(pattern).items():
+    def online(self) -> Git:
+        """git that reaches the user's remotes with their sign-in. Raises if it would run a file of a worker's."""
+        self._check_programs(self.transports())
+        return self._away().online()
+
+    def pushing_to(self, remote: str) -> Git:
+        """As `online`. A push may also be signed, and a remote on this machine runs its hooks here."""
+        if self.matching(r"push\.gpgsign"):
+            self._check_programs(self.matching(SIGNERS))
+        git = self.online()
+        for url in self.git("remote", "get-url", "--push", "--all", "--", remote).split("\n"):
+            path = self.places.expand(url.removeprefix("file://"), self.top)
+            found = next(filter(os.path.exists, (path, f"{path}.git")), None)
+            if found:
+                self._check_programs(Repository(self.places, found)._run_on_receiving())
+                # A relative address would otherwise be looked for beside the empty work tree.
+                git = git if url.startswith(("/", "~", "file://")) else git.using({f"url.{path}.insteadOf": url})
+        return git
+
+    def transports(self) -> dict[str, str]:
+        """The commands through which git reaches a remote, by the setting or variable that names each."""
+        addresses = [(key, url) for key, url in self.settings if "ext::" in url or key.startswith("url.ext::")]
+        commands = [(key, value) for key, value in self.settings if re.fullmatch(TRANSPORTS, key)]
+        commands += [(key, f"{key} {url}".replace("ext::", " ")) for key, url in addresses]
+        commands += [(name, self.places.env[name]) for name in TRANSPORT_VARIABLES if name in self.places.env]
+        # A key such as credential.helper may have several values, and git runs them all.
+        return {key: "; ".join(value for other, value in commands if other == key) for key, _ in commands}
+
+    def fetch_missing(self, old: str, new: str) -> None:
+        """A partial clone may lack the files that differ. Counting the changed lines makes git fetch them."""
+        counting = ("diff-tree", "-r", "--shortstat", old, new)
+        if self.is_partial and self.git.run(*counting).returncode:
+            self.online().run(*counting)
+
+    def _away(self) -> Git:
+        """A key file that is named from the top of the work tree has to be found from elsewhere too."""
+        keys = {key: f"{self.top}/{name}" for key, name in self.matching(r"user\.signingkey").items()}
+        return self.git.away().using({key: path for key, path in keys.items() if os.path.isfile(path)})
+
+    def _run_on_receiving(self) -> dict[str, str]:
+        hooks = {f"{name} hook": f"{self.hooks}/{name}" for name in _RECEIVING_HOOKS}
+        commands = {name: shlex.quote(path) for name, path in hooks.items() if os.path.exists(path)}
+        names = [key.removesuffix(".event") for key, event in self.settings if event in _RECEIVING_HOOKS]
+        for pattern in (*(rf"{re.escape(name)}\.command" for name in names), r"core\.alternaterefscommand"):
+            commands |= self.matching(pattern)
+        return commands
+
+    def _check_programs(self, commands: dict[str, str]) -> None:
+        for key, command in commands.items():
             paths = [word for word in words_of(command) if "/" in word and not word.startswith(("/", "~/"))]
-            if self.is_exposed(command) or any(os.path.isfile(f"{self.top}/{path}") for path in paths):
+            if is_exposed(self.places, command) or any(os.path.isfile(f"{self.top}/{path}") for path in paths):
                 reason = f"crew won't run git's {key} ({command}), because a worker could have written it."
                 raise CrewError(reason, "Install that program in a folder where no worker has worked.")
-
-    def signing_options(self) -> list[str]:
-        """For `git commit-tree`, which leaves this setting to its caller."""
-        if not self.is_on("commit.gpgsign"):
-            return []
-        self.check_programs(_SIGNERS)
-        return ["-S"]
-
-
-def words_of(command: str) -> list[str]:
-    """Whatever might be a path in a shell line, quoted or not. Too many is harmless, so this does not parse."""
-    command = re.sub(r"\$\{?HOME\}?", "~", command)
-    quoted = re.findall(r'"([^"]+)"', command) + re.findall(r"'([^']+)'", command)
-    return [*quoted, *re.findall(r"""[^\s'"`;|&<>()=!]+""", command)]
 
 
 def unfinished_operation(git_folder: str) -> str | None:

@@ -6,18 +6,15 @@ from collections.abc import Iterator
 
 from confine.model.paths import within
 from confine.policy import trust
+from confine.policy.git import NAMES_A_PROGRAM, words_of
 from confine.policy.programs import steps_to
 from confine.workspace.entries import LINK
 from confine.workspace.filters import LFS
-from confine.workspace.repository import Repository, words_of
+from confine.workspace.repository import Repository
 from confine.workspace.shadow import Shadow
 
 _CLAUDE = re.compile(r"(.*/)?(\.claude(/.*)?|\.mcp\.json)", re.IGNORECASE | re.DOTALL)
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json")
-_COMMANDS = (
-    r"(filter|diff|merge|difftool|mergetool|credential|gpg|hook)\..*|(alias|pager)\..*|sequence\.editor"
-    r"|core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy)|interactive\.difffilter"
-)
 _HOOK_MANAGERS = re.compile(r"\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.(ya?ml|toml|json)|\.husky/.*", re.DOTALL)
 """Their hooks only pass on to what these files say."""
 _CONFINES_WORKERS = re.compile(r"(.*/)?(\.crew/profiles(/.*)?|crew\.toml)", re.IGNORECASE | re.DOTALL)
@@ -33,7 +30,9 @@ def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     found |= {path for path in paths if path.endswith(".gitattributes") and _lifts_a_filter(shadow, path, tree)}
     top = repository.top
     hooks = [hook for hook in _entries(repository.hooks) if not hook.endswith(".sample")]
-    if hooks:
+    for command in repository.matching(r"hook\..*\.command").values():
+        hooks += _files_named(repository, command, top)
+    if hooks or repository.matching(r"hook\..*\.command"):
         found |= {path for path in paths if _HOOK_MANAGERS.fullmatch(path)}
     found |= {path for path in paths if _CONFINES_WORKERS.fullmatch(path)}
     named = {
@@ -75,14 +74,14 @@ def _git_files(repository: Repository, hooks: list[str]) -> Iterator[str]:
         yield from _files_named(repository, _script(hook), top)
     for script in _entries(f"{top}/.husky") if hooks else []:
         yield from _files_named(repository, _script(script), top)
-    fields = repository.git.unguarded().fields("config", "--list", "-z", "--show-origin")
+    fields = repository.git.fields("config", "--list", "-z", "--show-origin")
     for origin, setting in zip(fields[::2], fields[1::2], strict=True):
         key, _, value = setting.partition("\n")
         config = os.path.join(top, origin.removeprefix("file:"))
         yield config
         if re.fullmatch(r"include(if\..*)?\.path", key):  # also one that does not exist yet
             yield expand(value, os.path.dirname(config))
-        elif re.fullmatch(_COMMANDS, key):
+        elif re.fullmatch(NAMES_A_PROGRAM, key):
             yield from _files_named(repository, value, top)
 
 

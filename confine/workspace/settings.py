@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from confine.model.paths import within
 from confine.policy import checkouts
+from confine.policy.git import hook_switches
 from confine.workspace.repository import Repository
 from confine.workspace.site import Site, read_text, write_text
 
@@ -47,6 +48,8 @@ def write_settings(repository: Repository, site: Site) -> None:
     addresses = [(key, value) for key, value in repository.settings if re.fullmatch(_ADDRESSES, key)]
     shared += [(key, without_credentials(url)) for key, url in addresses if "::" not in url.partition("/")[0]]
     shared += [*repository.identity.items(), *_FIXED.items()]
+    switches = hook_switches(repository.settings)
+    shared += [(key, "false") for key in switches]
     config = f"{site.git_folder}/config"
     write_text(config, read_text(config) + render(shared))
     write_text(f"{site.git_folder}/commondir", ".\n")
@@ -54,7 +57,9 @@ def write_settings(repository: Repository, site: Site) -> None:
 
     own = {"diff.ignoreSubmodules": "untracked", **repository.matching(_FOR_THE_WORKER)}
     own["core.hooksPath"] = _lend_hooks(repository, site)
-    write_text(f"{site.lent}/{checkouts.SETTINGS}", render(own.items()))
+    # A hook's `event` may have several values, and the user's own `enabled` must come last.
+    hooks = [(key, "true") for key in switches] + [pair for pair in repository.settings if pair[0].startswith("hook.")]
+    write_text(f"{site.lent}/{checkouts.SETTINGS}", render([*own.items(), *hooks]))
     for name in ("info/exclude", "info/attributes"):
         write_text(f"{site.git_folder}/{name}", read_text(f"{repository.common}/{name}"))
     if os.path.isdir(keys := f"{repository.git_folder}/git-crypt"):
@@ -87,7 +92,7 @@ def without_credentials(url: str) -> str:
 
 def files_with_credentials(repository: Repository) -> list[str]:
     """The repository's own config files that hold a remote's password or token."""
-    fields = repository.git.unguarded().fields("config", "--list", "-z", "--show-scope", "--show-origin")
+    fields = repository.git.fields("config", "--list", "-z", "--show-scope", "--show-origin")
     found = set()
     for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
         key, _, value = setting.partition("\n")

@@ -11,8 +11,8 @@ from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
 from confine.policy import checkouts
+from confine.policy.git import Git
 from confine.policy.places import Places
-from confine.workspace.git import Git
 from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.settings import CONVERSIONS
 from confine.workspace.site import Site, read_text, write_text
@@ -160,12 +160,14 @@ class Shadow:
         return repository.git.using(repository.identity, GIT_OBJECT_DIRECTORY=self.objects)
 
     def commit_as_user(self, tree: str, parents: list[str] | tuple[str, ...], message: str) -> str:
-        options = self.need_repository().signing_options()
+        repository = self.need_repository()
+        signing = repository.signing()
+        if signing is None:
+            return self.as_user().commit(tree, parents, message)
         try:
-            return self.as_user().commit(tree, parents, message, *options)
+            git = signing.using(repository.identity, GIT_OBJECT_DIRECTORY=self.objects)
+            return git.commit(tree, parents, message, "-S")
         except CrewError as error:
-            if not options:
-                raise
             raise CrewError(error.reason, "Nothing was changed. Make `git commit -S` work, then try again.") from None
 
     def shallow_commits(self) -> str:

@@ -7,11 +7,11 @@ from msgspec import structs
 
 from confine import files
 from confine.model.errors import CrewError
+from confine.policy.git import Git, listing, revisions
 from confine.workspace import objects
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
 from confine.workspace.fetched import through_filters
 from confine.workspace.filters import LFS, Drivers
-from confine.workspace.git import Git, listing, revisions
 from confine.workspace.pointers import Pointer
 from confine.workspace.repository import unfinished_operation
 from confine.workspace.shadow import Shadow, Snapshot

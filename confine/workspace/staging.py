@@ -7,16 +7,16 @@ import stat
 from confine.model.changes import name_some
 from confine.model.errors import CrewError
 from confine.model.paths import parents
+from confine.policy.git import Git
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, between, read_entries, stage
 from confine.workspace.filters import Drivers
-from confine.workspace.git import Git
 from confine.workspace.repository import Repository
 
 
 def prepare(repository: Repository, drivers: Drivers, old: str, new: str, folder: str) -> dict[str, str]:
     """Write the next `index` and the changed `files` in `folder`. Returns how each of the user's files stands."""
     top, index, ready = repository.top, f"{folder}/index", f"{folder}/files"
-    git = repository.without_filters().using(GIT_INDEX_FILE=index)
+    git = repository.git.using(GIT_INDEX_FILE=index)
     if os.path.exists(f"{repository.git_folder}/index"):
         shutil.copy2(f"{repository.git_folder}/index", index)
     changed = between(git, old, new)
@@ -24,6 +24,7 @@ def prepare(repository: Repository, drivers: Drivers, old: str, new: str, folder
     _check_no_edits(git, drivers, top, old, changed)
     _check_way_is_clear(top, changed)
 
+    repository.fetch_missing(old, new)
     os.mkdir(ready)
     # In an empty work tree, git writes just the files that change, and keeps whatever else the user has staged.
     beside = git.using({"sparse.expectFilesOutsideOfPatterns": "true"}, folder=ready, GIT_WORK_TREE=ready)

@@ -16,11 +16,11 @@ from msgspec import Struct
 
 from confine import files
 from confine.model.errors import CrewError
+from confine.policy.git import listing
 from confine.policy.places import Places
 from confine.workspace import staging
 from confine.workspace.entries import ABSENT, SUBMODULE, Entry, between, stage
 from confine.workspace.filters import Drivers
-from confine.workspace.git import listing
 from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.site import read_text
 from confine.workspace.turns import turn
@@ -108,7 +108,7 @@ def _settle(places: Places, path: str) -> None:
 
 def _finish(repository: Repository, intent: Intent) -> None:
     index = f"{_stage(repository)}/index"
-    git = repository.without_filters().using(GIT_INDEX_FILE=index)
+    git = repository.git.using(GIT_INDEX_FILE=index)
     changed = between(git, intent.old, intent.new)
     try:
         files.remove(f"{index}.lock")
@@ -125,7 +125,7 @@ def _finish(repository: Repository, intent: Intent) -> None:
 
 def _restage(repository: Repository, changed: list[Entry]) -> None:
     index = f"{_stage(repository)}/index"
-    git = repository.without_filters().using(GIT_INDEX_FILE=index)
+    git = repository.git.using(GIT_INDEX_FILE=index)
     sparse = [line[2:] for line in git.fields("ls-files", "-z", "-t") if line.startswith("S ")]
     shutil.copy2(f"{repository.git_folder}/index", f"{index}.new")
     git = git.using(GIT_INDEX_FILE=f"{index}.new")

@@ -4,17 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 from confine import files
-from confine.locks import try_lock
-
-_HELD: ContextVar[tuple[int, ...]] = ContextVar("held", default=())
-
-
-def held() -> tuple[int, ...]:
-    """Each git inherits these locks. If crew is killed, the next turn so waits for the git that it left running."""
-    return _HELD.get()
+from confine.locks import passed_on, try_lock
 
 
 @contextmanager
@@ -29,10 +21,9 @@ def turn(path: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
         if lock is not None:
             break
         time.sleep(0.02)
-    token = _HELD.set((*held(), lock))
     try:
-        yield
+        with passed_on(lock):
+            yield
     finally:
-        _HELD.reset(token)
         fcntl.flock(lock, fcntl.LOCK_UN)  # a daemon that git started may still have the descriptor
         os.close(lock)

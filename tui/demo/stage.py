@@ -3,12 +3,12 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from confine.model.spec import Spec
 from confine.policy import programs
+from confine.policy.git import Git
 from confine.policy.places import Places
 from confine.policy.session import Session, new_session_id
 from tui.demo.model import Call, Step, bash
@@ -81,8 +81,7 @@ class Stage:
         editor = {name: os.environ[name] for name in ("VISUAL", "EDITOR") if name in os.environ}
         self.places = programs.scratch_places(Places.from_env(), str(root), **model_env, **editor)
         self.has_claude = shutil.which("claude", path=self.places.env["PATH"]) is not None
-        git = programs.find(self.places, "git")
-        self.has_git = git is not None
+        self.has_git = programs.find(self.places, "git") is not None
         lead = Session.of(self.places, str(self.shop), new_session_id())
         self.transcript = lead.transcript
 
@@ -97,16 +96,12 @@ class Stage:
         words = {"type": "user", "message": {"role": "user", "content": "The hidden check adds up an empty cart."}}
         for path in (self.transcript, self.places.history):
             Path(path).write_text(json.dumps(words) + "\n")
-        if git:
-            self._write_history(git)
+        if self.has_git:
+            self._write_history()
 
-    def _write_history(self, git: str) -> None:
+    def _write_history(self) -> None:
         """The user has changed a line since the tag, and the worker that starts from the tag changes it too."""
-
-        def run(*arguments: str) -> None:
-            env = programs.environment(self.places)
-            subprocess.run([git, *arguments], cwd=self.shop, env=env, capture_output=True, check=True)
-
+        run = Git(self.places, str(self.shop), own_config=True)
         run("init", "-b", "main")
         run("add", ".")
         run("commit", "-m", "Add the cart")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from confine.model.profile import Access, Profile
-from confine.policy import checkouts, git_config
+from confine.policy import checkouts, git, git_config
 from confine.policy.places import Places
 
 _HUSKY = re.compile(r"(\w[\w./-]*/)?\.husky(/_)?")
@@ -53,7 +53,7 @@ class Mediator:
         self.missing_folders.discard(path)
         return self._open_up(path)
 
-    def _install_husky(self, config: str, added: set[git_config.Setting]) -> bool:
+    def _install_husky(self, config: str, added: set[git.Setting]) -> bool:
         """In a checkout, its hooks path goes to the settings that only the worker's git reads."""
         own = checkouts.settings_beside(self._places, config)
         if own is None or len(added) != 1:
@@ -61,4 +61,4 @@ class Mediator:
         [(key, value)] = added
         if key != "core.hookspath" or not _HUSKY.fullmatch(value):
             return False
-        return git_config.ask_git(self._places, "/", "config", "--file", own, key, value) is not None
+        return git.ask_git(self._places, "/", "config", "--file", own, key, value) is not None
