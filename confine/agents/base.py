@@ -141,6 +141,10 @@ class Agent(ABC):
     def argv(self, budget: float | None) -> list[str]:
         """Asked after `needs`. `budget` is the dollars left to spend. When `attached`, this opens its interface."""
 
+    def command(self, budget: float | None) -> list[str]:
+        """What the sandbox runs. Under `crew exec` that is the person's own command."""
+        return list(self.setting.spec.argv) or self.argv(budget)
+
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
         """What its settings call for and this launch can't give, each with the way to give it."""
         return ()

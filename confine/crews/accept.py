@@ -39,7 +39,9 @@ def _grants(shape: Shape) -> list[str]:
         "closed": shape.closed,
         "host": shape.hosts,
         "passes": shape.pass_env,
+        "MCP server": shape.mcp_servers,
         "sets": tuple(f"{name}={value}" for name, value in shape.env.items()),
     }
     grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
-    return [*grants, "nested sandboxes"] if shape.nested_sandboxes else grants
+    switches = {"nested sandboxes": shape.nested_sandboxes, "Claude's sign-in, for every process": shape.sign_in}
+    return [*grants, *(label for label, is_on in switches.items() if is_on)]

@@ -118,6 +118,10 @@ def _extras(shape: Shape, limit: Shape, folder: str) -> list[str]:
     extras += [f"see ${name}" for name, value in shape.env.items() if limit.env.get(name) != value]
     if shape.nested_sandboxes and not limit.nested_sandboxes:
         extras.append("start nested sandboxes")
+    if shape.sign_in and not limit.sign_in:
+        extras.append("read Claude's sign-in")
+    if "*" not in limit.mcp_servers:
+        extras += [f"use the MCP server {name}" for name in shape.mcp_servers if name not in limit.mcp_servers]
     for key in ("max_memory", "max_processes"):
         if (getattr(shape, key) or math.inf) > (getattr(limit, key) or math.inf):
             extras.append(f"go past {key}")

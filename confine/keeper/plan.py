@@ -74,7 +74,7 @@ def make_plan(
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     of_agent = agent.needs(shape)
-    command = list(spec.argv) or agent.argv(budget)
+    command = agent.command(budget)
     program = _find(places, command[0], folder)
     kept = keep_from(places, spec, folder, shape)
     needs = Needs(

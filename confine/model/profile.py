@@ -62,6 +62,8 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """A file that only the worker writes, and opens for every line. What is known of it may be kept for a moment."""
     own_mark: str | None = None
     """In an `OWN` place, an entry whose name holds this is the worker's, whatever the real place has."""
+    engine_only: bool = False
+    """Only the agent's own process may open or change it."""
 
     def real_path(self, path: str) -> str:
         return path if self.access is Access.COPY else self.stand_in(path)

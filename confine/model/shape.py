@@ -17,11 +17,16 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     max_memory: int | None = None
     """In bytes, for all the processes of one sandbox."""
     max_processes: int | None = None
+    sign_in: bool = False
+    """Whether every process gets the agent's sign-in, as a script that runs Claude itself needs."""
+    mcp_servers: tuple[str, ...] = ()
+    """The user's own MCP servers and connectors that it gets, by name. `*` stands for all."""
 
     @property
     def widens(self) -> bool:
         """Whether this gives a worker anything that the built-in profile below it does not."""
-        return any((self.writable, self.readable, self.hosts, self.env, self.pass_env, self.nested_sandboxes))
+        given = (self.writable, self.readable, self.hosts, self.env, self.pass_env, self.mcp_servers)
+        return any(given) or self.nested_sandboxes or self.sign_in
 
 
 BUILT_IN = {

@@ -14,7 +14,7 @@ from confine.policy.places import Places
 
 _KEYS = (
     "extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes", "max_memory",
-    "max_processes",
+    "max_processes", "sign_in", "mcp_servers",
 )  # fmt: skip
 _LEAST_MEMORY = 32 * 2**20
 _MOST_PROCESSES = 1_000_000
@@ -82,6 +82,8 @@ def read_shape(places: Places, path: str, content: bytes) -> Shape:
         nested_sandboxes=bool(table.switch("nested_sandboxes")),
         max_memory=_memory(table),
         max_processes=table.whole_number("max_processes", 1, _MOST_PROCESSES),
+        sign_in=bool(table.switch("sign_in")),
+        mcp_servers=table.texts("mcp_servers"),
     )
     for opened in (*shape.writable, *shape.readable):
         if not os.path.exists(opened) and not within(opened, places.config):

@@ -182,7 +182,8 @@ def test_a_token_refresh_on_either_side_reaches_the_other(world):
         "cd ~/.claude; cat .credentials.json; mkdir .storage-write.lock && echo third > .credentials.json.tmp.1 &&"
         "mv .credentials.json.tmp.1 .credentials.json && rmdir .storage-write.lock"
     )
-    world.command(f"cat {credentials}; " + pause_then(refresh))
+    world.profile("p", "sign_in = true")
+    world.command(f"cat {credentials}; " + pause_then(refresh), profile="p")
     until((world.folder / "ready").exists)
     write(world.config / "draft", "second\n").replace(credentials)
     assert "first\nsecond\n" in world.go()

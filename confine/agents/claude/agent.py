@@ -12,6 +12,7 @@ from confine.agents.claude.naming import project_folder
 from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.references import References
 from confine.agents.claude.routine import Routine
+from confine.agents.claude.sign_in import SignIn, is_claude
 from confine.agents.claude.transcript import has_conversation, messages_held
 from confine.agents.protocol import Emit, Protocol
 from confine.model.denial import Denial
@@ -52,6 +53,10 @@ class ClaudeAgent(Agent):
         self._references = References(setting.places, self._users_folder, self._account.servers)
         self.scripts = sorted(self._references.of_user)
         self._routine = Routine(setting.places, self._session, attached=setting.attached)
+        argv = setting.spec.argv
+        self._is_driven = self.capabilities.converses and not argv
+        """Whether crew writes Claude's command line, and talks to it."""
+        self._runs_claude = is_claude(argv[0], setting) if argv else self._is_driven
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
@@ -77,20 +82,21 @@ class ClaudeAgent(Agent):
         env = environment.as_claude_sees(places)
         held = self.setting.held
         self._keys = Keys(self.setting, shape, self._users_folder)
-        runs_claude = self.capabilities.converses and not self.setting.spec.argv
-        nests = settings.uses_own_sandbox(settings.in_force(places, self._users_folder)) and (runs_claude or held.nests)
+        self._sign_in = SignIn(self.setting, shape, runs_claude=self._runs_claude)
+        may_nest = self._is_driven or held.nests
+        nests = may_nest and settings.uses_own_sandbox(settings.in_force(places, self._users_folder))
         return AgentNeeds(
-            rules=own,
+            rules=(*own, *self._sign_in.rules()),
             links=tuple(rules.linked_settings(places, own)),
             passes=environment.passed(env),
             sets=environment.fixed(shape)
             | self._keys.variables
             | (interface.VARIABLES if self.setting.attached else {})
-            | ({} if held.private_names else environment.shared_sign_in(places)),
+            | self._sign_in.variables(has_key=bool(self._keys.variables)),
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
             nests=_TURN_OFF_ITS_SANDBOX if nests else "",
-            keychain=True,
+            keychain=self._sign_in.is_given,
             key=self._keys.kept,
         )
 
@@ -99,7 +105,7 @@ class ClaudeAgent(Agent):
             return profile.decide(os.path.realpath(path)).access.hides
 
         places, references = self.setting.places, self._references
-        if not self.capabilities.converses or self.setting.spec.argv:
+        if not self._is_driven:
             return
         missing = sorted(name for name in references.variables_used() if name in places.env and name not in env)
         names = [name for name in missing if name not in _SET_BY_ITSELF and not name.startswith("CLAUDE")]
@@ -114,6 +120,12 @@ class ClaudeAgent(Agent):
             yield f"A hook names {path} and also writes files, so workers start without it. {fix}"
         yield from environment.closed_sign_ins(places, is_hidden)
         yield from self._keys.warnings()
+
+    def command(self, budget: float | None) -> list[str]:
+        program, *arguments = super().command(budget)
+        denied = self._sign_in.denied_tools()
+        # In this form the option takes one value, so it can stand before whatever a person has typed.
+        return [program, *([f"--disallowedTools={','.join(denied)}"] if denied else []), *arguments]
 
     def argv(self, budget: float | None) -> list[str]:
         spec, session = self.setting.spec, self._session
@@ -147,7 +159,7 @@ class ClaudeAgent(Agent):
         prepare.make_private_state(self.setting.places, profile, account, named)
         if not self.setting.held.private_names:
             prepare.put_account_in_config(self.setting.places, profile, account)
-        if self.capabilities.converses and not self.setting.spec.argv:
+        if self._is_driven:
             prepare.set_empty_transcript_aside(self._session, self.setting.private)
         return prepare.make_session_folders(self.setting.places, self._session)
 

@@ -63,12 +63,6 @@ def fixed(shape: Shape) -> dict[str, str]:
     return variables
 
 
-def shared_sign_in(places: Places) -> dict[str, str]:
-    """Keeps the sign-in with the user's when the config folder is moved. Empty, it picks the usual Keychain item."""
-    name = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
-    return {name: places.env.get(name, places.env.get("CLAUDE_CONFIG_DIR", ""))}
-
-
 def provider_hosts(env: dict[str, str]) -> tuple[str, ...]:
     """The model's provider and its sign-in refresh."""
     return *_PROVIDER, *hosts.named_by(env, "ANTHROPIC_")

@@ -17,7 +17,6 @@ SHARED = (
     "settings.json", "settings.local.json", "CLAUDE.md", "rules", "agents", "commands", "skills", "plugins", "hooks",
     "output-styles", "workflows", "local",
 )  # fmt: skip
-SIGN_IN = (".credentials.json", ".storage-write.lock", ".oauth_refresh.lock")
 _KEEP_STATE = ("plugins", "hooks")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
@@ -63,8 +62,6 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
     yield named(session.side_folder, Access.WRITE, "its subagents' transcripts and large results")
     for name in SHARED:
         yield _shared(f"{config}/{name}", is_program=name in _KEEP_STATE)
-    for name in SIGN_IN:
-        yield named(f"{config}/{name}", Access.WRITE, "shared, so that a token refresh reaches everyone", prefix=True)
     for name in PER_CONVERSATION:
         reason = "other conversations' edits, plans and tasks"
         yield named(f"{config}/{name}", Access.OWN, reason, f"{copy}/{name}", own_mark=session.id)

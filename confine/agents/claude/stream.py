@@ -19,6 +19,7 @@ SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROP
 
 COST_QUERY = "cost"
 _COST = re.compile(r"[^\n$]*\$(\d{1,9}\.(\d{1,9}))")
+_DENIED_BY_RULE = re.compile(r"<tool_use_error>File is [^\n]* your permission settings")
 _THROTTLED = (429, 503, 529)
 _MOST_TASKS = 20
 
@@ -110,7 +111,11 @@ class ClaudeStream:
                 yield events.Usage(context_used=min(max(used, 0), 2**40))
 
     def _on_user(self, line: Line) -> Iterator[News]:
-        return tool_results(line, line.tool_use_result)
+        for result in tool_results(line, line.tool_use_result):
+            # Claude lists this kind of refusal only at the end of the turn, which a killed worker never reaches.
+            if result.failed and _DENIED_BY_RULE.match(result.text):
+                yield events.GuardRefused(result.id)
+            yield result
 
     def _on_control_request(self, line: Line) -> Iterator[News]:
         request = line.request or ControlRequest()

@@ -1,0 +1,68 @@
+"""Who may open Claude's stored sign-in. crew itself never opens it: a subscription's token must not pass through it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+
+from confine.agents.base import Setting
+from confine.model.profile import Access, Rule
+from confine.model.shape import Shape
+
+_FILE = ".credentials.json"
+_LOCKS = (".storage-write.lock", ".oauth_refresh.lock")
+_FOLDER_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
+_ABOUT = "your Claude sign-in"
+_SHARED = "shared, so that a token refresh reaches everyone"
+_ENGINE_ONLY = "only Claude's own process may open its sign-in, and none of its tools"
+_CLOSED = "only a Claude that crew starts gets your sign-in, unless the profile has sign_in = true"
+
+
+def is_claude(program: str, setting: Setting) -> bool:
+    """Whether a command runs the `claude` on PATH. Another file of that name may be a script that a worker wrote."""
+    if "/" not in program:
+        return program == "claude"
+    installed = shutil.which("claude", path=setting.places.env.get("PATH"))
+    named = os.path.join(setting.folder, program)
+    return installed is not None and os.path.realpath(installed) == os.path.realpath(named)
+
+
+class SignIn:
+    def __init__(self, setting: Setting, shape: Shape, *, runs_claude: bool) -> None:
+        self._setting = setting
+        self._config = setting.places.config
+        self.is_given = runs_claude or shape.sign_in
+        self.is_kept_from_tools = runs_claude and not shape.sign_in
+
+    def rules(self) -> Iterator[Rule]:
+        """They cover names by their start, because Claude saves through a temp file beside the real one."""
+        for path in (f"{self._config}/{name}" for name in (_FILE, *_LOCKS)):
+            if self.is_kept_from_tools:
+                yield Rule(path, Access.WRITE, _ENGINE_ONLY, prefix=True, by_name=True, about=_ABOUT, engine_only=True)
+            elif self.is_given:
+                yield Rule(path, Access.WRITE, _SHARED, prefix=True, by_name=True)
+            else:
+                yield Rule(path, Access.CLOSED, _CLOSED, prefix=True, by_name=True, about=_ABOUT, locked=True)
+
+    def denied_tools(self) -> list[str]:
+        """Claude's file tools run in its own process, where the sandbox can't tell them from its sign-in code.
+
+        Claude applies a Read rule to every tool that reads and an Edit rule to every tool that writes, through links
+        too. A character that means something in a rule is replaced by a wildcard.
+        """
+        if not self.is_kept_from_tools:
+            return []
+        patterns = (re.sub(r"[^A-Za-z0-9/._-]+", "*", f"{self._config}/{name}") for name in (_FILE, *_LOCKS))
+        return [f"{tool}(/{pattern}*)" for pattern in patterns for tool in ("Read", "Edit")]
+
+    def variables(self, *, has_key: bool) -> dict[str, str]:
+        """Says where Claude looks for its sign-in, when that is not its config folder."""
+        places, private_names = self._setting.places, self._setting.held.private_names
+        if not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_FILE}")):
+            # Claude looks even when it has a key. A script that runs it with one must not be flagged for that.
+            own = self._config if private_names else f"{self._setting.private}/config"
+            return {_FOLDER_VARIABLE: f"{own}/own-sign-in"}
+        if private_names:
+            return {}
+        # The config folder has been moved, and the sign-in stays. Empty, this picks the usual Keychain item.
+        return {_FOLDER_VARIABLE: places.env.get(_FOLDER_VARIABLE, places.env.get("CLAUDE_CONFIG_DIR", ""))}
