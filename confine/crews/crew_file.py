@@ -7,7 +7,7 @@ from msgspec import structs
 
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
 from confine.crews.placing import check_placing
-from confine.host.starting import check_message, check_numbers, copies_of, no_hosts
+from confine.host.starting import check_message, check_numbers, copies_of, no_hosts, placed
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.shape import BUILT_IN, is_path
@@ -144,7 +144,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
             raise CrewError(f"{holder('profile').place}: {error.reason}", error.fix) from None
     sources = () if holder("from").values.get("from") == "" else tuple(dict.fromkeys(holder("from").texts("from")))
     check, retries = own.text("check") or None, holder("retries").whole_number("retries", 0, MOST_RETRIES) or 0
-    return Spec(
+    spec = Spec(
         name=name,
         folder=folder,
         task=task,
@@ -153,7 +153,6 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         profile=profile,
         model=own.text("model") if "model" in own.values else _default_model(defaults, engine),
         permission_mode=holder("permission_mode").text("permission_mode", PERMISSION_MODES),
-        wants_checkout=bool(holder("checkout").switch("checkout") or sources),
         start_from=sources[0] if sources else None,
         also_from=sources[1:],
         check=check,
@@ -163,6 +162,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         after=own.texts("after"),
         host=_host(places, holder("host")),
     )
+    return placed(places, spec, holder("checkout").switch("checkout"))
 
 
 def _host(places: Places, table: Table) -> str | None:

@@ -13,8 +13,8 @@ from pydantic import AliasChoices, Field
 
 from confine import __version__
 from confine.crews.reach import Reach
-from confine.host import reports
-from confine.host.base import Host
+from confine.host import reports, starting
+from confine.host.local import LocalHost
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Spec
 from confine.model.text import clip, encodable
@@ -30,7 +30,7 @@ _Sources = Annotated[list[str] | str | None, Field(validation_alias=AliasChoices
 class LeadTools:
     """Each public method is a tool, and its docstring is what the lead reads."""
 
-    def __init__(self, host: Host, folder: str, profile: str, lead: str) -> None:
+    def __init__(self, host: LocalHost, folder: str, profile: str, lead: str) -> None:
         """`lead` is the session id of the conversation that calls the tools."""
         self._host = host
         self._reach = Reach(host, os.path.realpath(folder), profile)
@@ -41,7 +41,7 @@ class LeadTools:
         task: str,
         name: str = "",
         folder: str = ".",
-        checkout: bool = False,
+        checkout: bool | None = None,
         check: str | None = None,
         read_only: bool = False,
         engine: Literal["claude", "codex", "command"] = "claude",
@@ -52,7 +52,8 @@ class LeadTools:
         retries: int = 0,
         copies: int | None = None,
     ) -> Any:
-        """Start a sandboxed worker. `checkout` gives it its own git checkout and branch. `check` is a shell command
+        """Start a sandboxed worker. In a repository an agent gets its own git checkout of the last commit, without
+        uncommitted changes. With `checkout` false it changes the folder itself. `check` is a shell command
         that the worker never sees, run on its result. `folder` must lie within the lead's own folder.
         `from` names workers, branches or commits: it waits for those workers, and its checkout starts from the
         merge of their work. After a failed check it gets the end of the output and tries again, up to `retries` times.
@@ -72,7 +73,6 @@ class LeadTools:
             engine=engine,
             shape=shape,
             model=model,
-            wants_checkout=checkout or bool(sources) or copies is not None,
             start_from=sources[0] if sources else None,
             also_from=tuple(sources[1:]),
             retries=retries,
@@ -80,6 +80,7 @@ class LeadTools:
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
         )
+        spec = starting.placed(self._host.places, spec, True if copies is not None else checkout)
         self._reach.check_folder(spec)
         self._reach.check_sources(spec)
         statuses = [self._host.start(spec)] if copies is None else self._host.start_copies(spec, copies)
@@ -140,7 +141,7 @@ class LeadTools:
         return [row for row in rows if row["worker"] in seen]
 
 
-def serve(host: Host, folder: str, profile: str, lead: str) -> None:
+def serve(host: LocalHost, folder: str, profile: str, lead: str) -> None:
     server = MCPServer("crew", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = LeadTools(host, folder, profile, lead)
     for name in vars(LeadTools):

@@ -257,7 +257,8 @@ class Client:
             check_message(spec.task)
         starting.check_numbers(spec)
         starting.check_is_for_here(self.places, spec)
-        return claim(self.store, starting.waiting_for_sources(self.store, spec), again=again)
+        spec = starting.with_warnings(self.places, starting.waiting_for_sources(self.store, spec))
+        return claim(self.store, spec, again=again)
 
     @contextmanager
     def _at_rest(self, record: Record, otherwise: CrewError) -> Iterator[int]:

@@ -11,7 +11,6 @@ from confine.keeper import hidden
 from confine.keeper.plan import workspace_of
 from confine.model.changes import Changes, Landing, Repository, name_some
 from confine.model.errors import CrewError
-from confine.model.paths import within
 from confine.model.reading import Overview
 from confine.model.spec import Checkout
 from confine.model.status import Status
@@ -34,15 +33,18 @@ def read_overview(places: Places, record: Record, since: str | None) -> Overview
 
 
 def repository_at(places: Places, folder: str) -> Repository | None:
-    from confine.workspace import repository  # git
+    """The repository that a worker in this folder would get a checkout of."""
+    from confine.workspace import choosing, repository  # git
 
     try:
-        found = repository.Repository(places, folder)
-        if within(found.top, places.checkouts) or found.resolve("HEAD") is None:
+        if not choosing.suits_a_checkout(places, folder):
             return None
+        found = repository.Repository(places, folder)
         heads = [ref.removeprefix("refs/heads/") for ref in found.refs() if ref.startswith("refs/heads/")]
         return Repository(found.top, found.branch(), heads)
-    except (CrewError, ValueError):
+    except CrewError:  # so the form offers a checkout, and shows why there can be none
+        return Repository(folder, None, [])
+    except ValueError:
         return None
 
 

@@ -1,10 +1,12 @@
-"""What a new worker's spec becomes before it goes on record: whom it waits for, and its copies."""
+"""What a new worker's spec becomes before it goes on record: where it works, whom it waits for, and its copies."""
 
 import itertools
+import os
 
 from msgspec import structs
 
 from confine.keeper import liveness
+from confine.keeper.plan import load_shape
 from confine.model.errors import CrewError
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
 from confine.policy.places import Places
@@ -41,6 +43,41 @@ def no_hosts(places: Places) -> CrewError:
     )
 
 
+def placed(places: Places, spec: Spec, checkout: bool | None) -> Spec:
+    """With the choice between a checkout and the folder itself made. `checkout` is None if the user has made none."""
+    if spec.sources or checkout is not None:
+        return structs.replace(spec, wants_checkout=bool(spec.sources or checkout))
+    wanted = gets_checkout_by_default(places, spec)
+    return structs.replace(spec, wants_checkout=wanted, in_place_by_default=not wanted)
+
+
+def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
+    """In place, an agent can wipe uncommitted work and stashes. One that only reads can't, and is better for them."""
+    if spec.argv or spec.engine == "command":
+        return False
+    from confine.workspace import choosing  # git
+
+    if not choosing.suits_a_checkout(places, spec.folder):
+        return False
+    try:
+        return (spec.shape or load_shape(places, spec.profile, os.path.realpath(spec.folder))).writes_folder
+    except CrewError:  # its launch says what is wrong with the profile
+        return True
+
+
+def with_warnings(places: Places, spec: Spec) -> Spec:
+    """One that another machine sent has them already. One with `--from` is not expected to have the user's files."""
+    if not spec.awaits_checkout or spec.ticket or spec.sources:
+        return spec
+    from confine.workspace import choosing  # git
+
+    try:
+        warnings = tuple(choosing.left_out(places, spec.folder, spec.crew.file if spec.crew else None))
+    except (CrewError, ValueError):  # its launch says what is wrong with the folder
+        return spec
+    return structs.replace(spec, warnings=warnings)
+
+
 def waiting_for_sources(store: Store, spec: Spec) -> Spec:
     """It waits for each worker that it starts from and that is still at work. The rest are taken as they are."""
 
@@ -58,7 +95,7 @@ def copies_of(spec: Spec, count: int) -> list[Spec]:
     if spec.session_id:
         raise CrewError("Copies can't share a session id.", "Leave it out.")
     check_name(f"{spec.name}-{count}")
-    copy = structs.replace(spec, wants_checkout=True, copy_of=spec.name)
+    copy = structs.replace(spec, wants_checkout=True, in_place_by_default=False, copy_of=spec.name)
     return [structs.replace(copy, name=f"{spec.name}-{number}") for number in range(1, count + 1)]
 
 

@@ -90,6 +90,7 @@ class Recorder:
             status.session_id = agent.session_id
         self.record(events.Launched(status.session_id, status.profile, resumed))
         status.warnings = [*agent.warnings(plan.profile, plan.env), *_exposed_keys(self._record.places, plan)]
+        status.warnings += () if resumed else self._record.spec().warnings
         for warning in status.warnings:
             self.record(events.Notice(warning, "warning"))
         self.save()

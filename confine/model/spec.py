@@ -78,6 +78,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     model: str | None = None
     permission_mode: str | None = None
     wants_checkout: bool = False
+    in_place_by_default: bool = False
+    """Nobody asked for the folder itself. So another machine, where that folder may be a repository, looks again."""
     start_from: str | None = None
     """The branch, tag, commit or worker that its checkout starts from."""
     also_from: tuple[str, ...] = ()
@@ -97,6 +99,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Set by the machine that sent it here, which knows the worker by this."""
 
     # Filled in along the way, for the next launch.
+    warnings: tuple[str, ...] = ()
+    """What its checkout lacks, as that stood when it was asked for."""
     shape: Shape | None = None
     checkout: Checkout | None = None
     launched: bool = False

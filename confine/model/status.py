@@ -146,6 +146,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             copy_of=spec.copy_of,
             retries=spec.retries,
             ticket=spec.ticket,
+            warnings=list(spec.warnings),
         )
 
     @property

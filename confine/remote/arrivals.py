@@ -22,6 +22,10 @@ from confine.store.records import Record
 def settle(places: Places, order: Order) -> Spec:
     """A checkout's mirror must be there."""
     spec = _spec_here(places, order, _start_folder(places, order))
+    if spec.in_place_by_default and starting.gets_checkout_by_default(places, spec):
+        reason = f"{spec.folder} is a repository there, and you have no clone of it here to make a checkout from."
+        fix = "Start in your own clone. Or let it change that folder itself: --in-place, or checkout = false."
+        raise Refused("checkout_failed", reason, fix, spec.folder)
     parcel = Record(places, spec.name).parcel(spec)
     if parcel and order.parcel:
         import tarfile

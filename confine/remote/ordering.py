@@ -73,7 +73,7 @@ def _prepare(peer: Peer, spec: Spec, recorded: list[Sent]) -> Order:
     check_name(spec.name)
     starting.check_message(spec.task)
     starting.check_numbers(spec)
-    order = plain_order(places, structs.replace(spec, ticket=ticket))
+    order = plain_order(places, structs.replace(starting.with_warnings(places, spec), ticket=ticket))
     sent = Sent(
         name=spec.name, ticket=ticket, task=spec.task, crew=spec.crew.file if spec.crew else None, sources=spec.sources
     )

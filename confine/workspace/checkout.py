@@ -18,6 +18,8 @@ from confine.workspace.repository import NoRepository, Repository
 from confine.workspace.shadow import Shadow, init_repository
 from confine.workspace.site import Site, read_text, write_text
 
+_OR_IN_PLACE = "or let the worker change the folder itself: --in-place, or checkout = false."
+
 
 class Limits(Struct, frozen=True):
     """What the worker's profile keeps from it, which its checkout must not bring along."""
@@ -31,11 +33,10 @@ class Limits(Struct, frozen=True):
 
 def plan_checkout(places: Places, folder: str, name: str, start: str | None = None) -> Checkout:
     """What a checkout made from `folder` would be. `start` is a branch, tag or commit. Creates nothing."""
-    fix = "Commit something there, or leave out --checkout."
     try:
         repository = Repository(places, folder)
     except NoRepository as error:
-        raise CrewError(error.reason, "Start in a git repository, or leave out --checkout.") from None
+        raise CrewError(error.reason, f"Start in a git repository, {_OR_IN_PLACE}") from None
     if within(repository.top, places.checkouts):
         reason = f"{folder} is in another worker's checkout."
         raise CrewError(reason, "Start in your own repository, and name that worker with --from.")
@@ -46,7 +47,8 @@ def plan_checkout(places: Places, folder: str, name: str, start: str | None = No
             reason = f"{repository.top} has no branch, tag or commit {start!r}, and no worker of that name has work."
             raise CrewError(reason, "See what there is with: git branch --all")
     if base is None:
-        raise CrewError(f"{folder} is not in a git repository that has a commit.", fix)
+        reason = f"{folder} is not in a git repository that has a commit, so there is nothing to make a checkout from."
+        raise CrewError(reason, f"Commit something there, {_OR_IN_PLACE}")
     inside = not repository.bare and folder != repository.top and within(folder, repository.top)
     return Checkout(
         repository=repository.top,

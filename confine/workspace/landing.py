@@ -18,7 +18,7 @@ def land(work: Work, how: Landing) -> str:
     shadow, name = work.shadow, work.name
     if shadow.has_lost_work_tree and not _work_tree_of(shadow):
         return _without_work_tree(work)
-    branch, repository = _destination(shadow)
+    branch, repository = _destination(shadow, name)
     shadow.repository = repository
     work.check_is_whole()
     if how.reviewed:
@@ -96,7 +96,7 @@ def _without_work_tree(work: Work) -> str:
     raise CrewError(f"The work tree {checkout.repository}, where {work.name} started, is gone.", fix)
 
 
-def _destination(shadow: Shadow) -> tuple[str, Repository]:
+def _destination(shadow: Shadow, name: str) -> tuple[str, Repository]:
     """The user's branch, and the repository in which it is checked out."""
     repository, branch = shadow.need_repository(), shadow.target_branch()
     if branch and (repository.bare or shadow.has_lost_work_tree) and (folder := repository.work_trees().get(branch)):
@@ -104,7 +104,10 @@ def _destination(shadow: Shadow) -> tuple[str, Repository]:
     if operation := unfinished_operation(repository.git_folder):
         raise CrewError(f"{repository.top} is in the middle of a git {operation}.", "Finish or abort it first.")
     if branch is None or repository.resolve("HEAD") is None:
-        raise CrewError(f"{repository.top} is not on a branch.", "Switch to the branch that should get the work.")
+        fix = "Switch to the branch that should get the work."
+        if os.path.isdir(f"{repository.top}/.jj"):
+            fix = f"jj keeps it so. Run crew branch {name}, then: jj new @ {shadow.checkout.branch}"
+        raise CrewError(f"{repository.top} is not on a branch.", fix)
     return branch, repository
 
 

@@ -59,7 +59,7 @@ async def test_a_folder_that_has_become_a_link_is_judged_again(world):
     (world.home / "other").mkdir()
     source = world.folder / "src"
     async with lead_in(world, world.folder) as call:
-        await call("start_worker", name="w", task="hello", folder="src")
+        await call("start_worker", name="w", task="hello", folder="src", checkout=False)
         await call("wait_for_worker", name="w")
         await call("kill_worker", name="w")
         source.rename(world.folder / "aside")

@@ -167,3 +167,19 @@ def test_a_worker_here_that_can_read_the_checks_of_a_crew_there_is_named_with_ad
     assert "crew kill here; crew resume here" in world.crew("up").stderr
     world.crew("kill", "here"), world.crew("resume", "here")
     assert world.crew("up").stderr == ""
+
+
+def test_an_agent_gets_a_checkout_there_and_is_told_what_stays_here(world, box):
+    world.repository()
+    write(world.folder / "notes")
+    done = world.crew("start", "--host", "box", "--name", "w", "hello")
+    assert "left out of its checkout: notes" in done.stderr
+    assert world.json("show", "box:w")["branch"] == "crew/w"
+
+
+def test_an_agent_works_in_a_repository_that_only_the_host_has_only_when_asked_to(world, box):
+    box.world.repository()
+    assert "--in-place" in world.crew("start", "--host", "box", "hello", code=None).stderr
+    assert box.world.client.statuses() == []
+    world.crew("start", "--host", "box", "--name", "w", "--in-place", "hello")
+    assert box.world.status().folder == str(box.world.folder)

@@ -12,6 +12,7 @@ from tui.cli.shared import (
     profile_option,
     profile_reference,
     say,
+    warn,
 )
 from tui.look import words
 
@@ -32,12 +33,14 @@ def up(file: str, dry_run: bool) -> None:
             after += f", from {', '.join(spec.sources)}" if spec.sources else ""
             after += f", retries {spec.retries}" if spec.retries else ""
             after += f", on {spec.host}" if spec.host else ""
-            say(f"{spec.name}: {spec.engine} in {spec.folder}, profile {spec.profile}{after}\n  {spec.task.strip()}")
+            place = f"a checkout of {spec.folder}" if spec.wants_checkout else spec.folder
+            say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     for name in readers_of_checks(host.client, specs):
         advice = f"To hide them: crew kill {name}; crew resume {name}"
         click.echo(f"warning: {name} was already running, so it can read this crew's checks. {advice}", err=True)
     refused = False
+    warnings: dict[str, None] = {}
     if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
         from confine.remote.joined import JoinedHost
         from confine.remote.spreading import bring_up_everywhere
@@ -52,6 +55,8 @@ def up(file: str, dry_run: bool) -> None:
         else:
             why = f" ({words.doing(status)})" if status.state in ("queued", "failed") else ""
             say(f"{status.name}: {'' if fresh else 'already '}{status.state}{why}")
+            warnings |= dict.fromkeys(status.warnings if fresh else ())
+    warn(warnings)
     sys.exit(REFUSED if refused else 0)
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -44,8 +44,8 @@ def complain(reason: str, fix: str) -> None:
     click.echo(f"crew: {one_line(reason)}\nfix: {one_line(fix)}", err=True)
 
 
-def warn(status: Status) -> None:
-    for warning in status.warnings:
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
         click.echo(f"warning: {one_line(warning)}", err=True)
 
 

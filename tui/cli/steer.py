@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from confine.host import reports
+from confine.host import reports, starting
 from confine.host.choices import ENGINES, PERMISSION_MODES
 from confine.host.local import LocalHost
 from confine.model.errors import CrewError
@@ -62,7 +62,11 @@ def _text(text: str) -> str:
     metavar="MODE",
     help="manual asks first; plan shows a plan first.",
 )
-@click.option("--checkout", "wants_checkout", is_flag=True, help="Give it its own git checkout and branch.")
+@click.option(
+    "--checkout/--in-place",
+    default=None,
+    help="Give it its own git checkout, or let it change the folder itself. An agent in a repository gets a checkout.",
+)
 @click.option(
     "--from",
     "sources",
@@ -80,6 +84,7 @@ def _text(text: str) -> str:
 def start(
     prompt: str,
     sources: tuple[str, ...],
+    checkout: bool | None,
     copies: int | None,
     max_cost: float | None,
     max_time: float | None,
@@ -96,16 +101,19 @@ def start(
         raise click.UsageError("--from is empty.")
     if fields["retries"] and not fields["check"]:
         raise click.UsageError("--retries goes with --check.")
+    if checkout is False and (sources or copies):
+        raise click.UsageError("--from and --copies need a checkout, so they don't go with --in-place.")
     if sources:
-        fields |= {"wants_checkout": True, "start_from": sources[0], "also_from": sources[1:]}
+        fields |= {"start_from": sources[0], "also_from": sources[1:]}
     host, spec = open_host(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
+    spec = starting.placed(host.places, spec, checkout)
     statuses = host.start_copies(spec, copies) if copies else [host.start(spec)]
     for status in statuses:
         exit_unless_started(status)
         if not as_json:
             session = f", session {status.session_id}" if status.session_id else ""
             say(outcomes.delay(status) or f"Started {status.name}{session}")
-    warn(statuses[0])
+    warn(statuses[0].warnings)
     if as_json:
         print_json(list(map(reports.worker, statuses)) if copies else reports.worker(statuses[0]))
 
@@ -201,7 +209,7 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
         caps=Caps(max_cost, max_time),
     )
     exit_unless_started(status)
-    warn(status)
+    warn(status.warnings)
     say(outcomes.delay(status) or f"Resumed {name}")
 
 

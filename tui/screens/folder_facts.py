@@ -42,7 +42,8 @@ class FolderFacts:
         return one_line(self.repository.top if self.repository else self.folder)
 
     def remembering(self, choices: Choices) -> str:
-        """The preference's new value."""
+        """The preference's new value. Outside a repository "the folder" is no choice, so it is not kept."""
+        choices = {id: value for id, value in choices.items() if self.repository or id != "checkout"}
         others = [(place, each) for place, each in self.remembered.items() if place != self.place]
         return msgspec.json.encode(dict([*others[-_MOST_PLACES:], (self.place, choices)])).decode()
 

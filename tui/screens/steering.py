@@ -54,9 +54,8 @@ class Steering(Requests):
             self.board.refresh(*(status.name for status in statuses))
             self.app.post_message(GoTo(statuses[0].name))
             lines = [started(status, "Started") for status in statuses]
-            return (
-                lines[0] if copies == 1 else f"Started {copies} copies of {spec.name or 'it'}. Press = to compare them."
-            )
+            several = f"Started {copies} copies of {spec.name or 'it'}. Press = to compare them."
+            return " ".join([lines[0] if copies == 1 else several, *self.host.spec(statuses[0].name).warnings])
 
         def submitted(order: Order | None) -> None:
             if order:
