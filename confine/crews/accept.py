@@ -2,7 +2,7 @@
 
 import os
 
-from confine.crews.crew_file import read_crew
+from confine.crews.crew_file import read_by_check, read_crew
 from confine.model.shape import Shape
 from confine.policy import profile_files, toml_file, trust
 from confine.policy.hosts_file import read_hosts
@@ -18,6 +18,7 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
         path = f"{os.path.realpath(path.removesuffix(PROJECT_FILE))}/{PROJECT_FILE}"
         project = read_project(path, content)
         grants = [f"copies {pattern} into checkouts" for pattern in project.copy]
+        grants += [f"shows {name} to workers, read-only" for name in project.beside]
         grants += [f"sets up with: {project.setup}"] if project.setup else []
     elif os.path.realpath(path) == os.path.realpath(places.hosts_file):
         path = places.hosts_file
@@ -26,6 +27,7 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
         path = os.path.realpath(path)
         specs = read_crew(places, path, content)
         grants = [f"{spec.name} works in {spec.folder} under profile {spec.profile}" for spec in specs]
+        grants += [f"the check of {spec.name} reads {path}" for spec in specs for path in read_by_check(places, spec)]
     else:
         grants = _grants(profile_files.read_shape(places, path, content))
     trust.accept(places, path, content)

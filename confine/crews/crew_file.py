@@ -8,6 +8,7 @@ from msgspec import structs
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
 from confine.crews.placing import check_placing
 from confine.host.starting import check_message, check_numbers, copies_of, no_hosts, placed
+from confine.keeper import hidden
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.shape import BUILT_IN, is_path
@@ -39,10 +40,18 @@ def load_crew(places: Places, path: str) -> list[Spec]:
             widening = f"the folder {spec.folder}"
         elif spec.profile not in BUILT_IN:
             widening = f"the profile {spec.profile}"
+        elif outside := [path for path in read_by_check(places, spec) if not within(path, home)]:
+            widening = f"a check that reads {outside[0]}"
         if widening and not _is_trusted(places, path, content, specs):
             reason = f"{path} gives {spec.name} {widening}, and it came with a repository or a worker could edit it."
             raise CrewError(reason, f"Read it, then run: crew accept {path}")
     return specs
+
+
+def read_by_check(places: Places, spec: Spec) -> tuple[str, ...]:
+    """The check runs the worker's code, so what it can read is given to that code."""
+    found = hidden.with_check_files(places, spec).check_files
+    return found.opened if found else ()
 
 
 def _is_trusted(places: Places, path: str, content: bytes, specs: list[Spec]) -> bool:

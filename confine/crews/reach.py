@@ -58,6 +58,14 @@ class Reach:
         for name in set(spec.sources).intersection(self._host.names()):
             self.check_read(name)
 
+    def check_reading(self, spec: Spec) -> None:
+        """A check gets the files that it names, and the lead gets its output."""
+        given = (self.folder, *self.shape().readable)
+        for path in spec.check_files.opened if spec.check_files else ():
+            if not any(within(path, place) for place in given):
+                reason = f"The check names {path}, which is outside the lead's folder {self.folder}."
+                raise CrewError(reason, "Keep it in that folder, untracked, and name it by its whole path.")
+
     def check_folder(self, spec: Spec) -> None:
         """A worker is guarded from what its own folder holds, so starting deeper must not shed the guards above."""
         if not within(spec.folder, self.folder):

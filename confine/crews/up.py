@@ -3,26 +3,24 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec import structs
+
 from confine.agents import registry
 from confine.host.claims import NameTaken, name_taken
 from confine.host.client import Client
+from confine.keeper import hidden
 from confine.keeper.control import Request
 from confine.model.errors import CrewError
-from confine.model.profile import Access
 from confine.model.spec import Crew, Spec
 from confine.model.status import Status
+from confine.policy.places import Places
 
 
-def readers_of_checks(client: Client, specs: list[Spec]) -> list[str]:
-    """The workers whose sandboxes were made before this crew's checks were known, and can read them."""
+def check_file_is_hidden(places: Places, specs: list[Spec]) -> None:
+    """Raises Refused if a worker that is already running can read the crew's checks."""
     crew = specs[0].crew
-    if crew is None or not crew.has_checks:
-        return []
-    live = (status for status in client.statuses() if status.is_live)
-    running = (status.name for status in live if status.state != "queued" or status.retry_at)
-    profiles = {name: client.store.record(name).profile() for name in running}
-    readable = (Access.READ, Access.WRITE, Access.COPY)
-    return [name for name, profile in profiles.items() if profile and profile.decide(crew.file).access in readable]
+    if crew and crew.has_checks:
+        hidden.check_none_can_read(places, [crew.file])
 
 
 def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]:
@@ -32,6 +30,7 @@ def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]
         if status and spec.crew and status.crew != spec.crew.file:
             reason = f"There is already a worker named {spec.name}, which is not from this crew file."
             raise CrewError(reason, f"Rename it in the file, or run: crew rm {spec.name}")
+    specs = _with_scripts_hidden(client.places, specs)
     for spec in specs:
         if spec.crew and client.look(spec.name):
             _pass_on_caps(client, spec.name, spec.crew)
@@ -40,6 +39,13 @@ def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]
             yield _start_unless_it_ran(client, spec), True
         except NameTaken:
             yield client.wait(spec.name, 60, lambda status: status.state != "starting"), False
+
+
+def _with_scripts_hidden(places: Places, specs: list[Spec]) -> list[Spec]:
+    specs = [hidden.with_check_files(places, spec) for spec in specs]
+    scripts = tuple(dict.fromkeys(path for spec in specs if spec.check_files for path in spec.check_files.hidden))
+    hidden.check_none_can_read(places, scripts)
+    return [structs.replace(spec, crew=spec.crew and structs.replace(spec.crew, hidden=scripts)) for spec in specs]
 
 
 def _pass_on_caps(client: Client, name: str, crew: Crew) -> None:

@@ -6,7 +6,7 @@ import shlex
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.status import Status
-from confine.policy import programs
+from confine.policy import checkouts, programs
 from confine.policy.places import Places
 
 _TAKE_A_LINE = ("vi", "vim", "nvim", "nano", "emacs", "emacsclient", "micro", "kak", "hx")
@@ -17,7 +17,7 @@ def editor_argv(places: Places, status: Status, path: str, line: int) -> list[st
     program, *options = _editor(places)
     target = status.folder
     if path:
-        top = os.path.realpath(f"{places.checkouts}/{status.name}")
+        top = os.path.realpath(checkouts.folder_of(places, status.name))
         target = os.path.realpath(os.path.join(top, path))
         if not within(target, top):  # or saving would change a file that the worker chose and can't write itself
             raise CrewError(f"{path} is a link that leads out of the checkout.", "Read it in the review.")

@@ -11,6 +11,7 @@ from confine import files
 from confine.agents.command.agent import shell
 from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Signal
+from confine.keeper import hidden
 from confine.keeper.plan import Plan, plan_line, workspace_of
 from confine.keeper.run import Run
 from confine.model import events
@@ -41,15 +42,16 @@ class Check:
         self._output = ""
         self.throw_away()
         files.make_private_folder(self._scratch)
-        line = spec.check
+        line, copy = spec.check, self._copy
         if spec.checkout:
             workspace = workspace_of(self._places, self._record)
-            workspace.export(spec.checkout, self._copy)
+            copy = workspace.export(spec.checkout, self._copy)
             line = _after_setup(line, spec.checkout.setup, os.path.relpath(workspace.folder, worker.folder))
         else:
             self._copy_folder(worker.folder)
         shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
-        needs = structs.replace(worker.needs, private=self._scratch, folder_copy=self._copy)
+        needs = structs.replace(worker.needs, private=self._scratch, folder_copy=copy)
+        needs = hidden.open_to_check(self._places, spec, needs)
         return Run(self._places, self._record, plan_line(self._places, spec.name, line, shape, needs), report)
 
     async def verdict(self, run: Run) -> events.Checked:

@@ -14,6 +14,7 @@ from confine.model.errors import CrewError, Refused
 from confine.model.events import Finding
 from confine.model.profile import Access
 from confine.model.spec import Spec
+from confine.policy import checkouts
 from confine.policy.places import Places
 from confine.store.records import Record
 from confine.workspace import summary
@@ -83,7 +84,7 @@ def note_set_up(record: Record) -> None:
 
 def plan_setup(places: Places, record: Record, worker: Plan, line: str) -> Plan:
     """It runs at the top of the checkout, and may write there whatever the worker's profile is."""
-    needs = structs.replace(worker.needs, folder=f"{places.checkouts}/{record.name}", private=record.private)
+    needs = structs.replace(worker.needs, folder=checkouts.folder_of(places, record.name), private=record.private)
     return plan_line(places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
 
 

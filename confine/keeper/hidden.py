@@ -1,22 +1,28 @@
 """Keeps hidden checks, and a repository's credentials, from a worker: its own crew's checks and every other's."""
 
 import glob
+import os
+from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import files
-from confine.model.errors import Refused
+from confine.keeper import liveness
+from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Rule
 from confine.model.shape import Shape
-from confine.model.spec import Spec
+from confine.model.spec import CheckFiles, Spec
+from confine.model.status import Status
 from confine.policy import checkouts
 from confine.policy.closing import closed
+from confine.policy.needs import Needs
 from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Store
 
-_WAIT_OR_REMOVE = "Use --checkout, or wait until that crew has ended. On another machine, remove its workers."
+_MIRROR = "a repository that another machine sent"
+_WAIT_OR_REMOVE = "Give it a checkout, or wait until that crew has ended. On another machine, remove its workers."
 
 
 class Kept(Struct, frozen=True):
@@ -24,6 +30,8 @@ class Kept(Struct, frozen=True):
     """Those that hold checks."""
     rules: tuple[Rule, ...]
     """Other places to close."""
+    scripts: tuple[str, ...] = ()
+    """The files and folders that checks name."""
 
 
 class _SentAway(Struct):
@@ -34,13 +42,10 @@ class _SentAway(Struct):
 
 def crew_files(places: Places) -> dict[str, bool]:
     """Each crew file with checks that a worker on record came from, and whether that crew is still at work."""
-    store = Store(places)
     found: dict[str, bool] = {}
-    for record in map(store.record, store.names()):
-        spec = files.load(record.spec_path, Spec)
-        if spec and spec.crew and spec.crew.has_checks:
-            status = record.stored_status()
-            found[spec.crew.file] = found.get(spec.crew.file, False) or bool(status and status.is_live)
+    for spec, at_work in _with_checks(places):
+        if spec.crew and spec.crew.has_checks:
+            found[spec.crew.file] = found.get(spec.crew.file, False) or at_work
     for path in glob.glob(f"{glob.escape(places.data)}/hosts/*/*/sent.json"):
         sent = files.load(path, _SentAway)
         if sent and sent.checks:
@@ -48,10 +53,55 @@ def crew_files(places: Places) -> dict[str, bool]:
     return found
 
 
+def scripts(places: Places) -> dict[str, bool]:
+    """Each file or folder that the check of a worker on record names, and whether such a worker is still at work."""
+    found: dict[str, bool] = {}
+    for spec, at_work in _with_checks(places):
+        for path in _scripts_of(places, spec):
+            found[path] = found.get(path, False) or at_work
+    return found
+
+
+def files_of_check(places: Places, spec: Spec) -> CheckFiles:
+    """They are found once, when the worker goes on record, so that nothing that it does can change them."""
+    if spec.check_files is not None or not spec.check:
+        return spec.check_files or CheckFiles()
+    from confine.keeper import check_files  # git
+
+    return check_files.named_by(places, spec)
+
+
+def with_check_files(places: Places, spec: Spec) -> Spec:
+    try:
+        return structs.replace(spec, check_files=files_of_check(places, spec)) if spec.check else spec
+    except (CrewError, ValueError):  # its launch says what is wrong with the folder or the profile
+        return spec
+
+
+def open_to_check(places: Places, spec: Spec, needs: Needs) -> Needs:
+    """A worker's needs, turned into those of its check. What only other checks name stays closed."""
+    named = files_of_check(places, spec).opened
+    opened = tuple(path for path in named if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path))
+    others = (path for path in needs.check_scripts if not any(within(path, own) or within(own, path) for own in opened))
+    return structs.replace(needs, for_check=opened, check_scripts=tuple(others))
+
+
+def check_none_can_read(places: Places, paths: Iterable[str]) -> None:
+    """Raises Refused if a running worker can read one of these files of checks. Its sandbox can't be narrowed."""
+    store = Store(places)
+    for path in paths:
+        readers = [status.name for status in liveness.statuses(store) if _can_read(store, status, path)]
+        if readers:
+            kills = "; ".join(f"crew kill {name}" for name in readers)
+            reason = f"The checks can't be hidden: {path} can be read by {', '.join(readers)}, already running."
+            fix = f"Move it to where no worker is given it. Or try again after {kills}, and then resume."
+            raise Refused("check_not_hidden", reason, fix, path)
+
+
 def files_in_use(places: Places, spec: Spec) -> list[str]:
-    """The crew files that must not reach this worker's checkout."""
-    own = spec.crew.file if spec.crew else None
-    return [path for path, at_work in crew_files(places).items() if at_work or path == own]
+    """The crew files and the checks' scripts that must not reach this worker's checkout."""
+    own = [*([spec.crew.file] if spec.crew else []), *_scripts_of(places, spec)]
+    return [path for path, at_work in (crew_files(places) | scripts(places)).items() if at_work or path in own]
 
 
 def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
@@ -60,9 +110,12 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
     if has_checks and not select.held(places).hides_processes:
         reason = "A check can't be hidden here: a worker could see it in the list of processes."
         raise Refused("check_not_hidden", reason, "Run it yourself once the worker is done.")
-    crews = crew_files(places)
-    if not (has_checks or crews or spec.checkout):
-        return Kept((), ())
+    crews, named = crew_files(places), scripts(places) | dict.fromkeys(_scripts_of(places, spec), True)
+    # Until its checkout is made, the folder of a worker that another machine sent is its mirror.
+    why = "it holds the history of every repository that was sent here"
+    mirrors = [] if within(folder, places.mirrors) else closed(places.mirrors, why, about=_MIRROR, locked=True)
+    if not (has_checks or crews or named or spec.checkout):
+        return Kept((), tuple(mirrors))
     from confine.workspace import hiding  # git
 
     writable = [*shape.writable, *([folder] if shape.writes_folder and not spec.wants_checkout else [])]
@@ -79,6 +132,14 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
             reason = f"{path} holds the hidden checks of a crew that is at work, and this worker could write there."
             raise Refused("check_not_hidden", reason, _WAIT_OR_REMOVE, path)
 
+    closed_scripts = []
+    for path, at_work in named.items():
+        if can_close(path) and not any(within(given, path) for given in (*shape.readable, *writable)):
+            closed_scripts.append(path)
+        elif at_work:
+            reason = f"A hidden check that is in use names {path}, which this worker's folder or profile would open."
+            raise Refused("check_not_hidden", reason, "Move it, or wait until the check's worker has ended.", path)
+
     borrowed = spec.checkout.objects if spec.checkout and not checkouts.top_of(places, folder) else None
     stores = {hiding.object_store(places, path) for path in in_use} - {borrowed}
     places_to_close = {path: "git stash may put a hidden check here" for path in stores if path}
@@ -86,4 +147,28 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: Shape) -> Kept:
         secret = hiding.credential_files(places, spec.checkout)
         places_to_close |= dict.fromkeys(secret, "it holds a remote's credentials")
     rules = (rule for path, why in places_to_close.items() if can_close(path) for rule in closed(path, why, about=why))
-    return Kept(tuple(dict.fromkeys(hidden)), tuple(rules))
+    return Kept(tuple(dict.fromkeys(hidden)), (*rules, *mirrors), tuple(closed_scripts))
+
+
+def _with_checks(places: Places) -> Iterator[tuple[Spec, bool]]:
+    """Each worker on record that has a check or is in a crew, and whether it is still at work."""
+    store = Store(places)
+    for record in map(store.record, store.names()):
+        spec = files.load(record.spec_path, Spec)
+        if spec and (spec.check or spec.crew):
+            status = record.stored_status()
+            yield spec, bool(status and status.is_live)
+
+
+def _scripts_of(places: Places, spec: Spec) -> tuple[str, ...]:
+    own = with_check_files(places, spec).check_files or CheckFiles()
+    return *own.hidden, *(spec.crew.hidden if spec.crew else ())
+
+
+def _can_read(store: Store, status: Status, path: str) -> bool:
+    has_sandbox = status.is_live and (status.state != "queued" or status.retry_at)
+    profile = store.record(status.name).profile() if has_sandbox else None
+    if profile is None:
+        return False
+    rules = (profile.decide(path), *(rule for rule in profile.rules if within(rule.path, path)))
+    return any(not rule.access.hides for rule in rules)

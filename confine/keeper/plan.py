@@ -12,7 +12,8 @@ from confine.agents.base import Agent, Setting
 from confine.agents.command.agent import shell
 from confine.keeper.hidden import keep_from
 from confine.keeper.key_door import KeyDoor
-from confine.model.errors import Refused
+from confine.model.errors import CrewError, Refused
+from confine.model.paths import parents
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
@@ -86,6 +87,8 @@ def make_plan(
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         hidden=kept.files,
+        check_scripts=kept.scripts,
+        beside=_beside(places, spec, folder),
     )
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
     refusals.check_guarantees(held, shape, needs.agent)
@@ -98,7 +101,7 @@ def make_plan(
 
 def plan_line(places: Places, name: str, line: str, shape: Shape, needs: Needs) -> Plan:
     """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
-    needs = structs.replace(needs, agent=AgentNeeds(), programs=(ENTRY,))
+    needs = structs.replace(needs, agent=AgentNeeds(), programs=(ENTRY, *filter(_is_program, needs.for_check)))
     profile = build_profile(places, shape, needs)
     env = _environment(places, name, shape, needs, profile)
     return Plan(
@@ -153,6 +156,25 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
     from confine.policy import profile_files  # tomllib and difflib
 
     return profile_files.load_shape(places, reference, folder)
+
+
+def _beside(places: Places, spec: Spec, folder: str) -> tuple[str, ...]:
+    """A worker in place gets them too. It needs no project file, so one that is not accepted does not stop it."""
+    if spec.wants_checkout:
+        return tuple(neighbour.folder for neighbour in spec.checkout.beside) if spec.checkout else ()
+    top = next((place for place in (folder, *parents(folder)) if os.path.exists(f"{place}/.crew/project.toml")), None)
+    if top is None:
+        return ()
+    from confine.workspace import project  # git
+
+    try:
+        return tuple(neighbour.folder for neighbour in project.neighbours(places, top))
+    except CrewError:
+        return ()
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _environment(places: Places, name: str, shape: Shape, needs: Needs, profile: Profile) -> dict[str, str]:

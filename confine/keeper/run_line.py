@@ -23,6 +23,7 @@ from confine.model.errors import CrewError
 from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.text import one_line
+from confine.policy import checkouts
 from confine.policy.places import Places
 from confine.store import guests
 from confine.store.records import Record, Store
@@ -106,7 +107,7 @@ class RunLine:
 def _find(places: Places, spec: Spec) -> tuple[str, str]:
     """The line, from the user's own file, and the top of the project as the worker sees it."""
     if spec.checkout:
-        candidates = {spec.checkout.repository: f"{places.checkouts}/{spec.name}"}
+        candidates = {spec.checkout.repository: checkouts.folder_of(places, spec.name)}
     else:
         folders = [spec.folder, *parents(spec.folder)]
         top = next((folder for folder in folders if os.path.lexists(f"{folder}/.git")), spec.folder)

@@ -27,6 +27,25 @@ class Crew(Struct, frozen=True):
     limit: int | None = None
     caps: Caps = Caps()
     has_checks: bool = False
+    hidden: tuple[str, ...] = ()
+    """What its checks name. Each worker carries all of it, since it may start before the others are on record."""
+
+
+class CheckFiles(Struct, frozen=True):
+    """The files and folders that a check names by path."""
+
+    opened: tuple[str, ...] = ()
+    """What the check can read, with the links on the way."""
+    hidden: tuple[str, ...] = ()
+    """Those of them that are closed to every worker."""
+
+
+class Neighbour(Struct, frozen=True):
+    """A folder beside a repository that its project needs."""
+
+    name: str
+    """From the top of the work tree, as in `../lib`."""
+    folder: str
 
 
 class Unmerged(Struct, frozen=True):
@@ -55,6 +74,7 @@ class Checkout(Struct, frozen=True):
     """The folder that its copied files come from, if they were sent by another machine."""
     worker: str | None = None
     """The worker's name, if the branch does not tell it."""
+    beside: tuple[Neighbour, ...] = ()
 
 
 class Submodule(Struct, frozen=True):
@@ -101,6 +121,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     # Filled in along the way, for the next launch.
     warnings: tuple[str, ...] = ()
     """What its checkout lacks, as that stood when it was asked for."""
+    check_files: CheckFiles | None = None
     shape: Shape | None = None
     checkout: Checkout | None = None
     launched: bool = False

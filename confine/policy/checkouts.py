@@ -1,15 +1,20 @@
 """What a worker may do in a checkout. Its files are all source, since only a merge takes them to the user."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.policy.environment import with_git_settings
+from confine.policy.needs import Needs
 from confine.policy.places import Places
 
 SETTINGS = "worker.gitconfig"
 """In the lent folder of each repository of a checkout: the git settings that only its worker gets."""
+
+NESTING = "nesting"
+"""A link in the lent folder of a checkout that has folders beside it. Its text is the way to the checkout's top."""
 
 _RUN_BY_GIT = "your git would run what is written here when it looks at the checkout"
 _GUARDED = {
@@ -25,18 +30,40 @@ def lent_folder(places: Places, name: str) -> str:
     return f"{places.checkouts}/.lent/{name}"
 
 
+def folder_of(places: Places, name: str) -> str:
+    """The top of a worker's checkout."""
+    try:
+        return f"{places.checkouts}/{name}/{os.readlink(f'{lent_folder(places, name)}/{NESTING}')}"
+    except OSError:
+        return f"{places.checkouts}/{name}"
+
+
 def top_of(places: Places, folder: str) -> str | None:
     """The checkout that holds a folder. None for one made by release 0.1.0, which is guarded like any repository."""
     if not within(os.path.dirname(folder), places.checkouts):
         return None
-    name = os.path.relpath(folder, places.checkouts).partition("/")[0]
-    return f"{places.checkouts}/{name}" if os.path.exists(f"{lent_folder(places, name)}/{SETTINGS}") else None
+    name = _worker_of(places, folder)
+    return folder_of(places, name) if os.path.exists(f"{lent_folder(places, name)}/{SETTINGS}") else None
 
 
 def lent_rule(places: Places, top: str) -> Rule:
     """It is locked, since its files are the user's own objects under a second name."""
     reason = "the checkout borrows the repository's objects"
-    return Rule(lent_folder(places, os.path.basename(top)), Access.READ, reason, locked=True)
+    return Rule(lent_folder(places, _worker_of(places, top)), Access.READ, reason, locked=True)
+
+
+def beside_rules(places: Places, needs: Needs, kept: Iterable[Rule]) -> Iterator[Rule]:
+    """The folders that the project needs, and the links to them. Raises Refused if a rule in `kept` closes one."""
+    closed = [rule for rule in kept if rule.locked or (rule.access is Access.CLOSED and rule.about)]
+    for folder in needs.beside:
+        why = next((rule.reason for rule in closed if within(folder, rule.path)), None)
+        if why or os.path.realpath(folder) != folder:
+            reason = f"The project asks for {folder}, which can't be shown: {why or 'it has become a link'}."
+            raise Refused("checkout_failed", reason, "Take it out of `beside` in .crew/project.toml.", folder)
+        yield Rule(folder, Access.READ, "the project asks for it, read-only")
+    if needs.beside and needs.borrowed_objects:
+        own = f"{places.checkouts}/{_worker_of(places, needs.folder)}"
+        yield Rule(own, Access.READ, "it holds the links to the folders beside the checkout")
 
 
 def guard_rules(places: Places, top: str) -> Iterator[Rule]:
@@ -66,9 +93,13 @@ def settings_beside(places: Places, config: str) -> str | None:
     return dict(_repositories(places, top)).get(os.path.dirname(config)) if top else None
 
 
+def _worker_of(places: Places, folder: str) -> str:
+    return os.path.relpath(folder, places.checkouts).partition("/")[0]
+
+
 def _repositories(places: Places, top: str) -> Iterator[tuple[str, str]]:
     """The git folders that crew made, the submodules' too, each with its worker's settings."""
-    lent = lent_folder(places, os.path.basename(top))
+    lent = lent_folder(places, _worker_of(places, top))
     for folder, folders, names in os.walk(lent):
         if SETTINGS in names:
             folders[:] = [name for name in folders if name == "modules"]

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-_SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".fish", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".lua", ".jar")
+SCRIPT_ENDINGS = (".sh", ".bash", ".zsh", ".fish", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".lua", ".jar")
 _REDIRECTION = re.compile(r""">>?\s*(?:"[^"]*"|'[^']*'|[^\s;&|])+""")
 _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\\ |[^\s;&|()<>`"'=,])+""")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?-([^{}]*))?\}")
@@ -26,7 +26,7 @@ def scripts_in(command: str, folder: str, variables: Mapping[str, str]) -> Itera
 
 
 def is_script(path: str) -> bool:
-    return os.path.isfile(path) and (path.endswith(_SCRIPT_ENDINGS) or os.access(path, os.X_OK))
+    return os.path.isfile(path) and (path.endswith(SCRIPT_ENDINGS) or os.access(path, os.X_OK))
 
 
 def expand(word: str, variables: Mapping[str, str]) -> str:

@@ -41,5 +41,11 @@ class Needs(Struct, frozen=True, kw_only=True):
     """The git objects that a checkout borrows from the user's repository."""
     hidden: tuple[str, ...] = ()
     """Files that hold hidden checks."""
+    check_scripts: tuple[str, ...] = ()
+    """The files and folders that hidden checks name."""
+    for_check: tuple[str, ...] = ()
+    """In a check's own sandbox: what that check names."""
+    beside: tuple[str, ...] = ()
+    """The folders that its project needs, such as what `../lib` leads to."""
     folder_copy: str | None = None
     """A throwaway copy that stands in for the folder."""

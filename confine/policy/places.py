@@ -67,6 +67,11 @@ class Places(Struct, frozen=True):
         return self.data + "-checkouts"
 
     @property
+    def mirrors(self) -> str:
+        """The history of the repositories that other machines have sent workers for."""
+        return self.data + "-mirrors"
+
+    @property
     def profiles(self) -> str:
         return os.path.join(self.env.get("XDG_CONFIG_HOME") or os.path.join(self.home, ".config"), "crew", "profiles")
 

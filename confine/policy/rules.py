@@ -33,6 +33,8 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
         *stores,
         *host_layout.aliases(stores),
         *of_agents,
+        *checkouts.beside_rules(places, needs, [*stores, *chosen, *fixed]),
+        *(Rule(path, Access.READ, "the check names it") for path in needs.for_check),
         *_folder(places, shape, needs),
         *chosen,
         *fixed,
@@ -91,6 +93,8 @@ def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
         yield from closed(
             path, "the crew file holds hidden checks", about="a crew file with hidden checks", locked=True
         )
+    for path in needs.check_scripts:
+        yield from closed(path, "a hidden check names it", about="a file of a hidden check", locked=True)
 
 
 def _socket_places(places: Places, private: str) -> Iterator[Rule]:

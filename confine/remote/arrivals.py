@@ -54,7 +54,7 @@ def preview(host: LocalHost, order: Order, *, draft: bool) -> None:
         host.preview(settle(places, order), draft=draft)
         return
     host.client.check_name_is_free(order.spec.name)
-    folder = f"{places.data}-mirrors/empty"
+    folder = f"{places.mirrors}/empty"
     files.make_private_folder(folder)
     spec = _spec_here(places, order, folder)
     check_machine(places, make_plan(places, spec))

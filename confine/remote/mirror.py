@@ -24,7 +24,7 @@ class Mirror:
 
     def __init__(self, places: Places, place: Place) -> None:
         self._place = place
-        self._root = f"{places.data}-mirrors/{_folder_name(place.repository.removesuffix('/.git'))}"
+        self._root = f"{places.mirrors}/{_folder_name(place.repository.removesuffix('/.git'))}"
         self._common = f"{self._root}/objects.git"
         self.top = f"{self._root}/{_folder_name(place.work_tree)}"
         self._own = f"{self._common}/worktrees/{os.path.basename(self.top)}"

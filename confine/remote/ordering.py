@@ -11,6 +11,7 @@ from confine.host import starting
 from confine.keeper import hidden
 from confine.keeper.plan import load_shape
 from confine.model.errors import CrewError, Refused
+from confine.model.paths import within
 from confine.model.profile import Access
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Checkout, Spec
@@ -135,6 +136,8 @@ def _reader(places: Places, spec: Spec, shape: Shape) -> Callable[[str], bool]:
     checks = tuple(found for path in known for found in hiding.with_backups(path))
     closed = tuple(registry.closed_to_all(places, folder))
     needs = Needs(folder=folder, private=f"{places.data}/private/{spec.name}", closed=closed, hidden=checks)
+    scripts = tuple(path for path in hidden.scripts(places) if not within(folder, path))
+    needs = structs.replace(needs, check_scripts=scripts)
     profile = build_profile(places, structs.replace(shape, writes_folder=False, writable=()), needs)
     return lambda path: profile.decide(path).access is not Access.CLOSED
 
@@ -143,5 +146,7 @@ def _left_here(shadow: Shadow, host: str) -> Iterator[str]:
     git, base = shadow.git, shadow.checkout.base
     if git.maybe("cat-file", "-e", f"{base}:.gitmodules") is not None:
         yield f"Submodules are not sent to {host}. To have them, put git submodule update --init in the set-up line."
+    for neighbour in shadow.checkout.beside:
+        yield f"{neighbour.name} is not sent to {host}, so the checkout there lacks it."
     if "filter=" in (git.maybe("cat-file", "blob", f"{base}:.gitattributes") or ""):
         yield f"On {host}, files under a git filter are as git stores them: LFS pointers, or encrypted."

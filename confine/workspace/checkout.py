@@ -58,6 +58,7 @@ def plan_checkout(places: Places, folder: str, name: str, start: str | None = No
         target=repository.branch(),
         subfolder=os.path.relpath(folder, repository.top) if inside else "",
         setup=project.setup_line(repository, base),
+        beside=project.neighbours(places, repository.top),
     )
 
 

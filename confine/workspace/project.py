@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
+from confine.model.spec import Neighbour
 from confine.policy import toml_file, trust
 from confine.policy.git import listing
 from confine.policy.places import Places
+from confine.workspace import beside
 from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 
@@ -23,16 +25,22 @@ class Project(Struct, frozen=True):
     copy: tuple[str, ...] = ()
     setup: str | None = None
     run: str | None = None
+    beside: tuple[str, ...] = ()
 
 
 def read_project(path: str, content: bytes) -> Project:
     table = toml_file.parse(path, content)
-    table.allow_only(("copy", "setup", "run"))
+    table.allow_only(("copy", "setup", "run", "beside"))
     setup, run = ((table.text(key) or "").strip() or None for key in ("setup", "run"))
     for key, line in (("setup", setup), ("run", run)):
         if toml_file.NO_BREAK_SPACE in (line or ""):
             raise table.error(key, "has a no-break space, which a shell takes for a letter", "Type a plain space.")
-    return Project(table.texts("copy"), setup, run)
+    names = sorted({os.path.normpath(name) for name in table.texts("beside")})
+    for name in names:
+        if not name.startswith("../") or name.endswith("/.."):
+            raise table.error("beside", f"can't have {name!r}", 'Name a folder outside the repository, as in "../lib".')
+    outermost = (name for name in names if not any(within(name, other) for other in names if other != name))
+    return Project(table.texts("copy"), setup, run, tuple(outermost))
 
 
 def load_project(places: Places, top: str) -> Project:
@@ -42,10 +50,16 @@ def load_project(places: Places, top: str) -> Project:
         return Project()
     content = toml_file.read_bytes(path)
     project = read_project(path, content)
-    if project.copy and not trust.is_accepted(places, path, content):
-        reason = f"{path} copies ignored files into checkouts, and has not been accepted as it is now."
+    if (project.copy or project.beside) and not trust.is_accepted(places, path, content):
+        gives = "copies ignored files into checkouts" if project.copy else "shows workers folders beside the repository"
+        reason = f"{path} {gives}, and has not been accepted as it is now."
         raise CrewError(reason, f"Read it, then run: crew accept {path}")
     return project
+
+
+def neighbours(places: Places, top: str) -> tuple[Neighbour, ...]:
+    """Raises if one can't be shown, or the user has not accepted that."""
+    return beside.find(places, top, load_project(places, top).beside, f"{top}/{PROJECT_FILE}")
 
 
 def run_line(top: str) -> str | None:

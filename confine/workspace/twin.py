@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from confine import files
 from confine.model.spec import Checkout
 from confine.policy import trust
-from confine.policy.places import Places
 from confine.workspace import following, updating
 from confine.workspace.shadow import Shadow, Snapshot
 from confine.workspace.site import Site
@@ -18,10 +17,10 @@ from confine.workspace.workspace import Workspace
 
 
 class Twin(Workspace):
-    def __init__(self, places: Places, name: str, private: str) -> None:
-        super().__init__(places, name, private)
-        self.folder = f"{private}/empty"
-        self._site = Site(self.folder, f"{private}/theirs", f"{private}/lent", f"{private}/git")
+    @property
+    def _site(self) -> Site:
+        private = self._private
+        return Site(f"{private}/empty", f"{private}/theirs", f"{private}/lent", f"{private}/git")
 
     def begin(self, checkout: Checkout) -> None:
         """Until work is fetched, it stands for a checkout that has none."""

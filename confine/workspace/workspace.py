@@ -13,6 +13,7 @@ from confine.model.spec import Checkout
 from confine.policy import checkouts
 from confine.policy.places import Places
 from confine.workspace import (
+    beside,
     exporting,
     fetchable,
     following,
@@ -41,13 +42,22 @@ Source = tuple["Workspace", Checkout]
 class Workspace:
     def __init__(self, places: Places, name: str, private: str) -> None:
         """`private` is a folder of this worker's that no worker can reach."""
-        self.folder = f"{places.checkouts}/{name}"
         self._places = places
         self._name = name
         self._private = private
-        self._site = Site(self.folder, f"{self.folder}/.git", checkouts.lent_folder(places, name), f"{private}/git")
+        self._root = f"{places.checkouts}/{name}"
+        """The checkout itself, or the folder that holds it and the links to what lies beside it."""
         self._claim = f"{private}/checkout"
         """Exists from before the folder does, so that a half-made one is known to be this worker's."""
+
+    @property
+    def folder(self) -> str:
+        return self._site.folder
+
+    @property
+    def _site(self) -> Site:
+        folder = checkouts.folder_of(self._places, self._name)
+        return Site(folder, f"{folder}/.git", checkouts.lent_folder(self._places, self._name), f"{self._private}/git")
 
     # Making
 
@@ -55,9 +65,9 @@ class Workspace:
         """What `create` would make. Raises Refused."""
         with _refusing(folder):
             checkout = plan_checkout(self._places, folder, self._name, start)
-        if self._name and os.path.lexists(self.folder) and not os.path.exists(self._claim):
+        if self._name and os.path.lexists(self._root) and not os.path.exists(self._claim):
             fix = "Move it away, or choose another name."
-            raise Refused("checkout_failed", f"{self.folder} is in the way.", fix, self.folder)
+            raise Refused("checkout_failed", f"{self._root} is in the way.", fix, self._root)
         return checkout
 
     def create(
@@ -77,15 +87,23 @@ class Workspace:
             starts = [self._start(folder, one, checkout) for one in filter(None, (start, *also))]
             with self._turn():
                 self._discard()
-                files.save(self._claim, self.folder)
+                files.save(self._claim, self._root)
                 try:
-                    files.make_private_folder(self.folder)
+                    self._make_folder(checkout)
                     checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), starts)
                     self._summarise(self._shadow(checkout))
                 except BaseException:
                     self._discard()
                     raise
         return checkout
+
+    def _make_folder(self, checkout: Checkout) -> None:
+        files.make_private_folder(self._root)
+        if checkout.beside:
+            os.makedirs(self._site.lent, exist_ok=True)
+            os.symlink(beside.nesting(checkout.repository, checkout.beside), f"{self._site.lent}/{checkouts.NESTING}")
+            os.makedirs(self.folder)
+            beside.link(self.folder, checkout.beside)
 
     def _start(self, folder: str, start: str | Source, planned: Checkout) -> Start:
         if isinstance(start, str):
@@ -146,9 +164,13 @@ class Workspace:
             finally:
                 files.remove(stale_path(self._private))
 
-    def export(self, checkout: Checkout, folder: str) -> None:
+    def export(self, checkout: Checkout, folder: str) -> str:
+        """Copy the work into `folder`, laid out as its checkout is. Returns the top of the copy."""
+        top = os.path.normpath(f"{folder}/{beside.nesting(checkout.repository, checkout.beside)}")
         with self.read(checkout) as work:
-            exporting.export(work, folder)
+            exporting.export(work, top)
+        beside.link(top, checkout.beside)
+        return top
 
     def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> updating.Updated:
         self.follow(checkout, hidden)
@@ -217,10 +239,10 @@ class Workspace:
         """The folder leaves its place in one step, so that no half-deleted one is ever read as work."""
         leaving = f"{self._places.checkouts}/.leaving/{self._name}"
         files.remove(leaving)
-        if os.path.lexists(self.folder):
+        if os.path.lexists(self._root):
             files.make_private_folder(os.path.dirname(leaving))
-            os.chmod(self.folder, 0o700)
-            os.rename(self.folder, leaving)
+            os.chmod(self._root, 0o700)
+            os.rename(self._root, leaving)
         for path in (leaving, self._site.lent, self._site.shadow, summary_path(self._private), self._claim):
             files.remove(path)
 

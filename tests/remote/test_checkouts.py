@@ -3,7 +3,7 @@
 import os
 import random
 
-from tests.support.world import until, write
+from tests.support.world import write
 
 
 def start(world, line, *options, name="w", code=0):
@@ -158,15 +158,35 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
     assert "would be sent" in world.crew("up", code=125).stderr
 
 
-def test_a_worker_here_that_can_read_the_checks_of_a_crew_there_is_named_with_advice_that_works(world, box):
+def test_a_crew_there_is_refused_while_a_worker_here_can_read_its_checks(world, box):
     world.repository()
     text = '[workers.a]\nhost = "box"\nengine = "command"\ntask = "true"\ncheck = "pwd"\ncheckout = true'
     write(world.folder / "crew.toml", text)
-    world.command("sleep 100", "here", wants_checkout=True)
-    until(lambda: world.record("here").profile())
-    assert "crew kill here; crew resume here" in world.crew("up").stderr
-    world.crew("kill", "here"), world.crew("resume", "here")
-    assert world.crew("up").stderr == ""
+    world.command("sleep 100", "here")
+    assert "crew kill here" in world.crew("up", code=125).stderr
+    world.crew("kill", "here")
+    world.crew("up")
+
+
+def test_the_mirrors_there_are_closed_to_every_worker(world, box):
+    world.repository()
+    start(world, "git log --format=%s", "--checkout", name="first")
+    (head,) = box.world.root.glob("data-mirrors/*/objects.git/config")
+    start(world, f"cat {head}; true", "--checkout")
+    box.world.command(f"cat {head}; true", "local")
+    box.world.wait("local")
+    assert "Start" in world.logs("box:first")
+    assert "repositoryformatversion" in head.read_text()
+    assert "repositoryformatversion" not in world.logs("box:w") + box.world.logs("local")
+    assert [flag.allowable for flag in box.world.flags("w")] == [False]
+
+
+def test_a_script_there_is_closed_to_the_worker_and_open_to_its_check(world, box):
+    world.repository()
+    write(box.world.home / "checks/weeks.sh", "test -e readme # words of the script")
+    start(world, "cat ~/checks/weeks.sh; true", "--checkout", "--check", "sh ~/checks/weeks.sh")
+    assert world.json("show", "box:w")["check"] == "passed"
+    assert "words of the script" not in world.logs("box:w")
 
 
 def test_an_agent_gets_a_checkout_there_and_is_told_what_stays_here(world, box):

@@ -165,12 +165,3 @@ def test_a_check_stays_hidden_after_a_stash_and_from_workers_outside_its_crew(wo
     assert SECRET not in world.logs("a") + world.logs("outsider") + sh(world, f"git {dump}", cwd=folder)
     world.client.kill("a")
     world.crew("exec", "--", "true")
-
-
-def test_up_names_the_running_workers_that_can_read_its_checks(world):
-    world.command("sleep 60", "early")
-    crew_file = world.home / "crew.toml"
-    write(crew_file, f'[workers.a]\nengine = "command"\nfolder = "{world.folder}"\ntask = "true"\ncheck = "ls"\n')
-    assert "early was already running" in world.crew("up", crew_file).stderr
-    world.client.kill("early"), world.client.resume("early")
-    assert "warning" not in world.crew("up", crew_file).stderr

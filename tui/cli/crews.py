@@ -23,7 +23,7 @@ from tui.look import words
 def up(file: str, dry_run: bool) -> None:
     """Start the crew in FILE (default: crew.toml)."""
     from confine.crews.crew_file import load_crew
-    from confine.crews.up import bring_up, readers_of_checks
+    from confine.crews.up import bring_up, check_file_is_hidden
 
     host = LocalHost()
     specs = load_crew(host.places, file)
@@ -36,9 +36,7 @@ def up(file: str, dry_run: bool) -> None:
             place = f"a checkout of {spec.folder}" if spec.wants_checkout else spec.folder
             say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
-    for name in readers_of_checks(host.client, specs):
-        advice = f"To hide them: crew kill {name}; crew resume {name}"
-        click.echo(f"warning: {name} was already running, so it can read this crew's checks. {advice}", err=True)
+    check_file_is_hidden(host.places, specs)
     refused = False
     warnings: dict[str, None] = {}
     if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
