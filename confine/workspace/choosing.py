@@ -46,10 +46,8 @@ def left_out(places: Places, folder: str, crew_file: str | None) -> Iterator[str
     if paths:
         fix = "To include them, commit first, or use --in-place."
         yield f"Your uncommitted changes are left out of its checkout: {name_some(paths, 3)}. {fix}"
-    if (
-        os.path.isdir(f"{repository.top}/.jj")
-        and "jj" not in (load_project(places, repository.top).setup or "").split()
-    ):
+    uses_jj = os.path.isdir(f"{repository.top}/.jj")
+    if uses_jj and "jj" not in (load_project(places, repository.top).setup or "").split():
         fix = 'For jj there, write setup = "jj git init --colocate" in .crew/project.toml.'
         yield f"Its checkout is a git repository with no .jj, made from the parent of your working copy. {fix}"
 

@@ -59,7 +59,8 @@ def test_an_untracked_script_in_the_repository_is_not_copied_or_lent(world):
     commit(world, "echo secret.sh > .gitignore; echo '*.sh' > .worktreeinclude")
     write(world.folder / "secret.sh", f"true # {WORDS}\n")
     sh(world, "git stash -qa; git stash pop -q")
-    look = f"cat secret.sh; cat {world.folder}/secret.sh; git cat-file --batch-all-objects --batch | grep -a 'of the'; true"
+    objects = "git cat-file --batch-all-objects --batch | grep -a 'of the'"
+    look = f"cat secret.sh; cat {world.folder}/secret.sh; {objects}; true"
     work(world, look, check=f"sh -e {world.folder}/secret.sh")
     assert world.status().check == "passed"
     assert WORDS not in world.logs()
