@@ -54,7 +54,7 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
             continue
         # No worker sees the user's temp files. Any but a script is likelier to be where the check writes.
         is_temporary = rule.temp and mentions.is_script(real)
-        if usual.is_locked(real) or not (is_temporary or _is_ordinary(places, rule, (top, folder))):
+        if usual.is_locked(real) or not (is_temporary or _is_ordinary(places, real, rule, (top, folder))):
             continue
         opened += [*links, real]
         is_tracked = within(real, top) and _is_tracked(places, real)
@@ -64,10 +64,11 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
     return CheckFiles(tuple(dict.fromkeys(opened)), tuple(dict.fromkeys(hidden)))
 
 
-def _is_ordinary(places: Places, rule: Rule, project_folders: tuple[str, ...]) -> bool:
+def _is_ordinary(places: Places, path: str, rule: Rule, project_folders: tuple[str, ...]) -> bool:
     """A tool's cache or settings, a secret store and a conversation each have a rule of their own, which stays."""
     is_only_not_given = rule.access is Access.CLOSED and not rule.about
-    return is_only_not_given or rule.path in ("/", "/opt", places.home, *project_folders)
+    lies_among_commands = rule.access is Access.READ and os.path.dirname(path) in _folders_on_path(places)
+    return is_only_not_given or lies_among_commands or rule.path in ("/", "/opt", places.home, *project_folders)
 
 
 def _is_tracked(places: Places, path: str) -> bool:
@@ -80,15 +81,21 @@ def _is_a_tools(places: Places, path: str) -> bool:
     parent, name = os.path.split(path)
     if parent == places.home and name.startswith(".") and os.path.isfile(path):
         return True
-    for folder in (folder for folder in (path, *parents(path)) if not within(places.home, folder)):
-        is_marked = any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS_OF_AN_INSTALLATION)
-        if is_marked or os.path.basename(folder) == "node_modules":
-            return True
-    for folder in map(os.path.realpath, filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep))):
-        above = os.path.dirname(folder)
-        is_in_installation = within(path, above) and os.path.isdir(f"{above}/lib") and not within(places.home, above)
-        # A command on PATH has no ending, unlike a script of the user's that happens to lie beside it.
-        is_a_command = parent == folder and not name.endswith(mentions.SCRIPT_ENDINGS)
-        if within(folder, path) or is_a_command or is_in_installation:
-            return True
-    return False
+    if any(_is_an_installation(folder) for folder in (path, *parents(path)) if not within(places.home, folder)):
+        return True
+    on_path = _folders_on_path(places)
+    # A command has no ending, unlike a script of the user's that happens to lie beside it.
+    is_a_command = parent in on_path and not name.endswith(mentions.SCRIPT_ENDINGS)
+    return is_a_command or any(within(folder, path) for folder in on_path)
+
+
+def _is_an_installation(folder: str) -> bool:
+    def has(*names: str) -> bool:
+        return any(os.path.exists(f"{folder}/{name}") for name in names)
+
+    is_laid_out_as_one = has("bin") and has("lib", "libexec", "pkg") and not has(".git")
+    return is_laid_out_as_one or has(*_MARKS_OF_AN_INSTALLATION) or os.path.basename(folder) == "node_modules"
+
+
+def _folders_on_path(places: Places) -> list[str]:
+    return list(map(os.path.realpath, filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep))))

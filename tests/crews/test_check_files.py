@@ -76,6 +76,7 @@ def test_an_untracked_script_in_the_repository_is_not_copied_or_lent(world):
         ("mkdir -p ~/env/bin; touch ~/env/pyvenv.cfg ~/env/bin/activate", "~/env/bin/activate", False),
         ("mkdir -p node_modules/.bin; touch node_modules/.bin/jest", "~/work/node_modules/.bin/jest", False),
         ("mkdir -p ~/.cache/pip", "~/.cache/pip", False),
+        ("mkdir -p ~/jdk/bin ~/jdk/lib; touch ~/jdk/bin/java", "JAVA_HOME=~/jdk ~/jdk/bin/java", False),
         ("touch ~/.profile", "~/.profile", False),
         ("", "/bin/sh /dev/null /tmp / ~", False),
         ("", "readme ~/work/readme ~/work", False),
