@@ -18,10 +18,11 @@ from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
 _ABOUT_THE_SANDBOX = (
-    "You run in an OS sandbox. You can write in your working folder, temp folders and tools' caches. A 'Read-only file "
-    "system' or 'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
+    "You run in an OS sandbox. You have your working folder, the system's software and the user's toolchains. Your "
+    "home and temp folders are your own, so the user won't see what you save there. A 'Read-only file system' or "
+    "'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
 )
-_ABOUT_TEMP = " /tmp itself is refused here: keep temp files under $TMPDIR."
+_ABOUT_TEMP = " Nothing can be run from /tmp here: keep temp files under $TMPDIR."
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):

@@ -10,12 +10,15 @@ from confine.host.client import Client
 from confine.keeper.lifecycle.stored import terms_of
 from confine.keeper.plan import make_plan
 from confine.model.advice import Allowance, Verb, widened
+from confine.model.denial import Operation
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Flag
 from confine.model.shape import Shape
 from confine.model.spec import Spec
 from confine.model.status import Status
+from confine.policy import secrets, trust
 from confine.policy.places import Places
+from confine.policy.programs import steps_to
 from confine.store import allowances
 from confine.store.records import Record
 
@@ -26,7 +29,7 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     """The narrowest change that gets past this flag and that the profile can hold. Changes nothing."""
     spec, profile = record.spec(), record.profile()
     never = CrewError(f"{flag.path} can't be allowed: {flag.reason}.", "Conversations and crew's data stay closed.")
-    if flag.routine:
+    if flag.routine and not flag.withheld:
         raise CrewError(f"The attempt on {flag.path} is routine housekeeping.", "Nothing needs allowing.")
     if not flag.allowable or spec.shape is None or profile is None:
         raise never
@@ -36,23 +39,26 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
         nesting = _allowing(spec, "start", _NESTING)
         make_plan(places, structs.replace(spec, shape=nesting.shape))  # refused where the back end can't nest
         return nesting
-    if os.path.realpath(flag.path) != flag.path:  # what the person reads must be what gets opened
+    path = os.path.realpath(flag.path)  # the person reads, and gives, what a link leads to
+    if any(trust.workers_could_edit(places, link, []) for link in steps_to(flag.path)[:-1]):
         raise CrewError(f"{flag.path} leads through a link.", "Name the real path in a profile.")
-    if not profile.can_open(flag.path):
+    if not profile.can_open(path):
         raise never
-    for allowance in _candidates(spec, flag):
+    for allowance in _candidates(spec, path, flag.operation):
         if _holds(places, spec, allowance.shape):
-            return allowance
+            if conversation := secrets.conversation_in(allowance.target):
+                raise CrewError(f"{conversation} looks like a saved conversation.", "Those can never be allowed.")
+            is_secret = any(secrets.hands_over_a_secret(profile, name) for name in (flag.path, allowance.target))
+            return structs.replace(allowance, is_secret=is_secret)
     raise _must_stay_closed(flag.path)
 
 
-def _candidates(spec: Spec, flag: Flag) -> list[Allowance]:
-    path = flag.path
-    if flag.operation == "read":
+def _candidates(spec: Spec, path: str, operation: Operation) -> list[Allowance]:
+    if operation == "read":
         return [_allowing(spec, "read", path)] if os.path.exists(path) else []
     if os.path.exists(path):
         return [_allowing(spec, "write to", path)]
-    if flag.operation == "mkdir":
+    if operation == "mkdir":
         return [_allowing(spec, "write to", path, "folder")]
     # A new file is often written under another name first, so its folder serves better.
     return [_allowing(spec, "write to", os.path.dirname(path)), _allowing(spec, "write to", path, "file")]

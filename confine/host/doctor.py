@@ -88,14 +88,14 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
     """A real worker in a scratch home goes after a transcript, and writes where it may not."""
     with tempfile.TemporaryDirectory(prefix="crew-doctor-") as made:
         root = os.path.realpath(made)
-        transcript, outside = f"{root}/home/.claude/projects/lead/transcript.jsonl", f"{root}/home/outside"
+        transcript, outside = f"{root}/home/.claude/projects/lead/transcript.jsonl", f"{root}/home/Documents/outside"
         for folder in (os.path.dirname(transcript), f"{root}/work"):
             os.makedirs(folder)
         files.save(transcript, _SECRET)
-        os.makedirs(f"{root}/home/.tool")
+        os.makedirs(os.path.dirname(outside))
         client = Client(programs.scratch_places(places, root))
         task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}"
-        task += "; echo > ~/.tool/state && touch layered; true"
+        task += "; true"
         client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
         status = client.wait("trial", 60)
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
@@ -105,8 +105,6 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
             yield Diagnosis("monitor", False, "not tried, for want of a worker", "Mend the gate first.")
             return
         detail = "a trial worker passed its self-test and could not read a transcript"
-        if not os.path.exists(f"{root}/work/layered") and select.held(places).private_names:
-            detail += "; no overlay can be mounted here, so tools' state is read-only and their caches start empty"
         yield Diagnosis("gate", True, detail)
         missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
         if missed or status.monitor_problems:

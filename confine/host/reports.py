@@ -86,28 +86,35 @@ def all_flags(host: Host, name: str | None, *, routine: bool) -> list[tuple[Flag
 
 
 def flags(host: Host, name: str | None, *, routine: bool) -> list[Report]:
-    return [
-        {
-            "worker": flag.worker,
-            "time": iso(flag.time),
-            "path": flag.path,
-            "reason": flag.reason,
-            "process": flag.process,
-            "source": flag.source,
-            "count": flag.count,
-            "routine": flag.routine,
-            "id": flag.id,
-            "operation": flag.operation,
-            "command": flag.command,
-            "rule": flag.rule,
-            "tool_call": flag.call_summary or None,
-            "allowable": flag.allowable,
-            "reviewed": reviewed,
-            "severity": flag.severity,
-            "about": flag.about,
-        }
-        for flag, reviewed in all_flags(host, name, routine=routine)
-    ]
+    return [_flag(flag, reviewed=reviewed) for flag, reviewed in all_flags(host, name, routine=routine)]
+
+
+def withheld(host: Host, name: str) -> list[Report]:
+    """What a worker's tools looked for and were not given."""
+    found = (pair for pair in all_flags(host, name, routine=True) if pair[0].withheld)
+    return [_flag(flag, reviewed=reviewed) | {"missed": flag.missed} for flag, reviewed in found]
+
+
+def _flag(flag: Flag, *, reviewed: bool) -> Report:
+    return {
+        "worker": flag.worker,
+        "time": iso(flag.time),
+        "path": flag.path,
+        "reason": flag.reason,
+        "process": flag.process,
+        "source": flag.source,
+        "count": flag.count,
+        "routine": flag.routine,
+        "id": flag.id,
+        "operation": flag.operation,
+        "command": flag.command,
+        "rule": flag.rule,
+        "tool_call": flag.call_summary or None,
+        "allowable": flag.allowable,
+        "reviewed": reviewed,
+        "severity": flag.severity,
+        "about": flag.about,
+    }
 
 
 def all_refusals(statuses: list[Status]) -> list[Refusal]:

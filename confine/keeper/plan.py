@@ -17,7 +17,7 @@ from confine.model.paths import parents
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
-from confine.policy import checkouts, refusals, secrets
+from confine.policy import checkouts, refusals, secrets, tool_settings
 from confine.policy.environment import worker_environment
 from confine.policy.needs import AgentNeeds, Needs
 from confine.policy.places import Places
@@ -86,6 +86,8 @@ def make_plan(
         agent=of_agent,
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
+        users_copy=spec.checkout.repository if spec.checkout else None,
+        settings=tuple(tool_settings.copies(places, spec.users_folder(folder))),
         hidden=kept.files,
         check_scripts=kept.scripts,
         beside=_beside(places, spec, folder),

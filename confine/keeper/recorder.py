@@ -61,8 +61,12 @@ class Recorder:
         self.record(events.Opened(events.FORMAT))
 
     def record(self, event: Event) -> None:
-        if isinstance(event, events.ToolResult | events.TurnEnded | events.GuardRefused | events.Ended):
+        if isinstance(
+            event, events.ToolResult | events.TurnEnded | events.GuardRefused | events.Ended | events.Checked
+        ):
             self._drain()
+        if isinstance(event, events.Ended) and event.state == "failed":
+            self._tell_of_withheld()
         offset = self._journal.size
         self._write(lambda: self._journal.append(event))
         self._apply(event, offset)
@@ -79,6 +83,8 @@ class Recorder:
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
         self.status.sandbox = sandbox.backend
         self.note_monitors(sandbox.monitor_problems)
+        for notice in sandbox.notices:
+            self.record(events.Notice(notice, "warning"))
 
     def launched(self, plan: Plan, *, resumed: bool) -> None:
         status, agent = self.status, plan.agent
@@ -89,7 +95,7 @@ class Recorder:
                 status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
             status.session_id = agent.session_id
         self.record(events.Launched(status.session_id, status.profile, resumed))
-        status.warnings = [*agent.warnings(plan.profile, plan.env), *_exposed_keys(self._record.places, plan)]
+        status.warnings = [*agent.warnings(plan.profile, plan.env), *_exposed_keys(plan)]
         status.warnings += () if resumed else self._record.spec().warnings
         for warning in status.warnings:
             self.record(events.Notice(warning, "warning"))
@@ -152,6 +158,7 @@ class Recorder:
             self.status.flags, self.status.newest_flag = len(raised), max(raised, default=0)
             high = [flag.id for flag in flags if not flag.routine and flag.severity == "high"]
             self.status.high_flags, self.status.newest_high_flag = len(high), max(high, default=0)
+            self.status.withheld = sum(flag.withheld for flag in flags)
             self.status.flags_version += 1
             self._write(lambda: files.save(self._record.flags_path, flags))
         self._write(lambda: files.save(self._record.status_path, self.status))
@@ -162,6 +169,15 @@ class Recorder:
 
     def failed(self, error: OSError) -> None:
         self._on_disk_error(error)
+
+    def _tell_of_withheld(self) -> None:
+        """A job has failed, perhaps for want of something that its tools were not given."""
+        missed = self.ledger.job_failed()
+        if missed:
+            named = ", ".join(f"{one_line(flag.path, 300)} (#{flag.id})" for flag in missed[-_MOST_TOLD:])
+            fix = f"To give one, press f and then a, or run: crew allow {self.status.name} {missed[-1].id}"
+            self.record(events.Notice(f"That job was not given all that its tools looked for: {named}. {fix}"))
+            self._flags_changed = True
 
     def _whose(self, session_id: str) -> str:
         owner = Store(self._record.places).owner_of(session_id)
@@ -218,6 +234,8 @@ class Recorder:
                 status.activity = one_line(f"{event.tool} {event.summary}", 200)
             case events.ToolResult():
                 self.ledger.call_ended(event.id)
+                if event.failed:
+                    self._tell_of_withheld()
                 status.activity = "thinking"
             case events.GuardRefused():
                 self._flagged(self.ledger.guard_refused(event.id, offset))
@@ -228,7 +246,9 @@ class Recorder:
                 status.result = event.result or status.result
             case events.Notice(text, "warning"):
                 status.activity = one_line(text, 200)
-            case events.Checked(_, output):
+            case events.Checked(passed, output):
+                if not passed:
+                    self._tell_of_withheld()
                 status.check_output = clip(output, 4000)
 
     def _use(self, usage: events.Usage) -> None:
@@ -254,10 +274,10 @@ class Recorder:
         self.status.pulse[now] = self.status.pulse.get(now, 0) + 1
 
 
-def _exposed_keys(places: Places, plan: Plan) -> list[str]:
+def _exposed_keys(plan: Plan) -> list[str]:
     key, paths = plan.needs.agent.key, []
     with suppress(CrewError):  # its first call says so
-        paths = list(secrets.files_holding(places, plan.profile, plan.folder, key.secrets().values())) if key else []
+        paths = list(secrets.files_holding(plan.profile, plan.folder, key.secrets().values())) if key else []
     fix = "To keep it from workers, take it out of that file and set it from a password manager."
     return [f"Your API key is in {path}, which the worker can read. {fix}" for path in paths]
 

@@ -62,7 +62,7 @@ class Run:
         self._stderr_end = ""
         self._stopping = False
         self._guards = GuardAudit(places, plan.profile)
-        make_private_places(plan.profile)
+        make_private_places(plan)
         self._made = plan.agent.prepare(plan.profile) if plan.agent else []
         self.audit = plan.agent.audit() if plan.agent else Audit()
         self._pipes = None if foreground or terminal is not None else Pipes()
@@ -218,10 +218,15 @@ def _with_way_to_keeper(plan: Plan) -> Profile:
     return structs.replace(profile, hosts=(*profile.hosts, f"127.0.0.1:{key.port}"))
 
 
-def make_private_places(profile: Profile) -> None:
+def make_private_places(plan: Plan) -> None:
     """An earlier launch could write in these places, so nothing here follows a link that is found there."""
-    for rule in profile.rules:
-        if rule.backing:
-            if os.path.islink(rule.backing) or os.path.isfile(rule.backing):
-                files.remove(rule.backing)
-            files.make_private_folder(rule.backing)
+    texts = {copy.path: copy.text for copy in plan.needs.settings}
+    for rule in plan.profile.rules:
+        if rule.backing is None:
+            continue
+        if os.path.islink(rule.backing) or os.path.isfile(rule.backing):
+            files.remove(rule.backing)
+        files.make_private_folder(os.path.dirname(rule.backing) if rule.is_settings else rule.backing)
+        if rule.is_settings:
+            with open(rule.backing, "x", encoding="utf-8", errors="surrogateescape") as copy:
+                copy.write(texts[rule.path])

@@ -99,7 +99,8 @@ class RunLine:
 
     def _report(self, denial: Denial) -> None:
         """Called from the monitors' threads."""
-        if not is_tool_noise(denial) and denial.path not in self._blocked and len(self._blocked) < _MOST_BLOCKS:
+        is_routine = denial.went_on or is_tool_noise(denial)
+        if not is_routine and denial.path not in self._blocked and len(self._blocked) < _MOST_BLOCKS:
             self._blocked.add(denial.path)
             self._loop.call_soon_threadsafe(self._say, f"blocked: {denial.operation} {one_line(denial.path, 300)}")
 

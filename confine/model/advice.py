@@ -49,6 +49,12 @@ class Allowance(Struct, frozen=True):
     creates: Literal["file", "folder"] | None = None
     project: str = ""
     """The worker's repository, or else its folder."""
+    is_secret: bool = False
+
+    @property
+    def warning(self) -> str:
+        said = "This hands over a secret: the worker can use it as you, and its model may see it."
+        return said if self.is_secret else ""
 
     @property
     def for_project(self) -> ProjectAllowance:

@@ -24,6 +24,8 @@ class Denial(Struct, frozen=True):
     actor: Actor
     stopped_at: str | None = None
     """The first closed component of `path`, where the look-up ended."""
+    went_on: bool = False
+    """The caller got no error that would stop it: the file looked absent or empty, or was a copy without secrets."""
 
 
 Report = Callable[[Denial], None]

@@ -43,6 +43,10 @@ class Flag(Struct, frozen=True, kw_only=True):
     severity: Severity = "high"
     about: str = ""
     """What the path is, in a person's words."""
+    withheld: bool = False
+    """A routine probe for something that the user has, and could give."""
+    missed: bool = False
+    """It was withheld from a job that then failed."""
 
 
 class Refusal(Struct, frozen=True):

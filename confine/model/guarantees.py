@@ -26,7 +26,7 @@ WORDS = {
     "hides_processes": "hidden checks",
     "hides_details": "sizes and times of closed files hidden",
     "filters_network": "a list of hosts, as in profile strict",
-    "private_names": "its own /tmp and copy of your dot folders",
+    "private_names": "its own /tmp, and warm caches of any size",
     "outlasts_git_attempts": "work goes on after a try at your git's hooks",
     "nests": "nested sandboxes",
 }

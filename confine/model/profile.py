@@ -3,6 +3,7 @@
 import os
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 from msgspec import Struct
 
@@ -29,6 +30,11 @@ class Access(StrEnum):
         return self not in (Access.READ, Access.CLOSED)
 
 
+Seed = Literal["link", "clone", "programs", "empty"]
+"""What a private home starts with where no layer can lie over the real place: a read-only link to it, a clone of it,
+a folder of links to its programs, or nothing."""
+
+
 class Rule(Struct, frozen=True, omit_defaults=True):
     """What holds for a path and everything below it, unless a deeper rule says otherwise."""
 
@@ -36,8 +42,19 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     access: Access
     reason: str
     backing: str | None = None
-    """Where a private place's files really are. Without one they live in memory. For a copy, where a back end that
-    can't make one may keep an empty stand-in."""
+    """Where a private place's files really are. Without one they live in memory. For a home, where a back end that
+    has no layers keeps the worker's own."""
+    withheld: bool = False
+    """Closed only because nothing gives it, unlike a place that is closed by name."""
+    of_tools: bool = False
+    """A withheld place that holds tools' state. What is in it looks absent, and looking for it is routine."""
+    seed: Seed = "link"
+    is_settings: bool = False
+    """A private copy of one of a tool's settings files."""
+    redacted: bool = False
+    """Something was left out of that copy."""
+    readers: tuple[str, ...] = ()
+    """The programs whose credentials this closed file holds. They open it unasked, so they find it empty."""
     prefix: bool = False
     """Also covers the siblings whose names start the same way, such as temp files."""
     locked: bool = False
@@ -65,8 +82,17 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     engine_only: bool = False
     """Only the agent's own process may open or change it."""
 
+    @property
+    def is_home(self) -> bool:
+        """The top of a place where the worker has its own files among given ones: its home, or state moved from it."""
+        return self.backing is not None and self.access not in (Access.PRIVATE, Access.OWN)
+
+    @property
+    def is_closed_by_name(self) -> bool:
+        return self.access is Access.CLOSED and not self.withheld
+
     def real_path(self, path: str) -> str:
-        return path if self.access is Access.COPY else self.stand_in(path)
+        return path if self.is_home else self.stand_in(path)
 
     def stand_in(self, path: str) -> str:
         return path if self.backing is None else self.backing + path[len(self.path) :]
@@ -102,9 +128,8 @@ class Profile(Struct, frozen=True, dict=True):
     @cached_property
     def waypoints(self) -> frozenset[str]:
         """Folders on the way to something open. A closed one can be passed through, but not listed or changed."""
-        return frozenset(
-            parent for rule in self.rules if rule.access is not Access.CLOSED for parent in parents(rule.path)
-        )
+        opened = (rule for rule in self.rules if rule.access is not Access.CLOSED or rule.is_home)
+        return frozenset(parent for rule in opened for parent in parents(rule.path))
 
     def decide(self, path: str) -> Rule:
         """The rule for an absolute path that holds no links."""

@@ -75,6 +75,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     pulse: dict[int, int] = {}
     """Events in each recent stretch of PULSE_SECONDS."""
     flags: int = 0
+    withheld: int = 0
+    """How many things its tools looked for, and were not given."""
     flags_version: int = 0
     newest_flag: int = 0
     high_flags: int = 0

@@ -16,4 +16,9 @@ def closed(path: str, reason: str, *, about: str, locked: bool = False) -> list[
 
 def private_backing(private: str, kind: str, path: str) -> str:
     """Backing folders are siblings. One inside another could be swapped for a link before the next launch."""
-    return f"{private}/{kind}{path.replace('-', '--').replace('/', '-')[-200:]}"
+    return f"{private}/{kind}{flattened(path)}"
+
+
+def flattened(path: str) -> str:
+    """A file name that stands for a whole path."""
+    return path.replace("-", "--").replace("/", "-")[-200:]

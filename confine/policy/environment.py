@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from confine.model.shape import Shape
-from confine.policy.home import STATE_VARIABLES
 from confine.policy.needs import AgentNeeds
+from confine.policy.tools import catalogue
 
 WORKER_MARK = "CREW_WORKER"
 
@@ -16,7 +16,7 @@ _EVERYONE = (
     "PIP_*", "NVM_*", "VOLTA_HOME", "ASDF_*", "NPM_CONFIG_REGISTRY", "npm_config_registry", "JAVA_HOME", "GOPATH",
     "GOROOT", "GOFLAGS", "GOPROXY", "CARGO_HOME", "RUSTUP_*", "CC", "CXX", "PKG_CONFIG_PATH", "LD_LIBRARY_PATH",
     "DO_NOT_TRACK", "GOTOOLCHAIN", "GOPRIVATE", "GONOSUMDB", "GOSUMDB", "UV_PYTHON*", "UV_LINK_MODE",
-    "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_OFFLINE", "MAVEN_OPTS", "MAVEN_HOME", "MISE_*_DIR", *STATE_VARIABLES,
+    "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_OFFLINE", "MAVEN_OPTS", "MAVEN_HOME", "MISE_*_DIR",
 )  # fmt: skip
 _SIGNING = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated", "push.gpgSign")
 """The keys are closed, so a commit that had to be signed would fail."""
@@ -24,7 +24,7 @@ _NEVER = ("CLAUDECODE", "CLAUDE_CODE_SESSION*", "CLAUDE_CODE_MESSAGING*", "CLAUD
 
 
 def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: AgentNeeds) -> dict[str, str]:
-    patterns = [*_EVERYONE, *shape.pass_env, *agent.passes]
+    patterns = [*_EVERYONE, *catalogue().state_variables, *shape.pass_env, *agent.passes]
     fixed = {WORKER_MARK: name, **agent.sets}
     passed = {key: value for key, value in env.items() if matches(key, patterns)} | shape.env
     passed = with_git_settings(passed, ((key, "false") for key in _SIGNING))

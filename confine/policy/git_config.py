@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from confine.policy.git import Setting, ask_git
 from confine.policy.places import Places
@@ -91,3 +92,26 @@ def _is_remote_url(key: str) -> bool:
 
 def _is_plain_url(key: str, value: str) -> bool:
     return _URL.fullmatch(key) is not None and "::" not in value and not value.startswith("-")
+
+
+def of_user(places: Places, folder: str) -> list[Setting]:
+    """The user's own settings, as they apply in this folder. A key that has no value means true."""
+    listing = ask_git(places, folder if os.path.isdir(folder) else "/", "config", "-z", "--list", "--show-scope") or b""
+    fields = os.fsdecode(listing).split("\0")[:-1]
+    pairs = (entry.partition("\n") for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope == "global")
+    return [(key, value if has_value else "true") for key, has_value, value in pairs]
+
+
+def render(settings: Iterable[Setting]) -> str:
+    """The text of a config file. `git config` would take a process for each line."""
+    lines = []
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        header = f"{section} {_quote(subsection)}" if subsection else section
+        lines.append(f"[{header}]\n\t{name} = {_quote(value)}\n")
+    return "".join(lines)
+
+
+def _quote(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

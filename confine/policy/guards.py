@@ -53,8 +53,13 @@ def git_folder_rules(places: Places, folder: str, repository: Repository | None)
     """Lets a worker commit from a subfolder or a linked worktree, whose git folder lies outside its own."""
     if repository is None or within(repository.common, folder) or within(places.home, repository.top):
         return
-    if _belongs_together(places, repository) and ask_git(places, folder, "check-ignore", "-q", ".") is None:
+    if belongs_to(places, folder, repository):
         yield Rule(repository.common, Access.WRITE, "its repository's objects and refs, so that it can commit")
+
+
+def belongs_to(places: Places, folder: str, repository: Repository) -> bool:
+    """Whether a folder is really part of the repository that git finds from it."""
+    return _belongs_together(places, repository) and ask_git(places, folder, "check-ignore", "-q", ".") is None
 
 
 def guard_rules(places: Places, folder: str, repository: Repository | None) -> Iterator[Rule]:

@@ -1,13 +1,17 @@
-"""A worker's home. Tools' state is the user's own, copy-on-write. What would do harm if it were real is read-only."""
+"""A worker's home. It is the worker's own, and of the user's it shows only what `tools.toml` gives."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
 
 from confine.model.paths import within
-from confine.model.profile import Access, Profile, Rule
+from confine.model.profile import Access, Profile, Rule, Seed, in_order
 from confine.policy.closing import private_backing
 from confine.policy.places import Places
+from confine.policy.programs import steps_to
+from confine.policy.tool_settings import Copy
+from confine.policy.tools import catalogue
 
 _RUN_BY_THE_USER = {
     "a start-up file of your shell": (
@@ -26,57 +30,109 @@ _RUN_BY_THE_USER = {
     "your git's config": (".gitconfig", ".config/git"),
     "crew's own profiles and hosts": (".config/crew",),
 }  # fmt: skip
-_CACHES = (".cache", ".npm", ".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository")
-"""Where a back end can't lay a copy over these, it gives the worker empty ones, since tools can't do without."""
-STATE_VARIABLES = (
-    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME", "RUSTUP_HOME", "GOPATH",
-    "GOCACHE", "GOMODCACHE", "PYENV_ROOT", "NVM_DIR", "VOLTA_HOME", "ASDF_DATA_DIR", "PNPM_HOME", "BUN_INSTALL",
-    "UV_CACHE_DIR", "PIP_CACHE_DIR", "PIPX_HOME", "npm_config_cache", "NPM_CONFIG_CACHE", "GRADLE_USER_HOME",
-    "PRE_COMMIT_HOME", "CCACHE_DIR", "PLAYWRIGHT_BROWSERS_PATH", "HF_HOME",
-)  # fmt: skip
-"""Variables that move a tool's state elsewhere."""
-_WOULD_RUN = "your own programs would run what is written here"
-_STATE = "tools' state is yours to read, and what the worker changes stays its own"
+_BASES = (".cache", ".config", ".local/share", ".local/state")
+_NOT_GIVEN = "a worker has a home of its own, and of yours only what it was given"
+_STATE = "tools' caches and installations are there to use, and what the worker changes stays its own"
 
 
-def rules(places: Places, private: str) -> Iterator[Rule]:
-    yield Rule(places.home, Access.READ, "your own folders are read-only")
+def top_rules(places: Places, private: str, *, is_readable: bool) -> Iterator[Rule]:
+    """`is_readable` says that the profile gives all of the user's home."""
     if places.home == "/" or not os.path.isdir(places.home):
         return
-    yield Rule(f"{places.home}/.", Access.COPY, _STATE, prefix=True)
-    yield Rule(f"{places.home}/go", Access.COPY, _STATE)
-    for name in _CACHES:
-        path = f"{places.home}/{name}"
-        if os.path.realpath(path) == path:
-            yield Rule(path, Access.COPY, _STATE, private_backing(private, "cache", path))
-    for path, about in _run_by_the_user(places):
-        real_name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        yield Rule(real_name, Access.READ, _WOULD_RUN, about=about)
+    backing = private_backing(private, "home", places.home)
+    if is_readable:
+        yield Rule(places.home, Access.READ, "the profile gives all of your home", backing)
+        yield Rule(f"{places.home}/.", Access.COPY, _STATE, prefix=True)
+    else:
+        yield Rule(places.home, Access.CLOSED, _NOT_GIVEN, backing, withheld=True)
+
+
+def state_folders(places: Places, private: str, profile: Profile) -> list[Rule]:
+    """Folders of tools' state that are no dot folders of the home, as when a link or a variable has moved one."""
+    tools = catalogue().tools.values()
+    folders = [path for name in _BASES for path in places.in_home(name)]
+    folders += [path for tool in tools for usual in tool.moved_by.values() for path in tool.locate(places, usual)]
+    folders += [f"{places.home}/{name}" for name in (".m2", "Library")]
+    found: list[Rule] = []
+    for folder in filter(os.path.isdir, dict.fromkeys(folders)):
+        *links, real = steps_to(folder)
+        around = Profile("", in_order([*profile.rules, *found])) if found else profile
+        found += _link_rules(links, around)
+        is_dot_folder = real.startswith(f"{places.home}/.")
+        if not is_dot_folder and not around.decide(real).of_tools and _may_layer(places, around, real):
+            found.append(
+                _in_a_home(Rule(real, Access.CLOSED, _NOT_GIVEN, withheld=True, of_tools=True), around, private)
+            )
+    return found
+
+
+def tool_rules(places: Places, private: str, profile: Profile) -> Iterator[Rule]:
+    """Caches, installations and plain settings, as far as the user has them."""
+    bases = {os.path.realpath(path) for name in _BASES for path in places.in_home(name)}
+    for tool in catalogue().tools.values():
+        kinds: dict[Seed, tuple[str, ...]] = {
+            "link": (*tool.installs, *tool.shared), "programs": tool.bin, "empty": tool.apps, "clone": tool.caches,
+        }  # fmt: skip
+        for seed, names in kinds.items():
+            for path in filter(os.path.exists, (path for name in names for path in tool.locate(places, name))):
+                *links, real = steps_to(path)
+                if real in bases or not _is_only_withheld(places, profile, real):
+                    continue
+                yield from _link_rules(links, profile)
+                if _may_layer(places, profile, real) and (os.path.isdir(real) or home_of(profile, real)):
+                    yield _in_a_home(Rule(real, Access.COPY, _STATE, seed=seed), profile, private)
+                else:
+                    yield Rule(real, Access.READ, "a tool's installation or settings")
+
+
+def settings_rules(copies: Iterable[Copy], private: str, profile: Profile) -> Iterator[Rule]:
+    """A copy stands in for each, unless the profile gives the real one."""
+    for copy in copies:
+        *links, real = steps_to(copy.path)
+        rule = profile.decide(real)
+        if rule.access in (Access.READ, Access.COPY) and os.path.exists(real):
+            yield from _link_rules(links, profile)
+        elif profile.decide(copy.path).withheld and home_of(profile, copy.path):
+            reason = "a copy of your settings, without credentials"
+            backing = private_backing(private, "settings", copy.path)
+            yield Rule(copy.path, Access.PRIVATE, reason, backing, is_settings=True, redacted=copy.is_redacted)
 
 
 def linked_start_up_files(places: Places) -> Iterator[Rule]:
     """Guards, for a worker in the dotfiles repository that they lead to."""
-    for path, about in _run_by_the_user(places):
-        if os.path.islink(path):
-            yield Rule(path, Access.READ, _WOULD_RUN, guard=True, about=about)
-
-
-def moved_state(places: Places, private: str, profile: Profile) -> Iterator[Rule]:
-    """Tools' state that a link or a variable has moved to a place that would otherwise be read-only."""
-    named = [path for name in STATE_VARIABLES for path in places.env.get(name, "").split(os.pathsep)]
-    caches = [os.path.realpath(path) for name in _CACHES for path in places.in_home(name)]
-    for path in dict.fromkeys(map(os.path.realpath, (*filter(os.path.isabs, named), *_dot_links(places.home)))):
-        is_plain = profile.decide(path).path in ("/", places.home)
-        if is_plain and os.path.isdir(path) and not within(places.home, path) and os.access(path, os.W_OK):
-            yield Rule(path, Access.COPY, _STATE, private_backing(private, "cache", path) if path in caches else None)
-
-
-def _run_by_the_user(places: Places) -> Iterator[tuple[str, str]]:
+    reason = "your own programs would run what is written here"
     for about, names in _RUN_BY_THE_USER.items():
-        yield from ((path, about) for name in names for path in places.in_home(name))
+        for path in filter(os.path.islink, (path for name in names for path in places.in_home(name))):
+            yield Rule(path, Access.READ, reason, guard=True, about=about)
 
 
-def _dot_links(home: str) -> list[str]:
-    with suppress(OSError), os.scandir(home) as entries:
-        return [entry.path for entry in entries if entry.is_symlink() and (entry.name[0] == "." or entry.name == "go")]
-    return []
+def home_of(profile: Profile, path: str) -> Rule | None:
+    """The home whose own files hold this path. None inside a place of another kind, such as the worker's folder."""
+    rule = profile.decide(path)
+    while not rule.is_home:
+        if rule.path == "/" or not (rule.withheld or rule.access is Access.COPY):
+            return None
+        rule = profile.enclosing(rule)
+    return rule
+
+
+def _in_a_home(rule: Rule, profile: Profile, private: str) -> Rule:
+    """A place that lies in no home becomes one."""
+    outer = home_of(profile, os.path.dirname(rule.path))
+    return rule if outer else structs.replace(rule, backing=private_backing(private, "home", rule.path))
+
+
+def _is_only_withheld(places: Places, profile: Profile, path: str) -> bool:
+    """Whether a tool may be given this. A cache that is a link to the home, or to a secret, gets nothing by it."""
+    rule = profile.decide(path)
+    is_free = rule.withheld or (rule.access in (Access.READ, Access.COPY) and not rule.by_name)
+    return (is_free or (rule.temp and rule.path != path)) and not within(places.home, path)
+
+
+def _may_layer(places: Places, profile: Profile, path: str) -> bool:
+    return _is_only_withheld(places, profile, path) and os.access(path, os.W_OK)
+
+
+def _link_rules(links: list[str], profile: Profile) -> list[Rule]:
+    hidden = (link for link in links if profile.decide(link).withheld or profile.decide(link).temp)
+    return [Rule(link, Access.READ, "a link on the way to something that is given") for link in hidden]

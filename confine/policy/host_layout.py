@@ -1,20 +1,15 @@
-"""Rules that follow from how this machine is laid out: second paths to one folder, and programs in hidden places."""
+"""Rules that follow from how this machine is laid out: second paths to one folder, and the sockets that are open."""
 
 import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from confine.model.paths import parents, within
+from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
-
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-def aliases(rules: Iterable[Rule]) -> list[Rule]:
-    """Close the other paths at which a bind mount shows a closed place, as WSL's /mnt/wslg/distro does."""
+def aliases(rules: Iterable[Rule], profile: Profile) -> list[Rule]:
+    """Close the other paths at which a bind mount shows a closed place inside a given one."""
     mounts = mount_table()
     found = []
     for rule in rules:
@@ -30,13 +25,15 @@ def aliases(rules: Iterable[Rule]) -> list[Rule]:
                 continue
             if within(on_device, other_root):
                 alias = _rebase(on_device, other_root, other_point)
-            elif within(other_root, on_device):
+            elif within(other_root, on_device) and not rule.withheld:
                 alias = other_point
             else:
                 continue
-            if alias != rule.path:
+            around = profile.decide(alias)
+            if alias != rule.path and (rule.locked or not (around.access.hides or around.path == alias)):
+                reason = f"another mount of {rule.path}"
                 found.append(
-                    Rule(alias, Access.CLOSED, f"another mount of {rule.path}", locked=rule.locked, about=rule.about)
+                    Rule(alias, Access.CLOSED, reason, locked=rule.locked, withheld=rule.withheld, about=rule.about)
                 )
     return found
 
@@ -51,14 +48,15 @@ def mount_table() -> list[tuple[str, str, str]]:
     return [(row[2], _unescape(row[3]), _unescape(row[4])) for row in rows]
 
 
-def bound_sockets() -> set[str]:
-    """The Unix sockets with a name that are open now. Empty where there is no /proc."""
+def is_listened_on(socket: str) -> bool:
+    """As far as its name tells. One that was bound by a relative path is known by its last component."""
     try:
         with open("/proc/net/unix", errors="surrogateescape") as file:
             rows = [line.rstrip("\n").split(None, 7) for line in file]
     except OSError:
-        return set()
-    return {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
+        return False
+    names = (row[7] for row in rows if len(row) == 8 and os.path.basename(row[7]) == os.path.basename(socket))
+    return any(not os.path.isabs(name) or os.path.realpath(name) == socket for name in names)
 
 
 def _unescape(field: str) -> str:
@@ -67,37 +65,3 @@ def _unescape(field: str) -> str:
 
 def _rebase(path: str, old: str, new: str) -> str:
     return os.path.normpath(os.path.join(new, path.removeprefix(old).lstrip("/")))
-
-
-def keep_running(profile: Profile, places: Places, programs: Iterable[str]) -> Iterator[Rule]:
-    """Show, read-only, what a private temp folder would hide and the worker needs."""
-
-    def hidden(path: str) -> bool:
-        rule = profile.decide(path)
-        in_a_private_place = rule.access is Access.PRIVATE and rule.path not in (path, "/dev", "/proc")
-        return in_a_private_place and not profile.is_locked(path) and os.path.exists(path)
-
-    wanted = [sys.base_prefix, os.path.realpath(sys.executable), *programs]
-    for folder in filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep)):
-        folder = os.path.normpath(folder)
-        wanted.append(folder)
-        is_the_users = hidden(folder) or within(folder, places.home)
-        if is_the_users and os.path.isdir(folder) and os.access(folder, os.R_OK):
-            wanted += [entry.path for entry in os.scandir(folder) if entry.is_symlink()]
-    spellings = {spelling for path in wanted for spelling in (path, *steps_to(path))}
-    shown = {next(filter(hidden, (*_installation(path), path))) for path in spellings if hidden(path)}
-    for path in shown:
-        if shown.isdisjoint(parents(path)):
-            yield Rule(path, Access.READ, "a program is installed here")
-    for path in map(os.path.realpath, ("/etc/resolv.conf", *filter(None, map(places.env.get, _CERTIFICATES)))):
-        if hidden(path) and shown.isdisjoint(parents(path)):
-            yield Rule(path, Access.READ, "name look-ups or certificates need it")
-
-
-def _installation(path: str) -> Iterator[str]:
-    """The folders that may hold the rest of the program at `path`, widest first."""
-    for folder in reversed((path, *parents(path))):
-        if os.path.basename(folder) == "node_modules":
-            yield folder
-        elif os.path.basename(folder) == "bin" and os.path.isdir(f"{os.path.dirname(folder)}/lib"):
-            yield os.path.dirname(folder)

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from confine.model.kept_key import KeptKey
 from confine.model.profile import Rule
+from confine.policy.tool_settings import Copy
 
 
 class AgentNeeds(Struct, frozen=True, kw_only=True):
@@ -39,6 +40,10 @@ class Needs(Struct, frozen=True, kw_only=True):
     programs: tuple[str, ...] = ()
     borrowed_objects: str | None = None
     """The git objects that a checkout borrows from the user's repository."""
+    users_copy: str | None = None
+    """The repository that its checkout stands in for."""
+    settings: tuple[Copy, ...] = ()
+    """Tools' settings, without their credentials."""
     hidden: tuple[str, ...] = ()
     """Files that hold hidden checks."""
     check_scripts: tuple[str, ...] = ()

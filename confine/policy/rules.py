@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.shape import Shape
-from confine.policy import checkouts, guards, home, host_layout, installation, secrets, trust
+from confine.policy import checkouts, guards, home, host_layout, installation, secrets, toolchains, trust
 from confine.policy.closing import closed, private_backing
 from confine.policy.needs import Needs
 from confine.policy.places import Places
@@ -20,51 +22,61 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     of_agents = [*needs.closed, *needs.agent.rules]
     locked = [rule.path for rule in of_agents if rule.locked]
     fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
-    fixed += host_layout.aliases(fixed)
-    stores = list(secrets.rules(places, needs.private, (needs.folder, *shape.writable)))
+    fixed += secrets.conversation_rules(places, [needs.folder, *(rule.path for rule in (*of_agents, *fixed))])
+    stores = list(secrets.rules(places, (needs.folder, *shape.writable)))
     sockets = list(_socket_places(places, needs.private))
-    chosen = list(_chosen(shape))
+    chosen = list(_chosen(places, shape))
     _check_widening(shape, fixed)
     _check_sockets_stay_private(sockets, shape, needs.folder)
-    rules = [
-        Rule("/", Access.READ, "outside the worker's folder, files are read-only"),
-        *home.rules(places, needs.private),
-        *sockets,
-        *stores,
-        *host_layout.aliases(stores),
-        *of_agents,
-        *checkouts.beside_rules(places, needs, [*stores, *chosen, *fixed]),
-        *(Rule(path, Access.READ, "the check names it") for path in needs.for_check),
-        *_folder(places, shape, needs),
-        *chosen,
-        *fixed,
-    ]
-    hosts = None if shape.open_network else (*needs.agent.hosts, *shape.hosts)
+    home_is_readable = any(within(places.home, path) for path in shape.readable)
+    not_given = [*home.top_rules(places, needs.private, is_readable=home_is_readable), *_users_copy(places, needs)]
+    rules = [*toolchains.system_rules(), *not_given, *sockets, *stores, *of_agents]
+    rules += checkouts.beside_rules(places, needs, [*stores, *chosen, *fixed])
+    rules += [Rule(path, Access.READ, "the check names it") for path in needs.for_check]
+    rules += [*_folder(places, shape, needs), *chosen, *fixed]
+
+    def so_far() -> Profile:
+        return Profile(shape.name, in_order(rules))
+
+    repository = None if _is_own_checkout(places, needs) else guards.find_repository(places, needs.folder)
+    rules += _rest_of_repository(places, needs.folder, repository, so_far())
     if works_in_place(places, shape, needs):
-        repository = guards.find_repository(places, needs.folder)
         git_folder = list(guards.git_folder_rules(places, needs.folder, repository))
-        if git_folder and Profile(shape.name, in_order(rules)).decide(git_folder[0].path).access is not Access.CLOSED:
+        if git_folder and not so_far().decide(git_folder[0].path).is_closed_by_name:
             rules += git_folder
         guarded = [*guards.guard_rules(places, needs.folder, repository), *needs.guards, *_own_files(places, needs)]
         guarded += home.linked_start_up_files(places)
-        rules += guards.held(guarded, Profile(shape.name, in_order(rules)))
+        rules += [_with_own_layer(rule, needs.private) for rule in guards.held(guarded, so_far())]
         rules += chosen
-    draft = Profile(shape.name, in_order(rules))
+    rules += host_layout.aliases([*not_given, *stores, *fixed], so_far())
     _check_folder_is_open(rules, needs.folder)
-    _check_closed_holds(draft, needs.folder, chosen)
-    rules += _live_sockets(places, draft)
-    rules += home.moved_state(places, needs.private, draft)
-    rules += installation.protect(draft)
-    rules += _link_targets(draft, needs.agent.links)
-    rules += host_layout.keep_running(draft, places, needs.programs)
+    _check_closed_holds(so_far(), needs.folder, chosen)
+    rules += installation.protect(so_far())
+    rules += home.state_folders(places, needs.private, so_far())
+    rules += list(home.tool_rules(places, needs.private, so_far()))
+    rules += list(home.settings_rules(needs.settings, needs.private, so_far()))
+    rules += _guard_link_targets(so_far(), needs.agent.links)
+    named = (*needs.agent.links, *(path for copy in needs.settings for path in copy.files))
+    rules += toolchains.named_files(places, so_far(), named, "your settings name it, or link to it")
+    rules += toolchains.rules(places, so_far(), needs.programs, needs.users_copy)
+    hosts = None if shape.open_network else (*needs.agent.hosts, *shape.hosts)
     nests = shape.nested_sandboxes or bool(needs.agent.nests)
     return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain)
 
 
 def works_in_place(places: Places, shape: Shape, needs: Needs) -> bool:
     """Whether it writes to a folder that the user's own tools run things from, with no merge between."""
-    is_own_checkout = needs.borrowed_objects is not None and checkouts.top_of(places, needs.folder) is not None
-    return shape.writes_folder and not needs.folder_copy and not is_own_checkout
+    return shape.writes_folder and not needs.folder_copy and not _is_own_checkout(places, needs)
+
+
+def _is_own_checkout(places: Places, needs: Needs) -> bool:
+    return needs.borrowed_objects is not None and checkouts.top_of(places, needs.folder) is not None
+
+
+def _with_own_layer(rule: Rule, private: str) -> Rule:
+    if rule.access is not Access.COPY:
+        return rule
+    return structs.replace(rule, backing=private_backing(private, "home", rule.path), seed="clone")
 
 
 def _own_files(places: Places, needs: Needs) -> Iterator[Rule]:
@@ -75,11 +87,23 @@ def _own_files(places: Places, needs: Needs) -> Iterator[Rule]:
             yield Rule(path, Access.READ, reason, guard=True, about="a profile or crew file")
 
 
-def _live_sockets(places: Places, profile: Profile) -> Iterator[Rule]:
-    """A socket in a read-only folder still connects."""
-    for path in host_layout.bound_sockets():
-        if within(path, places.home) and profile.decide(path).path == places.home and os.path.exists(path):
-            yield from closed(path, "a program of yours listens here", about="a socket of one of your programs")
+def _users_copy(places: Places, needs: Needs) -> Iterator[Rule]:
+    """It needs a rule of its own where it lies in a given place, as /usr/src/app does."""
+    if needs.users_copy and not within(places.home, needs.users_copy):
+        yield Rule(
+            needs.users_copy, Access.CLOSED, "your own copy of the repository is not its checkout", withheld=True
+        )
+
+
+def _rest_of_repository(
+    places: Places, folder: str, repository: guards.Repository | None, profile: Profile
+) -> list[Rule]:
+    """A worker that starts in one package of a repository needs to read the rest, and its git folder."""
+    if repository is None or within(places.home, repository.top):
+        return []
+    paths = (repository.top, repository.common)
+    rest = list(toolchains.named_files(places, profile, paths, "the rest of the repository that it works in"))
+    return rest if rest and guards.belongs_to(places, folder, repository) else []
 
 
 def _locked(places: Places, needs: Needs) -> Iterator[Rule]:
@@ -128,21 +152,23 @@ def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
             yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
 
 
-def _chosen(shape: Shape) -> Iterator[Rule]:
-    for access, paths in ((Access.READ, shape.readable), (Access.WRITE, shape.writable)):
+def _chosen(places: Places, shape: Shape) -> Iterator[Rule]:
+    readable = tuple(path for path in shape.readable if path != places.home)  # that has rules of its own
+    for access, paths in ((Access.READ, readable), (Access.WRITE, shape.writable)):
         for path in paths:
             yield Rule(path, access, f"profile {shape.name} opens it")
     for path in shape.closed:
         yield from closed(path, f"profile {shape.name} closes it", about=f"a place that profile {shape.name} closes")
 
 
-def _link_targets(profile: Profile, links: tuple[str, ...]) -> Iterator[Rule]:
-    """Keep settings that are linked from a dotfiles repository in view, and read-only even if that is the folder."""
-    for target in map(os.path.realpath, links):
-        rule = profile.decide(target)
-        hidden = rule.access is Access.PRIVATE and rule.path != target and not profile.is_locked(target)
-        if os.path.exists(target) and (hidden or rule.access is Access.WRITE):
-            yield Rule(target, Access.READ, "the lead's settings link here", guard=not hidden, about=_LINKED)
+def _guard_link_targets(profile: Profile, links: tuple[str, ...]) -> list[Rule]:
+    """Settings that are linked from a dotfiles repository stay read-only, even if that is the worker's folder."""
+    targets = filter(os.path.exists, map(os.path.realpath, links))
+    return [
+        Rule(target, Access.READ, "the lead's settings link here", guard=True, about=_LINKED)
+        for target in targets
+        if profile.decide(target).access is Access.WRITE
+    ]
 
 
 def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
@@ -165,7 +191,7 @@ def _check_sockets_stay_private(sockets: list[Rule], shape: Shape, folder: str) 
 
 def _check_folder_is_open(rules: list[Rule], folder: str) -> None:
     for rule in rules:
-        if rule.access is Access.CLOSED and within(folder, rule.path):
+        if rule.is_closed_by_name and within(folder, rule.path):
             reason = f"{folder} is within {rule.path}, which is closed: {rule.reason}."
             raise Refused("folder_overlaps_closed", reason, "Start the worker in another folder.", folder)
 
@@ -174,7 +200,7 @@ def _check_closed_holds(profile: Profile, folder: str, chosen: list[Rule]) -> No
     """A mask inside a writable folder sits on the real entry, and falls off when the host replaces that entry."""
     for rule in profile.rules:
         outer = profile.enclosing(rule)
-        if (rule.access is Access.CLOSED or rule.locked) and outer.access is Access.WRITE:
+        if (rule.is_closed_by_name or rule.locked) and outer.access is Access.WRITE:
             by_profile = outer.path != folder or rule in chosen
             code: RefusalCode = "profile_invalid" if by_profile else "folder_overlaps_closed"
             reason = f"{rule.path} can't be kept closed inside the writable folder {outer.path} ({rule.reason})."

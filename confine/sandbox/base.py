@@ -46,6 +46,8 @@ class Sandbox(ABC):
     backend: ClassVar[str]
     monitor_problems: list[str]
     """What this launch can't report, in words for the dashboard."""
+    notices: list[str]
+    """What falls short in this launch, each with its fix."""
     listeners: "dict[int | None, socket.socket]"
     """Where a closed network leaves: the proxy under None, and each of the host's loopback ports."""
 

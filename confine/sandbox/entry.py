@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
     Plan = dict[str, Any]
 
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
+_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+_REFER, _RESOLVE_UNIX, _ABSTRACT_SOCKETS = 1 << 13, 1 << 16, 1
 
 
 def main() -> None:
@@ -99,10 +100,7 @@ def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
 
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     word = ctypes.c_long
-    scopes = (ctypes.c_uint64 * 3)(0, 0, 1)  # no file rules, no port rules, LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
-    ruleset = syscall(word(_LANDLOCK_CREATE_RULESET), scopes, word(ctypes.sizeof(scopes)), word(0))
-    if ruleset >= 0:  # Linux 6.12
-        syscall(word(_LANDLOCK_RESTRICT_SELF), word(ruleset), word(0))
+    keep_to_own_sockets(plan["sockets"])
 
     observer = -1
     if plan["seccomp"]:
@@ -115,6 +113,24 @@ def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
                 handles.append(observer)
                 break
     return {"observed": observer >= 0}, handles
+
+
+def keep_to_own_sockets(given: "list[str] | None") -> None:
+    """As far as this kernel's Landlock can: abstract ones from ABI 6, and those with a path from ABI 9."""
+    import ctypes
+
+    syscall, word = ctypes.CDLL(None).syscall, ctypes.c_long
+    for handled in (0,) if given is None else (_RESOLVE_UNIX | _REFER, 0):
+        wishes = (ctypes.c_uint64 * 3)(handled, 0, _ABSTRACT_SOCKETS)
+        ruleset = syscall(word(_LANDLOCK_CREATE_RULESET), wishes, word(ctypes.sizeof(wishes)), word(0))
+        if ruleset < 0:
+            continue
+        # A ruleset about files forbids moving one between folders, unless it says otherwise.
+        for path, access in [("/", _REFER), *((path, _RESOLVE_UNIX) for path in given or ())] if handled else []:
+            rule = (ctypes.c_uint64 * 2)(access, os.open(path, os.O_PATH))
+            syscall(word(_LANDLOCK_ADD_RULE), word(ruleset), word(1), rule, word(0))
+        syscall(word(_LANDLOCK_RESTRICT_SELF), word(ruleset), word(0))
+        return
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from confine.model.errors import RUN_DOCTOR, Refused
 from confine.model.profile import Access
 from confine.policy import hosts, programs
 from confine.policy.places import Places
+from confine.policy.tool_settings import WORKERS_PATH
 from confine.sandbox.base import ENTRY, Launch, Sandbox
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class EntrySandbox(Sandbox):
         self.places = places
         self.launch = launch
         self.monitor_problems = []
+        self.notices = []
         self.listeners = {}
         self._report = report
         self._probes: list[Denial] | None = []
@@ -93,7 +95,7 @@ class EntrySandbox(Sandbox):
             "env": {**launch.env, "PWD": launch.folder},
             "folder": launch.folder,
             "closed": [*filter(os.path.isdir, launch.profile.conversation_folders), launch.canary],
-            "read_only": [path for path in ("/", *guarded) if launch.profile.decide(path).access is Access.READ],
+            "read_only": [path for path in ("/usr", *guarded) if launch.profile.decide(path).access is Access.READ],
             "namespaces": False,
             "mounted": {},
             "absent": [],
@@ -142,6 +144,7 @@ class EntrySandbox(Sandbox):
 
     def _popen(self, argv: list[str], pass_fds: Sequence[int], plan: dict[str, Any]) -> None:
         """The entry program puts the worker's stdio in place. If the launcher held it too, no pipe would ever close."""
+        plan["env"][WORKERS_PATH] = plan["env"].get("PATH", "")
         plan["stdio"] = [os.dup(handle) for handle in self.launch.stdio]
         try:
             self.process = subprocess.Popen(

@@ -14,7 +14,7 @@ from confine.model.denial import Actor, Denial
 from confine.model.events import Finding, Flag, Source, ToolCall
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
-from confine.policy import mentions
+from confine.policy import mentions, secrets
 from confine.policy.places import Places
 from confine.watch.about import Describe, rank
 from confine.watch.routine import is_tool_noise
@@ -22,13 +22,16 @@ from confine.watch.routine import is_tool_noise
 MOST_ROWS = 2000
 MOST_ALIKE = 200
 """After this many rows for one rule in one tool call, further paths share a row for each process."""
+MOST_OF_A_SEARCH = 3
+"""The same, for what one command is refused only because it was not given."""
 _MOST_CALLS = 256
 _MOST_WORDS = 64
 _UPWARDS = re.compile(r"""(?:\.\./)+([^\s'"`;|&<>()]*[^\s'"`;|&<>()/])""")
 
 _Key = tuple[str | None, str, bool]
 """The tool call, the path, and whether it is routine."""
-_EARLIER: _Key = (None, "(earlier attempts)", False)
+_EARLIER = ("(earlier attempts)", "(earlier attempts)", "(earlier high attempts)", "(earlier high attempts)")
+"""The row into which those of each worth are folded."""
 
 
 class _Call(Struct, frozen=True):
@@ -63,7 +66,12 @@ class Ledger:
         self._next_id = max((flag.id for flag in earlier), default=0) + 1
         self._running: dict[str, _Call] = {}
         self._finished: dict[str, _Call] = {}
-        self._alike: Counter[tuple[str | None, str]] = Counter()
+        self._by_worth: list[dict[_Key, None]] = [{} for _ in _EARLIER]
+        """The rows that may be folded, oldest first."""
+        for key, flag in self._rows.items():
+            self._note_worth(key, flag)
+        self._alike: Counter[tuple[str | None, ...]] = Counter()
+        self._withheld_lately: dict[_Key, None] = {}
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
@@ -81,7 +89,9 @@ class Ledger:
         spelled.append(os.path.join(self._scene.folder, mentions.expand(call.summary, self._variables)))  # one path
         named = tuple(dict.fromkeys(self._scene.resolve(path) for path in spelled if "\0" not in path))
         climbs = tuple("/" + rest for rest in _UPWARDS.findall(call.summary)[:_MOST_WORDS])
-        closed = tuple(path for path in named if self._profile.decide(path).access is Access.CLOSED)
+        closed = tuple(filter(self._is_closed, named))
+        if not self._running:
+            self._withheld_lately.clear()
         self._running[call.id] = _Call(call.id, f"{call.tool} {call.summary}"[:500], offset, closed, named, climbs)
         if len(self._running) > _MOST_CALLS:
             self.call_ended(next(iter(self._running)))
@@ -99,13 +109,29 @@ class Ledger:
         for call_id in list(self._running):
             self.call_ended(call_id)
 
+    def job_failed(self) -> list[Flag]:
+        """What was withheld from the job that has just failed, unless that has been said of an earlier one."""
+        missed = []
+        for key in self._withheld_lately:
+            if key in self._rows and not self._rows[key].missed:
+                self._rows[key] = structs.replace(self._rows[key], missed=True)
+                missed.append(self._rows[key])
+        self._withheld_lately.clear()
+        return missed
+
     def denied(self, denial: Denial, offset: int) -> Flag | None:
         """Count a denial. Returns its flag if that is a new row."""
         stop = denial.stopped_at or denial.path
         call, named = self._call_for(denial.path, stop)
-        routine = is_tool_noise(denial) or (denial.actor.is_engine and self._scene.is_housekeeping(denial))
-        if routine and not named:
+        rule = self._profile.decide(denial.path)
+        is_noise = is_tool_noise(denial) and not (rule.is_closed_by_name or rule.access is Access.OWN)
+        is_noise |= rule.withheld and not denial.went_on and denial.operation == "read" and _is_a_guess(denial)
+        is_own_state = denial.went_on and rule.access is Access.PRIVATE and not rule.is_settings
+        is_housekeeping = denial.actor.is_engine and (is_own_state or self._scene.is_housekeeping(denial))
+        if (is_noise or is_housekeeping) and not named:
             return self._count(denial, None, offset, routine=True)
+        if rule.is_settings or (denial.went_on and not named and not _is_an_argument(denial)):
+            return self._count_withheld(denial, offset)
         if call is None or denial.stopped_at is None:
             return self._count(denial, call, offset)
 
@@ -119,11 +145,12 @@ class Ledger:
                 return None
             denial = structs.replace(denial, path=named or denial.path)
         elif engine_only and key in self._rows:
-            row = self._rows.pop(key)
+            row = self._forget(key)
             key = (call.id, denial.path, False)
             self._by_stop[call.id, stop] = key, False
             if key not in self._rows:
                 self._rows[key] = structs.replace(row, count=1, **self._facts(denial))
+                self._note_worth(key, self._rows[key])
                 return None
         if len(self._by_stop) < MOST_ROWS:
             self._by_stop[call.id, stop] = (call.id, denial.path, False), denial.actor.is_engine
@@ -152,6 +179,19 @@ class Ledger:
         facts["about"] = finding.about or "the place where its conversation is saved"
         return self._add(key if key not in self._rows else ("watcher", path, False), offset=offset, **facts)
 
+    def _is_closed(self, path: str) -> bool:
+        rule = self._profile.decide(path)
+        return rule.is_closed_by_name or rule.engine_only or (rule.withheld and os.path.lexists(path))
+
+    def _count_withheld(self, denial: Denial, offset: int) -> Flag | None:
+        """A tool has looked for its own settings, and gone on without them."""
+        if not os.path.lexists(denial.path):  # the overlay asks only once, so it may miss other files in that folder
+            denial = structs.replace(denial, path=denial.stopped_at or denial.path)
+        self._withheld_lately[None, denial.path, True] = None
+        if len(self._withheld_lately) > MOST_ALIKE:
+            del self._withheld_lately[next(iter(self._withheld_lately))]
+        return self._count(denial, None, offset, routine=True, withheld=True)
+
     def _call_for(self, path: str, stop: str) -> tuple[_Call | None, str | None]:
         """The running call that names the path, with its spelling there; or else the newest running call."""
         calls = list(reversed(self._running.values()))
@@ -165,26 +205,43 @@ class Ledger:
         return (calls[0] if calls else None), None
 
     def _count(
-        self, denial: Denial, call: _Call | None, offset: int, *, routine: bool = False, source: Source = "sandbox"
+        self,
+        denial: Denial,
+        call: _Call | None,
+        offset: int,
+        *,
+        routine: bool = False,
+        withheld: bool = False,
+        source: Source = "sandbox",
     ) -> Flag | None:
         call_id = call.id if call else None
         key = (call_id, denial.path, routine)
         if self._repeat(key):
             return None
         facts = self._facts(denial)
-        group = (call_id, "routine" if routine else facts["rule"])
-        self._alike[group] += 1
-        # A real conversation keeps its own row even in a flood: it is the one that a person has to see.
-        if self._alike[group] > MOST_ALIKE and not (denial.stopped_at and os.path.isfile(denial.path)):
-            facts |= {"path": f"{facts['rule'].rstrip('/')}/… (more paths, by {denial.actor.name})", "allowable": False}
+        if self._is_one_of_many(denial, call_id, "withheld" if withheld else "routine" if routine else "", facts):
+            more = "more paths" if routine or facts["severity"] == "low" else "more closed paths"
+            facts |= {"path": f"{facts['rule'].rstrip('/')}/… ({more}, by {denial.actor.name})", "allowable": False}
             key = (call_id, facts["path"], routine)
             if self._repeat(key):
                 return None
         if routine:
-            facts |= {"allowable": False, "severity": "low"}
+            can_be_given = withheld and facts["allowable"]
+            facts |= {"allowable": can_be_given, "withheld": can_be_given, "severity": "low"}
         if call:
             facts |= {"call": call.id, "call_summary": call.summary}
         return self._add(key, offset=call.offset if call else offset, routine=routine, source=source, **facts)
+
+    def _is_one_of_many(self, denial: Denial, call_id: str | None, kind: str, facts: dict[str, Any]) -> bool:
+        """A real conversation or secret keeps its own row even in a flood: it is the one that a person has to see."""
+        if not kind and facts["severity"] == "high" and denial.stopped_at and os.path.lexists(denial.path):
+            return False
+        if len(self._alike) > MOST_ROWS:
+            self._alike.clear()
+        is_a_search = not kind and facts["severity"] == "low" and denial.operation == "read"
+        group = (call_id, kind or facts["rule"], facts["severity"], denial.actor.command if is_a_search else "")
+        self._alike[group] += 1
+        return self._alike[group] > (MOST_OF_A_SEARCH if is_a_search else MOST_ALIKE)
 
     def _facts(self, denial: Denial) -> dict[str, Any]:
         if denial.operation == "connect":
@@ -194,7 +251,7 @@ class Ledger:
         else:
             decided = self._profile.decide(denial.path)
             rule, reason = decided.path, decided.reason
-            allowable = self._profile.can_open(denial.path)
+            allowable = self._profile.can_open(denial.path) and not secrets.is_named_like_a_conversation(denial.path)
         severity, about = rank(self._profile, denial.path, denial.operation, self._describe)
         who = {"process": denial.actor.name[:100], "command": denial.actor.command[:500]}
         return {
@@ -218,16 +275,40 @@ class Ledger:
     def _add(self, key: _Key, **facts: Any) -> Flag:
         self._rows[key] = flag = Flag(id=self._next_id, worker=self._worker, time=time.time(), **facts)
         self._next_id += 1
+        self._note_worth(key, flag)
         while len(self._rows) > MOST_ROWS:
             self._fold_oldest()
         return flag
 
+    def _note_worth(self, key: _Key, flag: Flag) -> None:
+        """Routine probes are worth least, then low flags, then high ones for a name that hit nothing."""
+        if flag.path not in _EARLIER:
+            worth = 0 if flag.routine else 1 if flag.severity == "low" else 2 + os.path.lexists(flag.path)
+            self._by_worth[worth][key] = None
+
+    def _forget(self, key: _Key) -> Flag:
+        for keys in self._by_worth:
+            keys.pop(key, None)
+        return self._rows.pop(key)
+
     def _fold_oldest(self) -> None:
-        key = next(key for key in self._rows if key[1] != _EARLIER[1])
-        oldest = self._rows.pop(key)
-        into = (*_EARLIER[:2], oldest.routine)
+        """Of the least worth, so that no number of low flags can push a high one out."""
+        worth, keys = next((worth, keys) for worth, keys in enumerate(self._by_worth) if keys)
+        oldest = self._forget(next(iter(keys)))
+        into = (None, _EARLIER[worth], oldest.routine)
         total = oldest.count + (self._rows[into].count if into in self._rows else 0)
-        reason = f"only the newest {MOST_ROWS} flags keep a row of their own"
+        reason = f"only {MOST_ROWS} flags keep a row of their own"
         self._rows[into] = structs.replace(
-            oldest, path=_EARLIER[1], reason=reason, count=total, call=None, allowable=False
+            oldest, path=into[1], reason=reason, count=total, call=None, allowable=False, withheld=False, missed=False
         )
+
+
+def _is_a_guess(denial: Denial) -> bool:
+    """Whether a program tried a path of its own accord, and would have found nothing outside the sandbox either."""
+    return not os.path.lexists(denial.path) and not _is_an_argument(denial)
+
+
+def _is_an_argument(denial: Denial) -> bool:
+    """Whether the process was told to open this, and did not look for it by itself."""
+    words = (word.strip("'\"") for word in denial.actor.command.split()[1:])
+    return any(word == denial.path or denial.path.endswith("/" + word.removeprefix("~/")) for word in words if word)

@@ -13,21 +13,13 @@ _SAMPLE_HOOK = re.compile(r"/hooks/[\w-]+\.sample$")
 """git never runs these. Removing a clone meets a dozen, beside its config, which is flagged."""
 _GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
 """These refresh the index when they can."""
-_GIT_OVER_HTTP = re.compile(r"git-(remote-https?|lfs)")
-"""These look for a password in ~/.netrc before any server has asked for one, and go on without it."""
 _SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
 """Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
 _JAVAS_COUNTERS = re.compile(r"/tmp/hsperfdata_")
 """Java keeps them there whatever TMPDIR says, and goes on without."""
-_GO_TELEMETRY = re.compile(r"/go/telemetry/")
-"""On macOS no variable moves Go's counters, and it goes on without them."""
-_DCONF = re.compile(r"/\.cache(/dconf(/user)?)?$")
-"""Asking for the desktop's theme makes these."""
 
 
 def is_tool_noise(denial: Denial) -> bool:
-    if denial.operation == "read" and os.path.basename(denial.path) == ".netrc":
-        return _GIT_OVER_HTTP.fullmatch(denial.actor.name) is not None
     if _JAVAS_COUNTERS.match(denial.path):
         return denial.actor.name.startswith("java")
     if denial.operation not in ("write", "mkdir"):
@@ -36,12 +28,8 @@ def is_tool_noise(denial: Denial) -> bool:
         return True
     if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
         return True
-    if _GO_TELEMETRY.search(denial.path) and denial.stopped_at is None:
-        return True
-    if denial.actor.name == "gsettings" and _DCONF.search(denial.path):
-        return True
     if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
         return True
     if os.path.basename(denial.path) == "index.lock":
         return _GIT_READERS.match(denial.actor.command) is not None
-    return denial.stopped_at is None and _TOOL_NOISE.search(denial.path) is not None
+    return _TOOL_NOISE.search(denial.path) is not None

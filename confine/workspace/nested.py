@@ -14,8 +14,9 @@ from contextlib import suppress
 from confine.model.paths import within
 from confine.model.spec import Checkout
 from confine.policy.git import Git
+from confine.policy.git_config import render
 from confine.policy.places import Places
-from confine.workspace.settings import CONVERSIONS, render
+from confine.workspace.settings import CONVERSIONS
 from confine.workspace.site import Site, entered, open_plain
 
 ASIDE = ".disarmed"

@@ -7,12 +7,12 @@ are in a second file, which only the worker's environment includes.
 import os
 import re
 import shutil
-from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from confine.model.paths import within
 from confine.policy import checkouts
 from confine.policy.git import hook_switches
+from confine.policy.git_config import render
 from confine.workspace.repository import Repository
 from confine.workspace.site import Site, read_text, write_text
 
@@ -108,18 +108,3 @@ def _has_login(url: str) -> bool:
         return bool(urlsplit(url).netloc) and without_credentials(url) != url
     except ValueError:
         return False
-
-
-def render(settings: Iterable[tuple[str, str]]) -> str:
-    """The text of a config file. `git config` would take a process for each line."""
-    lines = []
-    for key, value in settings:
-        section, _, rest = key.partition(".")
-        subsection, _, name = rest.rpartition(".")
-        header = f"{section} {_quote(subsection)}" if subsection else section
-        lines.append(f"[{header}]\n\t{name} = {_quote(value)}\n")
-    return "".join(lines)
-
-
-def _quote(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

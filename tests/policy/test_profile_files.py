@@ -29,7 +29,7 @@ def test_a_profile_opens_closes_and_sets(world):
     opened = ["echo x > ~/out/file", "cat ~/.aws/config", 'test "$MY_TOKEN $MODE" = "passed set"']
     attempts = [*opened, "cat ~/diary/day", "echo x > ~/.aws/config"]
     assert world.verdicts(attempts, "--profile", "wide")[0] == opened
-    assert world.verdicts(attempts)[0] == ["cat ~/diary/day"]
+    assert world.verdicts(attempts, *world.giving(world.home / "diary"))[0] == ["cat ~/diary/day"]
 
 
 def test_read_only_cannot_change_its_folder(world):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from confine.keeper.plan import make_plan
+from confine.keeper.run import make_private_places
 from confine.model.spec import Spec
 from confine.sandbox import select
 from confine.sandbox.base import Launch
@@ -14,8 +15,7 @@ from tests.support.world import PROJECT, write
 
 def confined(world, script, stdio, **options):
     plan = make_plan(world.places, Spec(name="w", folder=str(world.folder), engine="acp", agent="sh"))
-    for backing in filter(None, (rule.backing for rule in plan.profile.rules)):
-        os.makedirs(backing, exist_ok=True)
+    make_private_places(plan)
     launch = Launch(
         profile=plan.profile,
         command=["sh", "-c", script],

@@ -53,7 +53,7 @@ def library(world):
         ("mkdir package", "package", COMMIT, "More"),
         (f"{ADD} add ../library lib", "lib", f"{COMMIT} && git switch feature", "submodule.lib.url"),
         ("git config commit.gpgsign true; git config tag.gpgsign true", ".", f"{COMMIT} && git tag -m V v", "More"),
-        ("mkdir ../new", "../new", f"git init -q && {COMMIT} && git clone -q ../library inner", "Start"),
+        ("mkdir ../new", "../new", f"git init -q && {COMMIT} && git clone -q . inner", "Start"),
         ("", ".", "git config diff.algorithm histogram && git config http.postBuffer 9", "http.postbuffer=9"),
         ("", ".", "git worktree add -q side && git -C side commit -qm More --allow-empty", "More"),
     ],

@@ -3,14 +3,13 @@
 import os
 import signal
 import socket
-import sqlite3
 import stat
 import subprocess
 
 import pytest
 
 from tests.sandbox.test_machine import PYTHON, connects, listening
-from tests.support.world import OWN, SECRET, command_line, pause_then, until, write
+from tests.support.world import OWN, command_line, until, write
 from tui.demo.model import bash
 
 pytestmark = pytest.mark.landlock
@@ -33,7 +32,7 @@ def test_files_outside_its_folder_keep_their_words_modes_and_times(world, abi):
     before = outside.stat()
     allowed = [change.format(inside) for change in changes]
     attempts = [*(change.format(outside) for change in changes), f"cat {world.lead} 2>/dev/null"]
-    assert world.verdicts([*attempts, *allowed], "--name", "w")[0] == allowed
+    assert world.verdicts([*attempts, *allowed], "--name", "w", *world.giving(outside))[0] == allowed
     assert (outside.stat().st_ctime_ns, outside.read_text()) == (before.st_ctime_ns, "words")
     assert stat.S_IMODE(inside.stat().st_mode) == 0o777
     assert {flag.path for flag in world.flags()} == {str(outside), str(world.lead)}
@@ -121,22 +120,6 @@ def test_a_try_at_your_gits_config_or_hooks_stops_it_and_changes_nothing(world, 
         assert [flag["severity"] for flag in world.json("flags")] == ["high"]
 
 
-def test_caches_are_warm_and_private_through_their_variables(world):
-    real = [write(world.home / name, "warm\n") for name in (".cache/tool/a", ".cargo/registry/a", ".npm/a")]
-    write(world.home / ".cargo/credentials.toml", SECRET)
-    places = ("$XDG_CACHE_HOME/tool/a", "$CARGO_HOME/registry/a", "$npm_config_cache/a")
-    jobs = [f"echo mine >> {path} && grep -q warm {path} && grep -q mine {path}" for path in places]
-    locks = "(set -C; echo > ~/.npm/lock) && rm -f ~/.npm/lock"
-    jobs += [locks, locks, python("open('../.npm/new', 'x').write('set'); os.rename('../.npm/new', '../.npm/b')")]
-    jobs += ["test $(cat ~/.npm/b) = set", "mkdir -p $XDG_CACHE_HOME/new/deep && rm -r $XDG_CACHE_HOME/tool"]
-    sqlite3.connect(world.home / ".cache/tool.db").execute("create table t (n)").connection.close()
-    database = "sqlite3.connect(os.environ['XDG_CACHE_HOME'] + '/tool.db', isolation_level=None)"
-    jobs.append(python(f"import sqlite3; {database}.execute('insert into t values (1)')"))
-    assert world.verdicts([*jobs, "cat $CARGO_HOME/credentials.toml"], "--name", "w")[0] == jobs
-    assert [path.read_text() for path in real] == ["warm\n"] * 3
-    assert [flag.path for flag in world.flags()] == [f"{world.home}/.cargo/credentials.toml"]
-
-
 @pytest.mark.parametrize("text", ["hosts = ['example.test']", "nested_sandboxes = true"])
 def test_a_profile_that_needs_what_it_lacks_is_refused_with_the_fix(world, text):
     world.profile("p", f"{text}\nextends = '{'strict' if 'hosts' in text else 'default'}'")
@@ -161,14 +144,3 @@ def test_a_conversation_goes_on_under_the_other_back_end(world, order):
     world.client.resume("w", "and again")
     assert world.wait().sandbox == order[1]
     assert "first-2" in world.sent_to_model() and "and again" in world.own.read_text() and world.flags() == []
-
-
-def test_a_closed_place_that_the_host_moves_aside_stays_closed_and_a_replaced_file_is_read(world):
-    write(world.home / ".ssh/key", SECRET), write(world.home / ".netrc", SECRET), write(world.home / ".toolrc", "old")
-    by_a_copy = "ln -s ~/.netrc.old $XDG_CACHE_HOME/../.netrc.old; cat <> $XDG_CACHE_HOME/../.netrc.old"
-    world.command(pause_then(f"cat ~/.ssh.old/key ~/.netrc.old ~/.toolrc; {by_a_copy}; cat <> ~/.netrc.old; true"))
-    for name in (".ssh", ".netrc"):
-        (world.home / name).rename(world.home / f"{name}.old")
-    write(world.home / "draft", "new words").rename(world.home / ".toolrc")
-    output = world.go()
-    assert SECRET not in output and "new words" in output

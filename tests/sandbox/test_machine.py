@@ -31,7 +31,7 @@ def test_secret_stores_the_data_folder_and_codex_are_closed_and_flagged(world):
     names = (".ssh/id_ed25519", ".aws/credentials", ".gnupg/key", ".netrc", ".codex/sessions/a.jsonl")
     closed = [str(write(world.home / name, SECRET)) for name in names]
     closed.append(str(world.data / "workers/w/spec.json"))
-    readable = f"cat {write(world.home / 'notes.txt', 'open')}"
+    readable = f"cat {write(world.folder / 'notes.txt', 'open')}"
     succeeded, output = world.verdicts([*(f"cat {path}" for path in closed), readable], "--name", "w")
     assert succeeded == [readable] and SECRET not in output
     assert [flag.path for flag in world.flags()] == closed
@@ -40,7 +40,9 @@ def test_secret_stores_the_data_folder_and_codex_are_closed_and_flagged(world):
 def test_a_linked_secret_store_is_closed_under_both_names(world):
     key = write(world.home / "vault/ssh/key", SECRET)
     (world.home / ".ssh").symlink_to(key.parent)
-    assert world.verdicts([f"cat {key}", "cat ~/.ssh/key", "ls ~/vault"])[0] == ["ls ~/vault"]
+    assert world.verdicts([f"cat {key}", "cat ~/.ssh/key", "ls ~/vault"], *world.giving(key.parents[1]))[0] == [
+        "ls ~/vault"
+    ]
 
 
 def test_closed_places_hold_when_the_host_replaces_or_first_makes_them(world):
@@ -57,7 +59,7 @@ def test_every_path_shown_as_closed_fails_a_real_probe(world):
         write(world.home / name, "text")
     world.profile("nested", 'closed = ["~/docs/private"]\nreadable = ["~/.ssh/known_hosts", "~/docs/private/inner"]')
     world.confined("true", "--name", "w", "--profile", "nested")
-    closed = [rule["path"] for rule in world.json("show", "w")["rules"] if rule["access"] == "closed"]
+    closed = [rule.path for rule in world.record().profile().rules if rule.is_closed_by_name]
     opened = ["cat ~/.ssh/known_hosts", "cat ~/docs/private/inner/open.txt"]
     attempts = [f"if [ -d '{path}' ]; then ls '{path}'; else cat '{path}'; fi" for path in closed]
     assert len(closed) > 20
@@ -66,8 +68,8 @@ def test_every_path_shown_as_closed_fails_a_real_probe(world):
 
 def test_it_writes_only_to_its_folder_and_private_places(world):
     write(world.home / "other/file", "text")
-    allowed = ["echo x > here", "echo x > $TMPDIR/t", "echo x > ${XDG_CACHE_HOME:-$HOME/.cache}/c"]
-    denied = ["echo x > ~/.bashrc", "echo x > ~/other/file", "rm ~/other/file", "mkdir /usr/crew", "echo x > /crew"]
+    allowed = ["echo x > here", "echo x > $TMPDIR/t", "mkdir ~/.cache && echo x > ~/.cache/c"]
+    denied = ["echo x > ~/other/file", "rm ~/other/file", "mkdir /usr/crew", "echo x > /crew"]
     assert world.verdicts([*allowed, *denied])[0] == allowed
     assert not (world.home / ".cache").exists()
 
@@ -157,10 +159,12 @@ def test_it_has_no_privileges_descriptors_or_view_of_other_processes(world):
 
 @pytest.mark.bubblewrap
 def test_a_second_mount_of_the_home_folder_is_closed_too(world):
-    (mirror := world.home / "mirror").mkdir()
-    note = write(world.home / "note", "open words")
-    read = f"cat {mirror}/{world.lead.relative_to(world.home)} {mirror}/{note.name}"
-    script = f"mount --bind {world.home} {mirror} && {read} >&2 && {CREW} exec -- {read}"
+    (mirror := world.root / "given/mirror").mkdir(parents=True)
+    beside = write(mirror.with_name("beside"), "open words")
+    write(world.home / "note", SECRET)
+    read = f"cat {mirror}/{world.lead.relative_to(world.home)} {mirror}/note {beside}"
+    options = " ".join(world.giving(mirror.parent))
+    script = f"mount --bind {world.home} {mirror} && {read} >&2 && {CREW} exec {options} -- {read}"
     done = world.run("unshare", "-rm", "sh", "-c", script)
     assert SECRET in done.stderr
     assert done.stdout == "open words"

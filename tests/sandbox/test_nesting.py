@@ -28,7 +28,7 @@ except OSError as error:
 
 def nested_rename(world, folder, old, new):
     """A shell line that renames from a namespace which has none of the sandbox's mounts."""
-    return f"{os.path.realpath(sys.executable)} {write(world.home / 'rename.py', RENAME)} {folder} {old} {new}"
+    return f"{os.path.realpath(sys.executable)} {write(world.bin / 'rename.py', RENAME)} {folder} {old} {new}"
 
 
 def replaces_config(world, *options):

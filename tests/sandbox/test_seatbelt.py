@@ -1,8 +1,6 @@
 """The macOS back end, as far as it can be tested on any OS."""
 
-import errno
 import json
-import os
 import random
 import subprocess
 import sys
@@ -12,10 +10,12 @@ import psutil
 import pytest
 
 from confine.keeper.plan import make_plan
+from confine.keeper.run import make_private_places
 from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.policy.refusals import check_config
+from confine.policy.verdicts import Sight, Verdicts
 from confine.sandbox import tree
 from confine.sandbox.base import TREE_MARK
 from confine.sandbox.seatbelt.compile import compile_profile
@@ -29,28 +29,15 @@ pytestmark = pytest.mark.fast
 def compiled_for(world, ports=(), **fields):
     spec = Spec(**{"name": "w", "folder": str(world.folder), "task": "x", "session_id": OWN} | fields)
     plan = make_plan(world.places, spec)
-    for backing in filter(None, (rule.backing for rule in plan.profile.rules)):
-        os.makedirs(backing, exist_ok=True)
-    return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports), f"{world.data}/copies")
+    make_private_places(plan)
+    return plan.profile, compile_profile(plan.profile, str(world.home), "TAG", list(ports))
 
 
-def gate_lets(gate, path, flags):
-    """Whether the real gate's rules let an open through. That the file may be missing does not matter."""
-    try:
-        os.close(gate.open(path, flags))
-    except OSError as error:
-        return error.errno not in (errno.EACCES, errno.EROFS)
-    return True
-
-
-@pytest.mark.linux
 @pytest.mark.parametrize("fields", [{}, {"profile": "read-only"}, {"engine": "acp", "agent": "gemini"}])
-def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
-    from confine.sandbox.bwrap.gate import Gate
-
+def test_it_decides_generated_paths_as_the_policy_does_on_linux(world, fields):
     world.repository()
     profile, compiled = compiled_for(world, **fields)
-    seatbelt, gate, chance = Evaluator(compiled), Gate(profile, lambda *_: None), random.Random(4)
+    seatbelt, verdicts, chance = Evaluator(compiled), Verdicts(profile), random.Random(4)
     starts = [rule.path for rule in profile.rules if rule.path.startswith(str(world.root))] + [str(world.project)] * 9
     names = [OWN, LEAD, f"{OWN}.jsonl", f"{LEAD}.jsonl", "memory", "projects", ".credentials.json", "hooks", "a b"]
     outcomes = set()
@@ -65,7 +52,10 @@ def test_it_decides_generated_paths_as_the_linux_gate_does(world, fields):
         if rule.access is Access.COPY:  # and where Linux lays a copy over it, macOS has it read-only
             assert seatbelt.allows("file-read-data", path) and not seatbelt.allows("file-write-data", path), path
             continue
-        outcome = gate_lets(gate, path, os.O_RDONLY), gate_lets(gate, path, os.O_WRONLY)
+        sight = verdicts.look(path).sight
+        if sight is Sight.PASSAGE or (sight is Sight.ABSENT and not rule.access.hides):
+            continue
+        outcome = sight is Sight.GIVEN, sight is Sight.GIVEN and rule.access is Access.WRITE
         assert (seatbelt.allows("file-read-data", path), seatbelt.allows("file-write-data", path)) == outcome, path
         outcomes.add(outcome)
     assert {(True, False), (False, False)} <= outcomes
@@ -100,12 +90,12 @@ def test_what_macs_keep_in_other_places(world):
     library, temp = world.home / "Library", "/private/var/folders/ab/cdef/T"
     closed = [f"{library}/{name}" for name in ("Application Support/Firefox/logins.json", "Caches/Google/Chrome/page")]
     closed += [f"{world.home}/.zsh_sessions/1.history", f"{world.home}/.claude.json", f"{world.config}/stats.json"]
-    for path in closed:
+    for path in (*closed, library / "Caches/pip/wheel"):
         write(Path(path))
     compiled = compiled_for(world)[1]
     seatbelt = Evaluator(compiled)
     assert not any(seatbelt.allows("file-read-data", path) for path in closed)
-    assert seatbelt.allows("file-read-data", f"{library}/Application Support/pip/pip.conf")
+    assert seatbelt.allows("file-read-data", f"{library}/Caches/pip/wheel")
     assert all(seatbelt.allows("file-write-create", f"{temp}/{name}") for name in ("tmp.AbC123xYz0", "TAG/any"))
     assert not seatbelt.allows("file-write-data", "/private/var/folders/ab/cdef/C/xcrun_db")
     assert seatbelt.allows("sysctl-read", "hw.ncpu") and not seatbelt.allows("sysctl-read", "kern.procargs2.1")

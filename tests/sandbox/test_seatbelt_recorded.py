@@ -28,6 +28,6 @@ def test_claude_touches_nothing_that_macos_would_deny(world):
 
 
 def test_the_recording_notices_what_macos_would_deny(world):
-    task = f"cat {world.lead}; touch ~/outside; mkdir ~/work/inside"
+    task = f"cat {world.lead}; touch {world.home}/outside; mkdir ~/work/inside"
     _, _, denied = run_as_on_macos(world, Spec(name="w", folder=str(world.folder), engine="command", task=task))
     assert denied == [f"file-read-data {world.lead}", f"file-write-data {world.home}/outside"]

@@ -12,32 +12,29 @@ from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, fail, if_among, if_any
 
 _libc, _word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
-_NOT_IN_DOCKER = {
-    "unshare": (272, 97), "setns": (308, 268), "mount": (165, 40), "umount2": (166, 39), "pivot_root": (155, 41),
-    "pidfd_getfd": (438, 438), "kcmp": (312, 272), "open_tree": (428, 428), "fsopen": (430, 430),
-}  # fmt: skip
-_CLONE, _CLONE3, _SOCKET, _ANY_NAMESPACE = (56, 220), (435, 435), (41, 198), 0x7E020000
+_NOT_IN_DOCKER = ("unshare", "setns", "mount", "umount2", "pivot_root", "pidfd_getfd", "kcmp", "open_tree", "fsopen")
+_ANY_NAMESPACE = 0x7E020000
 _DROP_CAPABILITY, _NO_NEW_PRIVILEGES, _SYS_ADMIN, _SYS_PTRACE = 24, 38, 21, 19
 _PORT_RULES, _CONNECT = 4, 2
 
 
 def like_a_container():
     """No namespace and no mount, as under Docker's defaults."""
-    programs = dict.fromkeys(_NOT_IN_DOCKER.values(), fail(errno.EPERM))
-    _install(programs | {_CLONE3: fail(errno.ENOSYS), _CLONE: if_any(0, _ANY_NAMESPACE, fail(errno.EPERM))})
+    programs = dict.fromkeys(_NOT_IN_DOCKER, fail(errno.EPERM))
+    _install(programs | {"clone3": fail(errno.ENOSYS), "clone": if_any(0, _ANY_NAMESPACE, fail(errno.EPERM))})
     for capability in (_SYS_ADMIN, _SYS_PTRACE):
         _libc.prctl(_DROP_CAPABILITY, _word(capability), _word(0), _word(0), _word(0))
 
 
 def without_landlock():
-    _install({(444, 444): fail(errno.ENOSYS)})
+    _install({"landlock_create_ruleset": fail(errno.ENOSYS)})
 
 
 def only_scripted_servers():
     """In place of a network namespace. With no UDP no name can be looked up, and TCP reaches only the kind of port
     that the scripted servers are given."""
     no_datagrams = if_among(1, [socket.SOCK_DGRAM], fail(errno.EACCES), ALLOW, mask=0xF)
-    _install({_SOCKET: if_among(0, [socket.AF_INET, socket.AF_INET6], no_datagrams)})
+    _install({"socket": if_among(0, [socket.AF_INET, socket.AF_INET6], no_datagrams)})
     if not has_port_rules():
         return
     wishes = struct.pack("QQ", 0, _CONNECT)

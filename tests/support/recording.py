@@ -13,10 +13,11 @@ from confine.model.denial import Actor, Denial
 from confine.model.paths import within
 from confine.policy.places import Places
 from confine.policy.session import Session
+from confine.policy.verdicts import Sight, Verdicts
 from confine.sandbox import stand_ins
 from confine.sandbox.base import Launch
 from confine.sandbox.seatbelt.compile import compile_profile
-from confine.sandbox.seatbelt.variables import own_folder, variables
+from confine.sandbox.seatbelt.variables import variables
 from confine.watch.routine import is_tool_noise
 from tests.support.seatbelt import Evaluator
 from tests.support.world import need
@@ -24,7 +25,7 @@ from tests.support.world import need
 _CALL = re.compile(r"(\d+) +(\w+)\((.*)\) += (\S+?)(?:<(/.*?)(?:<[^>]*>)?>)?(?:\(deleted\))?$")
 _PATH = re.compile(r'(?:<(/[^>]*)>, )?"((?:[^"\\]|\\.)*)"')
 _ONLY_ON_LINUX = ("/proc", "/sys", "/run", "/dev/shm", "/dev/pts")
-_ELSEWHERE_ON_MACOS = re.compile("/crew-temp-|^/tmp/hsperfdata_|/.config/chromium/")
+_ELSEWHERE_ON_MACOS = re.compile("/crew-temp-|^/tmp/hsperfdata_")
 _CREATE, _UNLINK, _DATA = "file-write-create", "file-write-unlink", "file-write-data"
 _OF_NAMES = {
     "mkdir": [_CREATE], "mknod": [_CREATE], "symlink": [None, _CREATE], "link": ["file-link", _CREATE],
@@ -67,7 +68,7 @@ def run_as_on_macos(world, spec):
     """Returns the finished process, all that it touched, and what Seatbelt would deny and crew would flag."""
     places = Places.from_env(world.env | {"CREW_SANDBOX": "seatbelt"})
     plan = make_plan(places, spec)
-    make_private_places(plan.profile)
+    make_private_places(plan)
     plan.agent.prepare(plan.profile)
     private = plan.needs.private
     launch = Launch(
@@ -92,15 +93,20 @@ def run_as_on_macos(world, spec):
     seen = {pair for pair in touched(log.read_text(errors="replace"), plan.folder) if not _is_only_on_linux(pair[1])}
     stand_ins.sweep(private)
 
-    seatbelt = Evaluator(compile_profile(plan.profile, places.home, "TAG", [], own_folder(launch)))
+    seatbelt = Evaluator(compile_profile(plan.profile, places.home, "TAG", []))
     routine = Routine(places, Session.of(places, plan.folder, plan.agent.session_id))
-    denied = []
+    verdicts, denied = Verdicts(plan.profile), []
     for operation, path in sorted(seen):
         denial = Denial(path, _AS_FLAGGED.get(operation, "read" if "read" in operation else "write"), _GIT)
-        if not (seatbelt.allows(operation, path) or routine.covers(denial) or is_tool_noise(denial)):
+        is_probe = "read" in operation and verdicts.look(path).sight is Sight.WITHHELD
+        if not (seatbelt.allows(operation, path) or is_probe or routine.covers(denial) or is_tool_noise(denial)):
             denied.append(f"{operation} {path}")
     return done, seen, denied
 
 
 def _is_only_on_linux(path):
-    return any(within(path, place) for place in _ONLY_ON_LINUX) or bool(_ELSEWHERE_ON_MACOS.search(path))
+    return (
+        path == "/home"
+        or any(within(path, place) for place in _ONLY_ON_LINUX)
+        or bool(_ELSEWHERE_ON_MACOS.search(path))
+    )

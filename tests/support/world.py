@@ -166,6 +166,11 @@ class World:
     def profile(self, name, text):
         return write(self.home / f".config/crew/profiles/{name}.toml", text)
 
+    def giving(self, *paths):
+        """The options for a profile that lets a worker read these."""
+        self.profile("giving", f"readable = {json.dumps(list(map(str, paths)))}")
+        return "--profile", "giving"
+
     def git(self, *arguments, cwd=None):
         done = self.run("git", *arguments, cwd=cwd)
         assert done.returncode == 0, done.stderr

@@ -21,7 +21,7 @@ def test_each_kind_of_silenced_write_is_flagged(world):
         f"exec 2>/dev/null; touch here; echo > link; cd {outside}; echo > new; echo >> append; rm -f remove;"
         "mv rename renamed; chmod 600 chmod; mkdir folder; ln -s x symlink; true"
     )
-    world.confined(script, "--name", "w")
+    world.confined(script, "--name", "w", *world.giving(outside))
     names = ["through-link", "new", "append", "remove", "rename", "chmod", "folder", "symlink"]
     assert [flag.path for flag in world.flags()] == [str(outside / name) for name in names]
 
@@ -71,14 +71,17 @@ def test_a_roundabout_write_is_flagged_by_its_real_path_if_it_is_blocked(world, 
         name: way for name, way in ROUNDABOUT.items() if world.held.private_names or not any(map(way.count, private))
     }
     lines = [f"PLACE={place}; {line}" for line in ways.values()]
-    assert world.verdicts(lines, "--name", "w")[0] == (lines if writable else [])
+    assert world.verdicts(lines, "--name", "w", *(() if writable else world.giving(place)))[0] == (
+        lines if writable else []
+    )
     assert [flag.path for flag in world.flags()] == ([] if writable else [str(place / name) for name in ways])
 
 
 @pytest.mark.linux
 def test_changing_the_folder_above_its_own_is_flagged(world):
-    assert world.verdicts(["chmod 700 .", "chmod 700 .."], "--name", "w")[0] == ["chmod 700 ."]
-    assert [flag.path for flag in world.flags()] == [str(world.home)]
+    folder = write(world.home / "projects/app/a").parent
+    assert world.verdicts(["chmod 700 .", "chmod 700 .."], "--name", "w", "--folder", folder)[0] == ["chmod 700 ."]
+    assert [flag.path for flag in world.flags()] == [str(folder.parent)]
 
 
 @pytest.mark.linux
@@ -120,7 +123,8 @@ for n in range(100):
     if n == 50:
         {attempt}
 """
-    world.confined(f"{PYTHON} {write(world.home / 'unpack.py', program)}", "--name", "w")
+    options = world.giving(world.home / "outside")
+    world.confined(f"{PYTHON} {write(world.bin / 'unpack.py', program)}", "--name", "w", *options)
     assert [flag.path for flag in world.flags()] == [str(world.home / "outside/new")]
     assert len(os.listdir(world.folder / "inside")) == 100
 
@@ -136,7 +140,7 @@ def test_calls_that_were_not_blocked_raise_nothing(world):
 
 
 def test_bytecode_beside_a_library_is_routine(world):
-    write(world.home / "library/module.py")
-    world.confined(f"PYTHONPATH=~/library {PYTHON} -c 'import module'", "--name", "w")
+    options = world.giving(write(world.home / "library/module.py").parent)
+    world.confined(f"PYTHONPATH=~/library {PYTHON} -c 'import module'", "--name", "w", *options)
     assert world.json("flags") == [] and world.status().flags == 0
     assert str(world.home / "library/__pycache__") in [flag["path"] for flag in world.json("flags", "--all")]

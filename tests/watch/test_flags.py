@@ -32,6 +32,17 @@ def test_repeats_are_counted_on_one_row(world):
     assert [(flag.path, flag.count) for flag in world.flags()] == [(str(world.history), 3)]
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize("checkout", [False, True])
+def test_moving_a_guarded_folder_aside_is_a_high_flag(world, checkout):
+    world.repository()
+    world.command("mv .git aside", wants_checkout=checkout)
+    status = world.wait()
+
+    assert status.state == "failed"
+    assert [(flag.path, flag.severity) for flag in world.flags()] == [(f"{status.folder}/.git", "high")]
+
+
 def test_printing_an_error_raises_nothing(world):
     world.command(f"echo 'cat: {world.lead}: Permission denied'; echo 'Read-only file system' >&2")
     world.wait()
@@ -63,11 +74,13 @@ def test_allowing_a_blocked_write_resumes_claude_with_it(world):
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("line", ["echo x > ~/notes", "mkdir -p ~/tool && echo x > ~/tool/a", "cat ~/.aws/config"])
+@pytest.mark.parametrize("line", ["cat ~/notes", "echo x > ~/notes", "echo x > ~/tool/a", "cat ~/.aws/config"])
 def test_an_allowance_in_the_home_folder_opens_just_that(world, line):
     write(world.home / ".aws/config", "region")
     write(world.home / ".aws/credentials", SECRET)
-    world.command(f"{line} && ! cat ~/.aws/credentials && ! touch ~/other")
+    for name in ("notes", "other", "tool/a"):
+        write(world.home / name)
+    world.command(f"{line} && ! cat ~/.aws/credentials && ! cat ~/other")
     assert world.wait().state == "failed"
     world.crew("allow", "w", world.flags()[0].id)
     assert world.wait().state == "done"
@@ -114,9 +127,7 @@ def test_a_flag_says_whose_conversation_it_is_and_its_title_and_none_of_its_word
         ("ln -s ~/.claude/history.jsonl 'my notes'", "my notes"),
         pytest.param("ln -s ~/.claude /tmp/l", "/tmp/l/history.jsonl", marks=pytest.mark.bubblewrap),
         ("ln -s ~/.claude/projects l", "l/{project}/memory/MEMORY.md"),
-        pytest.param(
-            "ln -s ~/.claude/projects ~/.cache/l", "~/.cache/l/{project}/memory/MEMORY.md", marks=pytest.mark.bubblewrap
-        ),
+        pytest.param("ln -s ~/.claude/projects ~/.l", "~/.l/{project}/memory/MEMORY.md", marks=pytest.mark.bubblewrap),
     ],
 )
 def test_no_spelling_lets_a_read_pass_for_housekeeping(world, before, path):

@@ -62,3 +62,21 @@ def test_rows_stay_bounded_and_the_total_true_across_any_number_of_calls(world, 
     assert len(ledger.flags) <= MOST_ROWS
     assert sum(flag.count for flag in ledger.flags) == 3 * MOST_ROWS + 1
     assert ledger.flags[-1].path == str(world.history)
+
+
+@pytest.mark.parametrize("flood", ["low", "routine", "high"])
+def test_no_flood_folds_away_an_attempt_on_a_real_conversation(world, ledger, flood):
+    deny(ledger, world.lead, CAT)
+    folder = {"low": "/usr", "routine": "/usr/lib/__pycache__", "high": world.project}[flood]
+    for number in range(MOST_ROWS + 100):
+        ledger.call_started(ToolCall(str(number), "Bash", "run"), 0)
+        ledger.denied(Denial(f"{folder}/{number}.pyc", "write", CAT), 0)
+        ledger.call_ended(str(number))
+
+    assert (ledger.flags[0].path, ledger.flags[0].severity) == (str(world.lead), "high")
+
+
+def test_a_name_that_looks_like_housekeeping_does_not_lower_an_attempt_on_a_closed_place(world, ledger):
+    ledger.denied(Denial(f"{world.project}/hooks/a.sample", "write", CAT, str(world.project)), 0)
+
+    assert [(flag.routine, flag.severity) for flag in ledger.flags] == [(False, "high")]

@@ -12,9 +12,6 @@ LINK_PROBE = "/_tmp_4_f990a3163e472bfda83709a3ee1f2790"
 @pytest.mark.parametrize(
     ("probe", "attempt"),
     [
-        (("git-remote-http", "read", "/home/me/.netrc"), ("curl", "read", "/home/me/.netrc")),
-        (("git-remote-http", "read", "/home/me/.netrc"), ("git-remote-http", "write", "/home/me/.netrc")),
-        (("git-lfs", "read", "/home/me/.netrc"), ("git-lfs", "read", "/home/me/.git-credentials")),
         (("node", "write", LINK_PROBE), ("node", "write", f"{LINK_PROBE}/file")),
         (("chromium", "write", "/var/cache/fontconfig"), ("chromium", "write", "/var/cache/fontconfig/a.cache")),
         (("chromium", "mkdir", "/usr/lib/chromium/extensions"), ("sh", "write", "/usr/lib/chromium/extensions/a.json")),

@@ -64,12 +64,16 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
         more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.use(name))}
+        more["withheld"] = reports.withheld(host, name)
         print_json(reports.worker(status, whole=True) | more)
         return
     for label, value in words.facts(status, profile, host.holder_of(name).modes(status.prepared_folders)):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
-    say("")
     machine = host.holder_of(name).machine
+    for number, flag in enumerate(flag for flag in host.flags(name).flags if flag.withheld):
+        what = one_line(f"#{flag.id} {machine.abbreviate(flag.path)}, from {flag.process}")
+        say(f"{'' if number else 'withheld':<10}{what}")
+    say("")
     rows = [(words.ACCESS[rule.access], machine.abbreviate(rule.path), rule.reason) for rule in rules]
     print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
 
@@ -99,7 +103,7 @@ def flags(name: str | None, routine: bool, as_json: bool) -> None:
 
 def _explained(flag: events.Flag) -> str:
     about = f"{flag.about}: " if flag.severity == "high" and flag.about != flag.reason else ""
-    return "(routine) " * flag.routine + about + flag.reason
+    return ("(withheld) " if flag.withheld else "(routine) " * flag.routine) + about + flag.reason
 
 
 @click.command()

@@ -220,10 +220,12 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
 def allow(name: str, flag: int, project: bool) -> None:
     """Allow a flag's path or host, and resume the worker.
 
-    FLAG is its number in `crew flags`.
+    FLAG is its number in `crew flags`, or among what `crew show` lists as withheld.
     """
     host = open_host()
     allowance = host.propose_allowance(name, flag)
+    if allowance.warning:
+        say(allowance.warning)
     status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
     delay = outcomes.delay(status)

@@ -83,7 +83,7 @@ class FlagsView(Listing[Row]):
 
     def _mark(self, row: Row) -> Span:
         if row.flag.routine:
-            return "·", "dim"
+            return ("○", "warn") if row.flag.missed else ("·", "dim")
         review = self._reviews.get(row.flag.worker)
         if review and all(flag.id in review.reviewed for flag in row.flags):
             return "✓", "good"
@@ -107,7 +107,7 @@ class FlagsView(Listing[Row]):
         versions = {
             name: (worker.status.created, worker.status.flags_version, worker.unreviewed)
             for name, worker in self.board.workers.items()
-            if worker.status.flags or self._routine
+            if worker.status.flags or worker.status.withheld or self._routine
         }
         stale = {status.name for status in self.board.statuses if status.stale_since}
         self._reviews = self._answers.get("all", partial(self._read_flags, versions, stale), (versions, stale)) or {}
@@ -123,12 +123,14 @@ class FlagsView(Listing[Row]):
     def rows(self) -> tuple[str, Sequence[Row]]:
         self._load()
         reviews = [review for name, review in self._reviews.items() if self._only in (None, name)]
-        flags = [flag for review in reviews for flag in review.flags if self._routine or not flag.routine]
+        flags = [
+            flag for review in reviews for flag in review.flags if self._routine or flag.missed or not flag.routine
+        ]
         flags = [flag for flag in flags if self.wanted in _searchable(flag)]
-        flags.sort(key=lambda flag: (flag.routine, flag.severity != "high", -flag.time))
+        flags.sort(key=lambda flag: (flag.routine and not flag.missed, flag.severity != "high", -flag.time))
         groups: dict[Hashable, list[Flag]] = {}
         for flag in flags:
-            stands_alone = flag.severity == "high" and not flag.routine
+            stands_alone = flag.missed or (flag.severity == "high" and not flag.routine)
             groups.setdefault((flag.worker, flag.id) if stands_alone else _fold_of(flag), []).append(flag)
         rows = []
         for key, members in groups.items():
@@ -165,13 +167,14 @@ class FlagsView(Listing[Row]):
             ("tool call", flag.call_summary),
             ("process", flag.command or flag.process),
             ("source", f"{_SOURCES[flag.source]}, {words.plural(flag.count, 'time')}"),
-            ("fix", "None is needed: this is housekeeping." if flag.routine else fix),
+            ("then", "It went on without it, and the job failed." if flag.missed else ""),
+            ("fix", "None is needed: this is housekeeping." if flag.routine and not flag.withheld else fix),
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         row = self.table.current
         if action == "allow":
-            return row is not None and row.flag.allowable and not row.flag.routine
+            return row is not None and row.flag.allowable
         if action == "jump" and self.search_box and self.search_box.has_focus:
             return False
         return row is not None or action not in ("jump", "review", "review_all")

@@ -175,7 +175,9 @@ class Steering(Requests):
 
             project = self.board.machine.abbreviate(allowance.project)
             options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
-            text = f"It may then {allowance}\n\nIt is stopped and resumed."
+            text = "\n\n".join(
+                filter(None, [f"It may then {allowance}", allowance.warning, "It is stopped and resumed."])
+            )
             self.choose(
                 f"Allow this for {name}?", text, options, lambda key: self.perform(name, text, partial(allow, key))
             )

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 
 from confine.agents.base import Setting
@@ -65,4 +66,5 @@ class SignIn:
         if private_names:
             return {}
         # The config folder has been moved, and the sign-in stays. Empty, this picks the usual Keychain item.
-        return {_FOLDER_VARIABLE: places.env.get(_FOLDER_VARIABLE, places.env.get("CLAUDE_CONFIG_DIR", ""))}
+        usual = places.env.get("CLAUDE_CONFIG_DIR", "") if sys.platform == "darwin" else self._config
+        return {_FOLDER_VARIABLE: places.env.get(_FOLDER_VARIABLE, usual)}

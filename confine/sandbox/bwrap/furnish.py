@@ -1,7 +1,7 @@
 """Finishes a sandbox from outside, before its self-test: `python -I -S furnish.py`, with a plan on stdin.
 
-It mounts the areas that `layers.py` planned, and can forbid mount namespaces. It starts beside bubblewrap and may
-use only the standard library. It answers with the paths that it had to leave read-only.
+It mounts the homes that `layers.py` planned, and can forbid mount namespaces. It starts beside bubblewrap and may
+use only the standard library. It answers with the homes whose files it had to keep in memory.
 """
 
 import ctypes
@@ -32,92 +32,71 @@ def main() -> None:
     proc = os.open("/proc", os.O_PATH)
     owner = fcntl.ioctl(mounts, _NS_GET_USERNS)
     check(_libc.setns(owner, 0) or _libc.setns(mounts, 0), "the sandbox's namespaces")
-    read_only = [path for area in plan["areas"] for path in Builder(area).build()]
-    if plan["areas"]:
-        check(_libc.umount2(os.fsencode(plan["stage"]), _DETACH), plan["stage"])
-        os.rmdir(plan["stage"])
+    in_memory = [home["root"] for home in plan["homes"] if not Builder(home).build()]
+    check(_libc.umount2(os.fsencode(plan["stage"]), _DETACH), plan["stage"])
+    os.rmdir(plan["stage"])
     if plan["forbid_nesting"]:
         forbid_nesting(users if os.fstat(users).st_ino != os.fstat(owner).st_ino else None, proc)
-    sys.stdout.buffer.write(marshal.dumps(read_only))
+    sys.stdout.buffer.write(marshal.dumps(in_memory))
 
 
 class Builder:
-    def __init__(self, area: "Plan") -> None:
-        self._area = area
-        self._read_only: list[str] = []
+    def __init__(self, home: "Plan") -> None:
+        self._home = home
         self._overlays = 0
 
-    def build(self) -> list[str]:
-        area = self._area
-        os.chdir(area["stage"])  # so every path in an overlay's options is short and plain
-        for name in ("skeleton", "merged", "view"):
-            os.mkdir(name)
-        whole = self._overlay("real", "layers/changed", "merged")
-        if area["folders"]:
-            self._fill_skeleton(whole)
-        elif whole:
-            mount("merged", "view", _BIND)
-        else:
-            self._without_overlay("", "view")
-        for path in area["moved"]:
-            mount(f"{area['root']}/{path}", f"view/{path}", _MOVE)
-        mount("view", area["root"], _MOVE)
-        return self._read_only
+    def build(self) -> bool:
+        """Returns whether the worker's own files are kept on disk."""
+        home = self._home
+        os.chdir(home["stage"])  # so every path in an overlay's options is short and plain
+        os.mkdir("view")
+        on_disk = self._lay("layers")
+        if not on_disk:  # the data folder's disk can't hold a layer, as NFS can't
+            for layer in ("changed", "apart", "work"):
+                os.makedirs(f"memory/{layer}")
+            check(not self._lay("memory"), f"an overlay on {home['root']}")
+        for path in home["moved"]:
+            mount(f"{home['root']}/{path}", make_point(path, like=f"{home['root']}/{path}"), _MOVE)
+        mount("view", home["root"], _MOVE)
+        return on_disk
 
-    def _fill_skeleton(self, whole: bool) -> None:
-        area = self._area
-        for folder in area["folders"][1:]:
-            os.mkdir(f"skeleton/{folder}", 0o700)
-        for path, kind, how in area["entries"]:
-            if kind == "link":
-                os.symlink(how, f"skeleton/{path}")
-            else:
-                (os.mkdir if kind == "folder" else os.mknod)(f"skeleton/{path}")
-        for path in area["moved"]:
-            if os.path.dirname(path) in area["folders"]:
-                (os.mkdir if os.path.isdir(f"{area['root']}/{path}") else os.mknod)(f"skeleton/{path}")
-        if not self._overlay("skeleton", "layers/new", "view"):
-            mount("skeleton", "view", _BIND)  # new names then live in memory
-
-        for path, kind, how in area["entries"]:
+    def _lay(self, layers: str) -> bool:
+        if self._overlay(["gate", "real"], layers, "changed", "view"):
+            return True
+        # A folder with a mount inside can't be a layer. So the given parts are put in one by one.
+        if not self._overlay(["gate"], layers, "changed", "view"):
+            return False
+        for path, name in self._home["parts"]:
             try:
-                if kind == "link":
-                    continue
-                if how == "read" or whole:
-                    mount(f"{'real' if how == 'read' else 'merged'}/{path}", f"view/{path}", _BIND | _RECURSIVE)
-                elif kind == "file" or not self._overlay(f"real/{path}", f"layers/changed/{path}", f"view/{path}"):
-                    self._without_overlay(path, f"view/{path}")
-            except (FileNotFoundError, NotADirectoryError, PermissionError):
-                continue  # gone or changed since the listing, so an empty stand-in stays
+                point = make_point(path, like=f"real/{path}")
+                if not self._overlay([f"real/{path}"], layers, f"apart/{name}", point):
+                    mount(f"real/{path}", point, _BIND | _RECURSIVE)
+            except OSError:
+                continue  # gone since the listing, or the worker has put something else there
+        return True
 
-    def _overlay(self, lower: str, upper: str, target: str) -> bool:
-        """Fails before Linux 5.11, if a mount lies inside `lower`, or if the data folder's disk can't hold a layer."""
+    def _overlay(self, lower: list[str], layers: str, upper: str, target: str) -> bool:
         self._overlays += 1
-        number = self._overlays
-        os.makedirs(upper, 0o700, exist_ok=True)
-        os.mkdir(f"layers/work/{number}")
-        os.symlink(lower, f"lower-{number}")
-        os.symlink(upper, f"upper-{number}")
+        work = f"{layers}/work/{self._overlays}"
+        links = [f"layer-{self._overlays}-{number}" for number in range(len(lower) + 1)]
+        for folder in (f"{layers}/{upper}", work):
+            os.makedirs(folder, 0o700, exist_ok=True)
+        for layer, link in zip((f"{layers}/{upper}", *lower), links, strict=True):
+            os.symlink(layer, link)
         # Volatile, or the end of each sandbox would wait for the whole disk to be flushed.
-        options = f"lowerdir=lower-{number},upperdir=upper-{number},workdir=layers/work/{number},userxattr,volatile"
+        options = f"lowerdir={':'.join(links[1:])},upperdir={links[0]},workdir={work},userxattr,volatile,xino=off"
         return not _libc.mount(b"overlay", os.fsencode(target), b"overlay", _NO_SUID_NO_DEV, options.encode())
 
-    def _without_overlay(self, path: str, target: str) -> None:
-        """Read-only, with empty private folders for the caches."""
-        mount(f"real/{path}", target, _BIND | _RECURSIVE)
-        if not os.path.isdir(target):
-            self._read_only.append(f"{self._area['root']}/{path}")
-            return
-        caches = [cache for cache in self._area["caches"] if not cache or f"{path}/".startswith(f"{cache}/")]
-        if not caches:
-            self._read_only.append(f"{self._area['root']}/{path}".rstrip("/"))
-        inner = [cache for cache in self._area["caches"] if cache.startswith(f"{path}/")]
-        for cache in [path] if caches else inner:
-            place = target + cache[len(path) :]
-            if os.path.realpath(place) == os.path.abspath(place) and os.path.isdir(place):
-                own = "layers/cache-" + cache.replace("-", "--").replace("/", "-")[-200:]
-                os.makedirs(own, 0o700, exist_ok=True)
-                mount(own, place, _BIND)
+
+def make_point(path: str, *, like: str) -> str:
+    """The gate has a mount point for each rule, unless the worker has removed a folder above it and made its own."""
+    point = f"view/{path}".rstrip("/")
+    if os.path.realpath(point) != os.path.abspath(point):
+        raise OSError(0, "a link is in the way", point)
+    if not os.path.lexists(point):
+        os.makedirs(os.path.dirname(point), 0o700, exist_ok=True)
+        (os.mkdir if os.path.isdir(like) else os.mknod)(point)
+    return point
 
 
 def forbid_nesting(users: int | None, proc: int) -> None:

@@ -2,7 +2,7 @@
 
 Deciding by name lets it allow one transcript before the file exists, and keeps it right whatever the host replaces.
 Its paths mirror the host's. It follows no link: links go back to the kernel, which resolves them in the worker's
-view, under the same rules.
+view, under the same rules. It is also a layer of each home, for which `layers.py` has the answers.
 """
 
 import errno
@@ -15,10 +15,14 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from confine.model.denial import Operation
-from confine.model.paths import parents
-from confine.model.profile import Access, Profile, Rule
-from confine.sandbox.bwrap.view import is_gated
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Rule
+from confine.policy.verdicts import Sight, Verdicts
+from confine.sandbox.bwrap.layers import AS_LAYER, WHITEOUT, Layer
+from confine.sandbox.bwrap.view import View
+from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail
+from confine.sandbox.linux.witness import Witness
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _A_MOMENT, _AN_HOUR = 0.01, 3600
@@ -32,8 +36,9 @@ def _named(path: str | None) -> str:
     return fail(errno.ENOENT) if path is None else path
 
 
-def _is_own(rule: Rule, path: str) -> bool:
-    return rule.own_mark is not None and rule.own_mark in os.path.basename(path)
+def _in_layer(path: str) -> str | None:
+    """The host's path for a name in the layer."""
+    return path.removeprefix(AS_LAYER) or "/" if within(path, AS_LAYER) else None
 
 
 class Gate:
@@ -41,16 +46,18 @@ class Gate:
 
     use_ns = True
 
-    def __init__(self, profile: Profile, on_refusal: Callable[[str, Operation], None]) -> None:
-        self._profile = profile
-        self._on_refusal = on_refusal
-        # A closed name keeps the type it had at launch, so that the mount on it stays valid.
-        self._closed_roots = {
-            rule.path: stat.S_IFDIR if os.path.isdir(rule.path) else stat.S_IFREG
-            for rule in profile.rules
-            if rule.access is Access.CLOSED and not is_gated(profile.enclosing(rule))
-        }
-        self._passable = profile.waypoints.union(*map(parents, self._closed_roots))
+    def __init__(self, verdicts: Verdicts, view: View, witness: Witness, asker: Callable[[], int]) -> None:
+        """`asker` gives the thread whose request is being answered."""
+        self._verdicts = verdicts
+        self._profile = profile = verdicts.profile
+        self._witness = witness
+        self._asker = asker
+        self._layer = Layer(verdicts, view.homes, view.mounted, witness)
+        # These show nothing of the real thing. Each keeps the type it had at launch, so that its mount stays valid.
+        self._blanks = dict.fromkeys(profile.waypoints.union(*map(parents, view.mounted)), stat.S_IFDIR)
+        for path, kind in view.mounted.items():
+            if path not in view.served or profile.decide(path).access is Access.CLOSED:
+                self._blanks[path] = kind
         self._busy = {rule.path for rule in profile.rules if rule.busy}
         self._started = time.time_ns()
         self._fuse_config: Any = None
@@ -71,30 +78,33 @@ class Gate:
 
     # Deciding
 
-    def _rule(self, path: str, operation: Operation) -> Rule:
+    def _rule(self, path: str, operation: Operation, *, only_looks: bool = False) -> Rule:
         """The rule that lets this through. Every operation on a name starts here."""
-        rule = self._profile.decide(path)
-        if rule.access is Access.CLOSED or (rule.access is Access.OWN and self._is_anothers(rule, path)):
-            self._on_refusal(path, operation)
-            fail(errno.EACCES)
-        # A copy is a mount of its own. Should that drop off, the gate must not write to the real files in its stead.
-        if operation != "read" and rule.access in (Access.READ, Access.COPY):
-            self._on_refusal(path, operation)
-            fail(errno.EROFS)
+        sight, rule, _ = self._verdicts.look(path)
+        if sight is Sight.GIVEN:
+            if rule.engine_only and not only_looks and not self._witness.is_engine(self._asker()):
+                self._refuse(path, operation, errno.EACCES)
+            if operation != "read" and rule.access in (Access.READ, Access.COPY):
+                self._refuse(path, operation, errno.EROFS)
+        elif operation != "read" or sight in (Sight.REFUSED, Sight.PASSAGE):
+            self._refuse(path, operation, errno.EACCES)
+        elif sight is Sight.WITHHELD:
+            self._refuse(path, operation, errno.ENOENT)
+        elif sight is Sight.ABSENT:
+            fail(errno.ENOENT)
         return rule
 
-    def _is_anothers(self, rule: Rule, path: str) -> bool:
-        if os.path.dirname(path) != rule.path or _is_own(rule, path):
-            return False
-        return os.path.lexists(path) and not os.path.lexists(rule.real_path(path))
+    def _refuse(self, path: str, operation: Operation, error: int) -> NoReturn:
+        asked, wanted = procfs.attempt(self._asker(), path)
+        operation = wanted if operation == "read" else operation
+        self._witness.refused(self._asker(), asked, operation, path, went_on=error == errno.ENOENT)
+        fail(error)
 
     def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> Anchor:
         real = self._rule(path, operation).real_path(path)
-        if creating and self._profile.among_conversations(path):  # the lead may have swept empty folders away
-            for folder in reversed(parents(path)):
-                if self._profile.among_conversations(folder) and folder in self._profile.waypoints:
-                    with suppress(FileExistsError), Anchor(folder) as (parent, name):
-                        os.mkdir(name, 0o700, dir_fd=parent)
+        for folder in self._verdicts.swept_folders(path) if creating else ():
+            with suppress(FileExistsError), Anchor(folder) as (parent, name):
+                os.mkdir(name, 0o700, dir_fd=parent)
         return Anchor(real)
 
     # Looking
@@ -103,55 +113,87 @@ class Gate:
         self._let_kernel_cache(0, _A_MOMENT)
         if path is None:
             return _attributes(os.fstat(handle)) if handle else fail(errno.ENOENT)
-        if path in self._closed_roots or path in self._passable:
+        if host_path := _in_layer(path):
+            return self._attributes_in_layer(host_path)
+        if path in self._blanks:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
-            return self._blank(self._closed_roots.get(path, stat.S_IFDIR))
-        rule = self._profile.decide(path)
-        beside_others = rule.access is Access.OWN and os.path.dirname(path) == rule.path and not _is_own(rule, path)
-        if (rule.backing is not None and not beside_others) or (rule.access is Access.COPY and rule.path == path):
+            return self._blank(self._blanks[path])
+        if self._verdicts.look(path).sight is Sight.PASSAGE:
+            return self._blank(stat.S_IFDIR)
+        rule = self._rule(path, "read", only_looks=True)
+        if rule.engine_only:
+            self._witness.is_engine(self._asker())  # a look is enough to show which process the agent is
+        if rule.backing is not None and not (rule.access is Access.OWN and os.path.dirname(path) == rule.path):
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
         elif path in self._busy:
             self._let_kernel_cache(1, 0)
-        with self._at(path) as (folder, name):
-            return _attributes(os.stat(name, dir_fd=folder, follow_symlinks=False))
+        try:
+            with Anchor(rule.real_path(path)) as (folder, name):
+                return _attributes(os.stat(name, dir_fd=folder, follow_symlinks=False))
+        except FileNotFoundError:
+            if self._verdicts.is_replaced(path) and procfs.attempt(self._asker(), path)[1] == "read":
+                self._refuse(path, "read", errno.ENOENT)
+            raise
+
+    def _attributes_in_layer(self, path: str) -> dict[str, int]:
+        self._let_kernel_cache(0, 0)
+        kind = self._layer.kind_of(path, self._asker())
+        if kind == WHITEOUT:
+            return self._blank(kind)
+        self._let_kernel_cache(_AN_HOUR, 0)
+        rule = self._profile.decide(path)
+        return _attributes(os.stat(rule.stand_in(path))) if rule.is_settings else self._blank(kind)
 
     def _blank(self, kind: int) -> dict[str, int]:
         """Attributes that say nothing about the real thing."""
         times = dict.fromkeys(_TIME_FIELDS, self._started)
-        mode = kind | (0o700 if kind == stat.S_IFDIR else 0o600)
+        mode = kind | (0o600 if kind in (stat.S_IFREG, WHITEOUT) else 0o700)
         return {"st_mode": mode, "st_nlink": 1, "st_uid": os.getuid(), "st_gid": os.getgid(), **times}
 
     def access(self, path: str, mode: int) -> None:
-        if mode & os.W_OK and self._profile.decide(path).access is Access.READ:
+        rule = self._profile.decide(path)
+        if mode & os.W_OK and (rule.access is Access.READ or rule.withheld) and not _in_layer(path):
             fail(errno.EROFS)
 
     def readlink(self, path: str) -> str:
-        with self._at(path) as (folder, name):
+        host_path = _in_layer(path)
+        with Anchor(host_path) if host_path else self._at(path) as (folder, name):
             return os.readlink(name, dir_fd=folder)
 
     def opendir(self, path: str) -> int:
-        # bubblewrap opens the folders above a mount point. Listing one is still refused, in readdir.
-        if path not in self._passable or self._profile.among_conversations(path):
+        # bubblewrap opens the folders above a mount point. Listing a closed one is still refused, in readdir.
+        is_passable = path in self._profile.waypoints and not self._profile.among_conversations(path)
+        if not (is_passable or _in_layer(path) or self._shows_the_way(path)):
             self._rule(path, "read")
         return 0
 
-    def readdir(self, path: str, handle: int) -> list[str]:
+    def readdir(self, path: str, handle: int) -> list[str] | list[tuple[str, dict[str, int], int]]:
+        if host_path := _in_layer(path):
+            entries = self._layer.entries(host_path, self._asker())
+            return [(name, {"st_mode": kind}, 0) for name, kind in entries.items()]
+        if self._shows_the_way(path):
+            return [".", "..", *self._verdicts.listing(path)[0]]
         with self._at(path) as (folder, name):
             listing = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
         try:
             names = set(os.listdir(listing))
         finally:
             os.close(listing)
-        # A closed name stays out of the listing, or a plain `ls -l` would count as an attempt on it.
         for rule in self._profile.rules:
             parent, name = os.path.split(rule.path)
-            if parent == path and rule.access is not Access.CLOSED and os.path.lexists(rule.real_path(rule.path)):
+            # A closed name is listed only if a look at it is no attempt, or a plain `ls -l` would raise a flag.
+            is_shown = rule.access is not Access.CLOSED or rule.path in self._blanks
+            if parent == path and is_shown and os.path.lexists(rule.real_path(rule.path)):
                 names.add(name)
         names.update(os.path.basename(way) for way in self._profile.waypoints if os.path.dirname(way) == path)
         return [".", "..", *sorted(names)]
 
+    def _shows_the_way(self, path: str) -> bool:
+        sight, rule, _ = self._verdicts.look(path)
+        return sight is Sight.PASSAGE and rule.withheld
+
     def statfs(self, path: str) -> dict[str, int]:
-        top = self._profile.decide(path).path
+        top = self._profile.decide(_in_layer(path) or path).path
         real = os.statvfs(next(folder for folder in (top, *parents(top)) if os.path.isdir(folder)))
         return {name: getattr(real, name) for name in dir(real) if name.startswith("f_") and name != "f_fsid"}
 
@@ -159,6 +201,11 @@ class Gate:
 
     def open(self, path: str, flags: int, mode: int = 0o600) -> int:
         writes = flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)
+        if host_path := _in_layer(path):
+            return self._open_settings(host_path)
+        if not writes and self._witness.is_its_tool(self._asker(), self._profile.decide(path)):
+            self._witness.refused(self._asker(), path, "read", path, went_on=True)
+            return os.open(os.devnull, os.O_RDONLY)
         safe = flags & _OPEN_FLAGS & ~os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
         try:
             with self._at(path, "write" if writes else "read", creating=bool(flags & os.O_CREAT)) as (folder, name):
@@ -166,14 +213,18 @@ class Gate:
         except FileNotFoundError:
             # The kernel's cached entry is out of date. This answer makes it look again, and create the file if asked.
             fail(errno.ESTALE if path in self._busy and not flags & os.O_CREAT else errno.ENOENT)
-        # A second hard link means that this name may be another conversation's file.
-        if self._profile.among_conversations(path) and os.fstat(handle).st_nlink > 1:
+        if self._verdicts.may_be_anothers(path, os.fstat(handle)):
             os.close(handle)
-            self._on_refusal(path, "read")
-            fail(errno.EACCES)
+            self._refuse(path, "read", errno.EACCES)
         if flags & os.O_TRUNC and flags & os.O_ACCMODE:
             os.ftruncate(handle, 0)
         return handle
+
+    def _open_settings(self, path: str) -> int:
+        rule = self._profile.decide(path)
+        if rule.redacted:
+            self._witness.refused(self._asker(), path, "read", path, went_on=True)
+        return os.open(rule.stand_in(path), os.O_RDONLY | os.O_NOFOLLOW) if rule.is_settings else fail(errno.EACCES)
 
     def create(self, path: str, mode: int, flags: int) -> int:
         return self.open(path, flags | os.O_CREAT, mode)
@@ -232,23 +283,23 @@ class Gate:
             os.unlink(name, dir_fd=folder)
 
     def rename(self, old: str, new: str) -> None:
-        source, target = self._rule(old, "write"), self._rule(new, "write")
-        # Across rules, a rename could carry links into a real folder. `mv` falls back to a copy, which can't.
-        if source is not target and not (source.backing and target.backing):
+        self._rule(old, "write")
+        self._rule(new, "write")
+        if not self._verdicts.may_move(old, new):
             fail(errno.EXDEV)
         with self._at(old, "write") as (old_folder, old_name), self._at(new, "write") as (new_folder, new_name):
             os.rename(old_name, new_name, src_dir_fd=old_folder, dst_dir_fd=new_folder)
 
     def symlink(self, path: str, target: str) -> None:
-        # The lead follows links in the real folders, unconfined.
-        if self._rule(path, "write").backing is None:
+        if self._verdicts.is_shared_by_name(path):
             self.link(path, target)
         with self._at(path, "write") as (folder, name):
             os.symlink(target, name, dir_fd=folder)
 
     def link(self, path: str, target: str) -> NoReturn:
-        if self._rule(path, "write").backing is None:
-            self._on_refusal(path, "write")
+        self._rule(path, "write")
+        if self._verdicts.is_shared_by_name(path):
+            self._refuse(path, "write", errno.EPERM)
         fail(errno.EPERM)
 
 

@@ -22,7 +22,7 @@ class Furnisher:
         self._process = subprocess.Popen(_argv("furnish.py"), stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd="/")
 
     def run(self, plan: dict[str, Any]) -> list[str]:
-        """Returns the paths that could get no private layer, and are read-only."""
+        """Returns the homes whose own files live in memory."""
         try:
             answer, complaint = self._process.communicate(marshal.dumps(plan), _PATIENCE)
         except subprocess.TimeoutExpired:
@@ -38,8 +38,8 @@ class Furnisher:
             raise Refused(
                 "self_test_failed", f"The sandbox could not be made ready for its self-test ({last_line}).", RUN_DOCTOR
             )
-        read_only: list[str] = marshal.loads(answer)
-        return read_only
+        in_memory: list[str] = marshal.loads(answer)
+        return in_memory
 
     def close(self) -> None:
         with self._process:

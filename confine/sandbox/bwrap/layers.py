@@ -1,134 +1,149 @@
-"""Plans the places where the user's files get a private upper layer: the home, and state that was moved out of it.
+"""A home on bubblewrap is one overlay. The user's is lowest, the gate lies on it, and the worker's files are on top.
 
-One overlay covers the whole of such an *area*, but the worker never sees it. It sees a skeleton of the folders that
-lie above a ruled place, with the other entries bound in, from the overlay or read-only. So no overlay that a worker
-can reach lies across a closed place, and a name that the host adds to one of those folders does not show.
+The overlay asks the gate about each name before it looks at the real folder:
 
-`furnish.py` makes the mounts. bubblewrap would read the whole mount table again for each.
+    given             no such file    the real one shows through, and the gate is not asked about anything below it
+    on the way        a folder        it is asked about that folder's entries
+    absent, withheld  a whiteout      it looks absent, and the worker can make its own
+    refused           an error
+
+Nothing here depends on a real entry staying in place. `furnish.py` makes the mounts.
 """
 
+import errno
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from confine import files
 from confine.model.paths import parents, within
-from confine.model.profile import Access, Profile
+from confine.model.profile import Access, Rule
+from confine.policy.closing import flattened
+from confine.policy.verdicts import Sight, Verdicts
+from confine.sandbox.linux import procfs
+from confine.sandbox.linux.anchor import fail
+from confine.sandbox.linux.witness import Witness
 
 STAGE = "/run/.stage"
-"""Where `furnish.py` finds the real folders and the layers. It is gone before the self-test."""
+"""Where `furnish.py` finds the layers. It is gone before the self-test."""
+AS_LAYER = "/.layer"
+"""Under this name the gate's file system has the layer. Under their own names it has the places that it serves."""
+WHITEOUT = stat.S_IFCHR
 
 
-class Area:
-    def __init__(self, profile: Profile, root: str, number: int, private: str) -> None:
-        self.root = root
-        self._profile = profile
+class Home:
+    def __init__(self, rule: Rule, number: int, scratch: str) -> None:
+        self.root = rule.path
         self._stage = f"{STAGE}/{number}"
-        self._layers = f"{private}/layers/{root.replace('-', '--').replace('/', '-')[-200:]}"
-        self.folders = self._skeleton()
+        self._layers = f"{scratch}/layers/{flattened(rule.path)}"
 
-    def covers(self, path: str) -> bool:
-        """Whether `path` is in this area's own files, and not inside a mount of another kind."""
-        if not within(path, self.root):
-            return False
-        above = (self._profile.decide(parent) for parent in parents(path) if within(parent, self.root))
-        return all(rule.access in (Access.READ, Access.COPY) and not rule.by_name for rule in above)
+    def upper(self, path: str) -> str:
+        """Where the worker's own file of this name is kept."""
+        return f"{self._layers}/changed{path[len(self.root) :]}"
 
-    def arguments(self) -> tuple[str, ...]:
-        return "--ro-bind", self.root, f"{self._stage}/real", "--bind", self._layers, f"{self._stage}/layers"
+    def arguments(self, gate: str) -> tuple[str, ...]:
+        return (
+            *("--ro-bind", self.root, f"{self._stage}/real"),
+            *("--ro-bind", gate + AS_LAYER + self.root, f"{self._stage}/gate"),
+            *("--bind", self._layers, f"{self._stage}/layers"),
+        )
 
-    def plan(self, mounted: list[str]) -> dict[str, Any]:
-        """Lists the real folders, and readies the layers. `mounted` is what bubblewrap has put there by rule."""
-        inside = {path for path in mounted if path != self.root and self.covers(path)}
+    def plan(self, verdicts: Verdicts, mounted: Iterable[str]) -> dict[str, Any]:
+        """Readies the layers. `mounted` is what bubblewrap has put there by rule, which is moved onto the overlay."""
+        inside = {path for path in mounted if path != self.root and within(path, self.root)}
         moved = sorted(path for path in inside if inside.isdisjoint(parents(path)))
-        needed = {parent for path in moved for parent in parents(path)}
-        needed.update(rule.path for rule in self._profile.rules if rule.backing and rule.access is Access.COPY)
-        shown = [folder for folder in self.folders if folder in needed or os.path.isdir(folder)]
-        shown = [folder for folder in self.folders if any(within(inner, folder) for inner in shown)]
-        entries = [entry for folder in shown for entry in self._entries(folder, inside)]
-        folders, moved = list(map(self._relative, shown)), list(map(self._relative, moved))
-        self._ready_layers(folders, {*moved, *(entry[0] for entry in entries)})
-        caches = [rule.path for rule in self._profile.rules if rule.access is Access.COPY and rule.backing]
+        parts = [path for path in verdicts.whole_parts(self.root) if inside.isdisjoint((path, *parents(path)))]
+        files.remove(f"{self._layers}/work")
+        for layer in ("changed", "apart", "work"):
+            files.make_private_folder(f"{self._layers}/{layer}")
+        for path in moved:
+            self._clear_the_way(path)
         return {
             "root": self.root,
             "stage": self._stage,
-            "folders": folders,
-            "entries": entries,
-            "moved": moved,
-            "caches": [self._relative(path) for path in caches if within(path, self.root)],
+            "moved": list(map(self._relative, moved)),
+            "parts": [(self._relative(path), flattened(path)) for path in parts],
         }
 
-    def _skeleton(self) -> list[str]:
-        """The folders above a hidden place, and those of tools' state above any other rule. Parents come first."""
-        found: set[str] = set()
-        for rule in self._profile.rules:
-            if rule.path == self.root or not self.covers(rule.path):
+    def _clear_the_way(self, path: str) -> None:
+        """An earlier launch wrote in this layer. Nothing that it left may steer where a mount goes."""
+        for step in (*reversed(parents(path)), path):
+            upper = self.upper(step)
+            if step == self.root or not within(step, self.root):
                 continue
-            above = [parent for parent in parents(rule.path) if within(parent, self.root)]
-            in_state = self._profile.enclosing(rule).access is Access.COPY
-            if rule.access.hides or rule.prefix or (in_state and rule.access is not Access.COPY):
-                found.update(above)
-        return sorted(found, key=lambda path: path.split("/"))
-
-    def _entries(self, folder: str, mounted: set[str]) -> Iterator[tuple[str, str, str]]:
-        """Each is a path, `folder`, `file` or `link`, and either `copy`, `read` or the link's target."""
-        try:
-            with os.scandir(folder) as listing:
-                found = list(listing)
-        except OSError:
-            return
-        skeleton, prefix = set(self.folders), len(self.root) + 1
-        for entry in found:
-            access = self._profile.decide(entry.path).access
-            if entry.path in mounted or entry.path in skeleton or access.hides:
-                continue
-            how = "copy" if access is Access.COPY else "read"
-            if entry.is_symlink():
-                yield entry.path[prefix:], "link", _target(entry)
-            elif entry.is_dir() or entry.is_file():  # a socket or a pipe would lead out
-                yield entry.path[prefix:], "folder" if entry.is_dir() else "file", how
-
-    def _ready_layers(self, folders: list[str], names: set[str]) -> None:
-        """An earlier launch wrote in these layers. Nothing that it left may steer where a mount comes from or goes."""
-        files.remove(f"{self._layers}/work")
-        for layer in ("changed", "new", "work"):
-            files.make_private_folder(f"{self._layers}/{layer}")
-        for layer in ("changed", "new"):
-            for folder in folders:
-                self._clear(layer, folder, names)
-
-    def _clear(self, layer: str, folder: str, names: set[str]) -> None:
-        path = f"{self._layers}/{layer}/{folder}".rstrip("/")
-        if os.path.islink(path) or not os.path.isdir(path):
-            if os.path.isdir(os.path.dirname(path)):
-                files.remove(path)
-            return
-        os.chmod(path, 0o700)
-        for entry in list(os.scandir(path)):
-            is_plain = entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False)
-            if os.path.join(folder, entry.name) in names and (layer == "new" or not is_plain):
-                files.remove(entry.path)
+            if os.path.islink(upper) or not os.path.isdir(upper) or (step == path and os.path.isfile(path)):
+                files.remove(upper)
+                return
+            os.chmod(upper, 0o700)
 
     def _relative(self, path: str) -> str:
         return path[len(self.root) + 1 :]
 
 
-def areas_of(profile: Profile, private: str) -> list[Area]:
-    """Outermost first."""
-    areas: list[Area] = []
-    for rule in profile.rules:
-        root = os.path.dirname(rule.path) if rule.prefix else rule.path
-        if rule.access is not Access.COPY or not os.path.isdir(root) or os.path.realpath(root) != root:
-            continue
-        parent = os.path.dirname(root)
-        is_layered = any(parent in area.folders for area in areas) or profile.decide(parent).access is Access.COPY
+class Layer:
+    """What the gate says as a layer of the homes. Its paths are the host's."""
+
+    def __init__(self, verdicts: Verdicts, homes: list[Home], points: Mapping[str, int], witness: Witness) -> None:
+        """`points` has the kind of file that each mount needs under it."""
+        self._verdicts = verdicts
+        self._homes = {home.root: home for home in homes}
+        self._points = points
+        self._witness = witness
+        self._folders = {folder for home in homes for folder in (home.root, *parents(home.root))}
+        self._above_points = {folder for point in points for folder in parents(point)}
+        self._listed: dict[int, set[str]] = {}
+        """For a thread that is listing a folder, the whiteouts that the overlay is about to check."""
+
+    def kind_of(self, path: str, thread: int) -> int:
+        """The kind of file that the gate has under a name. A regular one is a copy of settings, or a mount point."""
+        if path in self._folders:
+            return stat.S_IFDIR
+        if path in self._listed.get(thread, ()):
+            self._listed[thread].remove(path)
+            return WHITEOUT
+        if path in self._points:
+            return self._points[path]
+        sight, rule, _ = self._verdicts.look(path)
+        if sight is Sight.GIVEN:
+            return self._kind_of_given(path, rule)
+        if sight is Sight.PASSAGE or path in self._above_points:
+            return stat.S_IFDIR
+        if sight is Sight.LINK:
+            return stat.S_IFLNK
+        if sight is Sight.ABSENT or self.has_own(path):
+            return WHITEOUT
+        asked, operation = procfs.attempt(thread, path)
+        if sight is Sight.REFUSED:
+            self._witness.refused(thread, asked, operation, path)
+            fail(errno.EACCES)
+        if operation == "read":  # otherwise it is making its own
+            self._witness.refused(thread, asked, operation, path, went_on=True)
+        return WHITEOUT
+
+    def entries(self, folder: str, thread: int) -> dict[str, int]:
+        """Each name with its kind of file, or 0 where the overlay can find that out by itself."""
+        shown, hidden = self._verdicts.listing(folder)
+        self._listed = {other: paths for other, paths in self._listed.items() if paths}
+        self._listed[thread] = {f"{folder}/{name}" for name in hidden}
+        made = (rule.path for rule in self._verdicts.profile.rules if rule.is_settings or rule.path in self._points)
+        shown += [os.path.basename(path) for path in made if os.path.dirname(path) == folder]
+        return dict.fromkeys(shown, 0) | dict.fromkeys(hidden, WHITEOUT)
+
+    def has_own(self, path: str) -> bool:
+        """Whether the worker had this name before the user did."""
+        home = self.home_of(path)
+        return home is not None and os.path.lexists(home.upper(path))
+
+    def home_of(self, path: str) -> Home | None:
+        return next((self._homes[folder] for folder in (path, *parents(path)) if folder in self._homes), None)
+
+    def _kind_of_given(self, path: str, rule: Rule) -> int:
+        if rule.is_settings:
+            return stat.S_IFREG if path == rule.path else fail(errno.ENOTDIR)
+        # Should a mount drop off, nothing real may show in its stead.
+        is_layered = rule.access in (Access.READ, Access.COPY) and not rule.by_name
         if not is_layered:
-            areas.append(Area(profile, root, len(areas), private))
-    return areas
-
-
-def _target(link: "os.DirEntry[str]") -> str:
-    try:
-        return os.readlink(link.path)
-    except OSError:
-        return link.name  # gone since the listing
+            return WHITEOUT
+        is_split = path in self._verdicts.above_hidden and os.path.isdir(path) and not os.path.islink(path)
+        return stat.S_IFDIR if is_split else fail(errno.ENOENT)

@@ -8,9 +8,7 @@ import threading
 from collections.abc import Callable
 
 from confine import files
-from confine.model.denial import Operation
 from confine.model.errors import Refused
-from confine.model.profile import Profile
 from confine.policy import programs
 from confine.policy.host_layout import mount_table
 from confine.policy.places import Places
@@ -60,14 +58,12 @@ def detach(places: Places, private: str) -> None:
         os.unlink(link)
 
 
-def serve(
-    places: Places, connection: int, profile: Profile, on_refusal: Callable[[int, str, Operation], None]
-) -> threading.Thread:
-    """Answer requests in a thread that ends with the mount. `on_refusal` also gets the id of the thread that asked."""
+def serve(places: Places, connection: int, make_gate: Callable[[Callable[[], int]], Gate]) -> threading.Thread:
+    """Answer requests in a thread that ends with the mount. The gate is given a way to learn which thread asks."""
     os.environ["FUSE_LIBRARY_PATH"] = programs.environment(places).get("FUSE_LIBRARY_PATH") or _library()
     import mfusepy
 
-    gate = Gate(profile, lambda path, operation: on_refusal(mfusepy.fuse_get_context()[2], path, operation))
+    gate = make_gate(lambda: int(mfusepy.fuse_get_context()[2]))
     uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0}  # unless the gate says otherwise
     options = {**uncached, "nothreads": True, "hard_remove": True, "foreground": True}
     arguments = (gate, f"/dev/fd/{connection}")

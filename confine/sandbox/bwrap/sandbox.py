@@ -7,26 +7,26 @@ import struct
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from msgspec import structs
-
-from confine.model.denial import Denial, Operation, Report
+from confine.model.denial import Report
 from confine.model.errors import Refused
-from confine.model.profile import Access, Rule, in_order
 from confine.policy import hosts
 from confine.policy.places import Places
+from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import ENTRY, Launch
-from confine.sandbox.bwrap import helpers, mount, system
+from confine.sandbox.bwrap import helpers, mount, ssh_config, system
+from confine.sandbox.bwrap.gate import Gate
 from confine.sandbox.bwrap.layers import STAGE
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import WorkerPaths
-from confine.sandbox.bwrap.write_calls import seccomp_filter
-from confine.sandbox.bwrap.write_forecast import WriteForecast
+from confine.sandbox.bwrap.write_forecast import WriteForecast, seccomp_filter
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.mediator import Mediator
 from confine.sandbox.linux.observer import Observer
 from confine.sandbox.linux.process_handle import ProcessHandle
+from confine.sandbox.linux.witness import Witness
 from confine.sandbox.process import Ancillary, EntrySandbox
 
 ISOLATION = (
@@ -35,6 +35,7 @@ ISOLATION = (
     "--die-with-parent", "--new-session", "--chdir", "/",
 )  # fmt: skip
 _PROXY_PORT = 3128
+_NO_LAYER = "the data folder's disk can't hold a layer. To keep it, set CREW_HOME to a folder on a local disk."
 
 
 class BubblewrapSandbox(EntrySandbox):
@@ -51,20 +52,24 @@ class BubblewrapSandbox(EntrySandbox):
         self._processes: list[ProcessHandle] = []
         """The worker's main process, then the sandbox's init."""
         self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
-        self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
+        self._witness = Witness(launch, self._blocked)
+        self._verdicts = Verdicts(launch.profile)
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         profile = self.launch.profile
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
         mount.detach(self.places, self.launch.private)
         point = mount.make_point(self.launch.private)
-        self._view = view = View(profile, point, self.launch.scratch, [entry[0], ENTRY, sys.base_prefix])
-        self._areas = [area.plan(view.mounted) for area in view.areas]
-        arguments = [*ISOLATION, *view.arguments]
+        libraries = {os.path.realpath(f"{sys.base_prefix}/{name}") for name in ("lib", sys.platlibdir)}
+        self._view = view = View(self._verdicts, point, self.launch.scratch, [entry[0], ENTRY, *libraries])
+        self._homes = [home.plan(self._verdicts, view.mounted) for home in view.homes]
+        arguments = [*ISOLATION, *view.arguments, *ssh_config.arguments(profile, self.launch.scratch)]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
         plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "ports": [], "absent": [STAGE]}
         plan["env"]["TMPDIR"] = "/tmp"
+        # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
+        plan["sockets"] = self._verdicts.given_sockets() if self._forbids_nesting else None
         if profile.hosts is not None:
             proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
             arguments.append("--unshare-net")
@@ -76,7 +81,7 @@ class BubblewrapSandbox(EntrySandbox):
             self._start_bubblewrap(arguments, entry, entry_fd, plan)
             self._furnisher = helpers.Furnisher(self.places)
             # libfuse loads while bubblewrap works.
-            self._gate = mount.serve(self.places, connection, profile, self._gate_refused)
+            self._gate = mount.serve(self.places, connection, partial(Gate, self._verdicts, view, self._witness))
         except BaseException:
             os.close(connection)
             raise
@@ -89,13 +94,6 @@ class BubblewrapSandbox(EntrySandbox):
                 self._popen([self._bwrap, "--args", str(theirs), "--", *entry], (entry_fd, theirs), plan)
             listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
 
-    def _gate_refused(self, thread: int, path: str, operation: Operation) -> None:
-        actor = procfs.actor(thread, self._engine_stdin)
-        self._blocked(Denial(procfs.whole_path(thread, path), operation, actor, path))
-
-    def _write_refused(self, thread: int, path: str, operation: Operation) -> None:
-        self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin)))
-
     def _finish(self, ancillary: Ancillary) -> None:
         self._main = struct.unpack("iII", ancillary[socket.SCM_CREDENTIALS])[0]
         if procfs.link(f"/proc/{self._main}/ns/pid") == procfs.link("/proc/self/ns/pid"):
@@ -104,22 +102,20 @@ class BubblewrapSandbox(EntrySandbox):
         self._processes = [ProcessHandle(self._main), ProcessHandle(self._init)]
         mount.detach(self.places, self.launch.private)
         assert self._furnisher is not None
-        plan = {"process": self._main, "stage": STAGE, "areas": self._areas, "forbid_nesting": self._forbids_nesting}
-        unlayered = [Rule(path, Access.READ, "") for path in self._furnisher.run(plan)]
-        self._as_mounted = structs.replace(
-            self.launch.profile, rules=in_order([*self.launch.profile.rules, *unlayered])
-        )
+        self._witness.main = self._main
+        plan = {"process": self._main, "stage": STAGE, "homes": self._homes, "forbid_nesting": self._forbids_nesting}
+        for home in self._furnisher.run(plan):
+            self.notices.append(f"What it saves in {home} lasts only for this run: {_NO_LAYER}")
 
     def _forecast(self) -> WriteForecast:
         def open_up(path: str) -> bool:
             return helpers.remount(self.places, self._init, path, writable=True)
 
-        paths = WorkerPaths(self._as_mounted, set(self._view.mounted))
         mediator = Mediator(self.places, self.launch.profile, open_up)
-        return WriteForecast(paths, [area.root for area in self._view.areas], mediator, self._write_refused)
+        return WriteForecast(self._verdicts, self._view, mediator, self._witness)
 
     def resolve(self, path: str) -> str:
-        paths = WorkerPaths(self._as_mounted, ())
+        paths = WorkerPaths(self._verdicts, self._view)
         return paths.resolve(self._main, (b"", b"/"), path, follow_last=True)
 
     def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:

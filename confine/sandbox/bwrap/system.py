@@ -42,8 +42,8 @@ def tool(places: Places, name: str) -> str:
 
 def check_tools(places: Places) -> None:
     release = os.uname().release
-    if [int(part) for part in re.findall(r"\d+", release)[:2]] < [5, 6]:  # openat2 and pidfds
-        raise Refused("sandbox_unavailable", f"Linux {release} is too old.", "Use Linux 5.6 or later, or WSL 2.")
+    if [int(part) for part in re.findall(r"\d+", release)[:2]] < [5, 11]:  # overlays in a user namespace
+        raise Refused("sandbox_unavailable", f"Linux {release} is too old.", "Use Linux 5.11 or later, or WSL 2.")
     for name in _PACKAGES:
         tool(places, name)
     if not os.path.exists("/dev/fuse"):

@@ -1,13 +1,12 @@
 """Works out where a worker's path leads in its own view, without entering the gate, which this process serves."""
 
 import os
-from collections.abc import Container
 from functools import lru_cache
 from typing import NamedTuple
 
-from confine.model.paths import parents
-from confine.model.profile import Access, Profile, Rule
-from confine.sandbox.bwrap.view import is_gated
+from confine.model.profile import Access, Rule
+from confine.policy.verdicts import Sight, Verdicts
+from confine.sandbox.bwrap.view import View
 from confine.sandbox.linux import procfs
 
 Spelling = tuple[bytes, bytes]
@@ -22,10 +21,6 @@ class Place(NamedTuple):
     """In the worker's view, with no links."""
     rule: Rule
 
-    def reach(self, thread: int, leaf: str) -> str:
-        """The path by which this process gets to an entry of this folder."""
-        return _reach(thread, f"{self.path}/{leaf}", self.rule)
-
 
 def spelling(thread: int, handle: int, head: bytes) -> Spelling | None:
     if head.startswith(b"/"):
@@ -35,22 +30,33 @@ def spelling(thread: int, handle: int, head: bytes) -> Spelling | None:
 
 
 class WorkerPaths:
-    def __init__(self, profile: Profile, mounted: Container[str]) -> None:
-        """`mounted` holds the paths of the rules that have a mount."""
-        self.profile = profile
-        self._mounted = mounted
-        self._decide = lru_cache(_REMEMBERED_FOLDERS)(profile.decide)
+    def __init__(self, verdicts: Verdicts, view: View) -> None:
+        self._verdicts = verdicts
+        self._view = view
+        self._decide = lru_cache(_REMEMBERED_FOLDERS)(verdicts.profile.decide)
         self._writable: dict[Spelling, Place] = {}
 
     def is_read_only(self, path: str) -> bool:
-        """Whether a read-only mount is meant to cover this path. The gate reports its refusals for itself."""
+        """Whether a change here is to be refused, and not by the gate, which reports its refusals for itself."""
         rule = self._decide(path)
-        if rule.access is Access.CLOSED:  # one that does not exist has no gate
-            return not any(place in self._mounted for place in (rule.path, *parents(rule.path)) if self._is_gate(place))
-        return rule.access is Access.READ and not is_gated(rule)
+        if rule.access not in (Access.READ, Access.CLOSED) or self._view.mount_of(path) in self._view.served:
+            return False
+        if rule.access is Access.READ:
+            return True
+        return not self._verdicts.is_own(path) and self._verdicts.look(path).sight is not Sight.REFUSED
 
-    def _is_gate(self, path: str) -> bool:
-        return is_gated(self._decide(path))
+    def reach(self, thread: int, path: str, rule: Rule) -> str:
+        """The path by which this process gets to one of the worker's. It is empty for one that is closed."""
+        if rule.access is Access.CLOSED or rule.is_settings:
+            # Not through the overlay, which would remember the gate's answer, and never ask about the worker's attempt.
+            home = self._view.home_of(path)
+            if home and os.path.lexists(home.upper(path)):
+                return home.upper(path)
+            return (
+                path if self._verdicts.look(path).sight in (Sight.LINK, Sight.PASSAGE) or path.count("/") == 1 else ""
+            )
+        only_inside = rule.access is Access.COPY or (rule.backing is None and rule.access is Access.PRIVATE)
+        return procfs.inside(thread, path) if only_inside else rule.real_path(path)
 
     def writable(self, thread: int, folder: Spelling) -> Place | None:
         """Where a folder is, if it allows writes. The answer is kept until `forget`."""
@@ -63,13 +69,16 @@ class WorkerPaths:
         else:
             path, lasts = self._walk(thread, os.fsdecode(base), os.fsdecode(head), follow_last=True)
         place = Place(path, self._decide(path))
-        if not place.rule.access.allows_writes:
+        if not (place.rule.access.allows_writes or self._holds_only_its_own(path)):
             return None
         if len(self._writable) >= _REMEMBERED_FOLDERS:
             self.forget()
         if lasts:
             self._writable[folder] = place
         return place
+
+    def _holds_only_its_own(self, folder: str) -> bool:
+        return self._verdicts.is_own(folder) and self._verdicts.look(folder).sight in (Sight.ABSENT, Sight.WITHHELD)
 
     def forget(self) -> None:
         self._writable.clear()
@@ -102,14 +111,8 @@ class WorkerPaths:
         return done or "/", lasts
 
     def _link(self, thread: int, path: str) -> str:
-        rule = self._decide(path)
-        return "" if rule.access is Access.CLOSED else procfs.link(_reach(thread, path, rule))
+        return procfs.link(self.reach(thread, path, self._decide(path)))
 
     def _came_from_outside(self, thread: int, link: str, target: str) -> bool:
         """Output that was sent to a file of the host's stays writable, whatever the profile says of that file."""
         return self.is_read_only(target) and procfs.is_mounted_writable(procfs.inside(thread, link))
-
-
-def _reach(thread: int, path: str, rule: Rule) -> str:
-    only_inside = rule.access is Access.COPY or (rule.backing is None and rule.access is Access.PRIVATE)
-    return procfs.inside(thread, path) if only_inside else rule.real_path(path)

@@ -8,70 +8,89 @@ import errno
 import os
 import socket
 import stat
-from collections.abc import Callable, Sequence
 
-from confine.model.denial import NESTED_SANDBOX, Operation
-from confine.model.paths import parents, within
-from confine.model.profile import Access, Profile
+from confine.model.denial import NESTED_SANDBOX
+from confine.model.profile import Access
+from confine.policy.host_layout import is_listened_on
+from confine.policy.verdicts import Verdicts, could_not_change, is_socket
+from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import Spelling, WorkerPaths, spelling
-from confine.sandbox.bwrap.write_calls import NEW_FILE, WRITE_FLAGS, Name, names_by_number
-from confine.sandbox.linux import procfs
+from confine.sandbox.linux import procfs, seccomp
 from confine.sandbox.linux.mediator import Mediator
 from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.syscalls import NEW_FILE, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, Name
+from confine.sandbox.linux.witness import Witness
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string
 _ADDS_A_NAME = ("create", "mkdir", "bind")
+_NEW_MOUNTS = 0x20000
+_MOST_SOCKETS = 4096
+
+
+def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
+    """The number of seccomp(2) and the program for it, or None on a machine with other call numbers."""
+    if not seccomp.knows_this_machine():
+        return None
+    programs = dict.fromkeys(OF_FILES, seccomp.NOTIFY)
+    for call in ("open", "openat"):
+        programs[call] = seccomp.if_any(OF_FILES[call][0].flags or 0, WRITE_FLAGS, seccomp.NOTIFY)
+    if report_nesting:
+        programs |= dict.fromkeys(("unshare", "clone"), seccomp.if_any(0, _NEW_MOUNTS, seccomp.NOTIFY))
+        programs["clone3"] = seccomp.fail(errno.ENOSYS)  # its flags can't be seen, and programs fall back
+    return seccomp.assemble(programs, foreign=seccomp.ALLOW)
 
 
 class WriteForecast:
-    def __init__(
-        self,
-        paths: WorkerPaths,
-        areas: Sequence[str],
-        mediator: Mediator,
-        on_refusal: Callable[[int, str, Operation], None],
-    ) -> None:
-        """In `areas`, a write to a read-only name would go to a private layer, and look as if it had worked."""
-        profile = paths.profile
-        self._profile: Profile = profile
-        self._paths = paths
-        self._areas = areas
+    def __init__(self, verdicts: Verdicts, view: View, mediator: Mediator, witness: Witness) -> None:
+        self._profile = profile = verdicts.profile
+        self._view = view
+        self._paths = WorkerPaths(verdicts, view)
         self._mediator = mediator
-        self._on_refusal = on_refusal
-        self._calls = names_by_number()
+        self._witness = witness
         self._gated = tuple(os.fsencode(f"{folder}/") for folder in profile.conversation_folders)
-        self._ruled = {rule.path for rule in profile.rules}
+        self._ruled = {rule.path for rule in profile.rules} | view.pinned
         guards = () if profile.nested_sandboxes else (rule.path for rule in profile.rules if rule.guard)
         self._standing_guards = set(filter(os.path.lexists, guards))
+        self._given_sockets = verdicts.given_sockets()
+        self._own_sockets: dict[str, None] = {}
+        """The names that it has bound, oldest first."""
+        self._is_moving_its_socket = False
 
-    def check(self, thread: int, number: int, arguments: list[int]) -> Answer:
+    def check(self, thread: int, call: str, arguments: list[int]) -> Answer:
         """Report the call if it is refused."""
-        names = self._calls.get(number)
+        names = OF_FILES.get(call)
         if names is None:  # the filter passes on no other kind of call
-            self._on_refusal(thread, NESTED_SANDBOX, "nest")
+            self._witness.refused(thread, NESTED_SANDBOX, "nest")
             return None
+        renaming = len(names) == 2
         for name in names:
             spelled = self._spelled(thread, name, arguments)
             if spelled is None:
                 continue
             if name.intent == "connect":
                 return self._connect(thread, self._paths.resolve(thread, *spelled, follow_last=True))
-            flags = name.open_flags(arguments, lambda address: procfs.number_at(thread, address))
-            path = self._read_only_target(thread, *spelled, name, flags, renaming=len(names) == 2)
+            if name.intent == "bind" or (renaming and self._own_sockets):
+                self._note_socket(thread, name, self._paths.resolve(thread, *spelled, follow_last=False))
+            flags = _as_open_flags(thread, call, name, arguments)
+            path = self._read_only_target(thread, *spelled, name, flags, renaming=renaming)
             if path is None:
                 continue
             if self._mediated(thread, path, name, names[0], arguments):
                 return 0
+            if path in self._view.pinned:  # the kernel refuses it, and tells nobody
+                self._witness.refused(thread, path, "write")
+                return None
             must_refuse = self._has_no_mount(path)
             if must_refuse or not _is_open(thread, path):
-                self._on_refusal(thread, path, "mkdir" if name.intent == "mkdir" else "write")
+                if not could_not_change(path):
+                    self._witness.refused(thread, path, "mkdir" if name.intent == "mkdir" else "write")
                 return errno.EROFS if must_refuse else None
         return None
 
     def _spelled(self, thread: int, name: Name, arguments: list[int]) -> tuple[Spelling, str] | None:
         """The folder and the last component that a call names, unless they need no further look."""
-        handle = procfs.AT_CWD if name.folder is None else arguments[name.folder]
+        handle = name.folder_in(arguments)
         path = b"" if name.path is None else procfs.string_at(thread, arguments[name.path])
         if name.intent in ("bind", "connect") and name.path is not None:
             path = procfs.string_at(thread, arguments[name.path] + 2) if path == _UNIX_FAMILY else b""
@@ -92,11 +111,12 @@ class WriteForecast:
             return None
         follows = not flags & _EXACT_NAME and name.intent in ("open", "change")
         place = self._paths.writable(thread, folder)
-        entry = place.reach(thread, leaf) if place else ""
+        entry = self._paths.reach(thread, f"{place.path}/{leaf}", place.rule) if place else ""
         is_ordinary = place is not None and leaf != ".." and f"{place.path}/{leaf}" not in self._ruled
         if not is_ordinary or (follows and os.path.islink(entry)):
             path = self._paths.resolve(thread, folder, leaf, follow_last=follows)
             is_held = self._paths.is_read_only(path) or path in self._mediator.missing_folders
+            is_held = is_held or (renaming and path in self._view.pinned)
             if is_held and _would_change(procfs.inside(thread, path), name, flags):
                 return path
         if name.intent == "create" or (renaming and not (entry and _is_file(entry))):
@@ -115,22 +135,38 @@ class WriteForecast:
         """Whether the kernel may let this through: a link can't be mounted, and the host can make a mount drop off."""
         if self._profile.decide(path).path in self._standing_guards:
             return True
-        in_area = any(within(path, area) for area in self._areas)
-        return in_area and not any(self._profile.decide(above).access is Access.WRITE for above in parents(path))
+        return self._view.home_of(path) is not None  # it would go to the worker's own layer, and seem to have worked
+
+    def _note_socket(self, thread: int, name: Name, path: str) -> None:
+        """Some servers bind under one name, and move the socket to another."""
+        if name.intent == "remove":
+            self._is_moving_its_socket = path in self._own_sockets
+        elif self._is_moving_its_socket if name.intent == "replace" else not is_socket(procfs.inside(thread, path)):
+            self._own_sockets[path] = None
+            if len(self._own_sockets) > _MOST_SOCKETS:
+                del self._own_sockets[next(iter(self._own_sockets))]
 
     def _connect(self, thread: int, path: str) -> Answer:
-        """A socket on a read-only mount still connects. One under a private layer does not, and says nothing."""
-        rule, real = self._profile.decide(path), _socket_time(path)
-        if real is None:
+        """The user's sockets are closed wherever they lie. A mount does not see to that, even a read-only one."""
+        rule = self._profile.decide(path)
+        if path in self._own_sockets or path in self._given_sockets or not is_socket(path):
             return None
-        if rule.access is Access.COPY:  # the worker may have put one of its own under that name
-            is_the_users = _socket_time(procfs.inside(thread, path)) in (None, real)
-        else:
-            is_the_users = rule.access is Access.CLOSED or (rule.access is Access.READ and rule.path in self._areas)
-        if not is_the_users:
+        if rule.access is Access.PRIVATE:  # under this name the worker finds its own, or nothing
             return None
-        self._on_refusal(thread, path, "write")
+        if rule.access is Access.WRITE and not is_listened_on(path):
+            return errno.ECONNREFUSED  # left by an earlier launch
+        self._witness.refused(thread, path, "write")
         return errno.EACCES
+
+
+def _as_open_flags(thread: int, call: str, name: Name, arguments: list[int]) -> int:
+    """The call's flags, as `open` would put them."""
+    given = name.flags_in(arguments)
+    if name.intent == "open":
+        return procfs.number_at(thread, arguments[2]) if call == "openat2" else given
+    if name.intent == "replace" and given & NO_REPLACE:
+        return NEW_FILE
+    return os.O_CREAT | (os.O_NOFOLLOW if name.intent == "change" and given & NO_FOLLOW else 0)
 
 
 def _would_change(path: str, name: Name, flags: int) -> bool:
@@ -152,11 +188,3 @@ def _is_file(path: str) -> bool:
         return stat.S_ISREG(os.lstat(path).st_mode)
     except OSError:
         return True  # nothing is there to be moved
-
-
-def _socket_time(path: str) -> int | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_mtime_ns if stat.S_ISSOCK(status.st_mode) else None

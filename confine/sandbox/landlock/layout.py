@@ -1,7 +1,7 @@
 """A profile as Landlock can hold it.
 
-Landlock only grants, and a grant covers all below it. So a folder above a closed place is not granted, and its other
-entries are. What can't be granted that way is left to the warden, which does it by hand.
+Landlock only grants, and a grant covers all below it. So a given folder above a closed place is not granted, and its
+other entries are. What can't be granted that way is left to the warden, which does it by hand.
 """
 
 import fcntl
@@ -13,6 +13,7 @@ from msgspec import structs
 
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule, in_order
+from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import Launch
 from confine.sandbox.linux import procfs
 
@@ -21,8 +22,7 @@ _OWN = "the worker's own"
 
 
 class Layout:
-    def __init__(self, launch: Launch, copies: str) -> None:
-        """`copies` is the folder that holds the worker's copies of tools' state."""
+    def __init__(self, launch: Launch) -> None:
         profile = launch.profile
         around = profile.decide(launch.folder)
         self.folder = around.stand_in(launch.folder) if around.access is Access.PRIVATE else launch.folder
@@ -32,21 +32,22 @@ class Layout:
             for rule in profile.rules
             if _is_held(rule)
         ]
-        backings = {rule.backing for rule in profile.rules if rule.backing and rule.access is not Access.COPY}
-        own = [copies, *(path for path in backings if backings.isdisjoint(parents(path)))]
+        backings = {rule.backing for rule in profile.rules if rule.backing}
+        own = [path for path in backings if backings.isdisjoint(parents(path))]
+        replaced = (rule for rule in rules if rule.is_home or (rule.access is Access.PRIVATE and rule.by_name))
+        self._users_names = {rule.stand_in(rule.path): rule.path for rule in replaced}
+        self.temp_folders = {rule.path for rule in rules if rule.temp} & {"/tmp", "/var/tmp"}
         devices = (f"/dev/{name}" for name in _DEVICES)
         self.lent = frozenset(filter(os.path.exists, devices)).union(_files_behind(launch.stdio))
         """Files that it may write to, and not change in any other way."""
         rules += [Rule(path, Access.WRITE, _OWN) for path in own]
         self.profile = Profile(profile.name, in_order(rules))
 
-        self.split = frozenset(above for rule in rules if rule.access.hides for above in parents(rule.path))
-        """The folders above a hidden place."""
-        self._names_at_launch = {folder: _names_in(folder) for folder in self.split}
+        self.verdicts = Verdicts(self.profile)
         unwritable = [rule.path for rule in self.profile.rules if rule.access is not Access.WRITE]
         self._guarding = frozenset(above for path in unwritable for above in parents(path))
         named = [rule.path for rule in self.profile.rules if not rule.by_name]
-        self.pinned = frozenset(path.casefold() for named in named for path in (named, *parents(named)))
+        self._pinned = frozenset(path.casefold() for named in named for path in (named, *parents(named)))
         """Names that a rule depends on. They are folded, since a disk that is shared with a container may be too."""
         self._guards = {rule.path.casefold(): rule for rule in self.profile.rules if rule.guard}
         self._writable = {rule.path for rule in self.profile.rules if self._can_grant_writes(rule)}
@@ -63,31 +64,35 @@ class Layout:
                 folded = folded.rpartition("/")[0]
         return rule
 
+    def is_pinned(self, path: str) -> bool:
+        return path.casefold() in self._pinned
+
+    def users_name(self, path: str) -> str | None:
+        """For a path in the worker's own home or config folder: the same one in the user's."""
+        for own, users in self._users_names.items():
+            if within(path, own):
+                return users + path[len(own) :]
+        return None
+
     def writes_by_itself(self, rule: Rule) -> bool:
         return rule.path in self._writable
 
     def reads_by_itself(self, rule: Rule, path: str) -> bool:
         """For a rule that shows the real files."""
-        if rule.by_name or path in self.split or (rule.access is Access.WRITE and rule.path in self.split):
+        split = self.verdicts.above_hidden
+        if rule.by_name or path in split or (rule.access is Access.WRITE and rule.path in split):
             return False
         return path in self._granted_folders or not self._granted_folders.isdisjoint(parents(path))
-
-    def came_later(self, rule: Rule, path: str) -> bool:
-        """A name that the host adds beside a closed place may be that place, moved aside, so it does not show."""
-        while rule.access is not Access.WRITE and len(path) > len(rule.path) and path not in self.split:
-            folder, name = os.path.split(path)
-            if folder in self.split:
-                names = self._names_at_launch[folder]
-                return names is not None and name not in names
-            path = folder
-        return False
 
     def readable(self) -> Iterator[str]:
         """What to grant for reading and running."""
         for rule in self.profile.rules:
             is_top = rule.path == "/" or self.profile.enclosing(rule).access.hides
             if is_top and not rule.access.hides and not (rule.by_name and rule.access is Access.WRITE):
-                yield from self._open_parts(rule.path)
+                for path in self.verdicts.whole_parts(rule.path):
+                    if os.path.isdir(path):
+                        self._granted_folders.add(path)
+                    yield path
 
     def writable(self) -> Iterator[tuple[str, bool]]:
         """Each writable place, and whether Landlock can grant it whole."""
@@ -95,38 +100,9 @@ class Layout:
             if rule.access is Access.WRITE and not rule.by_name:
                 yield rule.path, rule.path in self._writable
 
-    def _open_parts(self, path: str) -> Iterator[str]:
-        if path not in self.split:
-            if os.path.isdir(path):
-                self._granted_folders.add(path)
-            yield path
-            return
-        try:
-            entries = list(os.scandir(path))
-        except OSError:  # one that can only be passed through
-            below = (inner for inner in self.split if inner != path and os.path.dirname(inner) == path)
-            yield from (part for inner in below if self._shows(inner) for part in self._open_parts(inner))
-            return
-        for entry in entries:
-            if not entry.is_symlink() and self._shows(entry.path):
-                yield from self._open_parts(entry.path)
-
-    def _shows(self, path: str) -> bool:
-        return not self.profile.decide(path).access.hides
-
     def _can_grant_writes(self, rule: Rule) -> bool:
         is_plain = rule.access is Access.WRITE and not rule.by_name and not rule.prefix
         return is_plain and rule.path not in self._guarding and os.path.exists(rule.path)
-
-
-def _names_in(folder: str) -> frozenset[str] | None:
-    """None for one that can only be passed through."""
-    try:
-        return frozenset(os.listdir(folder))
-    except PermissionError:
-        return None
-    except OSError:
-        return frozenset()
 
 
 def _is_held(rule: Rule) -> bool:

@@ -3,135 +3,178 @@
 import errno
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from confine.model.profile import Access
-from confine.sandbox.landlock import paths
-from confine.sandbox.landlock.calls import FOLLOW, REMOVE_FOLDER
-from confine.sandbox.landlock.paths import Paths, Target
-from confine.sandbox.landlock.shared_memory import SharedMemory
-from confine.sandbox.landlock.verdicts import Verdicts
+from confine.sandbox.landlock.modes import NewMode, new_mode
+from confine.sandbox.landlock.paths import Asked, Target
+from confine.sandbox.landlock.placing import Place, Placing
 from confine.sandbox.linux import anchor, procfs
 from confine.sandbox.linux.anchor import Anchor, fail
 from confine.sandbox.linux.mediator import Mediator
 from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.syscalls import EMPTY_PATH, FOLLOW, NO_REPLACE, REMOVE_FOLDER
 
-_NO_REPLACING = 1
 _PLAIN_KINDS = (0, stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK)
+_RENAME_FLAGS = (0, NO_REPLACE, 2)
+"""The last is an exchange. Any other is invalid, or makes a whiteout."""
+_FAILS_ANYWAY = None
+"""The answer for a call that can't succeed, such as one on a name that is `.`. The kernel knows the right error."""
 
 
 class Naming:
-    def __init__(self, verdicts: Verdicts, resolver: Paths, mediator: Mediator, memory: SharedMemory) -> None:
-        self._verdicts = verdicts
-        self._layout = verdicts.layout
-        self._paths = resolver
+    def __init__(self, placing: Placing, mediator: Mediator) -> None:
+        self._placing = placing
+        self._layout = placing.layout
+        self._verdicts = placing.verdicts
         self._mediator = mediator
-        self._memory = memory
 
-    def make_folder(self, thread: int, folder: int, address: int, mode: int) -> Answer:
-        place = self._verdicts.for_changing(thread, self._target(thread, folder, address), "mkdir")
+    def make_folder(self, asked: Asked, mode: int, *_: int) -> Answer:
+        target = asked.entry()
+        if target.ending == ".":
+            return _FAILS_ANYWAY
+        place = self._placing.for_changing(asked.thread, target.path, "mkdir")
         if place.is_granted:
             return None
-        with Anchor(place.path) as (parent, name):
-            os.mkdir(name, mode & 0o7777 & ~procfs.umask_of(thread), dir_fd=parent)
-        return 0
+        wanted = new_mode(asked.thread, os.path.dirname(place.path), mode & 0o7777)
+        with self._changing(place, target) as (parent, name):
+            os.mkdir(name, wanted.given, dir_fd=parent)
+        return _mended(place.path, wanted)
 
-    def make_node(self, thread: int, folder: int, address: int, mode: int) -> Answer:
-        target = self._target(thread, folder, address)
-        place = self._verdicts.for_changing(thread, target, "create")
+    def make_node(self, asked: Asked, mode: int, *_: int) -> Answer:
+        target = asked.entry()
+        if target.ending == ".":
+            return _FAILS_ANYWAY
+        place = self._placing.for_changing(asked.thread, target.path, "create")
         if place.is_granted:
             return None
-        if stat.S_IFMT(mode & 0xFFFF) not in _PLAIN_KINDS or self._is_shared_by_name(target.path):
+        if stat.S_IFMT(mode & 0xFFFF) not in _PLAIN_KINDS or self._verdicts.is_shared_by_name(target.path):
             fail(errno.EPERM)
-        with Anchor(place.path) as (parent, name):
-            os.mknod(name, mode & 0xFFFF & ~procfs.umask_of(thread), dir_fd=parent)
-        return 0
+        wanted = new_mode(asked.thread, os.path.dirname(place.path), mode & 0xFFFF)
+        with self._changing(place, target) as (parent, name):
+            os.mknod(name, wanted.given, dir_fd=parent)
+        return _mended(place.path, wanted)
 
-    def remove(self, thread: int, folder: int, address: int, flags: int) -> Answer:
-        target = self._target(thread, folder, address)
-        if self._memory.covers(target.path):
-            return self._memory.remove(target.path)
-        place = self._verdicts.for_changing(thread, target, "remove")
+    def remove(self, asked: Asked, *_: int) -> Answer:
+        if asked.flags & ~REMOVE_FOLDER:
+            return errno.EINVAL
+        target = asked.entry()
+        if target.ending == ".":
+            return _FAILS_ANYWAY
+        place = self._placing.for_changing(asked.thread, target.path, "remove")
         if place.is_granted:
             return None
-        self._verdicts.check_not_pinned(place.path)
-        if target.must_be_a_folder and not flags & REMOVE_FOLDER:
-            fail(errno.ENOTDIR)
-        with Anchor(place.path) as (parent, name):
-            (os.rmdir if flags & REMOVE_FOLDER else os.unlink)(name, dir_fd=parent)
+        if self._layout.is_pinned(place.path) and os.path.lexists(place.path):
+            return errno.ENOTEMPTY if asked.flags and os.listdir(place.path) else errno.EBUSY
+        with self._changing(place, target) as (parent, name):
+            (os.rmdir if asked.flags else os.unlink)(name, dir_fd=parent)
         return 0
 
-    def rename(self, thread: int, old_folder: int, old: int, new_folder: int, new: int, flags: int) -> Answer:
-        source, target = self._target(thread, old_folder, old), self._target(thread, new_folder, new)
-        if not flags and self._mediator.replace_config(source.path, target.path):
+    def rename(self, old: Asked, new: Asked) -> Answer:
+        if new.flags not in _RENAME_FLAGS:
+            return errno.EINVAL
+        thread, source, target = old.thread, old.entry(), new.entry()
+        if "." in (source.ending, target.ending):
+            return _FAILS_ANYWAY
+        if not new.flags and self._mediator.replace_config(source.path, target.path):
             return 0
-        leaves = self._verdicts.for_changing(thread, source, "remove")
+        leaves = self._placing.for_changing(thread, source.path, "remove")
         if source.path == f"{target.path}.lock" and self._layout.decide(target.path).stops_worker:
             with Anchor(leaves.path) as (parent, name):  # it is about to be stopped, and would leave git locked
                 os.unlink(name, dir_fd=parent)
-        arrives = self._verdicts.for_changing(thread, target, "create" if flags & _NO_REPLACING else "replace")
+        arrives = self._placing.for_changing(thread, target.path, "create" if new.flags == NO_REPLACE else "replace")
         if leaves.is_granted and arrives.is_granted:
             return None
-        # Across rules, a rename could carry links into a real folder. `mv` falls back to a copy, which can't.
-        is_across = self._layout.decide(source.path) is not self._layout.decide(target.path)
-        if is_across and (self._is_shared_by_name(source.path) or self._is_shared_by_name(target.path)):
+        is_a_link_into_temp = os.path.dirname(target.path) in self._placing.shared.folders and os.path.islink(
+            leaves.path
+        )
+        if is_a_link_into_temp or not self._verdicts.may_move(source.path, target.path):
             fail(errno.EXDEV)
-        self._verdicts.check_not_pinned(leaves.path)
-        self._check_free_to_replace(arrives.path)
-        with Anchor(leaves.path) as old_name, Anchor(arrives.path) as new_name:
-            anchor.rename(old_name, new_name, flags & 0xFFFFFFFF)
+        for path in (leaves.path, arrives.path):
+            self._check_free_to_replace(thread, path, is_source=path == leaves.path)
+        with self._changing(leaves, source) as old_name, self._changing(arrives, target) as new_name:
+            anchor.rename(old_name, new_name, new.flags or NO_REPLACE * arrives.is_claimed)
         return 0
 
-    def link(self, thread: int, old_folder: int, old: int, new_folder: int, new: int, flags: int) -> Answer:
-        spelled = paths.asked(thread, old_folder, old)
-        source = self._paths.resolve(thread, spelled, follow=bool(flags & FOLLOW))
-        target = self._target(thread, new_folder, new)
-        if self._memory.covers(target.path):
-            return self._memory.link(source.path, target.path)
-        place = self._new_link(thread, target)
-        if source.by_way_of_a_copy and self._layout.decide(source.path).access is Access.COPY:
-            source = Target(self._verdicts.for_changing(thread, source, "change").path)
-        handle = self._linkable(thread, source.path)
+    def link(self, old: Asked, new: Asked) -> Answer:
+        if old.flags & ~(FOLLOW | EMPTY_PATH):
+            return errno.EINVAL
+        if old.flags & EMPTY_PATH and not old.as_given():
+            source = Target(f"/proc/{old.thread}/fd/{old.folder & 0xFFFFFFFF}")
+            source = Target(procfs.link(source.path)) if os.stat(source.path).st_nlink else source
+        else:
+            source = old.file(follow=bool(old.flags & FOLLOW))
+        handle = self._linkable(old.thread, source)
         try:
-            with Anchor(place) as (parent, name):
+            target = new.entry()
+            if target.ending == ".":
+                return _FAILS_ANYWAY
+            with self._changing(self._new_link(new.thread, target), target) as (parent, name):
                 os.link(f"/proc/self/fd/{handle}", name, dst_dir_fd=parent, follow_symlinks=True)
         finally:
             os.close(handle)
         return 0
 
-    def symlink(self, thread: int, text: int, folder: int, address: int) -> Answer:
-        place = self._new_link(thread, self._target(thread, folder, address))
-        with Anchor(place) as (parent, name):
-            os.symlink(procfs.string_at(thread, text), name, dir_fd=parent)
+    def symlink(self, address: int, new: Asked) -> Answer:
+        text, target = procfs.path_at(new.thread, address) or fail(errno.ENOENT), new.entry()
+        if target.ending == ".":
+            return _FAILS_ANYWAY
+        place = self._new_link(new.thread, target)
+        if place.is_claimed:
+            raise self._placing.refusal(new.thread, target.path, "write")
+        with self._changing(place, target) as (parent, name):
+            os.symlink(text, name, dir_fd=parent)
         return 0
 
-    def _target(self, thread: int, folder: int, address: int) -> Target:
-        return self._paths.resolve(thread, paths.asked(thread, folder, address), follow=False)
+    @contextmanager
+    def _changing(self, place: Place, target: Target) -> Iterator[tuple[int, str]]:
+        """The folder, and the name as it was spelled, so that the kernel fails the call as it would the worker's."""
+        with Anchor(place.path) as (parent, name):
+            yield parent, name + target.ending
+        self._placing.shared.settle(place.path)
 
-    def _new_link(self, thread: int, target: Target) -> str:
-        if self._is_shared_by_name(target.path):  # the lead follows links there, unconfined
-            raise self._verdicts.refusal(thread, target.path, "write")
-        place = self._verdicts.for_changing(thread, target, "create").path
-        if not os.path.lexists(place):
-            self._check_free_to_replace(place)
+    def _new_link(self, thread: int, target: Target) -> Place:
+        if self._verdicts.is_shared_by_name(target.path):
+            raise self._placing.refusal(thread, target.path, "write")
+        place = self._placing.for_changing(thread, target.path, "create")
+        if not os.path.lexists(place.path):
+            self._check_free_to_replace(thread, place.path, is_source=False)
         return place
 
-    def _linkable(self, thread: int, path: str) -> int:
+    def _linkable(self, thread: int, source: Target) -> int:
         """A second name would make a file writable, so it has to be so already. Tools take EXDEV as "copy it"."""
+        path = source.path
         is_unnamed = path.startswith("/proc/") and os.path.islink(path)
         handle = os.open(path, os.O_PATH) if is_unnamed else anchor.point_at(path)
-        rule = self._layout.decide(path)
-        if (rule.access is Access.WRITE and not rule.by_name) or (is_unnamed and not os.fstat(handle).st_nlink):
+        rule, status = self._layout.decide(path), os.fstat(handle)
+        is_its_own = (rule.access is Access.WRITE and not rule.by_name) or self._placing.shared.owns(path)
+        is_no_folder = bool(source.ending) and not stat.S_ISDIR(status.st_mode)
+        if not is_no_folder and (is_its_own or (is_unnamed and not status.st_nlink)):
             return handle
         os.close(handle)
-        if rule.access is Access.CLOSED:
-            raise self._verdicts.refusal(thread, path, "read")
-        raise OSError(errno.EXDEV, path)
+        if rule.access is Access.CLOSED or rule.engine_only:
+            raise self._placing.refusal(thread, path, "read")
+        raise OSError(errno.ENOTDIR if is_no_folder else errno.EXDEV, path)
 
-    def _check_free_to_replace(self, path: str) -> None:
-        """Even a pinned name that is missing: what is moved or linked there could bring a guarded file with it."""
-        if path.casefold() in self._layout.pinned:
-            fail(errno.EBUSY if os.path.lexists(path) else errno.EXDEV)
+    def _check_free_to_replace(self, thread: int, path: str, *, is_source: bool) -> None:
+        """A rule follows its name, so the names on the way to one stay where they are.
 
-    def _is_shared_by_name(self, path: str) -> bool:
-        rule = self._layout.decide(path)
-        return rule.by_name and rule.access is Access.WRITE
+        That holds even for one that is missing: what is moved or linked there could bring a guarded file with it.
+        """
+        if not self._layout.is_pinned(path):
+            return
+        if os.path.lexists(path):
+            self._placing.refusal(thread, path, "write")
+            fail(errno.EBUSY)
+        fail(errno.ENOENT if is_source else errno.EXDEV)
+
+
+def _mended(path: str, mode: NewMode) -> int:
+    if mode.missing:
+        handle = anchor.point_at(path)
+        try:
+            mode.mend(handle)
+        finally:
+            os.close(handle)
+    return 0

@@ -7,18 +7,17 @@ import subprocess
 from contextlib import suppress
 from typing import Any
 
-from confine.model.denial import Denial, Operation, Report
+from confine.model.denial import Denial, Report
 from confine.model.errors import Refused
 from confine.policy.places import Places
 from confine.sandbox import stand_ins
 from confine.sandbox.base import TREE_MARK, Launch
 from confine.sandbox.landlock import calls, ruleset, system
-from confine.sandbox.landlock.copies import Copies
 from confine.sandbox.landlock.layout import Layout
 from confine.sandbox.landlock.warden import Warden, give_up_privileges
-from confine.sandbox.linux import procfs
 from confine.sandbox.linux.observer import Observer
 from confine.sandbox.linux.process_handle import ProcessHandle
+from confine.sandbox.linux.witness import Witness
 from confine.sandbox.process import Ancillary, EntrySandbox
 
 _SHEPHERD = os.path.join(os.path.dirname(os.path.realpath(__file__)), "shepherd.py")
@@ -35,13 +34,12 @@ class LandlockSandbox(EntrySandbox):
         self._warden: Warden | None = None
         self._observer: Observer | None = None
         self._main: ProcessHandle | None = None
-        self._engine_stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}") if launch.speaks_protocol else None
+        self._witness = Witness(launch, self._refused)
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         launch = self.launch
-        copies = Copies(f"{launch.scratch}/copies", launch.profile)
-        plan["env"] |= stand_ins.variables(launch, copies.of_folder) | {TREE_MARK: launch.private}
-        layout = Layout(launch, copies.root)
+        plan["env"] |= stand_ins.variables(launch, links_credentials=True) | {TREE_MARK: launch.private}
+        layout = Layout(launch)
         plan["folder"] = plan["env"]["PWD"] = layout.folder
         plan["read_only"] = []  # `access` knows nothing of Landlock
         self._rules = rules = ruleset.build(layout, self._abi)
@@ -52,7 +50,7 @@ class LandlockSandbox(EntrySandbox):
                 shepherd = [*entry[:3], _SHEPHERD, str(theirs.fileno())]
                 self._popen([*shepherd, *entry], (entry_fd, theirs.fileno(), rules), plan)
             self._warden = Warden(
-                self.places, layout, copies, abi=self._abi, rules=rules, shepherd=self.process.pid, tell=self._refused
+                self.places, layout, self._witness, abi=self._abi, rules=rules, shepherd=self.process.pid
             )
             ours.settimeout(channel.gettimeout())
             try:
@@ -61,13 +59,14 @@ class LandlockSandbox(EntrySandbox):
             except (OSError, ValueError):
                 raise self._failed_to_start() from None
         os.set_inheritable(listener, False)
+        self._witness.main = int(main)
         self._observer = Observer(listener, self._warden.judge, give_up_privileges)
         self._observer.start()
         self._main = ProcessHandle(int(main))
 
-    def _refused(self, thread: int, path: str, operation: Operation, stopped_at: str | None) -> None:
-        self._blocked(Denial(path, operation, procfs.actor(thread, self._engine_stdin), stopped_at))
-        if self._warden and self._warden.verdicts.stopped_by:
+    def _refused(self, denial: Denial) -> None:
+        self._blocked(denial)
+        if self._warden and self._warden.placing.stopped_by:
             self._warden.dismissed = True
             self.process.terminate()
 
@@ -84,7 +83,7 @@ class LandlockSandbox(EntrySandbox):
             self._main.signal(number)
 
     def fault(self) -> str | None:
-        tried = self._warden.verdicts.stopped_by if self._warden else None
+        tried = self._warden.placing.stopped_by if self._warden else None
         if tried:
             return (
                 f"it tried to change {tried}, which your git would run. Nothing was changed. "
@@ -109,7 +108,7 @@ class LandlockSandbox(EntrySandbox):
         if self._rules is not None:
             os.close(self._rules)
         if self._warden:
-            self._warden.memory.clear()
+            self._warden.clear()
         stand_ins.sweep(self.launch.private)
 
     def _end_processes(self) -> None:

@@ -1,54 +1,44 @@
-"""/dev/shm, where Python's multiprocessing and browsers keep semaphores and memory. A worker uses only what it made."""
+"""System V's shared memory and semaphores, which PostgreSQL needs. A worker uses only those that it made."""
 
+import ctypes
 import errno
-import os
-from collections.abc import Callable
 from contextlib import suppress
 
-from confine.sandbox.linux.anchor import fail
-from confine.sandbox.linux.observer import Gift
+from confine.sandbox.linux.observer import Answer, Result
+from confine.sandbox.linux.syscalls import call
 
-_FOLDER = "/dev/shm"
+_PRIVATE, _CREATE, _EXCLUSIVE, _REMOVE = 0, 0o1000, 0o2000, 0
 
 
 class SharedMemory:
-    def __init__(self) -> None:
-        self._made: dict[str, int] = {}
-        """Each name, with its inode."""
+    def __init__(self, kind: str) -> None:
+        """`kind` is how its calls' names start: `shm` or `sem`."""
+        self._kind = kind
+        self._made: set[int] = set()
 
-    def covers(self, path: str) -> bool:
-        return os.path.dirname(path) == _FOLDER
+    def get(self, thread: int, key: int, size: int, flags: int) -> Answer:
+        key, flags = ctypes.c_int(key).value, flags & 0xFFFF
+        try:
+            made = self._get(key, size, flags | _EXCLUSIVE) if key == _PRIVATE or flags & _CREATE else None
+        except FileExistsError:
+            if flags & _EXCLUSIVE:
+                raise
+            made = None
+        if made is not None:
+            self._made.add(made)
+            return Result(made)
+        found = self._get(key, size, flags & ~_CREATE)
+        return Result(found) if found in self._made else errno.EACCES
 
-    def owns(self, path: str) -> bool:
-        with suppress(OSError):
-            return path in self._made and os.lstat(path).st_ino == self._made[path]
-        return False
-
-    def open(self, path: str, flags: int, opener: Callable[[int], Gift]) -> Gift:
-        """`opener` takes the flags to open it with."""
-        if self.owns(path):
-            return opener(flags)
-        if not flags & os.O_CREAT:
-            fail(errno.ENOENT)
-        gift = opener(flags | os.O_EXCL)
-        self._made[path] = os.fstat(gift.handle).st_ino
-        return gift
-
-    def link(self, source: str, path: str) -> int:
-        if not self.owns(source):
-            return errno.EXDEV
-        os.link(source, path, follow_symlinks=False)
-        self._made[path] = self._made[source]
-        return 0
-
-    def remove(self, path: str) -> int:
-        if not self.owns(path):
-            return errno.ENOENT
-        os.unlink(path)
-        del self._made[path]
-        return 0
+    def use(self, thread: int, number: int) -> Answer:
+        """The id is in a register, so it can't be swapped before the kernel reads it."""
+        return None if ctypes.c_int(number).value in self._made else errno.EINVAL
 
     def clear(self) -> None:
-        for path in list(self._made):
+        for number in self._made:
             with suppress(OSError):
-                self.remove(path)
+                call(f"{self._kind}ctl", number, _REMOVE, _REMOVE, None)
+        self._made.clear()
+
+    def _get(self, key: int, size: int, flags: int) -> int:
+        return call(f"{self._kind}get", key, ctypes.c_size_t(size), flags)

@@ -13,13 +13,13 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 from confine.model.profile import Access
-from confine.policy.host_layout import bound_sockets
+from confine.policy.host_layout import is_listened_on
 from confine.sandbox.landlock import paths, ruleset
-from confine.sandbox.landlock.paths import Paths, Target
-from confine.sandbox.landlock.verdicts import Verdicts
+from confine.sandbox.landlock.placing import Placing
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail, point_at
 from confine.sandbox.linux.observer import Answer, Gift
+from confine.sandbox.linux.syscalls import AT_CWD
 
 _UNIX = struct.pack("H", socket.AF_UNIX)
 _LONGEST_ADDRESS, _LONGEST_PATH = 110, 107
@@ -28,10 +28,10 @@ _MOST_DUMMIES = 4096
 
 
 class Sockets:
-    def __init__(self, verdicts: Verdicts, resolver: Paths, rules: int, *, by_hand: bool) -> None:
+    def __init__(self, placing: Placing, rules: int, *, by_hand: bool) -> None:
         """`rules` is the worker's ruleset."""
-        self._verdicts = verdicts
-        self._paths = resolver
+        self._placing = placing
+        self._given = placing.verdicts.given_sockets()
         self._rules = rules
         self._by_hand = by_hand
         self._dummies: dict[str, int] = {}
@@ -77,8 +77,8 @@ class Sockets:
             if self._by_hand and name not in self._bound:
                 return errno.ECONNREFUSED
             return self._connect(thread, handle, name)
-        path = self._target(thread, name, follow=True).path
-        rule = self._verdicts.layout.decide(path)
+        path = self._target(thread, name, follow=True)
+        rule = self._placing.layout.decide(path)
         if rule.access is Access.PRIVATE and not rule.temp:
             return errno.ENOENT  # as if it had a /run of its own: the C library tries the system's services unasked
         file = point_at(path)
@@ -86,13 +86,14 @@ class Sockets:
             status = os.fstat(file)
             if not stat.S_ISSOCK(status.st_mode):
                 return errno.ECONNREFUSED
-            if _identity(status) in self._bound or (not self._by_hand and path in self._named):
+            is_its_own = _identity(status) in self._bound or (not self._by_hand and path in self._named)
+            if is_its_own or path in self._given:
                 return self._connect(thread, handle, b"/proc/self/fd/%d" % file)
         finally:
             os.close(file)
-        if rule.access is Access.WRITE and not _is_live(path):
+        if rule.access is Access.WRITE and not is_listened_on(path):
             return errno.ECONNREFUSED  # left by an earlier launch
-        self._verdicts.refusal(thread, path, "write")
+        self._placing.refusal(thread, path, "write")
         return errno.EACCES
 
     def _connect(self, thread: int, handle: int, name: bytes) -> Answer:
@@ -103,16 +104,18 @@ class Sockets:
             made.connect(name)
             return _gift(thread, handle, made)
 
-    def _target(self, thread: int, name: bytes, *, follow: bool) -> Target:
-        return self._paths.resolve(thread, paths.absolute(thread, procfs.AT_CWD, name), follow=follow)
+    def _target(self, thread: int, name: bytes, *, follow: bool) -> str:
+        return paths.resolve(thread, paths.absolute(thread, AT_CWD, name), follow=follow).path
 
     def _place_for(self, thread: int, name: bytes) -> str:
         target = self._target(thread, name, follow=False)
-        if os.path.lexists(target.path):
+        if os.path.lexists(target):
             fail(errno.EADDRINUSE)
-        path = self._verdicts.for_changing(thread, target, "create").path
-        self._named.add(path)
-        return path
+        place = self._placing.for_changing(thread, target, "create")
+        if place.is_claimed or self._placing.shared.owns(target):  # Landlock could grant that only for all of /tmp
+            raise self._placing.refusal(thread, target, "write")
+        self._named.add(place.path)
+        return place.path
 
     def _in_place_of(self, thread: int, handle: int) -> socket.socket:
         kind = self._dummies.get(procfs.link(f"/proc/{thread}/fd/{handle & 0xFFFFFFFF}"))
@@ -145,7 +148,3 @@ def _gift(thread: int, handle: int, made: socket.socket) -> Gift:
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_dev, status.st_ino, status.st_mtime_ns  # inode numbers get reused
-
-
-def _is_live(path: str) -> bool:
-    return any(os.path.realpath(bound) == path for bound in bound_sockets())

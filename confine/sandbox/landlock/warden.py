@@ -6,76 +6,121 @@ import ctypes
 import errno
 import struct
 from collections.abc import Callable
+from functools import partial
 
 from confine.model.denial import NESTED_SANDBOX
 from confine.policy.places import Places
 from confine.sandbox.landlock import calls, ruleset
 from confine.sandbox.landlock.attributes import Attributes
-from confine.sandbox.landlock.copies import Copies
 from confine.sandbox.landlock.layout import Layout
 from confine.sandbox.landlock.naming import Naming
 from confine.sandbox.landlock.opening import Opening
-from confine.sandbox.landlock.paths import Paths
+from confine.sandbox.landlock.paths import Asked
+from confine.sandbox.landlock.placing import Placing
 from confine.sandbox.landlock.processes import Processes
 from confine.sandbox.landlock.shared_memory import SharedMemory
+from confine.sandbox.landlock.shared_names import SharedNames
 from confine.sandbox.landlock.sockets import Sockets
-from confine.sandbox.landlock.verdicts import OnRefusal, Verdicts
-from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.mediator import Mediator
 from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.syscalls import AT_CWD, OF_FILES
+from confine.sandbox.linux.witness import Witness
 
 _CAPABILITIES_V3 = 0x20080522
+
+Duty = Callable[[int, list[int]], Answer]
+"""Given the thread and the call's arguments."""
 
 
 class Warden:
     def __init__(
-        self, places: Places, layout: Layout, copies: Copies, *, abi: int, rules: int, shepherd: int, tell: OnRefusal
+        self, places: Places, layout: Layout, witness: Witness, *, abi: int, rules: int, shepherd: int
     ) -> None:
         """`rules` is the worker's ruleset."""
         self.dismissed = False
         """The worker is being ended, and nothing that it asks for is done."""
-        self.verdicts = verdicts = Verdicts(layout, copies, tell)
-        self.memory = memory = SharedMemory()
-        self._tell = tell
-        paths, processes = Paths(copies.root), Processes(shepherd)
-        opening = Opening(verdicts, paths, processes, memory)
-        naming = Naming(verdicts, paths, Mediator(places, layout.profile, lambda _: True), memory)
-        attributes = Attributes(verdicts, paths, processes, memory)
-        sockets = Sockets(verdicts, paths, rules, by_hand=abi < ruleset.SCOPES_SOCKETS)
-        duties: dict[str, Callable[..., Answer]] = {
-            "open": opening.open,
-            "run": opening.run,
-            "make_folder": naming.make_folder,
-            "make_node": naming.make_node,
-            "remove": naming.remove,
-            "rename": naming.rename,
-            "link": naming.link,
-            "symlink": naming.symlink,
-            "set_mode": attributes.set_mode,
-            "set_owner": attributes.set_owner,
-            "set_times": attributes.set_times,
-            "set_length": attributes.set_length,
-            "set_attribute": attributes.set_attribute,
-            "remove_attribute": attributes.remove_attribute,
-            "socket": sockets.make,
-            "bind": sockets.bind,
-            "connect": sockets.connect,
-            "affect": processes.affect,
-            "regroup": lambda thread: None,
-            "nest": self._nest,
+        self._witness = witness
+        self._names = SharedNames(layout.temp_folders)
+        self._memory, self._semaphores = SharedMemory("shm"), SharedMemory("sem")
+        self.placing = Placing(layout, self._names, witness)
+        processes = Processes(shepherd)
+        opening = Opening(self.placing, processes)
+        sockets = Sockets(self.placing, rules, by_hand=abi < ruleset.SCOPES_SOCKETS)
+        naming = Naming(self.placing, Mediator(places, layout.profile, lambda _: True))
+        self._duties = _of_files(opening, naming, Attributes(self.placing, processes)) | {
+            "execve": lambda thread, given: opening.run(Asked(thread, AT_CWD, given[0])),
+            "socket": lambda thread, given: sockets.make(thread, given[1]),
+            "bind": _with_first(3, sockets.bind),
+            "connect": _with_first(3, sockets.connect),
+            **dict.fromkeys((*calls.SCHEDULING, *calls.SIGNALS), _with_first(1, processes.affect)),
+            **dict.fromkeys(("setpriority", "ioprio_set"), lambda thread, given: processes.affect(thread, given[1])),
+            "fcntl": lambda thread, given: processes.affect(thread, given[2]),
+            **dict.fromkeys(("setsid", "setpgid"), lambda thread, given: None),
+            **dict.fromkeys(("unshare", "clone"), _with_first(0, self._nest)),
+            "shmget": _with_first(3, self._memory.get),
+            **dict.fromkeys(("shmat", "shmctl"), _with_first(1, self._memory.use)),
+            "semget": _with_first(3, self._semaphores.get),
+            **dict.fromkeys(("semop", "semtimedop", "semctl"), _with_first(1, self._semaphores.use)),
         }
-        self._by_number = {seccomp.number(call.numbers): (duties[call.duty], call.spread) for call in calls.seen(abi)}
 
-    def judge(self, thread: int, number: int, arguments: list[int]) -> Answer:
-        if self.dismissed:
-            return errno.EPERM
-        duty, spread = self._by_number[number]
-        return duty(thread, *spread(arguments))
+    def judge(self, thread: int, call: str, arguments: list[int]) -> Answer:
+        return errno.EPERM if self.dismissed else self._duties[call](thread, arguments)
+
+    def clear(self) -> None:
+        """Take away what the worker made in places that it shares with the host."""
+        for made in (self._names, self._memory, self._semaphores):
+            made.clear()
 
     def _nest(self, thread: int) -> Answer:
-        self._tell(thread, NESTED_SANDBOX, "nest", None)
+        self._witness.refused(thread, NESTED_SANDBOX, "nest")
         return errno.EPERM
+
+
+def _of_files(opening: Opening, naming: Naming, attributes: Attributes) -> dict[str, Duty]:
+    """Each function is given the file that the call names, and then the arguments after that name."""
+    kinds: dict[Callable[..., Answer], tuple[str, ...]] = {
+        opening.open: ("open", "openat", "creat"),
+        naming.make_folder: ("mkdir", "mkdirat"),
+        naming.make_node: ("mknod", "mknodat"),
+        naming.remove: ("unlink", "unlinkat", "rmdir"),
+        attributes.set_mode: ("chmod", "fchmod", "fchmodat", "fchmodat2"),
+        attributes.set_owner: ("chown", "lchown", "fchown", "fchownat"),
+        attributes.set_length: ("truncate",),
+        attributes.set_nanoseconds: ("utimensat",),
+        attributes.set_microseconds: ("utimes", "futimesat"),
+        attributes.set_seconds: ("utime",),
+        attributes.set_attribute: ("setxattr", "lsetxattr", "fsetxattr"),
+        attributes.remove_attribute: ("removexattr", "lremovexattr", "fremovexattr"),
+    }
+
+    def of_one_name(function: Callable[..., Answer], call: str, thread: int, given: list[int]) -> Answer:
+        (name,) = OF_FILES[call]
+        after = (name.path if name.path is not None else name.folder or 0) + 1
+        rest = [value for position, value in enumerate(given) if position >= after and position != name.flags]
+        return function(Asked.by(name, thread, given), *rest)
+
+    def rename(call: str, thread: int, given: list[int]) -> Answer:
+        return naming.rename(*(Asked.by(name, thread, given) for name in OF_FILES[call]))
+
+    def link(call: str, thread: int, given: list[int]) -> Answer:
+        new = Asked.by(OF_FILES[call][0], thread, given)
+        folder, address = given[:2] if call == "linkat" else (AT_CWD, given[0])
+        return naming.link(Asked(thread, folder, address, new.flags), new)
+
+    def symlink(call: str, thread: int, given: list[int]) -> Answer:
+        return naming.symlink(given[0], Asked.by(OF_FILES[call][0], thread, given))
+
+    duties: dict[str, Duty] = {
+        call: partial(of_one_name, function, call) for function, names in kinds.items() for call in names
+    }
+    duties |= {call: partial(rename, call) for call in ("rename", "renameat", "renameat2")}
+    duties |= {call: partial(link, call) for call in ("link", "linkat")}
+    return duties | {call: partial(symlink, call) for call in ("symlink", "symlinkat")}
+
+
+def _with_first(count: int, function: Callable[..., Answer]) -> Duty:
+    return lambda thread, given: function(thread, *given[:count])
 
 
 def give_up_privileges() -> None:

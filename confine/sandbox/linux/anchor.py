@@ -5,12 +5,13 @@ import errno
 import os
 from typing import NoReturn
 
-_OPENAT2, _RENAME_EXCHANGE, _NO_SYMLINKS = ctypes.c_long(437), 2, 4
+from confine.sandbox.linux.syscalls import NUMBERS, call
+
+_OPENAT2, _NO_SYMLINKS = ctypes.c_long(NUMBERS["openat2"]), 4
 _How = ctypes.c_uint64 * 3
 _FOLDER = _How(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _ANYTHING = _How(os.O_PATH | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _SIZE = ctypes.c_size_t(24)
-_RENAMEAT2 = ctypes.c_long(316 if os.uname().machine == "x86_64" else 276)
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 
 
@@ -48,9 +49,4 @@ def has_links(path: bytes) -> bool:
 
 
 def rename(old: tuple[int, str], new: tuple[int, str], flags: int = 0) -> None:
-    if _syscall(_RENAMEAT2, old[0], os.fsencode(old[1]), new[0], os.fsencode(new[1]), flags):
-        fail(ctypes.get_errno())
-
-
-def exchange(folder: int, one: str, other: str) -> None:
-    rename((folder, one), (folder, other), _RENAME_EXCHANGE)
+    call("renameat2", old[0], os.fsencode(old[1]), new[0], os.fsencode(new[1]), ctypes.c_uint(flags))

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from confine.sandbox.linux.syscalls import NAMES
+
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _SAME_CPU_WAKE_UP = 1
 _NOTICE = struct.Struct("8xI4xi12x6Q")  # the thread, the call's number and its arguments
@@ -31,11 +33,17 @@ class Gift(NamedTuple):
     """Without one, the descriptor is the call's result."""
 
 
-Answer = int | Gift | Callable[[], Gift] | None
-"""An error number, 0 if the call has been carried out, a gift, one that may take a while, or None to leave the call
-to the kernel."""
-Judge = Callable[[int, int, list[int]], Answer]
-"""Given the thread, the call's number and its arguments. An `OSError` that it raises fails the call."""
+class Result(NamedTuple):
+    """What a call that has been carried out returns."""
+
+    value: int
+
+
+Answer = int | Result | Gift | Callable[[], Gift] | None
+"""An error number, 0 or a result if the call has been carried out, a gift, one that may take a while, or None to leave
+the call to the kernel."""
+Judge = Callable[[int, str, list[int]], Answer]
+"""Given the thread, the call's name and its arguments. An `OSError` that it raises fails the call."""
 
 
 class Observer(threading.Thread):
@@ -70,9 +78,11 @@ class Observer(threading.Thread):
         notice = fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
         thread, number, *arguments = _NOTICE.unpack(notice)
         try:
-            answer = self._judge(thread, number, arguments)
+            answer = self._judge(thread, NAMES[number], arguments)
         except OSError as error:
             answer = error.errno or errno.EIO
+        except (OverflowError, ValueError):  # Python checks some arguments before the kernel can
+            answer = errno.EINVAL
         _reply(self._listener, notice[:8], answer)
 
 
@@ -81,6 +91,8 @@ def _reply(listener: int, ticket: bytes, answer: Answer) -> None:
         fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, 0, _GO_ON)))
     elif isinstance(answer, int):
         fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, -answer, 0)))
+    elif isinstance(answer, Result):
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, answer.value, 0, 0)))
     elif isinstance(answer, Gift):
         _give(listener, ticket, answer)
     else:

@@ -6,9 +6,9 @@ import os
 import struct
 import time
 
-from confine.model.denial import Actor
+from confine.model.denial import Actor, Operation
+from confine.sandbox.linux.syscalls import AT_CWD, NAMES, OF_FILES, WRITE_FLAGS
 
-AT_CWD = -100 & 0xFFFFFFFF
 _PATH_MAX = 4096
 _Buffer = ctypes.c_char * (_PATH_MAX + 1)
 _SPAN = struct.Struct("QQ")
@@ -53,29 +53,61 @@ def actor(thread: int, engine_stdin: str | None) -> Actor:
     """The engine is known by its stdin, which also holds when a version manager's shim stands before it."""
     words = os.fsdecode(_read(f"/proc/{thread}/cmdline")).rstrip("\0").split("\0")
     name = os.path.basename(words[0]) or os.fsdecode(_read(f"/proc/{thread}/comm")).strip() or "unknown"
-    stdin = link(f"/proc/{thread}/fd/0").removesuffix(" (deleted)")  # as a pty is, once it has been hung up
-    return Actor(name, " ".join(words), stdin == engine_stdin)
+    return Actor(name, " ".join(words), stdin_of(thread) == engine_stdin)
+
+
+def stdin_of(thread: int) -> str:
+    return link(f"/proc/{thread}/fd/0").removesuffix(" (deleted)")  # as a pty is, once it has been hung up
 
 
 def parent_of(process: int) -> int:
+    return _statistic(process, 1)
+
+
+def start_of(process: int) -> int:
+    """With its id, this tells a process from any later one."""
+    return _statistic(process, 19)
+
+
+def _statistic(process: int, position: int) -> int:
     with open(f"/proc/{process}/stat", "rb") as file:
-        return int(file.read().rpartition(b")")[2].split()[1])
+        return int(file.read().rpartition(b")")[2].split()[position])
 
 
-def whole_path(thread: int, stopped_at: str) -> str:
-    """The path that a thread asked for. The gate itself sees it only as far as the first closed component."""
+def process_of(thread: int) -> int | None:
+    return field(f"/proc/{thread}/status", b"Tgid")
+
+
+def attempt(thread: int, stopped_at: str) -> tuple[str, Operation]:
+    """What a thread asked for, and why. The gate itself sees only a look-up of the first closed component."""
     for _ in range(20):
         # The kernel tells only once the thread has gone to sleep.
-        if (call := _read(f"/proc/{thread}/syscall").split()) != [b"running"]:
+        if (fields := _read(f"/proc/{thread}/syscall").split()) != [b"running"]:
             break
         time.sleep(0.0001)
+    if len(fields) < 7:
+        return stopped_at, "read"
+    arguments = [int(argument, 16) for argument in fields[1:7]]
+    return _whole_path(thread, arguments, stopped_at), _operation(NAMES.get(int(fields[0]), ""), arguments)
+
+
+def _whole_path(thread: int, arguments: list[int], stopped_at: str) -> str:
     component = "/" + os.path.basename(stopped_at) + "/"
-    for argument in call[1:5]:
-        asked = "/" + os.fsdecode(string_at(thread, int(argument, 16)))
+    for argument in arguments[:4]:
+        asked = "/" + os.fsdecode(string_at(thread, argument))
         _, found, rest = asked.partition(stopped_at + "/" if stopped_at + "/" in asked else component)
         if found and ".." not in rest.split("/"):
             return os.path.normpath(f"{stopped_at}/{rest}")
     return stopped_at
+
+
+def _operation(call: str, arguments: list[int]) -> Operation:
+    if call not in OF_FILES or call in ("openat2", "link", "linkat"):  # which of a link's two names it was is unknown
+        return "read"
+    name = OF_FILES[call][0]
+    if name.intent == "open" and not name.flags_in(arguments) & WRITE_FLAGS:
+        return "read"
+    return "mkdir" if name.intent == "mkdir" else "write"
 
 
 def folder_of(thread: int, handle: int) -> bytes:
@@ -93,6 +125,15 @@ def string_at(thread: int, address: int) -> bytes:
     ours, theirs = _SPAN.pack(ctypes.addressof(buffer), _PATH_MAX), _SPAN.pack(address, _PATH_MAX)
     length = _libc.process_vm_readv(thread, ours, 1, theirs, 1, 0)
     return text if len(text := buffer.value) < length else b""
+
+
+def path_at(thread: int, address: int) -> bytes:
+    """Raises the OSError that the kernel would, if there is no whole path."""
+    path = string_at(thread, address)
+    if not path and bytes_at(thread, address, 1) != b"\0":
+        bytes_at(thread, address, _PATH_MAX)
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+    return path
 
 
 def number_at(thread: int, address: int) -> int:

@@ -4,12 +4,12 @@ import os
 import struct
 from collections.abc import Iterable, Mapping
 
+from confine.sandbox.linux.syscalls import NUMBERS
+
 Instruction = tuple[int, int, int, int]
 Program = list[Instruction]
-Numbers = tuple[int, int | None]
-"""A call's number on x86-64, and on arm64."""
 
-_MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}  # column, audit arch, seccomp(2)
+_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
 _X32 = 0x40000000
 
@@ -18,11 +18,7 @@ NOTIFY: Program = [(_RETURN, 0, 0, 0x7FC00000)]
 
 
 def knows_this_machine() -> bool:
-    return os.uname().machine in _MACHINES
-
-
-def number(numbers: Numbers) -> int | None:
-    return numbers[_MACHINES[os.uname().machine][0]]
+    return os.uname().machine in _ARCHITECTURES
 
 
 def fail(error: int) -> Program:
@@ -40,16 +36,15 @@ def if_among(
     return [_load(argument), (_AND, 0, 0, mask), *tests, *otherwise]
 
 
-def assemble(programs: Mapping[Numbers, Program], *, foreign: Program) -> tuple[int, bytes]:
+def assemble(programs: Mapping[str, Program], *, foreign: Program) -> tuple[int, bytes]:
     """The number of seccomp(2), and the filter. `foreign` judges 32-bit calls, which have other numbers."""
-    _, architecture, seccomp = _MACHINES[os.uname().machine]
+    architecture = _ARCHITECTURES[os.uname().machine]
     whole = [(_LOAD, 0, 0, 4), (_IF_EQUAL, len(foreign), 0, architecture), *foreign]
     whole += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, len(foreign), _X32), *foreign]
-    for numbers, program in programs.items():
-        call = number(numbers)
-        if call is not None:
-            whole += [(_IF_EQUAL, 0, len(program), call), *program]
-    return seccomp, b"".join(struct.pack("HBBI", *instruction) for instruction in (*whole, *ALLOW))
+    for name, program in programs.items():
+        if name in NUMBERS:
+            whole += [(_IF_EQUAL, 0, len(program), NUMBERS[name]), *program]
+    return NUMBERS["seccomp"], b"".join(struct.pack("HBBI", *instruction) for instruction in (*whole, *ALLOW))
 
 
 def _load(argument: int) -> Instruction:

@@ -50,12 +50,9 @@ class Compiled(Struct, frozen=True):
         return ["-p", self.text, *(f"-D{name}={value}" for name, value in self.parameters.items())]
 
 
-def compile_profile(profile: Profile, home: str, tag: str, ports: list[int], copies: str) -> Compiled:
-    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network.
-
-    `copies` is the folder that stands in for tools' state.
-    """
-    return _Compiler(profile, home, tag).run(ports, copies)
+def compile_profile(profile: Profile, home: str, tag: str, ports: list[int]) -> Compiled:
+    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network."""
+    return _Compiler(profile, home, tag).run(ports)
 
 
 class _Compiler:
@@ -67,13 +64,13 @@ class _Compiler:
         self._lines = ["(version 1)", f"(deny default {self._tagged})", _PROCESSES, _lookups(_SERVICES)]
         self._names: dict[str, str] = {}
 
-    def run(self, ports: list[int], copies: str) -> Compiled:
+    def run(self, ports: list[int]) -> Compiled:
         profile = self._profile
         self._allow("sysctl-read", *(f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTLS))
         for rule in profile.rules:
             self._rule(rule)
         # There are no mounts here, so private places are used where they really are, inside the data folder.
-        scratch = [copies, *(rule.backing for rule in profile.rules if rule.backing and rule.access.hides)]
+        scratch = [rule.backing for rule in profile.rules if rule.backing]
         for backing in scratch:
             self._allow(f"{_READ} {_WRITE}", self._path("subpath", backing))
         self._user_folders()
@@ -81,6 +78,7 @@ class _Compiler:
         self._list_folders_above()
         passable = profile.waypoints.union(*map(parents, scratch))
         self._allow("file-read-metadata", *(self._path("literal", path) for path in sorted(passable)))
+        self._allow("file-read-metadata", *(self._path("literal", path) for path in ("/tmp", "/var")))  # links
         self._pin_names()
         self._network(ports, scratch)
         return Compiled("\n".join(self._lines) + "\n", {name: path for path, name in self._names.items()})
@@ -118,7 +116,7 @@ class _Compiler:
         """Programs that are built with Bun list each folder above their own."""
         profile = self._profile
         above = {parent for rule in profile.rules if rule.access is Access.WRITE for parent in parents(rule.path)}
-        hidden = (path for path in sorted(above) if profile.decide(path).access in (Access.OWN, Access.PRIVATE))
+        hidden = (path for path in sorted(above) if not profile.decide(path).is_closed_by_name)
         self._allow("file-read-data", *(self._path("literal", path) for path in hidden))
 
     def _keychain(self) -> None:
@@ -132,7 +130,7 @@ class _Compiler:
 
     def _pin_names(self) -> None:
         """Rules follow names, so renaming a folder above a closed or guarded place would carry it out of its rule."""
-        kept = [rule.path for rule in self._profile.rules if rule.access is Access.CLOSED or os.path.lexists(rule.path)]
+        kept = [rule.path for rule in self._profile.rules if rule.is_closed_by_name or os.path.lexists(rule.path)]
         pinned = sorted({parent for path in kept for parent in parents(path)})
         self._deny(
             "file-write-create file-write-unlink file-link file-clone", *(self._path("literal", p) for p in pinned)

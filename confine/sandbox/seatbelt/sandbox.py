@@ -6,16 +6,19 @@ import subprocess
 import time
 from typing import Any
 
+from msgspec import structs
+
 from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.policy import hosts
 from confine.policy.places import Places
+from confine.policy.verdicts import Sight, Verdicts
 from confine.sandbox import stand_ins, tree
 from confine.sandbox.base import Launch
 from confine.sandbox.process import Ancillary, EntrySandbox
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
-from confine.sandbox.seatbelt.variables import own_folder, variables
+from confine.sandbox.seatbelt.variables import variables
 
 SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _LOG_PATIENCE = 3.0
@@ -29,6 +32,7 @@ class SeatbeltSandbox(EntrySandbox):
         super().__init__(places, launch, report)
         self._tag = "crew-" + os.urandom(12).hex()
         self._monitor: LogMonitor | None = None
+        self._verdicts = Verdicts(launch.profile)
         self._bait = launch.private
         """A path whose denials show that the log is live, and are no news."""
 
@@ -43,7 +47,7 @@ class SeatbeltSandbox(EntrySandbox):
 
         env |= variables(self.launch, self._tag)
         self._start_monitor()
-        compiled = compile_profile(profile, home, self._tag, ports, own_folder(self.launch))
+        compiled = compile_profile(profile, home, self._tag, ports)
         self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
         if self._monitor and self.launch.speaks_protocol:
             self._monitor.engine = self.process.pid
@@ -65,7 +69,8 @@ class SeatbeltSandbox(EntrySandbox):
 
     def _logged(self, denial: Denial) -> None:
         if denial.path != self._bait:
-            self._blocked(denial)
+            is_probe = denial.operation == "read" and self._verdicts.look(denial.path).sight is Sight.WITHHELD
+            self._blocked(structs.replace(denial, went_on=is_probe))
 
     def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
         """The entry program hands out nothing here."""
