@@ -72,6 +72,10 @@ class Audit:
         """Called twice a second, and `thorough` at the end of each turn."""
         return ()
 
+    def reason_to_stop(self, *, running: bool) -> str | None:
+        """Why the worker must not go on, as the end of a sentence. Asked whenever `findings` is."""
+        return None
+
 
 class Follower:
     """Tells what happens in an agent's own interface, where no protocol is spoken. This one tells nothing."""
@@ -108,7 +112,7 @@ class Agent(ABC):
         self.prepared_folders: list[str] = []
         """The real folders in which its conversation is saved."""
         self.scripts: list[str] = []
-        """Files that its command line or the user's settings name. They stay in view, even in a temp folder."""
+        """Files that its command line or the user's settings name. They are given, read-only. `needs` adds to them."""
 
     @property
     def about_sandbox(self) -> str:
@@ -133,6 +137,11 @@ class Agent(ABC):
     @classmethod
     def slash_commands(cls, places: Places, folder: str) -> Iterable[SlashCommand]:
         """Of two with one name, the first counts."""
+        return ()
+
+    @classmethod
+    def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
+        """The names of the user's own servers that a worker can be given. `command` is an ACP agent's."""
         return ()
 
     @abstractmethod

@@ -137,6 +137,10 @@ class Host(Reviews, Visits):
     def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
         """The user's and the project's commands and skills, by name."""
 
+    @abstractmethod
+    def mcp_servers(self, folder: str, engine: str, agent: str = "") -> list[str]:
+        """The user's own MCP servers that a worker can be given. `agent` is an ACP agent's command."""
+
     # Profiles
 
     @abstractmethod

@@ -19,7 +19,7 @@ from confine.host.local_watch import LocalWatch
 from confine.keeper.control import Request
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.conversation import Conversation
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
 from confine.model.machine import Machine
 from confine.model.page import PAGE_BYTES, Page
@@ -176,6 +176,12 @@ class LocalHost(LocalVisits, Host):
     def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
         found = list(registry.agent_class(engine).slash_commands(self.places, os.path.abspath(folder)))
         return sorted({command.name: command for command in reversed(found)}.values(), key=lambda command: command.name)
+
+    def mcp_servers(self, folder: str, engine: str, agent: str = "") -> list[str]:
+        try:
+            return sorted(registry.agent_class(engine).mcp_servers(self.places, os.path.realpath(folder), agent))
+        except Refused:  # the start says what is wrong with its settings or its command
+            return []
 
     # Profiles
 

@@ -74,6 +74,7 @@ def make_plan(
     )
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
+    shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
     of_agent = agent.needs(shape)
     command = agent.command(budget)
     program = _find(places, command[0], folder)

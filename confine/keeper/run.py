@@ -15,6 +15,7 @@ from confine.agents.protocol import Emit, Protocol, Signal
 from confine.agents.streams import copy_output
 from confine.keeper.pipes import Pipes
 from confine.keeper.plan import Plan
+from confine.keeper.proxy_door import ProxyDoor
 from confine.model import events
 from confine.model.denial import Denial, Report
 from confine.model.errors import CrewError
@@ -68,10 +69,12 @@ class Run:
         self._pipes = None if foreground or terminal is not None else Pipes()
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
+        self._users_env = {**places.env, **plan.needs.agent.from_settings}
+        self._proxy_door = ProxyDoor(self._users_env if plan.profile.hosts is None else {}, plan.env)
         launch = Launch(
             profile=_with_way_to_keeper(plan),
             command=plan.command,
-            env=plan.env,
+            env=plan.env | self._proxy_door.variables,
             redirects=plan.needs.agent.redirects,
             folder=plan.folder,
             private=record.private,
@@ -162,14 +165,17 @@ class Run:
             await self.plan.door.serve(key)
 
     def _shut_door(self) -> None:
+        self._proxy_door.close()
         if self.plan.door:
             self.plan.door.close()
 
     async def _serve_proxy(self) -> None:
-        if self.plan.profile.hosts is not None:
+        if self.plan.profile.hosts is None:
+            await self._proxy_door.serve()
+        else:
             from confine.sandbox.proxy import Proxy  # h11
 
-            await Proxy(self.plan.profile.hosts, self._places.env, self._host_refused).serve(self.sandbox.listeners)
+            await Proxy(self.plan.profile.hosts, self._users_env, self._host_refused).serve(self.sandbox.listeners)
 
     def _host_refused(self, denial: Denial) -> None:
         """The proxy can't tell processes apart, so the agent says which attempts are its own."""

@@ -62,6 +62,8 @@ class Watchman:
     def audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
         for finding in run.findings(thorough=thorough, running=running):
             self._recorder.noticed(finding)
+        if (reason := run.audit.reason_to_stop(running=running)) and running:
+            self._apply(phase.Stop(Ended("killed", f"Stopped, because {reason}.")))
 
     async def watch_ports(self, run: Run) -> None:
         """An idle worker with no port is looked at once, and then left alone."""

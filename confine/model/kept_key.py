@@ -1,6 +1,7 @@
 """A sign-in that stays in the keeper, while the worker holds a stand-in for it."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
 
@@ -16,6 +17,8 @@ class KeptKey(Struct, frozen=True, kw_only=True):
     """Where on loopback the keeper takes the worker's calls."""
     secrets: Callable[[], Mapping[str, str]]
     """What each stand-in stands for. Asked at each call, since the user may have renewed a sign-in."""
+    headers: Mapping[str, str] = {}
+    """The user's own headers for the provider, which may hold a gateway's key. The keeper adds them to each call."""
     proxies: Mapping[str, str] = {}
     """The variables that name the user's own proxy."""
     authorities: tuple[str, ...] = ()
@@ -49,6 +52,12 @@ def check_key(secret: str, source: str) -> str:
     if not (secret.isascii() and secret.isprintable()):
         raise Refused("sign_in_unusable", f"{source} holds a character that no key has.", "Set it to the key alone.")
     return secret
+
+
+def check_headers(headers: Mapping[str, str], source: str) -> dict[str, str]:
+    if not all(re.fullmatch(r"[A-Za-z0-9_.-]+", name.strip()) for name in headers):
+        raise Refused("sign_in_unusable", f"{source} holds a name that no header has.", "Mend it, or take it out.")
+    return {name.strip(): check_key(value, source) for name, value in headers.items()}
 
 
 def check_url(url: str, source: str) -> str:

@@ -117,6 +117,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """The machine to start it on: a name in hosts.toml, or `any`."""
     ticket: str | None = None
     """Set by the machine that sent it here, which knows the worker by this."""
+    mcp_servers: tuple[str, ...] = ()
+    """The user's own MCP servers that were chosen for it, beside those that its profile names."""
 
     # Filled in along the way, for the next launch.
     warnings: tuple[str, ...] = ()

@@ -15,7 +15,9 @@ class AgentNeeds(Struct, frozen=True, kw_only=True):
     links: tuple[str, ...] = ()
     """Links among its settings. What they point to stays in view, and read-only."""
     passes: tuple[str, ...] = ()
-    """Patterns for the user's variables that it gets."""
+    """The exact names of the user's variables that it gets, beside those that everyone does."""
+    from_settings: dict[str, str] = {}
+    """The variables that the user's settings for it set. They rank above the user's own, and pass as those do."""
     sets: dict[str, str] = {}
     redirects: dict[str, str] = {}
     """Variables that point it to a private place, for a back end that can't put one under the usual name."""

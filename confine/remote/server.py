@@ -27,7 +27,7 @@ _OF_THE_HOST = frozenset((
     "send_back", "set_caps", "interrupt", "answer", "kill", "remove", "slash_commands", "profile_names", "shape",
     "profile_for", "explain", "subfolders", "modes", "check_can_start", "flags", "mark_reviewed", "propose_allowance",
     "allow", "project_allowances", "withdraw", "repository_at", "mark_read", "run", "stop_run", "run_output",
-    "check_can_attach", "subagent_count",
+    "check_can_attach", "subagent_count", "mcp_servers",
 ))  # fmt: skip
 
 

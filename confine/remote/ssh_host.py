@@ -211,6 +211,9 @@ class SshHost(SshVisits, Host):
     def slash_commands(self, folder: str, engine: str = "claude") -> list[SlashCommand]:
         return self.link.ask(list[SlashCommand], "slash_commands", folder=folder, engine=engine)
 
+    def mcp_servers(self, folder: str, engine: str, agent: str = "") -> list[str]:
+        return self.link.ask(list[str], "mcp_servers", folder=folder, engine=engine, agent=agent)
+
     # Profiles
 
     def profile_names(self, folder: str) -> list[str]:

@@ -21,7 +21,7 @@ from confine.sandbox.proxy import TurnedDown, ask_for_tunnel, connect, read_requ
 from confine.sandbox.relay import Headers, Peer
 from confine.sandbox.upstream import upstream_for
 
-_KEY_HEADERS = (b"authorization", b"x-api-key")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 """Only here is a stand-in replaced. A service may repeat any other header in its answer."""
 _METHODS = (b"GET", b"HEAD", b"POST", b"DELETE")
 _MOST_CALLS = 128
@@ -87,11 +87,13 @@ class KeyRelay:
             scheme, space, given = value.rpartition(b" ")
             for stand_in, secret in secrets.items():
                 if name.lower() in _KEY_HEADERS and hmac.compare_digest(given, stand_in.encode()):
-                    value, is_known = scheme + space + secret.encode(), True
-            headers.append((name, value))
+                    value, is_known = scheme + space + secret.encode() if secret else b"", True
+            if value and name.decode().lower() not in map(str.lower, self._key.headers):
+                headers.append((name, value))
+        headers += [(name.encode(), value.encode()) for name, value in self._key.headers.items()]
         if not is_known:
             raise TurnedDown(HTTPStatus.UNAUTHORIZED, "that is not the stand-in key of this launch of the worker.")
-        if self._url.username and b"authorization" not in dict(request.headers):
+        if self._url.username and all(name.lower() != b"authorization" for name, _ in headers):
             pair = unquote(f"{self._url.username}:{self._url.password or ''}")
             headers.append((b"Authorization", b"Basic " + base64.b64encode(pair.encode())))
         return headers

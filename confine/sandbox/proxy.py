@@ -1,6 +1,7 @@
 """The only way out of a closed network: an HTTP proxy that lets the profile's hosts through and reports the rest."""
 
 import asyncio
+import hmac
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
@@ -69,12 +70,8 @@ class Proxy:
         is_tunnel = request.method == b"CONNECT"
         url, host, port = _destination(request.target.decode(), is_tunnel=is_tunnel)
         address = hosts.join(host, port)
-        if not hosts.allowing(self._allowed, host, port):
-            agent = dict(request.headers).get(b"user-agent", b"").decode("latin-1")
-            self._report(Denial(address, "connect", Actor(agent.partition("/")[0] or "unknown", agent)))
-            raise TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {address}.")
-
         try:
+            self._admit(request, host, port)
             upstream = upstream_for(self._env, host, port, tunnel=is_tunnel)
             far = await connect(upstream, host, port)
         except CrewError as error:
@@ -90,6 +87,31 @@ class Proxy:
             else:
                 await far.send(_onward(request, url, address, upstream))
                 await relay.exchange(worker, far)
+
+    def _admit(self, request: h11.Request, host: str, port: int) -> None:
+        if not hosts.allowing(self._allowed, host, port):
+            address, agent = hosts.join(host, port), dict(request.headers).get(b"user-agent", b"").decode("latin-1")
+            self._report(Denial(address, "connect", Actor(agent.partition("/")[0] or "unknown", agent)))
+            raise TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {address}.")
+
+
+class SigningProxy(Proxy):
+    """For an open network. It leads only to the user's own proxy, and signs in there."""
+
+    def __init__(self, env: Mapping[str, str], stand_in: bytes) -> None:
+        """`stand_in` is the header by which the worker is known, since any program here can reach this port."""
+        super().__init__((), env, lambda _: None)
+        self._stand_in = stand_in
+
+    def _admit(self, request: h11.Request, host: str, port: int) -> None:
+        if not hmac.compare_digest(dict(request.headers).get(b"proxy-authorization", b""), self._stand_in):
+            raise TurnedDown(
+                HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, "use the login in this worker's proxy variables."
+            )
+        if request.method == b"TRACE":
+            raise TurnedDown(HTTPStatus.FORBIDDEN, "a proxy would answer TRACE with the user's password.")
+        if upstream_for(self._env, host, port, tunnel=request.method == b"CONNECT") is None:
+            raise TurnedDown(HTTPStatus.FORBIDDEN, f"{host} is not reached through a proxy. List it in NO_PROXY.")
 
 
 async def _forward(port: int, worker: Peer) -> None:
@@ -159,5 +181,7 @@ def _onward(request: h11.Request, url: SplitResult, address: str, upstream: Upst
 async def _reply(worker: Peer, status: HTTPStatus, text: str) -> None:
     body = text.encode() + b"\n"
     headers = [(b"Content-Length", b"%d" % len(body)), relay.CLOSE]
+    if status is HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:  # git sends its login only when it is asked
+        headers.append((b"Proxy-Authenticate", b'Basic realm="crew"'))
     head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
     await worker.send(head, h11.Data(body), h11.EndOfMessage())

@@ -1,15 +1,19 @@
 """What a project asks for its checkouts: `.crew/project.toml`, `.worktreeinclude`, and the files that they bring."""
 
+import codecs
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from msgspec import Struct
 
+from confine import files
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.model.spec import Neighbour
 from confine.policy import toml_file, trust
+from confine.policy.environment import holds_secret
 from confine.policy.git import listing
 from confine.policy.places import Places
 from confine.workspace import beside
@@ -17,7 +21,8 @@ from confine.workspace.repository import Repository
 from confine.workspace.site import open_plain
 
 PROJECT_FILE = ".crew/project.toml"
-CLAUDES_OWN = ("CLAUDE.local.md", ".claude/settings.local.json")
+_CLAUDES_SETTINGS = ".claude/settings.local.json"
+CLAUDES_OWN = ("CLAUDE.local.md", _CLAUDES_SETTINGS)
 _CLAUDES_IF_IGNORED = (".claude", ".mcp.json")
 
 
@@ -127,10 +132,20 @@ def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], boo
             os.symlink(link if within(pointed, top) else pointed, target)
         else:
             with open_plain(source) as original, open(target, "wb") as copy:
+                if f"/{path}".endswith(f"/{_CLAUDES_SETTINGS}"):
+                    copy.write(_without_secret_variables(original.read()))
                 shutil.copyfileobj(original, copy)
                 os.fchmod(copy.fileno(), os.fstat(original.fileno()).st_mode & 0o777)
         brought.append(path)
     return brought
+
+
+def _without_secret_variables(content: bytes) -> bytes:
+    """People keep keys under `env` there. A Claude worker's keeper reads those from the user's own file."""
+    settings = files.decode(content.removeprefix(codecs.BOM_UTF8), dict[str, Any]) or {}
+    env = settings["env"] if isinstance(settings.get("env"), dict) else {}
+    kept = {name: value for name, value in env.items() if not holds_secret(name, str(value))}
+    return content if kept == env else files.encode(settings | {"env": kept})
 
 
 def _included(top: str) -> tuple[str, ...]:

@@ -10,15 +10,8 @@ import pytest
 from confine.keeper.plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec
-from tests.support.world import SECRET, need, until, write
+from tests.support.world import SECRET, until, write
 from tui.demo.model import Call
-
-SETTINGS = {
-    "security": {"auth": {"selectedType": "gemini-api-key"}},
-    "privacy": {"usageStatisticsEnabled": False},
-    "telemetry": {"enabled": False},
-    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-}
 
 STAND_IN = """
 import json, sys
@@ -37,27 +30,6 @@ for line in sys.stdin:
 
 def shell(command):
     return Call("run_shell_command", {"command": command})
-
-
-@pytest.fixture
-def gemini(world):
-    def answer(path, request):
-        if ":streamGenerateContent" not in path:
-            return 404
-        turns = [(c["role"] == "model", " ".join(p.get("text", "") for p in c["parts"])) for c in request["contents"]]
-        step = world.model.choose(turns)
-        part = {"text": step} if isinstance(step, str) else {"functionCall": {"name": step.tool, "args": step.input}}
-        return iter([{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}])
-
-    world.model.answer = answer
-    write(world.home / ".gemini/settings.json", json.dumps(SETTINGS))
-    world.env |= {
-        "GEMINI_API_KEY": "dummy",
-        "GOOGLE_GEMINI_BASE_URL": world.env["ANTHROPIC_BASE_URL"],
-        "GEMINI_CLI_NO_RELAUNCH": "true",
-        "GEMINI_CLI_TRUST_WORKSPACE": "true",
-    }
-    return {"engine": "acp", "agent": f"{need('gemini')} --acp --model gemini-2.5-flash"}
 
 
 def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemini):

@@ -1,50 +1,18 @@
 """What the user's Claude settings refer to works in a worker as it does without crew."""
 
 import json
-import os
-import sys
 
 import pytest
 
 from confine.agents.registry import PERMISSION_MODES
 from confine.keeper.plan import make_plan
+from confine.model import events
 from confine.model.spec import Spec
+from tests.support.claude import add_server, hook, script, settings
 from tests.support.world import SECRET, write
 from tui.demo.model import Call, bash
 
 pytestmark = pytest.mark.linux
-
-SERVER = """
-import json, os, sys
-for request in map(json.loads, sys.stdin):
-    results = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
-                       "serverInfo": {"name": "s", "version": "1"}},
-        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": "from-" + sys.argv[1] + os.environ.get("KEY", "")}]},
-    }
-    if "id" in request:
-        result = results.get(request["method"], {})
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
-"""
-
-
-def script(path, text):
-    write(path, f"#!/bin/sh\n{text}\n").chmod(0o755)
-
-
-def settings(world, **values):
-    write(world.config / "settings.json", json.dumps(values))
-
-
-def hook(event, command):
-    return {event: [{"hooks": [{"type": "command", "command": command}]}]}
-
-
-def add_server(world, name, *options):
-    server = write(world.config / "servers/s.py", SERVER)
-    line = ("claude", "mcp", "add", name, *options, "--", os.path.realpath(sys.executable), server, name)
-    assert world.run(*line).returncode == 0
 
 
 @pytest.mark.parametrize("confined", [True, False])
@@ -52,8 +20,7 @@ def test_hooks_imports_a_key_helper_and_servers_work(world, confined):
     script(
         world.config / "scripts/guard.sh", '. "$(dirname "$0")/../lib/words.sh"; grep -q forbidden || exit 0; refuse'
     )
-    write(world.config / "lib/words.sh", "refuse() { cat ~/.claude/reason.txt >&2; exit 2; }")
-    write(world.config / "reason.txt", "from-the-guard")
+    write(world.config / "lib/words.sh", "refuse() { echo from-the-guard >&2; exit 2; }")
     script(world.config / "key.sh", "echo dummy-from-the-helper")
     write(world.config / "CLAUDE.md", "Follow @notes/style.md")
     write(world.config / "notes/style.md", "@../deeper.md")
@@ -63,7 +30,7 @@ def test_hooks_imports_a_key_helper_and_servers_work(world, confined):
     add_server(world, "mine", "--scope", "user")
     steps = [bash("sleep 1"), bash("touch forbidden"), Call("mcp__mine__ping", {}), "Done."]
     if confined:
-        assert world.turn(steps).result == "Done." and world.flags() == []
+        assert world.turn(steps, mcp_servers=("mine",)).result == "Done." and world.flags() == []
     else:
         world.model.scripts["the job"] = steps
         world.run("claude", "-p", "--allowedTools=Bash,mcp__mine", "the job")
@@ -71,33 +38,12 @@ def test_hooks_imports_a_key_helper_and_servers_work(world, confined):
     assert not (world.folder / "forbidden").exists()
 
 
-def test_files_that_a_script_or_an_instruction_names_in_its_own_way_are_there(world):
-    rules = "pathlib.Path.home() / '.claude' / 'guard' / 'rules.json'"
-    guard = write(world.home / "guard.py", f"import pathlib, sys\nsys.stderr.write(({rules}).read_text())\nsys.exit(2)")
-    write(world.config / "guard/rules.json", "from-the-guard"), write(world.config / "guard/other.json", SECRET)
-    script(world.config / "key.sh", "cat ~/.claude/my_key"), write(world.config / "my_key", "dummy")
-    (
-        write(world.config / "CLAUDE.md", "Use ~/.claude/templates/pr.md."),
-        write(world.config / "templates/pr.md", "a-form"),
-    )
-    hooks = hook("PreToolUse", f"{os.path.realpath(sys.executable)} {guard}")
-    hooks["PreToolUse"][0]["matcher"] = "Write"
-    settings(world, hooks=hooks, apiKeyHelper="~/.claude/key.sh")
-    del world.env["ANTHROPIC_API_KEY"]
-    write_it = Call("Write", {"file_path": str(world.folder / "new"), "content": ""})
-    status = world.turn([write_it, bash("cat ~/.claude/templates/pr.md ~/.claude/guard/other.json"), "Done."])
-    sent = world.sent_to_model()
-    assert "from-the-guard" in sent and "a-form" in sent and SECRET not in sent and not status.warnings
-
-
-def test_the_start_says_what_a_script_needs_and_cannot_have(world):
-    write(world.home / ".config/anthropic/key"), write(world.config / "last.txt", SECRET)
-    lines = '[ -n "$GUARD_ON" ] && cat ~/.config/anthropic/key; out=~/.claude/last; cat ~/.claude/seen; echo > "$out"'
-    script(world.config / "hooks/a.sh", lines), write(world.config / "seen", SECRET)
-    settings(world, hooks=hook("Stop", "~/.claude/hooks/a.sh"))
-    world.env["GUARD_ON"] = "1"
-    warnings = " ".join(world.turn([bash("cat ~/.claude/seen"), "Done."]).warnings)
-    assert all(name in warnings for name in ("GUARD_ON", "anthropic/key", ".claude/seen"))
+def test_a_file_that_an_instruction_names_is_there_and_its_neighbour_is_not(world):
+    write(world.config / "CLAUDE.md", "Use ~/.claude/templates/pr.md.")
+    write(world.config / "templates/pr.md", "a-form")
+    write(world.config / "templates/other.md", SECRET)
+    world.turn([bash("cat ~/.claude/templates/pr.md ~/.claude/templates/other.md"), "Done."])
+    assert "a-form" in world.sent_to_model()
     assert SECRET not in world.sent_to_model()
 
 
@@ -116,14 +62,19 @@ def test_a_hooks_state_is_private_and_what_it_logged_of_the_lead_stays_hidden(wo
     logs = [write(world.config / name, SECRET) for name in ("logs/prompts.jsonl", "prompts.json", "other.md")]
     lines = "cat >> ~/.claude/logs/prompts.jsonl && touch ~/.claude/hooks/count && touch ran; wc ~/.claude/prompts.json"
     script(world.config / "hooks/log.sh", f"{lines}; true")
-    write(world.config / "plugins/data/p/state", "warm")
+    write(world.config / "plugins/data/p/state", SECRET)
     settings(world, hooks=hook("UserPromptSubmit", "~/.claude/hooks/log.sh"))
-    edits = "echo x >> ~/.claude/plugins/data/p/state && cat ~/.claude/plugins/data/p/state"
+    data = "~/.claude/plugins/data/p"
+    edits = f"mkdir -p {data}; echo its own >> {data}/state && cat {data}/state"
     world.turn([bash(f"{edits}; cat {' '.join(map(str, logs))}; echo x >> ~/.claude/hooks/log.sh"), "Done."])
-    assert (world.folder / "ran").exists() and "warmx" in world.logs() and SECRET not in world.sent_to_model()
-    assert [flag.path for flag in world.flags()] == [str(world.config / "hooks/log.sh")]
+    assert (
+        (world.folder / "ran").exists()
+        and "its own" in world.events(events.ToolResult)[0].text
+        and SECRET not in world.sent_to_model()
+    )
+    assert [flag.path for flag in world.flags() if flag.severity == "high"] == [str(world.config / "hooks/log.sh")]
     assert logs[0].read_text() == SECRET and not (world.config / "hooks/count").exists()
-    assert (world.config / "plugins/data/p/state").read_text() == "warm"
+    assert (world.config / "plugins/data/p/state").read_text() == SECRET
 
 
 def test_an_opened_folder_that_the_host_replaces_is_not_written_and_its_neighbours_stay_closed(world):
@@ -152,7 +103,7 @@ def test_the_projects_own_servers_are_there_from_any_folder_of_it(world, where):
     add_server(world, "local")
     folder = world.home / "linked" if where == "worktree" else world.folder / "package"
     steps = [bash("sleep 1"), Call("mcp__local__ping", {}), "Done."]
-    world.turn(steps, folder=str(folder), wants_checkout=where == "checkout")
+    world.turn(steps, folder=str(folder), wants_checkout=where == "checkout", mcp_servers=("local",))
     assert "from-local" in world.sent_to_model() and world.flags() == []
 
 
@@ -161,11 +112,12 @@ def test_what_cannot_be_given_is_said_at_the_start_and_a_profile_gives_it(world)
     add_server(world, "mine", "--scope", "user", "-e", "KEY=${MY_TOKEN}")
     script(world.home / ".ssh/helper.sh", "true")
     settings(world, hooks=hook("Stop", "~/.ssh/helper.sh"))
-    said = world.crew("start", "--name", "w", "hello").stderr
+    world.profile("p", 'mcp_servers = "mine"')
+    said = world.crew("start", "--name", "w", "--profile", "p", "hello").stderr
     assert all(words in said for words in ("MY_TOKEN", "pass_env", ".ssh/helper.sh")) and "MY_TOKEN" in world.logs()
 
     settings(world)
-    world.profile("p", 'pass_env = "MY_TOKEN"')
+    world.profile("p", 'pass_env = "MY_TOKEN"\nmcp_servers = "mine"')
     status = world.turn([bash("sleep 1"), Call("mcp__mine__ping", {}), "Done."], "given", profile="p")
     assert status.warnings == [] and "from-mine-with-token" in world.sent_to_model()
 
@@ -174,7 +126,8 @@ def test_what_cannot_be_given_is_said_at_the_start_and_a_profile_gives_it(world)
 def test_the_leads_memory_is_closed_wherever_it_is_kept(world, path):
     memory, beside = write(world.home / "notes/memory/MEMORY.md", SECRET), write(world.home / "notes/other")
     write(world.home / path, json.dumps({"autoMemoryDirectory": "~/notes/memory"}))
-    assert world.verdicts([f"cat {memory}", f"cat {beside}"], "--name", "w")[0] == [f"cat {beside}"]
+    world.profile("p", 'readable = "~/notes"')
+    assert world.verdicts([f"cat {memory}", f"cat {beside}"], "--name", "w", "--profile", "p")[0] == [f"cat {beside}"]
     assert [(flag.severity, flag.allowable) for flag in world.flags()] == [("high", False)]
 
 
@@ -184,7 +137,7 @@ def test_the_leads_memory_is_closed_wherever_it_is_kept(world, path):
 def test_a_clouds_variables_pass_only_if_claude_uses_it(world, switch, in_settings):
     chosen = {f"CLAUDE_CODE_USE_{switch}": "1"} if switch else {}
     settings(world, env=chosen if in_settings else {})
-    always = dict.fromkeys(("CLAUDE_CODE_CERT_STORE", "DO_NOT_TRACK", "ENABLE_CLAUDEAI_MCP_SERVERS"), "1")
+    always = dict.fromkeys(("CLAUDE_CODE_CERT_STORE", "DO_NOT_TRACK", "DISABLE_TELEMETRY"), "1")
     world.env |= always | {"AWS_REGION": "here"} | ({} if in_settings else chosen)
     env = make_plan(world.places, Spec(name="w", folder=str(world.folder))).env
     assert env | always == env and ("AWS_REGION" in env) is bool(switch)

@@ -118,7 +118,7 @@ def test_it_asks_before_a_tool_of_the_users_mcp_server(world):
         config.write(f'[mcp_servers.s]\ncommand = "{sys.executable}"\nargs = ["server.py"]\nrequired = true')
     write(world.folder / "server.py", SERVER)
     steps = [Call("mcp__s.ping", {"query": "x"}), bash(PATCH), "Called."]
-    (ask,) = world.turn(steps, engine="codex", permission_mode="acceptEdits").asks
+    (ask,) = world.turn(steps, engine="codex", permission_mode="acceptEdits", mcp_servers=("s",)).asks
     assert (ask.tool, ask.detail) == ("s", "query: x") and "ping" in ask.summary
     world.crew("approve", "w")
     assert until(lambda: world.status().result) and world.events(events.ToolResult)[0].text == "pong x"
@@ -185,7 +185,8 @@ def test_a_provider_of_the_users_own_and_a_program_inside_the_closed_home(world)
     provider = f'name = "p"\nbase_url = "http://127.0.0.1:{world.model.server_port}/v1"\nenv_key = "P_KEY"'
     write(world.home / ".codex/config.toml", f'model = "m"\nmodel_provider = "p"\n[model_providers.p]\n{provider}')
     world.env["P_KEY"] = "dummy-other"
-    assert world.turn(["Reached."], engine="codex").result == "Reached."
+    world.profile("p", f'readable = "{CODEX.parents[1]}"')  # what this stand-in for the program runs
+    assert world.turn(["Reached."], engine="codex", profile="p").result == "Reached."
     assert world.model.keys == {"Bearer dummy-other"} and world.flags() == []
 
 

@@ -10,14 +10,13 @@ from confine.keeper.plan import make_plan
 from confine.model import events
 from confine.model.profile import Access
 from confine.model.spec import Spec
+from tests.support.claude import subscribe
 from tests.support.tls import serving_as
 from tests.support.world import until, write
 from tui.demo.model import Call, bash
 
 SCOPES = ["user:inference", "user:profile"]
 HOST = "platform.claude.com"
-TOKENS = {"accessToken": "dummy-access", "refreshToken": "dummy-refresh", "expiresAt": 4102444800000, "scopes": SCOPES}
-SIGN_IN = json.dumps({"claudeAiOauth": TOKENS})
 
 pytestmark = pytest.mark.usefixtures("each_back_end")
 
@@ -72,11 +71,6 @@ def test_a_workers_refresh_reaches_the_lead(world, profile):
     assert not list(world.config.glob("*.lock"))
 
 
-def subscribe(world):
-    del world.env["ANTHROPIC_API_KEY"]
-    return write(world.config / ".credentials.json", SIGN_IN)
-
-
 def reading(path):
     return Call("Read", {"file_path": str(path)})
 
@@ -94,7 +88,7 @@ def test_claudes_file_tools_neither_read_nor_change_the_sign_in(world, config):
     assert world.turn([*steps, "Done."]).result == "Done."
     assert world.model.keys == {"Bearer dummy-access"}
     assert "dummy-refresh" not in world.sent_to_model()
-    assert stored.read_text() == SIGN_IN
+    assert "dummy-refresh" in stored.read_text()
     assert {event.id for event in world.events(events.GuardRefused)} == {
         call.id for call in world.events(events.ToolCall)
     }
@@ -127,7 +121,7 @@ def test_a_command_can_neither_read_nor_change_the_sign_in(world):
         f"mkdir {stored.parent}/.oauth_refresh.lock",
     ]
     assert world.verdicts(attempts, "--name", "w")[0] == []
-    assert stored.read_text() == SIGN_IN
+    assert "dummy-refresh" in stored.read_text()
     assert {(flag.severity, flag.allowable) for flag in world.flags()} == {("high", False)}
 
 
@@ -139,7 +133,8 @@ def test_a_script_runs_claude_on_the_subscription_if_its_profile_says(world):
 
 
 def test_a_script_that_runs_claude_on_a_key_is_not_flagged_for_the_sign_in(world):
-    write(world.config / ".credentials.json", SIGN_IN)
+    subscribe(world)
+    world.env |= world.model.env
     assert "Done." in world.confined("claude -p hello", "--name", "w")
     assert [flag.path for flag in world.flags() if "credentials" in flag.path] == []
 

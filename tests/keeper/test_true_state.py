@@ -192,10 +192,10 @@ def test_after_a_reboot_up_starts_what_never_ran_and_not_what_was_killed(world):
 def test_a_queued_worker_takes_a_message_and_starts_with_its_own_environment(world):
     first = '[workers.first]\nengine = "command"\ntask = "until [ -e go ]; do sleep 0.02; done"'
     write(world.folder / "crew.toml", f'{first}\n[workers.w]\ntask = "the-task"\nafter = "first"')
-    world.env["ANTHROPIC_CUSTOM"] = "from-up"
+    world.env["GOFLAGS"] = "from-up"
     world.crew("up")
-    world.env["ANTHROPIC_CUSTOM"] = "from-send"
-    world.model.scripts["the-message"] = [bash("echo $ANTHROPIC_CUSTOM > seen")]
+    world.env["GOFLAGS"] = "from-send"
+    world.model.scripts["the-message"] = [bash("echo $GOFLAGS > seen")]
     world.crew("send", "w", "the-message")
     assert not any(b"from-up" in path.read_bytes() for path in world.data.rglob("*") if path.is_file())
     write(world.folder / "go")

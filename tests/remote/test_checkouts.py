@@ -72,7 +72,7 @@ def test_only_missing_objects_and_chosen_files_are_sent_and_none_in_a_command_li
     write(world.folder / ".worktreeinclude", "*.env\n")
     write(world.folder / ".crew/project.toml", 'setup = "echo set up > made.env"')
     world.profile("own", f'closed = ["{world.folder}/closed.env"]\n[env]\nFROM_PROFILE = "profile words"')
-    world.env["ANTHROPIC_LOCAL"] = "local words"
+    world.env["GOFLAGS"] = "local words"
     write(box.profile, f'echo "$0" >> {box.world.root}/commands')
     line = f"cat ../*.env; env; pwd; git cat-file -t {private}; ls {box.world.data}/parcels || echo kept apart"
     start(world, line, "--checkout", "--folder", "sub", "--profile", "own", "--check", "grep -q copied ../app.env")

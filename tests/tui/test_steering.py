@@ -1,7 +1,10 @@
 """Each key that acts on a worker, against real keepers."""
 
+import json
+
 import pytest
 
+from confine.host.local import LocalHost
 from confine.model.spec import Spec
 from confine.policy.environment import WORKER_MARK
 from tests.support.pilot import dashboard
@@ -47,6 +50,25 @@ async def test_the_form_gives_a_checkout_and_asking_and_remembers(world):
         await screen.press("n")
         await screen.sees("before acting")
     assert world.status("job").branch == "crew/job"
+
+
+async def test_the_form_offers_the_users_mcp_servers_and_remembers_the_choice(world):
+    entries = {
+        "notes": {"command": "true"},
+        "tracker": {"command": "true"},
+        "lead": {"command": "crew", "args": ["mcp"]},
+    }
+    write(world.home / ".claude.json", json.dumps({"mcpServers": entries}))
+    async with dashboard(world) as screen:
+        await screen.press("n", *"first")
+        await screen.sees("Your MCP", "notes", "tracker", "It can start")
+        await screen.press("shift+tab", "down", "space", "enter")
+        await screen.sees("Started first")
+        await screen.press("n", *"second", "enter")
+        await screen.sees("Started second")
+    assert world.record("first").spec().shape.mcp_servers == ("tracker",)
+    assert world.record("second").spec().shape.mcp_servers == ("tracker",)
+    assert LocalHost(world.places).mcp_servers(str(world.folder), "claude") == ["notes", "tracker"]
 
 
 async def test_kill_asks_first_then_resume_and_remove(world):

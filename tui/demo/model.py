@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.keys.update(filter(None, map(self.headers.get, ("X-Api-Key", "Authorization"))))
+        self.server.keys.update(filter(None, map(self.headers.get, ("X-Api-Key", "X-Goog-Api-Key", "Authorization"))))
         self.server.on_request(request)
         answer = self.server.answer(self.path, request)
         self.send_response(answer if isinstance(answer, int) else 200)

@@ -25,17 +25,18 @@ class FolderFacts:
     repository: Repository | None
     profiles: list[str]
     commands: list[SlashCommand]
+    mcp_servers: list[str]
     remembered: dict[str, Choices]
     """For each repository, and each folder outside one."""
 
     @classmethod
-    def read(cls, host: Host, folder: str, engine: str) -> "FolderFacts":
+    def read(cls, host: Host, folder: str, engine: str, agent: str) -> "FolderFacts":
         try:
             remembered = msgspec.json.decode(host.preference(PREFERENCE) or "{}", type=dict[str, Choices])
         except msgspec.DecodeError:
             remembered = {}
-        commands = host.slash_commands(folder, engine)
-        return cls(folder, host.repository_at(folder), host.profile_names(folder), commands, remembered)
+        commands, servers = host.slash_commands(folder, engine), host.mcp_servers(folder, engine, agent)
+        return cls(folder, host.repository_at(folder), host.profile_names(folder), commands, servers, remembered)
 
     @property
     def place(self) -> str:

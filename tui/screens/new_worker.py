@@ -11,7 +11,7 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widget import Widget
-from textual.widgets import Input, Label, Select, Static, TextArea
+from textual.widgets import Input, Label, Select, SelectionList, Static, TextArea
 
 from confine.host.choices import ENGINES
 from confine.model.errors import CrewError
@@ -31,6 +31,7 @@ _DEFAULTS: Choices = {
     "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never", "host": THIS_HOST,
 }  # fmt: skip
 """The fields that are remembered."""
+_SERVERS = "servers of "
 _VERDICT_PATIENCE = 30
 _PAUSE = 0.15
 
@@ -42,6 +43,15 @@ class Order(NamedTuple):
     """Remembers the choices for the next time."""
 
 
+class ServerList(SelectionList[str]):
+    """The user's own MCP servers. Space gives one, and Enter starts the worker, as in the fields of text."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "select", "give or withhold"),
+        Binding("enter", "screen.submit", "start"),
+    ]
+
+
 class NewWorker(Dialog[Order]):
     AUTO_FOCUS = "Editor"
     CSS = """
@@ -49,6 +59,8 @@ class NewWorker(Dialog[Order]):
         Editor { height: 4; }
         #commands { height: 1; color: $text-muted; text-wrap: nowrap; text-overflow: ellipsis; }
         Select { width: 1fr; }
+        #servers-row { display: none; height: auto; }
+        ServerList { width: 1fr; height: auto; max-height: 3; }
         Label.-second { margin-left: 2; }
         #verdict { margin-top: 1; max-height: 5; color: $text-success; }
         #verdict.-refused { color: $text-warning; }
@@ -64,7 +76,7 @@ class NewWorker(Dialog[Order]):
         self._board = board
         self._start = folder
         self._facts: FolderFacts | None = None
-        self._facts_for: tuple[str, str] | None = None
+        self._facts_for: tuple[str, str, str] | None = None
         self._filled = _DEFAULTS
         """What the form itself has put in the fields. One that differs is the person's, and is left alone."""
         self._is_submitting = False
@@ -82,6 +94,8 @@ class NewWorker(Dialog[Order]):
         self._selects = {
             id: Select(_options(each), allow_blank=False, compact=True, id=id) for id, each in options.items()
         }
+        self._servers = ServerList(compact=True, id="servers")
+        self._servers_for: tuple[str, list[str]] | None = None
         self._commands = Static(id="commands")
         self._verdict = Static(id="verdict")
 
@@ -104,6 +118,7 @@ class NewWorker(Dialog[Order]):
             row(cost="Max $", time="Max time"),
             row(base="From"),
             row(checkout="Works in", asks="Asks"),
+            Horizontal(Label("Your MCP"), self._servers, id="servers-row"),
             self._verdict,
         ]
 
@@ -166,11 +181,14 @@ class NewWorker(Dialog[Order]):
         self._verdict.set_class(problem is not None, "-refused")
 
     async def _look_at_folder(self) -> FolderFacts:
-        wanted = self._board.machine.expand(self._value("folder"), self._start), self._value("engine")
+        folder, engine = self._board.machine.expand(self._value("folder"), self._start), self._value("engine")
+        wanted = folder, engine, self._value("agent") if engine == "acp" else ""
         if self._facts is None or wanted != self._facts_for:
             facts = await ask(FolderFacts.read, self._board.host, *wanted)
             self._facts, self._facts_for = facts, wanted
             self._fill(facts)
+            self._offer_servers(facts, engine)
+            return await self._look_at_folder()  # filling in may have changed the engine, and with it the servers
         return self._facts
 
     def _fill(self, facts: FolderFacts) -> None:
@@ -200,6 +218,17 @@ class NewWorker(Dialog[Order]):
         self._editor.update_suggestion()
         self._task_changed()
 
+    def _offer_servers(self, facts: FolderFacts, engine: str) -> None:
+        """The choice is remembered for each engine, since one name may be another server to another agent."""
+        if (offer := (f"{facts.place} {engine}", facts.mcp_servers)) == self._servers_for:
+            return
+        self._servers_for = offer
+        chosen = facts.remembered.get(facts.place, {}).get(_SERVERS + engine, "").split("\n")
+        self._servers.clear_options()
+        self._servers.add_options((Content(one_line(name)), name, name in chosen) for name in facts.mcp_servers)
+        self._servers.highlighted = 0 if facts.mcp_servers else None
+        self.query_one("#servers-row").display = bool(facts.mcp_servers)
+
     def _order(self, facts: FolderFacts) -> Order:
         value, engine = self._value, self._value("engine")
         copies = typed.whole_number(value("copies"), "copies", 1, MOST_COPIES)
@@ -219,8 +248,12 @@ class NewWorker(Dialog[Order]):
             retries=typed.whole_number(value("retries"), "retries", 0, MOST_RETRIES),
             host=None if value("host") == THIS_HOST else value("host"),
             caps=typed.caps(value("cost"), value("time")),
+            mcp_servers=tuple(sorted(self._servers.selected)),
         )
-        return Order(spec, copies, (PREFERENCE, facts.remembering({id: value(id) for id in _DEFAULTS})))
+        earlier = facts.remembered.get(facts.place, {})
+        choices = {id: value(id) for id in _DEFAULTS} | {id: earlier[id] for id in earlier if id.startswith(_SERVERS)}
+        choices[_SERVERS + engine] = "\n".join(spec.mcp_servers)
+        return Order(spec, copies, (PREFERENCE, facts.remembering(choices)))
 
 
 def _options(values: Iterable[str]) -> list[tuple[Content, str]]:

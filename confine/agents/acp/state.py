@@ -3,10 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 
+from confine import files
+from confine.agents.hook_code import is_log
+from confine.model.paths import parents
 from confine.model.profile import Access, Rule
 from confine.policy.places import Places
 
@@ -19,41 +23,76 @@ class StateFolder(Struct, frozen=True):
 
 
 _GEMINI_FILES = (
-    "settings.json", "oauth_creds.json", "google_accounts.json", "installation_id", "trustedFolders.json", ".env",
-    "commands", "extensions", "skills",
+    "oauth_creds.json",
+    "google_accounts.json",
+    "installation_id",
+    "trustedFolders.json",
+    "commands",
+    "skills",
+)
+_GEMINI_VARIABLES = (
+    "GEMINI_API_KEY", "GEMINI_API_KEY_AUTH_MECHANISM", "GEMINI_MODEL", "GEMINI_DEFAULT_AUTH_TYPE", "GEMINI_SYSTEM_MD",
+    "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_USE_COMPUTE_ADC", "GOOGLE_API_KEY",
+    "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_ACCESS_TOKEN", "GOOGLE_CLOUD_LOCATION", "GOOGLE_CLOUD_PROJECT",
+    "GOOGLE_CLOUD_PROJECT_ID", "GOOGLE_CLOUD_QUOTA_PROJECT", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL",
+    "GOOGLE_GENAI_API_VERSION", "GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI",
 )  # fmt: skip
+_OPENAI_VARIABLES = ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL")
 
 
 class Known(Struct, frozen=True):
     command: str
-    package: str
-    folders: tuple[StateFolder, ...]
+    package: str = ""
+    folders: tuple[StateFolder, ...] = ()
+    variables: tuple[str, ...] = ()
+    instructions: tuple[str, ...] = ("AGENTS.md",)
+    """The files that it looks for in the folders above a project."""
 
 
 KNOWN = (
-    Known("gemini", "@google/gemini-cli", (StateFolder(".gemini", (*_GEMINI_FILES, "GEMINI.md")),)),
-    Known("qwen", "@qwen-code/qwen-code", (StateFolder(".qwen", (*_GEMINI_FILES, "QWEN.md")),)),
+    Known(
+        "gemini",
+        "@google/gemini-cli",
+        (StateFolder(".gemini", (*_GEMINI_FILES, "GEMINI.md")),),
+        _GEMINI_VARIABLES,
+        ("GEMINI.md", "AGENTS.md"),
+    ),
+    Known(
+        "qwen",
+        "@qwen-code/qwen-code",
+        (StateFolder(".qwen", (*_GEMINI_FILES, "QWEN.md")),),
+        (*_OPENAI_VARIABLES, "DASHSCOPE_API_KEY", "QWEN_MODEL"),
+        ("QWEN.md", "AGENTS.md"),
+    ),
     Known(
         "opencode",
         "opencode-ai",
-        (StateFolder(".local/share/opencode", ("auth.json",)), StateFolder(".local/state/opencode")),
+        (
+            StateFolder(".config/opencode", ("AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills")),
+            StateFolder(".local/share/opencode", ("auth.json",)),
+            StateFolder(".local/state/opencode"),
+        ),
+        (
+            *_OPENAI_VARIABLES,
+            "OPENCODE_API_KEY",
+            "OPENROUTER_API_KEY",
+            "GEMINI_API_KEY",
+            "GOOGLE_GENERATIVE_AI_API_KEY",
+        ),
     ),
 )
 
 
-def own_folders(program: str, real_path: str) -> tuple[StateFolder, ...]:
-    """The folders of the agent that `program` names. One that is not known gets an empty `~/.<its name>`."""
+def recognise(program: str, real_path: str) -> Known:
+    """The agent that `program` names. One that is not known gets an empty `~/.<its name>`, and no variables."""
     package = re.sub(r"(?<=[^/])@[^/]*$", "", program)  # without a version
     name = os.path.basename(package)
     for known in KNOWN:
         is_its_command = name == known.command and not package.startswith("@")
         if is_its_command or package == known.package or f"/node_modules/{known.package}/" in real_path:
-            return known.folders
-    return (
-        (StateFolder(f".{name}"),)
-        if name.strip(".") and name not in ("ssh", "docker", *(known.command for known in KNOWN))
-        else ()
-    )
+            return known
+    is_free = name.strip(".") and name not in ("ssh", "docker", *(known.command for known in KNOWN))
+    return Known("", folders=(StateFolder(f".{name}"),) if is_free else ())
 
 
 def backing(private: str, folder: StateFolder) -> str:
@@ -65,26 +104,45 @@ def closed_to_all(places: Places) -> Iterator[Rule]:
     for known in KNOWN:
         for folder in known.folders:
             what = f"{known.command}'s conversations and sign-in"
-            yield Rule(_real(places, folder), Access.CLOSED, what, about=what)
+            yield Rule(real_folder(places, folder), Access.CLOSED, what, about=what)
 
 
 def own_rule(places: Places, private: str, folder: StateFolder) -> Rule:
     reason = "the agent's own state, without other conversations"
-    return Rule(_real(places, folder), Access.PRIVATE, reason, backing(private, folder))
+    return Rule(real_folder(places, folder), Access.PRIVATE, reason, backing(private, folder))
 
 
-def copy_settings(places: Places, private: str, folder: StateFolder) -> None:
-    """Only into an empty folder: what an earlier launch left there may be a link, and is the agent's own by now."""
-    target = backing(private, folder)
-    if os.listdir(target):
-        return
-    for name in folder.copied:
-        source = f"{_real(places, folder)}/{name}"
-        if os.path.isdir(source):
-            shutil.copytree(source, f"{target}/{name}", symlinks=True)
-        elif os.path.isfile(source):
-            shutil.copy2(source, f"{target}/{name}")
+def furnish(real: str, target: str, folder: StateFolder, settings: Mapping[str, object]) -> None:
+    """An earlier launch could write here, so nothing follows a link that is found.
+
+    What is `copied` is the agent's own after its first launch. The files that list MCP servers are made anew each time.
+    """
+    for name in () if os.listdir(target) else folder.copied:
+        if os.path.isdir(f"{real}/{name}"):
+            shutil.copytree(f"{real}/{name}", f"{target}/{name}", symlinks=True)
+        elif os.path.isfile(f"{real}/{name}"):
+            shutil.copy2(f"{real}/{name}", f"{target}/{name}")
+    for name in (".env", "extensions"):
+        files.remove(f"{target}/{name}")
+    for name, content in settings.items():
+        if extension := os.path.dirname(name):
+            shutil.copytree(f"{real}/{extension}", f"{target}/{extension}", True, _private_to_it, dirs_exist_ok=True)
+        files.remove(f"{target}/{name}")
+        files.save(f"{target}/{name}", content)
 
 
-def _real(places: Places, folder: StateFolder) -> str:
+def make_folders_above(target: str, names: Iterable[str]) -> None:
+    """A hook that logs beside its script expects to find that folder. The worker's is its own."""
+    for folder in sorted({parent for name in names for parent in parents(f"/{name}")} - {"/"}):
+        if os.path.realpath(target + folder) == target + folder:
+            with suppress(OSError):  # it is there, or the worker has put something else there
+                os.mkdir(target + folder, 0o700)
+
+
+def _private_to_it(folder: str, names: list[str]) -> list[str]:
+    """An extension's logs, its secrets, and the notes of where it came from, which may hold a token."""
+    return [name for name in names if is_log(name) or name in (".env", ".git") or name.endswith("-install.json")]
+
+
+def real_folder(places: Places, folder: StateFolder) -> str:
     return os.path.realpath(f"{places.home}/{folder.path}")

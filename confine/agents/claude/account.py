@@ -1,20 +1,16 @@
-"""A worker's copy of `.claude.json`: the lead's account and servers, and of its projects only this one's choices."""
+"""A worker's copy of `.claude.json`: the user's account without its keys, and only this project's choices."""
 
 import os
+from collections.abc import Collection, Iterable
 
 from confine import files
 from confine.agents.claude.settings import Json, table
 from confine.policy.guards import find_repository
 from confine.policy.places import Places
 
-_ABOUT_OTHER_PROJECTS = ("projects", "githubRepoPaths")
+_LEFT_OUT = ("projects", "githubRepoPaths", "mcpServers", "env", "primaryApiKey", "customApiKeyResponses")
+"""The last two are a key from signing in to the Console, and the ends of the keys that the user has approved."""
 _CHOICES = ("allowedTools", "mcp", "enabledMcp", "disabledMcp", "has")
-_ABOUT_KEYS = ("primaryApiKey", "customApiKeyResponses")
-"""A key from signing in to the Console, and the ends of the keys that the user has approved."""
-
-
-def without_keys(copy: Json) -> Json:
-    return {name: value for name, value in copy.items() if name not in _ABOUT_KEYS}
 
 
 class Account:
@@ -24,21 +20,50 @@ class Account:
         projects = table(self._real, "projects")
         entries = [table(projects, key) for key in self._keys(users_folder)] if projects else []
         self._project = {key: value for entry in entries for key, value in entry.items() if key.startswith(_CHOICES)}
+        self._project.pop("mcpServers", None)
         servers = {name: server for entry in entries for name, server in table(entry, "mcpServers").items()}
-        self._project |= {"mcpServers": servers} if servers else {}
+        self._local_servers = servers
 
     @property
     def servers(self) -> Json:
-        return table(self._real, "mcpServers") | table(self._project, "mcpServers")
+        return table(self._real, "mcpServers") | self._local_servers
 
-    def copy_for(self, folder: str) -> Json:
-        copy = {key: value for key, value in self._real.items() if key not in _ABOUT_OTHER_PROJECTS}
-        return copy | ({"projects": dict.fromkeys(self._keys(folder), self._project)} if self._project else {})
+    @property
+    def connectors(self) -> list[str]:
+        """Those at claude.ai that the user's Claude has been connected to."""
+        return _names(self._real.get("claudeAiMcpEverConnected"))
 
-    def past_first_run(self, copy: Json, folder: str, api_key: str | None) -> Json:
+    @property
+    def console_key(self) -> str | None:
+        """None if the user has gone over to a subscription since, which Claude then prefers."""
+        key, billing = self._real.get("primaryApiKey"), table(self._real, "oauthAccount").get("billingType")
+        return key if isinstance(key, str) and "subscription" not in str(billing) else None
+
+    @property
+    def imports_approved(self) -> bool:
+        return self._project.get("hasClaudeMdExternalIncludesApproved") is True
+
+    def copy_for(self, folder: str, given: Collection[str], turned_off: Iterable[str]) -> Json:
+        """Of the MCP servers in it, only those that are `given` stay."""
+
+        def only_given(servers: Json) -> Json:
+            return {"mcpServers": {name: entry for name, entry in servers.items() if name in given}}
+
+        copy = {key: value for key, value in self._real.items() if key not in _LEFT_OUT}
+        project = self._project | only_given(self._local_servers)
+        project["disabledMcpServers"] = [*_names(project.get("disabledMcpServers")), *turned_off]
+        return (
+            copy
+            | only_given(table(self._real, "mcpServers"))
+            | {"projects": dict.fromkeys(self._keys(folder), project)}
+        )
+
+    @staticmethod
+    def past_first_run(copy: Json, api_key: str | None) -> Json:
         """With Claude's opening questions answered as starting the worker answered them: it asks none when headless."""
-        trusted = self._project | {"hasTrustDialogAccepted": True, "hasCompletedProjectOnboarding": True}
-        answers: Json = {"hasCompletedOnboarding": True, "projects": dict.fromkeys(self._keys(folder), trusted)}
+        trusted = {"hasTrustDialogAccepted": True, "hasCompletedProjectOnboarding": True}
+        projects = {key: project | trusted for key, project in copy["projects"].items()}
+        answers: Json = {"hasCompletedOnboarding": True, "projects": projects}
         if api_key:
             answers["customApiKeyResponses"] = {"approved": [api_key.strip()[-20:]], "rejected": []}
         return copy | answers
@@ -52,3 +77,7 @@ class Account:
             os.path.dirname(repository.common) if os.path.basename(repository.common) == ".git" else repository.common
         )
         return list(dict.fromkeys([folder, repository.top, main]))
+
+
+def _names(value: object) -> list[str]:
+    return [name for name in value if isinstance(name, str)] if isinstance(value, list) else []

@@ -2,37 +2,45 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from msgspec import structs
+
 from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
-from confine.agents.claude import environment, interface, prepare, project, rules, settings
-from confine.agents.claude.account import Account, without_keys
+from confine.agents.claude import environment, interface, plugins, prepare, project, rules, servers, settings
+from confine.agents.claude.account import Account
 from confine.agents.claude.audit import ConversationAudit
+from confine.agents.claude.config_folder import ConfigFolder
+from confine.agents.claude.custody import Custody
 from confine.agents.claude.describe import describe
 from confine.agents.claude.keys import Keys
 from confine.agents.claude.naming import project_folder
 from confine.agents.claude.permissions import UNASKED
-from confine.agents.claude.references import References
 from confine.agents.claude.routine import Routine
 from confine.agents.claude.sign_in import SignIn, is_claude
 from confine.agents.claude.transcript import has_conversation, messages_held
+from confine.agents.mcp_servers import offered
 from confine.agents.protocol import Emit, Protocol
 from confine.model.denial import Denial
 from confine.model.events import Message
+from confine.model.paths import within
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
 from confine.model.slash_command import SlashCommand
 from confine.policy import refusals
+from confine.policy.environment import matches, passed_on
+from confine.policy.environment import warnings as variable_warnings
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 from confine.policy.session import Session, new_session_id
 
-# The first two would reach the lead. The last two would move the transcript into another project's folder.
-_REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree"
+# The first two would reach the lead, and the next two would move the transcript into another project's folder. The
+# last starts agents in the user's account at claude.ai, which have all of the user's connectors.
+_REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree,RemoteTrigger"
 _TURN_OFF_ITS_SANDBOX = """Put {"sandbox": {"enabled": false}} in the project's .claude/settings.local.json"""
 _HEADLESS = (
     "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
-    "--include-partial-messages", "--permission-prompt-tool", "stdio",
+    "--include-partial-messages", "--include-hook-events", "--permission-prompt-tool", "stdio",
 )  # fmt: skip
-_SET_BY_ITSELF = ("PWD", "OLDPWD", "TMPDIR", "_", "SHLVL")
+_BEFORE_COMMANDS = "before-commands.sh"
 
 
 class ClaudeAgent(Agent):
@@ -46,12 +54,16 @@ class ClaudeAgent(Agent):
         super().__init__(setting)
         self._session = _choose_session(setting)
         refusals.check_config(setting.places, self._session)
+        self._earlier = self._session
+        """Where its conversation so far is. That is another session if the user has carried it on outside crew."""
+        self._custody = Custody(setting.places, self._session, setting.private)
+        self._own_part = self._custody.own_part()
+        if self._own_part is not None:
+            self._session = Session(new_session_id(), self._earlier.project)
         self.session_id = self._session.id
         self.prepared_folders = self._session.prepared_folders
         self._users_folder = setting.spec.users_folder(setting.folder)
         self._account = Account(setting.places, self._users_folder)
-        self._references = References(setting.places, self._users_folder, self._account.servers)
-        self.scripts = sorted(self._references.of_user)
         self._routine = Routine(setting.places, self._session, attached=setting.attached)
         argv = setting.spec.argv
         self._is_driven = self.capabilities.converses and not argv
@@ -76,50 +88,80 @@ class ClaudeAgent(Agent):
 
         return slash_commands.find(places, folder)
 
+    @classmethod
+    def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
+        return offered(servers.of_user(Account(places, folder), plugins.enabled(places, folder)))
+
     def needs(self, shape: Shape) -> AgentNeeds:
-        places = self.setting.places
-        own = (*rules.own(places, self._session, self.setting.private), *rules.referred_to(places, self._references))
-        env = environment.as_claude_sees(places)
-        held = self.setting.held
-        self._keys = Keys(self.setting, shape, self._users_folder)
-        self._sign_in = SignIn(self.setting, shape, runs_claude=self._runs_claude)
-        may_nest = self._is_driven or held.nests
-        nests = may_nest and settings.uses_own_sandbox(settings.in_force(places, self._users_folder))
-        return AgentNeeds(
-            rules=(*own, *self._sign_in.rules()),
-            links=tuple(rules.linked_settings(places, own)),
-            passes=environment.passed(env),
-            sets=environment.fixed(shape)
-            | self._keys.variables
-            | (interface.VARIABLES if self.setting.attached else {})
-            | self._sign_in.variables(has_key=bool(self._keys.variables)),
+        setting, places, folder = self.setting, self.setting.places, self._users_folder
+        installed = list(plugins.enabled(places, folder))
+        self._keys = Keys(setting, shape, folder, self._account.console_key)
+        self._sign_in = SignIn(setting, shape, runs_claude=self._runs_claude)
+        self._servers = servers.Servers(self._account, installed, shape, folder, is_driven=self._is_driven)
+        from_settings = environment.set_by(settings.of_user(places)) | environment.left_out_of_checkout(setting)
+        env = {**places.env, **from_settings}
+        passes = environment.passed(env, from_settings, signs_in=self._sign_in.is_given)
+        sets = self._variables(shape, env)
+        as_they_are = passed_on(from_settings, shape, passes).items() & from_settings.items()
+        self._config = ConfigFolder(
+            setting,
+            self._servers,
+            installed,
+            variables={name for name, _ in as_they_are} - sets.keys(),
+            signs_in=self._sign_in.is_given,
+            imports_approved=self._account.imports_approved,
+        )
+        self.scripts = [*self._config.outside, *environment.files_named(env, {*passes} - sets.keys())]
+        may_nest = self._is_driven or setting.held.nests
+        nests = may_nest and settings.uses_own_sandbox(settings.in_force(places, folder))
+        needs = AgentNeeds(
+            rules=(*self._config.rules(self._session), *self._sign_in.rules()),
+            links=tuple(self._config.links()),
+            passes=passes,
+            from_settings=from_settings,
+            sets=sets,
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
             nests=_TURN_OFF_ITS_SANDBOX if nests else "",
             keychain=self._sign_in.is_given,
             key=self._keys.kept,
         )
+        used = self._config.references.variables if self._runs_claude else ()
+        told = needs if self._runs_claude else structs.replace(needs, from_settings={})
+        self._about_variables = list(variable_warnings(places.env, shape, told, used))
+        return needs
+
+    def _variables(self, shape: Shape, env: Mapping[str, str]) -> dict[str, str]:
+        """Those that crew sets, whatever the user's are."""
+        has_key = bool(self._keys.variables)
+        secrets = [name for name in environment.secrets(env) if name in env and not matches(name, shape.pass_env)]
+        self._before_commands = self._sign_in.before_commands(secrets, has_key=has_key)
+        variables = environment.fixed(shape) | self._keys.variables | self._servers.variables
+        variables |= self._sign_in.variables(has_key=has_key)
+        if self._before_commands:
+            variables["CLAUDE_ENV_FILE"] = f"{rules.own_config(self.setting)}/{_BEFORE_COMMANDS}"
+        return variables | (interface.VARIABLES if self.setting.attached else {})
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
         def is_hidden(path: str) -> bool:
             return profile.decide(os.path.realpath(path)).access.hides
 
-        places, references = self.setting.places, self._references
+        if self._own_part is not None:
+            yield (
+                f"Session {self._earlier.id} was carried on outside crew, and stays yours. The worker goes on in a "
+                "copy from before that, so tell it whatever it should know."
+            )
+        yield from self._about_variables
         if not self._is_driven:
             return
-        missing = sorted(name for name in references.variables_used() if name in places.env and name not in env)
-        names = [name for name in missing if name not in _SET_BY_ITSELF and not name.startswith("CLAUDE")]
-        if names:
-            fix = f"To pass it on, put this in a profile: pass_env = {json.dumps(names)}"
-            yield f"Claude's hooks or MCP servers use {', '.join(names)}, which workers don't get. {fix}"
-        for path in sorted(filter(is_hidden, references.files_needed())):
-            fix = "List it under readable in a profile." if profile.can_open(path) else "Keep it somewhere else."
-            yield f"Claude's settings name {path}, which is closed to workers, so it does not run or load. {fix}"
-        for path in sorted(filter(is_hidden, references.withheld)):
-            fix = f"If the hook must read it, keep it in {places.config}/hooks."
-            yield f"A hook names {path} and also writes files, so workers start without it. {fix}"
-        yield from environment.closed_sign_ins(places, is_hidden)
+        references, checkout = self._config.references, self.setting.spec.checkout
+        for path in sorted(filter(is_hidden, references.code.named | references.documents | references.of_project)):
+            if not (checkout and within(path, checkout.repository)):  # the checkout has its own
+                fix = "List it under readable in a profile." if profile.can_open(path) else "Keep it somewhere else."
+                yield f"Claude's settings name {path}, which is closed to workers, so it does not run or load. {fix}"
+        yield from environment.closed_sign_ins(self.setting.places, is_hidden)
         yield from self._keys.warnings()
+        yield from self._servers.warnings()
 
     def command(self, budget: float | None) -> list[str]:
         program, *arguments = super().command(budget)
@@ -130,43 +172,43 @@ class ClaudeAgent(Agent):
     def argv(self, budget: float | None) -> list[str]:
         spec, session = self.setting.spec, self._session
         mode = spec.permission_mode or UNASKED
-        extra: settings.Json = {"permissions": {"allow": spec.granted}} if spec.granted else {}
+        extra = self._servers.settings() | ({"permissions": {"allow": spec.granted}} if spec.granted else {})
         if self._keys.over_settings:
             extra["env"] = self._keys.over_settings
         if self.setting.attached:
-            extra |= interface.settings_for(spec.name, session.id)
+            of_interface = interface.settings_for(spec.name, session.id)
+            extra |= of_interface | {"hooks": extra.get("hooks", {}) | of_interface["hooks"]}
         limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
         return [
             "claude", *([] if self.setting.attached else [*_HEADLESS, *limit]),
             "--permission-mode", mode, *(["--allow-dangerously-skip-permissions"] if mode == "plan" else []),
             "--disallowedTools", _REMOVED_TOOLS, "--append-system-prompt", self.about_sandbox,
-            "--resume" if has_conversation(session) else "--session-id", session.id,
+            "--resume" if has_conversation(self._earlier, self._own_part) else "--session-id", session.id,
             *([f"--model={spec.model}"] if spec.model else []),
             *(["--settings", json.dumps(extra)] if extra else []),
         ]  # fmt: skip
 
     def prepare(self, profile: Profile) -> list[str]:
-        account, named = (
-            self._account.copy_for(self.setting.folder),
-            self._references.named | self._references.documents,
-        )
-        stand_in = self._keys.variables.get("ANTHROPIC_API_KEY")
-        if stand_in:
-            account = without_keys(account)
+        places = self.setting.places
+        account = self._account.copy_for(self.setting.folder, self._servers.given, self._servers.turned_off)
         if self.setting.attached:
-            key = stand_in or environment.as_claude_sees(self.setting.places).get("ANTHROPIC_API_KEY")
-            account = self._account.past_first_run(account, self.setting.folder, key)
-        prepare.make_private_state(self.setting.places, profile, account, named)
-        if not self.setting.held.private_names:
-            prepare.put_account_in_config(self.setting.places, profile, account)
+            key = self._keys.variables.get("ANTHROPIC_API_KEY") or environment.as_claude_sees(places).get(
+                "ANTHROPIC_API_KEY"
+            )
+            account = Account.past_first_run(account, key)
+        self._config.furnish(profile, account)
+        prepare.put_in_config(places, profile, f"{places.config}/{_BEFORE_COMMANDS}", self._before_commands)
+        made = prepare.make_session_folders(places, self._session)
+        if self._own_part:
+            self._custody.copy_own_part(self._own_part, self._session)
         if self._is_driven:
             prepare.set_empty_transcript_aside(self._session, self.setting.private)
-        return prepare.make_session_folders(self.setting.places, self._session)
+        return made
 
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
         from confine.agents.claude.protocol import ClaudeProtocol  # asyncio
 
-        remembered = messages_held(self._session, {message.id for message in inbox})
+        remembered = messages_held(self._earlier, {message.id for message in inbox}, self._own_part)
         return ClaudeProtocol(emit, self._session.id, remembered, plans=self.setting.spec.permission_mode == "plan")
 
     def follower(self) -> Follower:
@@ -178,7 +220,9 @@ class ClaudeAgent(Agent):
         return self._routine.covers(denial)
 
     def audit(self) -> Audit:
-        return ConversationAudit(self.setting.places, self._session)
+        custody = Custody(self.setting.places, self._session, self.setting.private)
+        custody.begin(tells_turns=self._is_driven and not self.setting.attached)
+        return ConversationAudit(self.setting.places, self._session, custody)
 
 
 def _choose_session(setting: Setting) -> Session:

@@ -5,17 +5,23 @@ import time
 from collections.abc import Iterator
 
 from confine.agents.base import Audit
+from confine.agents.claude.custody import Custody
 from confine.model import events
 from confine.model.events import Event, Finding
 from confine.policy.places import Places
 from confine.policy.session import Session, files_of
 
 _SAVE_PATIENCE = 2.0
+_CARRIED_ON = (
+    "its conversation was opened outside crew, and what is said there is not for the worker. "
+    "Send it a message, and it goes on in a copy from before that"
+)
 _NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
 
 
 class ConversationAudit(Audit):
-    def __init__(self, places: Places, session: Session) -> None:
+    def __init__(self, places: Places, session: Session, custody: Custody) -> None:
+        self._custody = custody
         self._places = places
         self._session = session
         self._projects = _inode(places.projects)
@@ -23,6 +29,7 @@ class ConversationAudit(Audit):
         self._save_due: float | None = None
 
     def saw(self, event: Event) -> None:
+        self._custody.saw(event)
         if isinstance(event, events.Prompt):
             self._size_before, self._save_due = self._session.saved_bytes(), None
         elif isinstance(event, events.TurnEnded) and event.result:
@@ -33,6 +40,9 @@ class ConversationAudit(Audit):
             yield from self._misplaced()
         if self._went_unsaved(running=running):
             yield Finding(self._session.transcript, "a turn finished and its transcript did not grow", _NOT_SAVED)
+
+    def reason_to_stop(self, *, running: bool) -> str | None:
+        return _CARRIED_ON if self._custody.is_lost(running=running) else None
 
     def _misplaced(self) -> Iterator[Finding]:
         session, projects = self._session, self._places.projects

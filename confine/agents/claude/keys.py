@@ -11,44 +11,68 @@ from confine.policy.environment import matches
 
 _NAMES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _URL = "ANTHROPIC_BASE_URL"
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _USUAL_URL = "https://api.anthropic.com"
 
 
 class Keys:
-    def __init__(self, setting: Setting, shape: Shape, users_folder: str) -> None:
-        """Raises Refused if the key or the base URL is unusable."""
+    def __init__(self, setting: Setting, shape: Shape, users_folder: str, console_key: str | None) -> None:
+        """Raises Refused if the key or the base URL is unusable. `console_key` counts if nothing else signs in."""
         places = setting.places
-        given = {**places.env, **shape.env}
         self.kept: KeptKey | None = None
         self.variables: dict[str, str] = {}
-        self._in_settings = environment.set_by(settings.in_force(places, users_folder))
+        # Claude reads these files as they are. Of the user's own it gets a copy without keys.
+        self._in_settings = environment.set_by([settings.managed(), *settings.of_project(users_folder)])
         # A project's settings never say where the key goes: a worker could have written them.
-        self._env = given | environment.set_by(settings.of_user(places))
+        self._env = env = {**places.env, **shape.env} | environment.set_by(settings.of_user(places))
+        left_out = environment.left_out_of_checkout(setting)
+        if any(name in left_out for name in _NAMES):
+            self._use_projects_key(left_out, environment.set_by(settings.of_project(users_folder)[:1]).get(_URL))
+        has_helper = any(found.get("apiKeyHelper") for found in settings.in_force(places, users_folder))
+        has_another = any(env.get(name, "").strip() for name in (*_NAMES, "CLAUDE_CODE_OAUTH_TOKEN"))
+        if console_key and not (has_another or has_helper or environment.clouds(env)):
+            env[_NAMES[0]] = console_key
+            if matches(_NAMES[0], shape.pass_env):
+                self.variables[_NAMES[0]] = console_key
         secrets = {}
         for name in _NAMES:
-            if not given.get(name, "").strip() or matches(name, shape.pass_env):
+            if not env.get(name, "").strip() or matches(name, shape.pass_env):
                 continue
             self.variables[name] = "" if name in self._in_settings else kept_key.new_stand_in()
             if self.variables[name]:
-                secrets[self.variables[name]] = kept_key.check_key(given[name], name)
+                secrets[self.variables[name]] = kept_key.check_key(env[name], name)
         if secrets and setting.signs_in:
-            self._keep(secrets, setting.key_port())
+            self._keep(secrets, setting.key_port(), shape)
 
-    def _keep(self, secrets: dict[str, str], port: int) -> None:
+    def _use_projects_key(self, left_out: dict[str, str], url: str | None) -> None:
+        """The file that holds a key may say where that one goes. None of the user's other keys goes there."""
+        for name in (*_NAMES, _HEADERS, "CLAUDE_CODE_CLIENT_CERT"):
+            self._in_settings.pop(name, None)
+            if self._env.pop(name, None) and name not in left_out:
+                self.variables[name] = ""
+        self._env |= {name: left_out[name] for name in (*_NAMES, _HEADERS) if name in left_out}
+        self._env |= {_URL: url} if url else {}
+
+    def _keep(self, secrets: dict[str, str], port: int, shape: Shape) -> None:
         env = self._env
         url = kept_key.check_url(env.get(_URL) or _USUAL_URL, _URL)
         certificate = env.get("CLAUDE_CODE_CLIENT_CERT")
         key_file, passphrase = env.get("CLAUDE_CODE_CLIENT_KEY"), env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE", "")
         proxies = kept_key.proxies_in(env)
+        lines = (line.partition(":") for line in env.get(_HEADERS, "").splitlines())
         self.kept = KeptKey(
             url=url,
             port=port,
             secrets=lambda: secrets,
+            headers=kept_key.check_headers({name: value for name, colon, value in lines if colon}, _HEADERS),
             proxies={name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"},  # as Claude does
             authorities=tuple(filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")))),
             identity=(certificate, key_file, passphrase) if certificate else None,
         )
         self.variables |= {_URL: kept_key.local_url(port), **kept_key.past_proxy(env)}
+        for name in environment.SIGN_IN:  # the keeper signs each call, so the worker needs none of these
+            if name in env and not matches(name, shape.pass_env) and not environment.clouds(env):
+                self.variables[name] = ""
         if url.rstrip("/") == _USUAL_URL:  # or Claude turns off what it thinks a gateway may lack
             self.variables["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
 
@@ -68,5 +92,5 @@ class Keys:
             yield f"The project's settings set {_URL}, where the worker's stand-in key won't work. {fix}"
         for name in _NAMES:
             if self._in_settings.get(name):
-                fix = "To keep it from them, set it in your shell instead."
-                yield f"Claude's settings hold {name}, so workers can read it. {fix}"
+                fix = "To keep it from them, set it in your shell or in ~/.claude/settings.json instead."
+                yield f"The project's or the organisation's Claude settings hold {name}, so workers can read it. {fix}"

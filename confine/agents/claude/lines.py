@@ -76,6 +76,11 @@ class _Task(Struct):
     ambient: bool = False
 
 
+class _Server(Struct):
+    name: str = ""
+    status: str = ""
+
+
 class Line(Struct):
     """The fields that crew reads, from every type of line."""
 
@@ -110,6 +115,12 @@ class Line(Struct):
     total_cost_usd: float | None = None
     modelUsage: dict[str, _ModelUsage] = {}
     permission_denials: list[Block] = []
+    mcp_servers: list[_Server] = []
+    hook_name: str = ""
+    outcome: Any = None
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
 
 
 def blocks_of(line: Line) -> list[Block]:

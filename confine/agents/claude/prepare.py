@@ -43,14 +43,36 @@ def make_private_state(places: Places, profile: Profile, account: object, named:
     _replace(_private_path(places, profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
 
 
-def put_account_in_config(places: Places, profile: Profile, account: object) -> None:
-    """That is where Claude looks for it once a variable names its config folder."""
-    _replace(_private_path(places, profile, f"{places.config}/.claude.json"), account)
+def put_in_config(places: Places, profile: Profile, path: str, content: object) -> None:
+    """Gives the worker its own version of a file: bytes as they are, and anything else as JSON."""
+    private = _cleared(places, profile, path)
+    with open(os.open(private, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content if isinstance(content, bytes) else files.encode(content))
+
+
+def link_in_config(places: Places, profile: Profile, path: str) -> None:
+    """For a file that lies behind a link: the folder around it is then the worker's own, where a hook can log."""
+    os.symlink(os.path.realpath(path), _cleared(places, profile, path))
+
+
+def _cleared(places: Places, profile: Profile, path: str) -> str:
+    """Where the worker's own file belongs, with plain folders on the way and nothing in its place."""
+    for folder in reversed(parents(path)):
+        if folder != places.config and within(folder, places.config):
+            private = _private_path(places, profile, folder)
+            if os.path.islink(private) or not os.path.isdir(private):
+                files.remove(private)
+                os.mkdir(private, 0o700)
+    private = _private_path(places, profile, path)
+    files.remove(private)
+    return private
 
 
 def _mirror_folders(places: Places, profile: Profile, named: Iterable[str]) -> None:
     """A hook that writes to a folder of its own expects to find it. The worker's is empty."""
-    wanted = {parent for path in named for parent in parents(path)} | set(glob.glob(f"{glob.escape(places.config)}/*"))
+    wanted = {parent for path in named for parent in parents(path)}
+    for pattern in ("*", "hooks/*", "plugins/data"):
+        wanted.update(glob.glob(f"{glob.escape(places.config)}/{pattern}"))
     for folder in sorted(wanted):
         rule = profile.decide(folder)
         if rule.path == places.config != folder and os.path.isdir(folder):

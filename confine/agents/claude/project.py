@@ -10,7 +10,6 @@ from confine.policy import mentions
 from confine.policy.places import Places
 
 _REASON = "the lead's Claude would run what is written here"
-_EDITABLE = ("commands", "agents", "skills", "rules", "output-styles")
 _HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
 
 
@@ -22,6 +21,12 @@ def guard_rules(places: Places, folder: str) -> Iterator[Rule]:
         yield from _of_project(places, project)
     for command in settings.commands(settings.of_user(places)):
         yield from _scripts(places, command, folder)
+    # The user's settings may be links into a repository of dotfiles, and that may be the folder.
+    for name in (*settings.USERS_FILES, "CLAUDE.md", "hooks", "plugins", "workflows", *settings.PROSE_FOLDERS):
+        top = f"{places.config}/{name}"
+        for path in filter(os.path.islink, (top, *glob.glob(f"{glob.escape(top)}/*"))):
+            if os.path.exists(path) and os.path.realpath(path) != folder:
+                yield _guard(path, "a file that your agent's settings link to")
 
 
 def _of_project(places: Places, folder: str) -> Iterator[Rule]:
@@ -31,7 +36,7 @@ def _of_project(places: Places, folder: str) -> Iterator[Rule]:
     yield _guard(own, "your project's Claude settings and hooks", watched=not os.path.isdir(own))
     if not os.path.isdir(own):
         return
-    for name in _EDITABLE:
+    for name in settings.PROSE_FOLDERS:
         reason = "the worker may edit this, and the lead's Claude will follow it"
         yield Rule(f"{own}/{name}", Access.WRITE, reason, about=f"your project's Claude {name}", watched=True)
     yield Rule(f"{own}/worktrees", Access.WRITE, "its subagents' worktrees")
@@ -39,7 +44,7 @@ def _of_project(places: Places, folder: str) -> Iterator[Rule]:
         if not os.path.islink(path):
             yield Rule(path, Access.WRITE, "hooks keep their logs and state here, and Claude runs none of it")
     for path in (*glob.glob(f"{glob.escape(own)}/*"), *glob.glob(f"{glob.escape(own)}/hooks/*")):
-        if os.path.islink(path) and os.path.basename(path) not in _EDITABLE:
+        if os.path.islink(path) and os.path.basename(path) not in settings.PROSE_FOLDERS:
             yield _guard(path, "a file that your project's Claude settings link to")
     for command in settings.commands(settings.of_project(folder)):
         yield from _scripts(places, command, folder)

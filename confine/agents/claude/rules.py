@@ -2,22 +2,21 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 
+from msgspec import structs
+
+from confine.agents import instructions
+from confine.agents.base import Setting
 from confine.agents.claude import settings
-from confine.agents.claude.references import References
-from confine.model.paths import within
+from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
 from confine.policy.closing import closed
 from confine.policy.places import Places
 from confine.policy.session import Session
 
-SHARED = (
-    "settings.json", "settings.local.json", "CLAUDE.md", "rules", "agents", "commands", "skills", "plugins", "hooks",
-    "output-styles", "workflows", "local",
-)  # fmt: skip
-_KEEP_STATE = ("plugins", "hooks")
+_SHARED = ("CLAUDE.md", *settings.PROSE_FOLDERS, "workflows", "local")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
 _PROMPTS = "every prompt that you have typed into Claude"
@@ -51,8 +50,8 @@ def closed_to_all(places: Places, folder: str) -> Iterator[Rule]:
             )
 
 
-def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
-    """What a Claude worker has in place of the closed config folder."""
+def own(places: Places, session: Session, private: str, copied: Container[str]) -> Iterator[Rule]:
+    """What a Claude worker has in place of the closed config folder. Of the `copied` files it has private versions."""
     config, copy = places.config, f"{private}/config"
     named = partial(Rule, by_name=True)
     yield named(config, Access.PRIVATE, "the rest of Claude's state is the worker's own", copy, locked=True)
@@ -60,8 +59,9 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
         yield Rule(places.claude_json, Access.PRIVATE, "a copy without other projects", f"{copy}.json", locked=True)
     yield named(session.transcript, Access.WRITE, "the worker's own transcript", busy=True)
     yield named(session.side_folder, Access.WRITE, "its subagents' transcripts and large results")
-    for name in SHARED:
-        yield _shared(f"{config}/{name}", is_program=name in _KEEP_STATE)
+    for name in (*_SHARED, *settings.USERS_FILES):
+        if f"{config}/{name}" not in copied:
+            yield _shared(f"{config}/{name}")
     for name in PER_CONVERSATION:
         reason = "other conversations' edits, plans and tasks"
         yield named(f"{config}/{name}", Access.OWN, reason, f"{copy}/{name}", own_mark=session.id)
@@ -69,40 +69,35 @@ def own(places: Places, session: Session, private: str) -> Iterator[Rule]:
         yield Rule(f"{config}/{name}", Access.PRIVATE, "the lead's live state is out of reach", f"{copy}/{name}")
 
 
-def referred_to(places: Places, references: References) -> Iterator[Rule]:
+def own_config(setting: Setting) -> str:
+    """The name under which the worker finds its private config folder."""
+    return setting.places.config if setting.held.private_names else f"{setting.private}/config"
+
+
+def can_give(places: Places, path: str) -> bool:
+    """Whether a path is in the config folder, in a part that holds no conversations and is not shared anyway."""
+    top = os.path.relpath(path, places.config).partition("/")[0]
+    is_kept = top.startswith((".", "projects", "history")) or top in (*PER_CONVERSATION, *LEAD_STATE)
+    is_data = within(path, f"{places.config}/plugins/data") or within(path, f"{places.config}/plugins/store")
+    return within(path, places.config) and not (is_kept or is_data or top in (*_SHARED, *settings.USERS_FILES))
+
+
+def referred_to(places: Places, paths: Iterable[str]) -> Iterator[Rule]:
     """The rest of the config folder is hidden, except for what the settings name."""
-    hidden = ("projects", "history", ".", *PER_CONVERSATION, *LEAD_STATE)
-    for path in sorted(references.programs | references.documents):
-        name = os.path.relpath(path, places.config).partition("/")[0]
-        top = f"{places.config}/{name}"
-        if not within(path, places.config) or name.startswith(hidden):
-            continue
-        if name not in SHARED:
-            is_whole = path in references.programs or os.path.islink(top)
-            yield _shared(top if is_whole else path, is_program=path in references.programs)
-        is_in_a_copy = _is_plain_folder(top) and (name == "hooks" or name not in SHARED)
-        if is_in_a_copy and path in references.programs and os.path.isfile(path):
-            yield Rule(path, Access.READ, "the lead's Claude would run what is written here", about=_SETTINGS)
+    given = {path for path in paths if can_give(places, path)}
+    for path in sorted(given):
+        if given.isdisjoint(parents(path)):
+            # A folder is mounted, so that its many files are read at full speed.
+            yield structs.replace(_shared(path), by_name=not os.path.isdir(path))
 
 
-def linked_settings(places: Places, rules: Iterable[Rule]) -> Iterator[str]:
-    for rule in rules:
-        if within(rule.path, places.config) and rule.access in (Access.READ, Access.COPY):
-            yield from filter(os.path.islink, (rule.path, *_entries(rule.path)))
+def linked_settings(places: Places, copied: Container[str]) -> Iterator[str]:
+    """The links in the config folder that really are settings. A link to any other place opens nothing."""
+    for path in (f"{places.config}/{name}" for name in (*_SHARED, *settings.USERS_FILES)):
+        if os.path.islink(path) and path not in copied and not within(places.home, os.path.realpath(path)):
+            yield path
+        yield from instructions.links_in(path)
 
 
-def _shared(path: str, *, is_program: bool) -> Rule:
-    if is_program and _is_plain_folder(path):
-        return Rule(path, Access.COPY, "the lead's hooks and plugins run, and what they write stays the worker's own")
+def _shared(path: str) -> Rule:
     return Rule(path, Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS, by_name=True)
-
-
-def _is_plain_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
-def _entries(folder: str) -> list[str]:
-    try:
-        return [os.path.join(folder, name) for name in os.listdir(folder)]
-    except OSError:
-        return []

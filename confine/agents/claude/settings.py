@@ -1,14 +1,18 @@
 """Reads what Claude Code's settings say, and which commands they would have it run."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from confine import files
+from confine.agents import hook_code
 from confine.policy import mentions
+from confine.policy.environment import without_logins
 from confine.policy.places import Places
 
 Json = dict[str, Any]
+USERS_FILES = ("settings.local.json", "settings.json")
+PROSE_FOLDERS = ("commands", "agents", "skills", "rules", "output-styles")
 PROJECT_FILES = (".claude/settings.local.json", ".claude/settings.json")
 _MANAGED = "/etc/claude-code/managed-settings.json"
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper")
@@ -19,9 +23,41 @@ def load(path: str) -> Json:
     return files.decode(os.fsencode(text), Json) or {}
 
 
+def is_garbled(path: str) -> bool:
+    """Claude passes over such a file, and crew can't tell which parts of it are secret."""
+    text = mentions.text_of(path).removeprefix("\ufeff")
+    return bool(text.strip()) and files.decode(os.fsencode(text), Json) is None
+
+
+def managed() -> Json:
+    return load(_MANAGED)
+
+
 def of_user(places: Places) -> list[Json]:
     """Those that no worker can change."""
-    return [load(path) for path in (_MANAGED, f"{places.config}/settings.local.json", f"{places.config}/settings.json")]
+    return [managed(), *(load(f"{places.config}/{name}") for name in USERS_FILES)]
+
+
+def for_worker(users: Json, variables: Collection[str], *, signs_in: bool) -> Json:
+    """One of the user's files without its secrets. `variables` are those that the worker gets as they are."""
+    left_out = ("mcpServers", *(() if signs_in else _HELPERS))
+    copy = {key: value for key, value in users.items() if key not in left_out}
+    if "env" in copy:
+        copy["env"] = {name: value for name, value in table(users, "env").items() if name in variables}
+    if "extraKnownMarketplaces" in copy:
+        copy["extraKnownMarketplaces"] = without_url_logins(table(users, "extraKnownMarketplaces"))
+    return copy
+
+
+def without_url_logins(found: Json) -> Json:
+    return {
+        key: without_url_logins(value)
+        if isinstance(value, dict)
+        else without_logins(value)
+        if isinstance(value, str)
+        else value
+        for key, value in found.items()
+    }
 
 
 def of_project(folder: str) -> list[Json]:
@@ -30,8 +66,8 @@ def of_project(folder: str) -> list[Json]:
 
 def in_force(places: Places, folder: str) -> list[Json]:
     """Strongest first."""
-    managed, *users = of_user(places)
-    return [managed, *of_project(folder), *users]
+    organisations, *users = of_user(places)
+    return [organisations, *of_project(folder), *users]
 
 
 def table(settings: object, key: str) -> Json:
@@ -41,18 +77,7 @@ def table(settings: object, key: str) -> Json:
 
 def commands(settings: object) -> Iterator[str]:
     """The command lines of hooks, the status line, helpers and MCP servers, however deep they lie."""
-    if isinstance(settings, list):
-        for item in settings:
-            yield from commands(item)
-    elif isinstance(settings, dict):
-        if isinstance(settings.get("command"), str):
-            arguments = settings["args"] if isinstance(settings.get("args"), list) else []
-            yield " ".join([settings["command"], *(f'"{argument}"' for argument in arguments)])
-        for key, value in settings.items():
-            if key in (*_HELPERS, "headersHelper") and isinstance(value, str):
-                yield value
-            elif key != "permissions":
-                yield from commands(value)
+    return hook_code.commands(settings, (*_HELPERS, "headersHelper"))
 
 
 def variables(places: Places, folder: str) -> dict[str, str]:

@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from confine.agents.base import Setting
+from confine.agents.claude.rules import own_config
 from confine.model.profile import Access, Rule
 from confine.model.shape import Shape
 
@@ -56,13 +57,19 @@ class SignIn:
         patterns = (re.sub(r"[^A-Za-z0-9/._-]+", "*", f"{self._config}/{name}") for name in (_FILE, *_LOCKS))
         return [f"{tool}(/{pattern}*)" for pattern in patterns for tool in ("Read", "Edit")]
 
+    def before_commands(self, secrets: Iterable[str], *, has_key: bool) -> bytes:
+        """The lines that Claude's shell runs before each command. Claude drops only a subscription's token itself."""
+        lines = [f"unset {name}" for name in secrets]
+        if has_key:  # a Claude that a command starts would look for the sign-in, and be flagged
+            lines.append(f'export {_FOLDER_VARIABLE}="${{TMPDIR:-/tmp}}/claude-sign-in"')
+        return "".join(f"{line}\n" for line in lines).encode() if self.is_kept_from_tools else b""
+
     def variables(self, *, has_key: bool) -> dict[str, str]:
         """Says where Claude looks for its sign-in, when that is not its config folder."""
         places, private_names = self._setting.places, self._setting.held.private_names
         if not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_FILE}")):
             # Claude looks even when it has a key. A script that runs it with one must not be flagged for that.
-            own = self._config if private_names else f"{self._setting.private}/config"
-            return {_FOLDER_VARIABLE: f"{own}/own-sign-in"}
+            return {_FOLDER_VARIABLE: f"{own_config(self._setting)}/own-sign-in"}
         if private_names:
             return {}
         # The config folder has been moved, and the sign-in stays. Empty, this picks the usual Keychain item.

@@ -6,8 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from confine import files
-from confine.agents.claude import settings
+from confine.agents.claude import plugins
 from confine.model.paths import parents
 from confine.model.slash_command import SlashCommand
 from confine.model.text import one_line
@@ -25,8 +24,8 @@ def find(places: Places, folder: str) -> Iterator[SlashCommand]:
     homes = [places.config, *(f"{above}/.claude" for above in (folder, *parents(folder)) if above != places.home)]
     for home in homes:
         yield from _within(home, "")
-    for plugin, home in _plugins(places, folder):
-        yield from _within(home, f"{plugin}:")
+    for plugin in plugins.enabled(places, folder):
+        yield from _within(plugin.installed, f"{plugin.name}:")
 
 
 def _within(home: str, prefix: str) -> Iterator[SlashCommand]:
@@ -46,15 +45,3 @@ def _read(path: str, name: str) -> Iterator[SlashCommand]:
         first_line = text[head.end() if head else 0 :].lstrip("# \n").partition("\n")[0]
         description = one_line(fields.get("description") or first_line, 200)
         yield SlashCommand(name, description, one_line(fields.get("argument-hint", ""), 100))
-
-
-def _plugins(places: Places, folder: str) -> Iterator[tuple[str, str]]:
-    """The name and the folder of each that is installed and switched on."""
-    enabled: settings.Json = {}
-    for found in reversed(settings.in_force(places, folder)):
-        enabled |= settings.table(found, "enabledPlugins")
-    installed = settings.table(files.load(f"{places.config}/plugins/installed_plugins.json", settings.Json), "plugins")
-    for key, entries in installed.items():
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if enabled.get(key) and isinstance(entry, dict) and isinstance(entry.get("installPath"), str):
-                yield key.partition("@")[0], entry["installPath"]

@@ -10,6 +10,7 @@ from confine import files
 from confine.agents.claude.lines import Body, ControlRequest, Line, blocks_of, tool_call, tool_results
 from confine.agents.claude.permissions import Request
 from confine.agents.protocol import Background, Heard, Signal, Spent
+from confine.agents.troubles import Troubles
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event, Message
 from confine.model.text import clip, one_line
@@ -20,6 +21,9 @@ SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROP
 COST_QUERY = "cost"
 _COST = re.compile(r"[^\n$]*\$(\d{1,9}\.(\d{1,9}))")
 _DENIED_BY_RULE = re.compile(r"<tool_use_error>File is [^\n]* your permission settings")
+_LACKED_A_FILE = re.compile(
+    r"(?i)no such file|not found|permission denied|read-only|can(no|')t (open|find)|ENOENT|EACCES"
+)
 _THROTTLED = (429, 503, 529)
 _MOST_TASKS = 20
 
@@ -36,6 +40,7 @@ class ClaudeStream:
         """The id and the event of each call of crew's hooks that waits for an answer."""
         self.subagents: set[str] = set()
         self._session_id = session_id
+        self._troubles = Troubles()
         self._streamed = False
         self._continues = False
         self._reports_state = False
@@ -148,6 +153,12 @@ class ClaudeStream:
             case "init" if line.session_id != self._session_id:
                 error = "Claude switched to a session id that crew did not choose, and could not have saved it."
                 yield events.TurnEnded(error=error, fatal=True)
+            case "init":
+                for server in line.mcp_servers:
+                    if server.status == "failed":
+                        yield from self._troubles.tell(f"The MCP server {server.name} did not start.")
+            case "hook_response":
+                yield from self._on_hook_response(line)
             case "session_state_changed":
                 self._reports_state = True
                 if line.state == "running":
@@ -173,6 +184,18 @@ class ClaudeStream:
                 yield events.Notice("The conversation was compacted")
             case "model_fallback":
                 yield events.Notice("Claude fell back to another model", "warning")
+
+    def _on_hook_response(self, line: Line) -> Iterator[News]:
+        """Python and sh exit with 2 when a script is missing, which is also how a hook says no. So both are told."""
+        words = line.stderr.strip() or line.stdout.strip()
+        if line.exit_code == 2:
+            yield from self._troubles.of_hook(line.hook_name, "stopped Claude", words)
+        elif line.outcome == "error":
+            yield from self._troubles.of_hook(line.hook_name, "failed", words or f"exit code {line.exit_code}")
+        elif line.outcome == "cancelled" and line.exit_code is not None:
+            yield from self._troubles.of_hook(line.hook_name, "did not finish", words)
+        elif _LACKED_A_FILE.search(line.stderr):
+            yield from self._troubles.of_hook(line.hook_name, "went on after an error", words)
 
     def _on_result(self, line: Line) -> Iterator[News]:
         window = max((usage.context_window for usage in line.modelUsage.values()), default=0)

@@ -1,7 +1,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import urlencode
 
+from msgspec import structs
+
+from confine.agents import hook_code, mcp_servers
 from confine.agents.base import Agent, Capabilities, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
+from confine.agents.codex.hooks import Hooks
 from confine.agents.protocol import Emit, Protocol
 from confine.model import kept_key
 from confine.model.denial import Denial
@@ -9,13 +14,13 @@ from confine.model.events import Message
 from confine.model.kept_key import KeptKey
 from confine.model.profile import Profile, Rule
 from confine.model.shape import Shape
-from confine.policy import hosts, refusals
+from confine.policy import environment, hosts, refusals
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
 _STAND_IN = "CODEX_STAND_IN_KEY"
 _CERTIFICATES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
-_PASSED = (*_CERTIFICATES, "CODEX_OSS_*")
+_PASSED = (*_CERTIFICATES, "CODEX_OSS_BASE_URL", "CODEX_OSS_PORT")
 _ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 _TIPS = "raw.githubusercontent.com:443"
 """Its interface fetches announcements from here, and no setting stops that."""
@@ -41,13 +46,15 @@ class CodexAgent(Agent):
     def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
         return home.guard_rules(folder)
 
+    @classmethod
+    def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
+        return mcp_servers.offered(sign_in.table(home.read_config(places), "mcp_servers"))
+
     def needs(self, shape: Shape) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
         env = {**places.env, **shape.env}
         found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
         provider = found.provider if found else sign_in.chosen_provider(users)[1]
-        headers = _ACCOUNT_HEADERS if provider.get("name") == "OpenAI" else {}
-        headers = headers | sign_in.table(provider, "env_http_headers")
         # Its databases hold full paths, and without mounts the home has another name. It rebuilds them as needed.
         databases = home.of_worker(places) + ("" if self.setting.held.private_names else "/without-mounts")
         own_home = {"CODEX_HOME": home.of_worker(places), "CODEX_SQLITE_HOME": databases}
@@ -56,25 +63,47 @@ class CodexAgent(Agent):
             stand_in = kept_key.new_stand_in()
             key = self._kept(found, stand_in, env)
             variables = {_STAND_IN: stand_in, **kept_key.past_proxy(env)}
-            through_keeper = provider | {"base_url": kept_key.local_url(key.port), "env_key": _STAND_IN}
-            through_keeper |= {"env_http_headers": headers, "supports_websockets": False}
-        self._config = home.config_for(users, through_keeper, self.setting.folder, open_network=shape.open_network)
+            through_keeper = {name: value for name, value in provider.items() if name not in sign_in.SENT_WITH_CALLS}
+            through_keeper |= {
+                "base_url": kept_key.local_url(key.port),
+                "env_key": _STAND_IN,
+                "supports_websockets": False,
+            }
+        self._config = home.config_for(users, through_keeper, self.setting.folder, shape)
+        self._hooks = Hooks(self.setting, users, self._config)
+        self._config["hooks"] = self._hooks.config
+        self.scripts = self._hooks.outside
         self._config["approval_policy"] = "on-request" if self._asks else "never"
         self._config["developer_instructions"] = f"{users.get('developer_instructions', '')}\n\n{self.about_sandbox}"
         if self.setting.spec.model:
             self._config["model"] = self.setting.spec.model
-        return AgentNeeds(
-            rules=tuple(home.own_rules(places, self.setting.private)),
-            passes=(*_PASSED, *map(str, headers.values())),
+        needs = AgentNeeds(
+            rules=(*home.own_rules(places, self.setting.private), *self._hooks.rules()),
+            links=tuple(home.links(places)),
+            passes=(*_PASSED, *(() if found else map(str, sign_in.table(provider, "env_http_headers").values()))),
             sets=own_home | variables,
             redirects=own_home,
             hosts=() if found else tuple(filter(None, [hosts.normalise(str(provider.get("base_url", "")))])),
             key=key,
         )
+        told = structs.replace(needs, from_settings=home.variables_set(users))
+        self._warnings = [
+            *environment.warnings(places.env, shape, told, self._hooks.variables),
+            *mcp_servers.warnings(shape.mcp_servers, mcp_servers.offered(sign_in.table(users, "mcp_servers"))),
+        ]
+        return needs
 
     def _kept(self, found: sign_in.SignIn, stand_in: str, env: Mapping[str, str]) -> KeptKey:
+        provider = found.provider
+        named = (_ACCOUNT_HEADERS if provider.get("name") == "OpenAI" else {}) | sign_in.table(
+            provider, "env_http_headers"
+        )
+        headers = {name: str(value) for name, value in sign_in.table(provider, "http_headers").items()}
+        headers |= {name: env[variable] for name, variable in named.items() if env.get(str(variable), "").strip()}
+        url, query = provider["base_url"], urlencode(sign_in.table(provider, "query_params"))
         return KeptKey(
-            url=found.provider["base_url"],
+            url=url + (("&" if "?" in url else "?") + query if query else ""),
+            headers=kept_key.check_headers(headers, "A header of Codex's provider"),
             port=self.setting.key_port(),
             secrets=lambda: {stand_in: found.secret()},
             proxies=kept_key.proxies_in(env),
@@ -93,9 +122,11 @@ class CodexAgent(Agent):
             yield "Codex reports tokens and no dollars, so no cost cap counts this worker. Cap its time instead."
         if spec.permission_mode == "plan":
             yield "Codex has no plan mode here, so it asks before it acts. Profile read-only keeps it from writing."
+        yield from self._warnings
 
     def prepare(self, profile: Profile) -> list[str]:
         home.furnish(self.setting.places, self.setting.private, self._config)
+        hook_code.make_private_logs(profile.rules)
         return []
 
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:

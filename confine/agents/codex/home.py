@@ -6,19 +6,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from confine import files
+from confine.agents import instructions, mcp_servers
 from confine.agents.codex.sign_in import Json, chosen_provider, table
 from confine.model.errors import Refused
 from confine.model.profile import Access, Rule
+from confine.model.shape import Shape
 from confine.policy.closing import closed
+from confine.policy.environment import looks_secret, passed_on, without_logins
 from confine.policy.places import Places
 
 _WHAT = "Codex conversations and sign-in"
-_COPIED = ("AGENTS.md", "AGENTS.override.md", "agents", "prompts", "rules", "skills", "hooks", "hooks.json")
+_COPIED = ("AGENTS.md", "AGENTS.override.md", "agents", "prompts", "rules", "skills", "hooks.json")
 _LEFT_OUT = (
     "projects", "profile", "profiles", "model_providers", "openai_base_url", "sqlite_home", "log_dir", "notify",
     "forced_login_method", "forced_chatgpt_workspace_id", "default_permissions", "permissions", "approvals_reviewer",
+    "otel", "mcp_servers", "hooks",
 )  # fmt: skip
-"""They name other projects, hold keys, lead out of the home, or take decisions that are crew's."""
+"""They name other projects, hold keys, lead out of the home, or take decisions that are crew's.
+
+The last two are put back as far as the worker gets them.
+"""
 _FIXED = {
     "sandbox_mode": "danger-full-access",  # crew's sandbox holds it, and Codex's own can't start inside that
     "check_for_update_on_startup": False,
@@ -79,16 +86,43 @@ def read_config(places: Places) -> Json:
     return config | table(table(config, "profiles"), str(config.get("profile")))
 
 
-def config_for(users: Json, provider: Json | None, folder: str, *, open_network: bool) -> Json:
+def config_for(users: Json, provider: Json | None, folder: str, shape: Shape) -> Json:
     """`provider` takes the place of the user's choice."""
     name, own = ("crew", provider) if provider else chosen_provider(users)
-    config = {key: value for key, value in users.items() if key not in _LEFT_OUT} | _FIXED
+    config = _without_secrets({key: value for key, value in users.items() if key not in _LEFT_OUT}) | _FIXED
+    config["mcp_servers"] = mcp_servers.given(table(users, "mcp_servers"), shape)
+    if "shell_environment_policy" in users:
+        config["shell_environment_policy"] = table(config, "shell_environment_policy") | {
+            "set": passed_on(variables_set(users), shape)
+        }
     config |= {"model_provider": name, "model_providers": {name: own} if own else {}}
     config["features"] = table(users, "features") | dict.fromkeys(_TURNED_OFF, False)
     config["projects"] = {folder: {"trust_level": "trusted"}}
-    if not open_network:  # it would be blocked, and flagged
+    if not shape.open_network:  # it would be blocked, and flagged
         config["analytics"] = {"enabled": False}
     return config
+
+
+def variables_set(users: Json) -> dict[str, str]:
+    """Those that the user's config sets for Codex's commands."""
+    return {name: str(value) for name, value in table(table(users, "shell_environment_policy"), "set").items()}
+
+
+def _without_secrets(config: Json) -> Json:
+    """Codex gains settings with each release, so any text under a name like a secret's is left out."""
+    kept: Json = {}
+    for key, value in config.items():
+        if isinstance(value, dict) and not key.endswith("headers"):
+            kept[key] = _without_secrets(value)
+        elif isinstance(value, str) and not looks_secret(key):
+            kept[key] = value if " " in value else without_logins(value)
+        elif not isinstance(value, dict | str):
+            kept[key] = value
+    return kept
+
+
+def links(places: Places) -> Iterator[str]:
+    return (link for name in _COPIED for link in instructions.links_in(f"{of_user(places)}/{name}"))
 
 
 def furnish(places: Places, private: str, config: Json) -> None:

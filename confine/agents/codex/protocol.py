@@ -17,6 +17,7 @@ from confine.agents.codex.requests import Request
 from confine.agents.codex.turn import Turn
 from confine.agents.protocol import Conversation, Emit, Greeted, Returned
 from confine.agents.streams import read_lines
+from confine.agents.troubles import Troubles
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import TEXT_LIMIT, Answer, Message
@@ -24,6 +25,7 @@ from confine.model.text import clip, encodable, one_line
 from confine.policy.session import is_session_id
 
 Json = dict[str, Any]
+_HOOK_TROUBLES = {"failed": "failed", "blocked": "stopped Codex"}
 _HANDSHAKE_SECONDS = 60
 _UNKNOWN_METHOD = -32601
 _MOST_ASKS = 64
@@ -37,6 +39,16 @@ class _Line(Struct):
     error: Failure | None = None
 
 
+class _HookOutput(Struct):
+    text: str = ""
+
+
+class _HookRun(Struct, rename="camel"):
+    event_name: str = ""
+    status: str = ""
+    entries: list[_HookOutput] = []
+
+
 class CodexProtocol(Conversation):
     """A message that comes during a turn waits for its end."""
 
@@ -45,6 +57,7 @@ class CodexProtocol(Conversation):
     ) -> None:
         """`options` are the thread's. `held` names the messages that the saved `thread` has."""
         super().__init__(emit)
+        self._troubles = Troubles()
         self._options = options
         self._thread = thread
         self._held = held
@@ -124,8 +137,16 @@ class CodexProtocol(Conversation):
             self._withdraw(str(params.get("requestId")))
         elif method in ("warning", "configWarning"):
             self.emit(events.Notice(one_line(str(params.get("message") or params.get("summary")), 1000)))
+        elif method == "hook/completed":
+            self._hook_ended(msgspec.convert(params.get("run"), _HookRun))
         elif params.get("threadId", self._thread) == self._thread:  # any other is a subagent's
             self._of_thread(method, params)
+
+    def _hook_ended(self, run: _HookRun) -> None:
+        if run.status in _HOOK_TROUBLES:
+            words = " ".join(entry.text for entry in run.entries)
+            for notice in self._troubles.of_hook(run.event_name, _HOOK_TROUBLES[run.status], words):
+                self.emit(notice)
 
     def _of_thread(self, method: str, params: Json) -> None:
         if method == "turn/started" and self._turn is None:  # Codex goes on by itself, as towards a goal

@@ -15,11 +15,13 @@ from msgspec import Struct
 from confine import files
 from confine.model.errors import Refused
 from confine.model.kept_key import check_key, check_url
+from confine.policy.environment import without_logins
 
 Json = dict[str, Any]
 _API = "https://api.openai.com/v1"
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _OR_A_KEY = "or set CODEX_API_KEY."
+SENT_WITH_CALLS = ("http_headers", "env_http_headers", "query_params")
 _OWN_SIGN_IN = ("env_key", "env_key_instructions", "experimental_bearer_token", "requires_openai_auth")
 
 
@@ -66,7 +68,10 @@ def find(home: str, config: Json, env: Mapping[str, str]) -> SignIn | None:
     if "experimental_bearer_token" in provider:
         return _with_key(plain, str(provider["experimental_bearer_token"]), "experimental_bearer_token")
     if name != "openai" and not provider.get("requires_openai_auth"):
-        return None
+        # Its address or its headers may still hold a secret, which then stays in the keeper as a key would.
+        url = str(provider.get("base_url", ""))
+        has_secret = without_logins(url) != url or any(map(provider.get, SENT_WITH_CALLS))
+        return _with_key(plain, "", "") if has_secret and url and "auth" not in provider else None
     moved = config.get("openai_base_url")
     return _of_openai(home, {"name": "OpenAI"} | ({"base_url": moved} if moved else {}) | plain, env)
 

@@ -27,6 +27,8 @@ class Job(Struct, frozen=True, forbid_unknown_fields=True):
     start: str = "."
     env: dict[str, str] = {}
     """An empty value unsets the variable."""
+    mcp_servers: tuple[str, ...] = ()
+    """The user's own that the worker is given."""
     quick: bool = False
     """Part of the sample in the tests, so it needs no more than `scripts/test` installs."""
 

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec import structs
+
 from confine import files
 from confine.model.spec import Spec
 from tests.benchmarks.everyday.index import MCP_SERVER, TOOLS, Index
@@ -95,6 +97,7 @@ class Trial:
         """Each path that Seatbelt's rules would deny counts as a flag."""
         claude = ["claude", "-p", "--session-id", OWN, "--dangerously-skip-permissions", _TASK]
         spec = Spec(name="w", folder=str(folder), session_id=OWN, argv=self._shell(job.run) if job.run else claude)
+        spec = structs.replace(spec, mcp_servers=job.mcp_servers)
         done, _, denied = run_as_on_macos(self._world, spec)
         files.remove(str(self._world.data))
         return done.returncode == 0, tuple(denied), done.stdout + done.stderr
@@ -102,7 +105,8 @@ class Trial:
     def _confined(self, job, folder, mode):
         world, client = self._world, self._world.client
         engine, task = ("command", shlex.join(self._shell(job.run))) if job.run else ("claude", _TASK)
-        client.start(Spec(name="w", folder=str(folder), engine=engine, task=task, wants_checkout=mode == CHECKOUT))
+        spec = Spec(name="w", folder=str(folder), engine=engine, task=task, wants_checkout=mode == CHECKOUT)
+        client.start(structs.replace(spec, mcp_servers=job.mcp_servers))
         status = client.wait("w", _PATIENCE)
         client.kill("w")
         flags = tuple(f"{flag.operation} {flag.path.replace(str(world.home), '~')}" for flag in world.flags())

@@ -1,0 +1,160 @@
+"""Knows how much of a worker's transcript is its own.
+
+The user can carry a worker's conversation on with their own `claude --resume`, which appends to the same file. What
+they say there is theirs. So the worker is stopped, and it later goes on in a copy of the part that came before.
+"""
+
+import glob
+import os
+import re
+import shutil
+import stat
+import time
+import zlib
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, structs
+
+from confine import files
+from confine.agents.claude.transcript import lines_from
+from confine.model import events
+from confine.policy.places import Places
+from confine.policy.session import Session
+
+_SAID_BY_CLAUDE = ("<task-notification>", "[Request interrupted")
+_PROMPTS_KEPT = 8
+
+
+class _Mark(Struct, frozen=True):
+    """The keeper's note, which no worker can reach."""
+
+    size: int
+    """The transcript is the worker's own up to here."""
+    at: float
+    """When the worker was last seen at work. Claude saves late, so its own records from before then may follow."""
+    is_final: bool = False
+    """The worker had ended, so nothing that follows is its own."""
+    awaited: tuple[int, ...] = ()
+    """Checksums of the prompts of a turn that was under way."""
+
+
+class _Message(Struct):
+    content: Any = None
+
+
+class _Record(Struct, rename="camel"):
+    type: str = ""
+    timestamp: datetime | None = None
+    content: Any = None
+    message: _Message | None = None
+    is_meta: bool = False
+    is_sidechain: bool = False
+
+    @property
+    def prompt(self) -> str | None:
+        """What a person typed, if this record holds that."""
+        said = self.message.content if self.type == "user" and self.message else None
+        said = self.content if self.type == "queue-operation" else said
+        if isinstance(said, list):
+            texts = [part.get("text", "") for part in said if isinstance(part, dict) and "tool_use_id" not in part]
+            said = "\n".join(map(str, texts)) if texts else None
+        is_typed = isinstance(said, str) and not (self.is_meta or self.is_sidechain or said.startswith(_SAID_BY_CLAUDE))
+        return said if is_typed else None
+
+
+class _Running(Struct, rename="camel"):
+    pid: int
+    session_id: str
+
+
+class Custody:
+    def __init__(self, places: Places, session: Session, private: str) -> None:
+        self._places, self._session = places, session
+        self._path = f"{private}/own-part-of-{session.id}.json"
+        self._mark = files.load(self._path, _Mark)
+        self._is_at_work = self._is_always_at_work = False
+
+    def own_part(self) -> int | None:
+        """How many bytes are the worker's, if someone else has written after them or is about to. Otherwise None."""
+        mark = self._mark
+        if mark is None:
+            return None
+        is_taken = self._is_open_outside()
+        if mark.is_final:
+            return mark.size if is_taken or self._session.saved_bytes() > mark.size else None
+        end, first_later = mark.size, None
+        for line in lines_from(self._session, mark.size):
+            record = files.decode(line, _Record) or _Record()
+            if record.timestamp and record.timestamp.timestamp() > mark.at:
+                first_later = end if first_later is None else first_later
+                is_taken |= record.prompt is not None and _checksum(record.prompt) not in mark.awaited
+            end += len(line)
+        return (end if first_later is None else first_later) if is_taken else None
+
+    def copy_own_part(self, size: int, new: Session) -> None:
+        """The worker wrote these files and is not running. No link in them is followed."""
+        old_id, new_id = self._session.id.encode(), new.id.encode()
+        with open(os.open(new.transcript, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as copy:
+            for line in lines_from(self._session, 0, size):
+                # The model's thinking is signed, so in its own words the old id stays.
+                where = rb'(?<="sessionId":")' if b'"type":"assistant"' in line else b""
+                copy.write(re.sub(where + old_id, new_id, line))
+        side, until = self._session.side_folder, self._mark.at if self._mark else 0
+        for folder, _, names in () if os.path.islink(side) else os.walk(side):
+            for path in (f"{folder}/{name}" for name in names):
+                found = os.lstat(path)
+                if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_mtime <= until:
+                    target = new.side_folder + path.removeprefix(side)
+                    files.make_private_folder(os.path.dirname(target))
+                    shutil.copy2(path, target)
+
+    def begin(self, *, tells_turns: bool) -> None:
+        """For a launch. Where crew is not told of turns, it takes the worker to be at work throughout."""
+        self._is_at_work = self._is_always_at_work = not tells_turns
+        self._note(_Mark(self._session.saved_bytes(), time.time()))
+
+    def saw(self, event: events.Event) -> None:
+        mark = self._mark
+        if mark is None or mark.is_final or self._is_always_at_work:
+            return
+        if isinstance(event, events.Prompt):
+            self._is_at_work = True
+            self._note(structs.replace(mark, awaited=(*mark.awaited[-_PROMPTS_KEPT:], _checksum(event.text))))
+        elif isinstance(event, events.TurnStarted):
+            self._is_at_work = True
+        elif isinstance(event, events.TurnEnded) and not self.is_lost(running=True):
+            self._is_at_work = False
+            self._note(_Mark(self._session.saved_bytes(), time.time()))
+
+    def is_lost(self, *, running: bool) -> bool:
+        """Looks again, and notes how far the worker's own part has come. Once it is lost, that note stays."""
+        mark, size = self._mark, self._session.saved_bytes()
+        if mark is None or mark.is_final:
+            return running and mark is not None
+        own = (mark.size if self._is_open_outside() else None) if self._is_at_work else self.own_part()
+        if own is not None:
+            self._note(_Mark(own, mark.at, is_final=True))
+        elif not running or (self._is_at_work and size != mark.size):
+            self._note(_Mark(size, time.time(), is_final=not running, awaited=mark.awaited))
+        return own is not None
+
+    def _is_open_outside(self) -> bool:
+        """Each Claude says here which conversation it has open. A worker's says so in a private folder."""
+        for path in glob.glob(f"{glob.escape(self._places.config)}/sessions/*.json"):
+            running = files.load(path, _Running)
+            if running and running.session_id.lower() == self._session.id and running.pid > 0:
+                with suppress(OSError, OverflowError):
+                    os.kill(running.pid, 0)
+                    return True
+        return False
+
+    def _note(self, mark: _Mark) -> None:
+        self._mark = mark
+        with suppress(OSError):  # a full disk stops the worker by way of its journal
+            files.save(self._path, mark)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.strip().encode(errors="replace"))

@@ -1,0 +1,95 @@
+"""The user's plugins: the code of those that are switched on is given, and never what they have recorded."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from confine.agents import hook_code
+from confine.agents.claude import settings
+from confine.agents.claude.settings import Json, table
+from confine.model.paths import within
+from confine.policy.places import Places
+
+_MOST_FOLDERS = 2000
+_INDEXES = ("installed_plugins.json", "known_marketplaces.json")
+
+
+class Plugin(Struct, frozen=True):
+    name: str
+    installed: str
+    marketplace: str | None
+    listing: Json
+    """Its entry in that marketplace."""
+
+    @property
+    def folders(self) -> list[str]:
+        """Claude runs a plugin of a marketplace on this disk from where it lies, and not from the installed copy."""
+        source = self.listing.get("source")
+        found = [self.installed]
+        if self.marketplace and isinstance(source, str):
+            path = os.path.normpath(f"{self.marketplace}/{source}")
+            found += [path] if within(path, self.marketplace) else []
+        return list(filter(os.path.isdir, found))
+
+    @property
+    def servers(self) -> Json:
+        """Its MCP servers, by the names that Claude gives them."""
+        found: Json = {}
+        for folder in self.folders:
+            manifest = settings.load(f"{folder}/.claude-plugin/plugin.json")
+            for declared in (
+                ".mcp.json",
+                *_listed(manifest.get("mcpServers")),
+                *_listed(self.listing.get("mcpServers")),
+            ):
+                entries = settings.load(f"{folder}/{declared}") if isinstance(declared, str) else declared
+                found |= table(entries, "mcpServers") or (entries if isinstance(entries, dict) else {})
+        return {f"plugin:{self.name}:{name}": entry for name, entry in found.items() if isinstance(entry, dict)}
+
+
+def enabled(places: Places, folder: str) -> Iterator[Plugin]:
+    switches: Json = {}
+    for found in reversed(settings.in_force(places, folder)):
+        switches |= table(found, "enabledPlugins")
+    installed, marketplaces = (settings.load(f"{places.config}/plugins/{name}") for name in _INDEXES)
+    for key, entries in table(installed, "plugins").items():
+        if not switches.get(key):
+            continue
+        name, _, source = key.partition("@")
+        marketplace = _path(table(marketplaces, source).get("installLocation"))
+        listed = settings.load(f"{marketplace}/.claude-plugin/marketplace.json").get("plugins") if marketplace else []
+        listing = next((one for one in _listed(listed) if isinstance(one, dict) and one.get("name") == name), {})
+        for entry in _listed(entries):
+            if isinstance(entry, dict) and (path := _path(entry.get("installPath"))):
+                yield Plugin(name, path, marketplace, listing)
+
+
+def indexes(places: Places) -> dict[str, Json]:
+    """Claude rewrites these, so a worker has copies. A private marketplace's address may hold a token."""
+    paths = filter(os.path.isfile, (f"{places.config}/plugins/{name}" for name in _INDEXES))
+    return {path: settings.without_url_logins(settings.load(path)) for path in paths}
+
+
+def records_in(top: str) -> list[str]:
+    """What a plugin has written beside its code, with its secrets and the git folder that says where it came from."""
+    found: list[str] = []
+    for looked_at, (folder, folders, names) in enumerate(os.walk(top)):
+        own = {name for name in (*folders, *names) if hook_code.is_log(name) or name in (".env", ".git")}
+        # Below the top, a folder named `log` is as likely to be a skill or a module.
+        own -= set() if folder == top else {"log"}
+        found += (path for path in sorted(f"{folder}/{name}" for name in own) if not os.path.islink(path))
+        folders[:] = [name for name in folders if name not in own and name not in ("node_modules", ".venv")]
+        if looked_at > _MOST_FOLDERS:
+            break
+    return found
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _path(value: object) -> str | None:
+    is_path = isinstance(value, str) and value.startswith("/") and "\0" not in value
+    return os.path.normpath(str(value)) if is_path else None
