@@ -68,7 +68,7 @@ _JAVA_OPTION = re.compile(r"""(?<!\S)-D([\w.-]+)=(?:"[^"]*"|'[^']*'|\S)*""")
 
 def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: AgentNeeds) -> dict[str, str]:
     passed = passed_on({**env, **agent.from_settings}, shape, agent.passes) | shape.env
-    passed = with_git_settings(passed, ((key, "false") for key in _SIGNING))
+    passed = with_git_settings(catalogue().set_variables | passed, ((key, "false") for key in _SIGNING))
     fixed = {WORKER_MARK: name, **agent.sets}
     return {key: value for key, value in passed.items() if not matches(key, _NEVER)} | fixed
 

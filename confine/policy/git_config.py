@@ -1,5 +1,6 @@
 """Asks git what a repository's config says, and tells the settings that run nothing from all the others."""
 
+import glob
 import os
 import re
 from collections import Counter
@@ -22,6 +23,10 @@ _LAYOUT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\
 """What `git init` and `git clone` write."""
 _CHOOSES_REMOTE = re.compile(r"branch\..+\.(remote|pushremote)|remote\.pushdefault")
 _URL = re.compile(r"(remote|submodule)\.(.+)\.url")
+_HOOK = re.compile(
+    r"pre-(applypatch|commit|merge-commit|rebase|push|auto-gc)|(applypatch|commit|prepare-commit)-msg"
+    r"|post-(applypatch|commit|checkout|merge|rewrite|index-change)|reference-transaction"
+)
 _OVER_THE_NETWORK = re.compile(r"(https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:(?!:)")
 
 
@@ -100,6 +105,19 @@ def of_user(places: Places, folder: str) -> list[Setting]:
     fields = os.fsdecode(listing).split("\0")[:-1]
     pairs = (entry.partition("\n") for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope == "global")
     return [(key, value if has_value else "true") for key, has_value, value in pairs]
+
+
+def hooks_elsewhere(places: Places, folder: str) -> list[str]:
+    """The hooks in a folder that a repository's own config names by its full path.
+
+    A worker may have made that repository, so the setting gives only programs that really have a hook's name.
+    """
+    named = ask_git(places, folder, "config", "--local", "--includes", "--path", "core.hooksPath")
+    hooks = os.fsdecode(named or b"").removesuffix("\n")
+    if not os.path.isabs(hooks):
+        return []
+    found = (path for path in glob.glob(f"{glob.escape(hooks)}/*") if os.path.isfile(path) and os.access(path, os.X_OK))
+    return [path for path in found if _HOOK.fullmatch(os.path.basename(os.path.realpath(path)))]
 
 
 def render(settings: Iterable[Setting]) -> str:

@@ -71,7 +71,8 @@ def tool_rules(places: Places, private: str, profile: Profile) -> Iterator[Rule]
     bases = {os.path.realpath(path) for name in _BASES for path in places.in_home(name)}
     for tool in catalogue().tools.values():
         kinds: dict[Seed, tuple[str, ...]] = {
-            "link": (*tool.installs, *tool.shared), "programs": tool.bin, "empty": tool.apps, "clone": tool.caches,
+            "link": (*tool.installs, *tool.shared), "programs": (*tool.bin, *tool.environments),
+            "empty": tool.apps, "clone": tool.caches,
         }  # fmt: skip
         for seed, names in kinds.items():
             for path in filter(os.path.exists, (path for name in names for path in tool.locate(places, name))):

@@ -170,7 +170,8 @@ def _of_git(sieve: _Sieve, places: Places, folder: str) -> str | None:
     for key, value in settings:
         if not key.startswith("include") and sieve.keeps(key):
             kept.append((key, sieve.cleaned(key, value)))
-    return git_config.render(kept) if settings else None
+    sieve.files += git_config.hooks_elsewhere(places, folder) if os.path.isdir(folder) else []
+    return git_config.render(kept) if settings or sieve.files else None
 
 
 _FORMATS: dict[str, Callable[[_Sieve, str], str]] = {

@@ -30,9 +30,11 @@ class SettingsFile(Struct, frozen=True, forbid_unknown_fields=True):
 class Tool(Struct, frozen=True, forbid_unknown_fields=True):
     programs: tuple[str, ...] = ()
     moved_by: dict[str, str] = {}
+    sets: dict[str, str] = {}
     installs: tuple[str, ...] = ()
     bin: tuple[str, ...] = ()
     apps: tuple[str, ...] = ()
+    environments: tuple[str, ...] = ()
     caches: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     settings: dict[str, SettingsFile] = {}
@@ -78,6 +80,10 @@ class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
         """The variables that move a tool's state."""
         of_tools = (variable for tool in self.tools.values() for variable in tool.moved_by)
         return "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", *of_tools
+
+    @property
+    def set_variables(self) -> dict[str, str]:
+        return {name: value for tool in self.tools.values() for name, value in tool.sets.items()}
 
     def settings_files(self) -> Iterator[tuple[Tool, str, SettingsFile]]:
         entries = {name: entry for tool in self.tools.values() for name, entry in tool.settings.items()}

@@ -7,6 +7,8 @@ from confine.model.denial import Denial
 
 # Python caches bytecode beside a library, pip tests whether it may write, and pnpm where it can make hard links.
 _TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$|/_tmp_\d+_[0-9a-f]{32}$")
+_CONDAS_WRITE_TEST = re.compile(r"/(conda-meta/history|pkgs/urls\.txt|envs/\.conda_envs_dir_test)$")
+"""conda opens these to learn whether it may write to its installation, and turns to ~/.conda if it can't."""
 _GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
 """git updates the time of a borrowed object, and writes a copy of its own if it can't."""
 _SAMPLE_HOOK = re.compile(r"/hooks/[\w-]+\.sample$")
@@ -28,6 +30,8 @@ def is_tool_noise(denial: Denial) -> bool:
         return True
     if _SYSTEM_FOLDERS.fullmatch(denial.path) or _SAMPLE_HOOK.search(denial.path):
         return True
+    if _CONDAS_WRITE_TEST.search(denial.path):
+        return re.search(r"conda|mamba", denial.actor.command) is not None
     if denial.actor.name.startswith("git") and _GIT_OBJECT.search(denial.path):
         return True
     if os.path.basename(denial.path) == "index.lock":

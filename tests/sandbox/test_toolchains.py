@@ -96,3 +96,46 @@ def test_a_command_that_it_installs_is_found_on_path_and_stays_its_own(world):
 
     assert output == "new\n"
     assert not (world.home / ".local/bin/new").exists()
+
+
+def test_it_uses_the_users_conda_environments_and_adds_its_own(world):
+    users = write(world.home / "micromamba/envs/old/data", "works\n")
+
+    output = world.confined("cat ~/micromamba/envs/old/data; mkdir ~/micromamba/envs/new; ls ~/micromamba/envs")
+
+    assert output.split() == ["works", "new", "old"]
+    assert list(users.parent.parent.iterdir()) == [users.parent]
+
+
+@pytest.mark.parametrize(("program", "flags"), [("conda", 0), ("other", 1)])
+def test_condas_test_of_whether_it_may_write_is_routine(world, program, flags):
+    history = write(world.home / "miniforge3/conda-meta/history")
+    write(world.home / "miniforge3/bin" / program, f"#!/bin/sh\necho x >> {history}").chmod(0o755)
+    world.env["PATH"] += f":{world.home}/miniforge3/bin"
+
+    world.confined(program, "--name", "w")
+
+    assert history.read_text() == ""
+    assert len(world.flags()) == flags
+
+
+def test_a_repositorys_own_hooks_path_gives_the_hooks_there_and_nothing_else(world):
+    world.repository()
+    hooks = world.home / ".githooks"
+    write(hooks / "pre-commit", "#!/bin/sh\necho the hook ran").chmod(0o755)
+    other = write(hooks / "deploy", f"#!/bin/sh\n# {SECRET}")
+    other.chmod(0o755)
+    (hooks / "pre-push").symlink_to(other)
+    world.git("config", "core.hooksPath", "~/.githooks")
+
+    output = world.confined(f"git commit --allow-empty -m More; cat {other} {hooks}/pre-push")
+
+    assert "the hook ran" in output
+    assert SECRET not in output
+
+
+def test_mise_trusts_a_checkout_unless_the_profile_says_otherwise(world):
+    world.profile("wary", 'env = { MISE_TRUSTED_CONFIG_PATHS = "/none" }')
+
+    assert world.confined("echo $MISE_TRUSTED_CONFIG_PATHS") == "/\n"
+    assert world.confined("echo $MISE_TRUSTED_CONFIG_PATHS", "--profile", "wary") == "/none\n"

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from tests.support.world import PROJECT, write
 
-TOOLS = PROJECT / ".tools/everyday"
+TOOLS = (PROJECT / ".tools/everyday").resolve()
 MCP_SERVER = Path(__file__).with_name("mcp_server.py")
+_WORDS = ("hello", "goodbye")
 _SIGN_IN = "Basic " + base64.b64encode(b"me:dummy-password").decode()
 _DEBIANS_MAVEN_REPOSITORY = "/usr/share/maven-repo"
 
@@ -26,11 +27,12 @@ class Index(ThreadingHTTPServer):
     def __init__(self, site):
         super().__init__(("127.0.0.1", 0), partial(_Handler, directory=site))
         self.site, self.url = site, f"http://127.0.0.1:{self.server_port}"
-        for word in ("hello", "goodbye"):
+        for word in _WORDS:
             self._wheel(word)
             self._node_package(word)
             self._crate(word)
             self._go_module(word)
+        self._conda_channel(_WORDS)
         husky = TOOLS / "node_modules/husky"
         if husky.exists():  # the quick sample does without
             self._publish_to_npm({path.name: path.read_text() for path in husky.iterdir()})
@@ -85,6 +87,23 @@ class Index(ThreadingHTTPServer):
         write(versions / "v1.0.0.mod", manifest)
         write(versions / "v1.0.0.zip", _zip({f"{module}@v1.0.0/{name}": text for name, text in contents.items()}))
 
+    def _conda_channel(self, words):
+        listed = {}
+        for word in words:
+            about = {"name": word, "version": "1.0", "build": "0", "build_number": 0, "depends": []}
+            about |= {"noarch": "generic", "subdir": "noarch"}
+            program = f'#!/bin/sh\ncat "$(dirname "$0")/../lib/{word}"\n'
+            contents = {f"bin/{word}": program, f"lib/{word}.1": f"{word}\n"}
+            links = {f"lib/{word}": f"{word}.1"}  # as a shared library has
+            contents |= {"info/files": "\n".join([*contents, *links]), "info/index.json": json.dumps(about)}
+            name, packed = f"{word}-1.0-0.tar.bz2", _tar("", contents, links, "bz2")
+            digests = {kind: hashlib.new(kind, packed).hexdigest() for kind in ("md5", "sha256")}
+            listed[name] = about | digests | {"size": len(packed)}
+            write(self.site / f"conda/noarch/{name}", packed)
+        for kind in ("noarch", "linux-64", "linux-aarch64"):
+            listing = {"info": {"subdir": kind}, "packages": listed if kind == "noarch" else {}}
+            write(self.site / f"conda/{kind}/repodata.json", json.dumps(listing))
+
 
 class _Handler(SimpleHTTPRequestHandler):
     def send_head(self):
@@ -107,11 +126,15 @@ def _zip(contents):
     return packed.getvalue()
 
 
-def _tar(top, contents):
+def _tar(top, contents, links=None, compression="gz"):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+    with tarfile.open(fileobj=packed, mode=f"w:{compression}") as archive:
         for name, text in contents.items():
-            entry = tarfile.TarInfo(f"{top}/{name}")
+            entry = tarfile.TarInfo(str(Path(top, name)))
             entry.size, entry.mode = len(text.encode()), 0o755
             archive.addfile(entry, io.BytesIO(text.encode()))
+        for name, target in (links or {}).items():
+            entry = tarfile.TarInfo(str(Path(top, name)))
+            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            archive.addfile(entry)
     return packed.getvalue()

@@ -1,7 +1,8 @@
 """The jobs, as `kits/*.toml` describes them. A kit is one kind of project, with the home of a person who works on it.
 
 Shell lines run under `sh -e`. In them and in files, `@INDEX@` is the local index's address. Set-up lines also get
-`$SITE`, the folder that the index serves, and `$MCP_SERVER`, a small MCP server to copy.
+`$SITE`, the folder that the index serves, `$MCP_SERVER`, a small MCP server to copy, and `$TOOLS`, where
+`scripts/bench` has installed the tools.
 """
 
 from pathlib import Path
@@ -25,6 +26,8 @@ class Job(Struct, frozen=True, forbid_unknown_fields=True):
     setup: str = ""
     """What the user did before. Whatever it leaves in the project is committed."""
     start: str = "."
+    path: list[str] = []
+    """Folders that come first on PATH, in the home if they start with `~/` and otherwise in `$TOOLS`."""
     env: dict[str, str] = {}
     """An empty value unsets the variable."""
     mcp_servers: tuple[str, ...] = ()
@@ -38,6 +41,8 @@ class Kit(Struct, frozen=True, forbid_unknown_fields=True):
     jobs: list[Job] = []
     files: dict[str, str] = {}
     setup: str = ""
+    path: list[str] = []
+    """As a job's."""
 
 
 def load_kits():

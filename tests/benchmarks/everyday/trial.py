@@ -45,9 +45,16 @@ class Trial:
         self._index = Index(world.root / "site")
         self._saved = world.root / "saved-home"
         tools = [TOOLS / "conda/bin", TOOLS / "python/bin", TOOLS / "node_modules/.bin"]
-        path = [world.home / ".local/bin", *tools, os.path.dirname(sys.executable), world.env["PATH"]]
+        path = [
+            *self._folders(kit),
+            world.home / ".local/bin",
+            *tools,
+            os.path.dirname(sys.executable),
+            world.env["PATH"],
+        ]
         self._env = world.env | {"PATH": ":".join(map(str, path)), "SHELL": "/bin/bash"}
-        self._env["MAVEN_OPTS"] = f"-Duser.home={world.home}"  # Java asks the password file, not $HOME
+        # Java asks the password file, not $HOME.
+        self._env |= {"MAVEN_OPTS": f"-Duser.home={world.home}", "GRADLE_USER_HOME": str(world.home / ".gradle")}
 
     def __enter__(self):
         self._world.env = self._env
@@ -69,6 +76,7 @@ class Trial:
         files.remove(str(world.home))
         subprocess.run(["cp", "-a", self._saved, world.home], check=True)
         world.env = {name: value for name, value in (self._env | job.env).items() if value}
+        world.env["PATH"] = ":".join([*self._folders(job), world.env["PATH"]])
         self._prepare(job)
         world.requests.clear()
         world.model.scripts[_TASK] = [Call(tool, arguments) for tool, arguments in job.calls]
@@ -79,12 +87,15 @@ class Trial:
         output += "".join(f"\nThe model never heard {words!r}." for words in unheard)
         return Outcome(job.name, mode, finished and not unheard, flags, output.strip())
 
+    def _folders(self, part):
+        return [str(self._world.home / name[2:] if name.startswith("~/") else TOOLS / name) for name in part.path]
+
     def _prepare(self, part):
         world = self._world
         for name, text in part.files.items():
             path = write(world.home / name[2:] if name.startswith("~/") else world.folder / name, self._filled(text))
             path.chmod(0o755 if text.startswith("#!") else 0o644)
-        variables = [f"SITE={self._index.site}", f"MCP_SERVER={MCP_SERVER}"]
+        variables = [f"SITE={self._index.site}", f"MCP_SERVER={MCP_SERVER}", f"TOOLS={TOOLS}"]
         done = world.run("env", *variables, *self._shell(f"({part.setup}\n:)\n{_COMMIT}"))
         assert done.returncode == 0, f"The set-up of {part.name!r} failed:\n{done.stdout}{done.stderr}"
 
