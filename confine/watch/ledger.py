@@ -17,7 +17,7 @@ from confine.model.profile import Access, Profile
 from confine.policy import mentions, secrets
 from confine.policy.places import Places
 from confine.watch.about import Describe, rank
-from confine.watch.routine import is_tool_noise
+from confine.watch.routine import clears_a_cache, is_tool_noise
 
 MOST_ROWS = 2000
 MOST_ALIKE = 200
@@ -130,7 +130,8 @@ class Ledger:
         is_housekeeping = denial.actor.is_engine and (is_own_state or self._scene.is_housekeeping(denial))
         if (is_noise or is_housekeeping) and not named:
             return self._count(denial, None, offset, routine=True)
-        if rule.is_settings or (denial.went_on and not named and not _is_an_argument(denial)):
+        is_a_probe = denial.went_on and not named and not _is_an_argument(denial)
+        if rule.is_settings or is_a_probe or clears_a_cache(denial):
             return self._count_withheld(denial, offset)
         if call is None or denial.stopped_at is None:
             return self._count(denial, call, offset)

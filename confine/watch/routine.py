@@ -37,3 +37,8 @@ def is_tool_noise(denial: Denial) -> bool:
     if os.path.basename(denial.path) == "index.lock":
         return _GIT_READERS.match(denial.actor.command) is not None
     return _TOOL_NOISE.search(denial.path) is not None
+
+
+def clears_a_cache(denial: Denial) -> bool:
+    """A cache that is not given looks absent, which is all that its removal was for."""
+    return denial.went_on and denial.actor.name == "rm" and "/.cache/" in denial.path

@@ -90,6 +90,19 @@ def test_caches_are_warm_and_changes_stay_private(world, data_in_home):
     assert "mine" not in world.confined("cat ~/.cache/pip/a")
 
 
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize(
+    ("line", "flags"), [("rm -rf ~/.cache/tool", 0), ("ls ~/.cache/tool", 1), ("rm -rf ~/.vim", 1)]
+)
+def test_of_what_is_not_given_only_a_cache_is_removed_with_no_flag(world, line, flags):
+    users = [write(world.home / name) for name in (".cache/tool/a", ".vim/a")]
+
+    world.confined(line, "--name", "w")
+
+    assert len(world.flags()) == flags
+    assert all(path.exists() for path in users)
+
+
 def test_its_changes_last_until_it_is_removed(world):
     write(world.home / ".cache/pip/a", "warm\n")
     write(world.home / ".npmrc", "fund=false\n")
