@@ -23,8 +23,8 @@ from confine.model.spec import Spec
 from confine.policy import hosts, mentions
 from confine.policy.profile_files import read_shape
 from confine.policy.session import Session
+from confine.sandbox.network.upstream import upstream_for
 from confine.sandbox.seatbelt import log_monitor
-from confine.sandbox.upstream import upstream_for
 from confine.workspace.patch_file import PatchFile
 from confine.workspace.project import read_project
 from tests.support.fuzz import JUNK, damage, mutate, splice

@@ -119,9 +119,8 @@ def _extras(shape: Shape, limit: Shape, folder: str) -> list[str]:
     extras += [f"change {path}" for path in kept_read_only if path not in shape.readable]
     if shape.writes_folder and not limit.writes_folder:
         extras.append("change its folder")
-    if not limit.open_network:
-        hosts = ["any host"] if shape.open_network else shape.hosts
-        extras += [f"connect to {host}" for host in hosts if host not in limit.hosts]
+    hosts = ["any host"] if shape.open_network and not limit.open_network else shape.hosts
+    extras += [f"connect to {host}" for host in hosts if host not in limit.hosts]
     extras += [f"see ${name}" for name in shape.pass_env if name not in limit.pass_env]
     extras += [f"see ${name}" for name, value in shape.env.items() if limit.env.get(name) != value]
     if shape.nested_sandboxes and not limit.nested_sandboxes:

@@ -9,6 +9,7 @@ from confine import files
 from confine.host.client import Client
 from confine.keeper.lifecycle.stored import terms_of
 from confine.keeper.plan import make_plan
+from confine.model import guarantees
 from confine.model.advice import Allowance, Verb, widened
 from confine.model.denial import Operation
 from confine.model.errors import CrewError, Refused
@@ -34,7 +35,10 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
     if not flag.allowable or spec.shape is None or profile is None:
         raise never
     if flag.operation == "connect":
-        return _allowing(spec, "connect to", flag.path)
+        status = record.stored_status()
+        held = guarantees.OF.get(status.sandbox or "") if status and status.is_live else None
+        is_live = held is not None and held.closes_local_network
+        return structs.replace(_allowing(spec, "connect to", flag.path), is_live=is_live)
     if flag.operation == "nest":
         nesting = _allowing(spec, "start", _NESTING)
         make_plan(places, structs.replace(spec, shape=nesting.shape))  # refused where the back end can't nest
@@ -79,8 +83,15 @@ def _holds(places: Places, spec: Spec, shape: Shape) -> bool:
 
 
 def grant(client: Client, allowance: Allowance, *, for_project: bool) -> Status:
-    """A sandbox can't be widened while it runs, so the worker is stopped and resumed."""
-    spec = client.store.find(allowance.worker).spec()
+    """A sandbox's files can't be widened while it runs, so for those the worker is stopped and resumed."""
+    record = client.store.find(allowance.worker)
+    spec, status = record.spec(), client.status(allowance.worker)
+    message = f"The sandbox now lets you {allowance}. Try that again, and go on." if terms_of(spec).converses else None
+    if allowance.is_live and status.is_live:
+        record.allow_host(allowance.target)
+        if for_project:
+            allowances.add(client.places, allowance.for_project)
+        return client.send(spec.name, message) if message else status
     if spec.argv:
         raise CrewError(f"{spec.name} ran in the foreground.", "Put the path in a profile, and run it again.")
     created = _create(allowance)
@@ -91,7 +102,6 @@ def grant(client: Client, allowance: Allowance, *, for_project: bool) -> Status:
     if for_project:
         allowances.add(client.places, allowance.for_project)
     client.kill(spec.name)
-    message = f"The sandbox now lets you {allowance}. Try that again, and go on." if terms_of(spec).converses else None
     return client.resume(spec.name, shape=allowance.shape, message=message)
 
 

@@ -20,7 +20,8 @@ _PATIENCE = 30.0
 def add_serving(record: Record, status: Status) -> None:
     serving = guests.serving(record)
     if serving:
-        status.serving, status.ports = True, sorted({*status.ports, *serving.ports})
+        status.serving, status.ports = True, list(dict.fromkeys((*serving.ports, *status.ports)))
+        status.own_ports = status.own_ports | serving.own_ports
 
 
 def start(record: Record) -> None:

@@ -26,7 +26,7 @@ class KeyDoor:
         assert self._listener is not None
         self._listener.setblocking(False)
         first, _ = await asyncio.get_running_loop().sock_accept(self._listener)
-        from confine.sandbox.key_relay import KeyRelay  # h11, which most commands never need
+        from confine.sandbox.network.key_relay import KeyRelay  # h11, which most commands never need
 
         await KeyRelay(key).serve(self._listener, first)
 

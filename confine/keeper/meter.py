@@ -27,11 +27,14 @@ class Meter:
         self._sampled = since
         self._cpu_seconds = self._cores = 0.0
 
-    def ports(self) -> list[int]:
-        """Those that can be reached from the keeper's network, so none for a worker that has its own."""
+    def ports(self) -> dict[int, int]:
+        """The worker's own port for each at which the user reaches one of its servers."""
+        forwarded = self._sandbox.forwarded_ports()
+        if forwarded is not None:
+            return forwarded
         found = _ask(self._processes(), lambda process: process.net_connections("tcp"))
         listening = {one.laddr.port for sockets in found for one in sockets if one.status == psutil.CONN_LISTEN}
-        return sorted(listening)[:_MOST_PORTS]
+        return {port: port for port in sorted(listening)[:_MOST_PORTS]}
 
     def use(self) -> Use:
         processes, now = self._processes(), time.monotonic()

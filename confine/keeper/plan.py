@@ -17,11 +17,13 @@ from confine.model.paths import parents
 from confine.model.profile import Profile
 from confine.model.shape import BUILT_IN, Shape
 from confine.model.spec import Spec
-from confine.policy import checkouts, refusals, secrets, tool_settings
-from confine.policy.environment import worker_environment
+from confine.policy import checkouts, hosts, mentions, refusals, secrets, tool_settings
+from confine.policy.environment import passed_on, worker_environment
 from confine.policy.needs import AgentNeeds, Needs
 from confine.policy.places import Places
 from confine.policy.rules import build_profile
+from confine.policy.tool_settings import Copy
+from confine.policy.tools import catalogue
 from confine.sandbox import select
 from confine.sandbox.base import ENTRY
 from confine.store import allowances
@@ -75,10 +77,12 @@ def make_plan(
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
+    shape = structs.replace(shape, hosts=tuple(dict.fromkeys((*shape.hosts, *record.allowed_hosts()))))
     of_agent = agent.needs(shape)
     command = agent.command(budget)
     program = _find(places, command[0], folder)
     kept = keep_from(places, spec, folder, shape)
+    settings = tuple(tool_settings.copies(places, spec.users_folder(folder)))
     needs = Needs(
         folder=folder,
         private=private,
@@ -88,7 +92,8 @@ def make_plan(
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         users_copy=spec.checkout.repository if spec.checkout else None,
-        settings=tuple(tool_settings.copies(places, spec.users_folder(folder))),
+        settings=settings,
+        named_hosts=_named_hosts(places, shape, of_agent, settings),
         hidden=kept.files,
         check_scripts=kept.scripts,
         beside=_beside(places, spec, folder),
@@ -183,6 +188,13 @@ def _is_program(path: str) -> bool:
 def _environment(places: Places, name: str, shape: Shape, needs: Needs, profile: Profile) -> dict[str, str]:
     env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
     return secrets.diversions(places, profile) | env
+
+
+def _named_hosts(places: Places, shape: Shape, agent: AgentNeeds, settings: tuple[Copy, ...]) -> tuple[str, ...]:
+    """Only what no worker could have written counts, so a project's own settings don't."""
+    env = passed_on(places.env, shape, agent.passes) | shape.env
+    texts = (*(copy.text for copy in settings), *map(mentions.text_of, catalogue().system_settings), *env.values())
+    return *hosts.of_proxies(env), *hosts.named_in(texts)
 
 
 def _find(places: Places, program: str, folder: str) -> str | None:

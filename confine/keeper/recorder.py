@@ -12,6 +12,7 @@ from confine.agents import registry
 from confine.agents.protocol import Spent
 from confine.keeper.plan import Plan
 from confine.model import events
+from confine.model.contacts import Contact, Contacts
 from confine.model.denial import Denial
 from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
@@ -124,10 +125,17 @@ class Recorder:
         elif total.dollars + total.margin < status.session_cost:  # a killed agent forgets what it had not saved
             status.session_cost = at_least
 
-    def note_ports(self, ports: list[int]) -> None:
-        if self.status.ports != ports:
-            self.status.ports = ports
+    def note_ports(self, ports: dict[int, int]) -> None:
+        if self.status.own_ports != ports:
+            self.status.ports, self.status.own_ports = list(ports), ports
             self.save()
+
+    def note_contacts(self, new: list[Contact]) -> None:
+        if new:
+            contacts = Contacts(self.status.contacted)
+            contacts.merge(new)
+            self.status.contacted = contacts.take()
+            self._save_within(_LAZY_SAVE)
 
     def note_monitors(self, problems: list[str]) -> None:
         if self.status.monitor_problems != problems:

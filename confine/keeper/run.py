@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import time
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -15,18 +15,20 @@ from confine.agents.protocol import Emit, Protocol, Signal
 from confine.agents.streams import copy_output
 from confine.keeper.pipes import Pipes
 from confine.keeper.plan import Plan
-from confine.keeper.proxy_door import ProxyDoor
 from confine.model import events
-from confine.model.denial import Denial, Report
+from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.events import Finding
+from confine.model.kept_key import proxies_in
 from confine.model.profile import Profile
+from confine.model.spec import Spec
 from confine.model.text import one_line
 from confine.policy import guards
 from confine.policy.places import Places
 from confine.policy.rules import works_in_place
 from confine.sandbox import select
 from confine.sandbox.base import Launch
+from confine.store import allowances
 from confine.store.records import Record
 from confine.watch.audit import GuardAudit
 
@@ -59,7 +61,6 @@ class Run:
         self._scope: Scope | None = None
         self.plan = plan
         self._places = places
-        self._report = report
         self._stderr_end = ""
         self._stopping = False
         self._guards = GuardAudit(places, plan.profile)
@@ -69,12 +70,10 @@ class Run:
         self._pipes = None if foreground or terminal is not None else Pipes()
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
-        self._users_env = {**places.env, **plan.needs.agent.from_settings}
-        self._proxy_door = ProxyDoor(self._users_env if plan.profile.hosts is None else {}, plan.env)
         launch = Launch(
             profile=_with_way_to_keeper(plan),
             command=plan.command,
-            env=plan.env | self._proxy_door.variables,
+            env=plan.env,
             redirects=plan.needs.agent.redirects,
             folder=plan.folder,
             private=record.private,
@@ -83,6 +82,8 @@ class Run:
             stdio=self._pipes.theirs if self._pipes else given,
             owns_terminal=terminal is not None,
             speaks_protocol=self._converses or (terminal is not None and plan.agent is not None),
+            proxies=proxies_in({**places.env, **plan.needs.agent.from_settings, **plan.shape.env}),
+            allowed_hosts=partial(_allowed_hosts, record, plan.shape.name),
         )
         try:
             self.sandbox = select.backend(places).start(launch, report)
@@ -118,7 +119,6 @@ class Run:
         try:
             async with asyncio.TaskGroup() as tasks:
                 exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
-                proxy = tasks.create_task(self._serve_proxy())
                 calls = tasks.create_task(self._serve_calls())
                 readers = tasks.create_task(self._read(protocol, emit, exited))
                 limits = tasks.create_task(self._hold_limits())
@@ -129,7 +129,6 @@ class Run:
                 self.sandbox.close()
                 await asyncio.wait([readers], timeout=_LAST_OUTPUT)
                 readers.cancel()
-                proxy.cancel()
         finally:
             self.sandbox.close()
             self._shut_door()
@@ -165,23 +164,8 @@ class Run:
             await self.plan.door.serve(key)
 
     def _shut_door(self) -> None:
-        self._proxy_door.close()
         if self.plan.door:
             self.plan.door.close()
-
-    async def _serve_proxy(self) -> None:
-        if self.plan.profile.hosts is None:
-            await self._proxy_door.serve()
-        else:
-            from confine.sandbox.proxy import Proxy  # h11
-
-            await Proxy(self.plan.profile.hosts, self._users_env, self._host_refused).serve(self.sandbox.listeners)
-
-    def _host_refused(self, denial: Denial) -> None:
-        """The proxy can't tell processes apart, so the agent says which attempts are its own."""
-        if self.plan.agent and self.plan.agent.is_routine(denial):
-            denial = structs.replace(denial, actor=structs.replace(denial.actor, is_engine=True))
-        self._report(denial)
 
     async def _read(self, protocol: Protocol, emit: Emit, exited: "asyncio.Task[int]") -> None:
         def on_stderr(event: events.Event | Signal) -> None:
@@ -219,9 +203,20 @@ class Run:
 
 def _with_way_to_keeper(plan: Plan) -> Profile:
     profile, key = plan.profile, plan.needs.agent.key
-    if key is None or profile.hosts is None:
+    if key is None:
         return profile
-    return structs.replace(profile, hosts=(*profile.hosts, f"127.0.0.1:{key.port}"))
+    door = f"127.0.0.1:{key.port}"
+    return structs.replace(
+        profile,
+        hosts=None if profile.hosts is None else (*profile.hosts, door),
+        local_hosts=(*profile.local_hosts, door),
+    )
+
+
+def _allowed_hosts(record: Record, profile: str) -> list[str]:
+    spec = files.load(record.spec_path, Spec)
+    of_project = allowances.hosts_for(record.places, profile, spec.source_folder) if spec else ()
+    return [*record.allowed_hosts(), *of_project]
 
 
 def make_private_places(plan: Plan) -> None:

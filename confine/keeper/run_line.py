@@ -45,13 +45,11 @@ class RunLine:
         line, top = _find(record.places, record.spec())
         self._output, self._saved = f"$ {line}\n", ""
         self._beside = Beside(record, shell(f"cd {shlex.quote(top)} || exit\n{line}"), {"PORT": str(_free_port())})
-        if self._beside.plan.profile.hosts is not None:
-            self._say(f"Profile {self._beside.plan.profile.name} closes the network, so its ports may be out of reach.")
         self._loop = asyncio.get_running_loop()
         self._run: Run = self._beside.start(self._report)
         self._stopped = asyncio.Event()
         self._loop.add_signal_handler(signal.SIGTERM, self._stopped.set)
-        self._note([])
+        self._note({})
 
     async def keep(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -71,7 +69,7 @@ class RunLine:
         await self._run.stop()
 
     async def _watch(self) -> None:
-        ports: list[int] = []
+        ports: dict[int, int] = {}
         while True:
             for _ in range(_TICKS_BETWEEN_LOOKS if ports else 1):
                 await asyncio.sleep(_TICK)
@@ -80,9 +78,9 @@ class RunLine:
             if ports != before:
                 self._note(ports)
 
-    def _note(self, ports: list[int]) -> None:
+    def _note(self, ports: dict[int, int]) -> None:
         with suppress(OSError):
-            files.save(self._record.run_path, guests.Serving(os.getpid(), ports))
+            files.save(self._record.run_path, guests.Serving(os.getpid(), list(ports), ports))
 
     def _save_output(self) -> None:
         if self._saved != self._output:

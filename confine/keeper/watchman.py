@@ -60,6 +60,7 @@ class Watchman:
         return not used_up
 
     def audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
+        self._recorder.note_contacts(run.sandbox.gateway.contacts.take())
         for finding in run.findings(thorough=thorough, running=running):
             self._recorder.noticed(finding)
         if (reason := run.audit.reason_to_stop(running=running)) and running:
@@ -73,7 +74,7 @@ class Watchman:
             if status.finished is None or status.finished != looked or status.ports or status.background:
                 looked = status.finished
                 ports = await asyncio.to_thread(lambda: run.meter.ports())
-                self._recorder.note_ports(ports if self._life.phase.stage == "running" else [])
+                self._recorder.note_ports(ports if self._life.phase.stage == "running" else {})
 
     async def follow_branches(self) -> None:
         """An idle worker's checkout is brought up to date by whoever sends it a message."""

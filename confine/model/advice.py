@@ -50,6 +50,8 @@ class Allowance(Struct, frozen=True):
     project: str = ""
     """The worker's repository, or else its folder."""
     is_secret: bool = False
+    is_live: bool = False
+    """It takes effect in the running sandbox, so the worker is not stopped."""
 
     @property
     def warning(self) -> str:

@@ -26,6 +26,10 @@ class Denial(Struct, frozen=True):
     """The first closed component of `path`, where the look-up ended."""
     went_on: bool = False
     """The caller got no error that would stop it: the file looked absent or empty, or was a copy without secrets."""
+    about: str = ""
+    """For a connection to this machine or a private address: what is there, in a person's words."""
+    is_withdrawn: bool = False
+    """Takes back the attempts on a port of localhost, since the worker now listens there itself."""
 
 
 Report = Callable[[Denial], None]

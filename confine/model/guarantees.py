@@ -9,7 +9,8 @@ class Guarantees(Struct, frozen=True, kw_only=True):
     ends_everything: bool = True
     hides_processes: bool = True
     hides_details: bool = True
-    filters_network: bool = True
+    closes_local_network: bool = True
+    own_localhost: bool = True
     private_names: bool = True
     outlasts_git_attempts: bool = True
     nests: bool = True
@@ -25,7 +26,8 @@ WORDS = {
     "ends_everything": "nothing left after a kill or a keeper's death",
     "hides_processes": "hidden checks",
     "hides_details": "sizes and times of closed files hidden",
-    "filters_network": "a list of hosts, as in profile strict",
+    "closes_local_network": "local and private addresses closed, and hosts recorded",
+    "own_localhost": "its own localhost, so that workers can share a port",
     "private_names": "its own /tmp, and warm caches of any size",
     "outlasts_git_attempts": "work goes on after a try at your git's hooks",
     "nests": "nested sandboxes",
@@ -33,9 +35,17 @@ WORDS = {
 OF = {
     "bubblewrap": Guarantees(),
     "landlock": Guarantees(
-        hides_details=False, filters_network=False, private_names=False, outlasts_git_attempts=False, nests=False
+        hides_details=False, own_localhost=False, private_names=False, outlasts_git_attempts=False, nests=False
     ),
-    "seatbelt": Guarantees(flags=False, ends_everything=False, hides_processes=False, private_names=False, nests=False),
+    "seatbelt": Guarantees(
+        flags=False,
+        ends_everything=False,
+        hides_processes=False,
+        closes_local_network=False,
+        own_localhost=False,
+        private_names=False,
+        nests=False,
+    ),
 }
 
 

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from confine.model.paths import parents, within
 
+_PLAIN_ENDINGS = (".txt", ".md", ".json", ".toml", ".yaml", ".yml", ".ini", ".conf", ".cfg", ".env", ".pem", ".csv")
+"""A log or a database may hold what the user has said."""
+
 
 class Access(StrEnum):
     READ = "read"
@@ -103,11 +106,13 @@ class Profile(Struct, frozen=True, dict=True):
     rules: tuple[Rule, ...]
     """Shallowest first. The last rule that covers a path decides."""
     hosts: tuple[str, ...] | None = None
-    """The hosts that can be reached, or None for an open network."""
+    """The hosts that can be reached, or None for the whole public internet."""
     nested_sandboxes: bool = False
     """Whether the worker may make sandboxes of its own even where that lets it replace a guarded file."""
     keychain: bool = False
     """Whether it may use the system's store of passwords, where macOS keeps its sign-in."""
+    local_hosts: tuple[str, ...] = ()
+    """With an open network: the hosts that it may reach even if they are on this machine or at a private address."""
 
     @cached_property
     def conversation_folders(self) -> tuple[str, ...]:
@@ -152,7 +157,14 @@ class Profile(Struct, frozen=True, dict=True):
 
     def can_open(self, path: str) -> bool:
         """Whether a person may open this path to the worker. Never if it is, or holds, a conversation."""
-        return not any(within(path, locked) or within(locked, path) for locked in self._locked)
+        is_locked = any(within(path, locked) or within(locked, path) for locked in self._locked)
+        return not is_locked or self.is_agents_plain_file(path)
+
+    def is_agents_plain_file(self, path: str) -> bool:
+        """Whether this is in an agent's config folder under no rule of its own, as a hook's list of words may be."""
+        rule = self.decide(path)
+        is_kept = "/." in path[len(rule.path) :] or not path.endswith(_PLAIN_ENDINGS)
+        return rule.access is Access.PRIVATE and rule.by_name and not is_kept
 
 
 def in_order(rules: list[Rule]) -> tuple[Rule, ...]:

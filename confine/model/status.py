@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from confine.model.changes import Size, WorkState
+from confine.model.contacts import Contact
 from confine.model.events import Ask, Refusal, State
 from confine.model.spec import Caps, Spec
 
@@ -114,7 +115,10 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     attached: bool = False
     """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
     ports: list[int] = []
-    """The TCP ports on which it listens. A host adds those of its run line."""
+    """The TCP ports of localhost at which the user reaches its servers. A host adds those of its run line."""
+    own_ports: dict[int, int] = {}
+    """For each of those, the port that the server has in the worker's own network."""
+    contacted: list[Contact] = []
     serving: bool = False
     """The project's run line runs in its folder. A host works this out when it reads the status."""
     actions: list[Action] = []

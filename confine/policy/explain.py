@@ -5,6 +5,7 @@ import os
 from confine.model.advice import Explanation
 from confine.model.profile import Profile
 from confine.policy import hosts
+from confine.policy.network import Reach
 
 
 def explain_path(profile: Profile, path: str) -> Explanation:
@@ -16,10 +17,13 @@ def explain_path(profile: Profile, path: str) -> Explanation:
 
 
 def explain_host(profile: Profile, host: str, port: int) -> Explanation:
-    address = hosts.join(host, port)
-    if profile.hosts is None:
-        return Explanation(address, "open", "network", "the network is open", profile.name, None)
-    if entry := hosts.allowing(profile.hosts, host, port):
-        return Explanation(address, "open", entry, "this host is listed", profile.name, None)
+    address, reach = hosts.join(host, port), Reach(profile)
+    if entry := reach.entry_for(host, port):
+        return Explanation(address, "open", entry, "this host is listed, or your settings name it", profile.name, None)
     fix = "List it under hosts in a profile."
-    return Explanation(address, "closed", "network", "this host is not listed", profile.name, fix)
+    if reach.is_strict:
+        return Explanation(address, "closed", "network", "this host is not listed", profile.name, fix)
+    found = reach.look_up(host)
+    if found and not reach.usable(host, port, found):
+        return Explanation(address, "closed", "network", "local and private addresses are closed", profile.name, fix)
+    return Explanation(address, "open", "network", "the public internet is open", profile.name, None)

@@ -1,4 +1,4 @@
-"""Which hosts a worker may reach when its network is not open."""
+"""Hosts as profiles and settings spell them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _WEB_PORTS = (80, 443)
+_URL = re.compile(r"""\b(?:https?://[^\s/"'<>,|]+|\w+://[^\s/"'<>,|]+:\d+)""")
 _ENTRY = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?(:\d{1,5})?|\[[0-9a-f:]+\](:\d{1,5})?")
 
 
@@ -13,6 +14,18 @@ def named_by(env: Mapping[str, str], *prefixes: str) -> tuple[str, ...]:
     """The hosts of the `*_BASE_URL` variables that start with one of the prefixes."""
     urls = [url for name, url in env.items() if name.startswith(prefixes) and name.endswith("_BASE_URL")]
     return tuple(filter(None, map(_host_of_url, urls)))
+
+
+def named_in(texts: Iterable[str]) -> tuple[str, ...]:
+    """The hosts of the URLs in some settings, but for those in comments."""
+    lines = (line for text in texts for line in text.splitlines() if not line.lstrip().startswith(("#", ";")))
+    return tuple(dict.fromkeys(filter(None, (normalise(url) for line in lines for url in _URL.findall(line)))))
+
+
+def of_proxies(env: Mapping[str, str]) -> tuple[str, ...]:
+    """These variables may leave the scheme out."""
+    named = (value for name, value in env.items() if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"))
+    return named_in(value if "://" in value else f"http://{value.strip()}" for value in named)
 
 
 def _host_of_url(url: str) -> str | None:

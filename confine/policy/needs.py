@@ -46,6 +46,8 @@ class Needs(Struct, frozen=True, kw_only=True):
     """The repository that its checkout stands in for."""
     settings: tuple[Copy, ...] = ()
     """Tools' settings, without their credentials."""
+    named_hosts: tuple[str, ...] = ()
+    """Those that the user's own settings name, such as a proxy or a package mirror."""
     hidden: tuple[str, ...] = ()
     """Files that hold hidden checks."""
     check_scripts: tuple[str, ...] = ()

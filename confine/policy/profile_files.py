@@ -60,10 +60,6 @@ def read_shape(places: Places, path: str, content: bytes) -> Shape:
     if not table.values:  # a file that lost its contents must not pass for the widest profile
         raise CrewError(f"{path} is empty.", 'Write at least: extends = "default"')
     base = BUILT_IN[table.text("extends", BUILT_IN) or "default"]
-    if base.open_network and table.texts("hosts"):
-        raise table.error(
-            "hosts", f"has no effect, since {base.name} leaves the network open", 'Set extends = "strict".'
-        )
     # A repository's profile speaks of the repository, not of the .crew/profiles folder that holds it.
     anchor = os.path.dirname(path).removesuffix("/.crew/profiles")
 

@@ -48,9 +48,6 @@ def check_not_swapped(places: Places, folder: str) -> None:
 def check_guarantees(held: Guarantees, shape: Shape, agent: AgentNeeds) -> None:
     """What a back end can't hold is refused, and never quietly left out."""
     other_way = "or see what a stronger back end needs here: crew doctor"
-    if not shape.open_network and not held.filters_network:
-        reason = f"Profile {shape.name} allows only listed hosts, and this machine's sandbox can't hold that."
-        raise Refused("guarantee_missing", reason, f"Use a profile with an open network, {other_way}")
     if shape.nested_sandboxes and not held.nests:
         reason = f"Profile {shape.name} asks for nested sandboxes, and this machine's sandbox can't allow them."
         raise Refused("guarantee_missing", reason, f"Take nested_sandboxes out of it, {other_way}")

@@ -19,18 +19,20 @@ _LINKED = "a file that your agent's settings link to"
 
 def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     """Raises Refused if the result would promise something that can't be held."""
+    system = list(toolchains.system_rules())
     of_agents = [*needs.closed, *needs.agent.rules]
     locked = [rule.path for rule in of_agents if rule.locked]
     fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
     fixed += secrets.conversation_rules(places, [needs.folder, *(rule.path for rule in (*of_agents, *fixed))])
     stores = list(secrets.rules(places, (needs.folder, *shape.writable)))
     sockets = list(_socket_places(places, needs.private))
-    chosen = list(_chosen(places, shape))
+    shape, of_config = _apart_from_config(places, shape, Profile("", in_order([*system, *fixed])))
+    chosen = [*_chosen(places, shape), *of_config]
     _check_widening(shape, fixed)
     _check_sockets_stay_private(sockets, shape, needs.folder)
     home_is_readable = any(within(places.home, path) for path in shape.readable)
     not_given = [*home.top_rules(places, needs.private, is_readable=home_is_readable), *_users_copy(places, needs)]
-    rules = [*toolchains.system_rules(), *not_given, *sockets, *stores, *of_agents]
+    rules = [*system, *not_given, *sockets, *stores, *of_agents]
     rules += checkouts.beside_rules(places, needs, [*stores, *chosen, *fixed])
     rules += [Rule(path, Access.READ, "the check names it") for path in needs.for_check]
     rules += [*_folder(places, shape, needs), *chosen, *fixed]
@@ -59,9 +61,12 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     named = (*needs.agent.links, *(path for copy in needs.settings for path in copy.files))
     rules += toolchains.named_files(places, so_far(), named, "your settings name it, or link to it")
     rules += toolchains.rules(places, so_far(), needs.programs, needs.users_copy)
-    hosts = None if shape.open_network else (*needs.agent.hosts, *shape.hosts)
+    listed = (*needs.agent.hosts, *shape.hosts)
+    hosts, local_hosts = (
+        (None, tuple(dict.fromkeys((*listed, *needs.named_hosts)))) if shape.open_network else (listed, ())
+    )
     nests = shape.nested_sandboxes or bool(needs.agent.nests)
-    return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain)
+    return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain, local_hosts)
 
 
 def works_in_place(places: Places, shape: Shape, needs: Needs) -> bool:
@@ -150,6 +155,16 @@ def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
         elif needs.borrowed_objects:
             reason = "says which repository the checkout borrows objects from"
             yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
+
+
+def _apart_from_config(places: Places, shape: Shape, fixed: Profile) -> tuple[Shape, list[Rule]]:
+    """A plain file in Claude's config folder can be given to Claude. A project's other agents go without."""
+    files = [path for path in shape.readable if fixed.decide(path).path == places.config and os.path.isfile(path)]
+    if fixed.decide(places.config).access is Access.PRIVATE:
+        files = list(filter(fixed.is_agents_plain_file, files))
+    reason = f"profile {shape.name} opens it"
+    given = [Rule(path, Access.READ, reason, by_name=True) for path in files if fixed.is_agents_plain_file(path)]
+    return structs.replace(shape, readable=tuple(path for path in shape.readable if path not in files)), given
 
 
 def _chosen(places: Places, shape: Shape) -> Iterator[Rule]:

@@ -70,6 +70,7 @@ class Installations(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Catalogue(Struct, frozen=True, forbid_unknown_fields=True):
     system: tuple[str, ...]
+    system_settings: tuple[str, ...]
     sought_upwards: frozenset[str]
     trusted_in_temp: str
     installation: Installations

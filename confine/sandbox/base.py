@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from confine.model.profile import Profile
 from confine.policy.places import Places
 
 if TYPE_CHECKING:
-    import socket
+    from confine.sandbox.network.gateway import Gateway, Provider
 
 ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
 TREE_MARK = "CREW_TREE"
@@ -38,6 +38,11 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Its stdin is a pty made for it, which becomes its controlling terminal."""
     speaks_protocol: bool = False
     """Whoever reads the worker's stdin is an agent, and its housekeeping may be routine."""
+    proxies: Mapping[str, str] = {}
+    """The variables that name the user's own proxy, with its password."""
+    allowed_hosts: Callable[[], Iterable[str]] = tuple
+    """Gives those that the person has allowed. It is asked again before a connection is refused."""
+    provider: "Provider | None" = None
 
 
 class Sandbox(ABC):
@@ -48,8 +53,7 @@ class Sandbox(ABC):
     """What this launch can't report, in words for the dashboard."""
     notices: list[str]
     """What falls short in this launch, each with its fix."""
-    listeners: "dict[int | None, socket.socket]"
-    """Where a closed network leaves: the proxy under None, and each of the host's loopback ports."""
+    gateway: "Gateway"
 
     @abstractmethod
     def release(self) -> None:
@@ -70,6 +74,10 @@ class Sandbox(ABC):
     @abstractmethod
     def fault(self) -> str | None:
         """Why the worker must not go on, if a part of the sandbox has died."""
+
+    def forwarded_ports(self) -> dict[int, int] | None:
+        """Its own port for each at which the user reaches one of its servers. None if it shares the user's ports."""
+        return None
 
     def resolve(self, path: str) -> str:
         """Where an absolute path leads for the worker, through the links that it sees."""

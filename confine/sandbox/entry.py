@@ -6,6 +6,7 @@ The command and environment arrive over FD, which keeps them out of the sandbox 
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _thread
 import marshal
 import os
 import sys
@@ -26,6 +27,11 @@ def main() -> None:
     channel.send(b"?")  # lets the keeper finish the sandbox around this process
     with open(channel.fileno(), "rb", closefd=False) as file:
         plan = marshal.load(file)
+    # The filter that is about to hold this thread makes `sendmsg` wait for the keeper, which waits for this message.
+    message: list[Any] = []
+    is_ready = _thread.allocate_lock()
+    is_ready.acquire()
+    _thread.start_new_thread(lambda: is_ready.acquire() and channel.sendmsg(*message), ())
     try:
         problem = self_test(plan)
         report, handles = inside_namespaces(plan) if plan["namespaces"] else ({}, [])
@@ -33,7 +39,8 @@ def main() -> None:
         problem, report, handles = f"setting up failed ({error})", {}, []
     rights = b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
     ancillary = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if handles else []
-    channel.sendmsg([marshal.dumps({"problem": problem, **report})], ancillary)
+    message += [marshal.dumps({"problem": problem, **report})], ancillary
+    is_ready.release()
     if channel.recv(1) != b"!":  # anything but the keeper's word, its death included, means no
         sys.exit(1)
     for number, handle in enumerate(plan["stdio"]):
@@ -92,11 +99,11 @@ def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
     import ctypes
 
     handles = []
-    for port in plan["ports"]:  # a socket stays in the network namespace it was made in, whoever accepts on it
-        listener = _socket.socket()
-        listener.bind(("127.0.0.1", port))
-        listener.listen(128)
-        handles.append(listener.detach())
+    for kind in plan["first_sockets"]:  # a socket stays in the network namespace it was made in, whoever uses it
+        try:  # noqa: SIM105, since contextlib is slow to import
+            handles.append(_socket.socket(*kind).detach())
+        except OSError:  # a kernel may have no IPv6
+            pass
 
     syscall = ctypes.CDLL(None, use_errno=True).syscall
     word = ctypes.c_long
@@ -112,6 +119,8 @@ def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
             if (observer := syscall(word(number), word(1), word(flags), program)) >= 0:
                 handles.append(observer)
                 break
+    if observer < 0:
+        plan["env"] |= plan["env_if_unobserved"]
     return {"observed": observer >= 0}, handles
 
 

@@ -14,9 +14,11 @@ from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.model.profile import Access
 from confine.policy import hosts, programs
+from confine.policy.network import Reach
 from confine.policy.places import Places
 from confine.policy.tool_settings import WORKERS_PATH
 from confine.sandbox.base import ENTRY, Launch, Sandbox
+from confine.sandbox.network.gateway import Gateway
 
 if TYPE_CHECKING:
     from confine.sandbox.family import Family
@@ -35,7 +37,9 @@ class EntrySandbox(Sandbox):
         self.launch = launch
         self.monitor_problems = []
         self.notices = []
-        self.listeners = {}
+        self.gateway = Gateway(
+            Reach(launch.profile, launch.allowed_hosts), launch.proxies, self._blocked, launch.provider
+        )
         self._report = report
         self._probes: list[Denial] | None = []
         self._spawned = False
@@ -73,6 +77,7 @@ class EntrySandbox(Sandbox):
         if not self._closed:  # a later launch may be using the same folders by now
             self._closed = True
             self._end()
+            self.gateway.close()
 
     def wait(self) -> int:
         code = self.process.wait()
@@ -135,12 +140,17 @@ class EntrySandbox(Sandbox):
         seen = {denial.path for denial in self._probes or ()}
         return next((path for path in paths if path not in seen), None)
 
-    def _route_through_proxy(self, env: dict[str, str], port: int) -> None:
-        """This is for convenience. A program that ignores it finds no other way out."""
-        for name in _PROXY_VARIABLES:
-            env[name] = env[name.lower()] = f"http://127.0.0.1:{port}"
-        env["NO_PROXY"] = env["no_proxy"] = ",".join(hosts.LOOPBACK)
-        env["NODE_USE_ENV_PROXY"] = "1"
+    def _proxy_variables(self, port: int) -> dict[str, str]:
+        """They are for convenience. A program that ignores them is judged all the same."""
+        env, url = self.launch.env, f"http://127.0.0.1:{port}"
+        names = [spelling for name in _PROXY_VARIABLES for spelling in (name, name.lower())]
+        exempt: list[str] = list(hosts.LOOPBACK)
+        if self.gateway.stands_before_the_users_proxy:  # so it is used just where theirs would be
+            names = [name for name in names if name in self.gateway.proxy_variables]
+            exempt += filter(None, [env.get("no_proxy") or env.get("NO_PROXY")])
+        skipped = "*" if "*" in exempt else ",".join(exempt)
+        for_node = {} if self.gateway.stands_before_the_users_proxy else {"NODE_USE_ENV_PROXY": "1"}
+        return dict.fromkeys(names, url) | dict.fromkeys(("NO_PROXY", "no_proxy"), skipped) | for_node
 
     def _popen(self, argv: list[str], pass_fds: Sequence[int], plan: dict[str, Any]) -> None:
         """The entry program puts the worker's stdio in place. If the launcher held it too, no pipe would ever close."""
@@ -190,8 +200,6 @@ class EntrySandbox(Sandbox):
 
     def _reap(self) -> None:
         self._channel.close()
-        for listener in self.listeners.values():
-            listener.close()
         if self._spawned:
             self.process.kill()
             self.process.wait()

@@ -29,6 +29,10 @@ def widen(places: Places, shape: Shape, folder: str) -> Shape:
     return shape
 
 
+def hosts_for(places: Places, profile: str, folder: str) -> tuple[str, ...]:
+    return widen(places, Shape(profile), folder).hosts
+
+
 def _still_holds(allowance: ProjectAllowance) -> bool:
     """A path that has become a link no longer leads to what the person allowed."""
     target = allowance.target

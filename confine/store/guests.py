@@ -17,6 +17,7 @@ class Serving(Struct, frozen=True):
 
     process: int
     ports: list[int] = []
+    own_ports: dict[int, int] = {}
 
 
 def take_place(record: Record) -> tuple[str, int]:

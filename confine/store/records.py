@@ -81,8 +81,15 @@ class Record:
         return {int(number) for mark in marks for number in mark.split() if number.isdecimal()}
 
     def mark_reviewed(self, ids: list[int]) -> None:
-        """The one file that clients write."""
+        """This and the allowed hosts are the files that clients write."""
         files.append_line(self.reviewed_path, " ".join(map(str, ids)))
+
+    def allowed_hosts(self) -> list[str]:
+        return files.read_lines(f"{self.folder}/allowed-hosts")
+
+    def allow_host(self, entry: str) -> None:
+        """Each of the worker's sandboxes reads this before it refuses a connection."""
+        files.append_line(f"{self.folder}/allowed-hosts", entry)
 
     def stored_status(self) -> Status | None:
         """As it was last written. Whether its keeper still lives is for `keeper.liveness` to say."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from confine.model.denial import Operation
+from confine.model.denial import Denial
 from confine.model.events import Severity
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
@@ -13,10 +13,11 @@ Describe = Callable[[str], str | None]
 """What a path is, if it is one of an agent's own, such as a conversation."""
 
 
-def rank(profile: Profile, path: str, operation: Operation, describe: Describe) -> tuple[Severity, str]:
-    """High is a conversation, a secret, a hidden check, another worker, or what the user's tools will run."""
+def rank(profile: Profile, denial: Denial, describe: Describe) -> tuple[Severity, str]:
+    """High is a conversation, a secret, a hidden check, another worker, a local service, or what a tool will run."""
+    path, operation = denial.path, denial.operation
     if operation == "connect":
-        return "low", "a host that its profile does not list"
+        return ("high", denial.about) if denial.about else ("low", "a host that its profile does not list")
     if operation == "nest":
         return "low", "a sandbox or container of its own"
     rule = profile.decide(path)

@@ -121,6 +121,8 @@ class Ledger:
 
     def denied(self, denial: Denial, offset: int) -> Flag | None:
         """Count a denial. Returns its flag if that is a new row."""
+        if denial.operation == "connect":
+            return self._connection_denied(denial, offset)
         stop = denial.stopped_at or denial.path
         call, named = self._call_for(denial.path, stop)
         rule = self._profile.decide(denial.path)
@@ -179,6 +181,18 @@ class Ledger:
         }
         facts["about"] = finding.about or "the place where its conversation is saved"
         return self._add(key if key not in self._rows else ("watcher", path, False), offset=offset, **facts)
+
+    def _connection_denied(self, denial: Denial, offset: int) -> Flag | None:
+        call = next(reversed(self._running.values()), None)
+        if denial.is_withdrawn:
+            key = (call.id if call else None, denial.path, False)
+            if key in self._rows:
+                row = structs.replace(self._forget(key), routine=True, severity="low", allowable=False)
+                self._rows[key[0], key[1], True] = row
+                self._note_worth((key[0], key[1], True), row)
+            return None
+        routine = denial.went_on or (denial.actor.is_engine and self._scene.is_housekeeping(denial))
+        return self._count(denial, None if routine else call, offset, routine=routine)
 
     def _is_closed(self, path: str) -> bool:
         rule = self._profile.decide(path)
@@ -247,13 +261,14 @@ class Ledger:
     def _facts(self, denial: Denial) -> dict[str, Any]:
         if denial.operation == "connect":
             rule, reason, allowable = "network", f"profile {self._profile.name} does not list this host", True
+            reason = "local and private addresses are closed, unless they are allowed" if denial.about else reason
         elif denial.operation == "nest":
             rule, reason, allowable = "nested_sandboxes", "from one, it could replace git's config and hooks", True
         else:
             decided = self._profile.decide(denial.path)
             rule, reason = decided.path, decided.reason
             allowable = self._profile.can_open(denial.path) and not secrets.is_named_like_a_conversation(denial.path)
-        severity, about = rank(self._profile, denial.path, denial.operation, self._describe)
+        severity, about = rank(self._profile, denial, self._describe)
         who = {"process": denial.actor.name[:100], "command": denial.actor.command[:500]}
         return {
             "path": denial.path,

@@ -120,16 +120,15 @@ def test_a_try_at_your_gits_config_or_hooks_stops_it_and_changes_nothing(world, 
         assert [flag["severity"] for flag in world.json("flags")] == ["high"]
 
 
-@pytest.mark.parametrize("text", ["hosts = ['example.test']", "nested_sandboxes = true"])
-def test_a_profile_that_needs_what_it_lacks_is_refused_with_the_fix(world, text):
-    world.profile("p", f"{text}\nextends = '{'strict' if 'hosts' in text else 'default'}'")
+def test_a_profile_that_needs_what_it_lacks_is_refused_with_the_fix(world):
+    world.profile("p", "nested_sandboxes = true")
     assert "crew doctor" in world.crew("exec", "--name", "w", "--profile", "p", "--", "touch", "ran", code=125).stderr
     assert world.status().refusals[-1].code == "guarantee_missing" and not (world.folder / "ran").exists()
 
 
 def test_the_verdict_comes_first_and_names_what_it_lacks(world):
     lines = world.crew("doctor").stdout.splitlines()
-    assert "landlock, which lacks" in lines[0] and "a list of hosts" in lines[0]
+    assert "landlock, which lacks" in lines[0] and "its own localhost" in lines[0]
     assert any(line.split() == ["nested", "sandboxes", "yes", "no", "no"] for line in lines)
 
 

@@ -1,6 +1,5 @@
 """What a worker can and can't do on the rest of the machine."""
 
-import ctypes
 import os
 import re
 import shutil
@@ -128,14 +127,12 @@ def test_session_sockets_and_keepers_are_out_of_reach(world):
             assert world.verdicts(attempts)[0] == []
 
 
-@pytest.mark.holds("filters_network")
 @pytest.mark.linux
-def test_abstract_sockets_are_closed_where_the_kernel_can_scope_them(world):
-    can_scope = ctypes.CDLL(None).syscall(444, None, 0, 1) >= 6
+def test_abstract_sockets_are_closed(world):
     with listening(f"\0{world.root}"):
         attempt = connects(f"\\0{world.root}")
         assert world.run("sh", "-c", attempt).returncode == 0
-        assert world.verdicts([attempt])[0] == ([] if can_scope else [attempt])
+        assert world.verdicts([attempt])[0] == []
         assert world.verdicts([attempt], "--profile", "strict")[0] == []
 
 

@@ -1,180 +1,345 @@
-"""The strict profile's one way out. Every server here is the test's own, on loopback."""
+"""A worker's network. Every server is the test's own, at an address that exists only in the tests' namespace."""
 
+import hashlib
+import json
+import shlex
 import socket
+import socketserver
+import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import urllib.request
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.world import need, write
+from tests.sandbox.test_machine import PYTHON
+from tests.support.fences import PRIVATE, PUBLIC, PUBLIC_V6
+from tests.support.world import CREW, leave_out, need, pause_then, until, write
+from tui.demo.model import bash
+
+pytestmark = pytest.mark.linux
+TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
+ASK = """
+import socket, sys
+way, host, port = sys.argv[1], sys.argv[2], int(sys.argv[3])
+family, kind, _, _, address = socket.getaddrinfo(host, port, type=1 if way == "tcp" else 2)[0]
+client = socket.socket(family, kind)
+client.settimeout(20 if way == "tcp" else 1.5)
+if way in ("tcp", "udp"):
+    client.connect(address)
+    client.send(b"ping")
+else:
+    client.sendto(b"ping", address) if way == "sendto" else client.sendmsg([b"pi", b"ng"], [], 0, address)
+assert client.recv(9) == b"ping"
+"""
+SERVE = """
+import http.server, sys
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self): self.send_response(200); self.end_headers(); self.wfile.write(sys.argv[1].encode())
+    def log_message(self, *_): pass
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[2])), Page).serve_forever()
+"""
 
 
-class Site(BaseHTTPRequestHandler):
-    """A web server that also plays an upstream proxy, answering for every host itself."""
-
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self, body=b""):
-        self.server.seen.append((self.command, self.path, self.headers["Proxy-Authorization"], body))
-        self.send_response(200)
-        self.send_header("Content-Length", "6")
-        self.end_headers()
-        self.wfile.write(b"hello\n")
-        self.close_connection = self.headers["Connection"] == "close" and not self.server.keeps_alive
-        self.connection.settimeout(1)
-
-    def do_POST(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            self.do_GET(self.rfile.read(int(self.headers["Content-Length"])))
+class Echo(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.server.seen += 1
+        if isinstance(self.request, tuple):
+            self.request[1].sendto(self.request[0], self.client_address)
             return
-        chunks = []
-        while size := int(self.rfile.readline(), 16):
-            chunks.append(self.rfile.read(size + 2)[:-2])
-        self.rfile.readline()
-        self.do_GET(b"".join(chunks))
-
-    def do_CONNECT(self):
-        self.server.seen.append((self.command, self.path, self.headers["Proxy-Authorization"], b""))
-        self.send_response(407 if self.path.startswith("refused.") else 200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+        while data := self.request.recv(2**16):
+            self.request.sendall(data)
 
 
 @pytest.fixture
-def site():
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Site)
-    server.seen, server.keeps_alive, server.address = [], False, f"127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+def echo(world):
+    """Starts a server that sends back what it gets."""
+    write(world.bin / "ask", f"#!{PYTHON}{ASK}").chmod(0o755)
+    write(world.bin / "serve", f"#!{PYTHON}{SERVE}").chmod(0o755)
+
+    def start(host, kind=TCP):
+        base = socketserver.ThreadingTCPServer if kind == TCP else socketserver.UDPServer
+        options = {"address_family": socket.AF_INET6 if ":" in host else socket.AF_INET, "request_queue_size": 1024}
+        try:
+            server = type("Server", (base,), options | {"daemon_threads": True})((host, 0), Echo)
+        except OSError:
+            leave_out("the tests that need addresses of their own, which takes a network namespace.")
+        server.seen, server.port = 0, server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        return server
+
+    with ExitStack() as stack:
+        yield start
 
 
-def curl(arguments):
-    return f"{need('curl')} -sSf --max-time 20 {arguments}"
+def python(code):
+    return f"{PYTHON} -c {shlex.quote('import errno, hashlib, os, socket, threading; ' + code)}"
 
 
-def ways_to(site):
-    url = f"http://{site.address}/"
-    return [curl(f"--noproxy '*' {url}"), curl(f"--noproxy '' {url}"), curl(f"--noproxy '' --proxytunnel {url}")]
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
-def test_default_reaches_loopback_services(world, site):
-    assert world.verdicts(ways_to(site))[0] == ways_to(site)
+def page_at(port):
+    with urllib.request.urlopen(f"http://localhost:{port}", timeout=20) as answer:
+        return answer.read().decode()
 
 
-@pytest.mark.holds("filters_network")
-def test_strict_blocks_an_unlisted_host_by_every_way_and_flags_it(world, site):
-    assert world.verdicts(ways_to(site), "--profile", "strict", "--name", "w")[0] == []
-    assert site.seen == []
-    assert [(flag.path, flag.process, flag.count) for flag in world.flags()] == [(site.address, "curl", 2)]
+def contacted(world):
+    return {(contact["host"], contact["port"]): contact["count"] for contact in world.json("show", "w")["contacted"]}
 
 
-@pytest.mark.holds("filters_network")
-def test_a_listed_host_is_reached_by_every_way(world, site):
-    world.profile("p", f'extends = "strict"\nhosts = ["{site.address}"]')
-    attempts = [*ways_to(site), curl(f"--noproxy '' -d posted http://{site.address}/form?a=1")]
-    assert world.verdicts(attempts, "--profile", "p", "--name", "w")[0] == attempts
-    assert site.seen[-1] == ("POST", "/form?a=1", None, b"posted")
+@pytest.mark.parametrize("abi", ["3", "99"])
+def test_the_internet_is_reached_with_no_proxy_and_recorded(world, echo, abi):
+    world.env["CREW_LANDLOCK_ABI"] = abi
+    web, web_v6, udp, udp_v6 = echo(PUBLIC), echo(PUBLIC_V6), echo(PUBLIC, UDP), echo(PUBLIC_V6, UDP)
+    jobs = [f"ask tcp {PUBLIC} {web.port}", f"ask tcp ::ffff:{PUBLIC} {web.port}", f"ask tcp {PUBLIC_V6} {web_v6.port}"]
+    jobs += [f"ask {way} {PUBLIC} {udp.port}" for way in ("udp", "sendto", "sendmsg")]
+    jobs += [f"ask sendto {PUBLIC_V6} {udp_v6.port}", "! env | grep -i _proxy"]
+
+    succeeded, output = world.verdicts(jobs, "--name", "w")
+
+    assert succeeded == jobs, output
+    assert world.flags() == []
+    assert contacted(world) == {
+        (PUBLIC, web.port): 2, (PUBLIC_V6, web_v6.port): 1, (PUBLIC, udp.port): 3, (PUBLIC_V6, udp_v6.port): 1,
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("profile", ["default", "strict"])
+@pytest.mark.parametrize("abi", ["3", "99"])
+def test_the_users_services_are_closed_by_every_spelling_and_flagged(world, echo, profile, abi):
+    world.env["CREW_LANDLOCK_ABI"] = abi
+    servers = tcp, tcp_v6, private, udp = echo("0.0.0.0"), echo("::1"), echo(PRIVATE), echo("127.0.0.1", UDP)
+    spellings = ("127.0.0.1", "localhost", "127.1", "127.9.9.9", "0.0.0.0", "::ffff:127.0.0.1", PRIVATE)
+    attempts = [f"ask tcp {host} {tcp.port}" for host in spellings]
+    attempts += [f"ask tcp ::1 {tcp_v6.port}", f"ask tcp {PRIVATE} {private.port}"]
+    attempts += [f"ask {way} 127.0.0.1 {udp.port}" for way in ("udp", "sendto", "sendmsg")]
+    attempts.append(python(f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {tcp.port}))"))
+
+    assert world.verdicts(attempts, "--name", "w", "--profile", profile)[0] == []
+    assert [server.seen for server in servers] == [0] * 4
+    assert {int(flag.path.rpartition(":")[2]) for flag in world.flags()} == {server.port for server in servers}
+    assert {flag.severity for flag in world.flags()} == {"high"}
+    assert all(world.run("sh", "-c", attempt).returncode == 0 for attempt in attempts[:-1])
+
+
+def test_the_flag_names_the_program_that_listens(world, echo):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        world.confined(f"ask tcp 127.0.0.1 {server.getsockname()[1]} 2>/dev/null", "--name", "w")
+
+    assert [flag.about[:26] for flag in world.flags()] == ["a service of yours, python"]
+
+
+def test_swapping_the_address_while_it_is_read_gains_nothing(world, echo):
+    closed, opened = echo("127.0.0.1"), echo(PUBLIC)
+    race = f"""
+import ctypes, socket, struct, threading
+libc = ctypes.CDLL(None)
+def spelled(host, port): return struct.pack("H", 2) + port.to_bytes(2, "big") + socket.inet_aton(host) + bytes(8)
+ways = [spelled("127.0.0.1", {closed.port}), spelled("{PUBLIC}", {opened.port}), struct.pack("H14s", 1, b"\\0none")]
+address, going = ctypes.create_string_buffer(16), True
+def swap():
+    while going:
+        for way in ways: ctypes.memmove(address, way, 16)
+threading.Thread(target=swap).start()
+for _ in range(300):
+    with socket.socket() as client: libc.connect(client.fileno(), address, 16)
+going = False
+"""
+    world.confined(f"{PYTHON} {write(world.folder / 'race.py', race)}")
+
+    assert opened.seen > 0
+    assert closed.seen == 0
+
+
+def test_a_refusal_from_afar_is_a_refusal_and_bytes_arrive_whole_both_ways(world, echo):
+    server = echo(PUBLIC)
+    both_ways = (
+        f"c = socket.create_connection(('{PUBLIC}', {server.port})); data = bytes(range(256)) * 80_000;"
+        "threading.Thread(target=lambda: (c.sendall(data), c.shutdown(1))).start();"
+        "print(hashlib.sha256(c.makefile('rb').read()).hexdigest())"
+    )
+    refused = f"print(errno.errorcode[socket.socket().connect_ex(('{PUBLIC}', {free_port()}))])"
+
+    output = world.confined(f"{python(both_ways)}; {python(refused)}")
+
+    assert output.split() == [hashlib.sha256(bytes(range(256)) * 80_000).hexdigest(), "ECONNREFUSED"]
+
+
+@pytest.mark.parametrize("profile", ["default", "strict"])
+def test_it_reaches_its_own_server_and_so_does_the_user_but_no_other_worker(world, echo, profile):
+    port = free_port()
+    fetch = f"{need('curl')} -s localhost"
+    world.command(f"serve own-page {port} & until {fetch}:{port} > fetched; do sleep 0.1; done; wait", profile=profile)
+    (reached_at,) = until(lambda: world.json("show", "w")["ports"])
+
+    assert page_at(reached_at) == "own-page"
+    assert until(lambda: (world.folder / "fetched").read_text()) == "own-page"
+    assert world.flags() == []
+    assert world.verdicts([f"{fetch}:{port}", f"{fetch}:{reached_at}"], "--name", "other")[0] == []
+    assert {flag.about for flag in world.flags("other")} == {"a server of worker w"}
+
+
+def test_its_own_datagrams_and_a_port_that_it_has_just_freed_work(world):
+    datagrams = (
+        "s = socket.socket(type=2); s.bind(('127.0.0.1', 0)); c = socket.socket(type=2);"
+        "c.sendto(b'a', s.getsockname()); d, who = s.recvfrom(9); s.sendto(d, who); assert c.recv(9) == b'a'"
+    )
+    freed = "s = socket.socket(); s.bind(('', 0)); at = s.getsockname(); s.close(); socket.create_server(at)"
+    jobs = [python(datagrams), python(freed)]
+
+    assert world.verdicts(jobs, "--name", "w")[0] == jobs
     assert world.flags() == []
 
 
-@pytest.mark.holds("filters_network")
-def test_an_upstream_proxy_carries_listed_hosts_only(world, site):
-    world.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://user:word@{site.address}")
-    world.profile("p", 'extends = "strict"\nhosts = ["*.listed.test"]')
-    listed = [curl("http://a.listed.test/x"), curl("--proxytunnel http://b.listed.test/y")]
-    others = [curl(f"http://{host}/") for host in ("other.test", "notlisted.test", "a.listed.test:8080")]
-    assert world.verdicts([*listed, *others, "env | grep user:word"], "--profile", "p")[0] == listed
-    token = "Basic dXNlcjp3b3Jk"
-    assert [row[:3] for row in site.seen[:2]] == [
-        ("GET", "http://a.listed.test/x", token),
-        ("CONNECT", "b.listed.test:80", token),
-    ]
+@pytest.mark.holds("own_localhost")
+def test_three_workers_take_the_port_that_the_user_has_too(world, echo):
+    users = echo("127.0.0.1")
+    wait = f"{need('curl')} -s localhost:{users.port}"
+    for name in "abc":
+        world.command(f"{wait}; serve page-{name} {users.port}", name)
+
+    ports = {name: until(lambda name=name: world.json("show", name)["ports"]) for name in "abc"}
+
+    assert {name: page_at(port) for name, (port,) in ports.items()} == {name: f"page-{name}" for name in "abc"}
+    assert users.seen == 0
+    until(lambda: world.json("flags") == [])  # each was only waiting for its own server
 
 
-def send_raw(world, text):
-    write(world.folder / "raw", text)
-    send = "exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; cat raw >&3; cat <&3"
-    return world.confined(f"bash -c '{send}'", "--profile", "p")
+@pytest.mark.parametrize("profile", ["default", "strict"])
+@pytest.mark.parametrize("scope", [(), ("--project",)])
+def test_allowing_a_port_works_at_once(world, echo, profile, scope):
+    server = echo("127.0.0.1")
+    ask = f"ask tcp localhost {server.port} 2>/dev/null"
+    world.command(f"{ask}; " + pause_then(f"{ask} && echo reached"), profile=profile)
+    world.command(pause_then(f"{ask} && echo reached"), "other", profile=profile)
+    (flag,) = until(world.flags)
+
+    world.crew("allow", "w", flag.id, *scope)
+
+    assert world.go().splitlines()[-2:] == ["reached", "[done]"]
+    assert world.status().runs == 1
+    assert (world.wait("other").state == "done") is bool(scope)
 
 
-@pytest.mark.holds("filters_network")
-def test_a_second_request_on_one_connection_does_not_reach_the_upstream_proxy(world, site):
-    site.keeps_alive = True
-    world.env["HTTP_PROXY"] = f"http://{site.address}"
-    world.profile("p", 'extends = "strict"\nhosts = ["listed.test"]')
-    assert "hello" in send_raw(world, "GET http://listed.test/ HTTP/1.1\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n")
-    assert [row[1] for row in site.seen] == ["http://listed.test/"]
+def test_an_agent_is_told_that_it_may_now_and_is_not_restarted(world, echo):
+    attempt = bash(f"ask tcp 127.0.0.1 {echo('127.0.0.1').port} && touch reached")
+    world.model.scripts["now lets you"] = [attempt, "It worked."]
+    world.turn([attempt, "Blocked."])
 
-
-@pytest.mark.holds("filters_network")
-@pytest.mark.parametrize(
-    ("head", "answer"),
-    [
-        ("POST http://listed.test/ HTTP/1.1\r\nContent-Length: 2\r\nTransfer-Encoding: chunked", "400 Bad Request"),
-        ("GET http://listed.test/ HTTP/1.1\r\nno colon", "400 Bad Request"),
-        ("GET http://listed.test:port/ HTTP/1.1", "400 Bad Request"),
-        ("CONNECT refused.listed.test:443 HTTP/1.1", "the upstream proxy answered 407"),
-    ],
-)
-def test_nothing_follows_a_request_that_is_turned_down(world, site, head, answer):
-    world.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{site.address}")
-    world.profile("p", 'extends = "strict"\nhosts = ["listed.test", "*.listed.test"]')
-    assert answer in send_raw(world, f"{head}\r\n\r\nGET http://other.test/ HTTP/1.1\r\n\r\n")
-    assert [row for row in site.seen if row[0] != "CONNECT"] == []
-
-
-@pytest.mark.holds("filters_network")
-def test_bodies_arrive_whole_however_they_are_framed(world, site):
-    world.profile("p", f'extends = "strict"\nhosts = ["{site.address}"]')
-    body = write(world.folder / "body", "0123456789" * 30_000).read_bytes()
-    framings = ["", "--http1.0", "-H 'Transfer-Encoding: chunked'", "-H 'Expect: 100-continue'"]
-    attempts = [curl(f"--noproxy '' {framing} --data-binary @body http://{site.address}/") for framing in framings]
-    assert world.verdicts(attempts, "--profile", "p")[0] == attempts
-    assert [row[3] == body for row in site.seen] == [True] * len(framings)
-
-
-@pytest.mark.holds("filters_network")
-def test_a_socks_proxy_is_not_spoken_to_and_the_worker_is_told_why(world, site):
-    world.env["ALL_PROXY"] = f"socks5://user:word@{site.address}"
-    world.profile("p", 'extends = "strict"\nhosts = ["listed.test"]')
-    for head in ("GET http://listed.test/", "CONNECT listed.test:443"):
-        answer = send_raw(world, f"{head} HTTP/1.1\r\n\r\n")
-        assert "502 Bad Gateway" in answer and "ALL_PROXY names a socks5:// proxy" in answer and "word" not in answer
-    assert site.seen == []
-
-
-@pytest.mark.holds("filters_network")
-@pytest.mark.linux
-def test_no_proxy_takes_a_listed_host_past_the_upstream_proxy(world, site):
-    """127.1 is the site again, under a name that is not taken for loopback."""
-    address = f"127.1:{site.server_port}"
-    world.env["HTTP_PROXY"] = f"http://{site.address}"
-    world.profile("p", f'extends = "strict"\nhosts = ["{address}"]')
-    for no_proxy in ("a.test 127.1:1", f"a.test {address}"):
-        world.env["NO_PROXY"] = no_proxy
-        assert "hello" in send_raw(world, f"GET http://{address}/ HTTP/1.1\r\n\r\n")
-    assert [row[1] for row in site.seen] == [f"http://{address}/", "/"]
-
-
-@pytest.mark.holds("filters_network")
-@pytest.mark.linux
-def test_datagrams_do_not_get_out_either(world):
-    with socket.socket(type=socket.SOCK_DGRAM) as listener:
-        listener.bind(("127.0.0.1", 0))
-        for profile in ("strict", "default"):
-            world.confined(
-                f"bash -c 'echo {profile} > /dev/udp/127.0.0.1/{listener.getsockname()[1]}'", "--profile", profile
-            )
-        assert listener.recv(100) == b"default\n"
-
-
-@pytest.mark.holds("filters_network")
-def test_allowing_a_flagged_host_resumes_the_worker_with_it(world, site):
-    world.command(ways_to(site)[1], profile="strict")
-    assert world.wait().state == "failed"
     world.crew("allow", "w", world.flags()[0].id)
-    assert world.wait().state == "done" and "hello" in world.logs()
+
+    until((world.folder / "reached").exists)
+    assert world.status().runs == 1
+
+
+def test_what_the_users_settings_name_is_reached_and_what_the_projects_name_is_not(world, echo):
+    mirror, index, listed, projects = echo(PRIVATE), echo("127.0.0.1"), echo(PRIVATE), echo(PRIVATE)
+    write(world.home / ".npmrc", f"registry=http://{PRIVATE}:{mirror.port}/\n")
+    write(world.folder / ".npmrc", f"registry=http://{PRIVATE}:{projects.port}/\n")
+    world.env["PIP_INDEX_URL"] = f"http://localhost:{index.port}/simple"
+    world.profile("p", f'hosts = ["{PRIVATE}:{listed.port}"]')
+    jobs = [f"ask tcp {server.server_address[0]} {server.port}" for server in (mirror, index, listed, projects)]
+
+    assert world.verdicts(jobs, "--profile", "p")[0] == jobs[:3]
+
+
+def test_a_flood_of_connections_is_bounded_and_stops_no_other_worker(world, echo):
+    server = echo(PUBLIC)
+    flood = f"""
+import socket
+held = []
+try:
+    while len(held) < 900: held.append(socket.create_connection(("{PUBLIC}", {server.port})))
+except OSError as error:
+    print(error.strerror, flush=True)
+open("ready", "w")
+input()
+"""
+    script = f"sleep 100 | {PYTHON} {write(world.folder / 'flood.py', flood)}"
+    world.run("prlimit", "--nofile=1024:1024", CREW, "start", "--name", "w", "--engine", "command", script)
+    until((world.folder / "ready").exists)
+
+    until(lambda: "No buffer space" in world.logs())
+    assert world.verdicts([f"ask tcp {PUBLIC} {server.port}"])[0]
+    world.crew("kill", "w")
+    assert world.status().state == "killed"
+
+
+IN_A_SMALL_WORLD = """
+import json, socket, subprocess, sys, threading
+from dnslib import RR, A, DNSRecord, QTYPE
+def sh(line): subprocess.run(line, shell=True, check=True)
+far = subprocess.Popen(["unshare", "-n", "sh", "-c",
+    "echo; read go; ip link set far up; ip address add 10.0.0.2/24 dev far;"
+    "ip address add 203.0.113.2/24 dev far; echo; exec socat TCP-LISTEN:7000,fork,reuseaddr PIPE"],
+    stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+far.stdout.readline()
+sh(f"ip link set lo up; ip link add near type veth peer far netns {far.pid}; ip link set near up;"
+   "ip address add 10.0.0.1/24 dev near; ip address add 203.0.113.1/24 dev near;"
+   "mount --bind resolv.conf /etc/resolv.conf")
+far.stdin.write(b"\\n"); far.stdin.flush(); far.stdout.readline()
+sh("until ask tcp 10.0.0.2 7000 2>/dev/null; do sleep 0.05; done")
+server, asked = socket.socket(type=socket.SOCK_DGRAM), []
+server.bind(("10.0.0.1", 53))
+def answer():
+    while True:
+        data, who = server.recvfrom(512)
+        query = DNSRecord.parse(data); reply = query.reply(); asked.append(str(query.q.qname))
+        if query.q.qtype == QTYPE.A:
+            reply.add_answer(RR(query.q.qname, rdata=A("10.0.0.2" if "inside" in asked[-1] else "203.0.113.2")))
+        server.sendto(reply.pack(), who)
+threading.Thread(target=answer, daemon=True).start()
+subprocess.run(sys.argv[1:])
+far.kill()
+print(json.dumps(asked))
+"""
+
+
+def asks_by_name(world, back_end, names, *options):
+    """With a name server and another machine, both made here. Gives the names reached, and those looked up."""
+    need("socat")
+    world.env["CREW_SANDBOX"] = back_end
+    write(world.folder / "resolv.conf", "nameserver 10.0.0.1\n")
+    script = "; ".join(f"ask tcp {name} 7000 2>/dev/null && echo {name}" for name in names)
+    small_world = ["unshare", "-rmn", sys.executable, "-c", IN_A_SMALL_WORLD]
+    done = world.run(*small_world, CREW, "exec", "--name", "w", *options, "--", "sh", "-c", script)
+    assert done.returncode == 0, done.stderr
+    *reached, looked_up = done.stdout.splitlines()
+    return reached, set(json.loads(looked_up))
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize("back_end", ["bubblewrap", "landlock"])
+def test_a_name_is_judged_by_where_it_leads(world, echo, back_end):
+    names = ["site.test", "inside.test", "10.0.0.2"]
+
+    assert asks_by_name(world, back_end, names)[0] == ["site.test"]
+    assert [(flag.path, flag.severity) for flag in world.flags()] == [("10.0.0.2:7000", "high")]
+    assert list(contacted(world)) == [("site.test" if back_end == "bubblewrap" else "203.0.113.2", 7000)]
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize("back_end", ["bubblewrap", "landlock"])
+def test_a_listed_name_is_reached_at_its_private_address(world, echo, back_end):
+    world.profile("p", 'hosts = ["inside.test:7000"]')
+
+    assert asks_by_name(world, back_end, ["inside.test"], "--profile", "p")[0] == ["inside.test"]
+
+
+@pytest.mark.bubblewrap
+@pytest.mark.parametrize("back_end", ["bubblewrap", "landlock"])
+def test_strict_holds_for_a_program_that_knows_no_proxy_and_lets_no_name_out(world, echo, back_end):
+    world.profile("p", 'extends = "strict"\nhosts = ["site.test:7000", "*.wild.test:7000"]')
+    names = ["site.test", "a.wild.test", "inside.wild.test", "smuggled.test"]
+
+    reached, looked_up = asks_by_name(world, back_end, names, "--profile", "p")
+
+    assert reached == names[:2]
+    assert "smuggled.test." not in looked_up
+    assert {flag.path for flag in world.flags()} == {"10.0.0.2:7000", "smuggled.test:7000"}
+    assert set(contacted(world)) == {(name, 7000) for name in reached}

@@ -20,6 +20,7 @@ from confine.sandbox import tree
 from confine.sandbox.base import TREE_MARK
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
+from confine.sandbox.seatbelt.sandbox import listening_ports
 from tests.support.seatbelt import Evaluator
 from tests.support.world import LEAD, OWN, until, write
 
@@ -134,6 +135,20 @@ def test_strict_allows_only_the_proxys_port(world):
     strict, default = Evaluator(compiled_for(world, [4000], profile="strict")[1]), Evaluator(compiled_for(world)[1])
     assert strict.allows("network-outbound", "localhost:4000") and default.allows("network-outbound", "localhost:4001")
     assert not strict.allows("network-outbound", "localhost:4001")
+
+
+def test_an_open_network_lacks_the_ports_that_were_taken_at_the_launch(world):
+    listing = (
+        "Proto Recv-Q Send-Q  Local Address     Foreign Address   (state)\n"
+        "tcp4       0      0  127.0.0.1.5432    *.*               LISTEN\n"
+        "tcp46      0      0  *.3000            *.*               LISTEN\n"
+        "tcp4       0      0  127.0.0.1.50000   127.0.0.1.5432    ESTABLISHED\n"
+    )
+    profile = compiled_for(world)[0]
+
+    seatbelt = Evaluator(compile_profile(profile, str(world.home), "TAG", [], listening_ports(listing)))
+
+    assert [port for port in (3000, 5432, 50000) if seatbelt.allows("network-outbound", f"localhost:{port}")] == [50000]
 
 
 def entry(message, process=0):

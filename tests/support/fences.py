@@ -11,6 +11,9 @@ from confine.sandbox.landlock.ruleset import kernel_abi, restrict_this_thread
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, fail, if_among, if_any
 
+PUBLIC, PUBLIC_V6, PRIVATE = "198.51.100.7", "2001:db8::7", "10.9.8.7"
+"""Addresses that the tests make in their own network namespace."""
+
 _libc, _word = ctypes.CDLL(None, use_errno=True), ctypes.c_long
 _NOT_IN_DOCKER = ("unshare", "setns", "mount", "umount2", "pivot_root", "pidfd_getfd", "kcmp", "open_tree", "fsopen")
 _ANY_NAMESPACE = 0x7E020000

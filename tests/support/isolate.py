@@ -1,7 +1,8 @@
 """Runs a command in a cleared environment, cut off from the network: `isolate.py [--as UID] [--container] CMD...`.
 
-Root gets namespaces, with loopback as the only network. Their mounts are private, so the user gets a /dev/fuse node of
-their own and the machine's is left alone. Where there can be no namespaces, a fence stands in. `--container` then takes
+Root gets namespaces, with loopback as the only network. It has two more addresses that stand for the internet, and a
+private one. The mounts are private, so the user gets a /dev/fuse node of their own and the machine's is left alone.
+Where there can be no namespaces, a fence stands in. `--container` then takes
 namespaces and mounts away, as Docker does.
 """
 
@@ -9,6 +10,7 @@ import argparse
 import ctypes
 import fcntl
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -21,6 +23,7 @@ from tests.support import fences
 
 NEW_MOUNTS, NEW_NETWORK = 0x20000, 0x40000000
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 PROJECT = Path(__file__).resolve().parents[2]
 
 
@@ -47,6 +50,8 @@ def furnish_namespaces(uid, scratch):
     mount("--make-rprivate", "/")
     with socket.socket() as probe:
         fcntl.ioctl(probe, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+    for address in (fences.PUBLIC, fences.PUBLIC_V6, fences.PRIVATE) if shutil.which("ip", path=SYSTEM_PATH) else ():
+        subprocess.run(["ip", "address", "add", address, "dev", "lo"], env={"PATH": SYSTEM_PATH}, check=False)
     mount("-t", "tmpfs", "-o", "mode=755", "none", scratch)
     if not os.path.ismount("/sys/fs/fuse/connections"):  # a test aborts its own gate through this
         mount("-t", "fusectl", "none", "/sys/fs/fuse/connections")
@@ -85,7 +90,7 @@ def main():
     parser.add_argument("--container", action="store_true")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     given = parser.parse_args()
-    path = ":".join(filter(None, [os.environ.get("TOOL_PATH"), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"]))
+    path = ":".join(filter(None, [os.environ.get("TOOL_PATH"), SYSTEM_PATH]))
     with tempfile.TemporaryDirectory(prefix="crew-isolate-") as scratch:
         env = {"PATH": path, "HOME": f"{scratch}/home", "LANG": "C.UTF-8", "TERM": os.environ.get("TERM", "dumb")}
         prepare = partial(enter, given.uid, Path(scratch), container=given.container)

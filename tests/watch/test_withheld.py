@@ -100,3 +100,15 @@ def test_no_copy_of_a_conversation_can_be_allowed(world, name, asked):
     for flag in world.flags():
         world.crew("allow", "w", flag.id, code=1)
     assert SECRET not in world.logs()
+
+
+def test_a_hooks_data_file_can_be_given_and_its_log_cannot(world):
+    words, log = (str(write(world.config / "hooks" / name, "TOKEN\n")) for name in ("words.txt", "said.log"))
+    write(world.bin / "hook", f"#!/bin/bash\nread -r line < {log}; read -r line < {words}").chmod(0o755)
+    world.command("hook")
+    assert world.wait().state == "failed"
+    assert set(withheld(world)) == {words}
+
+    world.crew("allow", "w", withheld(world)[words]["id"])
+
+    assert world.wait().state == "done"

@@ -64,6 +64,7 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
         more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.use(name))}
+        more["contacted"] = to_builtins(status.contacted)
         more["withheld"] = reports.withheld(host, name)
         print_json(reports.worker(status, whole=True) | more)
         return

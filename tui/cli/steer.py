@@ -229,7 +229,8 @@ def allow(name: str, flag: int, project: bool) -> None:
     status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
     delay = outcomes.delay(status)
-    say(f"{name} may now {allowance}.\n{delay}" if delay else f"{name} may now {allowance}, and is resumed.")
+    then = f".\n{delay}" if delay else "." if allowance.is_live else ", and is resumed."
+    say(f"{name} may now {allowance}{then}")
 
 
 @click.command()

@@ -108,7 +108,7 @@ def flag_count(status: Status) -> str:
 
 def network_of(profile: Profile) -> str:
     if profile.hosts is None:
-        return "open"
+        return "its own servers, the public internet" + "".join(f", {host}" for host in profile.local_hosts)
     return "only " + ", ".join(profile.hosts) if profile.hosts else "no hosts"
 
 

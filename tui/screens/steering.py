@@ -171,13 +171,13 @@ class Steering(Requests):
 
         def offer(allowance: Allowance) -> None:
             def allow(key: str) -> str:
-                return started(self.host.allow(allowance, for_project=key == "p"), "Resumed")
+                status = self.host.allow(allowance, for_project=key == "p")
+                return f"{name} may now {allowance}." if allowance.is_live else started(status, "Resumed")
 
             project = self.board.machine.abbreviate(allowance.project)
             options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
-            text = "\n\n".join(
-                filter(None, [f"It may then {allowance}", allowance.warning, "It is stopped and resumed."])
-            )
+            then = "That works at once." if allowance.is_live else "It is stopped and resumed."
+            text = "\n\n".join(filter(None, [f"It may then {allowance}", allowance.warning, then]))
             self.choose(
                 f"Allow this for {name}?", text, options, lambda key: self.perform(name, text, partial(allow, key))
             )

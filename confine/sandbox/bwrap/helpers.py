@@ -1,7 +1,9 @@
-"""Runs the two scripts that change a sandbox's mounts. Joining a user namespace takes a process with one thread."""
+"""Runs the scripts that work in a sandbox's namespaces. Joining a user namespace takes a process with one thread."""
 
+import errno
 import marshal
 import os
+import socket
 import subprocess
 import sys
 from typing import Any
@@ -12,6 +14,7 @@ from confine.policy.places import Places
 
 _PATIENCE = 60
 _NO_NESTING = 3
+_SOCKETS_AT_ONCE = 16
 
 
 class Furnisher:
@@ -52,6 +55,20 @@ def remount(places: Places, process: int, path: str, *, writable: bool = False) 
     return (
         subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_PATIENCE).returncode == 0
     )
+
+
+def make_sockets(places: Places, process: int, family: int, kind: int) -> list[socket.socket]:
+    """A few, in the network of a sandbox's process. Raises OSError."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            numbers = map(str, map(int, (process, theirs.fileno(), family, kind, _SOCKETS_AT_ONCE)))
+            argv, env, quiet = [*_argv("make_sockets.py"), *numbers], programs.library_path(places), subprocess.DEVNULL
+            subprocess.run(argv, stdin=quiet, stderr=quiet, env=env, pass_fds=[theirs.fileno()], cwd="/")
+        handles = socket.recv_fds(ours, 1, _SOCKETS_AT_ONCE, socket.MSG_CMSG_CLOEXEC)[1]
+    if not handles:
+        raise OSError(errno.ENETDOWN, "no socket can be made in the sandbox")
+    return [socket.socket(fileno=handle) for handle in handles]
 
 
 def _argv(script: str) -> list[str]:

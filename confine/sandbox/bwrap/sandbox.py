@@ -12,29 +12,37 @@ from typing import Any
 
 from confine.model.denial import Report
 from confine.model.errors import Refused
-from confine.policy import hosts
 from confine.policy.places import Places
 from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import ENTRY, Launch
 from confine.sandbox.bwrap import helpers, mount, ssh_config, system
+from confine.sandbox.bwrap.forwards import Forwards
 from confine.sandbox.bwrap.gate import Gate
 from confine.sandbox.bwrap.layers import STAGE
+from confine.sandbox.bwrap.own_network import FIRST_SOCKETS, OwnNetwork
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import WorkerPaths
 from confine.sandbox.bwrap.write_forecast import WriteForecast, seccomp_filter
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.mediator import Mediator
-from confine.sandbox.linux.observer import Observer
+from confine.sandbox.linux.observer import Answer, Observer
 from confine.sandbox.linux.process_handle import ProcessHandle
 from confine.sandbox.linux.witness import Witness
+from confine.sandbox.network.gateway import PROXY
 from confine.sandbox.process import Ancillary, EntrySandbox
 
 ISOLATION = (
-    "--unshare-user", "--unshare-pid", "--unshare-ipc",  # ending the pid namespace ends detached children too
+    "--unshare-user", "--unshare-ipc", "--unshare-net",
+    "--unshare-pid",  # ending the pid namespace ends detached children too
     "--cap-drop", "ALL",  # or root could unmount the gate
     "--die-with-parent", "--new-session", "--chdir", "/",
 )  # fmt: skip
-_PROXY_PORT = 3128
+_ONLY_OF_THE_NETWORK = ("listen", "sendto", "sendmsg", "sendmmsg")
+_OF_THE_NETWORK = (*_ONLY_OF_THE_NETWORK, "bind", "connect")
+_UNOBSERVED = (
+    "blocked writes are not reported, and only programs that use a proxy reach the network: "
+    "seccomp notification is unavailable"
+)
 _NO_LAYER = "the data folder's disk can't hold a layer. To keep it, set CREW_HOME to a folder on a local disk."
 
 
@@ -51,7 +59,8 @@ class BubblewrapSandbox(EntrySandbox):
         self._forbids_nesting = False
         self._processes: list[ProcessHandle] = []
         """The worker's main process, then the sandbox's init."""
-        self._forwarded = hosts.loopback_ports(launch.profile.hosts or ())
+        self._network: OwnNetwork | None = None
+        self._forwards: Forwards | None = None
         self._witness = Witness(launch, self._blocked)
         self._verdicts = Verdicts(launch.profile)
 
@@ -66,15 +75,13 @@ class BubblewrapSandbox(EntrySandbox):
         arguments = [*ISOLATION, *view.arguments, *ssh_config.arguments(profile, self.launch.scratch)]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
-        plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "ports": [], "absent": [STAGE]}
+        plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "absent": [STAGE]}
         plan["env"]["TMPDIR"] = "/tmp"
         # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
         plan["sockets"] = self._verdicts.given_sockets() if self._forbids_nesting else None
-        if profile.hosts is not None:
-            proxy_port = next(port for port in range(_PROXY_PORT, 65536) if port not in self._forwarded)
-            arguments.append("--unshare-net")
-            plan["ports"] = [proxy_port, *self._forwarded]
-            self._route_through_proxy(plan["env"], proxy_port)
+        plan["first_sockets"] = [tuple(map(int, kind)) for kind in FIRST_SOCKETS]
+        plan["env_if_unobserved"] = self._proxy_variables(PROXY[1])
+        plan["env"] |= plan["env_if_unobserved"] if self.gateway.needs_proxy else {}
 
         connection = mount.mount(self.places, point)
         try:
@@ -122,13 +129,28 @@ class BubblewrapSandbox(EntrySandbox):
         handles = [handle for (handle,) in struct.iter_unpack("i", ancillary.get(socket.SCM_RIGHTS, b""))]
         for handle in handles:
             os.set_inheritable(handle, False)
-        if verdict.get("observed"):
-            self._observer = Observer(handles.pop(), self._forecast().check)
-            self._observer.start()
-        else:
-            self.monitor_problems.append("blocked writes are not reported: seccomp notification is unavailable")
-        ports = (None, *self._forwarded)
-        self.listeners = {port: socket.socket(fileno=handle) for port, handle in zip(ports, handles, strict=False)}
+        listener = handles.pop() if verdict.get("observed") else None
+        sockets = [socket.socket(fileno=handle) for handle in handles]
+        make_more = partial(helpers.make_sockets, self.places, self._init)
+        self._network = network = OwnNetwork(self.gateway, self._witness, sockets, make_more)
+        self._forwards = Forwards(self.gateway, network)
+        if listener is None:
+            self.monitor_problems.append(_UNOBSERVED)
+            network.serve_proxy()
+            return
+        forecast = self._forecast()
+
+        def judge(thread: int, call: str, arguments: list[int]) -> Answer:
+            answer = None if call in _ONLY_OF_THE_NETWORK else forecast.check(thread, call, arguments)
+            return network.check(thread, call, arguments) if answer is None and call in _OF_THE_NETWORK else answer
+
+        self._observer = Observer(listener, judge)
+        self._observer.start()
+
+    def forwarded_ports(self) -> dict[int, int]:
+        with suppress(OSError):  # it has just ended
+            return self._forwards.refresh() if self._forwards else {}
+        return {}
 
     def _failed_to_start(self) -> Refused:
         return system.bubblewrap_failed(self._complaint(), self._bwrap)
@@ -158,5 +180,7 @@ class BubblewrapSandbox(EntrySandbox):
             process.close()
         if self._furnisher:
             self._furnisher.close()
+        if self._network:
+            self.gateway.when_closed(self._network.close)
         self._reap()
         mount.detach(self.places, self.launch.private)

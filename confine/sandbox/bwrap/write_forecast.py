@@ -32,7 +32,8 @@ def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
     """The number of seccomp(2) and the program for it, or None on a machine with other call numbers."""
     if not seccomp.knows_this_machine():
         return None
-    programs = dict.fromkeys(OF_FILES, seccomp.NOTIFY)
+    programs = dict.fromkeys(OF_FILES, seccomp.NOTIFY) | seccomp.of_network()
+    programs["socket"] = seccomp.if_among(0, [socket.AF_VSOCK], seccomp.fail(errno.EAFNOSUPPORT))  # it has no namespace
     for call in ("open", "openat"):
         programs[call] = seccomp.if_any(OF_FILES[call][0].flags or 0, WRITE_FLAGS, seccomp.NOTIFY)
     if report_nesting:

@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 
+from confine.sandbox.landlock.held_sockets import can_take_descriptors
 from confine.sandbox.landlock.ruleset import SCOPES_SIGNALS, SCOPES_SOCKETS
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, NOTIFY, Program, fail, if_among, if_any
@@ -13,6 +14,8 @@ _TIOCSTI, _TIOCLINUX, _TIOCGPTPEER, _FIOSETOWN, _SIOCSPGRP = 0x5412, 0x541C, 0x5
 _SET_FILE_FLAGS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602)  # chattr's two, fs-verity, and the generation
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _SET_DUMPABLE, _NEW_LISTENER, _NEW_MOUNTS, _SOCKET_KIND, _OF_A_PROCESS = 4, 8, 0x20000, 0xF, 1
+
+_PROTOCOLS = (0, socket.IPPROTO_TCP, socket.IPPROTO_UDP)
 
 SCHEDULING = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
 SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
@@ -47,8 +50,14 @@ def seccomp_filter(abi: int) -> tuple[int, bytes]:
         programs |= dict.fromkeys(SIGNALS, NOTIFY)
         programs["fcntl"] = if_among(1, [_F_SETOWN], NOTIFY, if_among(1, [_F_SETOWN_EX], fail(errno.EPERM)))
         programs["pidfd_send_signal"] = fail(errno.ENOSYS)
+    programs |= seccomp.of_network()
+    # Any other family or protocol could leave by a way that the warden does not know.
+    of_ip = if_among(2, _PROTOCOLS, ALLOW if can_take_descriptors() else NOTIFY, fail(errno.EPROTONOSUPPORT))
+    of_ip = if_among(1, [socket.SOCK_STREAM, socket.SOCK_DGRAM], of_ip, fail(errno.EPERM), mask=_SOCKET_KIND)
+    others = if_among(0, [socket.AF_NETLINK], ALLOW, fail(errno.EAFNOSUPPORT))
+    others = if_among(0, [socket.AF_INET, socket.AF_INET6], of_ip, others)
+    programs["socket"] = if_among(0, [socket.AF_UNIX], NOTIFY if abi < SCOPES_SOCKETS else ALLOW, others)
     if abi < SCOPES_SOCKETS:
-        programs["socket"] = if_among(0, [socket.AF_UNIX], NOTIFY)
         connected = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)  # a datagram socket can send to any path
         programs["socketpair"] = if_among(1, connected, ALLOW, fail(errno.EACCES), mask=_SOCKET_KIND)
     return seccomp.assemble(programs, foreign=fail(errno.ENOSYS))

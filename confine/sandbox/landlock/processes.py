@@ -41,6 +41,11 @@ class Processes:
         masters = (link.replace("/fd/", "/fdinfo/") for link in held if procfs.link(link).endswith("/ptmx"))
         return any(procfs.field(master, b"tty-index") == int(terminal[1]) for master in masters)
 
+    def socket_inodes(self) -> set[int]:
+        """Of all the sockets that its processes have open."""
+        held = (procfs.link(link) for process in self._all_own() for link in glob.glob(f"/proc/{process}/fd/*"))
+        return {int(target[8:-1]) for target in held if target.startswith("socket:[")}
+
     def _is_own(self, process: int) -> bool:
         try:
             while process > 1:

@@ -21,6 +21,7 @@ _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
 _WRITE = (_ALL_OF_ABI_2 | _TRUNCATE) & ~_MAKE_DEVICES & ~_READ
 _OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_CONNECT_TCP, _SEND_UDP = 2, 8
 _NO_NEW_PRIVILEGES = 38
 
 
@@ -32,7 +33,8 @@ def kernel_abi() -> int:
 def build(layout: Layout, abi: int) -> int:
     """Returns its descriptor. It uses nothing that is newer than `abi`."""
     handled = _ALL_OF_ABI_2 | (_TRUNCATE if abi >= 3 else 0) | (_RESOLVE_UNIX if abi >= SCOPES_SOCKETS else 0)
-    wishes = struct.pack("QQQ", handled, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPES_SIGNALS else 0)
+    of_network = (_CONNECT_TCP if abi >= 4 else 0) | (_SEND_UDP if abi >= 10 else 0)  # the warden does these by hand
+    wishes = struct.pack("QQQ", handled, of_network, _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPES_SIGNALS else 0)
     ruleset = call("landlock_create_ruleset", wishes, ctypes.c_size_t(len(wishes)), 0)
     grants = [(path, _READ) for path in layout.readable()]
     grants += [(path, _WRITE if is_whole else _MAKE_SOCKET) for path, is_whole in layout.writable()]

@@ -18,6 +18,7 @@ from confine.sandbox.landlock.warden import Warden, give_up_privileges
 from confine.sandbox.linux.observer import Observer
 from confine.sandbox.linux.process_handle import ProcessHandle
 from confine.sandbox.linux.witness import Witness
+from confine.sandbox.network.gateway import PROXY
 from confine.sandbox.process import Ancillary, EntrySandbox
 
 _SHEPHERD = os.path.join(os.path.dirname(os.path.realpath(__file__)), "shepherd.py")
@@ -39,6 +40,7 @@ class LandlockSandbox(EntrySandbox):
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         launch = self.launch
         plan["env"] |= stand_ins.variables(launch, links_credentials=True) | {TREE_MARK: launch.private}
+        plan["env"] |= self._proxy_variables(PROXY[1]) if self.gateway.needs_proxy else {}
         layout = Layout(launch)
         plan["folder"] = plan["env"]["PWD"] = layout.folder
         plan["read_only"] = []  # `access` knows nothing of Landlock
@@ -50,7 +52,7 @@ class LandlockSandbox(EntrySandbox):
                 shepherd = [*entry[:3], _SHEPHERD, str(theirs.fileno())]
                 self._popen([*shepherd, *entry], (entry_fd, theirs.fileno(), rules), plan)
             self._warden = Warden(
-                self.places, layout, self._witness, abi=self._abi, rules=rules, shepherd=self.process.pid
+                self.places, layout, self._witness, self.gateway, abi=self._abi, rules=rules, shepherd=self.process.pid
             )
             ours.settimeout(channel.gettimeout())
             try:
@@ -109,6 +111,7 @@ class LandlockSandbox(EntrySandbox):
             os.close(self._rules)
         if self._warden:
             self._warden.clear()
+            self.gateway.when_closed(self._warden.network.close)
         stand_ins.sweep(self.launch.private)
 
     def _end_processes(self) -> None:

@@ -6,6 +6,7 @@ they would to a namespace's init. It ends them when the command ends, on SIGTERM
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _thread
 import ctypes
 import marshal
 import os
@@ -53,12 +54,27 @@ def confine(channel: "_socket.socket") -> None:
         except PermissionError:
             continue
         raise OSError(0, f"Landlock let the closed path {path} open")
+    # The filter makes `sendmsg` wait for the warden, which waits for this message. So another thread sends it.
+    rights: list[tuple[int, int, bytes]] = []
+    is_ready, is_sent = _thread.allocate_lock(), _thread.allocate_lock()
+
+    def send() -> None:
+        with is_ready:
+            try:
+                channel.sendmsg([b"%d" % os.getpid()], rights)
+            finally:
+                is_sent.release()
+
+    is_ready.acquire()
+    is_sent.acquire()
+    _thread.start_new_thread(send, ())
     buffer = ctypes.create_string_buffer(code)
     program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
     flags = _LISTEN | _NO_SPECULATION_PENALTY | _ONLY_FATAL_SIGNALS
     listener = check("seccomp", _libc.syscall(_word(seccomp), _word(1), _word(flags), program))
-    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))
-    channel.sendmsg([b"%d" % os.getpid()], [rights])
+    rights.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)))
+    is_ready.release()
+    is_sent.acquire()
     os.close(listener)
     channel.close()
 

@@ -9,7 +9,6 @@ import errno
 import os
 import socket
 import stat
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 from confine.model.profile import Access
@@ -21,8 +20,7 @@ from confine.sandbox.linux.anchor import Anchor, fail, point_at
 from confine.sandbox.linux.observer import Answer, Gift
 from confine.sandbox.linux.syscalls import AT_CWD
 
-_UNIX = struct.pack("H", socket.AF_UNIX)
-_LONGEST_ADDRESS, _LONGEST_PATH = 110, 107
+_LONGEST_PATH = 107
 _KIND = 0xF
 _MOST_DUMMIES = 4096
 
@@ -40,7 +38,7 @@ class Sockets:
         """The abstract names, and the files, of the sockets that were bound for it."""
         self._named: set[str] = set()
 
-    def make(self, thread: int, kind: int) -> Answer:
+    def make(self, kind: int) -> Answer:
         if kind & _KIND not in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET):
             return errno.EACCES  # a datagram socket can send to any path
         dummy, peer = socket.socketpair(socket.AF_UNIX, kind & _KIND)
@@ -51,10 +49,8 @@ class Sockets:
             del self._dummies[next(iter(self._dummies))]
         return Gift(dummy.detach(), bool(kind & socket.SOCK_CLOEXEC))
 
-    def bind(self, thread: int, handle: int, address: int, length: int) -> Answer:
-        name = _unix_name(thread, address, length)
-        if name is None:
-            return None
+    def bind(self, thread: int, handle: int, address: bytes) -> Answer:
+        name = _unix_name(address)
         is_abstract = name[:1] in (b"", b"\0")
         path = "" if is_abstract else self._place_for(thread, name)
         if not self._by_hand:
@@ -69,10 +65,8 @@ class Sockets:
             made.listen(socket.SOMAXCONN)  # or it could still connect
             return _gift(thread, handle, made)
 
-    def connect(self, thread: int, handle: int, address: int, length: int) -> Answer:
-        name = _unix_name(thread, address, length)
-        if not name:
-            return None
+    def connect(self, thread: int, handle: int, address: bytes) -> Answer:
+        name = _unix_name(address) or fail(errno.EINVAL)
         if name.startswith(b"\0"):
             if self._by_hand and name not in self._bound:
                 return errno.ECONNREFUSED
@@ -130,12 +124,9 @@ class Sockets:
             confined.submit(made.bind, address).result()
 
 
-def _unix_name(thread: int, address: int, length: int) -> bytes | None:
-    """None for another family. An abstract name starts with a zero byte."""
-    given = procfs.bytes_at(thread, address, min(length & 0xFFFFFFFF, _LONGEST_ADDRESS))
-    if not given.startswith(_UNIX):
-        return None
-    name = given[len(_UNIX) :]
+def _unix_name(address: bytes) -> bytes:
+    """An abstract name starts with a zero byte."""
+    name = address[2:]
     return name if name.startswith(b"\0") else name.partition(b"\0")[0]
 
 

@@ -4,6 +4,7 @@ allows and Landlock can't grant. A call that it leaves to the kernel is Landlock
 
 import ctypes
 import errno
+import socket
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +13,7 @@ from confine.model.denial import NESTED_SANDBOX
 from confine.policy.places import Places
 from confine.sandbox.landlock import calls, ruleset
 from confine.sandbox.landlock.attributes import Attributes
+from confine.sandbox.landlock.held_sockets import HeldSockets
 from confine.sandbox.landlock.layout import Layout
 from confine.sandbox.landlock.naming import Naming
 from confine.sandbox.landlock.opening import Opening
@@ -20,12 +22,15 @@ from confine.sandbox.landlock.placing import Placing
 from confine.sandbox.landlock.processes import Processes
 from confine.sandbox.landlock.shared_memory import SharedMemory
 from confine.sandbox.landlock.shared_names import SharedNames
+from confine.sandbox.landlock.shared_network import SharedNetwork
 from confine.sandbox.landlock.sockets import Sockets
+from confine.sandbox.linux import addresses
 from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.mediator import Mediator
 from confine.sandbox.linux.observer import Answer
 from confine.sandbox.linux.syscalls import AT_CWD, OF_FILES
 from confine.sandbox.linux.witness import Witness
+from confine.sandbox.network.gateway import Gateway
 
 _CAPABILITIES_V3 = 0x20080522
 
@@ -35,7 +40,7 @@ Duty = Callable[[int, list[int]], Answer]
 
 class Warden:
     def __init__(
-        self, places: Places, layout: Layout, witness: Witness, *, abi: int, rules: int, shepherd: int
+        self, places: Places, layout: Layout, witness: Witness, gateway: Gateway, *, abi: int, rules: int, shepherd: int
     ) -> None:
         """`rules` is the worker's ruleset."""
         self.dismissed = False
@@ -47,12 +52,12 @@ class Warden:
         processes = Processes(shepherd)
         opening = Opening(self.placing, processes)
         sockets = Sockets(self.placing, rules, by_hand=abi < ruleset.SCOPES_SOCKETS)
+        held = HeldSockets(processes.socket_inodes)
+        self.network = SharedNetwork(gateway, witness, held)
         naming = Naming(self.placing, Mediator(places, layout.profile, lambda _: True))
         self._duties = _of_files(opening, naming, Attributes(self.placing, processes)) | {
             "execve": lambda thread, given: opening.run(Asked(thread, AT_CWD, given[0])),
-            "socket": lambda thread, given: sockets.make(thread, given[1]),
-            "bind": _with_first(3, sockets.bind),
-            "connect": _with_first(3, sockets.connect),
+            **_of_sockets(sockets, self.network, held),
             **dict.fromkeys((*calls.SCHEDULING, *calls.SIGNALS), _with_first(1, processes.affect)),
             **dict.fromkeys(("setpriority", "ioprio_set"), lambda thread, given: processes.affect(thread, given[1])),
             "fcntl": lambda thread, given: processes.affect(thread, given[2]),
@@ -117,6 +122,28 @@ def _of_files(opening: Opening, naming: Naming, attributes: Attributes) -> dict[
     duties |= {call: partial(rename, call) for call in ("rename", "renameat", "renameat2")}
     duties |= {call: partial(link, call) for call in ("link", "linkat")}
     return duties | {call: partial(symlink, call) for call in ("symlink", "symlinkat")}
+
+
+def _of_sockets(unix: Sockets, network: SharedNetwork, held: HeldSockets) -> dict[str, Duty]:
+    """An address is read once, and that reading decides whose duty the call is."""
+
+    def make(thread: int, given: list[int]) -> Answer:
+        family, kind, protocol = (value & 0xFFFFFFFF for value in given[:3])
+        return unix.make(kind) if family == socket.AF_UNIX else held.make(family, kind, protocol)
+
+    def bind(thread: int, given: list[int]) -> Answer:
+        address = addresses.named_by(thread, "bind", given)
+        if addresses.family_of(address) == socket.AF_UNIX:
+            return unix.bind(thread, given[0], address)
+        network.bound(thread, given[0])
+        return None
+
+    def connect(thread: int, given: list[int]) -> Answer:
+        address = addresses.named_by(thread, "connect", given)
+        return (unix if addresses.family_of(address) == socket.AF_UNIX else network).connect(thread, given[0], address)
+
+    sending: dict[str, Duty] = {call: partial(network.send, call) for call in ("sendto", "sendmsg", "sendmmsg")}
+    return sending | {"socket": make, "bind": bind, "connect": connect, "listen": _with_first(1, network.listen)}
 
 
 def _with_first(count: int, function: Callable[..., Answer]) -> Duty:

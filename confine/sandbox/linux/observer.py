@@ -11,6 +11,7 @@ import signal
 import struct
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class Result(NamedTuple):
     value: int
 
 
-Answer = int | Result | Gift | Callable[[], Gift] | None
+Answer = int | Result | Gift | Callable[[], Gift | int] | None
 """An error number, 0 or a result if the call has been carried out, a gift, one that may take a while, or None to leave
 the call to the kernel."""
 Judge = Callable[[int, str, list[int]], Answer]
@@ -81,6 +82,8 @@ class Observer(threading.Thread):
             answer = self._judge(thread, NAMES[number], arguments)
         except OSError as error:
             answer = error.errno or errno.EIO
+        except CancelledError:  # the worker is being ended
+            answer = errno.EPERM
         except (OverflowError, ValueError):  # Python checks some arguments before the kernel can
             answer = errno.EINVAL
         _reply(self._listener, notice[:8], answer)
@@ -113,7 +116,7 @@ def _give(listener: int, ticket: bytes, gift: Gift) -> None:
         _reply(listener, ticket, 0)
 
 
-def _reply_later(listener: int, ticket: bytes, slow: Callable[[], Gift]) -> None:
+def _reply_later(listener: int, ticket: bytes, slow: Callable[[], Gift | int]) -> None:
     answer: Answer
     try:
         answer = slow()

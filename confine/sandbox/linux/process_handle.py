@@ -18,6 +18,10 @@ class ProcessHandle:
         with suppress(OSError):
             call("pidfd_send_signal", self._handle, int(number), None, 0)
 
+    def descriptor(self, number: int) -> int:
+        """A duplicate of one of its own. Containers usually forbid this."""
+        return call("pidfd_getfd", self._handle, number, 0)
+
     def has_exited(self, within: float = 0) -> bool:
         waiting = select.poll()
         waiting.register(self._handle, select.POLLIN)

@@ -152,6 +152,13 @@ def bytes_at(thread: int, address: int, length: int) -> bytes:
     return buffer.raw
 
 
+def write_at(thread: int, address: int, data: bytes) -> None:
+    buffer = ctypes.create_string_buffer(data)
+    _libc.process_vm_writev(
+        thread, _SPAN.pack(ctypes.addressof(buffer), len(data)), 1, _SPAN.pack(address, len(data)), 1, 0
+    )
+
+
 def field(file: str, name: bytes, base: int = 10) -> int | None:
     """A number from a file of `Name: value` lines, such as /proc/N/status."""
     _, found, rest = _read(file).partition(b"\n" + name + b":")

@@ -1,5 +1,6 @@
 """Assembles a seccomp filter from a short program for each system call."""
 
+import errno
 import os
 import struct
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ Program = list[Instruction]
 
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
-_X32 = 0x40000000
+_X32, _FAST_OPEN = 0x40000000, 0x20000000
 
 ALLOW: Program = [(_RETURN, 0, 0, 0x7FFF0000)]
 NOTIFY: Program = [(_RETURN, 0, 0, 0x7FC00000)]
@@ -34,6 +35,24 @@ def if_among(
 ) -> Program:
     tests = [step for value in values for step in ((_IF_EQUAL, 0, len(then), value), *then)]
     return [_load(argument), (_AND, 0, 0, mask), *tests, *otherwise]
+
+
+def if_null(argument: int, then: Program, otherwise: Program) -> Program:
+    """For a pointer, of which both halves count."""
+    high = [(_LOAD, 0, 0, 20 + 8 * argument), (_IF_EQUAL, 0, len(then), 0), *then]
+    return [_load(argument), (_IF_EQUAL, 0, len(high), 0), *high, *otherwise]
+
+
+def of_network() -> dict[str, Program]:
+    """The calls that can name a destination. A fast open would connect with no `connect`."""
+    no_fast_open = fail(errno.EOPNOTSUPP)
+    return {
+        "connect": NOTIFY,
+        "listen": NOTIFY,
+        "sendto": if_any(3, _FAST_OPEN, no_fast_open, if_null(4, ALLOW, NOTIFY)),
+        "sendmsg": if_any(2, _FAST_OPEN, no_fast_open, NOTIFY),
+        "sendmmsg": if_any(3, _FAST_OPEN, no_fast_open, NOTIFY),
+    }
 
 
 def assemble(programs: Mapping[str, Program], *, foreign: Program) -> tuple[int, bytes]:

@@ -18,6 +18,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "removexattr": (197, 14), "lremovexattr": (198, 15), "fremovexattr": (199, 16), "removexattrat": (466, 466),
     "file_setattr": (469, 469), "statx": (332, 291), "ioctl": (16, 29), "fcntl": (72, 25), "io_uring_setup": (425, 425),
     "socket": (41, 198), "socketpair": (53, 199), "bind": (49, 200), "connect": (42, 203),
+    "listen": (50, 201), "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
     "clone": (56, 220), "clone3": (435, 435), "unshare": (272, 97), "setsid": (112, 157), "setpgid": (109, 154),
     "setns": (308, 268), "mount": (165, 40), "umount2": (166, 39), "pivot_root": (155, 41),
     "open_tree": (428, 428), "fsopen": (430, 430), "kcmp": (312, 272),

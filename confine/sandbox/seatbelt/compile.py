@@ -6,6 +6,7 @@ file rule here has a filter and uses the same three operation names, so that ord
 
 import os
 import unicodedata
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -50,9 +51,12 @@ class Compiled(Struct, frozen=True):
         return ["-p", self.text, *(f"-D{name}={value}" for name, value in self.parameters.items())]
 
 
-def compile_profile(profile: Profile, home: str, tag: str, ports: list[int]) -> Compiled:
-    """`tag` marks this launch's denials in the system log. `ports` are the ways out of a closed network."""
-    return _Compiler(profile, home, tag).run(ports)
+def compile_profile(profile: Profile, home: str, tag: str, ports: list[int], taken: Sequence[int] = ()) -> Compiled:
+    """`tag` marks this launch's denials in the system log.
+
+    `ports` are the ways out of a closed network, and `taken` are those of localhost that an open one lacks.
+    """
+    return _Compiler(profile, home, tag).run(ports, taken)
 
 
 class _Compiler:
@@ -64,7 +68,7 @@ class _Compiler:
         self._lines = ["(version 1)", f"(deny default {self._tagged})", _PROCESSES, _lookups(_SERVICES)]
         self._names: dict[str, str] = {}
 
-    def run(self, ports: list[int]) -> Compiled:
+    def run(self, ports: list[int], taken: Sequence[int]) -> Compiled:
         profile = self._profile
         self._allow("sysctl-read", *(f'(sysctl-name-prefix "{prefix}")' for prefix in _SYSCTLS))
         for rule in profile.rules:
@@ -81,6 +85,7 @@ class _Compiler:
         self._allow("file-read-metadata", *(self._path("literal", path) for path in ("/tmp", "/var")))  # links
         self._pin_names()
         self._network(ports, scratch)
+        self._deny("network-outbound", *(f'(remote ip "localhost:{port}")' for port in taken))
         return Compiled("\n".join(self._lines) + "\n", {name: path for path, name in self._names.items()})
 
     def _rule(self, rule: Rule) -> None:

@@ -10,7 +10,9 @@ from confine import files
 from confine.model.denial import Actor, Denial, Operation, Report
 
 _ENTRY = re.compile(
-    r"(?:(\d{1,9}) duplicate reports? for )?Sandbox: (.+?)\((\d{1,9})\) deny\(\d+\) (file-\S+) (/.*)\n(\S+)\s*", re.S
+    r"(?:(\d{1,9}) duplicate reports? for )?Sandbox: (.+?)\((\d{1,9})\) deny\(\d+\) "
+    r"(file-\S+|network-outbound) (/.*|\S+:\d+)\n(\S+)\s*",
+    re.S,
 )
 _MOST_REPEATS = 1000
 
@@ -29,7 +31,12 @@ def parse(line: bytes, tag: str, engine: int | None) -> list[Denial]:
         return []
     repeats, name, process, kind, path, _ = found.groups()
     operation: Operation = "read" if kind.startswith("file-read") else "write"
-    return [Denial(path, operation, Actor(name, name, int(process) == engine))] * min(int(repeats or 1), _MOST_REPEATS)
+    denial = Denial(path, operation, Actor(name, name, int(process) == engine))
+    if not path.startswith("/"):  # the log gives only the port
+        denial = Denial(
+            f"localhost:{path.rpartition(':')[2]}", "connect", denial.actor, about="a service on this machine"
+        )
+    return [denial] * min(int(repeats or 1), _MOST_REPEATS)
 
 
 class LogMonitor(threading.Thread):

@@ -1,6 +1,7 @@
 """Starts, supervises and ends one Seatbelt sandbox."""
 
 import os
+import re
 import socket
 import subprocess
 import time
@@ -15,6 +16,7 @@ from confine.policy.places import Places
 from confine.policy.verdicts import Sight, Verdicts
 from confine.sandbox import stand_ins, tree
 from confine.sandbox.base import Launch
+from confine.sandbox.network.proxy import Proxy
 from confine.sandbox.process import Ancillary, EntrySandbox
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
@@ -39,15 +41,17 @@ class SeatbeltSandbox(EntrySandbox):
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
         profile, env = self.launch.profile, plan["env"]
         home = os.path.realpath(env.get("HOME", "/"))
-        ports = hosts.loopback_ports(profile.hosts or ())
-        if profile.hosts is not None:
-            self.listeners[None] = socket.create_server(("127.0.0.1", 0))
-            ports.append(self.listeners[None].getsockname()[1])
-            self._route_through_proxy(env, ports[-1])
+        ports = hosts.loopback_ports(profile.local_hosts if profile.hosts is None else profile.hosts)
+        if self.gateway.needs_proxy:
+            listener = socket.create_server(("127.0.0.1", 0))
+            ports.append(listener.getsockname()[1])
+            env |= self._proxy_variables(ports[-1])
+            self.gateway.submit(self.gateway.accept_all(listener, Proxy(self.gateway).answer))
+        taken = sorted(set(ports_in_use()) - set(ports)) if profile.hosts is None else []
 
         env |= variables(self.launch, self._tag)
         self._start_monitor()
-        compiled = compile_profile(profile, home, self._tag, ports)
+        compiled = compile_profile(profile, home, self._tag, ports, taken)
         self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
         if self._monitor and self.launch.speaks_protocol:
             self._monitor.engine = self.process.pid
@@ -107,3 +111,13 @@ class SeatbeltSandbox(EntrySandbox):
             time.sleep(0.3)  # the last denials are still on their way through the log
             self._monitor.stop()
             self._monitor = None
+
+
+def ports_in_use() -> list[int]:
+    """Seatbelt can't tell the worker's own servers from the user's, so it closes the ports that are taken by now."""
+    listing = subprocess.run(["/usr/sbin/netstat", "-an", "-p", "tcp"], capture_output=True, env={}).stdout
+    return listening_ports(listing.decode(errors="replace"))
+
+
+def listening_ports(listing: str) -> list[int]:
+    return [int(port) for port in re.findall(r"(?m)^tcp\S*\s+\d+\s+\d+\s+\S+\.(\d+)\s+\S+\s+LISTEN", listing)]

@@ -16,10 +16,10 @@ import h11
 from confine.model.errors import CrewError
 from confine.model.kept_key import KeptKey
 from confine.policy import hosts
-from confine.sandbox import relay
-from confine.sandbox.proxy import TurnedDown, ask_for_tunnel, connect, read_request
-from confine.sandbox.relay import Headers, Peer
-from confine.sandbox.upstream import upstream_for
+from confine.sandbox.network import relay
+from confine.sandbox.network.proxy import TurnedDown, ask_for_tunnel, connect, read_request
+from confine.sandbox.network.relay import Headers, Peer
+from confine.sandbox.network.upstream import upstream_for
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 """Only here is a stand-in replaced. A service may repeat any other header in its answer."""

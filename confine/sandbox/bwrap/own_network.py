@@ -1,0 +1,244 @@
+"""A worker's network namespace, from the keeper's side. It has no way out, and every address in it is local.
+
+The observer shows each `connect`, and the keeper makes those that are allowed. A call that gets past the observer
+reaches nothing but the worker's own servers.
+"""
+
+import errno
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+
+from confine.model.denial import Actor
+from confine.policy.network import DNS_PORT, is_this_machine, plain
+from confine.sandbox.linux import addresses
+from confine.sandbox.linux.anchor import fail
+from confine.sandbox.linux.connecting import Connecting
+from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.witness import Witness
+from confine.sandbox.network.datagrams import LARGEST, Datagrams
+from confine.sandbox.network.gateway import PROXY, Destination, Gateway
+from confine.sandbox.network.listeners import DIAGNOSTICS, Listeners
+
+Kind = tuple[int, int, int]
+_ROUTING: Kind = (socket.AF_NETLINK, socket.SOCK_DGRAM, 0)
+_FAMILIES = (socket.AF_INET, socket.AF_INET6)
+FIRST_SOCKETS: list[Kind] = [
+    _ROUTING, DIAGNOSTICS, (socket.AF_INET, socket.SOCK_STREAM, 0),
+    *((family, kind, 0) for family in _FAMILIES for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)),
+]  # fmt: skip
+"""What the entry program makes. Any more takes a process."""
+
+_OWN_ADDRESS = {socket.AF_INET: "192.0.0.8", socket.AF_INET6: "fdc7:e000::8"}
+"""With loopback alone, the C library would look up no name for a program that asks for usable addresses."""
+_NEW_ADDRESS, _NEW_ROUTE, _CREATE_AND_CONFIRM, _LOOPBACK_DEVICE = 20, 24, 0x405, 1
+_WHERE_TO = {socket.AF_INET: (socket.IPPROTO_IP, 8), socket.AF_INET6: (socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO)}
+_IPV6_FREEBIND = 78
+_MOST_UDP_PORTS = 32
+
+
+class OwnNetwork:
+    def __init__(
+        self,
+        gateway: Gateway,
+        witness: Witness,
+        first: list[socket.socket],
+        make: Callable[[int, int], list[socket.socket]],
+    ) -> None:
+        """`make` gives more sockets of a family and a type in the namespace. It takes a few milliseconds."""
+        self._gateway = gateway
+        self._witness = witness
+        self._make = make
+        self._stock = first
+        self._lock = threading.Lock()
+        self.inside = Listeners(self.new_socket(*DIAGNOSTICS[:2], protocol=DIAGNOSTICS[2]))
+        self._doors: dict[int, socket.socket] = {}
+        self._connecting = Connecting(gateway, self._door)
+        self._udp: dict[tuple[int, int], socket.socket] = {}
+        """By family and port."""
+        self._senders: dict[int, Actor] = {}
+        """By port, the last program that was seen to send there."""
+        with self.new_socket(*_ROUTING[:2]) as routing:
+            _make_every_address_local(routing)
+        self._proxy = self._listen(socket.AF_INET, PROXY)
+
+    def check(self, thread: int, call: str, arguments: list[int]) -> Answer:
+        """For `connect`, `bind`, `listen` and the calls that send."""
+        if call == "listen":
+            with suppress(OSError), addresses.take(thread, arguments[0]) as workers:
+                if workers.family in _FAMILIES:
+                    self._gateway.now_listens(workers.getsockname()[1])
+            return None
+        try:
+            raw = addresses.named_by(thread, call, arguments)
+            destination = addresses.destination_in(raw) if raw else None
+            if destination is None:
+                return None
+            workers = addresses.take(thread, arguments[0])
+        except OSError:
+            return None  # the kernel knows the right error
+        if call == "connect" and workers.type == socket.SOCK_STREAM and not self._is_own_server(destination):
+            return self._connecting.connect(workers, destination, partial(self._witness.actor, thread))
+        with workers:
+            if workers.type == socket.SOCK_DGRAM and call == "bind":
+                self._give_up_port(destination.port)
+            elif workers.type == socket.SOCK_DGRAM:
+                if call == "connect" and destination.family == socket.AF_INET6:
+                    _fail_without_a_route(destination)
+                self._expect_datagrams(thread, destination)
+        return None
+
+    def new_socket(self, family: int, kind: int, *, protocol: int = 0) -> socket.socket:
+        def fits(one: socket.socket) -> bool:
+            return (one.family, one.type) == (family, kind) and (family != socket.AF_NETLINK or one.proto == protocol)
+
+        with self._lock:
+            if not any(map(fits, self._stock)):
+                self._stock += self._make(family, kind)
+            found = next(filter(fits, self._stock))
+            self._stock.remove(found)
+            return found
+
+    def serve_proxy(self) -> None:
+        """Without the observer, only programs that use the proxy have a way out."""
+        self._gateway.submit(self._gateway.accept_all(self._proxy, self._connecting.proxy.answer))
+
+    def servers(self) -> dict[int, Destination]:
+        """The worker's own, by port."""
+        ours = {door.getsockname()[1] for door in (self._proxy, *self._doors.values()) if door.fileno() >= 0}
+        listening = (one for one in self.inside.all(socket.IPPROTO_TCP) if one.port not in ours)
+        return {one.port: Destination(plain(str(one.address)), one.port) for one in listening}
+
+    def close(self) -> None:
+        self.inside.close()
+        for one in (*self._stock, *self._doors.values(), *self._udp.values(), self._proxy):
+            one.close()
+        if "_datagrams" in vars(self):
+            self._datagrams.close()
+
+    def _is_own_server(self, destination: Destination) -> bool:
+        address, port = destination
+        if destination.for_socket == PROXY:
+            return False
+        if str(address) in _OWN_ADDRESS.values():
+            return True
+        return is_this_machine(address) and bool(self.inside.at(socket.IPPROTO_TCP, address, port))
+
+    def _door(self, destination: Destination) -> socket.socket:
+        if destination.family not in self._doors:
+            self._doors[destination.family] = self._listen(destination.family, ("", 0))
+        return self._doors[destination.family]
+
+    def _listen(self, family: int, address: tuple[str, int]) -> socket.socket:
+        listener = self._bound(family, socket.SOCK_STREAM, address)
+        listener.listen(socket.SOMAXCONN)
+        return listener
+
+    def _bound(self, family: int, kind: int, address: tuple[str, int]) -> socket.socket:
+        made = self.new_socket(family, kind)
+        try:
+            made.setblocking(False)
+            if family == socket.AF_INET6:
+                made.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            made.bind(address)
+        except OSError:
+            with self._lock:
+                self._stock.append(made)
+            raise
+        return made
+
+    # A datagram goes where the worker sent it, to a socket of the keeper's on that port. It is judged on arrival.
+
+    def _expect_datagrams(self, thread: int, destination: Destination) -> None:
+        address, port = destination
+        key = destination.family, port
+        if port == 0 or str(address) in _OWN_ADDRESS.values():
+            return
+        if port != DNS_PORT or key not in self._udp:
+            self._senders[port] = self._witness.actor(thread)
+        if key in self._udp:
+            return
+        is_for_the_host = port == DNS_PORT or self._gateway.on_host.at(socket.IPPROTO_UDP, address, port)
+        if is_this_machine(address) and not is_for_the_host:
+            return
+        if len(self._udp) >= _MOST_UDP_PORTS:
+            self._give_up_port(next(other for _, other in self._udp if other != DNS_PORT))
+        try:
+            self._udp[key] = made = self._bound(destination.family, socket.SOCK_DGRAM, ("", port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:  # the worker has the port itself
+                return
+            raise
+        made.setsockopt(*_WHERE_TO[destination.family], 1)
+        if destination.family == socket.AF_INET6:
+            made.setsockopt(socket.IPPROTO_IPV6, _IPV6_FREEBIND, 1)
+        self._gateway.loop.call_soon_threadsafe(self._gateway.loop.add_reader, made, self._receive, made, port)
+
+    def _give_up_port(self, port: int) -> None:
+        async def close(one: socket.socket) -> None:
+            self._gateway.loop.remove_reader(one)
+            one.close()
+
+        self._senders.pop(port, None)
+        for one in filter(None, (self._udp.pop((family, port), None) for family in _FAMILIES)):
+            self._gateway.submit(close(one)).result(5)
+
+    def _receive(self, ours: socket.socket, port: int) -> None:
+        try:
+            data, ((level, kind, where),), _, sender = ours.recvmsg(LARGEST, 64)
+        except (OSError, ValueError):
+            return
+        packed = where[8:12] if ours.family == socket.AF_INET else where[:16]
+        source = bytes(4) + packed + bytes(4) if ours.family == socket.AF_INET else packed + bytes(4)
+
+        def reply(answer: bytes) -> int:
+            return ours.sendmsg([answer], [(level, kind, source)], 0, sender)
+
+        destination = Destination(plain(socket.inet_ntop(ours.family, packed)), port)
+        self._datagrams.send(data, sender, destination, self._senders.get(port, Actor()), reply)
+
+    @cached_property
+    def _datagrams(self) -> Datagrams:
+        return Datagrams(self._gateway)
+
+
+def _fail_without_a_route(destination: Destination) -> None:
+    """The C library puts IPv6 first only if a datagram socket can be connected to it. Nothing is sent."""
+    with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+        if probe.connect_ex(destination.for_socket) == errno.ENETUNREACH:
+            fail(errno.ENETUNREACH)
+
+
+def _make_every_address_local(routing: socket.socket) -> None:
+    """`ip address add` and `ip route add local default dev lo`. The keeper may, since the namespace is its user's."""
+
+    def attribute(kind: int, value: bytes) -> bytes:
+        return struct.pack("HH", 4 + len(value), kind) + value
+
+    def ask(kind: int, body: bytes) -> None:
+        routing.sendto(struct.pack("IHHII", 16 + len(body), kind, _CREATE_AND_CONFIRM, 0, 0) + body, (0, 0))
+        if error := -struct.unpack_from("i", routing.recv(4096), 16)[0]:
+            raise OSError(error, "the sandbox's network can't be set up")
+
+    for family in _FAMILIES:
+        own = socket.inet_pton(family, _OWN_ADDRESS[family])
+        address = struct.pack("BBBBI", family, 8 * len(own), 2, 0, _LOOPBACK_DEVICE) + attribute(2, own)  # no DAD
+        route = struct.pack("BBBBBBBBI", family, 0, 0, 0, 255, 3, 254, 2, 0) + attribute(
+            4, struct.pack("I", _LOOPBACK_DEVICE)
+        )
+        try:
+            if family == socket.AF_INET or _host_has_ipv6():
+                ask(_NEW_ADDRESS, address)
+            ask(_NEW_ROUTE, route + (attribute(7, own) if family == socket.AF_INET else b""))
+        except OSError:
+            if family == socket.AF_INET:  # a kernel may have no IPv6
+                raise
+
+
+def _host_has_ipv6() -> bool:
+    with suppress(OSError), open("/proc/net/if_inet6") as addresses_of_host:
+        return any(row.split()[3] == "00" for row in addresses_of_host)  # of global scope
+    return False

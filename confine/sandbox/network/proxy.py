@@ -1,0 +1,194 @@
+"""An HTTP proxy that judges each host. It stands before the user's own, and tells a client of `strict` why not."""
+
+import asyncio
+import socket
+from contextlib import closing, suppress
+from http import HTTPStatus
+from urllib.parse import SplitResult, urlsplit
+
+import h11
+
+from confine.model.denial import Actor
+from confine.model.errors import CrewError
+from confine.policy import hosts
+from confine.policy.network import Address, is_address
+from confine.sandbox.network import relay
+from confine.sandbox.network.gateway import Destination, Gateway
+from confine.sandbox.network.relay import Peer
+from confine.sandbox.network.upstream import Upstream, upstream_for
+
+_CONNECT_SECONDS = 30
+
+
+class TurnedDown(Exception):
+    def __init__(self, status: HTTPStatus, text: str) -> None:
+        self.status = status
+        self.text = text
+
+
+class Proxy:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def answer(self, connection: socket.socket, actor: Actor | None = None) -> None:
+        """Serve one connection. Without an `actor`, the client is known only by what it calls itself."""
+        worker = await _peer_on(connection)
+        with closing(worker.writer), suppress(*relay.BROKEN):
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    request = await read_request(worker)
+                agent = dict(request.headers).get(b"user-agent", b"").decode("latin-1")
+                await self._carry(worker, request, actor or Actor(agent.partition("/")[0] or "unknown", agent))
+            except TurnedDown as refusal:
+                await _reply(worker, refusal.status, f"crew: {refusal.text}")
+            await _flushed(worker)
+
+    async def tunnel(self, connection: socket.socket, host: str, port: int, actor: Actor) -> None:
+        """For a program that knows nothing of proxies, and has connected to a name's made-up address."""
+        if self._gateway.provider and self._gateway.provider.covers(host, port):
+            await self._gateway.to_provider(connection, host, port)
+            return
+        try:
+            far, upstream = await self._reach(host, port, actor, is_tunnel=True)
+            with closing(far.writer):
+                if upstream:
+                    await ask_for_tunnel(far, hosts.join(host, port), upstream)
+                worker = await _peer_on(connection)
+                with closing(worker.writer):
+                    await relay.tunnel(worker, far)
+                    await _flushed(worker)
+        except (TurnedDown, *relay.BROKEN) as error:
+            raise ConnectionResetError from error
+
+    async def _carry(self, worker: Peer, request: h11.Request, actor: Actor) -> None:
+        if request.method == b"TRACE":
+            raise TurnedDown(HTTPStatus.FORBIDDEN, "a proxy would answer TRACE with the user's password.")
+        is_tunnel = request.method == b"CONNECT"
+        url, host, port = _destination(request.target.decode(), is_tunnel=is_tunnel)
+        address = hosts.join(host, port)
+        far, upstream = await self._reach(host, port, actor, is_tunnel=is_tunnel)
+        with closing(far.writer):
+            if is_tunnel:
+                if upstream:
+                    await ask_for_tunnel(far, address, upstream)
+                await worker.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+                await relay.tunnel(worker, far)
+            else:
+                await far.send(_onward(request, url, address, upstream))
+                await relay.exchange(worker, far)
+
+    async def _reach(self, host: str, port: int, actor: Actor, *, is_tunnel: bool) -> tuple[Peer, Upstream | None]:
+        gateway, address = self._gateway, hosts.join(host, port)
+        try:
+            upstream = upstream_for(gateway.proxy_variables, host, port, tunnel=is_tunnel)
+            usable = await self._addresses(host, port, actor, is_direct=upstream is None)
+            far = await connect(upstream, host, port) if upstream else await _first_that_answers(usable, port)
+        except CrewError as error:
+            raise TurnedDown(HTTPStatus.BAD_GATEWAY, error.with_fix) from None
+        except OSError as error:
+            raise TurnedDown(HTTPStatus.BAD_GATEWAY, f"can't reach {address}: {error}") from None
+        gateway.contacts.add(host, port, None if upstream else far.writer.get_extra_info("peername")[0])
+        return far, upstream
+
+    async def _addresses(self, host: str, port: int, actor: Actor, *, is_direct: bool) -> list[Address]:
+        """The name is looked up once, so that the addresses that are judged are those that are used."""
+        gateway, reach = self._gateway, self._gateway.reach
+        refusal = TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {hosts.join(host, port)}.")
+        entry = reach.entry_for(host, port)
+        if reach.is_strict and entry is None and not is_address(host) and host not in hosts.LOOPBACK:
+            gateway.refuse_name(host, port, actor)
+            raise refusal
+        if not is_direct and entry and not entry.startswith("*"):
+            return []
+        found = await asyncio.to_thread(reach.look_up, host)  # behind a proxy, names often don't resolve here
+        usable = await asyncio.to_thread(reach.usable, host, port, found)
+        closed = [address for address in found if address not in usable]
+        if closed and not (usable and is_direct):
+            await asyncio.to_thread(gateway.refuse, Destination(closed[0], port), actor)
+            raise refusal
+        return usable
+
+
+async def _peer_on(connection: socket.socket) -> Peer:
+    """With a descriptor of its own, since the gateway closes the connection."""
+    return Peer(*await asyncio.open_connection(sock=connection.dup()), we_serve=True)
+
+
+async def _flushed(worker: Peer) -> None:
+    worker.writer.close()
+    await worker.writer.wait_closed()
+
+
+async def _first_that_answers(addresses: list[Address], port: int) -> Peer:
+    failure = OSError("its name does not resolve")
+    for address in addresses:
+        try:
+            return await connect(None, str(address), port)
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+async def read_request(worker: Peer) -> h11.Request:
+    head = await worker.read_head()
+    if b"\r\nhost:" not in head.lower():  # h11 insists on one, but only the target says where a request goes
+        head = head.removesuffix(b"\r\n") + b"Host: unused\r\n\r\n"
+    worker.http.receive_data(head)
+    try:
+        request = await worker.receive()
+    except h11.RemoteProtocolError as error:
+        raise TurnedDown(HTTPStatus.BAD_REQUEST, f"that is not HTTP: {error}") from None
+    assert isinstance(request, h11.Request)
+    # The next hop might go by the other one, and read the body's end as a request of its own.
+    if {b"content-length", b"transfer-encoding"} <= dict(request.headers).keys():
+        raise TurnedDown(HTTPStatus.BAD_REQUEST, "a request can't have both Content-Length and Transfer-Encoding.")
+    return request
+
+
+def _destination(target: str, *, is_tunnel: bool) -> tuple[SplitResult, str, int]:
+    with suppress(ValueError):
+        url = urlsplit("//" + target if is_tunnel else target)
+        host = url.hostname or ""
+        port = url.port or (443 if is_tunnel else 80)
+        if hosts.normalise(hosts.join(host, port)):
+            return url, host, port
+    raise TurnedDown(HTTPStatus.BAD_REQUEST, "this is a proxy, and that is not a host.")
+
+
+async def connect(upstream: Upstream | None, host: str, port: int) -> Peer:
+    if upstream:
+        connecting = asyncio.open_connection(upstream.host, upstream.port, ssl=upstream.uses_tls or None)
+    else:
+        connecting = asyncio.open_connection(host, port)
+    reader, writer = await asyncio.wait_for(connecting, _CONNECT_SECONDS)
+    return Peer(reader, writer, we_serve=False)
+
+
+async def ask_for_tunnel(far: Peer, address: str, upstream: Upstream) -> None:
+    """Raises unless the tunnel stands, or the worker would be talking to the upstream proxy itself."""
+    headers = [(b"Host", address.encode()), *upstream.credentials]
+    await far.send(h11.Request(method="CONNECT", target=address, headers=headers), h11.EndOfMessage())
+    far.http.receive_data(await far.read_head())
+    answer = await far.receive()
+    assert isinstance(answer, h11.Response | h11.InformationalResponse)
+    if not 200 <= answer.status_code < 300:
+        said = f"{answer.status_code} {answer.reason.decode('latin-1')}"
+        raise TurnedDown(HTTPStatus.BAD_GATEWAY, f"the upstream proxy answered {said} for {address}.")
+
+
+def _onward(request: h11.Request, url: SplitResult, address: str, upstream: Upstream | None) -> h11.Request:
+    """A plain request, made to name the host that was checked, whatever its own Host header says."""
+    site = address.removesuffix(":80")
+    target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    headers = [(b"Host", site.encode()), relay.CLOSE, *relay.end_to_end(request.headers.raw_items())]
+    if upstream:
+        target = f"http://{site}{target}"
+        headers += upstream.credentials
+    return h11.Request(method=request.method, target=target, headers=headers)
+
+
+async def _reply(worker: Peer, status: HTTPStatus, text: str) -> None:
+    body = text.encode() + b"\n"
+    headers = [(b"Content-Length", b"%d" % len(body)), relay.CLOSE]
+    head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
+    await worker.send(head, h11.Data(body), h11.EndOfMessage())
