@@ -82,7 +82,7 @@ class Gate:
         """The rule that lets this through. Every operation on a name starts here."""
         sight, rule, _ = self._verdicts.look(path)
         if sight is Sight.GIVEN:
-            if rule.engine_only and not only_looks and not self._witness.is_engine(self._asker()):
+            if rule.engine_only and not only_looks and not self._witness.is_sign_in_code(self._asker(), path):
                 self._refuse(path, operation, errno.EACCES)
             if operation != "read" and rule.access in (Access.READ, Access.COPY):
                 self._refuse(path, operation, errno.EROFS)

@@ -102,7 +102,7 @@ class Placing:
         raise self.refusal(thread, path, "read")
 
     def _check_engine(self, thread: int, rule: Rule, path: str, operation: Operation) -> None:
-        if rule.engine_only and not self._witness.is_engine(thread):
+        if rule.engine_only and not self._witness.is_sign_in_code(thread, path):
             raise self.refusal(thread, path, operation)
 
     def _check_own_home(self, thread: int, path: str, operation: Operation) -> None:

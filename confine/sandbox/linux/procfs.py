@@ -80,15 +80,32 @@ def process_of(thread: int) -> int | None:
 
 def attempt(thread: int, stopped_at: str) -> tuple[str, Operation]:
     """What a thread asked for, and why. The gate itself sees only a look-up of the first closed component."""
-    for _ in range(20):
+    call, arguments = _call_of(thread, tries=20)
+    if not arguments:
+        return stopped_at, "read"
+    return _whole_path(thread, arguments, stopped_at), _operation(call, arguments)
+
+
+def being_opened(thread: int) -> str | None:
+    """The path as a waiting thread spelled it, if its call opens one. It is empty if that can't be told."""
+    call, arguments = _call_of(thread, tries=20_000)
+    if not arguments:
+        return ""
+    name = OF_FILES[call][0] if call in OF_FILES else None
+    if name is None or name.intent != "open" or name.path is None:
+        return None
+    return os.fsdecode(string_at(thread, arguments[name.path]))
+
+
+def _call_of(thread: int, tries: int) -> tuple[str, list[int]]:
+    for _ in range(tries):
         # The kernel tells only once the thread has gone to sleep.
         if (fields := _read(f"/proc/{thread}/syscall").split()) != [b"running"]:
             break
         time.sleep(0.0001)
     if len(fields) < 7:
-        return stopped_at, "read"
-    arguments = [int(argument, 16) for argument in fields[1:7]]
-    return _whole_path(thread, arguments, stopped_at), _operation(NAMES.get(int(fields[0]), ""), arguments)
+        return "", []
+    return NAMES.get(int(fields[0]), ""), [int(argument, 16) for argument in fields[1:7]]
 
 
 def _whole_path(thread: int, arguments: list[int], stopped_at: str) -> str:

@@ -3,7 +3,8 @@
 import os
 
 from confine.model.denial import Actor, Denial, Operation, Report
-from confine.model.profile import Rule
+from confine.model.paths import parents
+from confine.model.profile import Access, Rule
 from confine.policy.verdicts import reads_its_own_credentials
 from confine.sandbox.base import Launch
 from confine.sandbox.linux import procfs
@@ -14,6 +15,7 @@ class Witness:
         self.main: int | None = None
         """The process that crew started."""
         self._report = report
+        self._profile = launch.profile
         self._stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}")
         self._speaks_protocol = launch.speaks_protocol
         self._engine: tuple[int, int] | None = None
@@ -30,6 +32,21 @@ class Witness:
     def is_its_tool(self, thread: int, rule: Rule) -> bool:
         """Whether the thread is of a program whose own credentials this rule closes."""
         return bool(rule.readers) and reads_its_own_credentials(rule, self.actor(thread))
+
+    def is_sign_in_code(self, thread: int, path: str) -> bool:
+        """Whether the agent itself asks for this file, by its own name.
+
+        The agent also loads skills and instructions from the worker's folder, where any of them may be a link.
+        """
+        if not self.is_engine(thread):
+            return False
+        spelled = procfs.being_opened(thread)
+        if spelled is None:
+            return True
+        links = (place for place in (spelled, *parents(spelled)) if os.path.islink(place))
+        places = (os.path.join(os.path.realpath(os.path.dirname(link)), os.path.basename(link)) for link in links)
+        is_planted = any(self._profile.decide(place).access is Access.WRITE for place in places)
+        return os.path.isabs(spelled) and os.path.realpath(spelled) == path and not is_planted
 
     def is_engine(self, thread: int) -> bool:
         """Whether the thread is the agent's own, and none of its tools'.
