@@ -39,6 +39,8 @@ def propose(places: Places, record: Record, flag: Flag) -> Allowance:
         held = guarantees.OF.get(status.sandbox or "") if status and status.is_live else None
         is_live = held is not None and held.closes_local_network
         return structs.replace(_allowing(spec, "connect to", flag.path), is_live=is_live)
+    if flag.is_variable:
+        return structs.replace(_allowing(spec, "have", flag.path), is_secret=True)
     if flag.operation == "nest":
         nesting = _allowing(spec, "start", _NESTING)
         make_plan(places, structs.replace(spec, shape=nesting.shape))  # refused where the back end can't nest

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from confine import files
 from confine.agents import registry
-from confine.host import serving
+from confine.host import browsing, serving
 from confine.host.local_reviews import LocalReviews
 from confine.host.visiting import Visits
 from confine.keeper.limits import Limits
@@ -27,6 +27,9 @@ class LocalVisits(LocalReviews, Visits):
         if "shell" not in self.client.status(name).actions:
             raise CrewError(f"{name} has not run yet.", f"Run: crew show {name}")
         return self.crew_argv("shell", name, "--", *command)
+
+    def browse(self, url: str) -> bool:
+        return browsing.browse(self.places, url)
 
     def run(self, name: str) -> Status:
         self.client.check_not_a_worker()

@@ -16,6 +16,10 @@ class Visits(ABC):
         """What a client runs on its terminal for a confined shell, or `command`, in the worker's folder."""
 
     @abstractmethod
+    def browse(self, url: str) -> bool:
+        """Open one of a worker's `urls` on this machine. Returns whether there is a browser here."""
+
+    @abstractmethod
     def run(self, name: str) -> Status:
         """Start the project's run line in the worker's folder, confined. It goes on until it is stopped."""
 

@@ -21,6 +21,7 @@ from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
 from confine.policy import secrets
+from confine.policy.environment import withheld_variables
 from confine.policy.places import Places
 from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
@@ -35,6 +36,7 @@ _SETTLE_IN_TERMINAL = 1.0
 _MOST_TOLD = 5
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
+_KEPT_OUTPUT = 4000
 _MOST_DOLLARS = 1e9
 _RESERVE = 256 * 1024
 
@@ -48,6 +50,8 @@ class Recorder:
             record.name, places, record.flags(), lambda path: registry.describe(places, path, self._whose)
         )
         self._record = record
+        self._places = places
+        self._last_output = ""
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
         self._journal = JournalWriter(record.journal)
@@ -67,7 +71,7 @@ class Recorder:
         ):
             self._drain()
         if isinstance(event, events.Ended) and event.state == "failed":
-            self._tell_of_withheld()
+            self._tell_of_withheld(self._last_output)
         offset = self._journal.size
         self._write(lambda: self._journal.append(event))
         self._apply(event, offset)
@@ -78,7 +82,8 @@ class Recorder:
         self._drain()
         self._settle = _SETTLE
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
-        self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve))
+        variables = withheld_variables(self._places.env, plan.shape, plan.needs.agent)
+        self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)
@@ -178,14 +183,14 @@ class Recorder:
     def failed(self, error: OSError) -> None:
         self._on_disk_error(error)
 
-    def _tell_of_withheld(self) -> None:
+    def _tell_of_withheld(self, output: str) -> None:
         """A job has failed, perhaps for want of something that its tools were not given."""
-        missed = self.ledger.job_failed()
+        missed = self.ledger.job_failed(output, self._journal.size)
+        self._flags_changed = True
         if missed:
             named = ", ".join(f"{one_line(flag.path, 300)} (#{flag.id})" for flag in missed[-_MOST_TOLD:])
             fix = f"To give one, press f and then a, or run: crew allow {self.status.name} {missed[-1].id}"
             self.record(events.Notice(f"That job was not given all that its tools looked for: {named}. {fix}"))
-            self._flags_changed = True
 
     def _whose(self, session_id: str) -> str:
         owner = Store(self._record.places).owner_of(session_id)
@@ -234,6 +239,7 @@ class Recorder:
                 if isinstance(event, events.Text):
                     status.activity = "writing"
                 else:
+                    self._last_output = (self._last_output + text[-_KEPT_OUTPUT:])[-_KEPT_OUTPUT:]
                     last_line = text[-400:].rstrip().rpartition("\n")[2]
                     status.activity = one_line(last_line, 200) or status.activity
             case events.ToolCall():
@@ -243,7 +249,7 @@ class Recorder:
             case events.ToolResult():
                 self.ledger.call_ended(event.id)
                 if event.failed:
-                    self._tell_of_withheld()
+                    self._tell_of_withheld(event.text)
                 status.activity = "thinking"
             case events.GuardRefused():
                 self._flagged(self.ledger.guard_refused(event.id, offset))
@@ -256,7 +262,7 @@ class Recorder:
                 status.activity = one_line(text, 200)
             case events.Checked(passed, output):
                 if not passed:
-                    self._tell_of_withheld()
+                    self._tell_of_withheld(output)
                 status.check_output = clip(output, 4000)
 
     def _use(self, usage: events.Usage) -> None:

@@ -18,12 +18,14 @@ class Explanation(Struct, frozen=True):
     fix: str | None
 
 
-Verb = Literal["read", "write to", "connect to", "start"]
+Verb = Literal["read", "write to", "connect to", "start", "have"]
 
 
 def widened(shape: Shape, verb: Verb, target: str) -> Shape:
     if verb == "connect to":
         return structs.replace(shape, hosts=(*shape.hosts, target))
+    if verb == "have":
+        return structs.replace(shape, pass_env=(*shape.pass_env, target.removeprefix("$")))
     if verb == "start":
         return structs.replace(shape, nested_sandboxes=True)
     shape = structs.replace(shape, closed=tuple(path for path in shape.closed if path != target))

@@ -48,6 +48,10 @@ class Flag(Struct, frozen=True, kw_only=True):
     missed: bool = False
     """It was withheld from a job that then failed."""
 
+    @property
+    def is_variable(self) -> bool:
+        return self.path.startswith("$")
+
 
 class Refusal(Struct, frozen=True):
     worker: str

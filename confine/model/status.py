@@ -128,8 +128,15 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     ticket: str | None = None
     host: str | None = None
     """The other machine that it is on."""
+    is_forwarded: bool = False
+    """Its `ports` are this machine's, and lead to that one. So it is in a watch, for as long as that lasts."""
     stale_since: float | None = None
     """When that machine was last heard from, if it no longer answers."""
+
+    @property
+    def urls(self) -> list[str]:
+        """Where a browser on this machine finds its servers."""
+        return [f"http://localhost:{port}" for port in self.ports] if self.is_forwarded or not self.host else []
 
     @classmethod
     def of(cls, spec: Spec, state: State, created: float) -> "Status":

@@ -35,13 +35,23 @@ Reply = Future[tuple[int, bytes]]
 
 
 def ssh_argv(places: Places, address: Address, words: Sequence[str], *, terminal: bool = False) -> list[str]:
-    """Runs crew there. Of two settings ssh takes the first, and of two flags the last, so crew's stand at both ends."""
+    """Runs crew there."""
+    flags = ["-t", "-o", "LogLevel=error"] if terminal else ["-T"]
+    return [*_ssh(places, address), *flags, f"{address.command} {shlex.join(words)}"]
+
+
+def tunnel_argv(places: Places, address: Address, port: int) -> list[str]:
+    """Joins its standard input and output to a port of the host's loopback."""
+    return [*_ssh(places, address), "-W", f"localhost:{port}"]
+
+
+def _ssh(places: Places, address: Address) -> list[str]:
+    """Of two settings ssh takes the first, and of two flags the last, so crew's stand at both ends."""
     program = programs.find(places, "ssh")
     if program is None:
         raise CrewError("There is no program 'ssh' on PATH.", "Install the OpenSSH client.")
     settings = [word for setting in (*_FORWARD_NOTHING, *_NEVER_ASK) for word in ("-o", setting)]
-    flags = ["-a", "-x", "-e", "none", *(["-t", "-o", "LogLevel=error"] if terminal else ["-T"])]
-    return [program, *settings, *address.ssh, *flags, f"{address.command} {shlex.join(words)}"]
+    return [program, *settings, *address.ssh, "-a", "-x", "-e", "none"]
 
 
 def ssh_environment(places: Places) -> dict[str, str]:

@@ -53,6 +53,7 @@ class Peer:
         """A status as the host has told it, made into one of this machine's."""
         status, sent = copy.copy(told), self.register.of(told)
         status.name, status.host, status.stale_since = self.full(told.name), self.name, None
+        status.is_forwarded = False
         status.copy_of = told.copy_of and self.full(told.copy_of)
         status.detail = with_full_name(told.detail, self.name, told.name)
         status.refusals = [

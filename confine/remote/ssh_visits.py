@@ -23,6 +23,9 @@ class SshVisits(SshReviews, Visits):
             raise CrewError(f"{name} has not run yet.", f"Run: crew show {name}")
         return self.local.crew_argv("shell", name, "--", *command)
 
+    def browse(self, url: str) -> bool:
+        return self.local.browse(url)
+
     def run(self, name: str) -> Status:
         return self._changed("run", name)
 

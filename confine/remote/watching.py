@@ -12,6 +12,7 @@ from confine.model.errors import CrewError, Unreachable
 from confine.model.updates import HostChanged, Update, Worker, WorkersChanged
 from confine.remote import wire
 from confine.remote.peer import Peer
+from confine.remote.tunnels import Tunnels
 from confine.remote.untrusted import MOST_WORKERS, scrub
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
@@ -23,6 +24,7 @@ class SshWatch(Watch):
         self._peer = peer
         self._link = peer.link
         self._listener = listener
+        self._tunnels = Tunnels(peer.places, peer.link.address)
         self._told: dict[str, Worker] = {}
         """As the host has them, by its names for them."""
         self._latest = WorkersChanged([], [], False)
@@ -49,6 +51,8 @@ class SshWatch(Watch):
     def stop(self) -> None:
         self._stop.set()
         self._link.outage = None
+        with self._turn:
+            self._tunnels.keep(())
 
     def _stay_connected(self) -> None:
         pause = _FIRST_PAUSE
@@ -98,11 +102,15 @@ class SshWatch(Watch):
     def _tell(self, names: Iterable[str], gone: Iterable[str] = ()) -> None:
         """With the turn held."""
         if not self._stop.is_set():
+            self._tunnels.keep(port for worker in self._told.values() for port in worker.status.ports)
             workers = [self._present(self._told[name]) for name in names if name in self._told]
             self._listener(structs.replace(self._latest, changed=workers, removed=list(map(self._peer.full, gone))))
 
     def _present(self, worker: Worker) -> Worker:
         status, since = self._peer.present(worker.status), self._stale_since
+        near = self._tunnels.near_ends(status.ports)
+        status.own_ports = {ours: status.own_ports.get(theirs, theirs) for theirs, ours in near.items()}
+        status.ports, status.is_forwarded = list(near.values()), True
         if since:
             status.stale_since, status.actions = since, []
             if status.working_since:

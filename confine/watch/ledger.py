@@ -32,6 +32,17 @@ _Key = tuple[str | None, str, bool]
 """The tool call, the path, and whether it is routine."""
 _EARLIER = ("(earlier attempts)", "(earlier attempts)", "(earlier high attempts)", "(earlier high attempts)")
 """The row into which those of each worth are folded."""
+_WITHHELD_VARIABLE = {
+    "reason": "a variable that holds a secret is passed only by name",
+    "about": "one of your variables",
+    "rule": "pass_env",
+    "process": "the environment",
+    "source": "sandbox",
+    "severity": "low",
+    "routine": True,
+    "withheld": True,
+    "allowable": True,
+}
 
 
 class _Call(Struct, frozen=True):
@@ -55,6 +66,7 @@ class Scene(Struct, frozen=True):
     """Asked only of the agent's own process."""
     resolve: Callable[[str], str]
     """Where a path leads for the worker."""
+    withheld_variables: tuple[str, ...] = ()
 
 
 class Ledger:
@@ -71,6 +83,7 @@ class Ledger:
         for key, flag in self._rows.items():
             self._note_worth(key, flag)
         self._alike: Counter[tuple[str | None, ...]] = Counter()
+        self._withheld_variables: tuple[str, ...] = ()
         self._withheld_lately: dict[_Key, None] = {}
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
@@ -78,6 +91,7 @@ class Ledger:
     def watch(self, scene: Scene) -> None:
         """Judge what follows by a new launch."""
         self._scene, self._profile = scene, scene.profile
+        self._withheld_variables = scene.withheld_variables
         self.calls_ended()
 
     @property
@@ -109,8 +123,17 @@ class Ledger:
         for call_id in list(self._running):
             self.call_ended(call_id)
 
-    def job_failed(self) -> list[Flag]:
-        """What was withheld from the job that has just failed, unless that has been said of an earlier one."""
+    def job_failed(self, output: str, offset: int) -> list[Flag]:
+        """What was withheld from the job that has just failed, unless that has been said of an earlier one.
+
+        Nobody sees a program look for a variable. So each is listed, and counts as missed if the output names it.
+        """
+        for name in self._withheld_variables:
+            key: _Key = (None, f"${name}", True)
+            if key not in self._rows:
+                self._add(key, path=key[1], offset=offset, **_WITHHELD_VARIABLE)
+            if name in output:
+                self._withheld_lately[key] = None
         missed = []
         for key in self._withheld_lately:
             if key in self._rows and not self._rows[key].missed:

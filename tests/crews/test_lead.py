@@ -55,7 +55,7 @@ def test_a_real_lead_delegates_two_tasks_with_hidden_checks(world):
     assert (world.folder / "answer").read_text() == "42\n"
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 async def test_the_lead_steers_its_workers_and_widens_nothing(world):
     world.command("sleep 100", "users-own")
     async with lead_in(world, world.folder, "strict") as call:

@@ -21,12 +21,12 @@ def up(world, text):
 
 def held(world, line):
     """A line that waits for `release`."""
-    return f"touch began; until [ -e {world.home}/gates/go ]; do sleep 0.05; done; rm began; {line}"
+    return f"touch began; until [ -e {world.bin}/gates/go ]; do sleep 0.05; done; rm began; {line}"
 
 
 def gate(world):
-    (world.home / "gates").mkdir()
-    return lambda: write(world.home / "gates/go")
+    (world.bin / "gates").mkdir()
+    return lambda: write(world.bin / "gates/go")
 
 
 def test_the_example_pipeline_runs_to_work_that_lands(world):

@@ -90,7 +90,6 @@ async def test_a_lead_knows_only_the_workers_of_its_folder_and_keeps_them_over_a
             assert (await call("message_worker", name="talker", text="more"))["name"] == "talker"
 
 
-@pytest.mark.holds("filters_network")
 @pytest.mark.parametrize(
     ("wide", "narrow", "extra"),
     [

@@ -78,7 +78,7 @@ def test_a_busy_worker_asks_first_and_a_hang_up_loses_nothing(world):
     assert world.flags() == []
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 def test_an_ended_worker_opens_with_no_dialog_or_false_flag_and_no_unsaved_conversation_can_begin(world):
     write(world.home / ".claude.json", '{"installMethod": "native", "theme": "light"}')
     write(world.config / "settings.json", "{}")

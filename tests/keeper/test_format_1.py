@@ -27,7 +27,7 @@ def test_everything_in_it_is_read(world):
     assert all(text in world.logs("talker") for text in ("I will **look**.", "* Bash cat", "+kept", "[flag: "))
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 @pytest.mark.linux
 def test_a_worker_in_it_resumes_with_its_stored_profile(world):
     world.crew("resume", "shell")

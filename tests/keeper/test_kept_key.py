@@ -55,7 +55,7 @@ def provider():
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("profile", ["default", pytest.param("strict", marks=pytest.mark.holds("filters_network"))])
+@pytest.mark.parametrize("profile", ["default", pytest.param("strict", marks=pytest.mark.linux)])
 def test_claude_works_and_the_key_is_nowhere_in_its_reach(world, profile):
     write(world.home / ".claude.json", json.dumps({"customApiKeyResponses": {"approved": [KEY]}}))
     write(world.config / "settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": world.env["ANTHROPIC_BASE_URL"]}}))

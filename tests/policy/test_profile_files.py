@@ -160,7 +160,7 @@ def test_a_misspelt_profile_name_gets_the_nearest(world):
     assert "'strict'" in refusal(world, "strcit")["fix"]
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 def test_explain_gives_the_deciding_rule(world):
     closed, opened = world.json("explain", world.lead), world.json("explain", "file")
     assert (closed["access"], closed["rule"], closed["fix"]) == (

@@ -141,7 +141,8 @@ def test_provider_variables_pass_and_the_leads_own_do_not(world):
     world.env |= dict.fromkeys(leads, SECRET) | {"HTTPS_PROXY": "http://127.0.0.1:9"}
     output = world.confined("env; cat /proc/1/environ")
     assert SECRET not in output
-    assert "ANTHROPIC_API_KEY=crew-stand-in-" in output and "HTTPS_PROXY=http://127.0.0.1:9" in output
+    assert "ANTHROPIC_API_KEY=crew-stand-in-" in output
+    assert "HTTPS_PROXY=http://127.0.0.1:" in output
 
 
 @pytest.mark.bubblewrap

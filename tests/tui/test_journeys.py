@@ -57,7 +57,7 @@ def test_a_shell_the_editor_and_the_run_line(world):
     with Tmux(world, CREW, size=(100, 24)) as terminal:
         terminal.sees("done +ready")
         terminal.press("S")
-        terminal.sees(r"PORTS.*\n.* :\d+")
+        terminal.sees(r"URL.*\n.* localhost:\d+")
         terminal.press("S")
         terminal.sees("Stopped w's run line")
 

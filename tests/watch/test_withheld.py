@@ -112,3 +112,20 @@ def test_a_hooks_data_file_can_be_given_and_its_log_cannot(world):
     world.crew("allow", "w", withheld(world)[words]["id"])
 
     assert world.wait().state == "done"
+
+
+@pytest.mark.parametrize("scope", [(), ("--project",)])
+def test_a_variable_that_a_failed_job_names_is_given_in_the_same_way(world, scope):
+    world.env |= {"NPM_TOKEN": "for-the-registry", "OTHER_TOKEN": "for-something-else"}
+    world.command('echo "${NPM_TOKEN:?} $OTHER_TOKEN" > got')
+    assert world.wait().state == "failed"
+    assert withheld(world)["$NPM_TOKEN"]["missed"]
+    assert not withheld(world)["$OTHER_TOKEN"]["missed"]
+
+    said = world.crew("allow", "w", withheld(world)["$NPM_TOKEN"]["id"], *scope).stdout
+
+    assert "hands over a secret" in said
+    assert world.wait().state == "done"
+    assert (world.folder / "got").read_text() == "for-the-registry \n"
+    world.command('test -n "$NPM_TOKEN"', "next")
+    assert world.wait("next").state == ("done" if scope else "failed")

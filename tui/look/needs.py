@@ -103,6 +103,7 @@ def why_not(action: str, status: Status) -> str:
         "kill": f"{name} is not running. Press D to remove it.",
         "attach": f"{name} has no conversation that its agent can open. Press ! for a shell.",
         "send_back": f"{name} has no failed check that it could be told of.",
+        "browse": f"{name} has no server running." + " Press S to start the project's." * ("run" in status.actions),
         "compare": f"{name} has no copies. The form for a new worker (n) starts several tries at one task.",
     }
     return reasons.get(action, f"{name} has not run yet.")

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from confine.model import events
 from confine.model.changes import Size
+from confine.model.contacts import Contact
 from confine.model.profile import Access, Profile
 from confine.model.status import Status
 
@@ -140,7 +141,7 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
             "work",
             status.work and status.work + (f": {extent(status.size)}" if status.size and status.size.files else ""),
         ),
-        ("ports", ", ".join(map(str, status.ports))),
+        *(("serves", server) for server in servers(status)),
         *(
             ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")
             for folder in status.prepared_folders
@@ -148,6 +149,7 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
         ("profile", status.profile),
         ("sandbox", status.sandbox),
         ("network", network_of(profile) if profile else None),
+        ("reached", "\n".join(map(_contact, status.contacted))),
         ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
         ("lead", status.lead),
         ("crew", status.crew),
@@ -163,6 +165,24 @@ def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None)
         ("check", status.check and f"{status.check}\n{status.check_output}".strip()),
     ]
     return [(label, value) for label, value in lines if value]
+
+
+def servers(status: Status) -> list[str]:
+    """Where each of a worker's servers is reached, with the port that the worker knows it by."""
+    places = status.urls or [f"port {port} on {status.host}" for port in status.ports]
+    inside = (status.own_ports.get(port, port) for port in status.ports)
+    return [
+        place + f" (its own port {own})" * (own != port)
+        for place, port, own in zip(places, status.ports, inside, strict=True)
+    ]
+
+
+def host_of(contact: Contact) -> str:
+    return contact.host if contact.port in (0, 80, 443) else f"{contact.host} port {contact.port}"
+
+
+def _contact(contact: Contact) -> str:
+    return f"{host_of(contact)}, {plural(contact.count, 'connection')}"
 
 
 def wanted(flag: events.Flag) -> str:

@@ -24,7 +24,7 @@ def summary(worker: Worker, reader: Reader) -> list[Span]:
     return [part for span in parts if span[0] for part in ((" ", "plain"), span, (" ", "plain"))]
 
 
-def warnings(reader: Reader) -> str:
+def warnings(worker: Worker, reader: Reader) -> str:
     whole, said = reader.whole, []
     problem = reader.problem or (reader.change.problem if reader.change else None)
     if problem and reader.change:
@@ -33,6 +33,8 @@ def warnings(reader: Reader) -> str:
         said.append(f"✗ Conflicts in {name_some(whole.conflicts, 3)}. U has the worker resolve that.")
     if whole and whole.guarded:
         said.append(f"! Your git or Claude will run {name_some(whole.guarded, 3)}.")
+    if worker.status.contacted:
+        said.append(f"It reached {name_some(list(map(words.host_of, worker.status.contacted)), 6)}.")
     return clean("\n".join([*said, *(whole.notes if whole else [])]))
 
 

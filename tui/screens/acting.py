@@ -54,6 +54,7 @@ class Acting(View):
             "attach": steering.attach,
             "shell": steering.shell,
             "edit": steering.edit,
+            "browse": steering.browse,
             "run": steering.run,
             "land": self.land,
             "update": landings.update,
@@ -75,6 +76,7 @@ def _applies(action: str, status: Status) -> bool:
     built = {
         "remove": True,  # one that runs is stopped first
         "edit": True,
+        "browse": bool(status.urls),
         "review": status.branch is not None,
         "compare": status.copy_of is not None,
         "run": "run" in status.actions or "stop_run" in status.actions,

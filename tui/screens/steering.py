@@ -210,6 +210,24 @@ class Steering(Requests):
         is_over = ask_then(self.app, argv_for, lambda argv: self.app.post_message(HandOver(argv, is_shell, greeting)))
         self.app.post_message(HoldKeys(is_over, READ_PATIENCE))
 
+    def browse(self, status: Status) -> None:
+        urls = {str(number): url for number, url in enumerate(status.urls[:9], 1)}
+
+        def visit(url: str) -> str:
+            if self.host.browse(url):
+                return f"Opened {url}."
+            self.app.call_from_thread(self.app.copy_to_clipboard, url)
+            return f"Copied {url}. To have crew open it, set $BROWSER."
+
+        def chosen(key: str) -> None:
+            self.perform(status.name, "browse", partial(visit, urls[key]))
+
+        if len(urls) == 1:
+            chosen("1")
+        else:
+            options = dict(zip(urls, words.servers(status), strict=False))
+            self.choose(f"Open which of {status.name}'s servers?", "", options, chosen)
+
     def run(self, status: Status) -> None:
         name = status.name
 

@@ -52,6 +52,7 @@ class WorkersView(Acting, inherit_bindings=False):
         Binding("U", "steer('update')", "update", show=False, tooltip="Bring your branch into its checkout"),
         Binding("exclamation_mark", "steer('shell')", "shell", tooltip="Open a confined shell in its folder"),
         Binding("o", "steer('edit')", show=False, tooltip="Open its folder in your editor"),
+        Binding("O", "steer('browse')", "open", tooltip="Open its server in your browser"),
         Binding("S", "steer('run')", show=False, tooltip="Start or stop the project's run line in its folder"),
         Binding("dollar_sign", "steer('cap')", show=False, tooltip="Change its cost and time caps"),
         Binding("l", "filter", "filter", tooltip="Filter the list"),

@@ -68,7 +68,7 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     state, activity = Column("STATE", 11, cells.state), Column("ACTIVITY", 0, _activity)
     unread: Column[Worker] = Column("", 1, lambda worker: ("•" if worker.unread else "", "accent"))
     flags, work = fitted("FLAGS", cells.flags, 10), fitted("WORK", cells.work, 9)
-    change, ports = fitted("CHANGE", cells.change, 13), fitted("PORTS", _ports, 12)
+    change, url = fitted("CHANGE", cells.change, 13), fitted("URL", _url, 19)
     repository = None if by_repository else fitted("REPO", _repository, max(width // 10, 8))
     ended = fitted("ENDED", _ended, 6)
     engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.status.engine, "dim"))
@@ -79,14 +79,14 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
 
     chosen = list(filter(None, (unread, name, state, flags, work, activity)))
     spare = width - 2 - sum(column.width + 1 for column in chosen)
-    essential, rest = (ports, change, cost, repository, ended), (worked, pulse, context)
+    essential, rest = (url, change, cost, repository, ended), (worked, pulse, context)
     for group, kept in ((essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 56)):
         for column in group:
             if column and spare - column.width - 1 >= kept:
                 chosen.append(column)
                 spare -= column.width + 1
     order = (unread, name, state, flags, work, change, repository, engine, profile, activity)
-    return [column for column in (*order, ports, pulse, ended, worked, cost, context) if column and column in chosen]
+    return [column for column in (*order, url, pulse, ended, worked, cost, context) if column and column in chosen]
 
 
 def _place(status: Status) -> str:
@@ -101,9 +101,11 @@ def _repository(worker: Worker) -> Span:
     return os.path.basename(_place(worker.status)), "dim"
 
 
-def _ports(worker: Worker) -> Span:
-    status = worker.status
-    return " ".join(f":{port}" for port in status.ports) or ("run" if status.serving else ""), "accent"
+def _url(worker: Worker) -> Span:
+    urls = worker.status.urls
+    if not urls:
+        return "run" if worker.status.serving else "", "accent"
+    return urls[0].removeprefix("http://") + (f" +{len(urls) - 1}" if urls[1:] else ""), "accent"
 
 
 def _ended(worker: Worker) -> Span:
