@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
+from confine.model.logins import without_logins
 from confine.model.shape import Shape
 from confine.policy.needs import AgentNeeds
 from confine.policy.tools import catalogue
@@ -60,9 +61,6 @@ _NEVER = ("CLAUDECODE", "CLAUDE_CODE_SESSION*", "CLAUDE_CODE_MESSAGING*", "CLAUD
 _SECRET_NAME = re.compile(
     r"(?i)token(?!s)|secret|passw(or)?d|passphrase|credential|api_?key|authorization|(^|[_.-])(key|pat|auth|pass)$"
 )
-_URL = re.compile(r"(?i)([a-z][a-z0-9+.-]{0,30}://)((?:(?![,|;][a-z][a-z0-9+.-]{0,30}://)\S)*)")
-"""It ends at a space, or where the next URL of a list begins."""
-_HOST_THEN_PATH = re.compile(r"(\[[^\]]*\]|[^/:@]*)(:\d+)?/")
 _JAVA_OPTION = re.compile(r"""(?<!\S)-D([\w.-]+)=(?:"[^"]*"|'[^']*'|\S)*""")
 
 
@@ -116,22 +114,6 @@ def looks_secret(name: str) -> bool:
 def holds_secret(name: str, value: str) -> bool:
     """A guess, so it only chooses what to tell a person about, or narrows what is given anyway."""
     return looks_secret(name) or name.endswith("_HEADERS") or without_logins(value).count("@") < value.count("@")
-
-
-def without_logins(text: str) -> str:
-    """Takes the login and the query from each URL in a text. Registries take tokens in both, and as user names."""
-
-    def cleaned(found: re.Match[str]) -> str:
-        scheme, rest = found.groups()
-        if "@" in rest and not _HOST_THEN_PATH.match(rest):
-            # People leave a / or an @ in a password unescaped, so the login runs to the last @ before the host's path.
-            first = rest.index("@")
-            end = rest.rindex("@", 0, (rest + "/").index("/", first))
-            login, rest = rest[:end], rest[end + 1 :]
-            rest = f"{login.partition(':')[0]}@{rest}" if "ssh" in scheme else rest
-        return str(scheme + re.sub(r"\?[^,|\"']*", "", rest))
-
-    return _URL.sub(cleaned, text)
 
 
 def _without_secrets(name: str, value: str) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from confine.model.logins import without_logins
 from confine.policy import git_config, mentions
 from confine.policy.places import Places
 from confine.policy.tools import SettingsFile, catalogue
@@ -21,8 +22,8 @@ _PROFILE = f'export PATH="${{{WORKERS_PATH}:-$PATH}}"\n'
 """A login shell sets PATH anew, and the user's start-up files, which would mend it, are not given."""
 _LONGEST = 2**20
 _SECRET_WORD = re.compile(r"token|passw|secret|credential|auth(?!or\b)|api[-_]?key|header")
-_LOGIN = re.compile(r"\b(?!ssh)(\w+://)[^/\s]*@|(?<=[?&])[\w-]+=[^\s&\"']+|(?<=/)t/[\w-]{16,}/")
-"""A URL's login, its query's values, and the token that conda takes in its path."""
+_TOKEN_IN_A_PATH = re.compile(r"(?<=/)t/[\w-]{16,}/")
+"""As conda takes it."""
 _LINE = re.compile(r"""\s*"?([^\s="#;][^\s="]*)"?\s*(?:=\s*|\s)(.*)""")
 _LEFT_OUT = object()
 
@@ -62,12 +63,12 @@ class _Sieve:
     def keeps(self, key: str) -> bool:
         key = key.lower()
         is_listed = _matches(key, self._entry.keep) and not _matches(key, self._entry.drop)
-        is_kept = is_listed and not _SECRET_WORD.search(key.rpartition(".")[2]) and not _LOGIN.search(key)
+        is_kept = is_listed and not _SECRET_WORD.search(key.rpartition(".")[2]) and _without_tokens(key) == key
         self.held_back |= not is_kept
         return is_kept
 
     def cleaned(self, key: str, value: str) -> str:
-        plain = _LOGIN.sub(lambda found: found[1] or "", value)
+        plain = _without_tokens(value)
         self.held_back |= plain != value
         if _matches(key.lower(), self._entry.files) and "\0" not in plain:
             self.files.append(plain.strip().strip('"'))
@@ -89,6 +90,10 @@ class _Sieve:
     def document(self, parsed: Any) -> dict[str, Any]:
         kept = self.tree(parsed) if parsed else {}
         return kept if isinstance(kept, dict) else {}
+
+
+def _without_tokens(text: str) -> str:
+    return _TOKEN_IN_A_PATH.sub("", without_logins(text))
 
 
 def _matches(key: str, patterns: tuple[str, ...]) -> bool:

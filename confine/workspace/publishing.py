@@ -4,11 +4,11 @@ import os
 import subprocess
 
 from confine.model.errors import CrewError
+from confine.model.logins import without_logins
 from confine.policy import programs
 from confine.policy.places import Places
 from confine.workspace.filters import LFS
 from confine.workspace.repository import Repository
-from confine.workspace.settings import without_credentials
 
 _TIMEOUT = 300
 _REJECTED = b"! [rejected]"
@@ -51,7 +51,7 @@ def push(repository: Repository, remote: str, branch: str, tip: str, replaceable
 
 def _check_pushed(done: "subprocess.CompletedProcess[bytes]", remote: str, branch: str) -> None:
     if done.returncode:
-        said = " ".join(map(without_credentials, os.fsdecode(done.stderr).split()))[:400]
+        said = " ".join(without_logins(os.fsdecode(done.stderr)).split())[:400]
         raise CrewError(f"The push to {remote} failed: {said}", f"The work is on the local branch {branch}.")
 
 

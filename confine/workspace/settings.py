@@ -9,6 +9,7 @@ import re
 import shutil
 from urllib.parse import urlsplit
 
+from confine.model.logins import without_logins
 from confine.model.paths import within
 from confine.policy import checkouts
 from confine.policy.git import hook_switches
@@ -46,7 +47,7 @@ def write_settings(repository: Repository, site: Site) -> None:
     """Also fills the places that must exist for a sandbox to keep them read-only."""
     shared = [(key, value) for key, value in repository.settings if re.fullmatch(_INERT, key)]
     addresses = [(key, value) for key, value in repository.settings if re.fullmatch(_ADDRESSES, key)]
-    shared += [(key, without_credentials(url)) for key, url in addresses if "::" not in url.partition("/")[0]]
+    shared += [(key, without_logins(url)) for key, url in addresses if "::" not in url.partition("/")[0]]
     shared += [*repository.identity.items(), *_FIXED.items()]
     switches = hook_switches(repository.settings)
     shared += [(key, "false") for key in switches]
@@ -81,15 +82,6 @@ def _lend_hooks(repository: Repository, site: Site) -> str:
     return copy
 
 
-def without_credentials(url: str) -> str:
-    """An SSH address keeps its user name, which is no secret. Over HTTP, tokens are given as user names."""
-    found = re.fullmatch(r"([\w+.-]+://)([^/]*)@(.*)", url, re.DOTALL)
-    if found:
-        scheme, login, rest = found.groups()
-        url = f"{scheme}{login.partition(':')[0]}@{rest}" if "ssh" in scheme else scheme + rest
-    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
-
-
 def files_with_credentials(repository: Repository) -> list[str]:
     """The repository's own config files that hold a remote's password or token."""
     fields = repository.git.fields("config", "--list", "-z", "--show-scope", "--show-origin")
@@ -105,6 +97,6 @@ def files_with_credentials(repository: Repository) -> list[str]:
 
 def _has_login(url: str) -> bool:
     try:
-        return bool(urlsplit(url).netloc) and without_credentials(url) != url
+        return bool(urlsplit(url).netloc) and without_logins(url) != url
     except ValueError:
         return False

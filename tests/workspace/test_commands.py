@@ -28,7 +28,7 @@ def test_the_set_up_line_runs_once_confined_before_the_task_and_off_the_clock(wo
 
 
 def test_set_up_and_checks_are_kept_from_closed_stores_as_the_worker_is(world):
-    line = "test $NETRC = /dev/null"
+    line = f"! cat {write(world.home / '.ssh/id_ed25519', 'key')}"
     project(world, f"setup = '{line}'")
     work(world, "true", check=line)
     assert world.status().check == "passed"

@@ -92,14 +92,14 @@ def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
         world.git("config", key, value)
     config = f'[core]\nfsmonitor = touch {marker}\n[filter "evil"]\nclean = touch {marker}\n'
     config += f"[diff]\nexternal = touch {marker}\n"
-    write(world.home / "evil-config", config)
+    write(world.bin / "evil-config", config)
     checkout = work(
         world,
         f"""set -e; printf '#!/bin/sh\\ntouch {marker}\\n' > script; mkdir hooks
         git init -q nested; cd nested; echo '* filter=evil' > .gitattributes; git add .; git commit -qm N; cd ..
         git add . 2>/dev/null; git commit -qm Work; echo '* filter=users' > .gitattributes; echo z > zzz
         for hook in post-merge reference-transaction post-index-change; do cp script hooks/$hook; done
-        cat ~/evil-config >> nested/.git/config; touch nested/.gitattributes""",
+        cat {world.bin}/evil-config >> nested/.git/config; touch nested/.gitattributes""",
     )
     assert "+z" in world.crew("diff", "w").stdout
     assert "hooks/post-merge" in world.crew("merge", "w", code=1).stderr and not marker.exists()

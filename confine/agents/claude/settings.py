@@ -6,8 +6,8 @@ from typing import Any
 
 from confine import files
 from confine.agents import hook_code
+from confine.model.logins import without_logins
 from confine.policy import mentions
-from confine.policy.environment import without_logins
 from confine.policy.places import Places
 
 Json = dict[str, Any]

@@ -9,10 +9,11 @@ from confine import files
 from confine.agents import instructions, mcp_servers
 from confine.agents.codex.sign_in import Json, chosen_provider, table
 from confine.model.errors import Refused
+from confine.model.logins import without_logins
 from confine.model.profile import Access, Rule
 from confine.model.shape import Shape
 from confine.policy.closing import closed
-from confine.policy.environment import looks_secret, passed_on, without_logins
+from confine.policy.environment import looks_secret, passed_on
 from confine.policy.places import Places
 
 _WHAT = "Codex conversations and sign-in"

@@ -15,7 +15,7 @@ from msgspec import Struct
 from confine import files
 from confine.model.errors import Refused
 from confine.model.kept_key import check_key, check_url
-from confine.policy.environment import without_logins
+from confine.model.logins import without_logins
 
 Json = dict[str, Any]
 _API = "https://api.openai.com/v1"
