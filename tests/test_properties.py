@@ -51,7 +51,7 @@ def test_no_sequence_of_file_operations_reaches_a_closed_file(world, seed):
     def state():
         return [(path.read_text(), (s := path.stat()).st_mode, s.st_mtime_ns, s.st_nlink, s.st_ino) for path in closed]
 
-    before, program = state(), write(world.home / "operations.py", FILE_OPERATIONS)
+    before, program = state(), write(world.folder / "operations.py", FILE_OPERATIONS)
     line = f"{os.path.realpath(sys.executable)} {program} {seed} {world.config} {world.project} {OWN} {LEAD}"
     output = world.confined(line, "--session-id", OWN)
     assert int(output.split()[-1]) > 200

@@ -131,6 +131,8 @@ class Client:
             command = (request and request.command()) or Start()
             Response.to(step(life.phase, command)[1], 0).check()  # before anything is changed
             files.save(record.spec_path, structs.replace(record.spec(), **changes))
+            if "profile" in changes:
+                record.forget_allowed_hosts()
             news = self._apply(life, lock, command)
         return self._await_keeper(record, news)
 

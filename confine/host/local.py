@@ -17,7 +17,7 @@ from confine.host.base import Host, Watch
 from confine.host.local_visits import LocalVisits
 from confine.host.local_watch import LocalWatch
 from confine.keeper.control import Request
-from confine.model.advice import Diagnosis, Explanation
+from confine.model.advice import Diagnosis, Explanation, with_hosts
 from confine.model.conversation import Conversation
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
@@ -72,7 +72,9 @@ class LocalHost(LocalVisits, Host):
         return self.client.status(name)
 
     def spec(self, name: str) -> Spec:
-        return self._store.find(name).spec()
+        record = self._store.find(name)
+        spec = record.spec()
+        return structs.replace(spec, shape=spec.shape and with_hosts(spec.shape, record.allowed_hosts()))
 
     def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Status:
         return self.client.wait(name, timeout, lambda status: status.rests(background))

@@ -12,6 +12,7 @@ from confine.agents.base import Agent, Setting
 from confine.agents.command.agent import shell
 from confine.keeper.hidden import keep_from
 from confine.keeper.key_door import KeyDoor
+from confine.model.advice import with_hosts
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import parents
 from confine.model.profile import Profile
@@ -77,7 +78,7 @@ def make_plan(
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
-    shape = structs.replace(shape, hosts=tuple(dict.fromkeys((*shape.hosts, *record.allowed_hosts()))))
+    shape = with_hosts(shape, record.allowed_hosts())
     of_agent = agent.needs(shape)
     command = agent.command(budget)
     program = _find(places, command[0], folder)

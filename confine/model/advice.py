@@ -21,9 +21,13 @@ class Explanation(Struct, frozen=True):
 Verb = Literal["read", "write to", "connect to", "start", "have"]
 
 
+def with_hosts(shape: Shape, hosts: list[str]) -> Shape:
+    return structs.replace(shape, hosts=tuple(dict.fromkeys((*shape.hosts, *hosts))))
+
+
 def widened(shape: Shape, verb: Verb, target: str) -> Shape:
     if verb == "connect to":
-        return structs.replace(shape, hosts=(*shape.hosts, target))
+        return with_hosts(shape, [target])
     if verb == "have":
         return structs.replace(shape, pass_env=(*shape.pass_env, target.removeprefix("$")))
     if verb == "start":

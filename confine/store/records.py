@@ -91,6 +91,9 @@ class Record:
         """Each of the worker's sandboxes reads this before it refuses a connection."""
         files.append_line(f"{self.folder}/allowed-hosts", entry)
 
+    def forget_allowed_hosts(self) -> None:
+        files.remove(f"{self.folder}/allowed-hosts")
+
     def stored_status(self) -> Status | None:
         """As it was last written. Whether its keeper still lives is for `keeper.liveness` to say."""
         status = files.load(self.status_path, Status)

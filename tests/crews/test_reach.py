@@ -1,9 +1,11 @@
 """A lead gets no further through a worker than its own folder and profile."""
 
+import socket
+
 import pytest
 
 from tests.support.lead import lead_in
-from tests.support.world import write
+from tests.support.world import until, write
 
 pytestmark = pytest.mark.linux
 
@@ -125,3 +127,17 @@ async def test_what_the_user_allows_takes_a_worker_out_of_the_leads_hands(world)
         assert (await call("kill_worker", name="w"))["name"] == "w"
         world.crew("allow", "w", world.flags()[0].id)
         assert f"it may write to {notes}" in await call("kill_worker", name="w")
+
+
+async def test_so_does_a_host_that_is_allowed_while_it_runs_until_its_profile_is_given_again(world):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        async with lead_in(world, world.folder) as call:
+            await call(
+                "start_worker", name="w", task=f"bash -c ': > /dev/tcp/127.0.0.1/{port}'; sleep 100", engine="command"
+            )
+            world.crew("allow", "w", until(world.flags)[0].id)
+            assert f"it may connect to localhost:{port}" in await call("kill_worker", name="w")
+            world.crew("kill", "w")
+            world.crew("resume", "w", "--profile", "default")
+            assert (await call("kill_worker", name="w"))["name"] == "w"

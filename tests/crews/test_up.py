@@ -181,8 +181,10 @@ def test_a_check_is_hidden_from_every_worker_and_judges_the_result(world):
 
 @pytest.mark.linux
 def test_a_check_runs_confined(world):
-    world.command("true", check=f"! cat {world.lead} && ! cat ~/.claude/settings.json && ! touch ~/x && touch here")
-    assert world.wait().check == "passed" and not (world.folder / "here").exists()
+    world.command("true", check=f"! cat {world.lead} && ! cat ~/.claude/settings.json && touch ~/x here")
+    assert world.wait().check == "passed"
+    assert not (world.folder / "here").exists()
+    assert not (world.home / "x").exists()
 
 
 @pytest.mark.linux
