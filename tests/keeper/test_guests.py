@@ -8,7 +8,7 @@ import pytest
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, SECRET, until, write
 
-SERVE = f"{sys.executable} -m http.server -b 127.0.0.1"
+SERVE = f"{sys._base_executable} -m http.server -b 127.0.0.1"
 TYPES_AND_ASKS = """
 import contextlib, fcntl, os, termios
 with contextlib.suppress(OSError):
@@ -45,7 +45,7 @@ def test_a_shell_has_a_terminal_of_its_own_and_types_nothing_into_the_persons(wo
         terminal.press("C-c")
         world.crew("kill", "w")
         assert "A shell is open" in world.crew("rm", "w", code=1).stderr
-        terminal.press(f"exec {sys.executable} typist.py", "Enter")
+        terminal.press(f"exec {sys._base_executable} typist.py", "Enter")
         terminal.sees("left with 0")
         terminal.press("mine", "Enter")
         terminal.sees("next: <mine>")

@@ -13,7 +13,9 @@ from tests.support.world import until, write
 
 
 def holding(megabytes, seconds):
-    return shlex.join([sys.executable, "-c", f"import time; held = b'x' * {megabytes} * 2**20; time.sleep({seconds})"])
+    return shlex.join(
+        [sys._base_executable, "-c", f"import time; held = b'x' * {megabytes} * 2**20; time.sleep({seconds})"]
+    )
 
 
 def test_a_worker_over_a_limit_is_stopped_and_says_so_and_one_under_it_is_not(world):

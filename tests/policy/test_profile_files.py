@@ -135,7 +135,7 @@ def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
         ('extends = "stirct"', ["'extends'", "'strict'"]),
         ("closed = [1]", ["'closed'", "list of texts"]),
         ('\n\nclosed = "open', ["line 3"]),
-        ('hosts = ["a.test"]', ["no effect", "strict"]),
+        ('hosts = ["a b"]', ["no host"]),
         ('extends = "strict"\nhosts = ["not a host"]', ["no host"]),
         ('writable = ["~/nowhere"]', ["does not exist"]),
         ('closed = ["~/*.pem"]', ["pattern"]),

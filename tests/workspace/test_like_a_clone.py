@@ -80,7 +80,7 @@ def test_no_remotes_credentials_reach_the_worker(world, setting):
     world.repository()
     line = f"git config --list; git remote -v; grep -r 'TOKE[N]' .git; cat {world.folder}/.git/config; true"
     work(world, line, "open")
-    assert "repositoryformatversion = 0" in world.logs("open")
+    assert "core.repositoryformatversion=0" in world.logs("open")
     sh(world, setting)
     work(world, line)
     assert "TOKEN" not in world.logs() and ("remote add" not in setting or "//example.invalid/app.git" in world.logs())
