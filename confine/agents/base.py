@@ -54,8 +54,6 @@ class Setting(Struct, frozen=True, kw_only=True):
     """The launch is of the agent's own interface, on a person's terminal. Only if its capabilities have `attach`."""
     held: Guarantees = Guarantees()
     """What its back end holds."""
-    key_port: Callable[[], int] = lambda: 0
-    """Opens the loopback port on which the keeper swaps a stand-in for the real key. See `AgentNeeds.key`."""
     signs_in: bool = True
     """False if the agent itself will not run, and the plan is only for a shell or a line beside it."""
     latest_session: str | None = None

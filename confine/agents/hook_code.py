@@ -47,6 +47,15 @@ def commands(settings: object, helpers: Iterable[str] = ()) -> Iterator[str]:
                 yield from commands(value, helpers)
 
 
+def urls(hooks: object) -> Iterator[str]:
+    """Those to which hooks of the type `http` post, however deep they lie."""
+    if isinstance(hooks, dict) and hooks.get("type") == "http":
+        yield str(hooks.get("url", ""))
+    elif isinstance(hooks, dict | list):
+        for item in hooks.values() if isinstance(hooks, dict) else hooks:
+            yield from urls(item)
+
+
 def variables_in(texts: Iterable[str]) -> set[str]:
     """Those that are named with no default."""
     named = {short or braced for text in texts for short, braced in _NEEDED_VARIABLE.findall(text)}

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from confine.model.shape import Shape
+from confine.policy import hosts
 
 _RUNS_CREW = re.compile(r"""(^|[\s/"'])(crew(@\S*)?|-m\s+tui)["']?\s+["']?mcp\b""")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 
 def is_named(name: str, shape: Shape) -> bool:
@@ -30,6 +32,23 @@ def offered(entries: Mapping[str, Any]) -> list[str]:
 
 def given(entries: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     return {name: entries[name] for name in offered(entries) if is_named(name, shape)}
+
+
+def hosts_in(entries: object, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Those of every URL in some servers' entries: its own, or one among its arguments or variables."""
+
+    def value_of(found: re.Match[str]) -> str:
+        return env.get(found[1] or found[3]) or found[2] or ""
+
+    return hosts.named_in(_VARIABLE.sub(value_of, text) for text in _texts_in(entries))
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def warnings(names: Iterable[str], known: Iterable[str]) -> Iterator[str]:

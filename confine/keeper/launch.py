@@ -4,7 +4,6 @@ from msgspec import structs
 
 from confine import files
 from confine.keeper import checkout
-from confine.keeper.key_door import KeyDoor
 from confine.keeper.plan import Plan, check_machine, make_plan, workspace_of
 from confine.keeper.run import Run
 from confine.keeper.terminal import VARIABLES, Terminal
@@ -21,14 +20,13 @@ def plan_worker(places: Places, record: Record, budget: float | None, *, attache
     spec = record.spec()
     if spec.crew:
         trust.note_in_use(places, spec.crew.file)
-    door = KeyDoor()
-    plan = make_plan(places, spec, budget, attached=attached, door=door)
+    plan = make_plan(places, spec, budget, attached=attached)
     check_machine(places, plan)
     spec = structs.replace(spec, shape=plan.shape)
     if spec.awaits_checkout:
         spec = checkout.create(places, record, spec, plan)
         files.save(record.spec_path, spec)
-        return make_plan(places, spec, budget, door=door)
+        return make_plan(places, spec, budget)
     if spec.checkout and checkout.setup_owed(record, spec):
         spec = structs.replace(spec, checkout=workspace_of(places, record).with_current_setup(spec.checkout))
     files.save(record.spec_path, spec)

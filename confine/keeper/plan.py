@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from confine import files
-from confine.agents import registry
+from confine.agents import certificates, registry
 from confine.agents.base import Agent, Setting
 from confine.agents.command.agent import shell
 from confine.keeper.hidden import keep_from
-from confine.keeper.key_door import KeyDoor
 from confine.model.advice import with_hosts
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import parents
@@ -43,18 +42,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     profile: Profile
     command: list[str]
     env: dict[str, str]
-    door: KeyDoor | None = None
-    """Set in a plan that is to be launched."""
 
 
 def make_plan(
-    places: Places,
-    spec: Spec,
-    budget: float | None = None,
-    *,
-    attached: bool = False,
-    door: KeyDoor | None = None,
-    signs_in: bool = True,
+    places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False, signs_in: bool = True
 ) -> Plan:
     """Every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
@@ -72,14 +63,13 @@ def make_plan(
         attached=attached,
         signs_in=signs_in,
         held=held,
-        key_port=door.port if door else lambda: 0,
         latest_session=status.session_id if status else None,
     )
     agent = registry.agent_class(spec.engine)(setting)
     shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
     shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
     shape = with_hosts(shape, record.allowed_hosts())
-    of_agent = agent.needs(shape)
+    of_agent = _with_way_to_provider(setting, agent.needs(shape))
     command = agent.command(budget)
     program = _find(places, command[0], folder)
     kept = keep_from(places, spec, folder, shape)
@@ -103,9 +93,7 @@ def make_plan(
     refusals.check_guarantees(held, shape, needs.agent)
     profile = build_profile(places, for_now, needs)
     env = _environment(places, spec.name, shape, needs, profile)
-    return Plan(
-        folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env, door=door
-    )
+    return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
 
 
 def plan_line(places: Places, name: str, line: str, shape: Shape, needs: Needs) -> Plan:
@@ -182,6 +170,13 @@ def _beside(places: Places, spec: Spec, folder: str) -> tuple[str, ...]:
         return ()
 
 
+def _with_way_to_provider(setting: Setting, needs: AgentNeeds) -> AgentNeeds:
+    sites = (hosts.join(site.host, site.port) for site in (needs.key.sites if needs.key else ()))
+    unlisted = (site for site in sites if site.removesuffix(":443") not in needs.hosts)
+    rules = (*needs.rules, *certificates.rules(setting, needs.key))
+    return structs.replace(needs, hosts=tuple(dict.fromkeys((*needs.hosts, *unlisted))), rules=rules)
+
+
 def _is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
@@ -195,7 +190,7 @@ def _named_hosts(places: Places, shape: Shape, agent: AgentNeeds, settings: tupl
     """Only what no worker could have written counts, so a project's own settings don't."""
     env = passed_on(places.env, shape, agent.passes) | shape.env
     texts = (*(copy.text for copy in settings), *map(mentions.text_of, catalogue().system_settings), *env.values())
-    return *hosts.of_proxies(env), *hosts.named_in(texts)
+    return *hosts.of_proxies(env), *hosts.named_in(texts), *agent.named_hosts
 
 
 def _find(places: Places, program: str, folder: str) -> str | None:

@@ -291,7 +291,8 @@ class Recorder:
 def _exposed_keys(plan: Plan) -> list[str]:
     key, paths = plan.needs.agent.key, []
     with suppress(CrewError):  # its first call says so
-        paths = list(secrets.files_holding(plan.profile, plan.folder, key.secrets().values())) if key else []
+        held = [secret() for secret in key.secrets.values()] if key else []
+        paths = list(secrets.files_holding(plan.profile, plan.folder, held)) if held else []
     fix = "To keep it from workers, take it out of that file and set it from a password manager."
     return [f"Your API key is in {path}, which the worker can read. {fix}" for path in paths]
 

@@ -7,8 +7,6 @@ import time
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from msgspec import structs
-
 from confine import files
 from confine.agents.base import Audit
 from confine.agents.protocol import Emit, Protocol, Signal
@@ -19,8 +17,7 @@ from confine.model import events
 from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.events import Finding
-from confine.model.kept_key import proxies_in
-from confine.model.profile import Profile
+from confine.model.kept_key import KeptKey, proxies_in
 from confine.model.spec import Spec
 from confine.model.text import one_line
 from confine.policy import guards
@@ -35,6 +32,8 @@ from confine.watch.audit import GuardAudit
 if TYPE_CHECKING:
     from confine.keeper.meter import Meter
     from confine.keeper.scope import Scope
+    from confine.sandbox.network.authority import Authority
+    from confine.sandbox.network.key_relay import KeyRelay
 
 _GRACE = 2.0
 _MEASURE_EVERY = 0.2
@@ -70,8 +69,11 @@ class Run:
         self._pipes = None if foreground or terminal is not None else Pipes()
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
+        key = plan.needs.agent.key
+        authority = _authority_for(places, key)
+        relay = _relay_for(key)
         launch = Launch(
-            profile=_with_way_to_keeper(plan),
+            profile=plan.profile,
             command=plan.command,
             env=plan.env,
             redirects=plan.needs.agent.redirects,
@@ -84,15 +86,24 @@ class Run:
             speaks_protocol=self._converses or (terminal is not None and plan.agent is not None),
             proxies=proxies_in({**places.env, **plan.needs.agent.from_settings, **plan.shape.env}),
             allowed_hosts=partial(_allowed_hosts, record, plan.shape.name),
+            provider=relay,
         )
         try:
             self.sandbox = select.backend(places).start(launch, report)
         except BaseException:
+            if authority:
+                authority.abandon()
             self._take_back()
             raise
         finally:
             if self._pipes:
                 self._pipes.close_theirs()
+        if authority and relay:
+            try:
+                relay.tls = authority.finish(relay.key.bundles)
+            except BaseException:
+                self.discard()
+                raise
         self._is_limited = bool(plan.shape.max_memory or plan.shape.max_processes)
         if self._is_limited:
             from confine.keeper import scope
@@ -119,19 +130,16 @@ class Run:
         try:
             async with asyncio.TaskGroup() as tasks:
                 exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
-                calls = tasks.create_task(self._serve_calls())
                 readers = tasks.create_task(self._read(protocol, emit, exited))
                 limits = tasks.create_task(self._hold_limits())
                 code = await asyncio.shield(exited)
                 limits.cancel()
-                calls.cancel()
                 self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
                 self.sandbox.close()
                 await asyncio.wait([readers], timeout=_LAST_OUTPUT)
                 readers.cancel()
         finally:
             self.sandbox.close()
-            self._shut_door()
         return code
 
     async def stop(self) -> None:
@@ -157,15 +165,6 @@ class Run:
             if self.overrun:
                 self.sandbox.close()
                 return
-
-    async def _serve_calls(self) -> None:
-        key = self.plan.needs.agent.key
-        if key and self.plan.door:
-            await self.plan.door.serve(key)
-
-    def _shut_door(self) -> None:
-        if self.plan.door:
-            self.plan.door.close()
 
     async def _read(self, protocol: Protocol, emit: Emit, exited: "asyncio.Task[int]") -> None:
         def on_stderr(event: events.Event | Signal) -> None:
@@ -196,21 +195,24 @@ class Run:
 
     def _take_back(self) -> None:
         files.remove_empty(self._made)
-        self._shut_door()
         if self._pipes:
             self._pipes.close_ours()
 
 
-def _with_way_to_keeper(plan: Plan) -> Profile:
-    profile, key = plan.profile, plan.needs.agent.key
+def _authority_for(places: Places, key: KeptKey | None) -> "Authority | None":
+    if key is None or not key.secure_hosts:
+        return None
+    from confine.sandbox.network.authority import Authority
+
+    return Authority(places, key.secure_hosts)
+
+
+def _relay_for(key: KeptKey | None) -> "KeyRelay | None":
     if key is None:
-        return profile
-    door = f"127.0.0.1:{key.port}"
-    return structs.replace(
-        profile,
-        hosts=None if profile.hosts is None else (*profile.hosts, door),
-        local_hosts=(*profile.local_hosts, door),
-    )
+        return None
+    from confine.sandbox.network.key_relay import KeyRelay  # h11
+
+    return KeyRelay(key)
 
 
 def _allowed_hosts(record: Record, profile: str) -> list[str]:

@@ -3,48 +3,74 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
 from confine.model.errors import Refused
 
 
+class Site(Struct, frozen=True):
+    """One place to which a key may go."""
+
+    host: str
+    """It may start with `*.`, for any one label."""
+    port: int
+    is_secure: bool
+    path: str
+    """Without a slash at its end."""
+
+    @classmethod
+    def of(cls, url: str) -> "Site":
+        parts = urlsplit(url)
+        is_secure = parts.scheme == "https"
+        host, port = (parts.hostname or "").rstrip("."), parts.port or (443 if is_secure else 80)
+        return cls(host, port, is_secure, unquote(parts.path).rstrip("/"))
+
+    def is_named(self, host: str) -> bool:
+        return self.host in (host, f"*.{host.partition('.')[2]}")
+
+
 class KeptKey(Struct, frozen=True, kw_only=True):
     url: str
-    """The provider's base URL. The key goes nowhere else, and to no path outside this one."""
-    port: int
-    """Where on loopback the keeper takes the worker's calls."""
-    secrets: Callable[[], Mapping[str, str]]
+    """The provider's base URL. Its login and its query stay in the keeper too, which adds them to each call."""
+    other_urls: tuple[str, ...] = ()
+    """Where else the agent takes its key, as to ask for its organisation's policy. It goes under no other URL."""
+    secrets: Mapping[str, Callable[[], str]]
     """What each stand-in stands for. Asked at each call, since the user may have renewed a sign-in."""
     headers: Mapping[str, str] = {}
-    """The user's own headers for the provider, which may hold a gateway's key. The keeper adds them to each call."""
+    """The user's own headers for the provider, which may hold a gateway's key."""
+    header_stand_in: str = ""
+    """What the worker has as the value of each of those."""
     proxies: Mapping[str, str] = {}
     """The variables that name the user's own proxy."""
     authorities: tuple[str, ...] = ()
     """Files of certificates to trust beside the system's."""
     identity: tuple[str, str | None, str] | None = None
     """A client certificate's file, its key's file and that key's passphrase."""
+    bundles: Mapping[str, tuple[str, ...]] = {}
+    """The files by which the worker trusts the keeper, each with the files whose certificates it also holds."""
+
+    @property
+    def sites(self) -> list[Site]:
+        """The first is the base URL's."""
+        return [Site.of(url) for url in (self.url, *self.other_urls)]
+
+    @property
+    def secure_hosts(self) -> list[str]:
+        return sorted({site.host for site in self.sites if site.is_secure})
+
+
+def constant(secret: str) -> Callable[[], str]:
+    return lambda: secret
 
 
 def new_stand_in() -> str:
     return f"crew-stand-in-{os.urandom(20).hex()}"
 
 
-def local_url(port: int) -> str:
-    return f"http://127.0.0.1:{port}"
-
-
 def proxies_in(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name.lower().endswith("_proxy")}
-
-
-def past_proxy(env: Mapping[str, str]) -> dict[str, str]:
-    """The variables that keep calls to the keeper from going to the user's proxy."""
-    listed = env.get("no_proxy") or env.get("NO_PROXY") or ""
-    if not proxies_in(env) or listed == "*":
-        return {}
-    return dict.fromkeys(("NO_PROXY", "no_proxy"), f"{listed},127.0.0.1".lstrip(","))
 
 
 def check_key(secret: str, source: str) -> str:

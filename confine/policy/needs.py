@@ -23,6 +23,8 @@ class AgentNeeds(Struct, frozen=True, kw_only=True):
     """Variables that point it to a private place, for a back end that can't put one under the usual name."""
     hosts: tuple[str, ...] = ()
     """Its provider, which it reaches even when the network is closed."""
+    named_hosts: tuple[str, ...] = ()
+    """Those of the user's own hooks, and of the MCP servers that it was given. They may be local or private."""
     nests: str = ""
     """Set if its settings call for sandboxes of its own. It says how to turn them off."""
     keychain: bool = False

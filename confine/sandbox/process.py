@@ -140,12 +140,17 @@ class EntrySandbox(Sandbox):
         seen = {denial.path for denial in self._probes or ()}
         return next((path for path in paths if path not in seen), None)
 
-    def _proxy_variables(self, port: int) -> dict[str, str]:
-        """They are for convenience. A program that ignores them is judged all the same."""
+    def _proxy_variables(self, port: int, *, is_the_only_way: bool = False) -> dict[str, str]:
+        """They are for convenience. A program that ignores them is judged all the same.
+
+        Where connections can't be diverted, the proxy `is_the_only_way` to the kept key, even for a model on localhost.
+        """
         env, url = self.launch.env, f"http://127.0.0.1:{port}"
         names = [spelling for name in _PROXY_VARIABLES for spelling in (name, name.lower())]
         exempt: list[str] = list(hosts.LOOPBACK)
-        if self.gateway.stands_before_the_users_proxy:  # so it is used just where theirs would be
+        if is_the_only_way and (provider := self.gateway.provider):
+            exempt = [] if any(provider.covers("localhost", one) for one in provider.ports) else exempt
+        elif self.gateway.stands_before_the_users_proxy:  # so it is used just where theirs would be
             names = [name for name in names if name in self.gateway.proxy_variables]
             exempt += filter(None, [env.get("no_proxy") or env.get("NO_PROXY")])
         skipped = "*" if "*" in exempt else ",".join(exempt)

@@ -59,7 +59,7 @@ def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemi
     assert world.wait().result == "Back again."
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 def test_approval_denial_and_interrupt_under_strict(world, gemini):
     steps = [shell("touch allowed"), shell("touch denied"), "Done."]
     status = world.turn(steps, permission_mode="manual", profile="strict", **gemini)

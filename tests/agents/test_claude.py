@@ -6,10 +6,10 @@ import pytest
 
 from confine.agents.claude.rules import LEAD_STATE, PER_CONVERSATION
 from confine.model import events
-from confine.policy.secrets import SECRET_STORES
 from tests.support.world import LEAD, OWN, SECRET, until, write
 from tui.demo.model import Call, bash
 
+SECRET_STORES = (".ssh", ".aws", ".gnupg", ".kube", ".docker", ".git-credentials", ".pypirc", ".config/gh", ".netrc")
 SUBAGENT = Call(
     "Agent", {"description": "look around", "prompt": "subagent errand", "subagent_type": "general-purpose"}
 )
@@ -240,7 +240,7 @@ def test_a_moved_config_folder_is_honoured(world):
     assert [flag.path for flag in world.flags()] == [str(moved / "history.jsonl")]
 
 
-@pytest.mark.holds("filters_network")
+@pytest.mark.linux
 def test_strict_reaches_the_provider_on_loopback(world):
     lived_in(world)
     status = world.turn([bash("echo hello"), "Reached."], profile="strict")

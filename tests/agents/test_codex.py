@@ -1,17 +1,15 @@
 """Real Codex as a worker. Only its model is scripted."""
 
-import base64
-import json
 import os
 import re
 import sys
-import time
 
 import pytest
 
-from confine.model import events, guarantees
+from confine.model import events
 from confine.model.spec import Caps
-from tests.support.codex import CODEX, add_codex
+from tests.support.codex import CODEX, add_codex, sign_in_to_chatgpt
+from tests.support.provider import with_provider
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, SECRET, command_line, until, write
 from tui.demo.model import Call, bash
@@ -32,10 +30,6 @@ def codex(world):
     add_codex(world)
 
 
-def tightest(world):
-    return "strict" if guarantees.OF[world.env["CREW_SANDBOX"]].filters_network else "default"
-
-
 def say(world, text, steps):
     world.model.scripts[text] = steps
     world.crew("send", "w", text)
@@ -46,7 +40,7 @@ def test_it_works_follows_up_resumes_and_clears_with_no_flag(world):
     world.repository()
     write(world.home / ".codex/AGENTS.md", "The user's own instructions.")
     steps = [bash("echo made | tee file"), bash(PATCH), bash(SEARCH), "All **done** now."]
-    first = world.turn(steps, engine="codex", profile=tightest(world), model="chosen", caps=Caps(cost_usd=1))
+    first = world.turn(steps, engine="codex", profile="strict", model="chosen", caps=Caps(cost_usd=1))
     assert (first.state, first.result, first.tokens, first.context_used) == ("idle", "All **done** now.", 4000, 1000)
     calls, results = world.events(events.ToolCall), world.events(events.ToolResult)
     assert [(call.tool, call.summary) for call in calls[:2]] == [
@@ -129,9 +123,7 @@ def test_its_default_model_runs_commands_from_scripts(world):
     config = world.home / ".codex/config.toml"
     write(config, config.read_text().replace('model = "scripted"', ""))
     script = 'text((await tools.exec_command({cmd: "echo from a script"})).output)'
-    assert (
-        world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile=tightest(world)).result == "Ran."
-    )
+    assert world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile="strict").result == "Ran."
     assert [result.text for result in world.events(events.ToolResult)] == ["from a script\n"] and world.flags() == []
 
 
@@ -142,25 +134,32 @@ def test_a_rate_limit_pauses_a_crews_worker(world):
     assert until(lambda: world.status().retry_at) and world.status().state == "queued"
 
 
-def chatgpt(world, name, seconds_left):
-    claims = base64.urlsafe_b64encode(json.dumps({"exp": time.time() + seconds_left}).encode()).decode().rstrip("=")
-    tokens = {"access_token": f"dummy-codex.{claims}.{name}", "refresh_token": "dummy-codex-refresh", "account_id": "a"}
-    return write(world.home / ".codex/auth.json", json.dumps({"auth_mode": "chatgpt", "tokens": tokens}))
-
-
 def test_a_worker_gets_no_chatgpt_token_and_cannot_sign_the_user_out(world):
-    stored = chatgpt(world, "first", 3600)
-    before = stored.read_text()
-    world.turn([bash(f"codex logout; CODEX_HOME=~/.codex codex logout; {SEARCH}"), "Tried."], engine="codex")
-    assert stored.read_text() == before and "found in /" not in world.events(events.ToolResult)[0].text
-    chatgpt(world, "renewed", 3600)
-    assert say(world, "later", ["Still in."]).result == "Still in."
-    assert {key.rpartition(".")[2] for key in world.model.keys} == {"first", "renewed"}
-    chatgpt(world, "old", -1)
-    assert "Run codex once" in world.crew("start", "--engine", "codex", "task", code=125).stderr
-    assert world.crew("shell", "w", "--", "echo", "open").stdout == "open\n"
-    world.run("codex", "logout")
-    assert not stored.exists()
+    def test(server):
+        write(world.home / ".codex/config.toml", 'model = "scripted"')
+        stored = sign_in_to_chatgpt(world, "first")
+        before = stored.read_text()
+        world.turn([bash(f"{SEARCH}; codex logout; CODEX_HOME=~/.codex codex logout"), "Tried."], engine="codex")
+        assert stored.read_text() == before
+        assert "found in /" not in world.events(events.ToolResult)[0].text
+        assert "dummy-codex-refresh" not in repr(server.seen)
+
+        world.client.kill("w")
+        assert say(world, "after that", ["Back in."]).result == "Back in."
+        sign_in_to_chatgpt(world, "renewed")
+        assert say(world, "later", ["Still in."]).result == "Still in."
+        turns = (one for one in server.seen if one.target.endswith("/responses"))
+        assert {one.headers["authorization"].rpartition(".")[2] for one in turns} == {"first", "renewed"}
+
+        sign_in_to_chatgpt(world, "old", -1)
+        say(world, "too late", ["Never."])
+        assert "Run codex once" in world.logs()
+        assert "Run codex once" in world.crew("start", "--engine", "codex", "task", code=125).stderr
+        assert world.crew("shell", "w", "--", "echo", "open").stdout == "open\n"
+        world.run("codex", "logout")
+        assert not stored.exists()
+
+    with_provider(world, "by proxy", test)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +191,7 @@ def test_a_provider_of_the_users_own_and_a_program_inside_the_closed_home(world)
 
 def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
     world.repository()
-    before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile=tightest(world))
+    before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile="strict")
     world.model.scripts["make a file"] = [bash("echo made > file"), bash(PATCH), "The second answer."]
     with Tmux(world, "sh", "-c", f'{CREW} attach w; echo "left with $?"; exec cat', size=(100, 30)) as terminal:
         terminal.sees("The first answer")

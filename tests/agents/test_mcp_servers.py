@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -13,8 +13,9 @@ from confine.model import events
 from confine.model.spec import Spec
 from tests.support.claude import PYTHON, SERVER, add_plugin, subscribe
 from tests.support.codex import add_codex
+from tests.support.fences import PRIVATE
 from tests.support.tls import serving_as
-from tests.support.world import CREW, write
+from tests.support.world import CREW, leave_out, write
 from tui.demo.model import Call, bash
 
 on_each_back_end = pytest.mark.usefixtures("each_back_end")
@@ -206,3 +207,68 @@ def test_the_start_names_the_servers_that_there_are_when_one_is_misspelt(world):
     assert list(plan.agent.warnings(plan.profile, plan.env)) == [
         "This agent has no MCP server traker to give to a worker. It can be given: tracker."
     ]
+
+
+class OverHttp(Account):
+    def do_POST(self):
+        self.server.paths.add(self.path)
+        super().do_POST()
+
+
+@pytest.fixture
+def serve():
+    """Starts a server that answers as an MCP server, and takes a hook's call too."""
+
+    def start(host):
+        try:
+            server = ThreadingHTTPServer((host, 0), OverHttp)
+        except OSError:
+            leave_out("the tests that need addresses of their own, which takes a network namespace.")
+        server.paths, server.url = set(), f"http://{host}:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+@on_each_back_end
+def test_claude_reaches_the_local_servers_and_hooks_that_are_given_and_no_others(world, serve):
+    local, private, other, of_project, hook, plugins_hook = map(serve, ["localhost", PRIVATE, *["127.0.0.1"] * 4])
+    named = {"local": local, "private": private, "other": other}
+    servers = {name: {"type": "http", "url": f"{server.url}/{name}"} for name, server in named.items()}
+    servers["local"]["url"] = f"http://${{MCP_HOST:-localhost}}:{local.server_port}/local"
+    write(world.home / ".claude.json", json.dumps({"mcpServers": servers}))
+
+    def posting_to(server):
+        return {"hooks": {"Stop": [{"hooks": [{"type": "http", "url": f"{server.url}/hook"}]}]}}
+
+    write(world.config / "settings.json", json.dumps(posting_to(hook)))
+    write(world.folder / ".claude/settings.json", json.dumps(posting_to(of_project)))
+    add_plugin(world, {"hooks/hooks.json": json.dumps(posting_to(plugins_hook))})
+    steps = [bash(f"sleep 1; curl -d {{}} {other.url}"), *(Call(f"mcp__{name}__ping", {}) for name in named), "Done."]
+
+    world.turn(steps, profile=give(world, ["local", "private"]))
+
+    assert marked(world, "from", named) == ["local", "private"]
+    assert hook.paths == {"/hook"}
+    assert plugins_hook.paths == {"/hook"}
+    assert other.paths == set()
+    assert of_project.paths == set()
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(("engine", "file"), [("codex", ".codex/config.toml"), ("acp", ".gemini/settings.json")])
+def test_the_other_agents_reach_only_the_local_servers_that_are_given(world, engine, file):
+    import tomli_w
+
+    servers = {"one": {"url": "http://localhost:7001/mcp"}, "two": {"url": "http://localhost:7002/mcp"}}
+    servers["bridge"] = {"command": "bridge", "args": [f"http://{PRIVATE}:7003/mcp"]}
+    text = tomli_w.dumps({"mcp_servers": servers}) if engine == "codex" else json.dumps({"mcpServers": servers})
+    write(world.home / file, text)
+    world.env["OPENAI_API_KEY"] = "dummy"
+    spec = Spec(name="w", folder=str(world.folder), engine=engine, agent="gemini", mcp_servers=("one", "bridge"))
+    reached = make_plan(world.places, spec).profile.local_hosts
+    assert {host for host in reached if ":700" in host} == {"localhost:7001", f"{PRIVATE}:7003"}

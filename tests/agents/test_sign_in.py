@@ -47,8 +47,6 @@ class TokenEndpoint(BaseHTTPRequestHandler):
 
 @pytest.mark.parametrize("profile", ["default", "strict"])
 def test_a_workers_refresh_reaches_the_lead(world, profile):
-    if profile == "strict" and not world.held.filters_network:
-        profile = "read-only"
     server = ThreadingHTTPServer(("127.0.0.1", 0), TokenEndpoint)
     server.refreshed, server.tls = [], serving_as(world, HOST)
     threading.Thread(target=server.serve_forever, daemon=True).start()

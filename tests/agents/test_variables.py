@@ -132,7 +132,7 @@ def test_a_console_key_stays_in_the_keeper(world):
     assert "MADEUP" not in world.sent_to_model()
 
 
-def test_the_keeper_adds_the_users_own_headers(world):
+def test_the_keeper_puts_in_the_users_own_headers(world):
     world.env["ANTHROPIC_CUSTOM_HEADERS"] = "Authorization: MADEUP-gateway"
     world.turn([bash("env; cat /proc/$PPID/environ"), "Done."])
     assert world.model.keys == {"dummy-key", "MADEUP-gateway"}
@@ -184,15 +184,10 @@ def test_the_model_is_reached_through_a_proxy_whose_password_the_worker_never_ha
 
 
 @on_each_back_end
-def test_tools_use_that_proxy_too_and_only_with_the_stand_in(world, proxy):
+def test_tools_use_that_proxy_too_and_never_see_its_login(world, proxy):
     world.env["http_proxy"] = proxy
-    curl = f"{need('curl')} -s -o /dev/null -w '%{{http_code}} '"
-    calls = [
-        "http://site.test",
-        '-x "${http_proxy##*@}" http://site.test',
-        f"http://localhost:{world.model.server_port}",
-    ]
-    assert world.confined("; ".join(f"{curl} {call}" for call in calls)) == "200 407 403 "
+    call = f"{need('curl')} -s -o /dev/null -w '%{{http_code}} '"
+    assert world.confined(f"{call} http://site.test; echo $http_proxy") == "200 http://127.0.0.1:63128\n"
 
 
 @on_each_back_end

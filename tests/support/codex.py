@@ -1,7 +1,9 @@
 """Real Codex in a world, on a scripted stand-in for the Responses API."""
 
+import base64
 import json
 import re
+import time
 import uuid
 
 from tests.support.world import PROJECT, write
@@ -21,10 +23,20 @@ def add_codex(world, config=""):
     world.env["OPENAI_API_KEY"] = "dummy-codex-key"
     url = f"http://127.0.0.1:{world.model.server_port}/v1"
     write(world.home / ".codex/config.toml", f'model = "scripted"\nopenai_base_url = "{url}"\n{config}')
+    _answer_codex(world)
+    world.model.RequestHandlerClass = type("Handler", (world.model.RequestHandlerClass,), {"do_GET": _no_websockets})
+
+
+def _no_websockets(handler):
+    """After any other status, Codex tries several times before it goes over to plain calls."""
+    handler.send_error(426 if handler.headers["Upgrade"] else 404)
+
+
+def _answer_codex(world):
     for_claude = world.model.answer
 
     def answer(path, request):
-        if path != "/v1/responses":
+        if not path.partition("?")[0].endswith("/responses"):
             return for_claude(path, request)
         has_tools = request.get("tools") or request["input"][0].get("type") == "additional_tools"
         step = world.model.choose(list(turns_of(request))) if has_tools else "Done."
@@ -32,6 +44,19 @@ def add_codex(world, config=""):
         return step if isinstance(step, int) else stream(step)
 
     world.model.answer = answer
+
+
+def sign_in_to_chatgpt(world, name="first", seconds_left=400000):
+    """The token ends in `name`, and starts with dummy-codex. Returns the file."""
+    account = {"chatgpt_plan_type": "enterprise", "chatgpt_account_id": "account", "chatgpt_user_id": "user"}
+    claims = {"exp": int(time.time()) + seconds_left, "https://api.openai.com/auth": account}
+    token = f"dummy-codex.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.{name}"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy-codex-refresh", "account_id": "account"}
+    stored = {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": time.strftime("%FT%TZ", time.gmtime())}
+    config = world.home / ".codex/config.toml"
+    if "[features]" not in config.read_text():  # the scripted model can't read zstd
+        write(config, f"{config.read_text()}\n[features]\nenable_request_compression = false\n")
+    return write(world.home / ".codex/auth.json", json.dumps(stored))
 
 
 def turns_of(request):

@@ -47,6 +47,7 @@ class AcpAgent(Agent):
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
         env = {**places.env, **from_settings, **shape.env}
         key, sets = gemini_key.keep(self.setting, shape, env) if self._known.command == "gemini" else (None, {})
+        hook_urls = hook_code.urls([one.get("hooks") for found in self._settings.values() for one in found.values()])
         needs = AgentNeeds(
             rules=(*(state.own_rule(places, private, folder) for folder in self._folders.values()), *self._follow(env)),
             links=tuple(
@@ -60,6 +61,7 @@ class AcpAgent(Agent):
             sets=sets,
             redirects={"GEMINI_CLI_HOME": f"{private}/agent"},
             hosts=(*_PROVIDER, *hosts.named_by(env, "GOOGLE_", "GEMINI_", "OPENAI_")),
+            named_hosts=mcp_servers.hosts_in([mcp_servers.given(_servers(with_settings), shape), *hook_urls], env),
             key=key,
         )
         if self._known.command == "gemini":

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
+from confine.agents import certificates
 from confine.agents.acp.settings import Json, table
 from confine.agents.base import Setting
 from confine.model import kept_key
 from confine.model.kept_key import KeptKey
+from confine.model.logins import without_logins
 from confine.model.shape import Shape
 from confine.policy.environment import matches
 
@@ -16,23 +18,22 @@ _OTHER_SIGN_INS = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 
 
 def keep(setting: Setting, shape: Shape, env: Mapping[str, str]) -> tuple[KeptKey | None, dict[str, str]]:
-    """The key, and the variables that point Gemini to the keeper. Raises Refused if either is unusable."""
+    """The key, and the variables that Gemini gets in its place. Raises Refused if either is unusable."""
     if not env.get(_KEY, "").strip() or matches(_KEY, shape.pass_env) or not setting.signs_in:
         return None, {}
     stand_in = kept_key.new_stand_in()
-    secrets = {stand_in: kept_key.check_key(env[_KEY], _KEY)}
     key = KeptKey(
         url=kept_key.check_url(env.get(_URL) or _USUAL_URL, _URL),
-        port=setting.key_port(),
-        secrets=lambda: secrets,
+        secrets={stand_in: kept_key.constant(kept_key.check_key(env[_KEY], _KEY))},
         proxies=kept_key.proxies_in(env),
         authorities=tuple(filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")))),
     )
-    return key, {_KEY: stand_in, _URL: kept_key.local_url(key.port), **kept_key.past_proxy(env)}
+    key, trusting = certificates.trust(setting, key, env, "NODE_EXTRA_CA_CERTS")
+    return key, trusting | {_KEY: stand_in} | ({_URL: without_logins(key.url)} if env.get(_URL) else {})
 
 
 def with_key_chosen(settings: Json, env: Mapping[str, str]) -> Json:
-    """Left to itself, Gemini would take the keeper's address for a gateway that needs no key."""
+    """Left to itself, Gemini would take a base URL of the user's own for a gateway that needs no key."""
     if any(env.get(name) == "true" for name in _OTHER_SIGN_INS):
         return settings
     auth = {"selectedType": "gemini-api-key"} | table(settings, "security", "auth")

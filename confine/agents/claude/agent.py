@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
+from confine.agents import hook_code
 from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
 from confine.agents.claude import environment, interface, plugins, prepare, project, rules, servers, settings
 from confine.agents.claude.account import Account
@@ -17,7 +18,7 @@ from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.routine import Routine
 from confine.agents.claude.sign_in import SignIn, is_claude
 from confine.agents.claude.transcript import has_conversation, messages_held
-from confine.agents.mcp_servers import offered
+from confine.agents.mcp_servers import hosts_in, offered
 from confine.agents.protocol import Emit, Protocol
 from confine.model.denial import Denial
 from confine.model.events import Message
@@ -114,6 +115,7 @@ class ClaudeAgent(Agent):
         self.scripts = [*self._config.outside, *environment.files_named(env, {*passes} - sets.keys())]
         may_nest = self._is_driven or setting.held.nests
         nests = may_nest and settings.uses_own_sandbox(settings.in_force(places, folder))
+        hooks = [*(found.get("hooks") for found in settings.of_user(places)), *(plugin.hooks for plugin in installed)]
         needs = AgentNeeds(
             rules=(*self._config.rules(self._session), *self._sign_in.rules()),
             links=tuple(self._config.links()),
@@ -122,6 +124,7 @@ class ClaudeAgent(Agent):
             sets=sets,
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
+            named_hosts=hosts_in([self._servers.given, *hook_code.urls(hooks)], env | shape.env),
             nests=_TURN_OFF_ITS_SANDBOX if nests else "",
             keychain=self._sign_in.is_given,
             key=self._keys.kept,
@@ -137,7 +140,7 @@ class ClaudeAgent(Agent):
         secrets = [name for name in environment.secrets(env) if name in env and not matches(name, shape.pass_env)]
         self._before_commands = self._sign_in.before_commands(secrets, has_key=has_key)
         variables = environment.fixed(shape) | self._keys.variables | self._servers.variables
-        variables |= self._sign_in.variables(has_key=has_key)
+        variables |= self._sign_in.variables(has_key=has_key, is_relayed=self._keys.relays_anthropic)
         if self._before_commands:
             variables["CLAUDE_ENV_FILE"] = f"{rules.own_config(self.setting)}/{_BEFORE_COMMANDS}"
         return variables | (interface.VARIABLES if self.setting.attached else {})

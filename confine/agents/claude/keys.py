@@ -1,11 +1,14 @@
-"""Keeps Claude's API key in the keeper, and points Claude there."""
+"""Keeps Claude's API key in the keeper, and gives Claude a stand-in."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
+from confine.agents import certificates
 from confine.agents.base import Setting
 from confine.agents.claude import environment, settings
 from confine.model import kept_key
-from confine.model.kept_key import KeptKey
+from confine.model.kept_key import KeptKey, Site
+from confine.model.logins import without_logins
 from confine.model.shape import Shape
 from confine.policy.environment import matches
 
@@ -13,6 +16,10 @@ _NAMES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _URL = "ANTHROPIC_BASE_URL"
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _USUAL_URL = "https://api.anthropic.com"
+_ACCOUNT_URL = f"{_USUAL_URL}/api"
+_KIND = re.compile(r"sk-ant-([a-z]+\d\d-)?")
+"""The start of a key of Anthropic's own. Claude takes such a key to the URL above even when it has a gateway."""
+_AUTHORITIES = "NODE_EXTRA_CA_CERTS"
 
 
 class Keys:
@@ -38,11 +45,11 @@ class Keys:
         for name in _NAMES:
             if not env.get(name, "").strip() or matches(name, shape.pass_env):
                 continue
-            self.variables[name] = "" if name in self._in_settings else kept_key.new_stand_in()
+            self.variables[name] = "" if name in self._in_settings else _kind_of(env[name]) + kept_key.new_stand_in()
             if self.variables[name]:
-                secrets[self.variables[name]] = kept_key.check_key(env[name], name)
+                secrets[self.variables[name]] = kept_key.constant(kept_key.check_key(env[name], name))
         if secrets and setting.signs_in:
-            self._keep(secrets, setting.key_port(), shape)
+            self._keep(secrets, setting, shape)
 
     def _use_projects_key(self, left_out: dict[str, str], url: str | None) -> None:
         """The file that holds a key may say where that one goes. None of the user's other keys goes there."""
@@ -53,28 +60,36 @@ class Keys:
         self._env |= {name: left_out[name] for name in (*_NAMES, _HEADERS) if name in left_out}
         self._env |= {_URL: url} if url else {}
 
-    def _keep(self, secrets: dict[str, str], port: int, shape: Shape) -> None:
+    def _keep(self, secrets: dict[str, Callable[[], str]], setting: Setting, shape: Shape) -> None:
         env = self._env
         url = kept_key.check_url(env.get(_URL) or _USUAL_URL, _URL)
         certificate = env.get("CLAUDE_CODE_CLIENT_CERT")
         key_file, passphrase = env.get("CLAUDE_CODE_CLIENT_KEY"), env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE", "")
         proxies = kept_key.proxies_in(env)
         lines = (line.partition(":") for line in env.get(_HEADERS, "").splitlines())
-        self.kept = KeptKey(
+        headers = kept_key.check_headers({name: value for name, colon, value in lines if colon}, _HEADERS)
+        key = KeptKey(
             url=url,
-            port=port,
-            secrets=lambda: secrets,
-            headers=kept_key.check_headers({name: value for name, colon, value in lines if colon}, _HEADERS),
+            other_urls=(_ACCOUNT_URL,) if any(map(_kind_of, secrets)) else (),
+            secrets=secrets,
+            headers=headers,
+            header_stand_in=kept_key.new_stand_in(),
             proxies={name: value for name, value in proxies.items() if name.upper() != "ALL_PROXY"},  # as Claude does
-            authorities=tuple(filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")))),
+            authorities=tuple(filter(None, map(env.get, (_AUTHORITIES, "SSL_CERT_FILE")))),
             identity=(certificate, key_file, passphrase) if certificate else None,
         )
-        self.variables |= {_URL: kept_key.local_url(port), **kept_key.past_proxy(env)}
+        of_project = filter(None, [self._in_settings.get(_AUTHORITIES)])
+        self.kept, trusting = certificates.trust(setting, key, env, _AUTHORITIES, of_project)
+        self.variables |= trusting | ({_URL: without_logins(url)} if env.get(_URL) else {})
         for name in environment.SIGN_IN:  # the keeper signs each call, so the worker needs none of these
             if name in env and not matches(name, shape.pass_env) and not environment.clouds(env):
                 self.variables[name] = ""
-        if url.rstrip("/") == _USUAL_URL:  # or Claude turns off what it thinks a gateway may lack
-            self.variables["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"] = "1"
+        if headers and not matches(_HEADERS, shape.pass_env) and not environment.clouds(env):
+            self.variables[_HEADERS] = "\n".join(f"{name}: {key.header_stand_in}" for name in headers)
+
+    @property
+    def relays_anthropic(self) -> bool:
+        return self.kept is not None and Site.of(_USUAL_URL).host in self.kept.secure_hosts
 
     @property
     def over_settings(self) -> dict[str, str]:
@@ -94,3 +109,8 @@ class Keys:
             if self._in_settings.get(name):
                 fix = "To keep it from them, set it in your shell or in ~/.claude/settings.json instead."
                 yield f"The project's or the organisation's Claude settings hold {name}, so workers can read it. {fix}"
+
+
+def _kind_of(key: str) -> str:
+    found = _KIND.match(key.strip())
+    return found[0] if found else ""

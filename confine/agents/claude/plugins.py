@@ -48,6 +48,15 @@ class Plugin(Struct, frozen=True):
                 found |= table(entries, "mcpServers") or (entries if isinstance(entries, dict) else {})
         return {f"plugin:{self.name}:{name}": entry for name, entry in found.items() if isinstance(entry, dict)}
 
+    @property
+    def hooks(self) -> list[Any]:
+        found = []
+        for folder in self.folders:
+            manifest = settings.load(f"{folder}/.claude-plugin/plugin.json")
+            for declared in ("hooks/hooks.json", *_listed(manifest.get("hooks")), *_listed(self.listing.get("hooks"))):
+                found.append(settings.load(f"{folder}/{declared}") if isinstance(declared, str) else declared)
+        return found
+
 
 def enabled(places: Places, folder: str) -> Iterator[Plugin]:
     switches: Json = {}

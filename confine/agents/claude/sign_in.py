@@ -64,10 +64,13 @@ class SignIn:
             lines.append(f'export {_FOLDER_VARIABLE}="${{TMPDIR:-/tmp}}/claude-sign-in"')
         return "".join(f"{line}\n" for line in lines).encode() if self.is_kept_from_tools else b""
 
-    def variables(self, *, has_key: bool) -> dict[str, str]:
-        """Says where Claude looks for its sign-in, when that is not its config folder."""
+    def variables(self, *, has_key: bool, is_relayed: bool) -> dict[str, str]:
+        """Says where Claude looks for its sign-in, when that is not its config folder.
+
+        If its calls to Anthropic are relayed, it finds none, or the subscription's token could pass through the keeper.
+        """
         places, private_names = self._setting.places, self._setting.held.private_names
-        if not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_FILE}")):
+        if is_relayed or (not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_FILE}"))):
             # Claude looks even when it has a key. A script that runs it with one must not be flagged for that.
             return {_FOLDER_VARIABLE: f"{own_config(self._setting)}/own-sign-in"}
         if private_names:

@@ -1,9 +1,10 @@
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import urlencode
 
 from msgspec import structs
 
-from confine.agents import hook_code, mcp_servers
+from confine.agents import certificates, hook_code, mcp_servers
 from confine.agents.base import Agent, Capabilities, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
 from confine.agents.codex.hooks import Hooks
@@ -18,10 +19,10 @@ from confine.policy import environment, hosts, refusals
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
-_STAND_IN = "CODEX_STAND_IN_KEY"
 _CERTIFICATES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
-_PASSED = (*_CERTIFICATES, "CODEX_OSS_BASE_URL", "CODEX_OSS_PORT")
-_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
+_PASSED = (*_CERTIFICATES, "CODEX_OSS_BASE_URL", "CODEX_OSS_PORT", "OPENAI_ORGANIZATION", "OPENAI_PROJECT")
+_RENEWAL = "auth.openai.com:443"
+"""When the service turns a ChatGPT sign-in down, Codex tries to renew it here. It has only a stand-in to try."""
 _TIPS = "raw.githubusercontent.com:443"
 """Its interface fetches announcements from here, and no setting stops that."""
 
@@ -53,23 +54,17 @@ class CodexAgent(Agent):
     def needs(self, shape: Shape) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
         env = {**places.env, **shape.env}
-        found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
+        self._sign_in = found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
         provider = found.provider if found else sign_in.chosen_provider(users)[1]
         # Its databases hold full paths, and without mounts the home has another name. It rebuilds them as needed.
         databases = home.of_worker(places) + ("" if self.setting.held.private_names else "/without-mounts")
         own_home = {"CODEX_HOME": home.of_worker(places), "CODEX_SQLITE_HOME": databases}
-        key, variables, through_keeper = None, {}, None
+        key, variables = None, dict[str, str]()
         if found:
-            stand_in = kept_key.new_stand_in()
-            key = self._kept(found, stand_in, env)
-            variables = {_STAND_IN: stand_in, **kept_key.past_proxy(env)}
-            through_keeper = {name: value for name, value in provider.items() if name not in sign_in.SENT_WITH_CALLS}
-            through_keeper |= {
-                "base_url": kept_key.local_url(key.port),
-                "env_key": _STAND_IN,
-                "supports_websockets": False,
-            }
-        self._config = home.config_for(users, through_keeper, self.setting.folder, shape)
+            key, variables = certificates.trust(self.setting, _kept(found, env), env, _CERTIFICATES[0])
+            variables |= {} if found.stored else {home.STAND_IN: found.stand_in}
+        reached = _RENEWAL if found and found.is_chatgpt else hosts.normalise(str(provider.get("base_url", "")))
+        self._config = home.config_for(users, found, self.setting.folder, shape, env)
         self._hooks = Hooks(self.setting, users, self._config)
         self._config["hooks"] = self._hooks.config
         self.scripts = self._hooks.outside
@@ -83,7 +78,8 @@ class CodexAgent(Agent):
             passes=(*_PASSED, *(() if found else map(str, sign_in.table(provider, "env_http_headers").values()))),
             sets=own_home | variables,
             redirects=own_home,
-            hosts=() if found else tuple(filter(None, [hosts.normalise(str(provider.get("base_url", "")))])),
+            hosts=(reached,) if reached else (),
+            named_hosts=mcp_servers.hosts_in(self._config["mcp_servers"], env),
             key=key,
         )
         told = structs.replace(needs, from_settings=home.variables_set(users))
@@ -93,28 +89,15 @@ class CodexAgent(Agent):
         ]
         return needs
 
-    def _kept(self, found: sign_in.SignIn, stand_in: str, env: Mapping[str, str]) -> KeptKey:
-        provider = found.provider
-        named = (_ACCOUNT_HEADERS if provider.get("name") == "OpenAI" else {}) | sign_in.table(
-            provider, "env_http_headers"
-        )
-        headers = {name: str(value) for name, value in sign_in.table(provider, "http_headers").items()}
-        headers |= {name: env[variable] for name, variable in named.items() if env.get(str(variable), "").strip()}
-        url, query = provider["base_url"], urlencode(sign_in.table(provider, "query_params"))
-        return KeptKey(
-            url=url + (("&" if "?" in url else "?") + query if query else ""),
-            headers=kept_key.check_headers(headers, "A header of Codex's provider"),
-            port=self.setting.key_port(),
-            secrets=lambda: {stand_in: found.secret()},
-            proxies=kept_key.proxies_in(env),
-            authorities=tuple(filter(None, map(env.get, _CERTIFICATES))),
-        )
-
     def argv(self, budget: float | None) -> list[str]:
         if not self.setting.attached:
             return ["codex", "app-server"]
         thread = self.setting.latest_session
-        return ["codex", *(["resume", thread] if thread and rollout.exists(self._home, thread) else []), "--no-daemon"]
+        if not (thread and rollout.exists(self._home, thread)):
+            return ["codex", "--no-daemon"]
+        # The thread may have been saved under a provider that the config no longer has.
+        provider = f"model_provider={json.dumps(self._config['model_provider'])}"
+        return ["codex", "resume", thread, "--no-daemon", "-c", provider]
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
         spec = self.setting.spec
@@ -125,7 +108,7 @@ class CodexAgent(Agent):
         yield from self._warnings
 
     def prepare(self, profile: Profile) -> list[str]:
-        home.furnish(self.setting.places, self.setting.private, self._config)
+        home.furnish(self.setting.places, self.setting.private, self._config, self._sign_in)
         hook_code.make_private_logs(profile.rules)
         return []
 
@@ -148,3 +131,17 @@ class CodexAgent(Agent):
     def is_routine(self, denial: Denial) -> bool:
         is_another_program = not denial.actor.name.startswith(("codex", "unknown"))
         return self.setting.attached and denial.path == _TIPS and not is_another_program
+
+
+def _kept(found: sign_in.SignIn, env: Mapping[str, str]) -> KeptKey:
+    provider = found.provider
+    url, query = provider["base_url"], urlencode(sign_in.table(provider, "query_params"))
+    return KeptKey(
+        url=url + (("&" if "?" in url else "?") + query if query else ""),
+        other_urls=found.other_urls,
+        headers=found.headers(env),
+        header_stand_in=found.header_stand_in,
+        secrets={found.stand_in: found.secret},
+        proxies=kept_key.proxies_in(env),
+        authorities=tuple(filter(None, map(env.get, _CERTIFICATES))),
+    )

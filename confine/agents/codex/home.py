@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from confine import files
 from confine.agents import instructions, mcp_servers
-from confine.agents.codex.sign_in import Json, chosen_provider, table
+from confine.agents.codex.sign_in import API, CHATGPT_MODELS, SENT_WITH_CALLS, Json, SignIn, chosen_provider, table
 from confine.model.errors import Refused
 from confine.model.logins import without_logins
 from confine.model.profile import Access, Rule
@@ -16,6 +16,7 @@ from confine.policy.closing import closed
 from confine.policy.environment import looks_secret, passed_on
 from confine.policy.places import Places
 
+STAND_IN = "CODEX_STAND_IN_KEY"
 _WHAT = "Codex conversations and sign-in"
 _COPIED = ("AGENTS.md", "AGENTS.override.md", "agents", "prompts", "rules", "skills", "hooks.json")
 _LEFT_OUT = (
@@ -87,21 +88,35 @@ def read_config(places: Places) -> Json:
     return config | table(table(config, "profiles"), str(config.get("profile")))
 
 
-def config_for(users: Json, provider: Json | None, folder: str, shape: Shape) -> Json:
-    """`provider` takes the place of the user's choice."""
-    name, own = ("crew", provider) if provider else chosen_provider(users)
+def config_for(users: Json, sign_in: SignIn | None, folder: str, shape: Shape, env: Mapping[str, str]) -> Json:
     config = _without_secrets({key: value for key, value in users.items() if key not in _LEFT_OUT}) | _FIXED
     config["mcp_servers"] = mcp_servers.given(table(users, "mcp_servers"), shape)
     if "shell_environment_policy" in users:
         config["shell_environment_policy"] = table(config, "shell_environment_policy") | {
             "set": passed_on(variables_set(users), shape)
         }
-    config |= {"model_provider": name, "model_providers": {name: own} if own else {}}
+    config |= _provider_settings(users, sign_in, env)
     config["features"] = table(users, "features") | dict.fromkeys(_TURNED_OFF, False)
     config["projects"] = {folder: {"trust_level": "trusted"}}
     if not shape.open_network:  # it would be blocked, and flagged
         config["analytics"] = {"enabled": False}
     return config
+
+
+def _provider_settings(users: Json, sign_in: SignIn | None, env: Mapping[str, str]) -> Json:
+    """The user's own provider, with stand-ins for its secrets."""
+    name, own = chosen_provider(users)
+    if sign_in:
+        url = without_logins(sign_in.provider["base_url"])
+        if name == "openai" and sign_in.stored:  # it is built in
+            return {"model_provider": name} | ({} if url in (API, CHATGPT_MODELS) else {"openai_base_url": url})
+        own = {key: value for key, value in sign_in.provider.items() if key not in SENT_WITH_CALLS}
+        headers = dict.fromkeys(sign_in.headers(env), sign_in.header_stand_in)
+        own |= {"base_url": url, "http_headers": headers}
+        # A provider that takes no key needs a stand-in all the same, for the keeper to add its URL's login or query.
+        if not sign_in.stored and (sign_in.secret() or not headers):
+            own["env_key"] = STAND_IN
+    return {"model_provider": name, "model_providers": {name: own} if own else {}}
 
 
 def variables_set(users: Json) -> dict[str, str]:
@@ -126,7 +141,7 @@ def links(places: Places) -> Iterator[str]:
     return (link for name in _COPIED for link in instructions.links_in(f"{of_user(places)}/{name}"))
 
 
-def furnish(places: Places, private: str, config: Json) -> None:
+def furnish(places: Places, private: str, config: Json, sign_in: SignIn | None) -> None:
     """An earlier launch could write here, so nothing follows a link that is found. Its copies are its own by now."""
     import tomli_w
 
@@ -134,6 +149,9 @@ def furnish(places: Places, private: str, config: Json) -> None:
     files.remove(f"{home}/config.toml")
     with open(f"{home}/config.toml", "xb") as file:
         file.write(tomli_w.dumps(config).encode(errors="replace"))
+    files.remove(f"{home}/auth.json")
+    if sign_in and sign_in.stored:
+        files.save(f"{home}/auth.json", sign_in.stored)
     for name in _COPIED:
         source, target = f"{of_user(places)}/{name}", f"{home}/{name}"
         if os.path.isdir(source) and not os.path.lexists(target):

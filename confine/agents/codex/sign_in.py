@@ -2,24 +2,39 @@
 
 A ChatGPT refresh token works once: after a copy has used it, the user's own Codex is told to sign in again. Logging
 out revokes it too. So no worker gets any token, and the keeper never refreshes one. It reads the access token from the
-user's file at each call, and their own Codex renews that.
+user's file at each call, and their own Codex renews that. The worker has a sign-in of the same kind, made of
+stand-ins, so that its Codex asks for the workspace's routing and policies as the user's does.
 """
 
 import base64
+import json
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from confine import files
 from confine.model.errors import Refused
-from confine.model.kept_key import check_key, check_url
+from confine.model.kept_key import check_headers, check_key, check_url, constant, new_stand_in
 from confine.model.logins import without_logins
 
 Json = dict[str, Any]
-_API = "https://api.openai.com/v1"
-_CHATGPT = "https://chatgpt.com/backend-api/codex"
+API = "https://api.openai.com/v1"
+_CHATGPT = "https://chatgpt.com/backend-api"
+CHATGPT_MODELS = f"{_CHATGPT}/codex"
+_WORKSPACES = "https://*.chatgpt.com/backend-api"
+"""A workspace may name a back end of its own, such as one in its region."""
+_CHATGPT_PATHS = (
+    "codex", "wham/accounts/check", "wham/agent-identities", "wham/config", "wham/profiles/me",
+    "wham/rate-limit-reset-credits", "wham/security-setup", "wham/settings", "wham/statsig", "wham/usage",
+    "wham/workspace-messages",
+)  # fmt: skip
+"""What Codex calls. The same token would also open the user's ChatGPT conversations and cloud tasks."""
+_OF_OTHER_BACK_ENDS = "api/codex"
+_CLAIMS = ("email", "https://api.openai.com/auth", "https://api.openai.com/profile")
+"""They say whose account it is, and on which plan."""
+_YEAR = 365 * 86400
 _OR_A_KEY = "or set CODEX_API_KEY."
 SENT_WITH_CALLS = ("http_headers", "env_http_headers", "query_params")
 _OWN_SIGN_IN = ("env_key", "env_key_instructions", "experimental_bearer_token", "requires_openai_auth")
@@ -29,10 +44,27 @@ class SignIn(Struct, frozen=True):
     provider: Json
     """Its entry among Codex's `model_providers`, with the real address and without any key."""
     secret: Callable[[], str]
+    stand_in: str
+    stored: Json | None = None
+    """The worker's `auth.json`. Without one, it takes the stand-in from a variable."""
+    other_urls: tuple[str, ...] = ()
+    header_stand_in: str = field(default_factory=new_stand_in)
+
+    @property
+    def is_chatgpt(self) -> bool:
+        return "tokens" in (self.stored or {})
+
+    def headers(self, env: Mapping[str, str]) -> dict[str, str]:
+        """The provider's own, with their real values. Raises Refused."""
+        named = table(self.provider, "env_http_headers")
+        headers = {name: str(value) for name, value in table(self.provider, "http_headers").items()}
+        headers |= {name: env[variable] for name, variable in named.items() if env.get(str(variable), "").strip()}
+        return check_headers(headers, "A header of Codex's provider")
 
 
 class _Tokens(Struct):
     access_token: str
+    id_token: str = ""
     account_id: str | None = None
 
 
@@ -40,10 +72,6 @@ class _Stored(Struct):
     OPENAI_API_KEY: str | None = None
     auth_mode: str | None = None
     tokens: _Tokens | None = None
-
-
-class _Claims(Struct):
-    exp: float
 
 
 def table(config: Json, name: str) -> Json:
@@ -73,10 +101,11 @@ def find(home: str, config: Json, env: Mapping[str, str]) -> SignIn | None:
         has_secret = without_logins(url) != url or any(map(provider.get, SENT_WITH_CALLS))
         return _with_key(plain, "", "") if has_secret and url and "auth" not in provider else None
     moved = config.get("openai_base_url")
-    return _of_openai(home, {"name": "OpenAI"} | ({"base_url": moved} if moved else {}) | plain, env)
+    provider = ({"base_url": moved} if moved else {}) | ({} if name == "openai" else plain)
+    return _of_openai(home, provider | {"requires_openai_auth": True}, config, env)
 
 
-def _of_openai(home: str, provider: Json, env: Mapping[str, str]) -> SignIn:
+def _of_openai(home: str, provider: Json, config: Json, env: Mapping[str, str]) -> SignIn:
     path = f"{home}/auth.json"
     stored = files.load(path, _Stored) or _Stored()
     for_keys = {"base_url": env.get("OPENAI_BASE_URL")} | provider
@@ -86,9 +115,7 @@ def _of_openai(home: str, provider: Json, env: Mapping[str, str]) -> SignIn:
         return _with_key(for_keys, stored.OPENAI_API_KEY, path)
     if stored.tokens:
         _access_token(path)
-        account = {"ChatGPT-Account-ID": stored.tokens.account_id} if stored.tokens.account_id else {}
-        provider = provider | {"http_headers": table(provider, "http_headers") | account}
-        return SignIn(_at(provider, _CHATGPT), lambda: _access_token(path))
+        return _with_chatgpt(provider, stored.tokens, path, str(config.get("chatgpt_base_url") or _CHATGPT))
     if env.get("OPENAI_API_KEY", "").strip():
         return _with_key(for_keys, env["OPENAI_API_KEY"], "OPENAI_API_KEY")
     fix = f"""Run codex login (with cli_auth_credentials_store = "file", if you use a keyring), {_OR_A_KEY}"""
@@ -96,8 +123,41 @@ def _of_openai(home: str, provider: Json, env: Mapping[str, str]) -> SignIn:
 
 
 def _with_key(provider: Json, key: str, source: str) -> SignIn:
-    checked = check_key(key, source)
-    return SignIn(_at(provider, _API), lambda: checked)
+    stand_in = new_stand_in()
+    stored = {"auth_mode": "apikey", "OPENAI_API_KEY": stand_in} if provider.get("requires_openai_auth") else None
+    provider = _at(provider, API)
+    list_of_models = (f"{CHATGPT_MODELS}/models",) if stored and provider["base_url"] == API else ()
+    return SignIn(provider, constant(check_key(key, source)), stand_in, stored, list_of_models)
+
+
+def _with_chatgpt(provider: Json, tokens: _Tokens, path: str, account_url: str) -> SignIn:
+    stand_in = _token_like(tokens.access_token)
+    own = {"id_token": _token_like(tokens.id_token), "access_token": stand_in, "refresh_token": new_stand_in()}
+    stored = {
+        "auth_mode": "chatgpt",
+        "tokens": own | {"account_id": tokens.account_id},
+        "last_refresh": time.strftime("%FT%TZ", time.gmtime()),
+    }
+    account_url = check_url(account_url, "Codex's chatgpt_base_url").rstrip("/")
+    account_url = _CHATGPT if _CHATGPT.startswith(f"{account_url}/") else account_url
+    urls = [f"{base}/{name}" for base in dict.fromkeys((account_url, _CHATGPT, _WORKSPACES)) for name in _CHATGPT_PATHS]
+    urls += [] if "/backend-api" in account_url else [f"{account_url}/{_OF_OTHER_BACK_ENDS}"]
+    return SignIn(_at(provider, CHATGPT_MODELS), lambda: _access_token(path), stand_in, stored, tuple(urls))
+
+
+def _token_like(token: str) -> str:
+    """One that names the same account and that nobody has signed. It is never due for renewal."""
+    claims = {name: value for name, value in _claims(token).items() if name in _CLAIMS}
+    parts = ({"alg": "none"}, claims | {"exp": int(time.time()) + _YEAR})
+    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
+    return ".".join([*encoded, new_stand_in()])
+
+
+def _claims(token: str) -> Json:
+    try:
+        return files.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), Json) or {}
+    except (IndexError, ValueError):
+        return {}
 
 
 def _at(provider: Json, usual_url: str) -> Json:
@@ -115,11 +175,8 @@ def _access_token(path: str) -> str:
 
 
 def _has_expired(token: str) -> bool:
-    try:
-        claims = files.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), _Claims)
-    except (IndexError, ValueError):
-        return False  # the service will say
-    return claims is not None and claims.exp <= time.time()
+    expiry = _claims(token).get("exp")
+    return isinstance(expiry, int | float) and expiry <= time.time()  # without one, the service will say
 
 
 def _unusable(reason: str, fix: str) -> Refused:

@@ -80,8 +80,8 @@ class BubblewrapSandbox(EntrySandbox):
         # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
         plan["sockets"] = self._verdicts.given_sockets() if self._forbids_nesting else None
         plan["first_sockets"] = [tuple(map(int, kind)) for kind in FIRST_SOCKETS]
-        plan["env_if_unobserved"] = self._proxy_variables(PROXY[1])
-        plan["env"] |= plan["env_if_unobserved"] if self.gateway.needs_proxy else {}
+        plan["env_if_unobserved"] = self._proxy_variables(PROXY[1], is_the_only_way=True)
+        plan["env"] |= self._proxy_variables(PROXY[1]) if self.gateway.needs_proxy else {}
 
         connection = mount.mount(self.places, point)
         try:

@@ -21,7 +21,10 @@ from confine.sandbox.network.names import Names, named_in
 from confine.sandbox.network.pump import pump, reset
 
 if TYPE_CHECKING:
+    import h11
+
     from confine.sandbox.network.listeners import Listener, Listeners
+    from confine.sandbox.network.relay import Peer
 
 T = TypeVar("T")
 PROXY = ("127.0.0.1", 63128)
@@ -45,6 +48,9 @@ class Provider(Protocol):
 
     async def take(self, connection: socket.socket, host: str, port: int) -> None:
         """Serve a non-blocking connection from which nothing has been read. The caller closes it."""
+
+    async def serve(self, worker: "Peer", first: "h11.Request | None", host: str, port: int) -> None:
+        """Serve a connection, and close it. If a request has been read from it already, that is its only one."""
 
 
 class Destination(NamedTuple):
@@ -198,10 +204,15 @@ class Gateway:
         address, port = destination
         try:
             names = (self.names.of(address), *self.reach.names_in_hosts_file(address))
-            name = await self._name_asked_for(near, port) or next(filter(None, names), None)
-            if self.provider and self.provider.covers(name or str(address), port):
-                await self.to_provider(near, name or str(address), port)
-                return
+            asked = await self._name_asked_for(near, port)
+            name = asked or next(filter(None, names), None)
+            for host in filter(None, [asked] if asked else [str(address), *names]):
+                if self.provider and self.provider.covers(host, port):
+                    if dialled:  # a model that serves one connection at a time would wait on it
+                        drop(dialled)
+                        dialled = None
+                    await self.to_provider(near, host, port)
+                    return
             far, dialled = await (asyncio.wrap_future(dialled) if dialled else self.dial(destination)), None
         finally:
             if dialled:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import closing, suppress
 from http import HTTPStatus
+from typing import cast
 from urllib.parse import SplitResult, urlsplit
 
 import h11
@@ -18,6 +19,7 @@ from confine.sandbox.network.relay import Peer
 from confine.sandbox.network.upstream import Upstream, upstream_for
 
 _CONNECT_SECONDS = 30
+_ESTABLISHED = h11.Response(status_code=200, reason=b"Connection established", headers=[])
 
 
 class TurnedDown(Exception):
@@ -32,13 +34,14 @@ class Proxy:
 
     async def answer(self, connection: socket.socket, actor: Actor | None = None) -> None:
         """Serve one connection. Without an `actor`, the client is known only by what it calls itself."""
-        worker = await _peer_on(connection)
+        worker = await relay.accept(connection)
         with closing(worker.writer), suppress(*relay.BROKEN):
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     request = await read_request(worker)
                 agent = dict(request.headers).get(b"user-agent", b"").decode("latin-1")
-                await self._carry(worker, request, actor or Actor(agent.partition("/")[0] or "unknown", agent))
+                actor = actor or Actor(agent.partition("/")[0] or "unknown", agent)
+                await self._carry(connection, worker, request, actor)
             except TurnedDown as refusal:
                 await _reply(worker, refusal.status, f"crew: {refusal.text}")
             await _flushed(worker)
@@ -53,25 +56,35 @@ class Proxy:
             with closing(far.writer):
                 if upstream:
                     await ask_for_tunnel(far, hosts.join(host, port), upstream)
-                worker = await _peer_on(connection)
+                worker = await relay.accept(connection)
                 with closing(worker.writer):
                     await relay.tunnel(worker, far)
                     await _flushed(worker)
         except (TurnedDown, *relay.BROKEN) as error:
             raise ConnectionResetError from error
 
-    async def _carry(self, worker: Peer, request: h11.Request, actor: Actor) -> None:
+    async def _carry(self, connection: socket.socket, worker: Peer, request: h11.Request, actor: Actor) -> None:
         if request.method == b"TRACE":
             raise TurnedDown(HTTPStatus.FORBIDDEN, "a proxy would answer TRACE with the user's password.")
         is_tunnel = request.method == b"CONNECT"
         url, host, port = _destination(request.target.decode(), is_tunnel=is_tunnel)
-        address = hosts.join(host, port)
+        address, provider = hosts.join(host, port), self._gateway.provider
+        if provider and provider.covers(host, port):
+            if is_tunnel:
+                # The provider reads what follows from the connection itself.
+                cast(asyncio.Transport, worker.writer.transport).pause_reading()
+                await worker.send(_ESTABLISHED)
+                await self._gateway.to_provider(connection, host, port)
+            else:
+                self._gateway.contacts.add(host, port, None)
+                await provider.serve(worker, _onward(request, url, address, None), host, port)
+            return
         far, upstream = await self._reach(host, port, actor, is_tunnel=is_tunnel)
         with closing(far.writer):
             if is_tunnel:
                 if upstream:
                     await ask_for_tunnel(far, address, upstream)
-                await worker.send(h11.Response(status_code=200, reason=b"Connection established", headers=[]))
+                await worker.send(_ESTABLISHED)
                 await relay.tunnel(worker, far)
             else:
                 await far.send(_onward(request, url, address, upstream))
@@ -107,11 +120,6 @@ class Proxy:
             await asyncio.to_thread(gateway.refuse, Destination(closed[0], port), actor)
             raise refusal
         return usable
-
-
-async def _peer_on(connection: socket.socket) -> Peer:
-    """With a descriptor of its own, since the gateway closes the connection."""
-    return Peer(*await asyncio.open_connection(sock=connection.dup()), we_serve=True)
 
 
 async def _flushed(worker: Peer) -> None:

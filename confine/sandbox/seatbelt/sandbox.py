@@ -42,10 +42,10 @@ class SeatbeltSandbox(EntrySandbox):
         profile, env = self.launch.profile, plan["env"]
         home = os.path.realpath(env.get("HOME", "/"))
         ports = hosts.loopback_ports(profile.local_hosts if profile.hosts is None else profile.hosts)
-        if self.gateway.needs_proxy:
+        if self.gateway.needs_proxy or self.gateway.provider:
             listener = socket.create_server(("127.0.0.1", 0))
             ports.append(listener.getsockname()[1])
-            env |= self._proxy_variables(ports[-1])
+            env |= self._proxy_variables(ports[-1], is_the_only_way=True)
             self.gateway.submit(self.gateway.accept_all(listener, Proxy(self.gateway).answer))
         taken = sorted(set(ports_in_use()) - set(ports)) if profile.hosts is None else []
 
