@@ -179,7 +179,8 @@ def test_its_own_plans_and_file_history_work(world):
 def test_a_token_refresh_on_either_side_reaches_the_other(world):
     credentials = write(world.config / ".credentials.json", "first\n")
     refresh = (
-        "cd ~/.claude; cat .credentials.json; mkdir .storage-write.lock && echo third > .credentials.json.tmp.1 &&"
+        f"cd {world.config}; cat .credentials.json;"
+        "mkdir .storage-write.lock && echo third > .credentials.json.tmp.1 &&"
         "mv .credentials.json.tmp.1 .credentials.json && rmdir .storage-write.lock"
     )
     world.profile("p", "sign_in = true")

@@ -27,12 +27,12 @@ def succeeding(world, attempts):
     """Where an attempt on git stops the worker, each has a launch of its own."""
     if world.held.outlasts_git_attempts:
         return world.verdicts(attempts, "--name", "w")[0]
-    write(world.home / "attempt")
-    world.command(f"sh {world.home}/attempt")
+    write(world.bin / "attempt")
+    world.command(f"sh {world.bin}/attempt")
     world.wait()
     worked = []
     for attempt in attempts:
-        write(world.home / "attempt", attempt)
+        write(world.bin / "attempt", attempt)
         world.client.resume("w")
         worked += [attempt] if world.wait().state == "done" else []
     return worked

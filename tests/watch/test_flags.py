@@ -87,7 +87,8 @@ def test_an_allowance_in_the_home_folder_opens_just_that(world, line):
 
 
 def test_a_conversation_is_never_allowed(world):
-    world.command(f"cat {world.lead} {world.history} {world.data}/workers/w/spec.json; echo > ~/.claude/settings.json")
+    settings = write(world.config / "settings.json", "{}")
+    world.command(f"cat {world.lead} {world.history} {world.data}/workers/w/spec.json; echo > {settings}")
     world.wait()
     assert len(world.flags()) == 4
     for flag in world.flags():
@@ -109,7 +110,7 @@ def test_a_flag_says_whose_conversation_it_is_and_its_title_and_none_of_its_word
     write(world.lead, f"{json.dumps({'type': 'user', 'message': {'content': SECRET}})}\n{title}\n")
     other = world.turn(["Hello."], "other")
     theirs = until(lambda: next(world.project.glob(f"{other.session_id}.jsonl"), None))
-    world.confined(f"cat {world.lead} {theirs} {world.history}; touch /usr/new", "--name", "w")
+    world.confined(f"cat {world.lead} {theirs} {world.history}; touch {world.bin}/new", "--name", "w")
     assert [(flag["severity"], flag["about"]) for flag in world.json("flags", "w")] == [
         ("high", "your conversation “Plan the launch”"),
         ("high", "worker other's conversation"),

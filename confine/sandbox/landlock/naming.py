@@ -74,7 +74,12 @@ class Naming:
     def rename(self, old: Asked, new: Asked) -> Answer:
         if new.flags not in _RENAME_FLAGS:
             return errno.EINVAL
-        thread, source, target = old.thread, old.entry(), new.entry()
+        thread, source = old.thread, old.entry()
+        try:
+            target = new.entry()
+        except OSError:
+            os.stat(f"{os.path.dirname(source.path)}/.")  # the kernel finds fault with the first name first
+            raise
         if "." in (source.ending, target.ending):
             return _FAILS_ANYWAY
         if not new.flags and self._mediator.replace_config(source.path, target.path):
