@@ -261,7 +261,6 @@ def idle(world):
             "%",
             1.5,
         )
-    yield result("an idle keeper with its gate, memory", megabytes(keeper), " MB", 40)
     yield result("an idle keeper with its gate, CPU", cpu_percent([keeper], lambda: time.sleep(20)), "%", None)
 
 

@@ -3,15 +3,16 @@
 import subprocess
 from contextlib import contextmanager
 
-from tests.benchmarks.measure import compare
+from tests.benchmarks.measure import compare, megabytes, result
 from tests.benchmarks.workers import PYTHON, on_each_backend, succeeds
 from tests.support.fences import PUBLIC
 from tests.support.tls import serving_as
 from tests.support.world import CREW, write
 
 SERVER = """
-import http.server, os, ssl, sys
+import http.server, ssl, sys, threading
 class Page(http.server.BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
     def do_GET(self):
         megabytes = int(self.path[1:])
         self.send_response(200)
@@ -19,16 +20,36 @@ class Page(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         for part in [bytes(2**20)] * megabytes or [b"ok"]:
             self.wfile.write(part)
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for part in (b"5\\r\\nfirst\\r\\n", b"4\\r\\nrest\\r\\n", b"0\\r\\n\\r\\n"):
+            self.wfile.write(part)
     def log_message(self, *_): pass
-servers = [http.server.ThreadingHTTPServer((sys.argv[1], 0), Page) for _ in range(2)]
+plain, secure = (http.server.ThreadingHTTPServer((sys.argv[1], 0), Page) for _ in range(2))
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain(*sys.argv[2:])
-servers[1].socket = context.wrap_socket(servers[1].socket, server_side=True)
-servers[1].socket.setsockopt(6, 1, 1)  # TCP_NODELAY
-print(*(server.server_port for server in servers), flush=True)
-import threading
-threading.Thread(target=servers[0].serve_forever).start()
-servers[1].serve_forever()
+secure.socket = context.wrap_socket(secure.socket, server_side=True)
+print(plain.server_port, secure.server_port, flush=True)
+threading.Thread(target=plain.serve_forever).start()
+secure.serve_forever()
+"""
+ASKER = """
+import http.client, os, ssl, statistics, sys, time
+context, waits = ssl.create_default_context(), []
+provider = http.client.HTTPSConnection(os.environ["ANTHROPIC_BASE_URL"].split("/")[2], context=context)
+for _ in range(101):
+    started = time.perf_counter()
+    provider.request("POST", "/v1/messages", bytes(100_000), {"X-Api-Key": os.environ["ANTHROPIC_API_KEY"]})
+    answer = provider.getresponse()
+    assert answer.read(5) == b"first"
+    waits.append(time.perf_counter() - started)
+    answer.read()
+    if sys.argv[1] == "a new":
+        provider.close()
+print(statistics.median(waits) * 1000)
 """
 CLIENT = """
 import ssl, sys, time, urllib.request
@@ -45,15 +66,15 @@ print(time.perf_counter() - started)
 
 
 @contextmanager
-def serving(world):
-    """A web server in a process of its own, at an address that counts as public. Gives its plain and secure URL."""
-    serving_as(world, "site.test")
+def serving(world, address=PUBLIC):
+    """A web server in a process of its own. Gives its plain and its secure URL."""
+    serving_as(world, "localhost")
     write(world.folder / "ca.pem", (world.home / "ca.pem").read_text())
-    command = [PYTHON, "-c", SERVER, PUBLIC, world.home / "ca.pem", world.root / "key.pem"]
+    command = [PYTHON, "-c", SERVER, address, world.home / "ca.pem", world.root / "key.pem"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={}) as server:
         try:
             plain, secure = server.stdout.readline().split()
-            yield f"http://{PUBLIC}:{plain}", f"https://{PUBLIC}:{secure}"
+            yield f"http://{address}:{plain}", f"https://{address}:{secure}"
         finally:
             server.kill()
 
@@ -81,4 +102,22 @@ def requests(world):
         yield from beside_no_sandbox(world, "the same without TLS", f"{plain}/0", 1000, None)
 
 
-BENCHMARKS = [download, requests]
+def first_token(world):
+    with serving(world, "localhost") as (_, secure):
+        world.env |= {"ANTHROPIC_BASE_URL": secure, "SSL_CERT_FILE": str(world.folder / "ca.pem")}
+        world.env["NODE_EXTRA_CA_CERTS"] = world.env["SSL_CERT_FILE"]
+        for backend in on_each_backend(world):
+            for connection, limit in (("an open", 5), ("a new", None)):
+                asker = (PYTHON, "-c", ASKER, connection)
+                inside, outside = float(succeeds(world, CREW, "exec", "--", *asker)), float(succeeds(world, *asker))
+                what = f"wait for the first token on {connection} connection on {backend}, beyond no sandbox's"
+                yield result(what, inside - outside, " ms", limit, f"{inside:.1f} ms beside {outside:.1f} ms")
+
+
+def idle_keeper(world):
+    for backend in on_each_backend(world):
+        world.turn(["Hello."], backend)
+        yield result(f"a keeper's memory after a turn on {backend}", megabytes(world.keeper(backend)), " MB", 40)
+
+
+BENCHMARKS = [download, requests, first_token, idle_keeper]

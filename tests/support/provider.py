@@ -13,12 +13,10 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-import pytest
-
 from tests.support import isolate
 from tests.support.fences import PUBLIC
 from tests.support.tls import serving_as
-from tests.support.world import write
+from tests.support.world import leave_out, write
 
 NAMES = (
     "api.anthropic.com", "gateway.test", "api.openai.com", "auth.openai.com", "chatgpt.com", "us.chatgpt.com",
@@ -124,7 +122,7 @@ def with_provider(world, way, test):
 
 def _enter_own_network(world):
     if ctypes.CDLL(None).unshare(isolate.NEW_MOUNTS | isolate.NEW_NETWORK) != 0:
-        pytest.skip("the tests that serve a provider's name on port 443, which takes root.")
+        leave_out("the tests that serve a provider's name on port 443, which takes root.")
     isolate.mount("--make-rprivate", "/")
     with socket.socket() as probe:
         fcntl.ioctl(probe, isolate.SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", isolate.UP))

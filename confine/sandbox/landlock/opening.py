@@ -35,7 +35,7 @@ class Opening:
             if self._is_plain(above) and name != b".." and not has_links(spelled):
                 return None
         follows = not flags & os.O_NOFOLLOW and flags & NEW_FILE != NEW_FILE
-        target = paths.resolve(thread, spelled, follow=follows or (spelled.endswith(b"/") and not flags & os.O_CREAT))
+        target = paths.resolve(thread, spelled, follow=not flags & os.O_CREAT if spelled.endswith(b"/") else follows)
         path = target.path
         if path in self._layout.lent or (target.ending and flags & os.O_CREAT):  # the second fails, whatever it names
             return None
