@@ -51,7 +51,7 @@ class Recorder:
         )
         self._record = record
         self._places = places
-        self._last_output = ""
+        self._last_output = self._check = ""
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
         self._journal = JournalWriter(record.journal)
@@ -71,7 +71,7 @@ class Recorder:
         ):
             self._drain()
         if isinstance(event, events.Ended) and event.state == "failed":
-            self._tell_of_withheld(self._last_output)
+            self._tell_of_withheld(self.status.task or "", self._last_output)
         offset = self._journal.size
         self._write(lambda: self._journal.append(event))
         self._apply(event, offset)
@@ -80,7 +80,7 @@ class Recorder:
     def watch(self, plan: Plan, spec: Spec, sandbox: Sandbox) -> None:
         """A new sandbox stands."""
         self._drain()
-        self._settle = _SETTLE
+        self._settle, self._check = _SETTLE, spec.check or ""
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
         variables = withheld_variables(self._places.env, plan.shape, plan.needs.agent)
         self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
@@ -183,13 +183,14 @@ class Recorder:
     def failed(self, error: OSError) -> None:
         self._on_disk_error(error)
 
-    def _tell_of_withheld(self, output: str) -> None:
+    def _tell_of_withheld(self, job: str, output: str) -> None:
         """A job has failed, perhaps for want of something that its tools were not given."""
-        missed = self.ledger.job_failed(output, self._journal.size)
+        missed = self.ledger.job_failed(job, output, self._journal.size)
         self._flags_changed = True
         if missed:
             named = ", ".join(f"{one_line(flag.path, 300)} (#{flag.id})" for flag in missed[-_MOST_TOLD:])
-            fix = f"To give one, press f and then a, or run: crew allow {self.status.name} {missed[-1].id}"
+            command = f"crew allow {self.status.name} {missed[0].id if len(missed) == 1 else 'NUMBER'}"
+            fix = f"Giving one may hand over a secret. Press f and then a, or run: {command}"
             self.record(events.Notice(f"That job was not given all that its tools looked for: {named}. {fix}"))
 
     def _whose(self, session_id: str) -> str:
@@ -247,9 +248,9 @@ class Recorder:
                 self.ledger.call_started(event, offset)
                 status.activity = one_line(f"{event.tool} {event.summary}", 200)
             case events.ToolResult():
-                self.ledger.call_ended(event.id)
                 if event.failed:
-                    self._tell_of_withheld(event.text)
+                    self._tell_of_withheld(self.ledger.summary_of(event.id), event.text)
+                self.ledger.call_ended(event.id)
                 status.activity = "thinking"
             case events.GuardRefused():
                 self._flagged(self.ledger.guard_refused(event.id, offset))
@@ -262,7 +263,7 @@ class Recorder:
                 status.activity = one_line(text, 200)
             case events.Checked(passed, output):
                 if not passed:
-                    self._tell_of_withheld(output)
+                    self._tell_of_withheld(self._check, output)
                 status.check_output = clip(output, 4000)
 
     def _use(self, usage: events.Usage) -> None:

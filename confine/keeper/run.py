@@ -86,6 +86,7 @@ class Run:
             speaks_protocol=self._converses or (terminal is not None and plan.agent is not None),
             proxies=proxies_in({**places.env, **plan.needs.agent.from_settings, **plan.shape.env}),
             allowed_hosts=partial(_allowed_hosts, record, plan.shape.name),
+            keeper_log=record.log,
             provider=relay,
         )
         try:

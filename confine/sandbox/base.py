@@ -42,6 +42,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     """The variables that name the user's own proxy, with its password."""
     allowed_hosts: Callable[[], Iterable[str]] = tuple
     """Gives those that the person has allowed. It is asked again before a connection is refused."""
+    keeper_log: str = ""
+    """Where this worker's keepers write their errors. By that, the servers of its other sandboxes are told."""
     provider: "Provider | None" = None
 
 

@@ -38,7 +38,11 @@ class EntrySandbox(Sandbox):
         self.monitor_problems = []
         self.notices = []
         self.gateway = Gateway(
-            Reach(launch.profile, launch.allowed_hosts), launch.proxies, self._blocked, launch.provider
+            Reach(launch.profile, launch.allowed_hosts),
+            launch.proxies,
+            self._blocked,
+            launch.provider,
+            launch.keeper_log,
         )
         self._report = report
         self._probes: list[Denial] | None = []

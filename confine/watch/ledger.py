@@ -18,6 +18,7 @@ from confine.policy import mentions, secrets
 from confine.policy.places import Places
 from confine.watch.about import Describe, rank
 from confine.watch.routine import clears_a_cache, is_tool_noise
+from confine.watch.wanting import wanted
 
 MOST_ROWS = 2000
 MOST_ALIKE = 200
@@ -84,6 +85,7 @@ class Ledger:
             self._note_worth(key, flag)
         self._alike: Counter[tuple[str | None, ...]] = Counter()
         self._withheld_variables: tuple[str, ...] = ()
+        self._told: set[_Key] = set()
         self._withheld_lately: dict[_Key, None] = {}
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
@@ -92,6 +94,7 @@ class Ledger:
         """Judge what follows by a new launch."""
         self._scene, self._profile = scene, scene.profile
         self._withheld_variables = scene.withheld_variables
+        self._told.clear()
         self.calls_ended()
 
     @property
@@ -123,24 +126,28 @@ class Ledger:
         for call_id in list(self._running):
             self.call_ended(call_id)
 
-    def job_failed(self, output: str, offset: int) -> list[Flag]:
-        """What was withheld from the job that has just failed, unless that has been said of an earlier one.
+    def job_failed(self, job: str, output: str, offset: int) -> list[Flag]:
+        """What the job that has just failed may have missed, unless that has been said already in this launch.
 
-        Nobody sees a program look for a variable. So each is listed, and counts as missed if the output names it.
+        Nobody sees a program look for a variable, so each that was withheld is listed now.
         """
         for name in self._withheld_variables:
             key: _Key = (None, f"${name}", True)
             if key not in self._rows:
                 self._add(key, path=key[1], offset=offset, **_WITHHELD_VARIABLE)
-            if name in output:
-                self._withheld_lately[key] = None
-        missed = []
-        for key in self._withheld_lately:
-            if key in self._rows and not self._rows[key].missed:
-                self._rows[key] = structs.replace(self._rows[key], missed=True)
-                missed.append(self._rows[key])
+            self._withheld_lately[key] = None
+        untold = [self._rows[key] for key in self._withheld_lately if key in self._rows and key not in self._told]
         self._withheld_lately.clear()
+        if not untold:
+            return []
+        missed = [structs.replace(flag, missed=True) for flag in wanted(self._profile, untold, job, output)]
+        for flag in missed:
+            self._rows[None, flag.path, True] = flag
+            self._told.add((None, flag.path, True))
         return missed
+
+    def summary_of(self, call_id: str) -> str:
+        return self._running[call_id].summary if call_id in self._running else ""
 
     def denied(self, denial: Denial, offset: int) -> Flag | None:
         """Count a denial. Returns its flag if that is a new row."""
@@ -225,7 +232,11 @@ class Ledger:
         """A tool has looked for its own settings, and gone on without them."""
         if not os.path.lexists(denial.path):  # the overlay asks only once, so it may miss other files in that folder
             denial = structs.replace(denial, path=denial.stopped_at or denial.path)
-        self._withheld_lately[None, denial.path, True] = None
+        key = (None, denial.path, True)
+        if key in self._rows:  # whether it was missed goes by who has asked last
+            who = denial.actor
+            self._rows[key] = structs.replace(self._rows[key], process=who.name[:100], command=who.command[:500])
+        self._withheld_lately[key] = None
         if len(self._withheld_lately) > MOST_ALIKE:
             del self._withheld_lately[next(iter(self._withheld_lately))]
         return self._count(denial, None, offset, routine=True, withheld=True)

@@ -190,10 +190,51 @@ def test_its_own_datagrams_and_a_port_that_it_has_just_freed_work(world):
         "c.sendto(b'a', s.getsockname()); d, who = s.recvfrom(9); s.sendto(d, who); assert c.recv(9) == b'a'"
     )
     freed = "s = socket.socket(); s.bind(('', 0)); at = s.getsockname(); s.close(); socket.create_server(at)"
-    jobs = [python(datagrams), python(freed)]
+    bound_later = (
+        "s = socket.socket(type=2); s.bind(('127.0.0.1', 0)); at = s.getsockname(); s.close();"
+        "c = socket.socket(type=2); c.connect(at); s = socket.socket(type=2); s.bind(at); s.settimeout(20);"
+        "c.send(b'a'); assert s.recv(9) == b'a'"
+    )
+    jobs = [python(datagrams), python(freed), python(bound_later)]
 
     assert world.verdicts(jobs, "--name", "w")[0] == jobs
     assert world.flags() == []
+
+
+@pytest.mark.holds("own_localhost")
+def test_asking_whether_its_own_server_has_stopped_is_blocked_and_no_flag(world, echo):
+    users = echo("127.0.0.1")
+    jobs = [python(f"socket.create_server(('127.0.0.1', {users.port}))"), f"ask tcp 127.0.0.1 {users.port}"]
+
+    assert world.verdicts(jobs, "--name", "w")[0] == jobs[:1]
+    assert users.seen == 0
+    assert world.flags() == []
+
+
+def test_listening_beside_the_users_service_does_not_open_it(world, echo):
+    users = echo("127.0.0.1")
+    listen = python(f"s = socket.create_server(('127.0.0.2', {users.port})); threading.Event().wait()")
+    world.command(f"{listen} & {pause_then(f'ask tcp 127.0.0.1 {users.port}')}")
+    until(lambda: world.status().ports)
+
+    world.go()
+
+    assert world.status().state == "failed"
+    assert users.seen == 0
+
+
+def test_a_worker_its_run_line_and_its_shell_reach_one_another_and_another_workers_shell_does_not(world, echo):
+    world.repository(**{".crew/project.toml": 'run = "serve line $PORT"'})
+    world.command("serve worker 0", wants_checkout=True)
+    world.command("true", "other")
+    world.wait("other")
+    until(lambda: world.status().ports)
+    world.crew("run", "w")
+    until(lambda: len(world.status().ports) == 2)
+    fetch = ("--", need("curl"), "-s", *(f"http://127.0.0.1:{port}" for port in world.status().ports))
+
+    assert world.crew("shell", "w", *fetch).stdout == "lineworker"
+    assert world.crew("shell", "other", *fetch, code=7).stdout == ""
 
 
 @pytest.mark.holds("own_localhost")

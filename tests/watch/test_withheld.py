@@ -12,7 +12,7 @@ pytestmark = pytest.mark.linux
 
 def tool_that_needs(world, name, program="tool"):
     """It looks for its file by itself, as real tools do, and fails without the token."""
-    script = f"#!/bin/bash\nwhile read -r line; do [[ $line = *TOKEN* ]] && exit; done < ~/{name}; exit 1"
+    script = f"#!/bin/bash\nwhile read -r line; do [[ $line = *TOKEN* ]] && exit; done < ~/{name}; echo 401; exit 1"
     write(world.bin / program, script).chmod(0o755)
     return program
 
@@ -69,6 +69,23 @@ def test_an_agents_failed_call_says_so_once_and_a_good_one_says_nothing(world):
     assert world.logs("failing").count(f"{world.home}/.npmrc (#") == 1
 
 
+def test_an_ordinary_failure_asks_for_nothing_and_a_refused_login_for_that_tools_file_alone(world):
+    write(world.home / ".bashrc", "export GH_TOKEN=TOKEN\n")
+    write(world.home / ".npm/last-checked")
+    write(world.home / ".npmrc", "_authToken=TOKEN\n")
+    world.repository()
+    world.git("config", "--global", "credential.helper", "store")
+    npm = "git status; (: < ~/.npm/last-checked); (: < ~/.npmrc); echo E401; exit 1"
+    write(world.bin / "npm", f"#!/bin/bash\n{npm}").chmod(0o755)
+
+    world.turn([bash("echo the token test failed; exit 1"), bash("git rev-parse -q --verify none"), "Done."])
+    assert "was not given" not in world.logs()
+
+    world.turn([bash("npm install"), "Done."], "failing")
+    missed = [entry["path"] for entry in world.json("show", "failing")["withheld"] if entry["missed"]]
+    assert missed == [str(world.home / ".npmrc")]
+
+
 def test_another_program_that_opens_a_tools_credentials_is_refused_and_flagged(world):
     path = write(world.home / ".pgpass", SECRET)
     write(world.bin / "psql", "#!/bin/bash\nwhile read -r line; do echo $line; done < ~/.pgpass; echo ran").chmod(0o755)
@@ -117,7 +134,7 @@ def test_a_hooks_data_file_can_be_given_and_its_log_cannot(world):
 @pytest.mark.parametrize("scope", [(), ("--project",)])
 def test_a_variable_that_a_failed_job_names_is_given_in_the_same_way(world, scope):
     world.env |= {"NPM_TOKEN": "for-the-registry", "OTHER_TOKEN": "for-something-else"}
-    world.command('echo "${NPM_TOKEN:?} $OTHER_TOKEN" > got')
+    world.command(": ${NPM_TOKEN:?}; env | grep _TOKEN= > got")
     assert world.wait().state == "failed"
     assert withheld(world)["$NPM_TOKEN"]["missed"]
     assert not withheld(world)["$OTHER_TOKEN"]["missed"]
@@ -126,6 +143,6 @@ def test_a_variable_that_a_failed_job_names_is_given_in_the_same_way(world, scop
 
     assert "hands over a secret" in said
     assert world.wait().state == "done"
-    assert (world.folder / "got").read_text() == "for-the-registry \n"
+    assert (world.folder / "got").read_text() == "NPM_TOKEN=for-the-registry\n"
     world.command('test -n "$NPM_TOKEN"', "next")
     assert world.wait("next").state == ("done" if scope else "failed")

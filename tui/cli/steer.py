@@ -226,6 +226,8 @@ def allow(name: str, flag: int, project: bool) -> None:
     allowance = host.propose_allowance(name, flag)
     if allowance.warning:
         say(allowance.warning)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            click.confirm(f"Let {name} {allowance}?", abort=True)
     status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
     delay = outcomes.delay(status)

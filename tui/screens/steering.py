@@ -172,12 +172,14 @@ class Steering(Requests):
         def offer(allowance: Allowance) -> None:
             def allow(key: str) -> str:
                 status = self.host.allow(allowance, for_project=key == "p")
+                self.host.mark_reviewed(name, [flag.id])
                 return f"{name} may now {allowance}." if allowance.is_live else started(status, "Resumed")
 
             project = self.board.machine.abbreviate(allowance.project)
             options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
+            listener = f"That is {flag.about}." if flag.operation == "connect" and flag.severity == "high" else ""
             then = "That works at once." if allowance.is_live else "It is stopped and resumed."
-            text = "\n\n".join(filter(None, [f"It may then {allowance}", allowance.warning, then]))
+            text = "\n\n".join(filter(None, [f"It may then {allowance}", listener, allowance.warning, then]))
             self.choose(
                 f"Allow this for {name}?", text, options, lambda key: self.perform(name, text, partial(allow, key))
             )

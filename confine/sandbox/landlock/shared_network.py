@@ -153,7 +153,9 @@ class SharedNetwork:
     def _receive(self, door: socket.socket) -> None:
         with suppress(OSError, KeyError):
             data, sender = door.recvfrom(LARGEST)
-            self._datagrams.send(data, sender, *self._meant_for[sender[1]], lambda answer: door.sendto(answer, sender))
+            to, actor = self._meant_for[sender[1]]
+            is_own = self._is_own(socket.IPPROTO_UDP, to)
+            self._datagrams.send(data, sender, to, actor, lambda answer: door.sendto(answer, sender), is_own=is_own)
 
     @cached_property
     def _datagrams(self) -> Datagrams:

@@ -61,7 +61,7 @@ class Connecting:
                     return gateway.refuse_name(name, port, actor())
                 tunnel = partial(self.proxy.tunnel, host=name, port=port, actor=actor())
                 return self._divert(workers, destination, tunnel)
-            is_allowed = gateway.reach.allows_at_once(address, port)
+            is_allowed = gateway.reach.allows_at_once(address, port) or gateway.leads_to_its_own(destination)
             if is_allowed and gateway.has_answered(destination):
                 return self._to_address(workers, destination, None)
             if not is_allowed and not gateway.reach.names_to_look_up(port):

@@ -24,8 +24,17 @@ class Datagrams:
         self._judging: set[Hashable] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def send(self, data: bytes, sender: Hashable, destination: Destination, actor: Actor, reply: Reply) -> None:
-        """`reply` sends to the worker, as if from the destination."""
+    def send(
+        self,
+        data: bytes,
+        sender: Hashable,
+        destination: Destination,
+        actor: Actor,
+        reply: Reply,
+        *,
+        is_own: bool = False,
+    ) -> None:
+        """`reply` sends to the worker, as if from the destination. That `is_own` if the worker has bound it since."""
         gateway, key = self._gateway, (sender, destination)
         if gateway.reach.is_strict and gateway.reach.is_name_server(*destination):
             with suppress(OSError):
@@ -34,7 +43,7 @@ class Datagrams:
         elif key in self._flows:
             self._flows[key] = self._flows.pop(key)
             self._pass_on(key, data)
-        elif gateway.reach.allows_at_once(*destination):
+        elif is_own or gateway.reach.allows_at_once(*destination):
             self._open(key, destination, destination, reply)
             self._pass_on(key, data)
         elif key not in self._judging and len(self._judging) < _MOST_FLOWS:

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import resource
 import socket
 import sys
@@ -23,7 +24,7 @@ from confine.sandbox.network.pump import pump, reset
 if TYPE_CHECKING:
     import h11
 
-    from confine.sandbox.network.listeners import Listener, Listeners
+    from confine.sandbox.network.listeners import Listener, Listeners, Owner
     from confine.sandbox.network.relay import Peer
 
 T = TypeVar("T")
@@ -70,12 +71,18 @@ class Gateway:
     """Its plain methods may be called from any thread. Its coroutines run on its own."""
 
     def __init__(
-        self, reach: Reach, proxies: Mapping[str, str], report: Report, provider: Provider | None = None
+        self,
+        reach: Reach,
+        proxies: Mapping[str, str],
+        report: Report,
+        provider: Provider | None = None,
+        keeper_log: str = "",
     ) -> None:
         """`proxies` are the variables that name the user's own proxy."""
         self.reach = reach
         self.report = report
         self.provider = provider
+        self._keeper_log = keeper_log
         self.names = Names()
         self.contacts = Contacts()
         self.proxy_variables = proxies
@@ -83,6 +90,8 @@ class Gateway:
         """Those that took the last connection, which need not be waited for again."""
         self._refused_here: dict[int, float] = {}
         """When each port of this machine was last refused."""
+        self._its_ports: set[int] = set()
+        """Those on which the worker has listened. It goes on asking there, as to see that its server has stopped."""
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._room = threading.Semaphore(min(_MOST_CONNECTIONS, max((descriptors - _KEPT_DESCRIPTORS) // 2, 16)))
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -132,6 +141,12 @@ class Gateway:
 
     # Deciding
 
+    def leads_to_its_own(self, destination: Destination) -> bool:
+        """Whether only this same worker serves there, from another of its sandboxes, such as its run line's."""
+        listening = self.on_host.at(socket.IPPROTO_TCP, *destination) if destination.address.is_loopback else []
+        owners = {self.submit(_owner(listener)).result().keeper_log for listener in listening}
+        return bool(self._keeper_log) and owners == {os.path.realpath(self._keeper_log)}
+
     def refuse(self, destination: Destination, actor: Actor, protocol: int = socket.IPPROTO_TCP) -> int:
         """Flags an attempt on a closed address, and gives the error for it."""
         address, port = destination
@@ -140,13 +155,14 @@ class Gateway:
             listening = self.on_host.at(protocol, address, port)
             if not listening:  # it would be refused outside too, as when it waits for its own server to start
                 return errno.ECONNREFUSED
-            about = self.submit(_describe(listening[0])).result()
+            about = self.submit(_owner(listening[0])).result().words
             self._refused_here[port] = time.monotonic()
         elif is_local or not is_public(address):
             name = self.names.of(address)
             about = ("a service on this machine" if is_local else "a private address") + (f" ({name})" if name else "")
         is_a_broadcast = address.is_multicast or str(address) == "255.255.255.255"  # programs look for their like
-        self.report(Denial(spelled(address, port), "connect", actor, went_on=is_a_broadcast, about=about))
+        is_routine = is_a_broadcast or (address.is_loopback and port in self._its_ports)
+        self.report(Denial(spelled(address, port), "connect", actor, went_on=is_routine, about=about))
         return errno.ECONNREFUSED if is_local else errno.EACCES
 
     def refuse_name(self, host: str, port: int, actor: Actor) -> int:
@@ -155,6 +171,7 @@ class Gateway:
 
     def now_listens(self, port: int) -> None:
         """A worker that has just tried this port was waiting for its own server, and was not after the user's."""
+        self._its_ports.add(port)
         if time.monotonic() - self._refused_here.pop(port, -_WAITS_FOR_ITS_SERVER) < _WAITS_FOR_ITS_SERVER:
             self.report(Denial(hosts.join("localhost", port), "connect", Actor(), went_on=True, is_withdrawn=True))
 
@@ -286,11 +303,11 @@ class Gateway:
             action()
 
 
-async def _describe(listener: "Listener") -> str:
+async def _owner(listener: "Listener") -> "Owner":
     """On the gateway's thread, since the warden's has given up the right to look into root's processes."""
-    from confine.sandbox.network.listeners import describe
+    from confine.sandbox.network.listeners import owner_of
 
-    return describe(listener)
+    return owner_of(listener)
 
 
 def drop(dialled: "Future[socket.socket]") -> None:

@@ -66,9 +66,15 @@ class Listeners:
                 at += (length + 3) & ~3
 
 
+class Owner(NamedTuple):
+    words: str
+    keeper_log: str = ""
+    """Of the nearest keeper at or above the process. No worker can open such a file, so none can pass for another."""
+
+
 @lru_cache(64)
-def describe(listener: Listener) -> str:
-    """In a person's words. Only the user's own programs can be named."""
+def owner_of(listener: Listener) -> Owner:
+    """Only the user's own programs can be named."""
     import psutil
 
     for process in psutil.process_iter():
@@ -79,10 +85,12 @@ def describe(listener: Listener) -> str:
             words = process.cmdline()
             is_a_keeper = len(words) > 4 and words[3].startswith("confine.keeper")
             worker = words[4] if is_a_keeper else process.environ().get(WORKER_MARK)
-            return f"a server of worker {worker}" if worker else f"a service of yours, {process.name()}"
+            errors = (_target(f"/proc/{one.pid}/fd/2") for one in (process, *process.parents()))
+            log = next((path for path in errors if path.endswith("/keeper.log")), "")
+            return Owner(f"a server of worker {worker}" if worker else f"a service of yours, {process.name()}", log)
     with suppress(KeyError):
-        return f"a service on this machine, run by {pwd.getpwuid(listener.user).pw_name}"
-    return "a service on this machine"
+        return Owner(f"a service on this machine, run by {pwd.getpwuid(listener.user).pw_name}")
+    return Owner("a service on this machine")
 
 
 def _target(link: str) -> str:

@@ -106,7 +106,10 @@ class Proxy:
     async def _addresses(self, host: str, port: int, actor: Actor, *, is_direct: bool) -> list[Address]:
         """The name is looked up once, so that the addresses that are judged are those that are used."""
         gateway, reach = self._gateway, self._gateway.reach
-        refusal = TurnedDown(HTTPStatus.FORBIDDEN, f"this worker's profile does not list {hosts.join(host, port)}.")
+        why = (
+            "this worker's profile does not list {}." if reach.is_strict else "{} is local or private, so it is closed."
+        )
+        refusal = TurnedDown(HTTPStatus.FORBIDDEN, why.format(hosts.join(host, port)))
         entry = reach.entry_for(host, port)
         if reach.is_strict and entry is None and not is_address(host) and host not in hosts.LOOPBACK:
             gateway.refuse_name(host, port, actor)
