@@ -99,7 +99,7 @@ def download(world):
 def requests(world):
     with serving(world) as (plain, secure):
         yield from beside_no_sandbox(world, "1,000 HTTPS requests, a connection each", f"{secure}/0", 1000, 1.5)
-        yield from beside_no_sandbox(world, "the same without TLS", f"{plain}/0", 1000, None)
+        yield from beside_no_sandbox(world, "the same without TLS", f"{plain}/0", 1000, 1.5)
 
 
 def first_token(world):
@@ -107,11 +107,11 @@ def first_token(world):
         world.env |= {"ANTHROPIC_BASE_URL": secure, "SSL_CERT_FILE": str(world.folder / "ca.pem")}
         world.env["NODE_EXTRA_CA_CERTS"] = world.env["SSL_CERT_FILE"]
         for backend in on_each_backend(world):
-            for connection, limit in (("an open", 5), ("a new", None)):
+            for connection in ("an open", "a new"):
                 asker = (PYTHON, "-c", ASKER, connection)
                 inside, outside = float(succeeds(world, CREW, "exec", "--", *asker)), float(succeeds(world, *asker))
                 what = f"wait for the first token on {connection} connection on {backend}, beyond no sandbox's"
-                yield result(what, inside - outside, " ms", limit, f"{inside:.1f} ms beside {outside:.1f} ms")
+                yield result(what, inside - outside, " ms", 5, f"{inside:.1f} ms beside {outside:.1f} ms")
 
 
 def idle_keeper(world):

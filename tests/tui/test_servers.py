@@ -91,4 +91,4 @@ async def test_details_and_the_review_name_the_hosts_that_were_reached(world):
         await board.press("2")
         await board.sees(f"reached +localhost port {port}, 1 connection")
         await board.press("R")
-        await board.sees(f"It reached localhost port {port}")
+        await board.sees(f"file.* reached localhost port {port}")

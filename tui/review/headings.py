@@ -21,10 +21,12 @@ def summary(worker: Worker, reader: Reader) -> list[Span]:
         parts.append((words.extent(reader.change.overview.size), "plain"))
     if marks.comments:
         parts.append((f"✎ {len(marks.comments)} to send", "warn"))
+    if worker.status.contacted:
+        parts.append((f"reached {name_some(list(map(words.host_of, worker.status.contacted)), 4)}", "dim"))
     return [part for span in parts if span[0] for part in ((" ", "plain"), span, (" ", "plain"))]
 
 
-def warnings(worker: Worker, reader: Reader) -> str:
+def warnings(reader: Reader) -> str:
     whole, said = reader.whole, []
     problem = reader.problem or (reader.change.problem if reader.change else None)
     if problem and reader.change:
@@ -33,8 +35,6 @@ def warnings(worker: Worker, reader: Reader) -> str:
         said.append(f"✗ Conflicts in {name_some(whole.conflicts, 3)}. U has the worker resolve that.")
     if whole and whole.guarded:
         said.append(f"! Your git or Claude will run {name_some(whole.guarded, 3)}.")
-    if worker.status.contacted:
-        said.append(f"It reached {name_some(list(map(words.host_of, worker.status.contacted)), 6)}.")
     return clean("\n".join([*said, *(whole.notes if whole else [])]))
 
 

@@ -111,7 +111,7 @@ class ReviewView(Acting):
             self._files.select(reader.moved_to)
             reader.moved_to = None
         self._heading.show(headings.summary(self.board.workers[self._worker], reader))
-        warnings = headings.warnings(self.board.workers[self._worker], reader)
+        warnings = headings.warnings(reader)
         if warnings != self._warned:
             self._warned = warnings
             self._warnings.update(Content(warnings))
