@@ -4,6 +4,7 @@ import itertools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from confine.model.events import Finding
 from confine.model.profile import Access, Profile, Rule
@@ -11,7 +12,12 @@ from confine.policy import git, git_config
 from confine.policy.places import Places
 
 _MOST_FILES = 2000
-_Version = tuple[int, int]
+
+
+class _Version(NamedTuple):
+    inode: int
+    changed: int
+    is_empty_file: bool
 
 
 class GuardAudit:
@@ -36,6 +42,8 @@ class GuardAudit:
     def findings(self, restore: Callable[[str], bool]) -> Iterator[Finding]:
         for rule in self._rules.values():
             before, now = self._seen[rule.path], self._look(rule.path)
+            if self._nests:  # an agent's own sandbox makes empty files to mount over, and removes them again
+                now = {path: version for path, version in now.items() if path in before or not version.is_empty_file}
             self._seen[rule.path] = now
             for path in sorted(before.keys() | now.keys()):
                 if before.get(path) == now.get(path) or (path not in now and rule.access is Access.READ):
@@ -43,17 +51,15 @@ class GuardAudit:
                 # Only the host or a nested sandbox can replace a mounted name, and the mount goes with it.
                 if path in self._mounted and restore(path) and not self._nests:
                     continue
-                if self._matters(rule, path, is_new=path not in before):
+                if self._matters(rule, path):
                     verb = "appeared" if path not in before else "changed" if path in now else "was removed"
                     yield Finding(path, f"{verb} while the worker ran: {rule.reason}", about=rule.about)
 
-    def _matters(self, rule: Rule, path: str, *, is_new: bool) -> bool:
+    def _matters(self, rule: Rule, path: str) -> bool:
         if rule.git_config and path == rule.path:
             earlier, self._configs[path] = self._configs.get(path, b""), git_config.read(path)
             risky = self._risky_settings(self._configs[path])
             return risky is None or risky != self._risky_settings(earlier)
-        if is_new and self._nests and os.path.isfile(path) and not os.path.getsize(path):
-            return False  # an agent's own sandbox makes these, to mount over them
         return not _is_inert(rule, path)
 
     def _risky_settings(self, config: bytes | None) -> set[git.Setting] | None:
@@ -89,4 +95,5 @@ def _version(path: str) -> _Version | None:
         status = os.lstat(path)
     except OSError:
         return None
-    return status.st_ino, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns  # inode numbers get reused
+    changed = 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns  # inode numbers get reused
+    return _Version(status.st_ino, changed, stat.S_ISREG(status.st_mode) and not status.st_size)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.world import SECRET, need, write
+from tests.support.world import SECRET, need, pause_then, until, write
 from tui.demo.model import bash
 
 pytestmark = pytest.mark.linux
@@ -88,6 +88,20 @@ def test_its_flag_can_be_allowed(world):
     world.crew("allow", "w", flag.id)
     assert world.wait().state == "done"
     assert "\nnested\n" in world.logs()
+
+
+@pytest.mark.bubblewrap
+def test_an_empty_file_that_comes_and_goes_is_no_flag_and_one_that_is_then_filled_is(world):
+    world.repository()
+    world.profile("p", "nested_sandboxes = true")
+    make = "mkdir .claude; touch .claude/agents .claude/commands .mcp.json"
+    world.command(f"{make}; {pause_then('rm .claude/*; touch .claude/agents; echo {} > .mcp.json')}", profile="p")
+    until((world.folder / "ready").exists)
+    world.client.audit("w")
+
+    world.go()
+
+    assert [flag.path for flag in world.flags()] == [str(world.folder / ".mcp.json")]
 
 
 @pytest.mark.bubblewrap
