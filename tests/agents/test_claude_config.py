@@ -172,7 +172,7 @@ def test_its_start_raises_no_flag_in_any_mode(world, mode):
 
 def test_it_is_told_that_the_sandbox_blocked_it_and_nothing_of_what_is_there(world):
     write(world.lead, json.dumps({"type": "custom-title", "customTitle": SECRET}))
-    world.turn([bash("true"), bash(f"cat {world.lead} 2>/dev/null; true"), bash("touch /usr/new"), "Done."])
+    world.turn([bash("true"), bash(f"cat {world.lead} 2>/dev/null; true"), bash(f"touch {world.bin}/new"), "Done."])
     told = [
         json.dumps(request["messages"]).count("sandbox blocked") for request in world.requests if request.get("tools")
     ]
