@@ -50,7 +50,6 @@ class Recorder:
             record.name, places, record.flags(), lambda path: registry.describe(places, path, self._whose)
         )
         self._record = record
-        self._places = places
         self._last_output = self._check = ""
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
@@ -82,7 +81,7 @@ class Recorder:
         self._drain()
         self._settle, self._check = _SETTLE, spec.check or ""
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
-        variables = withheld_variables(self._places.env, plan.shape, plan.needs.agent)
+        variables = withheld_variables(self._record.places.env, plan.shape, plan.needs.agent)
         self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None

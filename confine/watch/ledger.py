@@ -234,8 +234,7 @@ class Ledger:
             denial = structs.replace(denial, path=denial.stopped_at or denial.path)
         key = (None, denial.path, True)
         if key in self._rows:  # whether it was missed goes by who has asked last
-            who = denial.actor
-            self._rows[key] = structs.replace(self._rows[key], process=who.name[:100], command=who.command[:500])
+            self._rows[key] = structs.replace(self._rows[key], **_who(denial.actor))
         self._withheld_lately[key] = None
         if len(self._withheld_lately) > MOST_ALIKE:
             del self._withheld_lately[next(iter(self._withheld_lately))]
@@ -303,7 +302,6 @@ class Ledger:
             rule, reason = decided.path, decided.reason
             allowable = self._profile.can_open(denial.path) and not secrets.is_named_like_a_conversation(denial.path)
         severity, about = rank(self._profile, denial, self._describe)
-        who = {"process": denial.actor.name[:100], "command": denial.actor.command[:500]}
         return {
             "path": denial.path,
             "operation": denial.operation,
@@ -312,7 +310,7 @@ class Ledger:
             "allowable": allowable,
             "severity": severity,
             "about": about,
-            **who,
+            **_who(denial.actor),
         }
 
     def _repeat(self, key: _Key) -> bool:
@@ -351,6 +349,10 @@ class Ledger:
         self._rows[into] = structs.replace(
             oldest, path=into[1], reason=reason, count=total, call=None, allowable=False, withheld=False, missed=False
         )
+
+
+def _who(actor: Actor) -> dict[str, str]:
+    return {"process": actor.name[:100], "command": actor.command[:500]}
 
 
 def _is_a_guess(denial: Denial) -> bool:
