@@ -361,6 +361,10 @@ def _is_a_guess(denial: Denial) -> bool:
 
 
 def _is_an_argument(denial: Denial) -> bool:
-    """Whether the process was told to open this, and did not look for it by itself."""
-    words = (word.strip("'\"") for word in denial.actor.command.split()[1:])
+    """Whether the process was told to open this, and did not look for it by itself.
+
+    `sh -c 'cat x'` looks for `cat` in every folder on PATH, so a bare word stands only for a file that is there.
+    """
+    is_there = os.path.lexists(denial.path)
+    words = [word.strip("'\"") for word in denial.actor.command.split()[1:] if is_there or "/" in word]
     return any(word == denial.path or denial.path.endswith("/" + word.removeprefix("~/")) for word in words if word)

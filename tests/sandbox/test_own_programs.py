@@ -126,4 +126,5 @@ def test_a_folder_that_crew_imports_from_is_refused_but_not_its_checkout(world):
     done = world.run(*crew, "exec", "--", "true")
     assert done.returncode == 125 and "--checkout" in done.stderr
     assert world.json("refusals")[0]["code"] == "crew_exposed"
-    assert world.run(*crew, "start", "--checkout", "--engine", "command", "true").returncode == 0
+    assert world.run(*crew, "start", "--name", "w", "--checkout", "--engine", "command", "true").returncode == 0
+    assert world.wait().state == "done"

@@ -98,6 +98,21 @@ def test_a_command_that_it_installs_is_found_on_path_and_stays_its_own(world):
     assert not (world.home / ".local/bin/new").exists()
 
 
+@pytest.mark.parametrize("uninstalled", ["sdks/old/bin", ".sdks/old/bin"])
+def test_a_folder_on_path_that_is_gone_raises_no_flag(world, uninstalled):
+    gone = (world.home / uninstalled).resolve()
+    notes = write(gone.parent.parent / "notes", "private")
+    world.env["PATH"] = f"{gone}:{world.env['PATH']}"
+
+    searched = world.confined("echo found | env cat", "--name", "searches")
+    asked = world.confined(f"cat {notes}", "--name", "asks")
+
+    assert searched == "found\n"
+    assert world.flags("searches") == []
+    assert "private" not in asked
+    assert [flag.path for flag in world.flags("asks")] == [str(notes)]
+
+
 def test_it_uses_the_users_conda_environments_and_adds_its_own(world):
     users = write(world.home / "micromamba/envs/old/data", "works\n")
 
