@@ -15,18 +15,18 @@ from confine.agents.codex.follower import RolloutFollower
 from confine.agents.codex.turn import Turn
 from confine.agents.protocol import Signal
 from confine.crews.crew_file import read_crew
-from confine.keeper.feedback import after_failed_check
-from confine.keeper.plan import make_plan
+from confine.launch.check import after_failed_check
+from confine.launch.plan import make_plan
 from confine.model import events, text
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
 from confine.policy import hosts, mentions
 from confine.policy.profile_files import read_shape
 from confine.policy.session import Session
-from confine.sandbox.network.upstream import upstream_for
+from confine.sandbox.network.proxy import upstream_for
 from confine.sandbox.seatbelt import log_monitor
-from confine.workspace.patch_file import PatchFile
-from confine.workspace.project import read_project
+from confine.workspace.make.project import read_project
+from confine.workspace.read.review_cache import PatchFile
 from tests.support.fuzz import JUNK, damage, mutate, splice
 from tests.support.world import OWN, PROJECT, write
 

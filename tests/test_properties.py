@@ -9,14 +9,14 @@ import sys
 import pytest
 
 from confine import files
-from confine.agents.claude.stream import ClaudeStream
+from confine.agents.claude.protocol import ClaudeStream
 from confine.agents.protocol import Signal
 from confine.model import events
 from confine.model.text import clean, clean_keeping_colours
 from confine.store import journal
 from tests.support.fuzz import damage, mutate
 from tests.support.world import LEAD, OWN, SECRET, whole_journal, write
-from tui.conversation.fold import Fold
+from tui.conversation.window import Fold
 
 FILE_OPERATIONS = """
 import os, random, sys

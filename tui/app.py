@@ -21,10 +21,10 @@ from tui.input_queue import InputQueue
 from tui.look import needs
 from tui.look.tones import Look
 from tui.messages import Flash, GoTo, HandOver, HoldKeys, OpenReview
-from tui.notifier import Notifier
 from tui.screens.base import Desk, View
 from tui.screens.steering import Steering
 from tui.screens.workers import WorkersView
+from tui.terminal import Notifier
 
 _TICK = 1.0
 
@@ -166,13 +166,13 @@ class CrewApp(App[None]):
             self.push_screen(ReviewView(self._desk, message.name))
 
     def on_hand_over(self, message: HandOver) -> None:
-        from tui.hand_over import hand_over
+        from tui.terminal import hand_over
 
         self.notifier.restore_title()
         hand_over(self, message)
 
     def action_help(self) -> None:
-        from tui.screens.help import Help
+        from tui.screens.dialogs import Help
 
         self.push_screen(Help(self._described_bindings(self.view)))
 

@@ -6,12 +6,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from confine.host.base import Host, Watch
-from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
-from confine.model.machine import Machine
-from confine.model.page import Page
+from confine.model.shown import (
+    Conversation,
+    HostChanged,
+    Machine,
+    Page,
+    ProjectsChanged,
+    Update,
+    WatchFailed,
+    Worker,
+    WorkersChanged,
+    spent_today,
+)
 from confine.model.status import Status
-from confine.model.updates import HostChanged, ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged, spent_today
 from tui.asking import in_background
 from tui.look import needs
 

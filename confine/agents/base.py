@@ -11,8 +11,8 @@ from confine.model.denial import Denial
 from confine.model.events import Event, Finding, Message, TurnEnded, TurnStarted
 from confine.model.guarantees import Guarantees
 from confine.model.profile import Profile, Rule
-from confine.model.shape import Shape
-from confine.model.slash_command import SlashCommand
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import SlashCommand
 from confine.model.spec import Spec
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -143,7 +143,7 @@ class Agent(ABC):
         return ()
 
     @abstractmethod
-    def needs(self, shape: Shape) -> AgentNeeds: ...
+    def needs(self, shape: ProfileSpec) -> AgentNeeds: ...
 
     @abstractmethod
     def argv(self, budget: float | None) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from confine.agents.base import Setting
-from confine.model.kept_key import KeptKey
+from confine.model.credentials import KeptKey
 from confine.model.profile import Access, Rule
 from confine.policy import tool_settings
 

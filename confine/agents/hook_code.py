@@ -13,7 +13,7 @@ from confine import files
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.policy import mentions
-from confine.policy.closing import private_backing
+from confine.policy.needs import private_backing
 
 _MOST_FILES = 300
 _MOST_ENTRIES = 5000

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import hosts
 
 _RUNS_CREW = re.compile(r"""(^|[\s/"'])(crew(@\S*)?|-m\s+tui)["']?\s+["']?mcp\b""")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 
-def is_named(name: str, shape: Shape) -> bool:
+def is_named(name: str, shape: ProfileSpec) -> bool:
     return "*" in shape.mcp_servers or name in shape.mcp_servers
 
 
@@ -30,7 +30,7 @@ def offered(entries: Mapping[str, Any]) -> list[str]:
     return [name for name, entry in entries.items() if not is_crew(entry)]
 
 
-def given(entries: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+def given(entries: Mapping[str, Any], shape: ProfileSpec) -> dict[str, Any]:
     return {name: entries[name] for name in offered(entries) if is_named(name, shape)}
 
 

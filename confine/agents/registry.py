@@ -6,7 +6,7 @@ from confine.agents.acp.agent import AcpAgent
 from confine.agents.base import Agent
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.codex.agent import CodexAgent
-from confine.agents.command.agent import CommandAgent
+from confine.agents.command import CommandAgent
 from confine.model.errors import Refused
 from confine.model.profile import Rule
 from confine.policy.places import Places

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 from collections.abc import AsyncIterator
 
-from confine.agents.protocol import Emit
+from confine.agents.protocol import Emit, Protocol
 from confine.model.events import TEXT_LIMIT, Notice, Output
 
 LONGEST_LINE = 16 * 2**20
@@ -39,3 +39,12 @@ async def read_lines(stream: asyncio.StreamReader, emit: Emit) -> AsyncIterator[
         await asyncio.sleep(0)
     if pending.strip():
         yield bytes(pending)
+
+
+# The protocol of a shell line: it prints and ends.
+
+
+class Printing(Protocol):
+    async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
+        stdin.close()
+        await copy_output(stdout, self.emit, stderr=False)

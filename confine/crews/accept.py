@@ -3,11 +3,11 @@
 import os
 
 from confine.crews.crew_file import read_by_check, read_crew
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import profile_files, toml_file, trust
 from confine.policy.hosts_file import read_hosts
 from confine.policy.places import Places
-from confine.workspace.project import PROJECT_FILE, read_project
+from confine.workspace.make.project import PROJECT_FILE, read_project
 
 
 def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]:
@@ -34,7 +34,7 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
     return path, grants
 
 
-def _grants(shape: Shape) -> list[str]:
+def _grants(shape: ProfileSpec) -> list[str]:
     lists = {
         "writable": shape.writable,
         "readable": shape.readable,

@@ -8,10 +8,10 @@ from msgspec import structs
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
 from confine.crews.placing import check_placing
 from confine.host.starting import check_message, check_numbers, copies_of, no_hosts, placed
-from confine.keeper import hidden
+from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.paths import within
-from confine.model.shape import BUILT_IN, is_path
+from confine.model.profile_spec import BUILT_IN, is_path
 from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Caps, Crew, Spec
 from confine.model.text import parse_seconds
 from confine.policy import profile_files, toml_file, trust
@@ -50,7 +50,7 @@ def load_crew(places: Places, path: str) -> list[Spec]:
 
 def read_by_check(places: Places, spec: Spec) -> tuple[str, ...]:
     """The check runs the worker's code, so what it can read is given to that code."""
-    found = hidden.with_check_files(places, spec).check_files
+    found = hidden_checks.with_check_files(places, spec).check_files
     return found.opened if found else ()
 
 

@@ -15,7 +15,7 @@ from confine import __version__
 from confine.crews.reach import Reach
 from confine.host import reports, starting
 from confine.host.local import LocalHost
-from confine.keeper import hidden
+from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Spec
 from confine.model.text import clip, encodable
@@ -84,7 +84,7 @@ class LeadTools:
         spec = starting.placed(self._host.places, spec, True if copies is not None else checkout)
         self._reach.check_folder(spec)
         self._reach.check_sources(spec)
-        spec = hidden.with_check_files(self._host.places, spec)
+        spec = hidden_checks.with_check_files(self._host.places, spec)
         self._reach.check_reading(spec)
         statuses = [self._host.start(spec)] if copies is None else self._host.start_copies(spec, copies)
         for status in statuses:

@@ -9,7 +9,7 @@ from confine.host.base import Host
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Spec
 
 _START_ELSEWHERE = "Start it in the project's top folder, make it read_only, or ask the user to start it."
@@ -23,7 +23,7 @@ class Reach:
         self._profile = profile
         self.folder = folder
 
-    def shape(self) -> Shape:
+    def shape(self) -> ProfileSpec:
         return self._host.shape(self._profile, self.folder)
 
     def sees(self, name: str) -> bool:
@@ -109,7 +109,7 @@ def _shed_rule(outer: Profile, inner: Profile, folder: str) -> Rule | None:
     return None
 
 
-def _extras(shape: Shape, limit: Shape, folder: str) -> list[str]:
+def _extras(shape: ProfileSpec, limit: ProfileSpec, folder: str) -> list[str]:
     """What `shape` allows and `limit` does not. Paths must match exactly, since naming a secret store opens it."""
     extras = [f"write to {path}" for path in shape.writable if path not in limit.writable]
     extras += [f"read {path}" for path in shape.readable if path not in (*limit.readable, *limit.writable)]

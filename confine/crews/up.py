@@ -8,8 +8,8 @@ from msgspec import structs
 from confine.agents import registry
 from confine.host.claims import NameTaken, name_taken
 from confine.host.client import Client
-from confine.keeper import hidden
 from confine.keeper.control import Request
+from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.spec import Crew, Spec
 from confine.model.status import Status
@@ -20,7 +20,7 @@ def check_file_is_hidden(places: Places, specs: list[Spec]) -> None:
     """Raises Refused if a worker that is already running can read the crew's checks."""
     crew = specs[0].crew
     if crew and crew.has_checks:
-        hidden.check_none_can_read(places, [crew.file])
+        hidden_checks.check_none_can_read(places, [crew.file])
 
 
 def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]:
@@ -42,9 +42,9 @@ def bring_up(client: Client, specs: list[Spec]) -> Iterator[tuple[Status, bool]]
 
 
 def _with_scripts_hidden(places: Places, specs: list[Spec]) -> list[Spec]:
-    specs = [hidden.with_check_files(places, spec) for spec in specs]
+    specs = [hidden_checks.with_check_files(places, spec) for spec in specs]
     scripts = tuple(dict.fromkeys(path for spec in specs if spec.check_files for path in spec.check_files.hidden))
-    hidden.check_none_can_read(places, scripts)
+    hidden_checks.check_none_can_read(places, scripts)
     return [structs.replace(spec, crew=spec.crew and structs.replace(spec.crew, hidden=scripts)) for spec in specs]
 
 

@@ -8,13 +8,13 @@ from msgspec import structs
 from confine import files
 from confine.host.client import Client
 from confine.keeper.lifecycle.stored import terms_of
-from confine.keeper.plan import make_plan
+from confine.launch.plan import make_plan
 from confine.model import guarantees
 from confine.model.advice import Allowance, Verb, widened
 from confine.model.denial import Operation
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Flag
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.policy import secrets, trust
@@ -76,7 +76,7 @@ def _allowing(spec: Spec, verb: Verb, target: str, creates: Literal["file", "fol
     return Allowance(spec.name, verb, target, widened(spec.shape, verb, target), creates, project)
 
 
-def _holds(places: Places, spec: Spec, shape: Shape) -> bool:
+def _holds(places: Places, spec: Spec, shape: ProfileSpec) -> bool:
     try:
         make_plan(places, structs.replace(spec, shape=shape))
     except Refused:

@@ -11,18 +11,13 @@ from collections.abc import Callable, Iterator
 from confine.host.reviews import Reviews
 from confine.host.visiting import Visits
 from confine.model.advice import Diagnosis, Explanation
-from confine.model.conversation import Conversation
 from confine.model.errors import CrewError
 from confine.model.events import Answer
-from confine.model.machine import Machine
-from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
-from confine.model.shape import Shape
-from confine.model.slash_command import SlashCommand
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import PAGE_BYTES, Conversation, Machine, Page, SlashCommand, Update, Use
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
-from confine.model.updates import Update
-from confine.model.use import Use
 
 
 class Watch(ABC):
@@ -148,7 +143,7 @@ class Host(Reviews, Visits):
         """The profiles that a worker in this folder can be given by name."""
 
     @abstractmethod
-    def shape(self, profile: str, folder: str) -> Shape:
+    def shape(self, profile: str, folder: str) -> ProfileSpec:
         """What a profile's name or file stands for in this folder."""
 
     @abstractmethod

@@ -19,12 +19,13 @@ from confine.host.actions import actions_for
 from confine.host.claims import claim, name_taken, never_ran
 from confine.host.starting import check_message
 from confine.host.work_states import add_work
-from confine.keeper import checkout, control, hidden, liveness
+from confine.keeper import control, liveness
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle.phase import Broke, Command, Dispatch, Start
 from confine.keeper.lifecycle.step import step
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
-from confine.keeper.plan import workspace_of
+from confine.launch import checkout, hidden_checks
+from confine.launch.plan import workspace_of
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
 from confine.model.spec import Spec
@@ -260,8 +261,8 @@ class Client:
         starting.check_numbers(spec)
         starting.check_is_for_here(self.places, spec)
         spec = starting.with_warnings(self.places, starting.waiting_for_sources(self.store, spec))
-        spec = hidden.with_check_files(self.places, spec)
-        hidden.check_none_can_read(self.places, spec.check_files.hidden if spec.check_files else ())
+        spec = hidden_checks.with_check_files(self.places, spec)
+        hidden_checks.check_none_can_read(self.places, spec.check_files.hidden if spec.check_files else ())
         return claim(self.store, spec, again=again)
 
     @contextmanager

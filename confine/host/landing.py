@@ -7,18 +7,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from confine.agents import registry
-from confine.keeper import hidden
-from confine.keeper.plan import workspace_of
-from confine.model.changes import Changes, Landing, Repository, name_some
+from confine.launch import hidden_checks
+from confine.launch.plan import workspace_of
+from confine.model.changes import Changes, Landing, Overview, Repository, name_some
 from confine.model.errors import CrewError
-from confine.model.reading import Overview
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.policy.places import Places
 from confine.store.records import Record
 
 if TYPE_CHECKING:
-    from confine.workspace.updating import Updated
+    from confine.workspace.land.updating import Updated
 
 
 def read_changes(places: Places, record: Record, *, with_patches: bool = True) -> Changes:
@@ -26,7 +25,7 @@ def read_changes(places: Places, record: Record, *, with_patches: bool = True) -
 
 
 def read_overview(places: Places, record: Record, since: str | None) -> Overview:
-    from confine.workspace import reviewing  # git
+    from confine.workspace.read import reviewing  # git
 
     with workspace_of(places, record).read(_checkout(record)) as work:
         return reviewing.since(work, since) if since else reviewing.look_again(work)
@@ -34,10 +33,11 @@ def read_overview(places: Places, record: Record, since: str | None) -> Overview
 
 def repository_at(places: Places, folder: str) -> Repository | None:
     """The repository that a worker in this folder would get a checkout of."""
-    from confine.workspace import choosing, repository  # git
+    from confine.workspace.git import repository  # git
+    from confine.workspace.make import project
 
     try:
-        if not choosing.suits_a_checkout(places, folder):
+        if not project.suits_a_checkout(places, folder):
             return None
         found = repository.Repository(places, folder)
         heads = [ref.removeprefix("refs/heads/") for ref in found.refs() if ref.startswith("refs/heads/")]
@@ -74,11 +74,11 @@ def pull_request(places: Places, record: Record, status: Status, *, force: bool)
 
 def update(places: Places, record: Record, status: Status, send: Callable[[str], object]) -> str:
     """`send` gives the worker a message."""
-    from confine.keeper.errand import run_line  # asyncio and the sandbox
+    from confine.launch.side_sandbox import run_line  # asyncio and the sandbox
 
     checkout = _checkout(record)
     check_can_update(status)
-    in_use = hidden.files_in_use(places, record.spec())
+    in_use = hidden_checks.files_in_use(places, record.spec())
     with offering_to_send(status):
         updated = workspace_of(places, record).update(checkout, partial(run_line, places, record), in_use)
     return after_update(status, updated, send)
@@ -111,7 +111,7 @@ def after_update(status: Status, updated: "Updated", send: Callable[[str], objec
 @contextmanager
 def offering_to_send(status: Status) -> Iterator[None]:
     """What a person would have to mend in the checkout, a worker that takes messages can be asked to."""
-    from confine.workspace.work import NeedsMending  # large, and a worker with no checkout needs none of it
+    from confine.workspace.read.work import NeedsMending  # large, and a worker with no checkout needs none of it
 
     try:
         yield

@@ -12,29 +12,24 @@ from typing import Any
 from msgspec import structs
 
 from confine.agents import registry
+from confine.flags import projects
 from confine.host import serving, starting
 from confine.host.base import Host, Watch
 from confine.host.local_visits import LocalVisits
 from confine.host.local_watch import LocalWatch
 from confine.keeper.control import Request
 from confine.model.advice import Diagnosis, Explanation, with_hosts
-from confine.model.conversation import Conversation
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
-from confine.model.machine import Machine
-from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
-from confine.model.shape import Shape
-from confine.model.slash_command import SlashCommand
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import PAGE_BYTES, Conversation, Machine, Page, SlashCommand, Update, Use
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
-from confine.model.updates import Update
-from confine.model.use import Use
 from confine.policy import hosts, programs
 from confine.policy.explain import explain_host, explain_path
 from confine.policy.places import Places
 from confine.store import journal
-from confine.watch import projects
 
 
 class LocalHost(LocalVisits, Host):
@@ -106,7 +101,7 @@ class LocalHost(LocalVisits, Host):
     # Starting and steering
 
     def preview(self, spec: Spec, *, draft: bool = False) -> None:
-        from confine.keeper.plan import preview
+        from confine.launch.plan import preview
 
         starting.check_is_for_here(self.places, spec)
         self.client.check_name_is_free(spec.name)
@@ -145,7 +140,7 @@ class LocalHost(LocalVisits, Host):
         return self.client.send(name, text)
 
     def send_back(self, name: str) -> Status:
-        from confine.keeper.feedback import after_failed_check
+        from confine.launch.check import after_failed_check
 
         status, check = self.client.status(name), self.spec(name).check
         if check is None or status.check != "failed":
@@ -192,13 +187,13 @@ class LocalHost(LocalVisits, Host):
 
         return profile_names(self.places, folder)
 
-    def shape(self, profile: str, folder: str) -> Shape:
-        from confine.keeper.plan import load_shape
+    def shape(self, profile: str, folder: str) -> ProfileSpec:
+        from confine.launch.plan import load_shape
 
         return load_shape(self.places, profile, folder)
 
     def profile_for(self, spec: Spec) -> Profile:
-        from confine.keeper.plan import make_plan
+        from confine.launch.plan import make_plan
 
         return make_plan(self.places, spec).profile
 

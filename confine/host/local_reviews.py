@@ -8,16 +8,15 @@ from confine.host.client import Client
 from confine.host.local_watch import read_mark
 from confine.host.reviews import Reviews
 from confine.model.advice import Allowance, ProjectAllowance
-from confine.model.changes import Changes, Landing, Repository
+from confine.model.changes import ChangedFile, Changes, Landing, Line, Marks, Overview, Repository, Spot
 from confine.model.errors import CrewError
-from confine.model.reading import ChangedFile, Line, Marks, Overview, Spot
-from confine.model.review import Review
+from confine.model.shown import Review
 from confine.model.status import Status
 from confine.policy.places import Places
 from confine.store import allowances
 
 if TYPE_CHECKING:
-    from confine.workspace.shelf import Shelf
+    from confine.workspace.read.review_cache import ReviewCache
 
 
 class LocalReviews(Reviews):
@@ -76,10 +75,10 @@ class LocalReviews(Reviews):
     def set_marks(self, name: str, marks: Marks) -> None:
         self._shelf(name).save_marks(marks)
 
-    def _shelf(self, name: str) -> "Shelf":
-        from confine.workspace.shelf import Shelf  # a listing does without git's modules
+    def _shelf(self, name: str) -> "ReviewCache":
+        from confine.workspace.read.review_cache import ReviewCache  # a listing does without git's modules
 
-        return Shelf(f"{self._store.find(name).private}/git")
+        return ReviewCache(f"{self._store.find(name).private}/git")
 
     # Work in checkouts
 

@@ -15,7 +15,7 @@ from confine.model.errors import CrewError
 from confine.model.status import Status
 from confine.policy import programs
 from confine.policy.places import Places
-from confine.store import guests
+from confine.store import side_processes
 
 
 class LocalVisits(LocalReviews, Visits):
@@ -41,7 +41,7 @@ class LocalVisits(LocalReviews, Visits):
         return self.client.status(name)
 
     def run_output(self, name: str) -> str:
-        return files.load(guests.run_output_path(self._store.find(name)), str) or ""
+        return files.load(side_processes.run_output_path(self._store.find(name)), str) or ""
 
     # What those command lines do, on the terminal of this process
 

@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from confine import files
+from confine.flags import projects
+from confine.flags.file_changes import FolderChanges
+from confine.flags.projects import Projects
 from confine.host import spending
 from confine.host.base import Watch
 from confine.host.client import Client
 from confine.host.work_states import WorkFollower
 from confine.model.errors import CrewError
-from confine.model.review import Review
-from confine.model.updates import ProjectsChanged, Update, WatchFailed, Worker, WorkersChanged
+from confine.model.shown import ProjectsChanged, Review, Update, WatchFailed, Worker, WorkersChanged
 from confine.store.records import Record
-from confine.watch import projects
-from confine.watch.file_changes import FolderChanges
-from confine.watch.projects import Projects
 from confine.workspace.summary import summary_path
 
 _RETRY_SECONDS = 2

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from confine.keeper import control
 from confine.model.errors import CrewError
-from confine.model.use import Use
+from confine.model.shown import Use
 from confine.store.records import Record
 
 

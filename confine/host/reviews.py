@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 
 from confine.model.advice import Allowance, ProjectAllowance
-from confine.model.changes import Changes, Landing, Repository
-from confine.model.reading import ChangedFile, Line, Marks, Overview, Spot
-from confine.model.review import Review
+from confine.model.changes import ChangedFile, Changes, Landing, Line, Marks, Overview, Repository, Spot
+from confine.model.shown import Review
 from confine.model.status import Status
 
 

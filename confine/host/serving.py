@@ -11,32 +11,32 @@ from confine.keeper.control import Response
 from confine.locks import try_lock
 from confine.model.errors import CrewError
 from confine.model.status import Status
-from confine.store import guests
+from confine.store import side_processes
 from confine.store.records import Record
 
 _PATIENCE = 30.0
 
 
 def add_serving(record: Record, status: Status) -> None:
-    serving = guests.serving(record)
+    serving = side_processes.serving(record)
     if serving:
         status.serving, status.ports = True, list(dict.fromkeys((*serving.ports, *status.ports)))
         status.own_ports = status.own_ports | serving.own_ports
 
 
 def start(record: Record) -> None:
-    from confine.keeper.spawn import spawn
+    from confine.keeper.dispatch import spawn
 
     files.make_private_folder(record.private)
-    lock = try_lock(guests.run_lock(record))
+    lock = try_lock(side_processes.run_lock(record))
     if lock is None:
         raise CrewError(f"{record.name}'s run line is already running.", f"Run: crew run --stop {record.name}")
     news, ready = os.pipe()
     with open(news, "rb") as pipe:
         try:
-            for path in (record.run_path, guests.run_output_path(record)):
+            for path in (record.run_path, side_processes.run_output_path(record)):
                 files.remove(path)
-            spawn(record.places, ["confine.keeper.run_line", record.name], [ready, lock], record.log)
+            spawn(record.places, ["confine.keeper.dev_server", record.name], [ready, lock], record.log)
         finally:
             os.close(ready)
             os.close(lock)
@@ -45,22 +45,22 @@ def start(record: Record) -> None:
 
 
 def stop(record: Record) -> None:
-    serving = guests.serving(record)
+    serving = side_processes.serving(record)
     if serving:
         with suppress(ProcessLookupError):
             os.kill(serving.process, signal.SIGTERM)  # it holds the lock, so the id is still its own
-        _wait(record, lambda: not guests.serving(record))
+        _wait(record, lambda: not side_processes.serving(record))
 
 
 def clear_out(record: Record, *, force: bool) -> None:
     """A run line is stopped. A shell may hold a person's work, so only `force` ends that."""
-    if guests.count(record) > bool(guests.serving(record)) and not force:
+    if side_processes.count(record) > bool(side_processes.serving(record)) and not force:
         fix = f"Leave it, or use: crew rm --force {record.name}"
         raise CrewError(f"A shell is open in {record.name}'s folder.", fix)
     stop(record)
-    if guests.count(record):
-        guests.ask_to_leave(record)
-        _wait(record, lambda: not guests.count(record))
+    if side_processes.count(record):
+        side_processes.ask_to_leave(record)
+        _wait(record, lambda: not side_processes.count(record))
 
 
 def _wait(record: Record, condition: Callable[[], bool]) -> None:

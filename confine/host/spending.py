@@ -4,8 +4,8 @@ import os
 import time
 
 from confine import files
+from confine.model.shown import spent_today
 from confine.model.status import Status
-from confine.model.updates import spent_today
 from confine.policy.places import Places
 
 

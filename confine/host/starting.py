@@ -6,7 +6,7 @@ import os
 from msgspec import structs
 
 from confine.keeper import liveness
-from confine.keeper.plan import load_shape
+from confine.launch.plan import load_shape
 from confine.model.errors import CrewError
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
 from confine.policy.places import Places
@@ -55,9 +55,9 @@ def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
     """In place, an agent can wipe uncommitted work and stashes. One that only reads can't, and is better for them."""
     if spec.argv or spec.engine == "command":
         return False
-    from confine.workspace import choosing  # git
+    from confine.workspace.make import project  # git
 
-    if not choosing.suits_a_checkout(places, spec.folder):
+    if not project.suits_a_checkout(places, spec.folder):
         return False
     try:
         return (spec.shape or load_shape(places, spec.profile, os.path.realpath(spec.folder))).writes_folder
@@ -69,10 +69,10 @@ def with_warnings(places: Places, spec: Spec) -> Spec:
     """One that another machine sent has them already. One with `--from` is not expected to have the user's files."""
     if not spec.awaits_checkout or spec.ticket or spec.sources:
         return spec
-    from confine.workspace import choosing  # git
+    from confine.workspace.make import project  # git
 
     try:
-        warnings = tuple(choosing.left_out(places, spec.folder, spec.crew.file if spec.crew else None))
+        warnings = tuple(project.left_out(places, spec.folder, spec.crew.file if spec.crew else None))
     except (CrewError, ValueError):  # its launch says what is wrong with the folder
         return spec
     return structs.replace(spec, warnings=warnings)

@@ -30,7 +30,7 @@ def finish_all(places: Places, remove: Callable[[str], None]) -> None:
     folder = f"{places.data}/unfinished"
     names = os.listdir(folder) if os.path.isdir(folder) else []
     if any(name.endswith(".landing") for name in names):
-        from confine.workspace.transaction import finish_landings  # git
+        from confine.workspace.land.transaction import finish_landings  # git
 
         finish_landings(places)
     for name in names:

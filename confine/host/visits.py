@@ -12,8 +12,8 @@ from confine import files
 from confine.host.client import Client
 from confine.host.pty import Pty, is_at_terminal
 from confine.keeper import control, terminal
-from confine.keeper.beside import Beside
 from confine.keeper.control import Request
+from confine.launch.side_sandbox import Beside
 from confine.locks import try_lock
 from confine.model.errors import CrewError
 from confine.model.status import Status

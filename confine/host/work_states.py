@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from confine import files
-from confine.keeper.plan import workspace_of
+from confine.launch.plan import workspace_of
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout, Spec
 from confine.model.status import Status
@@ -68,7 +68,7 @@ def _refresh(store: Store, group: list[tuple[Status, Checkout]]) -> None:
     """For checkouts of one repository."""
     from concurrent.futures import ThreadPoolExecutor  # these two would slow every listing
 
-    from confine.workspace.shadow import find_repository
+    from confine.workspace.git.shadow import find_repository
 
     def refresh(status: Status, checkout: Checkout) -> None:
         record = store.record(status.name)

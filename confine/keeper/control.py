@@ -27,9 +27,9 @@ from confine.keeper.lifecycle.phase import (
 )
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Message
+from confine.model.shown import Use
 from confine.model.spec import Caps
 from confine.model.text import starts_afresh
-from confine.model.use import Use
 
 LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100

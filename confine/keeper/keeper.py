@@ -10,26 +10,51 @@ from functools import partial
 from typing import Any, TypeVar
 
 from confine.agents.base import Follower
-from confine.agents.command.protocol import Printing
 from confine.agents.protocol import Background, Conversation, Greeted, Heard, Permitted, Returned, Signal, Spent
-from confine.keeper import checkout, dispatch, launch, listening
+from confine.agents.streams import Printing
+from confine.keeper import control, dispatch
 from confine.keeper.control import Request, Response
-from confine.keeper.feedback import after_failed_check
-from confine.keeper.launcher import Launcher
 from confine.keeper.lifecycle import phase
 from confine.keeper.lifecycle.phase import Effect, Input
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
+from confine.keeper.monitor import TICK, Monitor
 from confine.keeper.recorder import Recorder
-from confine.keeper.run import Run
 from confine.keeper.supervisor import Supervisor
 from confine.keeper.terminal import Terminal
-from confine.keeper.watchman import TICK, Watchman
+from confine.launch import checkout
+from confine.launch.check import after_failed_check
+from confine.launch.launcher import Launcher, release_worker
+from confine.launch.run import Run
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.store.records import Record
+
+# A keeper's socket.
+
+
+async def serve(path: str, tasks: Supervisor, obey: Callable[[Request], Response]) -> None:
+    """Until it is cancelled."""
+
+    async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, ValueError):  # cut off, or too long
+            line = await reader.readline()
+            writer.write(control.respond(line, obey))
+        writer.close()
+
+    def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tasks.spawn(take(reader, writer))
+
+    server = await asyncio.start_unix_server(on_connection, sock=control.listen(path), limit=control.LONGEST_REQUEST)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        server.close()
+
+
+# The keeper: one process for each running worker. It tells the life cycle what happens, and does what that says.
 
 T = TypeVar("T")
 _LONGEST_SETUP = 60 * 60
@@ -48,7 +73,7 @@ class Keeper:
         assert status is not None
         self._recorder = Recorder(record, status, places, self._disk_failed)
         self._life = Lifecycle(record, status, record.spec(), self._recorder)
-        self._watchman = Watchman(self._life, self._recorder, self._tasks, self._apply)
+        self._watchman = Monitor(self._life, self._recorder, self._tasks, self._apply)
         self._launcher = Launcher(places, record, self._hear, self._recorder.denied)
 
     async def keep(self) -> None:
@@ -69,7 +94,7 @@ class Keeper:
 
     def _begin(self) -> None:
         self._handle_signals()
-        self._tasks.spawn(listening.serve(self._record.socket, self._tasks, self._obey))
+        self._tasks.spawn(serve(self._record.socket, self._tasks, self._obey))
         self._tasks.spawn(self._watchman.follow_branches())
         self._apply(phase.KeeperBegan())
 
@@ -156,7 +181,7 @@ class Keeper:
         resumed = self._record.spec().launched
         protocol.blocks, protocol.may_go_on = self._recorder.take_blocks, self._watchman.hold_caps
         self._watchman.mark_checkout()
-        launch.release_worker(self._record, run)
+        release_worker(self._record, run)
         self._recorder.launched(run.plan, resumed=resumed)
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
         code = await self._watched(run, run.attend(protocol, self._hear))
@@ -173,7 +198,7 @@ class Keeper:
             await run.stop()
 
         self._watchman.mark_checkout()
-        launch.release_worker(self._record, run)
+        release_worker(self._record, run)
         self._recorder.visited(run.plan)
         self._on_ready()
         code = await self._watched(run, run.attend(Printing(self._hear), self._hear), follow())

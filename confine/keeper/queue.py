@@ -14,9 +14,8 @@ from msgspec import Struct
 
 from confine import files
 from confine.keeper import control
-from confine.keeper.admission import Admission, Go
 from confine.keeper.control import Request, Response
-from confine.keeper.dispatch import admit
+from confine.keeper.dispatch import Admission, Go, admit
 from confine.keeper.lifecycle.phase import Broke, Queued
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.model.errors import CrewError

@@ -10,7 +10,8 @@ from contextlib import suppress
 from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Spent
-from confine.keeper.plan import Plan
+from confine.flags.ledger import MOST_ROWS, Ledger, Scene
+from confine.launch.plan import Plan
 from confine.model import events
 from confine.model.contacts import Contact, Contacts
 from confine.model.denial import Denial
@@ -26,7 +27,6 @@ from confine.policy.places import Places
 from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
 from confine.store.records import Record, Store
-from confine.watch.ledger import MOST_ROWS, Ledger, Scene
 
 _LAZY_SAVE = 1.0
 _SETTLE = 0.025

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 
 
 class Explanation(Struct, frozen=True):
@@ -21,11 +21,11 @@ class Explanation(Struct, frozen=True):
 Verb = Literal["read", "write to", "connect to", "start", "have"]
 
 
-def with_hosts(shape: Shape, hosts: list[str]) -> Shape:
+def with_hosts(shape: ProfileSpec, hosts: list[str]) -> ProfileSpec:
     return structs.replace(shape, hosts=tuple(dict.fromkeys((*shape.hosts, *hosts))))
 
 
-def widened(shape: Shape, verb: Verb, target: str) -> Shape:
+def widened(shape: ProfileSpec, verb: Verb, target: str) -> ProfileSpec:
     if verb == "connect to":
         return with_hosts(shape, [target])
     if verb == "have":
@@ -51,7 +51,7 @@ class Allowance(Struct, frozen=True):
     worker: str
     verb: Verb
     target: str
-    shape: Shape
+    shape: ProfileSpec
     creates: Literal["file", "folder"] | None = None
     project: str = ""
     """The worker's repository, or else its folder."""

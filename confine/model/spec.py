@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from confine.model.events import FORMAT
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 
 MOST_COPIES = 16
 MOST_RETRIES = 20
@@ -124,7 +124,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     """What its checkout lacks, as that stood when it was asked for."""
     check_files: CheckFiles | None = None
-    shape: Shape | None = None
+    shape: ProfileSpec | None = None
     checkout: Checkout | None = None
     launched: bool = False
     granted: tuple[str, ...] = ()

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from confine.model.logins import without_logins
-from confine.model.shape import Shape
+from confine.model.credentials import without_logins
+from confine.model.profile_spec import ProfileSpec
 from confine.policy.needs import AgentNeeds
 from confine.policy.tools import catalogue
 
@@ -64,21 +64,21 @@ _SECRET_NAME = re.compile(
 _JAVA_OPTION = re.compile(r"""(?<!\S)-D([\w.-]+)=(?:"[^"]*"|'[^']*'|\S)*""")
 
 
-def worker_environment(env: Mapping[str, str], shape: Shape, name: str, agent: AgentNeeds) -> dict[str, str]:
+def worker_environment(env: Mapping[str, str], shape: ProfileSpec, name: str, agent: AgentNeeds) -> dict[str, str]:
     passed = passed_on({**env, **agent.from_settings}, shape, agent.passes) | shape.env
     passed = with_git_settings(catalogue().set_variables | passed, ((key, "false") for key in _SIGNING))
     fixed = {WORKER_MARK: name, **agent.sets}
     return {key: value for key, value in passed.items() if not matches(key, _NEVER)} | fixed
 
 
-def passed_on(env: Mapping[str, str], shape: Shape, of_agent: Iterable[str] = ()) -> dict[str, str]:
+def passed_on(env: Mapping[str, str], shape: ProfileSpec, of_agent: Iterable[str] = ()) -> dict[str, str]:
     """What a worker gets of the user's variables. One that its profile names comes whole."""
     listed = {*_EVERYONE, *catalogue().state_variables, *of_agent}
     passed = {name: _without_secrets(name, value) for name, value in env.items() if name in listed}
     return passed | {name: value for name, value in env.items() if matches(name, shape.pass_env)}
 
 
-def withheld_variables(env: Mapping[str, str], shape: Shape, agent: AgentNeeds) -> list[str]:
+def withheld_variables(env: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds) -> list[str]:
     """The user's variables that lost a password, or that seem to hold a secret and were not passed."""
     users, given = {**env, **agent.from_settings}, worker_environment(env, shape, "", agent)
     left_out = (name for name in users.keys() - given.keys() if users[name] and not matches(name, _NEVER))
@@ -86,7 +86,7 @@ def withheld_variables(env: Mapping[str, str], shape: Shape, agent: AgentNeeds) 
     return sorted({*secret, *_altered(users, shape, agent)})
 
 
-def warnings(env: Mapping[str, str], shape: Shape, agent: AgentNeeds, used: Iterable[str] = ()) -> Iterator[str]:
+def warnings(env: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds, used: Iterable[str] = ()) -> Iterator[str]:
     """About the variables that a person would miss. `used` are those that the agent's hooks and MCP servers name."""
     users, given = {**env, **agent.from_settings}, worker_environment(env, shape, "", agent)
     missing = {name for name in users.keys() - given.keys() if not matches(name, _NEVER)}
@@ -122,7 +122,7 @@ def _without_secrets(name: str, value: str) -> str:
     return _JAVA_OPTION.sub(lambda option: "" if looks_secret(option[1]) else option[0], without_logins(value))
 
 
-def _altered(users: Mapping[str, str], shape: Shape, agent: AgentNeeds) -> set[str]:
+def _altered(users: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds) -> set[str]:
     passed = passed_on(users, shape, agent.passes)
     return {name for name, value in passed.items() if value != users[name]} - {*shape.env, *agent.sets}
 

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, Seed, in_order
-from confine.policy.closing import private_backing
+from confine.policy.needs import private_backing
 from confine.policy.places import Places
 from confine.policy.programs import steps_to
 from confine.policy.tool_settings import Copy

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
-from confine.model.shape import BUILT_IN, Shape, is_path
+from confine.model.profile_spec import BUILT_IN, ProfileSpec, is_path
 from confine.model.text import parse_bytes
 from confine.policy import hosts, toml_file, trust
 from confine.policy.places import Places
@@ -36,7 +36,7 @@ def locate(places: Places, reference: str, folder: str) -> str:
     raise CrewError(f"There is no profile {reference!r} in {places.profiles}.", fix)
 
 
-def load_shape(places: Places, reference: str, folder: str) -> Shape:
+def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
     """The profile that a worker starting in `folder` may use. Raises Refused."""
     try:
         path = locate(places, reference, folder)
@@ -54,7 +54,7 @@ def load_shape(places: Places, reference: str, folder: str) -> Shape:
     return shape
 
 
-def read_shape(places: Places, path: str, content: bytes) -> Shape:
+def read_shape(places: Places, path: str, content: bytes) -> ProfileSpec:
     table = toml_file.parse(path, content)
     table.allow_only(_KEYS)
     if not table.values:  # a file that lost its contents must not pass for the widest profile

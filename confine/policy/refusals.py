@@ -8,7 +8,7 @@ import sys
 from confine.model.errors import RefusalCode, Refused
 from confine.model.guarantees import Guarantees
 from confine.model.paths import within
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import trust
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places, overlap
@@ -45,7 +45,7 @@ def check_not_swapped(places: Places, folder: str) -> None:
             raise Refused("folder_unresolved", reason, f"Put the folder back, or start a new worker in {real}.", folder)
 
 
-def check_guarantees(held: Guarantees, shape: Shape, agent: AgentNeeds) -> None:
+def check_guarantees(held: Guarantees, shape: ProfileSpec, agent: AgentNeeds) -> None:
     """What a back end can't hold is refused, and never quietly left out."""
     other_way = "or see what a stronger back end needs here: crew doctor"
     if shape.nested_sandboxes and not held.nests:

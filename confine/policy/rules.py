@@ -8,16 +8,15 @@ from msgspec import structs
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
-from confine.model.shape import Shape
-from confine.policy import checkouts, guards, home, host_layout, installation, secrets, toolchains, trust
-from confine.policy.closing import closed, private_backing
-from confine.policy.needs import Needs
+from confine.model.profile_spec import ProfileSpec
+from confine.policy import checkouts, guards, home, host_layout, programs, secrets, toolchains, trust
+from confine.policy.needs import Needs, closed, private_backing
 from confine.policy.places import Places
 
 _LINKED = "a file that your agent's settings link to"
 
 
-def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
+def build_profile(places: Places, shape: ProfileSpec, needs: Needs) -> Profile:
     """Raises Refused if the result would promise something that can't be held."""
     system = list(toolchains.system_rules())
     of_agents = [*needs.closed, *needs.agent.rules]
@@ -53,7 +52,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     rules += host_layout.aliases([*not_given, *stores, *fixed], so_far())
     _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(so_far(), needs.folder, chosen)
-    rules += installation.protect(so_far())
+    rules += programs.protect_installation(so_far())
     rules += home.state_folders(places, needs.private, so_far())
     rules += list(home.tool_rules(places, needs.private, so_far()))
     rules += list(home.settings_rules(needs.settings, needs.private, so_far()))
@@ -69,7 +68,7 @@ def build_profile(places: Places, shape: Shape, needs: Needs) -> Profile:
     return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain, local_hosts)
 
 
-def works_in_place(places: Places, shape: Shape, needs: Needs) -> bool:
+def works_in_place(places: Places, shape: ProfileSpec, needs: Needs) -> bool:
     """Whether it writes to a folder that the user's own tools run things from, with no merge between."""
     return shape.writes_folder and not needs.folder_copy and not _is_own_checkout(places, needs)
 
@@ -137,7 +136,7 @@ def _socket_places(places: Places, private: str) -> Iterator[Rule]:
             yield Rule(path, Access.PRIVATE, sockets, private_backing(private, "temp", path), temp=True)
 
 
-def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
+def _folder(places: Places, shape: ProfileSpec, needs: Needs) -> Iterator[Rule]:
     checkout = checkouts.top_of(places, needs.folder)
     folder = checkout if checkout and needs.borrowed_objects else needs.folder  # all of a checkout that is its own
     if checkout:
@@ -157,7 +156,7 @@ def _folder(places: Places, shape: Shape, needs: Needs) -> Iterator[Rule]:
             yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
 
 
-def _apart_from_config(places: Places, shape: Shape, fixed: Profile) -> tuple[Shape, list[Rule]]:
+def _apart_from_config(places: Places, shape: ProfileSpec, fixed: Profile) -> tuple[ProfileSpec, list[Rule]]:
     """A plain file in Claude's config folder can be given to Claude. A project's other agents go without."""
     files = [path for path in shape.readable if fixed.decide(path).path == places.config and os.path.isfile(path)]
     if fixed.decide(places.config).access is Access.PRIVATE:
@@ -167,7 +166,7 @@ def _apart_from_config(places: Places, shape: Shape, fixed: Profile) -> tuple[Sh
     return structs.replace(shape, readable=tuple(path for path in shape.readable if path not in files)), given
 
 
-def _chosen(places: Places, shape: Shape) -> Iterator[Rule]:
+def _chosen(places: Places, shape: ProfileSpec) -> Iterator[Rule]:
     readable = tuple(path for path in shape.readable if path != places.home)  # that has rules of its own
     for access, paths in ((Access.READ, readable), (Access.WRITE, shape.writable)):
         for path in paths:
@@ -186,7 +185,7 @@ def _guard_link_targets(profile: Profile, links: tuple[str, ...]) -> list[Rule]:
     ]
 
 
-def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
+def _check_widening(shape: ProfileSpec, fixed: list[Rule]) -> None:
     fix = f"Take the path out of profile {shape.name}."
     for path in (*shape.writable, *shape.readable):
         if (real := os.path.realpath(path)) != path:  # resolved when the profile was read, so it has been swapped
@@ -196,7 +195,7 @@ def _check_widening(shape: Shape, fixed: list[Rule]) -> None:
                 raise Refused("profile_invalid", f"No profile can open {path}: {rule.reason}.", fix, path)
 
 
-def _check_sockets_stay_private(sockets: list[Rule], shape: Shape, folder: str) -> None:
+def _check_sockets_stay_private(sockets: list[Rule], shape: ProfileSpec, folder: str) -> None:
     for path in (folder, *shape.writable, *shape.readable):
         if within(path, "/proc") or any(path == rule.path for rule in sockets):
             code: RefusalCode = "folder_overlaps_closed" if path == folder else "profile_invalid"

@@ -15,7 +15,7 @@ from msgspec import structs
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
-from confine.policy.closing import closed
+from confine.policy.needs import closed
 from confine.policy.places import Places, overlap
 from confine.policy.tools import catalogue
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from confine.model.logins import without_logins
+from confine.model.credentials import without_logins
 from confine.policy import git_config, mentions
 from confine.policy.places import Places
 from confine.policy.tools import SettingsFile, catalogue

@@ -7,10 +7,10 @@ from msgspec import structs
 from confine import files
 from confine.host import starting
 from confine.host.local import LocalHost
-from confine.keeper.plan import check_machine, make_plan
+from confine.launch.plan import check_machine, make_plan
 from confine.model.errors import Refused
 from confine.model.paths import within
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Spec
 from confine.policy.places import Places
 from confine.remote.receipts import short_lived
@@ -63,7 +63,7 @@ def preview(host: LocalHost, order: Order, *, draft: bool) -> None:
         starting.check_numbers(spec)
 
 
-def shape_here(places: Places, order: Order, folder: str) -> Shape:
+def shape_here(places: Places, order: Order, folder: str) -> ProfileSpec:
     shape = order.shape
     assert shape is not None
 

@@ -10,9 +10,8 @@ from contextlib import suppress
 
 from confine.host.base import Watch
 from confine.host.local import LocalHost
-from confine.model.page import Page
+from confine.model.shown import Page, Update, WorkersChanged
 from confine.model.status import Status
-from confine.model.updates import Update, WorkersChanged
 from confine.remote.wire import News
 
 _TAIL_BYTES, _FOLLOWED_BYTES = 16 * 1024, 64 * 1024

@@ -12,12 +12,12 @@ from msgspec import structs
 from confine.host import starting
 from confine.host.base import Host, Watch
 from confine.host.local import LocalHost
-from confine.keeper.plan import workspace_of
+from confine.launch.plan import workspace_of
 from confine.model.advice import Allowance, Diagnosis, ProjectAllowance
 from confine.model.errors import CrewError
+from confine.model.shown import Update
 from confine.model.spec import ANY_HOST, THIS_HOST, Spec
 from confine.model.status import Status
-from confine.model.updates import Update
 from confine.policy import toml_file
 from confine.policy.hosts_file import load_hosts
 from confine.policy.places import Places

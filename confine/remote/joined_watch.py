@@ -8,7 +8,7 @@ from msgspec import structs
 
 from confine.host.base import Host, Watch
 from confine.model.errors import CrewError
-from confine.model.updates import HostChanged, Update, WorkersChanged
+from confine.model.shown import HostChanged, Update, WorkersChanged
 
 
 class JoinedWatch(Watch):

@@ -10,11 +10,11 @@ from confine import files
 from confine.policy.git import Git, Stream
 from confine.policy.places import Places
 from confine.remote.wire import Place, Push
-from confine.workspace import objects
-from confine.workspace.project import PROJECT_FILE
-from confine.workspace.shadow import init_repository
-from confine.workspace.site import read_text, write_text
-from confine.workspace.turns import turn
+from confine.workspace.git import objects
+from confine.workspace.git.checkout_paths import read_text, write_text
+from confine.workspace.git.locking import turn
+from confine.workspace.git.shadow import init_repository
+from confine.workspace.make.project import PROJECT_FILE
 
 _MOST_TIPS = 2000
 

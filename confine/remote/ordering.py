@@ -8,12 +8,12 @@ from msgspec import structs
 
 from confine.agents import registry
 from confine.host import starting
-from confine.keeper import hidden
-from confine.keeper.plan import load_shape
+from confine.launch import hidden_checks
+from confine.launch.plan import load_shape
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Access
-from confine.model.shape import BUILT_IN, Shape
+from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Checkout, Spec
 from confine.policy import refusals
 from confine.policy.needs import Needs
@@ -25,10 +25,10 @@ from confine.remote.peer import Peer
 from confine.remote.sent import Sent, origin_of
 from confine.remote.wire import Order
 from confine.store.records import check_name
-from confine.workspace import hiding
-from confine.workspace.checkout import plan_checkout
-from confine.workspace.repository import Repository
-from confine.workspace.shadow import Shadow
+from confine.workspace.git.repository import Repository
+from confine.workspace.git.shadow import Shadow
+from confine.workspace.make import hiding
+from confine.workspace.make.checkout import plan_checkout
 
 
 def plain_order(places: Places, spec: Spec) -> Order:
@@ -115,7 +115,7 @@ def _plan(peer: Peer, spec: Spec) -> tuple[Checkout, dict[str, str]]:
 
 def check_history(places: Places, folder: str, own: str | None) -> None:
     """Raises Refused if the history that is to be sent holds hidden checks: those in `own`, or of a crew at work."""
-    at_work = [path for path, is_at_work in hidden.crew_files(places).items() if is_at_work]
+    at_work = [path for path, is_at_work in hidden_checks.crew_files(places).items() if is_at_work]
     for path in filter(None, (own, *at_work)):
         if (
             hiding.is_in_history(places, path)
@@ -129,14 +129,14 @@ def _checks_of(spec: Spec) -> str | None:
     return spec.crew.file if spec.crew and spec.crew.has_checks else None
 
 
-def _reader(places: Places, spec: Spec, shape: Shape) -> Callable[[str], bool]:
+def _reader(places: Places, spec: Spec, shape: ProfileSpec) -> Callable[[str], bool]:
     """Which of the user's files the worker could read if it ran here."""
     folder = os.path.realpath(spec.folder)
-    known = filter(None, (_checks_of(spec), *hidden.crew_files(places)))
+    known = filter(None, (_checks_of(spec), *hidden_checks.crew_files(places)))
     checks = tuple(found for path in known for found in hiding.with_backups(path))
     closed = tuple(registry.closed_to_all(places, folder))
     needs = Needs(folder=folder, private=f"{places.data}/private/{spec.name}", closed=closed, hidden=checks)
-    scripts = tuple(path for path in hidden.scripts(places) if not within(folder, path))
+    scripts = tuple(path for path in hidden_checks.scripts(places) if not within(folder, path))
     needs = structs.replace(needs, check_scripts=scripts)
     profile = build_profile(places, structs.replace(shape, writes_folder=False, writable=()), needs)
     return lambda path: profile.decide(path).access is not Access.CLOSED

@@ -22,7 +22,7 @@ from confine.store.records import check_name
 from confine.workspace import summary
 
 if TYPE_CHECKING:
-    from confine.workspace.twin import Twin
+    from confine.workspace.remote_checkout import RemoteCheckout
 
 
 class Peer:
@@ -96,10 +96,10 @@ class Peer:
     def _is_fetched(self, status: Status, sent: Sent) -> bool:
         return files.load(summary.fetched_path(self.register.private(sent)), str) == status.work_id
 
-    def twin(self, sent: Sent) -> "Twin":
-        from confine.workspace.twin import Twin  # a listing does without git's modules
+    def twin(self, sent: Sent) -> "RemoteCheckout":
+        from confine.workspace.remote_checkout import RemoteCheckout  # a listing does without git's modules
 
-        return Twin(self.places, self.full(sent.name), self.register.private(sent))
+        return RemoteCheckout(self.places, self.full(sent.name), self.register.private(sent))
 
     def fetch(self, sent: Sent) -> list[str]:
         """Returns what the host says of work that is elsewhere in the checkout."""

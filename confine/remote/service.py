@@ -12,11 +12,11 @@ from msgspec import structs
 from confine import __version__, files
 from confine.host.claims import NameTaken
 from confine.host.local import LocalHost
-from confine.keeper import checkout as checkouts
-from confine.keeper.plan import workspace_of
+from confine.launch import checkout as checkouts
+from confine.launch.plan import workspace_of
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError
-from confine.model.machine import Machine
+from confine.model.shown import Machine
 from confine.model.spec import Caps, Checkout
 from confine.model.status import Status
 from confine.remote import arrivals, wire
@@ -130,7 +130,8 @@ class Service:
         self.drop(push.pack)
 
     def pack_work(self, name: str, have: str, shared: list[str]) -> wire.Packed:
-        from confine.workspace import fetched, objects
+        from confine.workspace.git import objects
+        from confine.workspace.read import fetched
 
         workspace, checkout = self._workspace(name)
         with workspace.read(checkout) as work:
@@ -146,7 +147,7 @@ class Service:
 
     def run_git(self, name: str, line: str) -> tuple[int, str]:
         """In the worker's sandbox, once its checkout has all that the mirror has."""
-        from confine.keeper.errand import run_line
+        from confine.launch.side_sandbox import run_line
 
         workspace, checkout = self._workspace(name)
         record = self._client.store.find(name)

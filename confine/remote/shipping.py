@@ -15,11 +15,13 @@ from confine.remote import wire
 from confine.remote.connection import garbled
 from confine.remote.link import Link
 from confine.remote.sent import origin_of
-from confine.workspace import fetched, objects, project
-from confine.workspace.repository import Repository
-from confine.workspace.shadow import Shadow
-from confine.workspace.site import read_text
-from confine.workspace.twin import Twin
+from confine.workspace.git import objects
+from confine.workspace.git.checkout_paths import read_text
+from confine.workspace.git.repository import Repository
+from confine.workspace.git.shadow import Shadow
+from confine.workspace.make import project
+from confine.workspace.read import fetched
+from confine.workspace.remote_checkout import RemoteCheckout
 
 MOST_FETCHED = 2 * 2**30
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
@@ -100,7 +102,7 @@ def _upload(link: Link, file: Stream) -> str:
     return transfer
 
 
-def fetch(link: Link, twin: Twin, shadow: Shadow, name: str) -> wire.Packed:
+def fetch(link: Link, twin: RemoteCheckout, shadow: Shadow, name: str) -> wire.Packed:
     """Bring the twin up to the checkout as it is now."""
     have = twin.fetched_id
     packed = link.ask_patiently(wire.Packed, "pack_work", name=name, have=have, shared=shadow.notes.shared)

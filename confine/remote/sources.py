@@ -4,9 +4,9 @@ from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.policy.places import Places
-from confine.workspace import objects
-from confine.workspace.checkout import plan_checkout
-from confine.workspace.repository import Repository
+from confine.workspace.git import objects
+from confine.workspace.git.repository import Repository
+from confine.workspace.make.checkout import plan_checkout
 from confine.workspace.workspace import Workspace
 
 

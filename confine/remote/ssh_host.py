@@ -11,19 +11,14 @@ from confine.host import starting
 from confine.host.base import Host, Watch
 from confine.host.claims import name_taken
 from confine.model.advice import Diagnosis, Explanation
-from confine.model.conversation import Conversation
 from confine.model.errors import CrewError, Unreachable
 from confine.model.events import Answer
-from confine.model.machine import Machine
-from confine.model.page import PAGE_BYTES, Page
 from confine.model.profile import Profile
-from confine.model.shape import Shape
-from confine.model.slash_command import SlashCommand
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import PAGE_BYTES, Conversation, Machine, Page, SlashCommand, Update, Use
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.model.text import in_binary_units, one_line
-from confine.model.updates import Update
-from confine.model.use import Use
 from confine.remote import wire
 from confine.remote.connection import garbled
 from confine.remote.ssh_reviews import NOTHING
@@ -219,8 +214,8 @@ class SshHost(SshVisits, Host):
     def profile_names(self, folder: str) -> list[str]:
         return self.link.ask(list[str], "profile_names", folder=folder)
 
-    def shape(self, profile: str, folder: str) -> Shape:
-        return self.link.ask(Shape, "shape", profile=profile, folder=folder)
+    def shape(self, profile: str, folder: str) -> ProfileSpec:
+        return self.link.ask(ProfileSpec, "shape", profile=profile, folder=folder)
 
     def profile_for(self, spec: Spec) -> Profile:
         return self.link.ask(Profile, "profile_for", spec=spec)

@@ -11,10 +11,9 @@ from confine.host import landing
 from confine.host.local import LocalHost
 from confine.host.reviews import Reviews
 from confine.model.advice import Allowance, ProjectAllowance
-from confine.model.changes import Changes, Landing, Repository
+from confine.model.changes import ChangedFile, Changes, Landing, Line, Marks, Overview, Repository, Spot
 from confine.model.errors import CrewError
-from confine.model.reading import ChangedFile, Line, Marks, Overview, Spot
-from confine.model.review import Review
+from confine.model.shown import Review
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.model.text import one_line
@@ -23,9 +22,9 @@ from confine.remote.peer import Peer
 from confine.remote.sent import Sent
 
 if TYPE_CHECKING:
-    from confine.workspace.shadow import Shadow
-    from confine.workspace.shelf import Shelf
-    from confine.workspace.twin import Twin
+    from confine.workspace.git.shadow import Shadow
+    from confine.workspace.read.review_cache import ReviewCache
+    from confine.workspace.remote_checkout import RemoteCheckout
 
 NOTHING = type(None)
 
@@ -82,7 +81,7 @@ class SshReviews(Reviews):
     # Reading a change
 
     def overview(self, name: str, *, fresh: bool = False, since: str | None = None) -> Overview:
-        from confine.workspace import reviewing  # git
+        from confine.workspace.read import reviewing  # git
 
         status = self._ready(name)
         self._reviewed[name] = self.peer.sent_with_checkout(status)[0]
@@ -110,19 +109,19 @@ class SshReviews(Reviews):
     def set_marks(self, name: str, marks: Marks) -> None:
         self._shelf(name).save_marks(marks)
 
-    def _shelf(self, name: str) -> "Shelf":
-        from confine.workspace.shelf import Shelf
+    def _shelf(self, name: str) -> "ReviewCache":
+        from confine.workspace.read.review_cache import ReviewCache
 
         if name not in self._reviewed:
             self._reviewed[name] = self.peer.sent_with_checkout(self._look(name))[0]
-        return Shelf(f"{self.peer.register.private(self._reviewed[name])}/git")
+        return ReviewCache(f"{self.peer.register.private(self._reviewed[name])}/git")
 
     # Work in checkouts
 
     @contextmanager
-    def _fetched(self, status: Status) -> Iterator[tuple["Twin", Checkout, list[str]]]:
+    def _fetched(self, status: Status) -> Iterator[tuple["RemoteCheckout", Checkout, list[str]]]:
         """Its twin with the work as it is now, and what the host says of other work in the checkout."""
-        from confine.workspace.work import NeedsMending
+        from confine.workspace.read.work import NeedsMending
 
         sent, checkout = self.peer.sent_with_checkout(status)
         elsewhere = self.peer.fetch(sent)

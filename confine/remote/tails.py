@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from confine.model.page import Entry, Page
+from confine.model.shown import Entry, Page
 
 _KEPT_BYTES = 96 * 1024
 

@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.page import Page
 from confine.model.profile import Profile
+from confine.model.shown import Page
 from confine.model.status import Status
 from confine.model.text import clean, clip, one_line
 from confine.remote.wire import Garbled

@@ -9,7 +9,7 @@ from msgspec import structs
 from confine import files
 from confine.host.base import Watch
 from confine.model.errors import CrewError, Unreachable
-from confine.model.updates import HostChanged, Update, Worker, WorkersChanged
+from confine.model.shown import HostChanged, Update, Worker, WorkersChanged
 from confine.remote import wire
 from confine.remote.peer import Peer
 from confine.remote.tunnels import Tunnels

@@ -8,10 +8,9 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 
 from confine import files
-from confine.model.page import Page
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import Page, WorkersChanged
 from confine.model.spec import Spec
-from confine.model.updates import WorkersChanged
 
 PROTOCOL = 1
 """Two crews talk only if this is the same. It has to change when one would ignore a field that the other relies on."""
@@ -96,7 +95,7 @@ class Order(Struct, frozen=True, kw_only=True):
 
     spec: Spec
     home: str
-    shape: Shape | None = None
+    shape: ProfileSpec | None = None
     place: Place | None = None
     subfolder: str = ""
     parcel: str | None = None

@@ -21,7 +21,7 @@ from confine.sandbox.base import ENTRY, Launch, Sandbox
 from confine.sandbox.network.gateway import Gateway
 
 if TYPE_CHECKING:
-    from confine.sandbox.family import Family
+    from confine.sandbox.process_tree import Family
 
 _START_TIMEOUT = 60.0
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -92,7 +92,7 @@ class EntrySandbox(Sandbox):
 
     @cached_property
     def _family(self) -> "Family":
-        from confine.sandbox.family import Family  # psutil
+        from confine.sandbox.process_tree import Family  # psutil
 
         return Family(self.process.pid)
 

@@ -5,7 +5,7 @@ import os
 from confine import files
 from confine.model.advice import ProjectAllowance, widened
 from confine.model.paths import within
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy.places import Places
 
 
@@ -21,7 +21,7 @@ def withdraw(places: Places, allowance: ProjectAllowance) -> None:
     files.save(_path(places), [other for other in read(places) if other != allowance])
 
 
-def widen(places: Places, shape: Shape, folder: str) -> Shape:
+def widen(places: Places, shape: ProfileSpec, folder: str) -> ProfileSpec:
     """The shape for a new worker that starts in `folder`."""
     for allowance in read(places):
         if allowance.profile == shape.name and within(folder, allowance.project) and _still_holds(allowance):
@@ -30,7 +30,7 @@ def widen(places: Places, shape: Shape, folder: str) -> Shape:
 
 
 def hosts_for(places: Places, profile: str, folder: str) -> tuple[str, ...]:
-    return widen(places, Shape(profile), folder).hosts
+    return widen(places, ProfileSpec(profile), folder).hosts
 
 
 def _still_holds(allowance: ProjectAllowance) -> bool:

@@ -12,29 +12,19 @@ from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
 from confine.policy import checkouts
 from confine.policy.places import Places
-from confine.workspace import (
-    beside,
-    exporting,
-    fetchable,
-    following,
-    landing,
-    nested,
-    objects,
-    publishing,
-    reviewing,
-    transaction,
-    updating,
-)
-from confine.workspace.checkout import Limits, make_checkout, plan_checkout
-from confine.workspace.gathering import Start
-from confine.workspace.merging import try_merge, work_state
-from confine.workspace.project import setup_line
-from confine.workspace.repository import Repository
-from confine.workspace.shadow import Shadow, repository_of
-from confine.workspace.site import Site
+from confine.workspace.git import objects
+from confine.workspace.git.checkout_paths import CheckoutPaths
+from confine.workspace.git.locking import turn
+from confine.workspace.git.repository import Repository
+from confine.workspace.git.shadow import Shadow, repository_of
+from confine.workspace.land import landing, publishing, transaction, updating
+from confine.workspace.make import following, project
+from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_checkout
+from confine.workspace.make.project import setup_line
+from confine.workspace.read import losses, reviewing
+from confine.workspace.read.diffs import try_merge, work_state
+from confine.workspace.read.work import Work, export
 from confine.workspace.summary import Summary, is_stale, read_summary, refs_version, stale_path, summary_path
-from confine.workspace.turns import turn
-from confine.workspace.work import Work
 
 Source = tuple["Workspace", Checkout]
 
@@ -55,9 +45,11 @@ class Workspace:
         return self._site.folder
 
     @property
-    def _site(self) -> Site:
+    def _site(self) -> CheckoutPaths:
         folder = checkouts.folder_of(self._places, self._name)
-        return Site(folder, f"{folder}/.git", checkouts.lent_folder(self._places, self._name), f"{self._private}/git")
+        return CheckoutPaths(
+            folder, f"{folder}/.git", checkouts.lent_folder(self._places, self._name), f"{self._private}/git"
+        )
 
     # Making
 
@@ -101,9 +93,9 @@ class Workspace:
         files.make_private_folder(self._root)
         if checkout.beside:
             os.makedirs(self._site.lent, exist_ok=True)
-            os.symlink(beside.nesting(checkout.repository, checkout.beside), f"{self._site.lent}/{checkouts.NESTING}")
+            os.symlink(project.nesting(checkout.repository, checkout.beside), f"{self._site.lent}/{checkouts.NESTING}")
             os.makedirs(self.folder)
-            beside.link(self.folder, checkout.beside)
+            project.link_neighbours(self.folder, checkout.beside)
 
     def _start(self, folder: str, start: str | Source, planned: Checkout) -> Start:
         if isinstance(start, str):
@@ -137,7 +129,7 @@ class Workspace:
     def disarm(self, checkout: Checkout) -> list[str]:
         """Put aside what git would run in repositories that the worker has made. Returns the paths."""
         with self._turn():
-            return nested.disarm(self._places, self._site, checkout)
+            return losses.disarm(self._places, self._site, checkout)
 
     @contextmanager
     def read(self, checkout: Checkout) -> Iterator[Work]:
@@ -166,10 +158,10 @@ class Workspace:
 
     def export(self, checkout: Checkout, folder: str) -> str:
         """Copy the work into `folder`, laid out as its checkout is. Returns the top of the copy."""
-        top = os.path.normpath(f"{folder}/{beside.nesting(checkout.repository, checkout.beside)}")
+        top = os.path.normpath(f"{folder}/{project.nesting(checkout.repository, checkout.beside)}")
         with self.read(checkout) as work:
-            exporting.export(work, top)
-        beside.link(top, checkout.beside)
+            export(work, top)
+        project.link_neighbours(top, checkout.beside)
         return top
 
     def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> updating.Updated:
@@ -197,7 +189,7 @@ class Workspace:
             if not work.entries:
                 raise CrewError(f"{self._name} has no work that your branch lacks.", f"Run: crew diff {self._name}")
             tip = landing.put_on_branch(work, branch)
-            fetchable.check_submodules(work.shadow, tip)
+            losses.check_submodules(work.shadow, tip)
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
         self._push(work.shadow, remote, tip)
         title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]

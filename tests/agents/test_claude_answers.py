@@ -7,7 +7,7 @@ import pytest
 
 from confine.host.local import LocalHost
 from confine.model import events
-from confine.model.slash_command import SlashCommand
+from confine.model.shown import SlashCommand
 from confine.model.spec import Caps
 from tests.support.world import until, write
 from tui.demo.model import Call, bash
@@ -19,7 +19,8 @@ def test_always_holds_for_the_like_and_across_a_resume_and_for_nothing_else(worl
     assert "git init" in ask.always and ask.always in world.crew("approve", "--always", "w").stdout
     until(lambda: [ask.summary for ask in world.status().asks] == ["mkfifo three"])
     world.crew("approve", "w")
-    world.wait(), world.client.kill("w")
+    world.wait()
+    world.client.kill("w")
     world.model.scripts["again"] = [bash("git init -q four"), bash("mkfifo five")]
     world.crew("send", "w", "again")
     assert [ask.summary for ask in world.wait().asks] == ["mkfifo five"] and (world.folder / "four").exists()

@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from confine.keeper.plan import make_plan
+from confine.launch.plan import make_plan
 from confine.model import events
-from confine.model.shape import BUILT_IN, Shape
+from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec
 from confine.policy.environment import withheld_variables, worker_environment
 from confine.policy.needs import AgentNeeds
@@ -51,7 +51,7 @@ def printed(world, name="w"):
 )
 def test_a_value_loses_its_login_unless_the_profile_names_it(name, value, passed):
     assert worker_environment({name: value}, BUILT_IN["default"], "w", AgentNeeds())[name] == passed
-    assert worker_environment({name: value}, Shape("p", pass_env=(name,)), "w", AgentNeeds())[name] == value
+    assert worker_environment({name: value}, ProfileSpec("p", pass_env=(name,)), "w", AgentNeeds())[name] == value
 
 
 @pytest.mark.fast
@@ -61,7 +61,7 @@ def test_what_was_withheld_is_listed():
     agent = AgentNeeds(sets={"KEPT_KEY": "stand-in"}, from_settings={"HOOK_SECRET": "a"})
     names = withheld_variables(env, BUILT_IN["default"], agent)
     assert names == ["DATABASE_URL", "HOOK_SECRET", "NPM_TOKEN", "PIP_INDEX_URL"]
-    assert withheld_variables(env, Shape("p", pass_env=tuple(names)), agent) == []
+    assert withheld_variables(env, ProfileSpec("p", pass_env=tuple(names)), agent) == []
 
 
 @pytest.mark.fast

@@ -44,7 +44,8 @@ def many_checkouts(world):
         world.env = own
         work(world, f"echo x > f{number}", f"w{number}")
         world.env = plain
-        world.command("true", f"w{number}"), world.wait(f"w{number}")
+        world.command("true", f"w{number}")
+        world.wait(f"w{number}")
 
     def listing(env, before="true"):
         world.env = env

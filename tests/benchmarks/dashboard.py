@@ -100,7 +100,8 @@ def many_records(world):
             files.save(record.status_path, structs.replace(first, name=record.name, created=first.created + number))
 
     few = World()
-    on_record(world, 640), on_record(few, 64)
+    on_record(world, 640)
+    on_record(few, 64)
     yield compare(
         "crew list, 640 beside 64",
         lambda: timed(lambda: world.crew("list")),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from confine.keeper import hidden
+from confine.launch import hidden_checks
 from confine.model.spec import Spec
 from tests.support.checkouts import commit, sh, work
 from tests.support.lead import lead_in
@@ -86,7 +86,7 @@ def test_what_counts_as_a_file_of_the_check(world, line, named, is_hidden):
     sh(world, line)
     world.env["PATH"] += f":{world.home}/bin"
     spec = Spec(folder=str(world.folder), wants_checkout=True, check=f"run {named}")
-    assert bool(hidden.files_of_check(world.places, spec).hidden) is is_hidden
+    assert bool(hidden_checks.files_of_check(world.places, spec).hidden) is is_hidden
 
 
 def test_naming_a_secret_store_or_a_conversation_does_not_open_it(world):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from confine.keeper.feedback import after_failed_check
+from confine.launch.check import after_failed_check
 from confine.model import events
 from tests.support.lead import lead_in
 from tests.support.world import PROJECT, until, write
@@ -64,8 +64,10 @@ def test_a_conflict_between_sources_is_the_first_thing_asked_and_holds_back_the_
     assert "middle of a git merge" in world.crew("merge", "w", code=1).stderr
     assert "can't mend" in world.crew("start", "--engine", "command", *sources, "true", code=125).stderr
     world.model.scripts["mend it"] = [bash("grep -x '[ab]' shared > both; mv both shared; git commit -qam Both")]
-    world.crew("send", "w", "mend it"), world.wait()
-    world.crew("start", "--name", "next", "--engine", "command", "--from", "w", "true"), world.wait("next")
+    world.crew("send", "w", "mend it")
+    world.wait()
+    world.crew("start", "--name", "next", "--engine", "command", "--from", "w", "true")
+    world.wait("next")
     world.crew("merge", "next")
     assert (world.folder / "shared").read_text() + (world.folder / "apart").read_text() == "a\nb\nc\n"
 

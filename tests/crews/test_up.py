@@ -202,9 +202,11 @@ def test_a_check_that_cannot_be_hidden_is_refused(world, exposure):
     checkout = "false" if exposure == "in its folder" else "true"
     path = crew_file(world, f'{COMMANDS}[workers.w]\ntask = "true"\ncheckout = {checkout}\ncheck = "{CHECK}"')
     if "tracked" in exposure:
-        world.git("add", "."), world.git("commit", "-qm", "Crew")
+        world.git("add", ".")
+        world.git("commit", "-qm", "Crew")
     if exposure == "once tracked":
-        world.git("rm", "-q", "--cached", "crew.toml"), world.git("commit", "-qm", "Hide")
+        world.git("rm", "-q", "--cached", "crew.toml")
+        world.git("commit", "-qm", "Hide")
     if exposure == "hard link":
         os.link(path, world.home / "copy")
     world.crew("up", code=125)

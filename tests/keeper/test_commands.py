@@ -174,6 +174,8 @@ def test_what_is_allowed_for_the_project_holds_for_its_new_workers(world):
     notes = write(world.home / "notes/file")
     world.command(f"echo first >> {notes}")
     assert world.wait().state == "failed"
-    world.crew("allow", "--project", "w", world.flags()[0].id), world.wait()
-    world.command(f"echo second >> {notes}", "next"), world.wait("next")
+    world.crew("allow", "--project", "w", world.flags()[0].id)
+    world.wait()
+    world.command(f"echo second >> {notes}", "next")
+    world.wait("next")
     assert notes.read_text() == "first\nsecond\n"

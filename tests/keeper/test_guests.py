@@ -21,7 +21,8 @@ os._exit(0)
 
 def test_a_command_runs_in_the_checkout_under_the_workers_profile_and_adds_no_worker(world):
     world.repository()
-    world.command("true", wants_checkout=True), world.command("true", "reader", profile="read-only")
+    world.command("true", wants_checkout=True)
+    world.command("true", "reader", profile="read-only")
     folder = world.wait().folder
     script = f"pwd; cat readme {world.lead} ~/.claude.json; cat > typed; env; exit 7"
     done = world.crew("shell", "w", "--", "sh", "-c", script, input="by hand", code=7)
@@ -58,7 +59,8 @@ def test_a_shell_has_a_terminal_of_its_own_and_types_nothing_into_the_persons(wo
 def test_the_run_line_serves_each_checkout_confined_until_it_is_stopped_or_removed(world):
     world.repository()
     for name in ("a", "b"):
-        world.command(f"echo {name} > page", name, wants_checkout=True), world.wait(name)
+        world.command(f"echo {name} > page", name, wants_checkout=True)
+        world.wait(name)
     assert "project.toml" in world.crew("run", "a", code=1).stderr
     write(world.folder / ".crew/project.toml", f'run = "cat {world.lead}; exec {SERVE} $PORT"')
     for name in ("a", "b"):

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from confine.keeper.scope import Scope
+from confine.launch.resources import Scope
 from confine.model.errors import Refused
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy.profile_files import load_shape
 from tests.support.world import until, write
 
@@ -63,8 +63,9 @@ def test_systemd_is_asked_for_a_scope_and_measuring_holds_the_limit_if_it_gives_
 
 @pytest.mark.fast
 def test_what_the_kernel_did_in_a_scope_is_put_in_words(tmp_path):
-    scope = Scope(str(tmp_path), Shape("small", max_memory=2**30, max_processes=5))
-    write(tmp_path / "memory.events", "max 7\noom_kill 0\n"), write(tmp_path / "pids.events", "max 0\n")
+    scope = Scope(str(tmp_path), ProfileSpec("small", max_memory=2**30, max_processes=5))
+    write(tmp_path / "memory.events", "max 7\noom_kill 0\n")
+    write(tmp_path / "pids.events", "max 0\n")
     assert scope.overrun() is None
     write(tmp_path / "pids.events", "max 1\n")
     assert "5 processes" in scope.overrun()

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from confine.agents.protocol import Background, Heard, Returned
 from confine.host.actions import actions_for
 from confine.keeper.lifecycle import phase as p
-from confine.keeper.lifecycle.step import step
-from confine.keeper.lifecycle.turns import GO_ON
+from confine.keeper.lifecycle.step import GO_ON, step
 from confine.model import events
 from confine.model.events import Answer, Ask, Ended, Message
 from confine.model.status import LIVE, Status

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from confine.keeper.lifecycle.turns import GO_ON
+from confine.keeper.lifecycle.step import GO_ON
 from confine.model import events
 from confine.model.spec import Caps
 from tests.support.cutting import KILL_CALLER, KILL_KEEPER, cut_points

@@ -41,8 +41,10 @@ def test_a_folder_that_does_not_resolve(world):
 
 @pytest.mark.parametrize("by_a_worker", [True, False])
 def test_a_folder_that_has_become_a_link_is_followed_only_if_no_worker_could_have_made_it(world, by_a_worker):
-    (world.folder / "inner").mkdir(), (world.home / "other").mkdir()
-    world.command("touch mark", folder=str(world.folder / "inner")), world.wait()
+    (world.folder / "inner").mkdir()
+    (world.home / "other").mkdir()
+    world.command("touch mark", folder=str(world.folder / "inner"))
+    world.wait()
     swap = "mv inner old; ln -s ../other inner"
     world.confined(swap) if by_a_worker else world.run("sh", "-c", swap)
     said = world.crew("resume", "w", code=125 if by_a_worker else 0).stderr

@@ -146,7 +146,8 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
     assert (world.folder / "second").read_text() == "1\n"
 
     world.crew("rm", "here")
-    world.command(f"cat {file} || echo it is closed", "snoop", wants_checkout=True), world.wait("snoop")
+    world.command(f"cat {file} || echo it is closed", "snoop", wants_checkout=True)
+    world.wait("snoop")
     assert "it is closed" in world.logs("snoop")
 
     write(file, text + 'after = "here"')

@@ -9,8 +9,8 @@ import pytest
 
 from confine.model import events
 from confine.model.errors import CrewError, Unreachable
+from confine.model.shown import HostChanged
 from confine.model.spec import Spec
-from confine.model.updates import HostChanged
 from confine.remote.joined import JoinedHost
 from tests.support.pilot import dashboard
 from tests.support.world import until

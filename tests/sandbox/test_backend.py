@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from confine.keeper.plan import make_plan
-from confine.keeper.run import make_private_places
+from confine.launch.plan import make_plan
+from confine.launch.run import make_private_places
 from confine.model.spec import Spec
 from confine.sandbox import select
 from confine.sandbox.base import Launch
@@ -48,7 +48,8 @@ def test_a_pty_becomes_its_terminal_only_if_it_was_made_for_it(world, owns_termi
     sandbox.wait()
     sandbox.close()
     assert os.read(ours, 100).startswith(b"hello") is owns_terminal
-    os.close(ours), os.close(theirs)
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_an_unknown_back_end_is_refused_and_never_replaced(world):
@@ -65,13 +66,13 @@ def test_the_sandbox_code_names_no_agent():
 
 @pytest.mark.bubblewrap
 def test_closing_it_again_takes_nothing_from_the_next_launch(world):
-    from confine.sandbox.bwrap import mount
+    from confine.sandbox.bwrap import gate
 
     sandbox = confined(world, "true", (0, 1, 2))
     sandbox.close()
     private = str(world.data / "private/w")
-    point = mount.make_point(private)
+    point = gate.make_point(private)
     sandbox.close()
     assert os.path.isdir(point)
-    mount.detach(world.places, private)
+    gate.detach(world.places, private)
     assert not os.path.isdir(point)

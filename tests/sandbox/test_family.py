@@ -5,7 +5,7 @@ import subprocess
 import psutil
 import pytest
 
-from confine.sandbox.family import Family
+from confine.sandbox.process_tree import Family
 from tests.support.world import until
 
 

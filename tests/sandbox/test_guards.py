@@ -187,7 +187,8 @@ def test_a_repository_that_the_worker_adds_is_flagged_only_if_it_would_run_somet
 
 
 def test_commands_agents_and_skills_may_be_edited_and_each_edit_is_flagged(world):
-    write(world.folder / ".claude/commands/old.md"), write(world.folder / ".claude/commands/kept.md")
+    write(world.folder / ".claude/commands/old.md")
+    write(world.folder / ".claude/commands/kept.md")
     edits = ["echo x >> .claude/commands/old.md", "mkdir -p .claude/skills/s && echo x > .claude/skills/s/SKILL.md"]
     assert world.verdicts([*edits, "mkdir .claude/hooks"], "--name", "w")[0] == edits
     names = {"hooks", "commands/old.md", "skills/s/SKILL.md"}

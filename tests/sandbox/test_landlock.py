@@ -80,10 +80,11 @@ def test_it_types_into_no_terminal_and_can_make_its_own(world, abi):
     pushes = python(f"{makes}; os.setsid(); fcntl.ioctl(s, termios.TIOCSCTTY); fcntl.ioctl(s, termios.TIOCSTI, b'x')")
     assert world.verdicts([f"echo x > {users}", f": < {users}", pushes, python(makes)])[0] == [python(makes)]
     assert world.run("sh", "-c", f"echo x > {users}").returncode == 0
-    os.close(ours), os.close(theirs)
+    os.close(ours)
+    os.close(theirs)
 
 
-@pytest.mark.parametrize("end", ["kill", "keeper", "keeper and shepherd"])
+@pytest.mark.parametrize("end", ["kill", "keeper", "keeper and reaper"])
 def test_nothing_outlives_it(world, end):
     world.command("(env -i setsid sleep 1001 &); touch ready; sleep 1002")
     until((world.folder / "ready").exists)
@@ -91,13 +92,13 @@ def test_nothing_outlives_it(world, end):
     if end == "kill":
         world.client.kill("w")
     else:
-        shepherds = [p for p in ours if "shepherd" in end and any("shepherd.py" in word for word in command_line(p))]
-        for process in (world.keeper(), *shepherds):
+        reapers = [p for p in ours if "reaper" in end and any("reaper.py" in word for word in command_line(p))]
+        for process in (world.keeper(), *reapers):
             process.send_signal(signal.SIGSTOP)
-        for process in (world.keeper(), *shepherds):
+        for process in (world.keeper(), *reapers):
             process.kill()
         until(lambda: not world.status().is_live)
-    marked = [p for p in ours if "shepherd" not in end or command_line(p) != ["sleep", "1001"]]
+    marked = [p for p in ours if "reaper" not in end or command_line(p) != ["sleep", "1001"]]
     until(lambda: not any(map(command_line, marked)))
     for process in filter(command_line, ours):
         process.kill()

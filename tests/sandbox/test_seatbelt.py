@@ -9,18 +9,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-from confine.keeper.plan import make_plan
-from confine.keeper.run import make_private_places
+from confine.launch.plan import make_plan
+from confine.launch.run import make_private_places
 from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.policy.refusals import check_config
 from confine.policy.verdicts import Sight, Verdicts
-from confine.sandbox import tree
+from confine.sandbox import process_tree
 from confine.sandbox.base import TREE_MARK
+from confine.sandbox.seatbelt.backend import listening_ports
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, parse
-from confine.sandbox.seatbelt.sandbox import listening_ports
 from tests.support.seatbelt import Evaluator
 from tests.support.world import LEAD, OWN, until, write
 
@@ -191,7 +191,7 @@ def test_kill_tree_finds_children_that_left_the_tree_or_dropped_the_mark(world):
     ):
         children = [psutil.Process(int(worker.stdout.readline())) for _ in range(3)]
         until(lambda: all(child.name() == "sleep" for child in children))
-        tree.kill_tree(str(world.root), worker.pid)
+        process_tree.kill_tree(str(world.root), worker.pid)
         assert not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children)
         assert bystander.poll() is None
         bystander.kill()

@@ -102,10 +102,10 @@ def test_a_command_that_it_installs_is_found_on_path_and_stays_its_own(world):
 def test_a_folder_on_path_that_is_gone_raises_no_flag(world, uninstalled):
     gone = (world.home / uninstalled).resolve()
     notes = write(gone.parent.parent / "notes", "private")
+    asked = world.confined(f"cat {notes}", "--name", "asks")
     world.env["PATH"] = f"{gone}:{world.env['PATH']}"
 
     searched = world.confined("echo found | env cat", "--name", "searches")
-    asked = world.confined(f"cat {notes}", "--name", "asks")
 
     assert searched == "found\n"
     assert world.flags("searches") == []

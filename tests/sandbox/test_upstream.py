@@ -3,7 +3,7 @@
 import pytest
 
 from confine.model.errors import CrewError
-from confine.sandbox.network.upstream import upstream_for
+from confine.sandbox.network.proxy import upstream_for
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ class Soak:
         self._world = world = World(self._disk.path)
         add_codex(world)
         world.repository()
-        write(world.folder / "readme", "the user's own edit\n"), write(world.folder / "notes", "untracked\n")
+        write(world.folder / "readme", "the user's own edit\n")
+        write(world.folder / "notes", "untracked\n")
         self._promises = Promises(world)
         return self
 

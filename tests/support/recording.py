@@ -6,19 +6,19 @@ The job is not confined, so that one denial does not hide the next.
 import os
 import re
 
-from confine.agents.claude.routine import Routine
-from confine.keeper.plan import make_plan
-from confine.keeper.run import make_private_places
+from confine.agents.claude.rules import Routine
+from confine.flags.ranking import is_tool_noise
+from confine.launch.plan import make_plan
+from confine.launch.run import make_private_places
 from confine.model.denial import Actor, Denial
 from confine.model.paths import within
 from confine.policy.places import Places
 from confine.policy.session import Session
 from confine.policy.verdicts import Sight, Verdicts
-from confine.sandbox import stand_ins
+from confine.sandbox import own_home
 from confine.sandbox.base import Launch
+from confine.sandbox.seatbelt.backend import variables
 from confine.sandbox.seatbelt.compile import compile_profile
-from confine.sandbox.seatbelt.variables import variables
-from confine.watch.routine import is_tool_noise
 from tests.support.seatbelt import Evaluator
 from tests.support.world import need
 
@@ -91,7 +91,7 @@ def run_as_on_macos(world, spec):
     ]
     done = world.run("env", "-i", *(f"{name}={env[name]}" for name in env), *strace, *plan.command, cwd=plan.folder)
     seen = {pair for pair in touched(log.read_text(errors="replace"), plan.folder) if not _is_only_on_linux(pair[1])}
-    stand_ins.sweep(private)
+    own_home.sweep(private)
 
     seatbelt = Evaluator(compile_profile(plan.profile, places.home, "TAG", []))
     routine = Routine(places, Session.of(places, plan.folder, plan.agent.session_id))

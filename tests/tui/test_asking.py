@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from confine import files
-from confine.agents.tool_input import describe
+from confine.agents.wording import describe_input
 from confine.model.events import Ask, Question
 from tests.support.pilot import dashboard
 from tests.tui.test_day import alive, on_record
@@ -18,7 +18,11 @@ EDIT = {"file_path": "/shop/cart.py", "old_string": "def total():\n  1", "new_st
     [
         (Ask("1", "Bash", "rm -r build", "To tidy up"), "Bash: rm -r", r"rm -r build.*\n.*\n.*To tidy up"),
         (Ask("1", "Edit", "/shop/a.py", "+new"), "Edit: a.py", r"/shop/a.py.*\n.*\n.*\+new"),
-        (Ask("1", "Edit", "/shop/cart.py", describe(EDIT)), "Edit: cart.py", r"  def total\(\):.*\n.*-  1.*\n.*\+  2"),
+        (
+            Ask("1", "Edit", "/shop/cart.py", describe_input(EDIT)),
+            "Edit: cart.py",
+            r"  def total\(\):.*\n.*-  1.*\n.*\+  2",
+        ),
         (Ask("1", "ExitPlanMode", "Tax", plan="# Tax\n\n- Add **it** [b]"), "a plan: Tax", r"• Add it \[b\]"),
     ],
 )

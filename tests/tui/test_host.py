@@ -4,7 +4,7 @@ import msgspec
 
 from confine.host.local import LocalHost
 from confine.model import events
-from confine.model.updates import ProjectsChanged, WorkersChanged
+from confine.model.shown import ProjectsChanged, WorkersChanged
 from tests.support.world import until
 from tui.board import Board
 
@@ -59,11 +59,13 @@ def test_a_watch_that_fails_says_so_and_comes_back(world):
     world.wait()
     board, workers = Board(LocalHost(world.places)), world.data / "workers"
     board.follow(lambda change: None)
-    workers.rename(world.data / "aside"), workers.symlink_to("workers")
+    workers.rename(world.data / "aside")
+    workers.symlink_to("workers")
     try:
         until(lambda: any("Can't follow the workers" in problem for problem in board.problems))
     finally:
-        workers.unlink(), (world.data / "aside").rename(workers)
+        workers.unlink()
+        (world.data / "aside").rename(workers)
     world.command("true", "later")
     until(lambda: set(board.workers) == {"w", "later"} and not board.problems)
     board.stop()

@@ -3,13 +3,13 @@
 import pytest
 
 from confine import files
+from confine.model.changes import Line
 from confine.model.errors import CrewError
-from confine.model.reading import Line
 from tests.support.checkouts import Job, commit, work
 from tests.support.pilot import dashboard
 from tests.support.world import write
 from tui.demo.model import bash
-from tui.review.marking import mark
+from tui.review.change import mark
 
 CODE = "def total(prices):\n    return sum(prices)\n"
 EDIT = "sed 's/sum(prices)/sum(prices) + tax/' shop.py > new; mv new shop.py"

@@ -19,7 +19,9 @@ def origin(world):
 @pytest.mark.parametrize(("before", "after"), [(WITH_SECRET, AMEND), ("echo fix > fix; echo k > secret", "rm secret")])
 def test_what_was_taken_out_is_neither_pushed_nor_merged(world, origin, first, before, after):
     job = Job(world, before)
-    first(job), job.sh(after), job.pull_request()
+    first(job)
+    job.sh(after)
+    job.pull_request()
     assert job.loss() is None
     job.land()
     assert world.git("rev-parse", "crew/w", cwd=origin) == world.git("rev-parse", "main")
@@ -29,14 +31,18 @@ def test_what_was_taken_out_is_neither_pushed_nor_merged(world, origin, first, b
 def test_what_was_squashed_and_then_rewritten_is_not_pushed(world, origin):
     job = Job(world, WITH_SECRET + "; git rm -q secret; git commit -qm Oops")
     job.land(squash=True)
-    job.sh("git reset -q --soft HEAD~2; git commit -qm Clean; echo more > more"), job.pull_request()
+    job.sh("git reset -q --soft HEAD~2; git commit -qm Clean; echo more > more")
+    job.pull_request()
     assert world.git("log", "--full-history", "crew/w", "--", "secret", cwd=origin) == "" and job.loss() is None
 
 
 def test_a_rebased_commit_is_pushed_once(world, origin):
     job = Job(world, WITH_SECRET)
-    job.pull_request(), commit(world, "echo x > ours")
-    job.follow(), job.sh("git rebase -q main"), job.pull_request()
+    job.pull_request()
+    commit(world, "echo x > ours")
+    job.follow()
+    job.sh("git rebase -q main")
+    job.pull_request()
     assert world.git("log", "--format=%s", "crew/w", cwd=origin).split() == ["Fix", "Mine", "Start"]
 
 
@@ -56,7 +62,8 @@ def test_someone_elses_push_is_never_overwritten(world, origin, then):
     job = Job(world, WITH_SECRET)
     job.pull_request()
     sh(world, "git update-ref refs/heads/crew/w $(git commit-tree -p crew/w -m Theirs crew/w^{tree})", cwd=origin)
-    sh(world, then), job.sh(AMEND)
+    sh(world, then)
+    job.sh(AMEND)
     with pytest.raises(CrewError, match="did not push"):
         job.pull_request()
     assert world.git("log", "-1", "--format=%s", "crew/w", cwd=origin) == "Theirs"
@@ -65,7 +72,9 @@ def test_someone_elses_push_is_never_overwritten(world, origin, then):
 def test_work_that_was_merged_into_another_branch_is_not_lost(world):
     world.git("switch", "-qc", "topic")
     job = Job(world, "echo 1 > one")
-    job.land(), job.sh("echo 2 > two"), job.land()
+    job.land()
+    job.sh("echo 2 > two")
+    job.land()
     world.git("switch", "-q", "main")
     assert job.loss() is None
     job.sh("echo 3 > three")

@@ -59,7 +59,8 @@ def test_a_project_file_pasted_from_a_page_is_refused_with_the_cause(world, text
 
 def test_copy_needs_accepting_and_brings_nothing_that_is_closed(world):
     path = project(world, 'copy = [".env", "built"]')
-    write(world.folder / ".env", "PORT=1"), write(world.folder / "built", SECRET)
+    write(world.folder / ".env", "PORT=1")
+    write(world.folder / "built", SECRET)
     assert f"crew accept {path}" in world.crew("start", "--checkout", "--engine", "command", "true", code=125).stderr
     assert "copies .env" in world.crew("accept", ".crew/project.toml").stdout
     world.profile("wary", f'closed = ["{world.folder}/built"]')
@@ -77,8 +78,10 @@ def test_a_check_sees_what_would_land_and_a_fresh_set_up(world):
 def test_from_a_branch_or_another_workers_work(world):
     sh(world, "git switch -qc topic; echo t > topic; git add .; git commit -qm Topic; git switch -q main")
     for name, start, line in (("a", "topic", "cat topic > a"), ("b", "a", "cat a > b")):
-        world.crew("start", "--name", name, "--from", start, "--engine", "command", line), world.wait(name)
-    world.crew("rm", "--force", "a"), world.crew("merge", "b")
+        world.crew("start", "--name", name, "--from", start, "--engine", "command", line)
+        world.wait(name)
+    world.crew("rm", "--force", "a")
+    world.crew("merge", "b")
     assert sh(world, "cat topic a b") == "t\nt\nt"
     assert "no branch, tag or commit 'nope'" in world.crew("start", "--from", "nope", "x", code=125).stderr
 
@@ -87,8 +90,10 @@ def test_the_json_says_how_the_work_stands(world):
     def listed():
         return [(worker["work"], worker["repository"]) for worker in world.json("list")]
 
-    work(world, "echo theirs > readme; echo {} > .mcp.json"), work(world, "true", "idle")
-    world.command("true", "plain"), world.wait("plain")
+    work(world, "echo theirs > readme; echo {} > .mcp.json")
+    work(world, "true", "idle")
+    world.command("true", "plain")
+    world.wait("plain")
     assert listed() == [(state, str(world.folder)) for state in ("ready", "none", None)]
     assert world.json("diff", "w")["files"] == [
         {"path": ".mcp.json", "added": 1, "removed": 0, "guarded": True},

@@ -57,9 +57,11 @@ def test_it_cannot_touch_the_users_repository_or_see_a_siblings_work(world):
 def test_diverged_branches_are_merged_and_later_work_merges_again(world):
     work(world, "echo more >> theirs")
     write(world.folder / "ours")
-    world.git("add", "."), world.git("commit", "-qm", "Ours")
+    world.git("add", ".")
+    world.git("commit", "-qm", "Ours")
     world.crew("merge", "w")
-    world.client.resume("w"), world.wait()
+    world.client.resume("w")
+    world.wait()
     world.crew("merge", "w")
     assert (world.folder / "theirs").read_text() == "more\nmore\n" and (world.folder / "ours").exists()
 
@@ -83,7 +85,8 @@ def test_a_conflict_a_dirty_tree_or_a_file_in_the_way_stops_it_with_nothing_chan
 def test_git_run_by_crew_obeys_nothing_that_the_worker_wrote(world):
     marker = world.home / "obeyed"
     write(world.folder / "script", "#!/bin/sh\ncat").chmod(0o755)
-    world.git("add", "."), world.git("commit", "-qm", "Script")
+    world.git("add", ".")
+    world.git("commit", "-qm", "Script")
     for key, value in {
         "core.hooksPath": "hooks",
         "filter.users.smudge": "./script",
@@ -119,7 +122,8 @@ def test_a_pipe_that_git_would_wait_on_is_put_aside(world):
 
 def test_a_link_in_the_checkout_is_shown_as_a_link(world):
     write(world.folder / f"folder/{world.lead.name}", "tracked")
-    world.git("add", "."), world.git("commit", "-qm", "Folder")
+    world.git("add", ".")
+    world.git("commit", "-qm", "Folder")
     work(world, f"ln -s {world.lead} link; rm -r folder; ln -s {world.project} folder")
     shown = world.crew("diff", "w").stdout
     assert SECRET not in shown and str(world.lead) in shown

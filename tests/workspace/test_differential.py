@@ -54,7 +54,8 @@ def test_the_same_tree_as_plain_git(world, layout, seed):
     for _ in range(2):  # the second round is work that goes on after a merge
         for _ in range(2):
             line = "\n".join(random_step(rng) for _ in range(rng.randint(1, 4)))
-            job.sh(line), sh(world, line, cwd=clone)
+            job.sh(line)
+            sh(world, line, cwd=clone)
             if rng.random() < 0.6:
                 move_main(world, layout, random_step(rng))
         sh(world, SAVE, cwd=clone)

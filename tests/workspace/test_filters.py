@@ -69,7 +69,8 @@ def test_large_files_are_there_and_come_back(world):
         echo second > new.bin; git lfs track '*.dat'; echo fourth > x.dat; git add .; git commit -qm New; echo third > loose.bin"""  # noqa: E501
     work(world, line)
     assert world.flags() == []
-    world.crew("merge", "w"), world.crew("rm", "w")
+    world.crew("merge", "w")
+    world.crew("rm", "w")
     assert sh(world, "cat new.bin loose.bin x.dat") == "second\nthird\nfourth"
     assert all("oid sha256" in world.git("show", f"HEAD:{name}") for name in ("new.bin", "loose.bin", "x.dat"))
     assert "OK" in world.git("lfs", "fsck") and world.git("status", "--porcelain") == ""

@@ -194,7 +194,8 @@ def test_the_fix_for_a_refused_removal_leads_to_one(world, line):
         job.workspace.check_can_remove(job.checkout)
     first = raised.value.fix.removeprefix("Run ").partition(", then crew merge w")[0]
     assert first in job.land() or "rm new" in line
-    sh(world, f"GIT_EDITOR='echo Kept >' {first}"), job.land()
+    sh(world, f"GIT_EDITOR='echo Kept >' {first}")
+    job.land()
     assert job.loss() is None and world.git("log", "--oneline", "--", "new")
 
 
@@ -222,5 +223,6 @@ def test_work_outlives_the_linked_work_tree_that_it_started_in(world):
     assert "into topic" in job.land() and (world.home / "another/newer").exists()
     sh(world, "git worktree remove ~/another; git merge -q topic; git branch -d topic")
     assert job.loss() is None
-    job.sh("echo z > newest"), job.branch()
+    job.sh("echo z > newest")
+    job.branch()
     assert world.git("show", "crew/w:newest") == "z"

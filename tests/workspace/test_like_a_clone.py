@@ -16,7 +16,8 @@ def test_each_layout_has_its_refs_and_gits_upkeep_runs(world, layout):
     start = lay_out(world, layout)
     folder = work(world, EVERYDAY + ("" if layout == "bare" else "; git log -1 origin/main origin"), folder=str(start))
     assert world.flags() == [] and (folder.name == "src") == (layout == "subfolder")
-    world.crew("merge", "w"), world.crew("rm", "w")
+    world.crew("merge", "w")
+    world.crew("rm", "w")
     assert world.git("show", "main:src/a").endswith("more") and "far/e" in world.git("ls-tree", "-r", "main")
 
 

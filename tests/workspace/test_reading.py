@@ -84,7 +84,8 @@ def test_ignored_files_stay_out_unless_the_worker_has_added_them(world):
 def test_work_is_none_then_ready_then_landed_and_follows_the_users_branch(world):
     job = Job(world)
     assert job.state() == "none"
-    job.sh("echo theirs > readme"), job.changes()
+    job.sh("echo theirs > readme")
+    job.changes()
     assert job.state() == "ready"
     commit(world, "echo ours > readme")
     assert job.state() == "conflicts"

@@ -21,10 +21,13 @@ def test_one_that_was_merged_before_resumes_updates_and_merges_again(world):
     world.repository()
     old_work(world, "echo more >> theirs")("merge", "w")
     assert [(worker["work"], worker["repository"]) for worker in world.json("list")] == [("landed", str(world.folder))]
-    world.crew("resume", "w"), world.wait()
+    world.crew("resume", "w")
+    world.wait()
     commit(world, "echo x > ours")
     assert [file["path"] for file in world.json("diff", "w")["files"]] == ["theirs"]
-    world.crew("update", "w"), world.crew("merge", "w"), world.crew("rm", "w")
+    world.crew("update", "w")
+    world.crew("merge", "w")
+    world.crew("rm", "w")
     assert sh(world, "cat theirs ours") == "more\nmore\nx"
 
 

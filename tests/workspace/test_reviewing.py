@@ -2,11 +2,10 @@
 
 import pytest
 
-from confine.model.changes import Size
+from confine.model.changes import Marks, Size, Spot
 from confine.model.errors import CrewError
-from confine.model.reading import Marks, Spot
-from confine.workspace import reviewing
-from confine.workspace.shelf import Shelf
+from confine.workspace.read import reviewing
+from confine.workspace.read.review_cache import ReviewCache
 from tests.support.checkouts import Job, commit
 
 pytestmark = pytest.mark.fast
@@ -16,7 +15,7 @@ class Reading:
     def __init__(self, job, since=None):
         with job.workspace.read(job.checkout) as work:
             self.overview = reviewing.since(work, since) if since else reviewing.look_again(work)
-            self.shelf = Shelf(work.shadow.site.shadow)
+            self.shelf = ReviewCache(work.shadow.site.shadow)
         self.version = self.overview.version
         self.files = self.shelf.files(self.version, 0, 100)
 

@@ -30,7 +30,8 @@ def test_update_moves_an_untouched_submodule_and_the_bump_stays(world):
     bumped = bump(world)
     world.crew("update", "w")
     assert (folder / "lib/f").read_text() == "2\nmore\n" and world.flags() == []
-    world.crew("merge", "w"), world.crew("rm", "w")
+    world.crew("merge", "w")
+    world.crew("rm", "w")
     assert world.git("rev-parse", "HEAD:lib") == bumped
 
 
@@ -39,7 +40,8 @@ def test_a_submodule_that_git_left_behind_is_not_work(world, catch_up):
     job = Job(world, OWN)
     for then in ("git submodule -q update", "true"):
         bumped = bump(world)
-        job.follow(), job.sh(catch_up)
+        job.follow()
+        job.sh(catch_up)
         assert job.paths() == ["mine"]
         job.sh(then)
     job.land()
@@ -48,16 +50,19 @@ def test_a_submodule_that_git_left_behind_is_not_work(world, catch_up):
 
 def test_a_bump_that_the_user_took_back_stays_taken_back(world):
     job = Job(world, OWN)
-    bump(world), job.update()
+    bump(world)
+    job.update()
     sh(world, "git revert --no-edit HEAD")
-    job.follow(), job.sh("git merge -q --no-edit main")
+    job.follow()
+    job.sh("git merge -q --no-edit main")
     assert job.paths() == ["mine"]
 
 
 def test_going_back_on_purpose_is_work(world):
     job = Job(world)
     first = world.git("rev-parse", "HEAD:lib")
-    bump(world), job.update()
+    bump(world)
+    job.update()
     job.sh(f"git -C lib checkout -q {first}")
     job.land()
     assert world.git("rev-parse", "HEAD:lib") == first
@@ -66,7 +71,8 @@ def test_going_back_on_purpose_is_work(world):
 def test_a_commit_on_an_outdated_submodule_lands_once_it_has_the_bump(world):
     job = Job(world, OWN)
     bumped = bump(world)
-    job.follow(), job.sh(f"git rebase -q main; {IN_LIB}")
+    job.follow()
+    job.sh(f"git rebase -q main; {IN_LIB}")
     assert f"git -C lib merge {bumped[:12]}" in job.refusal()
     job.sh(f"git -C lib merge -q --no-edit {bumped[:12]}")
     job.land()
@@ -96,7 +102,8 @@ def test_a_submodules_commit_that_has_landed_outlives_an_amend(world):
     job = Job(world, IN_LIB)
     job.land()
     first = world.git("rev-parse", "HEAD:lib")
-    job.sh("git -C lib commit -q --amend -m Better"), job.land()
+    job.sh("git -C lib commit -q --amend -m Better")
+    job.land()
     sh(world, f"cd lib; git reflog expire --expire=now --all; git gc -q --prune=now; git cat-file -e {first}")
     assert sh(world, "git -C lib log --format=%s crew/w").split() == ["Better", "2", "1"]
 

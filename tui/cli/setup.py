@@ -36,7 +36,7 @@ def demo() -> None:
 
             Playback(problem).run()
             return
-    from tui.demo.show import run_demo
+    from tui.demo.stage import run_demo
 
     sys.exit(run_demo())
 

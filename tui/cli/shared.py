@@ -11,11 +11,11 @@ import click
 
 from confine.host.local import LocalHost
 from confine.host.reports import to_json
-from confine.model.shape import is_path
+from confine.model.profile_spec import is_path
 from confine.model.spec import ANY_HOST
 from confine.model.status import Status
 from confine.model.text import clean, one_line, parse_seconds
-from tui.look import outcomes
+from tui.look import needs
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -77,7 +77,7 @@ def exit_unless_started(status: Status) -> None:
     if status.state == "refused":
         complain(status.refusals[-1].reason, status.refusals[-1].fix)
         sys.exit(REFUSED)
-    outcomes.check_started(status)
+    needs.check_started(status)
 
 
 def absolute(path: str) -> str:

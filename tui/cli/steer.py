@@ -28,7 +28,7 @@ from tui.cli.shared import (
     warn,
     worker_argument,
 )
-from tui.look import outcomes, words
+from tui.look import needs, words
 
 
 def _launch_options(command: Command) -> Command:
@@ -112,7 +112,7 @@ def start(
         exit_unless_started(status)
         if not as_json:
             session = f", session {status.session_id}" if status.session_id else ""
-            say(outcomes.delay(status) or f"Started {status.name}{session}")
+            say(needs.delay(status) or f"Started {status.name}{session}")
     warn(statuses[0].warnings)
     if as_json:
         print_json(list(map(reports.worker, statuses)) if copies else reports.worker(statuses[0]))
@@ -137,7 +137,7 @@ def send(name: str, text: str) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
     status = open_host().send(name, _text(text))
     exit_unless_started(status)
-    delay = outcomes.delay(status)
+    delay = needs.delay(status)
     if delay:
         say(delay)
 
@@ -158,7 +158,7 @@ def retry(name: str) -> None:
     """
     status = open_host().send_back(name)
     exit_unless_started(status)
-    say(outcomes.delay(status) or f"{name} is trying again.")
+    say(needs.delay(status) or f"{name} is trying again.")
 
 
 @click.command()
@@ -185,7 +185,7 @@ def wait(name: str, timeout: float | None, ok: bool) -> None:
     status = open_host().wait(name, timeout, background=ok)
     say(status.state)
     if ok:
-        outcomes.check_succeeded(status)
+        needs.check_succeeded(status)
 
 
 @click.command()
@@ -210,7 +210,7 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
     )
     exit_unless_started(status)
     warn(status.warnings)
-    say(outcomes.delay(status) or f"Resumed {name}")
+    say(needs.delay(status) or f"Resumed {name}")
 
 
 @click.command()
@@ -230,7 +230,7 @@ def allow(name: str, flag: int, project: bool) -> None:
             click.confirm(f"Let {name} {allowance}?", abort=True)
     status = host.allow(allowance, for_project=project)
     exit_unless_started(status)
-    delay = outcomes.delay(status)
+    delay = needs.delay(status)
     then = f".\n{delay}" if delay else "." if allowance.is_live else ", and is resumed."
     say(f"{name} may now {allowance}{then}")
 

@@ -1,7 +1,7 @@
 """A worker's state, flags and work in a few cells, the same wherever workers are listed."""
 
 from confine.model.changes import WorkState
-from confine.model.updates import Worker
+from confine.model.shown import Worker
 from tui.look import words
 from tui.look.tones import STATES, Span, Tone
 

@@ -14,7 +14,7 @@ from textual.strip import Strip
 
 from tui.conversation.blocks import Block, labelled
 from tui.look.tones import Look, Tone
-from tui.review.marking import Marked
+from tui.review.change import Marked
 
 _SIGNS: dict[str, tuple[str, Tone, Tone, Tone]] = {
     "added": ("+", "good", "added", "added_word"),

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from confine.model.shown import Worker
 from confine.model.status import Status
-from confine.model.updates import Worker
 from tui.look import cells, words
 from tui.look.tones import Span
 from tui.screens.acting import Acting

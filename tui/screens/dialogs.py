@@ -14,8 +14,9 @@ from textual.widget import Widget
 from textual.widgets import Input, Label, Static, TextArea
 
 from confine.model.errors import CrewError
-from confine.model.slash_command import SlashCommand
+from confine.model.shown import SlashCommand
 from confine.model.text import clean, one_line
+from tui.look.tones import STATES
 from tui.widgets.bars import Keys
 
 Result = TypeVar("Result")
@@ -159,3 +160,22 @@ class Compose(Dialog[str]):
 
     def on_editor_submitted(self) -> None:
         self.action_send()
+
+
+# The keys of the view underneath, taken from its own bindings.
+
+
+class Help(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "back", "close")]
+
+    def __init__(self, bindings: list[Binding]) -> None:
+        super().__init__("Keys")
+        self._listed = bindings
+
+    def body(self) -> Iterable[Widget]:
+        lines = [("↑ ↓ j k", "Move or scroll. Also g, G, PgUp, PgDn and the mouse")]
+        lines += [(self.app.get_key_display(binding), binding.tooltip) for binding in self._listed]
+        lines.append(("^p", "Command palette: every action, every worker, and themes"))
+        keys = Content("\n").join(Content.assemble((f"{key:<9}", "$text-primary"), text) for key, text in lines)
+        legend = "  ".join(label for label, _ in STATES.values()) + "  ⚑ high flag  ▫ low flag  ⚐ reviewed  • unread"
+        return [VerticalScroll(Static(keys), Static(Content(f"\n{legend}")))]

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from textual.binding import Binding, BindingType
 
 from confine.model.events import Flag
-from confine.model.review import Review
+from confine.model.shown import Review
 from tui.asking import Answers
 from tui.conversation.blocks import flag_mark
 from tui.look import words

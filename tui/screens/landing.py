@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from confine.model.changes import Landing, name_some
+from confine.model.changes import Landing, Overview, name_some
 from confine.model.errors import CrewError
-from confine.model.reading import Overview
 from confine.model.status import Status
 from confine.model.text import one_line
 from tui.messages import Flash

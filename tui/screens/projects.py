@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from confine.model.conversation import Conversation
 from confine.model.profile import Access, Profile
+from confine.model.shown import Conversation
 from confine.model.status import Status
 from tui.asking import Answers, ask_then
 from tui.look import words

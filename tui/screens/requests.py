@@ -11,7 +11,7 @@ from confine.model.errors import CrewError
 from confine.model.status import Status
 from tui.asking import begin
 from tui.board import Board
-from tui.look import outcomes
+from tui.look import needs
 from tui.messages import Flash
 
 Call = Callable[[], str]
@@ -81,5 +81,5 @@ class Requests:
 
 
 def started(status: Status, verb: str) -> str:
-    outcomes.check_started(status)
-    return outcomes.delay(status) or f"{verb} {status.name}."
+    needs.check_started(status)
+    return needs.delay(status) or f"{verb} {status.name}."

@@ -12,20 +12,18 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from confine.model.reading import ChangedFile, Comment, Spot, as_message
+from confine.model.changes import ChangedFile, Comment, Spot, as_message
 from confine.model.status import Status
 from confine.model.text import one_line
 from tui.asking import ask_then, begin
 from tui.messages import HoldKeys
-from tui.review import headings
 from tui.review.change import Change
-from tui.review.reader import Reader
+from tui.review.reader import Reader, file_title, summary, warnings, why_empty
 from tui.screens.acting import Acting
 from tui.screens.base import Desk
 from tui.screens.requests import started
 from tui.widgets.bars import Line
-from tui.widgets.diff import DiffView
-from tui.widgets.file_list import FileList, viewed_key
+from tui.widgets.diff import DiffView, FileList, viewed_key
 
 _BESIDE_FROM = 110
 _PATIENCE = 3
@@ -110,12 +108,12 @@ class ReviewView(Acting):
         if reader.moved_to is not None:
             self._files.select(reader.moved_to)
             reader.moved_to = None
-        self._heading.show(headings.summary(self.board.workers[self._worker], reader))
-        warnings = headings.warnings(reader)
-        if warnings != self._warned:
-            self._warned = warnings
-            self._warnings.update(Content(warnings))
-            self._warnings.display = bool(warnings)
+        self._heading.show(summary(self.board.workers[self._worker], reader))
+        warned = warnings(reader)
+        if warned != self._warned:
+            self._warned = warned
+            self._warnings.update(Content(warned))
+            self._warnings.display = bool(warned)
         self._show_file()
 
     def _show_file(self) -> None:
@@ -134,8 +132,8 @@ class ReviewView(Acting):
                 self._diff.go_to(self._found.line, near_top=True)
                 self._found = None
         elif number is None:
-            self._diff.say(headings.why_empty(reader))
-        title = Content(one_line(headings.file_title(file, number or 0, len(self._files.rows))) if file else "")
+            self._diff.say(why_empty(reader))
+        title = Content(one_line(file_title(file, number or 0, len(self._files.rows))) if file else "")
         if (self._diff.border_title or "") != title.markup:
             self._diff.border_title = title
 

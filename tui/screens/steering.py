@@ -12,7 +12,7 @@ from textual.app import App
 from confine.model.advice import Allowance
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Flag
-from confine.model.slash_command import SlashCommand
+from confine.model.shown import SlashCommand
 from confine.model.status import Status
 from tui.asking import ask_then
 from tui.board import Board

@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from confine.host.base import Host
-from confine.model.updates import Worker
+from confine.model.shown import Worker
 from tui.conversation.window import Window
 from tui.look import cells, words
 from tui.messages import GoTo

@@ -18,8 +18,7 @@ from textual.worker import Worker
 from confine.model.errors import CrewError
 from tui.asking import ask, begin
 from tui.conversation.blocks import Block, Call, Key, Prose
-from tui.conversation.fold import line_count
-from tui.conversation.window import STEP, Window
+from tui.conversation.window import STEP, Window, line_count
 from tui.messages import Flash
 from tui.widgets.pager import Pager
 

@@ -8,19 +8,90 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
-from confine.model.profile import Profile
+from confine.model import guarantees
+from confine.model.changes import Changes
+from confine.model.profile import Access, Profile, Rule
+from confine.model.shown import Machine, Use
 from confine.model.status import Status
-from confine.model.text import one_line
+from confine.model.text import in_binary_units, one_line
 from tui.asking import Answers
 from tui.board import Board
-from tui.conversation.blocks import Block, fact_blocks
+from tui.conversation.blocks import Block, Diff, Note, fact_blocks
 from tui.conversation.window import Window
 from tui.look import words
-from tui.look.tones import Span
-from tui.widgets import pages
+from tui.look.tones import Span, Tone
 from tui.widgets.bars import Tabs
 from tui.widgets.output import Output
 from tui.widgets.pager import Pager
+
+# What the Details, Profile and Changes tabs say.
+
+_ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
+_DIFF_LINES_PER_BLOCK = 40
+_RUN_LINES = 20
+
+
+def saying(text: str) -> list[Block]:
+    return [Note((0, 0), ("", "plain"), text, "dim")]
+
+
+def use_facts(use: Use, run_output: str) -> list[tuple[str, str]]:
+    facts = []
+    if use.processes:
+        most_memory = f" of {in_binary_units(use.max_memory)}" if use.max_memory else ""
+        most_processes = f" of {use.max_processes}" if use.max_processes else ""
+        facts.append(("cpu", f"{use.cpu:.0%} of a core"))
+        facts.append(("memory", in_binary_units(use.memory) + most_memory))
+        facts.append(("processes", f"{use.processes}{most_processes}"))
+    facts.append(("disk", f"{words.size(use.disk)} in its private places"))
+    if run_output.strip():
+        facts.append(("run line", "\n".join(run_output.splitlines()[-_RUN_LINES:])))
+    return facts
+
+
+def guarantee_facts(status: Status) -> list[tuple[str, str]]:
+    """The table of back ends against guarantees, with this worker's back end first."""
+    if status.sandbox not in guarantees.OF:
+        return []
+    names = sorted(guarantees.OF, key=lambda name: name != status.sandbox)
+    lines = [f"{'│ ' * number}{name}{' (this worker)' * (number == 0)}" for number, name in enumerate(names)]
+    for text in guarantees.WORDS.values():
+        marks = " ".join("✗" if text in guarantees.OF[name].lacking else "✓" for name in names)
+        lines.append(f"{marks}  {text}")
+    return [("holds", "\n".join(lines))]
+
+
+def rules(profile: Profile | None, machine: Machine) -> list[Block]:
+    if profile is None:
+        return saying("It has not run, so it has no rules yet.")
+    # What matters most comes first: the deepest rule decides, whatever the order on screen.
+    rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.COPY: 5, Access.READ: 6}
+    groups: dict[tuple[Access, str], list[Rule]] = {}
+    for rule in sorted(profile.rules, key=lambda rule: 0 if rule.path == machine.projects else rank[rule.access]):
+        groups.setdefault((rule.access, rule.reason), []).append(rule)
+    blocks = saying(f"Profile {profile.name}. The deepest rule decides. Network: {words.network_of(profile)}.")
+    for number, ((access, reason), members) in enumerate(groups.items(), 1):
+        paths = ", ".join(machine.abbreviate(rule.path) + "*" * rule.prefix for rule in members)
+        blocks.append(Note((number, 0), (f"{words.ACCESS[access]:<10}", _ACCESS_TONES.get(access, "accent")), reason))
+        blocks.append(Note((number, 1), (" " * 10, "plain"), paths, "dim"))
+    return blocks
+
+
+def changes(found: Changes, *, can_land: bool, with_patches: bool) -> list[Block]:
+    next_step = "press R to review it, or press M to merge" if can_land else "it can't be merged yet"
+    if can_land and found.conflicts:
+        next_step = "it conflicts; press U to hand that to the worker"
+    elif can_land and any(file.guarded for file in found.files):
+        next_step = "press R to read the files that your tools will run, and merge from there"
+    blocks = saying(f"{found.branch}: {'nothing is left to merge' if found.merged else next_step}")
+    for number, (title, text) in enumerate(found.sections() if with_patches else found.summary(), 1):
+        blocks.append(Note((number, -1), ("", "plain"), title, "accent", gap=True))
+        lines, size = text.split("\n"), _DIFF_LINES_PER_BLOCK
+        blocks += [Diff((number, n), "\n".join(lines[n : n + size])) for n in range(0, len(lines), size)]
+    return blocks
+
+
+# Everything about the selected worker, in tabs.
 
 TABS = ["Output", "Details", "Profile", "Changes"]
 _MEASURE_SECONDS = 3
@@ -127,24 +198,24 @@ class WorkerPane(Vertical):
 
     def _details(self, status: Status) -> list[Block]:
         def measure() -> list[tuple[str, str]]:
-            return pages.use_facts(self._host.use(status.name), self._host.run_output(status.name))
+            return use_facts(self._host.use(status.name), self._host.run_output(status.name))
 
         moment = time.monotonic() // _MEASURE_SECONDS if status.is_live or status.serving else self._openings
         use = self._uses.get(_identity(status), measure, moment) or []
-        return self._as_blocks([*self._facts(status), *use, *pages.guarantee_facts(status)])
+        return self._as_blocks([*self._facts(status), *use, *guarantee_facts(status)])
 
     def _rules(self, status: Status) -> list[Block]:
         launch, problem = self._launch(status), self._launches.problem(_identity(status))
         if launch is None:
-            return pages.saying(problem.with_fix if problem else "Reading its profile…")
-        return pages.rules(launch.profile, self._board.machine)
+            return saying(problem.with_fix if problem else "Reading its profile…")
+        return rules(launch.profile, self._board.machine)
 
     def _patches(self, status: Status) -> list[Block]:
         moment = time.monotonic() // _REREAD_SECONDS if status.is_busy else None
         version = (status.state, status.work, status.size, status.finished, moment, self._openings)
         blocks = self._changes.get(_identity(status), partial(self._read_changes, status), version)
         problem = self._changes.problem(_identity(status))
-        return blocks or pages.saying(problem.with_fix if problem else "Reading the checkout…")
+        return blocks or saying(problem.with_fix if problem else "Reading the checkout…")
 
     def _read_changes(self, status: Status) -> list[Block]:
         """A large change is only listed here. The review reads it a page at a time."""
@@ -152,7 +223,7 @@ class WorkerPane(Vertical):
         is_small = sum(file.added + file.removed for file in found.files) <= _MOST_PATCH_LINES
         if is_small:
             found = self._host.changes(status.name)
-        return pages.changes(found, can_land="land" in status.actions, with_patches=is_small)
+        return changes(found, can_land="land" in status.actions, with_patches=is_small)
 
 
 def _identity(status: Status) -> tuple[str, float]:

@@ -4,8 +4,8 @@ import os
 import time
 from collections.abc import Callable, Iterable
 
+from confine.model.shown import Worker
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
-from confine.model.updates import Worker
 from tui.look import cells, words
 from tui.look.tones import Span, Tone
 from tui.widgets.table import Column, Heading, Table

@@ -3,13 +3,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from confine import files
 from confine.agents import hook_code, instructions, mcp_servers
-from confine.agents.acp import gemini_hooks, gemini_key, identity, settings, state
+from confine.agents.acp import gemini, identity, settings, state
 from confine.agents.base import Agent, Capabilities, Setting
 from confine.agents.protocol import Emit, Protocol
 from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import environment, hosts, refusals
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -39,14 +39,14 @@ class AcpAgent(Agent):
         known = _recognise(places, identity.split(command))
         return mcp_servers.offered(_servers(state.real_folder(places, one) for one in known.folders if one.copied))
 
-    def needs(self, shape: Shape) -> AgentNeeds:
+    def needs(self, shape: ProfileSpec) -> AgentNeeds:
         places, private = self.setting.places, self.setting.private
         with_settings = [real for real, folder in self._folders.items() if folder.copied]
         self._settings = {real: settings.for_worker(real, shape) for real in with_settings}
         in_files = {name: value for real in with_settings for name, value in settings.variables(real).items()}
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
         env = {**places.env, **from_settings, **shape.env}
-        key, sets = gemini_key.keep(self.setting, shape, env) if self._known.command == "gemini" else (None, {})
+        key, sets = gemini.keep_key(self.setting, shape, env) if self._known.command == "gemini" else (None, {})
         hook_urls = hook_code.urls([one.get("hooks") for found in self._settings.values() for one in found.values()])
         needs = AgentNeeds(
             rules=(*(state.own_rule(places, private, folder) for folder in self._folders.values()), *self._follow(env)),
@@ -92,19 +92,17 @@ class AcpAgent(Agent):
                     yield Rule(path, Access.READ, "the agent's settings name it")
             yield from code.private_logs(setting.private, (setting.folder, setting.spec.source_folder, real))
 
-    def _adjust_gemini(self, copies: dict[str, settings.Json], shape: Shape, needs: AgentNeeds) -> None:
+    def _adjust_gemini(self, copies: dict[str, settings.Json], shape: ProfileSpec, needs: AgentNeeds) -> None:
         given = environment.worker_environment(self.setting.places.env, shape, "", needs)
         (real, folder), setting = next(iter(self._folders.items())), self.setting
         seen_as = real if setting.held.private_names else state.backing(setting.private, folder)
-        own = gemini_hooks.noting_failures(copies.get("settings.json", {}), f"{seen_as}/{gemini_hooks.NOTES}")
+        own = gemini.noting_failures(copies.get("settings.json", {}), f"{seen_as}/{gemini.NOTES}")
         if needs.key:
-            own = gemini_key.with_key_chosen(own, given)
+            own = gemini.with_key_chosen(own, given)
         secrets = {
-            name for name in gemini_key.OTHER_SECRETS if name in given and not environment.matches(name, shape.pass_env)
+            name for name in gemini.OTHER_SECRETS if name in given and not environment.matches(name, shape.pass_env)
         }
-        copies["settings.json"] = (
-            gemini_key.with_secrets_hidden(own, secrets, given.keys() - secrets) if secrets else own
-        )
+        copies["settings.json"] = gemini.with_secrets_hidden(own, secrets, given.keys() - secrets) if secrets else own
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
         return self._warnings
@@ -116,7 +114,7 @@ class AcpAgent(Agent):
         for real, folder in self._folders.items():
             own = state.backing(self.setting.private, folder)
             state.furnish(real, own, folder, self._settings.get(real, {}))
-            files.remove(f"{own}/{gemini_hooks.NOTES}")
+            files.remove(f"{own}/{gemini.NOTES}")
             given = (rule.path for rule in profile.rules if rule.path != real and within(rule.path, real))
             state.make_folders_above(own, (os.path.relpath(path, real) for path in given))
         hook_code.make_private_logs(profile.rules)
@@ -127,7 +125,7 @@ class AcpAgent(Agent):
 
         if self._known.command == "gemini":
             own = state.backing(self.setting.private, self._known.folders[0])
-            emit = gemini_hooks.HookReporter(emit, f"{own}/{gemini_hooks.NOTES}").emit
+            emit = gemini.HookReporter(emit, f"{own}/{gemini.NOTES}").emit
         asks = self.setting.spec.permission_mode not in (None, "bypassPermissions")
         heard = frozenset(message.id for message in inbox if message.heard)
         return AcpProtocol(emit, self.setting.folder, asks=asks, session_id=session_id, heard=heard)
@@ -142,7 +140,7 @@ def _servers(folders: Iterable[str]) -> settings.Json:
     return {name: entry for folder in folders for name, entry in settings.servers(folder).items()}
 
 
-def _keys_left_out(env: Mapping[str, str], shape: Shape) -> Iterator[str]:
+def _keys_left_out(env: Mapping[str, str], shape: ProfileSpec) -> Iterator[str]:
     """For an agent that crew does not know, unless its profile has chosen a key."""
     keys = sorted(name for name in env if name.endswith("_API_KEY"))
     if keys and not any(environment.matches(name, shape.pass_env) for name in keys) and not shape.env:

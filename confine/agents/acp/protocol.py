@@ -12,15 +12,70 @@ from typing import Any, cast
 
 import acp
 from acp import schema
+from msgspec import Struct
 
+from confine import files
 from confine.agents.acp import identity
-from confine.agents.acp.transport import Transport
 from confine.agents.protocol import Conversation, Emit, Greeted, Heard, Returned
-from confine.agents.tool_input import describe, summarise
+from confine.agents.streams import read_lines
+from confine.agents.wording import describe_input, summarise_input
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.events import TEXT_LIMIT, Answer, Message
+from confine.model.events import TEXT_LIMIT, Answer, Message, Output
 from confine.model.text import clip, encodable
+
+# ACP's messages on a pair of pipes. The SDK's own transport has no limit on a line, and drops what is not JSON.
+
+_INTERNAL_ERROR = -32603
+
+
+class _Error(Struct):
+    code: int
+    message: str
+
+
+class Transport:
+    def __init__(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, emit: Emit) -> None:
+        self.closed = asyncio.Event()
+        self._lines = read_lines(stdout, emit)
+        self._stdin = stdin
+        self._emit = emit
+        self._latest_request: object = None
+
+    async def send(self, message: dict[str, Any]) -> None:
+        if "method" in message and "id" in message:
+            self._latest_request = message["id"]
+        if self._stdin.is_closing():  # nothing that it is asked from now on can be answered
+            self.closed.set()
+        else:
+            self._stdin.write(files.encode(message) + b"\n")
+
+    async def receive(self) -> dict[str, Any] | None:
+        async for line in self._lines:
+            message = files.decode(line, dict[str, Any])
+            if message and isinstance(message.get("method"), str):
+                return message
+            if message and message.keys() & {"id", "error"} and isinstance(message.get("id"), int | str | None):
+                return self._as_reply(message)
+            self._emit(Output(clip(line[:TEXT_LIMIT].decode(errors="replace"), 2000) + "\n"))
+        self.closed.set()
+        return None
+
+    async def close(self) -> None:
+        self._stdin.close()
+
+    def _as_reply(self, message: dict[str, Any]) -> dict[str, Any]:
+        """The SDK waits for ever on a reply that it can't read or place. crew has only one request open at a time."""
+        reply = {"jsonrpc": "2.0", "id": self._latest_request}
+        error = message.get("error")
+        if error is None and "result" in message:
+            return reply | {"result": message["result"]}
+        if files.decode(files.encode(error), _Error) is None:
+            error = {"code": _INTERNAL_ERROR, "message": str(error or "The agent's reply was empty.")}
+        return reply | {"error": error}
+
+
+# Drives an agent over the Agent Client Protocol.
 
 _HANDSHAKE_SECONDS = 60
 _CANCEL_SECONDS = 10
@@ -179,10 +234,10 @@ class AcpProtocol(Conversation):
     def _follow(self, update: _Call) -> events.ToolCall:
         self._note_heard()
         given = update.raw_input if isinstance(update.raw_input, dict) else {}
-        summary = summarise(given) or clip(update.title or "", 8000)
+        summary = summarise_input(given) or clip(update.title or "", 8000)
         diff, text = _contents(update)
         call = events.ToolCall(
-            update.tool_call_id, (update.kind or "tool").capitalize(), summary, describe(given) or diff
+            update.tool_call_id, (update.kind or "tool").capitalize(), summary, describe_input(given) or diff
         )
         if call.id not in self._open_calls:
             self._open_calls.add(call.id)

@@ -9,7 +9,7 @@ from typing import Any
 from confine import files
 from confine.agents import mcp_servers
 from confine.model.errors import Refused
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import mentions
 
 Json = dict[str, Any]
@@ -40,7 +40,7 @@ def servers(folder: str) -> Json:
     return {name: entry for _, found, key in _read(folder) for name, entry in table(found, key).items()}
 
 
-def for_worker(folder: str, shape: Shape) -> dict[str, Json]:
+def for_worker(folder: str, shape: ProfileSpec) -> dict[str, Json]:
     """Each file's contents, by its path within the folder. What `env` sets goes through the worker's variables."""
     copies = {}
     for name, found, key in _read(folder):

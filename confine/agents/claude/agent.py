@@ -6,26 +6,22 @@ from msgspec import structs
 
 from confine.agents import hook_code
 from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
-from confine.agents.claude import environment, interface, plugins, prepare, project, rules, servers, settings
+from confine.agents.claude import config_folder, environment, plugins, rules, servers, settings
 from confine.agents.claude.account import Account
-from confine.agents.claude.audit import ConversationAudit
 from confine.agents.claude.config_folder import ConfigFolder
-from confine.agents.claude.custody import Custody
-from confine.agents.claude.describe import describe
-from confine.agents.claude.keys import Keys
-from confine.agents.claude.naming import project_folder
+from confine.agents.claude.custody import ConversationAudit, Custody
 from confine.agents.claude.permissions import UNASKED
-from confine.agents.claude.routine import Routine
-from confine.agents.claude.sign_in import SignIn, is_claude
-from confine.agents.claude.transcript import has_conversation, messages_held
+from confine.agents.claude.rules import Routine
+from confine.agents.claude.sign_in import Keys, SignIn, is_claude
+from confine.agents.claude.transcript import describe, has_conversation, messages_held, project_folder
 from confine.agents.mcp_servers import hosts_in, offered
 from confine.agents.protocol import Emit, Protocol
 from confine.model.denial import Denial
 from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Profile, Rule
-from confine.model.shape import Shape
-from confine.model.slash_command import SlashCommand
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import SlashCommand
 from confine.policy import refusals
 from confine.policy.environment import matches, passed_on
 from confine.policy.environment import warnings as variable_warnings
@@ -77,7 +73,7 @@ class ClaudeAgent(Agent):
 
     @classmethod
     def guards(cls, places: Places, folder: str) -> Iterable[Rule]:
-        return project.guard_rules(places, folder)
+        return rules.guard_rules(places, folder)
 
     @classmethod
     def describe(cls, places: Places, path: str, whose: Callable[[str], str]) -> str | None:
@@ -85,15 +81,15 @@ class ClaudeAgent(Agent):
 
     @classmethod
     def slash_commands(cls, places: Places, folder: str) -> Iterable[SlashCommand]:
-        from confine.agents.claude import slash_commands
+        from confine.agents.claude import plugins
 
-        return slash_commands.find(places, folder)
+        return plugins.slash_commands(places, folder)
 
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return offered(servers.of_user(Account(places, folder), plugins.enabled(places, folder)))
 
-    def needs(self, shape: Shape) -> AgentNeeds:
+    def needs(self, shape: ProfileSpec) -> AgentNeeds:
         setting, places, folder = self.setting, self.setting.places, self._users_folder
         installed = list(plugins.enabled(places, folder))
         self._keys = Keys(setting, shape, folder, self._account.console_key)
@@ -134,7 +130,7 @@ class ClaudeAgent(Agent):
         self._about_variables = list(variable_warnings(places.env, shape, told, used))
         return needs
 
-    def _variables(self, shape: Shape, env: Mapping[str, str]) -> dict[str, str]:
+    def _variables(self, shape: ProfileSpec, env: Mapping[str, str]) -> dict[str, str]:
         """Those that crew sets, whatever the user's are."""
         has_key = bool(self._keys.variables)
         secrets = [name for name in environment.secrets(env) if name in env and not matches(name, shape.pass_env)]
@@ -143,7 +139,7 @@ class ClaudeAgent(Agent):
         variables |= self._sign_in.variables(has_key=has_key, is_relayed=self._keys.relays_anthropic)
         if self._before_commands:
             variables["CLAUDE_ENV_FILE"] = f"{rules.own_config(self.setting)}/{_BEFORE_COMMANDS}"
-        return variables | (interface.VARIABLES if self.setting.attached else {})
+        return variables | (settings.VARIABLES if self.setting.attached else {})
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
         def is_hidden(path: str) -> bool:
@@ -179,7 +175,7 @@ class ClaudeAgent(Agent):
         if self._keys.over_settings:
             extra["env"] = self._keys.over_settings
         if self.setting.attached:
-            of_interface = interface.settings_for(spec.name, session.id)
+            of_interface = settings.for_interface(spec.name, session.id)
             extra |= of_interface | {"hooks": extra.get("hooks", {}) | of_interface["hooks"]}
         limit = ["--max-budget-usd", f"{max(budget, 1e-6):.6f}"] if budget is not None else []
         return [
@@ -200,12 +196,12 @@ class ClaudeAgent(Agent):
             )
             account = Account.past_first_run(account, key)
         self._config.furnish(profile, account)
-        prepare.put_in_config(places, profile, f"{places.config}/{_BEFORE_COMMANDS}", self._before_commands)
-        made = prepare.make_session_folders(places, self._session)
+        config_folder.put_in_config(places, profile, f"{places.config}/{_BEFORE_COMMANDS}", self._before_commands)
+        made = config_folder.make_session_folders(places, self._session)
         if self._own_part:
             self._custody.copy_own_part(self._own_part, self._session)
         if self._is_driven:
-            prepare.set_empty_transcript_aside(self._session, self.setting.private)
+            config_folder.set_empty_transcript_aside(self._session, self.setting.private)
         return made
 
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
@@ -231,9 +227,9 @@ class ClaudeAgent(Agent):
 def _choose_session(setting: Setting) -> Session:
     spec = setting.spec
     # The conversation will be the checkout's, whose path is not known yet.
-    project = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
+    rules = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
     session_id = new_session_id() if spec.session_id is None else spec.session_id.lower()
     refusals.check_session_id(session_id)
     if spec.session_id is not None and not spec.launched:
         refusals.check_session_is_new(setting.places, session_id)
-    return Session(session_id, project)
+    return Session(session_id, rules)

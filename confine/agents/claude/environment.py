@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 
 from confine.agents.base import Setting
 from confine.agents.claude import settings
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.model.text import encodable
 from confine.policy import hosts
 from confine.policy.environment import holds_secret, looks_secret, matches
@@ -117,7 +117,7 @@ def files_named(env: Mapping[str, str], passed: Container[str]) -> list[str]:
     return [env[name] for name in _FILE_VARIABLES if name in passed and os.path.isabs(env.get(name, ""))]
 
 
-def fixed(shape: Shape) -> dict[str, str]:
+def fixed(shape: ProfileSpec) -> dict[str, str]:
     variables = {
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # it lives in the closed project folder
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",

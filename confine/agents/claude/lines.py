@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from confine.agents.claude.permissions import Suggestion
-from confine.agents.tool_input import describe, summarise
+from confine.agents.wording import describe_input, summarise_input
 from confine.model import events
 from confine.model.events import TEXT_LIMIT
 from confine.model.text import clip
@@ -128,7 +128,7 @@ def blocks_of(line: Line) -> list[Block]:
 
 
 def tool_call(block: Block, parent: str | None = None) -> events.ToolCall:
-    return events.ToolCall(block.id, block.name, summarise(block.input), describe(block.input), parent)
+    return events.ToolCall(block.id, block.name, summarise_input(block.input), describe_input(block.input), parent)
 
 
 def tool_results(line: Line, details: Any) -> Iterator[events.ToolResult]:

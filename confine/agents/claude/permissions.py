@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from confine.agents.protocol import Permitted
-from confine.agents.tool_input import describe, questions, summarise
+from confine.agents.wording import describe_input, questions, summarise_input
 from confine.model.events import TEXT_LIMIT, Answer, Ask
 from confine.model.text import clip, one_line
 
@@ -41,8 +41,8 @@ class Request:
         asked = questions(tool_input) if tool == "AskUserQuestion" else ()
         self._always = None if asked or self._leaves_plan else _narrowest(offered)
         plan = clip(str(tool_input.get("plan") or ""), TEXT_LIMIT) if self._leaves_plan else ""
-        summary = one_line(plan.lstrip("# \n").partition("\n")[0], 200) or summarise(tool_input)
-        self.ask = Ask(request_id, tool, summary, describe(tool_input), asked, _in_words(self._always), plan)
+        summary = one_line(plan.lstrip("# \n").partition("\n")[0], 200) or summarise_input(tool_input)
+        self.ask = Ask(request_id, tool, summary, describe_input(tool_input), asked, _in_words(self._always), plan)
 
     def decide(self, answer: Answer, *, started_to_plan: bool) -> tuple[dict[str, Any], Permitted | None]:
         """What to tell Claude, and what to remember for later launches."""

@@ -1,6 +1,9 @@
-"""The user's plugins: the code of those that are switched on is given, and never what they have recorded."""
+"""The plugins, commands and skills that the user has added to Claude."""
 
+import glob
+import itertools
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +12,13 @@ from msgspec import Struct
 from confine.agents import hook_code
 from confine.agents.claude import settings
 from confine.agents.claude.settings import Json, table
-from confine.model.paths import within
+from confine.model.paths import parents, within
+from confine.model.shown import SlashCommand
+from confine.model.text import one_line
+from confine.policy import mentions
 from confine.policy.places import Places
+
+# The user's plugins: the code of those that are switched on is given, and never what they have recorded.
 
 _MOST_FOLDERS = 2000
 _INDEXES = ("installed_plugins.json", "known_marketplaces.json")
@@ -102,3 +110,39 @@ def _listed(value: Any) -> list[Any]:
 def _path(value: object) -> str | None:
     is_path = isinstance(value, str) and value.startswith("/") and "\0" not in value
     return os.path.normpath(str(value)) if is_path else None
+
+
+# Finds the commands and skills that Claude would offer in a folder. Their files are only read.
+
+_MOST = 500
+"""Of each kind in each folder."""
+_DEEPEST = 4
+_FRONT_MATTER = re.compile(r"---\n(.*?\n)?---\n?", re.DOTALL)
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(?:[>|][+-]?)?(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+
+def slash_commands(places: Places, folder: str) -> Iterator[SlashCommand]:
+    homes = [places.config, *(f"{above}/.claude" for above in (folder, *parents(folder)) if above != places.home)]
+    for home in homes:
+        yield from _within(home, "")
+    for plugin in enabled(places, folder):
+        yield from _within(plugin.installed, f"{plugin.name}:")
+
+
+def _within(home: str, prefix: str) -> Iterator[SlashCommand]:
+    skills = glob.iglob("*/SKILL.md", root_dir=f"{home}/skills")
+    for path in itertools.islice(skills, _MOST):
+        yield from _read(f"{home}/skills/{path}", prefix + os.path.dirname(path))
+    for depth in range(_DEEPEST):
+        for path in itertools.islice(glob.iglob("*/" * depth + "*.md", root_dir=f"{home}/commands"), _MOST):
+            yield from _read(f"{home}/commands/{path}", prefix + path.removesuffix(".md").replace("/", ":"))
+
+
+def _read(path: str, name: str) -> Iterator[SlashCommand]:
+    text = mentions.text_of(path)[:8000].removeprefix("\ufeff").replace("\r\n", "\n")
+    head = _FRONT_MATTER.match(text)
+    fields = {key: " ".join(value.split()).strip("\"'") for key, value in _FIELD.findall(head[0] if head else "")}
+    if text and fields.get("user-invocable") != "false" and name == one_line(name) and " " not in name:
+        first_line = text[head.end() if head else 0 :].lstrip("# \n").partition("\n")[0]
+        description = one_line(fields.get("description") or first_line, 200)
+        yield SlashCommand(name, description, one_line(fields.get("argument-hint", ""), 100))

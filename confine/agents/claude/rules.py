@@ -1,7 +1,8 @@
-"""Claude's config folder as a worker sees it: what is closed, what is shared and what is its own."""
+"""What a Claude worker may touch, in Claude's config folder and in a project's `.claude`."""
 
 import glob
 import os
+import re
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
 
@@ -10,11 +11,15 @@ from msgspec import structs
 from confine.agents import instructions
 from confine.agents.base import Setting
 from confine.agents.claude import settings
+from confine.model.denial import Denial
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
-from confine.policy.closing import closed
+from confine.policy import mentions
+from confine.policy.needs import closed
 from confine.policy.places import Places
-from confine.policy.session import Session
+from confine.policy.session import Session, is_session_id
+
+# Claude's config folder as a worker sees it: what is closed, what is shared and what is its own.
 
 _SHARED = ("CLAUDE.md", *settings.PROSE_FOLDERS, "workflows", "local")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
@@ -101,3 +106,93 @@ def linked_settings(places: Places, copied: Container[str]) -> Iterator[str]:
 
 def _shared(path: str) -> Rule:
     return Rule(path, Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS, by_name=True)
+
+
+# What the lead's Claude would run from a worker's folder, and the parts of `.claude` that are only prose.
+
+_REASON = "the lead's Claude would run what is written here"
+_HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
+
+
+def guard_rules(places: Places, folder: str) -> Iterator[Rule]:
+    """For the folder, and for the packages in it that have Claude settings of their own."""
+    pattern = glob.escape(folder)
+    inner = [path for depth in ("*", "*/*") for path in glob.glob(f"{pattern}/{depth}/.claude")]
+    for project in (folder, *(os.path.dirname(path) for path in inner if "/node_modules/" not in path)):
+        yield from _of_project(places, project)
+    for command in settings.commands(settings.of_user(places)):
+        yield from _scripts(places, command, folder)
+    # The user's settings may be links into a repository of dotfiles, and that may be the folder.
+    for name in (*settings.USERS_FILES, "CLAUDE.md", "hooks", "plugins", "workflows", *settings.PROSE_FOLDERS):
+        top = f"{places.config}/{name}"
+        for path in filter(os.path.islink, (top, *glob.glob(f"{glob.escape(top)}/*"))):
+            if os.path.exists(path) and os.path.realpath(path) != folder:
+                yield _guard(path, "a file that your agent's settings link to")
+
+
+def _of_project(places: Places, folder: str) -> Iterator[Rule]:
+    own = f"{folder}/.claude"
+    yield _guard(f"{folder}/.mcp.json", "the list of MCP servers that your Claude starts")
+    # A name that is missing can't be mounted. In a read-only folder it can't be made either.
+    yield _guard(own, "your project's Claude settings and hooks", watched=not os.path.isdir(own))
+    if not os.path.isdir(own):
+        return
+    for name in settings.PROSE_FOLDERS:
+        reason = "the worker may edit this, and the lead's Claude will follow it"
+        yield Rule(f"{own}/{name}", Access.WRITE, reason, about=f"your project's Claude {name}", watched=True)
+    yield Rule(f"{own}/worktrees", Access.WRITE, "its subagents' worktrees")
+    for path in (*(f"{own}/{name}" for name in _HOOKS_STATE), *glob.glob(f"{glob.escape(own)}/*.log")):
+        if not os.path.islink(path):
+            yield Rule(path, Access.WRITE, "hooks keep their logs and state here, and Claude runs none of it")
+    for path in (*glob.glob(f"{glob.escape(own)}/*"), *glob.glob(f"{glob.escape(own)}/hooks/*")):
+        if os.path.islink(path) and os.path.basename(path) not in settings.PROSE_FOLDERS:
+            yield _guard(path, "a file that your project's Claude settings link to")
+    for command in settings.commands(settings.of_project(folder)):
+        yield from _scripts(places, command, folder)
+
+
+def _scripts(places: Places, command: str, folder: str) -> Iterator[Rule]:
+    for script in mentions.scripts_in(command, folder, settings.variables(places, folder)):
+        if not {"node_modules", ".venv", "venv"}.intersection(script.split("/")):  # installing must go on working
+            yield _guard(script, "a script that your Claude runs as a hook")
+
+
+def _guard(path: str, about: str, *, watched: bool = False) -> Rule:
+    return Rule(path, Access.READ, _REASON, guard=True, about=about, watched=watched)
+
+
+# The blocked probes that are Claude's own housekeeping.
+
+_MADE_IN_PASSING = ("/.cache", "/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
+_BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
+"""It tries how long a name may be, and looks for files that connectors downloaded. No project's name has a dot."""
+
+
+class Routine:
+    def __init__(self, places: Places, session: Session, *, attached: bool = False) -> None:
+        self._cleared_in = session.project if attached else None
+        self._projects = places.projects
+        self._exact = {places.projects, places.history, f"{places.projects}/.cloud-memory-backups", session.project}
+        self._exact.add(f"{session.project}/.session-aliases")
+        self._trees = [f"{places.config}/plugins", f"{session.project}/memory", *places.in_home(".config/anthropic")]
+        self._trees += places.in_home("Library/Caches/claude-cli-nodejs")  # its logs on macOS, which no variable moves
+        self._trees.append(f"{places.home}/.claude/state")  # it looks there even if its config folder is elsewhere
+        self._write_prefixes = (f"{places.claude_json}.", f"{places.config}.lock", f"{places.config}/settings.json")
+        """It moves old choices into the settings by itself, and saves there what a person picks in its interface."""
+
+    def covers(self, denial: Denial) -> bool:
+        path = denial.path
+        return (
+            path in self._exact
+            or _BESIDE_PROJECTS.fullmatch(path.removeprefix(self._projects)) is not None
+            or any(within(path, tree) for tree in self._trees)
+            or (denial.operation == "mkdir" and path.endswith(_MADE_IN_PASSING))
+            or (denial.operation in ("write", "mkdir") and path.startswith(self._write_prefixes))
+            or self._is_after_clear(denial.stopped_at or path)
+        )
+
+    def _is_after_clear(self, path: str) -> bool:
+        """A person has typed /clear, and Claude looks for the files of a conversation that never comes to be."""
+        folder, name = os.path.split(path.removesuffix(".jsonl"))
+        exists = any(os.path.lexists(f"{folder}/{name}{ending}") for ending in ("", ".jsonl"))
+        return folder == self._cleared_in and is_session_id(name) and not exists

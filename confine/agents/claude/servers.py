@@ -13,7 +13,7 @@ from confine.agents.claude.account import Account
 from confine.agents.claude.plugins import Plugin
 from confine.agents.claude.settings import Json
 from confine.model.paths import parents
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 
 _CONNECTOR = "claude.ai "
 _NOT_GIVEN = "crew has not given this MCP server to the worker. The user can name it under mcp_servers in a profile."
@@ -26,7 +26,7 @@ def of_user(account: Account, plugins: Iterable[Plugin]) -> Json:
 
 class Servers:
     def __init__(
-        self, account: Account, plugins: Iterable[Plugin], shape: Shape, folder: str, *, is_driven: bool
+        self, account: Account, plugins: Iterable[Plugin], shape: ProfileSpec, folder: str, *, is_driven: bool
     ) -> None:
         """Only a Claude that `is_driven` by crew gets `settings`. Any other gets all connectors, or none."""
         self._shape = shape

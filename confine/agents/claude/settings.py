@@ -1,12 +1,13 @@
 """Reads what Claude Code's settings say, and which commands they would have it run."""
 
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from confine import files
 from confine.agents import hook_code
-from confine.model.logins import without_logins
+from confine.model.credentials import without_logins
 from confine.policy import mentions
 from confine.policy.places import Places
 
@@ -89,3 +90,22 @@ def uses_own_sandbox(settings: list[Json]) -> bool:
     """Whether Claude's Bash sandbox is on. If that can't nest, every command fails."""
     switches = [table(found, "sandbox") for found in settings]
     return next((switch["enabled"] is True for switch in switches if "enabled" in switch), False)
+
+
+# The settings under which Claude's own interface opens on a worker's conversation.
+
+VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
+"""Its upkeep of the user's installation would be blocked, and flagged."""
+
+
+def for_interface(worker: str, session_id: str) -> Json:
+    # /clear and /branch move to a new id, whose transcript the sandbox refuses. Claude would go on, and save nothing.
+    advice = f"crew can't save this new conversation. Leave with /exit; to start afresh, run: crew send {worker} /clear"
+    same_session = shlex.quote(f'"session_id" *: *"{session_id}"')
+    guard = {"type": "command", "command": f"grep -q {same_session} || {{ echo {shlex.quote(advice)} >&2; exit 2; }}"}
+    return {
+        "skipDangerousModePermissionPrompt": True,  # it warns against running without a sandbox
+        "disableAgentView": True,  # that would move the conversation to a process that crew does not keep
+        "enableAllProjectMcpServers": True,  # as they are without the interface, unless the user has turned one off
+        "hooks": {"UserPromptSubmit": [{"hooks": [guard]}]},
+    }

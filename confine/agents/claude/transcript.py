@@ -1,14 +1,23 @@
-"""Reads a worker's own transcript, to learn how far a launch got. The worker wrote it, so it proves nothing more."""
+"""Claude's saved conversations: where they are, whose each is, and how far a worker's own has got."""
 
+import glob
+import itertools
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from confine import files
-from confine.policy.session import Session
+from confine.model.errors import Refused
+from confine.model.paths import within
+from confine.model.text import one_line
+from confine.policy.places import Places
+from confine.policy.session import LONGEST_CERTAIN_PATH, Session, is_session_id, project_name
+
+# Reads a worker's own transcript, to learn how far a launch got. The worker wrote it, so it proves nothing more.
 
 _LONGEST_RECORD = 16 * 2**20
 
@@ -56,3 +65,86 @@ def lines_from(session: Session, offset: int, end: int | None = None) -> Iterato
 
 def _records(session: Session, end: int | None) -> Iterator[_Record]:
     return (files.decode(line, _Record) or _Record() for line in lines_from(session, 0, end))
+
+
+# Finds the folder in which Claude saves a start folder's conversations.
+
+_FIRST_RECORDS = 50
+_LONGEST_FIRST_RECORD = 2**20
+
+
+class _FirstRecord(Struct):
+    cwd: str | None = None
+
+
+def project_folder(places: Places, folder: str) -> str:
+    """Claude's versions disagree on long and non-ASCII paths, so for those a conversation that it saved has to show."""
+    guess = project_name(folder)
+    if folder.isascii() and len(folder) <= LONGEST_CERTAIN_PATH:
+        return f"{places.projects}/{guess}"
+    start = _letters(guess[:150])
+    names = os.listdir(places.projects) if os.path.isdir(places.projects) else []
+    alike = [f"{glob.escape(places.projects)}/{name}/*.jsonl" for name in names if _letters(name).startswith(start)]
+    transcripts = [path for pattern in alike for path in glob.glob(pattern) if os.path.isfile(path)]
+    for transcript in sorted(transcripts, key=os.path.getmtime, reverse=True):
+        if _started_in(transcript) == folder:
+            return os.path.dirname(transcript)
+    why = f"it is {len(folder)} characters long" if folder.isascii() else "it has non-ASCII characters"
+    fix = "Run claude there once and send it a message; its saved conversation confirms the name. Or use --checkout."
+    raise Refused("folder_name_uncertain", f"Claude's name for {folder} is uncertain: {why}.", fix, folder)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^A-Za-z0-9]", "", name)
+
+
+def _started_in(transcript: str) -> str | None:
+    with suppress(OSError), open(transcript, "rb") as file:
+        for line in itertools.islice(iter(lambda: file.readline(_LONGEST_FIRST_RECORD), b""), _FIRST_RECORDS):
+            record = files.decode(line, _FirstRecord)
+            if record and record.cwd:
+                return record.cwd
+    return None
+
+
+# Says whose conversation a path belongs to. It reads a title, and never a word of the conversation itself.
+
+_TITLE_RECORDS = (b'"custom-title"', b'"ai-title"', b'"summary"')
+"""The user's own name for it comes first."""
+_SEARCHED = 4 * 2**20
+
+
+class _Title(Struct, rename="camel"):
+    type: str
+    custom_title: str = ""
+    ai_title: str = ""
+    summary: str = ""
+
+
+def describe(places: Places, path: str, whose: Callable[[str], str]) -> str | None:
+    if not within(path, places.projects):
+        return None
+    project, name, *_ = [*os.path.relpath(path, places.projects).split("/"), ""]
+    session_id = name.removesuffix(".jsonl").lower()
+    if name == "memory":
+        return "what your Claude remembers about a project"
+    if not is_session_id(session_id):
+        return "your saved conversations"
+    transcript = f"{places.projects}/{project}/{name.removesuffix('.jsonl')}.jsonl"
+    if not os.path.isfile(transcript):
+        return "a conversation that does not exist"
+    title = _title(transcript)
+    return f"{whose(session_id)} conversation" + (f" “{one_line(title, 100)}”" if title else "")
+
+
+def _title(transcript: str) -> str:
+    """A title is saved again as the conversation grows, so the two ends of the file are enough."""
+    with suppress(OSError, ValueError), open(transcript, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        text = file.read(_SEARCHED // 4) + b"\n" + os.pread(file.fileno(), _SEARCHED, max(size - _SEARCHED, 0))
+        for mark in _TITLE_RECORDS:
+            for line in reversed([line for line in text.split(b"\n") if len(line) < 4096 and mark in line]):
+                record = files.decode(line, _Title)
+                if record and f'"{record.type}"'.encode() == mark:
+                    return record.custom_title or record.ai_title or record.summary
+    return ""

@@ -7,14 +7,14 @@ from msgspec import structs
 from confine.agents import certificates, hook_code, mcp_servers
 from confine.agents.base import Agent, Capabilities, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
-from confine.agents.codex.hooks import Hooks
+from confine.agents.codex.home import Hooks
 from confine.agents.protocol import Emit, Protocol
-from confine.model import kept_key
+from confine.model import credentials
+from confine.model.credentials import KeptKey
 from confine.model.denial import Denial
 from confine.model.events import Message
-from confine.model.kept_key import KeptKey
 from confine.model.profile import Profile, Rule
-from confine.model.shape import Shape
+from confine.model.profile_spec import ProfileSpec
 from confine.policy import environment, hosts, refusals
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -51,7 +51,7 @@ class CodexAgent(Agent):
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return mcp_servers.offered(sign_in.table(home.read_config(places), "mcp_servers"))
 
-    def needs(self, shape: Shape) -> AgentNeeds:
+    def needs(self, shape: ProfileSpec) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
         env = {**places.env, **shape.env}
         self._sign_in = found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
@@ -142,6 +142,6 @@ def _kept(found: sign_in.SignIn, env: Mapping[str, str]) -> KeptKey:
         headers=found.headers(env),
         header_stand_in=found.header_stand_in,
         secrets={found.stand_in: found.secret},
-        proxies=kept_key.proxies_in(env),
+        proxies=credentials.proxies_in(env),
         authorities=tuple(filter(None, map(env.get, _CERTIFICATES))),
     )

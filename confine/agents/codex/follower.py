@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from confine.agents.base import Follower
-from confine.agents.codex import items, rollout
+from confine.agents.codex import rollout, turn
 from confine.agents.protocol import Greeted, Signal
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event
@@ -50,7 +50,7 @@ class _News(Struct):
     item: _Item | None = None
     info: _Use | None = None
     last_agent_message: str | None = None
-    error: items.Failure | None = None
+    error: turn.Failure | None = None
 
 
 class RolloutFollower(Follower):
@@ -84,7 +84,7 @@ class RolloutFollower(Follower):
         elif news.type == "token_count" and news.info:
             use = news.info
             total, last = use.total_token_usage.total_tokens, use.last_token_usage.total_tokens
-            yield items.usage(total, last, use.model_context_window)
+            yield turn.usage(total, last, use.model_context_window)
         elif news.type == "item_completed" and news.item:
             if news.item.type in _SPEECH:
                 yield from self._begin_in(thread)
@@ -104,10 +104,10 @@ def _of_item(saved: _Item) -> Iterator[Event]:
         yield events.Prompt(text) if saved.type == "UserMessage" else events.Text(text)
         return
     changes = [
-        items.Change(path, str(change.get("unified_diff") or change.get("content", "")), {"type": change.get("type")})
+        turn.Change(path, str(change.get("unified_diff") or change.get("content", "")), {"type": change.get("type")})
         for path, change in saved.changes.items()
     ]
-    item = items.Item(
+    item = turn.Item(
         type=saved.type[:1].lower() + saved.type[1:],
         id=saved.id,
         status=saved.status,
@@ -118,7 +118,7 @@ def _of_item(saved: _Item) -> Iterator[Event]:
         tool=saved.tool,
         arguments=saved.arguments,
     )
-    call = items.tool_call(item)
+    call = turn.tool_call(item)
     if call:
         yield call
-        yield items.tool_result(item)
+        yield turn.tool_result(item)

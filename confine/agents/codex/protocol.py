@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import shlex
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,18 +12,91 @@ import msgspec
 from msgspec import Struct
 
 from confine import files
-from confine.agents.codex import requests
-from confine.agents.codex.items import Failure
-from confine.agents.codex.requests import Request
-from confine.agents.codex.turn import Turn
+from confine.agents.codex import turn
+from confine.agents.codex.turn import Failure, Turn
 from confine.agents.protocol import Conversation, Emit, Greeted, Returned
 from confine.agents.streams import read_lines
-from confine.agents.troubles import Troubles
+from confine.agents.wording import Troubles
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.events import TEXT_LIMIT, Answer, Message
+from confine.model.events import TEXT_LIMIT, Answer, Ask, Message, Question, ToolCall
 from confine.model.text import clip, encodable, one_line
 from confine.policy.session import is_session_id
+
+# What Codex asks of a person, and how it is answered.
+
+_COMMAND = "item/commandExecution/requestApproval"
+EDIT = "item/fileChange/requestApproval"
+_QUESTIONS = "item/tool/requestUserInput"
+_OF_SERVER = "mcpServer/elicitation/request"
+"""Also how Codex asks before it calls an MCP tool."""
+_LONGEST_ALWAYS = 1000
+
+
+class _Option(Struct):
+    label: str
+    description: str = ""
+
+
+class _Question(Struct):
+    id: str
+    question: str
+    options: list[_Option] | None = None
+
+    def for_a_person(self) -> Question:
+        labels = tuple(clip(option.label, 200) for option in self.options or ())
+        descriptions = tuple(clip(option.description, 1000) for option in self.options or ())
+        return Question(clip(self.question, 4000), labels, descriptions=descriptions)
+
+
+class Request(Struct, rename="camel"):
+    item_id: str = ""
+    command: str | None = None
+    reason: str | None = None
+    proposed_execpolicy_amendment: list[str] | None = None
+    questions: list[_Question] = []
+    server_name: str = ""
+    message: str = ""
+    requested_schema: dict[str, Any] | None = None
+
+    def is_answerable(self, method: str) -> bool:
+        """crew has no way to show a server's form, so a server can only ask for a yes or a no."""
+        if method == _OF_SERVER:
+            return self.requested_schema is not None and not self.requested_schema.get("properties")
+        return method in (_COMMAND, EDIT, _QUESTIONS)
+
+    def ask(self, ask_id: str, method: str, call: ToolCall | None) -> Ask:
+        reason = clip(self.reason or "", 1000)
+        if method == _COMMAND:
+            line = clip(turn.shell_line(self.command), 8000) if self.command else call.summary if call else reason
+            return Ask(ask_id, "Bash", line, reason, always=self._always)
+        if method == EDIT:
+            return Ask(ask_id, "Edit", call.summary if call else reason, call.detail if call else "")
+        if method == _OF_SERVER:
+            return Ask(ask_id, clip(self.server_name, 200), clip(self.message, 4000), call.detail if call else "")
+        questions = tuple(question.for_a_person() for question in self.questions)
+        return Ask(ask_id, "AskUserQuestion", " ".join(question.text for question in questions), questions=questions)
+
+    def reply(self, method: str, answer: Answer) -> dict[str, Any]:
+        if method == _QUESTIONS:
+            replies = zip(self.questions, answer.texts if answer.allow else (), strict=False)
+            return {"answers": {question.id: {"answers": [text]} for question, text in replies}}
+        if method == _OF_SERVER:
+            return {"action": "accept", "content": {}} if answer.allow else {"action": "decline", "content": None}
+        if answer.allow and answer.always and self._always:  # Codex saves the rule in the worker's own home
+            rule = {"execpolicy_amendment": self.proposed_execpolicy_amendment}
+            return {"decision": {"acceptWithExecpolicyAmendment": rule}}
+        return {"decision": "accept" if answer.allow else "decline"}
+
+    @property
+    def _always(self) -> str:
+        start = shlex.join(self.proposed_execpolicy_amendment or ())
+        if turn.shell_line(start) != start:  # a line that Codex could not take apart
+            return "this same command line"
+        return f"commands that start with {start}" if 0 < len(start) <= _LONGEST_ALWAYS else ""
+
+
+# Drives `codex app-server`, which speaks JSON-RPC with one message a line.
 
 Json = dict[str, Any]
 _HOOK_TROUBLES = {"failed": "failed", "blocked": "stopped Codex"}
@@ -180,7 +254,7 @@ class CodexProtocol(Conversation):
         if request is None or not request.is_answerable(method) or len(self._asks) >= _MOST_ASKS:
             self.emit(events.Notice(f"Codex asked what crew can't answer, and was refused: {one_line(method, 100)}"))
             self._write({"id": line.id, "error": {"code": _UNKNOWN_METHOD, "message": "crew can't answer that."}})
-        elif method == requests.EDIT and self._edits_freely:
+        elif method == EDIT and self._edits_freely:
             self._write({"id": line.id, "result": request.reply(method, Answer(allow=True))})
         else:
             self._asks[str(line.id)] = line, request

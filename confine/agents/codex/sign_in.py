@@ -15,9 +15,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from confine import files
+from confine.model.credentials import check_headers, check_key, check_url, constant, new_stand_in, without_logins
 from confine.model.errors import Refused
-from confine.model.kept_key import check_headers, check_key, check_url, constant, new_stand_in
-from confine.model.logins import without_logins
 
 Json = dict[str, Any]
 API = "https://api.openai.com/v1"

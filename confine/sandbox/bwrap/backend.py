@@ -1,9 +1,227 @@
-import subprocess
+"""Lets ssh read the system's config. In a user namespace root's files look like nobody's, and ssh refuses to include
+a file that neither root nor the user owns. So the worker gets copies that are its own.
+"""
 
+import glob
+import os
+import re
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confine import files
 from confine.model.denial import Report
-from confine.sandbox.base import Backend, Launch, Sandbox
-from confine.sandbox.bwrap import mount, system
-from confine.sandbox.bwrap.sandbox import ISOLATION, BubblewrapSandbox
+from confine.model.errors import Refused
+from confine.model.profile import Access, Profile
+from confine.policy.mentions import text_of
+from confine.policy.places import Places
+from confine.policy.verdicts import Verdicts
+from confine.sandbox.base import ENTRY, Backend, Launch, Sandbox
+from confine.sandbox.bwrap import gate, helpers, system
+from confine.sandbox.bwrap.gate import Gate
+from confine.sandbox.bwrap.own_network import FIRST_SOCKETS, Forwards, OwnNetwork
+from confine.sandbox.bwrap.view import STAGE, View
+from confine.sandbox.bwrap.worker_paths import WorkerPaths
+from confine.sandbox.bwrap.write_forecast import WriteForecast, seccomp_filter
+from confine.sandbox.linux import procfs
+from confine.sandbox.linux.mediator import Mediator
+from confine.sandbox.linux.observer import Answer, Observer, Witness
+from confine.sandbox.linux.procfs import ProcessHandle
+from confine.sandbox.network.gateway import PROXY
+from confine.sandbox.process import Ancillary, EntrySandbox
+
+# Lets ssh read the system's config. In a user namespace root's files look like nobody's, and ssh refuses to include
+# a file that neither root nor the user owns. So the worker gets copies that are its own.
+
+_FOLDER = "/etc/ssh"
+_INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+(.+)")
+
+
+def ssh_config_arguments(profile: Profile, scratch: str) -> Iterator[str]:
+    """bubblewrap's. Should one of these mounts drop off, the worker sees only what it was given anyway."""
+    if os.getuid() == 0:
+        return
+    copies = f"{scratch}/ssh-config"
+    files.remove(copies)
+    for number, path in enumerate(_included()):
+        if profile.decide(path).access is Access.READ:
+            files.make_private_folder(copies)
+            os.chmod(shutil.copyfile(path, f"{copies}/{number}"), 0o644)
+            yield from ("--ro-bind", f"{copies}/{number}", path)
+
+
+def _included() -> list[str]:
+    found = [f"{_FOLDER}/ssh_config"]
+    for config in found:  # grows as it is read
+        patterns = (word.strip('"') for line in _INCLUDE.findall(text_of(config)) for word in line.split())
+        paths = (os.path.realpath(path) for pattern in patterns for path in glob.glob(os.path.join(_FOLDER, pattern)))
+        found += {path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)} - {*found}
+    return found[1:]
+
+
+# Starts, supervises and ends one bubblewrap sandbox with its gate and its observer.
+
+ISOLATION = (
+    "--unshare-user", "--unshare-ipc", "--unshare-net",
+    "--unshare-pid",  # ending the pid namespace ends detached children too
+    "--cap-drop", "ALL",  # or root could unmount the gate
+    "--die-with-parent", "--new-session", "--chdir", "/",
+)  # fmt: skip
+_ONLY_OF_THE_NETWORK = ("listen", "sendto", "sendmsg", "sendmmsg")
+_OF_THE_NETWORK = (*_ONLY_OF_THE_NETWORK, "bind", "connect")
+_UNOBSERVED = (
+    "blocked writes are not reported, and only programs that use a proxy reach the network: "
+    "seccomp notification is unavailable"
+)
+_NO_LAYER = "the data folder's disk can't hold a layer. To keep it, set CREW_HOME to a folder on a local disk."
+
+
+class BubblewrapSandbox(EntrySandbox):
+    backend = "bubblewrap"
+
+    def __init__(self, places: Places, launch: Launch, report: Report) -> None:
+        super().__init__(places, launch, report)
+        self._bwrap = system.tool(places, "bwrap")
+        self._gate: threading.Thread | None = None
+        self._observer: Observer | None = None
+        self._furnisher: helpers.Furnisher | None = None
+        self._main = self._init = 0
+        self._forbids_nesting = False
+        self._processes: list[ProcessHandle] = []
+        """The worker's main process, then the sandbox's init."""
+        self._network: OwnNetwork | None = None
+        self._forwards: Forwards | None = None
+        self._witness = Witness(launch, self._blocked)
+        self._verdicts = Verdicts(launch.profile)
+
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+        profile = self.launch.profile
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        gate.detach(self.places, self.launch.private)
+        point = gate.make_point(self.launch.private)
+        libraries = {os.path.realpath(f"{sys.base_prefix}/{name}") for name in ("lib", sys.platlibdir)}
+        self._view = view = View(self._verdicts, point, self.launch.scratch, [entry[0], ENTRY, *libraries])
+        self._homes = [home.plan(self._verdicts, view.mounted) for home in view.homes]
+        arguments = [*ISOLATION, *view.arguments, *ssh_config_arguments(profile, self.launch.scratch)]
+        self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
+        seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
+        plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "absent": [STAGE]}
+        plan["env"]["TMPDIR"] = "/tmp"
+        # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
+        plan["sockets"] = self._verdicts.given_sockets() if self._forbids_nesting else None
+        plan["first_sockets"] = [tuple(map(int, kind)) for kind in FIRST_SOCKETS]
+        plan["env_if_unobserved"] = self._proxy_variables(PROXY[1], is_the_only_way=True)
+        plan["env"] |= self._proxy_variables(PROXY[1]) if self.gateway.needs_proxy else {}
+
+        connection = gate.mount(self.places, point)
+        try:
+            self._start_bubblewrap(arguments, entry, entry_fd, plan)
+            self._furnisher = helpers.Furnisher(self.places)
+            # libfuse loads while bubblewrap works.
+            self._gate = gate.serve(self.places, connection, partial(Gate, self._verdicts, view, self._witness))
+        except BaseException:
+            os.close(connection)
+            raise
+
+    def _start_bubblewrap(self, arguments: list[str], entry: list[str], entry_fd: int, plan: dict[str, Any]) -> None:
+        """The arguments go through a pipe, since a large home folder would make the command line too long."""
+        theirs, ours = os.pipe()
+        with suppress(BrokenPipeError), open(ours, "wb") as listing:  # if it has given up, it says why on stderr
+            with open(theirs, "rb"):
+                self._popen([self._bwrap, "--args", str(theirs), "--", *entry], (entry_fd, theirs), plan)
+            listing.write(b"".join(os.fsencode(argument) + b"\0" for argument in arguments))
+
+    def _finish(self, ancillary: Ancillary) -> None:
+        self._main = struct.unpack("iII", ancillary[socket.SCM_CREDENTIALS])[0]
+        if procfs.link(f"/proc/{self._main}/ns/pid") == procfs.link("/proc/self/ns/pid"):
+            return  # it is in no sandbox, as its self-test is about to say, and its parent may be this process
+        self._init = procfs.parent_of(self._main)
+        self._processes = [ProcessHandle(self._main), ProcessHandle(self._init)]
+        gate.detach(self.places, self.launch.private)
+        assert self._furnisher is not None
+        self._witness.main = self._main
+        plan = {"process": self._main, "stage": STAGE, "homes": self._homes, "forbid_nesting": self._forbids_nesting}
+        for home in self._furnisher.run(plan):
+            self.notices.append(f"What it saves in {home} lasts only for this run: {_NO_LAYER}")
+
+    def _forecast(self) -> WriteForecast:
+        def open_up(path: str) -> bool:
+            return helpers.remount(self.places, self._init, path, writable=True)
+
+        mediator = Mediator(self.places, self.launch.profile, open_up)
+        return WriteForecast(self._verdicts, self._view, mediator, self._witness)
+
+    def resolve(self, path: str) -> str:
+        paths = WorkerPaths(self._verdicts, self._view)
+        return paths.resolve(self._main, (b"", b"/"), path, follow_last=True)
+
+    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
+        handles = [handle for (handle,) in struct.iter_unpack("i", ancillary.get(socket.SCM_RIGHTS, b""))]
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        listener = handles.pop() if verdict.get("observed") else None
+        sockets = [socket.socket(fileno=handle) for handle in handles]
+        make_more = partial(helpers.make_sockets, self.places, self._init)
+        self._network = network = OwnNetwork(self.gateway, self._witness, sockets, make_more)
+        self._forwards = Forwards(self.gateway, network)
+        if listener is None:
+            self.monitor_problems.append(_UNOBSERVED)
+            network.serve_proxy()
+            return
+        forecast = self._forecast()
+
+        def judge(thread: int, call: str, arguments: list[int]) -> Answer:
+            answer = None if call in _ONLY_OF_THE_NETWORK else forecast.check(thread, call, arguments)
+            return network.check(thread, call, arguments) if answer is None and call in _OF_THE_NETWORK else answer
+
+        self._observer = Observer(listener, judge)
+        self._observer.start()
+
+    def forwarded_ports(self) -> dict[int, int]:
+        with suppress(OSError):  # it has just ended
+            return self._forwards.refresh() if self._forwards else {}
+        return {}
+
+    def _failed_to_start(self) -> Refused:
+        return system.bubblewrap_failed(self._complaint(), self._bwrap)
+
+    def signal(self, number: int) -> None:
+        if self._processes:
+            self._processes[0].signal(number)
+
+    def fault(self) -> str | None:
+        if not self._processes or self._processes[0].has_exited():
+            return None
+        if self._gate and not self._gate.is_alive():
+            return "the sandbox's gate stopped"
+        if self._observer and not self._observer.is_alive() and not self._observer.outlived_worker:
+            return "the sandbox's observer stopped"
+        return None
+
+    def restore_guard(self, path: str) -> bool:
+        return helpers.remount(self.places, self._init, path)
+
+    def _end(self) -> None:
+        processes, self._processes = self._processes, []
+        for process in processes:
+            process.signal(signal.SIGKILL)
+        for process in processes:  # init is the last to go: the kernel first ends everything in its namespace
+            process.has_exited(within=10)
+            process.close()
+        if self._furnisher:
+            self._furnisher.close()
+        if self._network:
+            self.gateway.when_closed(self._network.close)
+        self._reap()
+        gate.detach(self.places, self.launch.private)
 
 
 class BubblewrapBackend(Backend):
@@ -21,7 +239,7 @@ class BubblewrapBackend(Backend):
         return sandbox
 
     def sweep(self, private: str) -> None:
-        mount.detach(self.places, private)
+        gate.detach(self.places, private)
 
     def _try_namespaces(self) -> None:
         """With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work."""

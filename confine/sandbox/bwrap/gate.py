@@ -5,24 +5,33 @@ Its paths mirror the host's. It follows no link: links go back to the kernel, wh
 view, under the same rules. It is also a layer of each home, for which `layers.py` has the answers.
 """
 
+import ctypes
 import errno
 import os
+import socket
 import stat
+import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NoReturn
 
+from confine import files
 from confine.model.denial import Operation
+from confine.model.errors import Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
+from confine.policy import programs
+from confine.policy.host_layout import mount_table
+from confine.policy.places import Places
 from confine.policy.verdicts import Sight, Verdicts
-from confine.sandbox.bwrap.layers import AS_LAYER, WHITEOUT, Layer
-from confine.sandbox.bwrap.view import View
+from confine.sandbox.bwrap import system
+from confine.sandbox.bwrap.view import AS_LAYER, WHITEOUT, Layer, View
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail
-from confine.sandbox.linux.witness import Witness
+from confine.sandbox.linux.observer import Witness
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _A_MOMENT, _AN_HOUR = 0.01, 3600
@@ -305,3 +314,74 @@ class Gate:
 
 def _attributes(status: os.stat_result) -> dict[str, int]:
     return dict(zip(_PLAIN_FIELDS + _TIME_FIELDS, _READ_FIELDS(status), strict=True))
+
+
+# Mounts the gate and serves it. The host's mount lasts only until the sandbox has bound what it needs.
+
+_LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
+_SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
+
+
+def make_point(private: str) -> str:
+    """Outside the home folder, where a mount would keep an overlay from being laid. A link lets `detach` find it."""
+    point = f"{os.path.realpath('/tmp')}/crew-gate-{os.urandom(8).hex()}"
+    files.make_private_folder(private)
+    os.symlink(point, f"{private}/gate")
+    os.mkdir(point, 0o700)
+    return point
+
+
+def mount(places: Places, point: str) -> int:
+    """Returns the connection to serve. Requests wait on it until `serve` answers them."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        helper = subprocess.run(
+            [system.tool(places, "fusermount3"), "-o", "fsname=crew-gate,subtype=crew", "--", point],
+            env={"_FUSE_COMMFD": str(theirs.fileno())},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if helper.returncode:
+            raise system.fuse_failed(helper.stderr.decode(errors="replace").strip().partition("\n")[0])
+        connection = socket.recv_fds(ours, 1, 1)[1][0]
+    os.set_inheritable(connection, False)
+    return connection
+
+
+def detach(places: Places, private: str) -> None:
+    """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
+    link = f"{private}/gate"
+    point = os.readlink(link) if os.path.islink(link) else link  # release 0.1.0 mounted it on that name itself
+    if any(mounted == point for _, _, mounted in mount_table()):
+        command = [system.tool(places, "fusermount3"), "-uz", "--", point]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
+    files.remove_empty([point])
+    if point != link:
+        os.unlink(link)
+
+
+def serve(places: Places, connection: int, make_gate: Callable[[Callable[[], int]], Gate]) -> threading.Thread:
+    """Answer requests in a thread that ends with the mount. The gate is given a way to learn which thread asks."""
+    os.environ["FUSE_LIBRARY_PATH"] = programs.environment(places).get("FUSE_LIBRARY_PATH") or _library()
+    import mfusepy
+
+    gate = make_gate(lambda: int(mfusepy.fuse_get_context()[2]))
+    uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0}  # unless the gate says otherwise
+    options = {**uncached, "nothreads": True, "hard_remove": True, "foreground": True}
+    arguments = (gate, f"/dev/fd/{connection}")
+    thread = threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, name="gate", daemon=True)
+    thread.start()
+    return thread
+
+
+def _library() -> str:
+    """mfusepy would prefer libfuse 2, and would run ldconfig to look for it."""
+    for name in _LIBRARIES:
+        try:
+            library = ctypes.CDLL(name)
+        except OSError:
+            continue
+        library.fuse_set_log_func(_SILENCE)  # under `crew exec`, stderr is the command's
+        return name
+    raise Refused("sandbox_unavailable", "The libfuse3 library is not installed.", system.install_fix("fuse3"))

@@ -4,24 +4,26 @@ The observer shows each `connect`, and the keeper makes those that are allowed. 
 reaches nothing but the worker's own servers.
 """
 
+import asyncio
 import errno
 import socket
 import struct
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property, partial
 
 from confine.model.denial import Actor
 from confine.policy.network import DNS_PORT, is_this_machine, plain
-from confine.sandbox.linux import addresses
+from confine.sandbox.linux import connecting
 from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.connecting import Connecting
-from confine.sandbox.linux.observer import Answer
-from confine.sandbox.linux.witness import Witness
+from confine.sandbox.linux.observer import Answer, Witness
 from confine.sandbox.network.datagrams import LARGEST, Datagrams
 from confine.sandbox.network.gateway import PROXY, Destination, Gateway
 from confine.sandbox.network.listeners import DIAGNOSTICS, Listeners
+from confine.sandbox.network.pump import pump
 
 Kind = tuple[int, int, int]
 _ROUTING: Kind = (socket.AF_NETLINK, socket.SOCK_DGRAM, 0)
@@ -68,16 +70,16 @@ class OwnNetwork:
     def check(self, thread: int, call: str, arguments: list[int]) -> Answer:
         """For `connect`, `bind`, `listen` and the calls that send."""
         if call == "listen":
-            with suppress(OSError), addresses.take(thread, arguments[0]) as workers:
+            with suppress(OSError), connecting.take(thread, arguments[0]) as workers:
                 if workers.family in _FAMILIES:
                     self._gateway.now_listens(workers.getsockname()[1])
             return None
         try:
-            raw = addresses.named_by(thread, call, arguments)
-            destination = addresses.destination_in(raw) if raw else None
+            raw = connecting.named_by(thread, call, arguments)
+            destination = connecting.destination_in(raw) if raw else None
             if destination is None:
                 return None
-            workers = addresses.take(thread, arguments[0])
+            workers = connecting.take(thread, arguments[0])
         except OSError:
             return None  # the kernel knows the right error
         if call == "connect" and workers.type == socket.SOCK_STREAM and not self._is_own_server(destination):
@@ -242,3 +244,49 @@ def _host_has_ipv6() -> bool:
     with suppress(OSError), open("/proc/net/if_inet6") as addresses_of_host:
         return any(row.split()[3] == "00" for row in addresses_of_host)  # of global scope
     return False
+
+
+# Lets the user reach each of a worker's servers, at a port of the host's loopback.
+
+_MOST_PORTS = 16
+_FIRST_EPHEMERAL = 32768
+
+
+class Forwards:
+    def __init__(self, gateway: Gateway, network: OwnNetwork) -> None:
+        self._gateway = gateway
+        self._network = network
+        self._serving: dict[Destination, Future[None]] = {}
+        self._outer: dict[int, int] = {}
+        """By the worker's port. It is kept after the server has gone, so that one that restarts has the same URL."""
+
+    def refresh(self) -> dict[int, int]:
+        """The worker's port for each at which the user reaches it."""
+        servers = [server for _, server in sorted(self._network.servers().items())][:_MOST_PORTS]
+        for server in self._serving.keys() - set(servers):
+            self._serving.pop(server).cancel()
+        for server in servers:
+            if server not in self._serving:
+                listener = self._listen(server.port)
+                self._serving[server] = self._gateway.submit(
+                    self._gateway.accept_all(listener, partial(self._carry, server))
+                )
+        return {self._outer[server.port]: server.port for server in servers}
+
+    def _listen(self, inner: int) -> socket.socket:
+        """A well-known port such as 3000 is left for the user's own programs."""
+        listener = None
+        with suppress(OSError):
+            listener = socket.create_server(("127.0.0.1", self._outer.get(inner, inner * (inner >= _FIRST_EPHEMERAL))))
+        listener = listener or socket.create_server(("127.0.0.1", 0))
+        if len(self._outer) > 64 * _MOST_PORTS:
+            self._outer = {server.port: self._outer[server.port] for server in self._serving}
+        self._outer[inner] = listener.getsockname()[1]
+        return listener
+
+    async def _carry(self, server: Destination, users: socket.socket) -> None:
+        with await asyncio.to_thread(self._network.new_socket, server.family, socket.SOCK_STREAM) as inside:
+            inside.setblocking(False)
+            inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await asyncio.get_running_loop().sock_connect(inside, server.for_socket)
+            await pump(users, inside)

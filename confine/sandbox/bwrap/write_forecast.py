@@ -17,9 +17,8 @@ from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import Spelling, WorkerPaths, spelling
 from confine.sandbox.linux import procfs, seccomp
 from confine.sandbox.linux.mediator import Mediator
-from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.observer import Answer, Witness
 from confine.sandbox.linux.syscalls import NEW_FILE, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, Name
-from confine.sandbox.linux.witness import Witness
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string

@@ -4,8 +4,8 @@ import errno
 import os
 import socket
 
-from confine.sandbox.landlock.held_sockets import can_take_descriptors
 from confine.sandbox.landlock.ruleset import SCOPES_SIGNALS, SCOPES_SOCKETS
+from confine.sandbox.landlock.sockets import can_take_descriptors
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, NOTIFY, Program, fail, if_among, if_any
 from confine.sandbox.linux.syscalls import OF_FILES

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from confine.model.profile import Access
-from confine.sandbox.landlock.modes import NewMode, new_mode
+from confine.sandbox.landlock.opening import NewMode, new_mode
 from confine.sandbox.landlock.paths import Asked, Target
 from confine.sandbox.landlock.placing import Place, Placing
 from confine.sandbox.linux import anchor, procfs

@@ -3,19 +3,56 @@
 import errno
 import fcntl
 import os
-from functools import lru_cache, partial
+import stat
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 from confine.model.paths import within
 from confine.model.profile import Access
 from confine.policy.verdicts import Sight
 from confine.sandbox.landlock import paths
-from confine.sandbox.landlock.modes import new_mode
 from confine.sandbox.landlock.paths import Asked, Target
 from confine.sandbox.landlock.placing import Intent, Place, Placing
 from confine.sandbox.landlock.processes import Processes
+from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail, has_links
 from confine.sandbox.linux.observer import Answer, Gift
 from confine.sandbox.linux.syscalls import NEW_FILE, WRITE_FLAGS
+
+# Gives a file that the warden makes the mode that the worker's own call would have given it.
+
+
+class NewMode(NamedTuple):
+    given: int
+    """What to pass to the kernel."""
+    missing: int = 0
+    """The bits that the keeper's umask then takes away, and the worker's would not. A process has only one umask."""
+
+    def mend(self, handle: int) -> None:
+        if self.missing:
+            os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(os.fstat(handle).st_mode) | self.missing)
+
+
+def new_mode(thread: int, folder: str, mode: int) -> NewMode:
+    theirs, ours = procfs.umask_of(thread), _own_umask()
+    if theirs == ours or _has_default_acl(folder):  # which overrides any umask
+        return NewMode(mode)
+    return NewMode(mode & ~theirs, mode & ~theirs & ours)
+
+
+@cache
+def _own_umask() -> int:
+    return procfs.umask_of(os.getpid())
+
+
+def _has_default_acl(folder: str) -> bool:
+    try:
+        return bool(os.getxattr(folder, "system.posix_acl_default"))
+    except OSError:
+        return False
+
+
+# The warden's part in opening a file.
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _REMEMBERED_FOLDERS = 4096

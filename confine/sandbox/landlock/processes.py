@@ -5,18 +5,20 @@ import errno
 import glob
 import os
 import re
+from contextlib import suppress
 
 from confine.sandbox.linux import procfs
-from confine.sandbox.linux.observer import Answer
+from confine.sandbox.linux.observer import Answer, Result
+from confine.sandbox.linux.syscalls import call
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 _TERMINAL = re.compile(r"/dev/pts/(\d+)")
 
 
 class Processes:
-    def __init__(self, shepherd: int) -> None:
-        """All that descends from the shepherd is the worker's. The shepherd itself is not confined, so it is not."""
-        self._shepherd = shepherd
+    def __init__(self, reaper: int) -> None:
+        """All that descends from the reaper is the worker's. The reaper itself is not confined, so it is not."""
+        self._reaper = reaper
 
     def affect(self, thread: int, target: int) -> Answer:
         """For a call that signals, limits or reschedules a process, or a group if the id is negative."""
@@ -50,7 +52,7 @@ class Processes:
         try:
             while process > 1:
                 process = procfs.parent_of(process)
-                if process == self._shepherd:
+                if process == self._reaper:
                     return True
         except OSError:
             pass
@@ -65,3 +67,42 @@ def _group_of(process: int) -> int | None:
         return os.getpgid(process)
     except OSError:
         return None
+
+
+# System V's shared memory and semaphores, which PostgreSQL needs. A worker uses only those that it made.
+
+_PRIVATE, _CREATE, _EXCLUSIVE, _REMOVE = 0, 0o1000, 0o2000, 0
+
+
+class SharedMemory:
+    def __init__(self, kind: str) -> None:
+        """`kind` is how its calls' names start: `shm` or `sem`."""
+        self._kind = kind
+        self._made: set[int] = set()
+
+    def get(self, thread: int, key: int, size: int, flags: int) -> Answer:
+        key, flags = ctypes.c_int(key).value, flags & 0xFFFF
+        try:
+            made = self._get(key, size, flags | _EXCLUSIVE) if key == _PRIVATE or flags & _CREATE else None
+        except FileExistsError:
+            if flags & _EXCLUSIVE:
+                raise
+            made = None
+        if made is not None:
+            self._made.add(made)
+            return Result(made)
+        found = self._get(key, size, flags & ~_CREATE)
+        return Result(found) if found in self._made else errno.EACCES
+
+    def use(self, thread: int, number: int) -> Answer:
+        """The id is in a register, so it can't be swapped before the kernel reads it."""
+        return None if ctypes.c_int(number).value in self._made else errno.EINVAL
+
+    def clear(self) -> None:
+        for number in self._made:
+            with suppress(OSError):
+                call(f"{self._kind}ctl", number, _REMOVE, _REMOVE, None)
+        self._made.clear()
+
+    def _get(self, key: int, size: int, flags: int) -> int:
+        return call(f"{self._kind}get", key, ctypes.c_size_t(size), flags)

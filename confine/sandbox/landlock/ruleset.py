@@ -1,13 +1,130 @@
 """Turns a layout into a Landlock ruleset."""
 
 import ctypes
+import fcntl
 import os
 import stat
 import struct
+from collections.abc import Iterator
 
-from confine.sandbox.landlock.layout import Layout
+from msgspec import structs
+
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Profile, Rule, in_order
+from confine.policy.verdicts import Verdicts
+from confine.sandbox.base import Launch
+from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import point_at
 from confine.sandbox.linux.syscalls import call
+
+# A profile as Landlock can hold it.
+#
+# Landlock only grants, and a grant covers all below it. So a given folder above a closed place is not granted, and its
+# other entries are. What can't be granted that way is left to the warden, which does it by hand.
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx")
+_OWN = "the worker's own"
+
+
+class Layout:
+    def __init__(self, launch: Launch) -> None:
+        profile = launch.profile
+        around = profile.decide(launch.folder)
+        self.folder = around.stand_in(launch.folder) if around.access is Access.PRIVATE else launch.folder
+        """Where the worker starts. A throwaway copy can't be put under the real folder's name."""
+        rules = [
+            structs.replace(rule, access=Access.READ) if rule is around and self.folder != launch.folder else rule
+            for rule in profile.rules
+            if _is_held(rule)
+        ]
+        backings = {rule.backing for rule in profile.rules if rule.backing}
+        own = [path for path in backings if backings.isdisjoint(parents(path))]
+        replaced = (rule for rule in rules if rule.is_home or (rule.access is Access.PRIVATE and rule.by_name))
+        self._users_names = {rule.stand_in(rule.path): rule.path for rule in replaced}
+        self.temp_folders = {rule.path for rule in rules if rule.temp} & {"/tmp", "/var/tmp"}
+        devices = (f"/dev/{name}" for name in _DEVICES)
+        self.lent = frozenset(filter(os.path.exists, devices)).union(_files_behind(launch.stdio))
+        """Files that it may write to, and not change in any other way."""
+        rules += [Rule(path, Access.WRITE, _OWN) for path in own]
+        self.profile = Profile(profile.name, in_order(rules))
+
+        self.verdicts = Verdicts(self.profile)
+        unwritable = [rule.path for rule in self.profile.rules if rule.access is not Access.WRITE]
+        self._guarding = frozenset(above for path in unwritable for above in parents(path))
+        named = [rule.path for rule in self.profile.rules if not rule.by_name]
+        self._pinned = frozenset(path.casefold() for named in named for path in (named, *parents(named)))
+        """Names that a rule depends on. They are folded, since a disk that is shared with a container may be too."""
+        self._guards = {rule.path.casefold(): rule for rule in self.profile.rules if rule.guard}
+        self._writable = {rule.path for rule in self.profile.rules if self._can_grant_writes(rule)}
+        self._granted_folders: set[str] = set()
+        """Not the files that are granted one by one, since such a grant is lost when the host replaces the file."""
+
+    def decide(self, path: str) -> Rule:
+        rule = self.profile.decide(path)
+        if rule.access is Access.WRITE and rule.path in self._guarding:
+            folded = path.casefold()
+            while len(folded) > len(rule.path):
+                if folded in self._guards:
+                    return self._guards[folded]
+                folded = folded.rpartition("/")[0]
+        return rule
+
+    def is_pinned(self, path: str) -> bool:
+        return path.casefold() in self._pinned
+
+    def users_name(self, path: str) -> str | None:
+        """For a path in the worker's own home or config folder: the same one in the user's."""
+        for own, users in self._users_names.items():
+            if within(path, own):
+                return users + path[len(own) :]
+        return None
+
+    def writes_by_itself(self, rule: Rule) -> bool:
+        return rule.path in self._writable
+
+    def reads_by_itself(self, rule: Rule, path: str) -> bool:
+        """For a rule that shows the real files."""
+        split = self.verdicts.above_hidden
+        if rule.by_name or path in split or (rule.access is Access.WRITE and rule.path in split):
+            return False
+        return path in self._granted_folders or not self._granted_folders.isdisjoint(parents(path))
+
+    def readable(self) -> Iterator[str]:
+        """What to grant for reading and running."""
+        for rule in self.profile.rules:
+            is_top = rule.path == "/" or self.profile.enclosing(rule).access.hides
+            if is_top and not rule.access.hides and not (rule.by_name and rule.access is Access.WRITE):
+                for path in self.verdicts.whole_parts(rule.path):
+                    if os.path.isdir(path):
+                        self._granted_folders.add(path)
+                    yield path
+
+    def writable(self) -> Iterator[tuple[str, bool]]:
+        """Each writable place, and whether Landlock can grant it whole."""
+        for rule in self.profile.rules:
+            if rule.access is Access.WRITE and not rule.by_name:
+                yield rule.path, rule.path in self._writable
+
+    def _can_grant_writes(self, rule: Rule) -> bool:
+        is_plain = rule.access is Access.WRITE and not rule.by_name and not rule.prefix
+        return is_plain and rule.path not in self._guarding and os.path.exists(rule.path)
+
+
+def _is_held(rule: Rule) -> bool:
+    """A missing guard may be made, as by `git init`, and is then flagged. Not so in a git folder that stands."""
+    return not rule.guard or os.path.lexists(rule.path) or os.path.isfile(f"{os.path.dirname(rule.path)}/HEAD")
+
+
+def _files_behind(stdio: tuple[int, int, int]) -> Iterator[str]:
+    """Output that was sent to a file or a terminal can be opened again, as /dev/stdout."""
+    for handle in stdio:
+        path, kind = procfs.link(f"/proc/self/fd/{handle}"), stat.S_IFMT(os.fstat(handle).st_mode)
+        is_writable = fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        if is_writable and (kind == stat.S_IFREG or (kind == stat.S_IFCHR and within(path, "/dev/pts"))):
+            yield path
+
+
+# Turns a layout into a Landlock ruleset.
 
 OLDEST = 2
 """The first ABI that lets a file be moved between folders."""

@@ -13,14 +13,12 @@ from typing import TypeVar
 
 from confine.model.denial import Actor
 from confine.policy.network import is_this_machine, plain
-from confine.sandbox.landlock.held_sockets import HeldSockets
-from confine.sandbox.linux import addresses, procfs
-from confine.sandbox.linux.addresses import duplicate, for_socket
+from confine.sandbox.landlock.sockets import HeldSockets
+from confine.sandbox.linux import connecting, procfs
 from confine.sandbox.linux.anchor import fail
-from confine.sandbox.linux.connecting import Connecting
-from confine.sandbox.linux.observer import Answer, Result
+from confine.sandbox.linux.connecting import Connecting, duplicate, for_socket
+from confine.sandbox.linux.observer import Answer, Result, Witness
 from confine.sandbox.linux.syscalls import call as system_call
-from confine.sandbox.linux.witness import Witness
 from confine.sandbox.network.datagrams import LARGEST, Datagrams
 from confine.sandbox.network.gateway import Destination, Gateway
 
@@ -57,9 +55,9 @@ class SharedNetwork:
     def connect(self, thread: int, number: int, raw: bytes) -> Answer:
         """For any address but a Unix socket's. None is left to the kernel, since it could be swapped."""
         with self._held.take(thread, number) as workers:
-            destination = addresses.destination_in(raw) if workers.family in _FAMILIES else None
+            destination = connecting.destination_in(raw) if workers.family in _FAMILIES else None
             if destination is None:
-                if workers.family in _FAMILIES and addresses.family_of(raw) != socket.AF_UNSPEC:
+                if workers.family in _FAMILIES and connecting.family_of(raw) != socket.AF_UNSPEC:
                     return errno.EAFNOSUPPORT
                 system_call("connect", workers.fileno(), raw, len(raw))
                 return 0
@@ -75,10 +73,10 @@ class SharedNetwork:
 
     def bound(self, thread: int, number: int) -> None:
         self._held.sweep()
-        _remember(self._own, addresses.inode_of(thread, number) or 0, None)
+        _remember(self._own, connecting.inode_of(thread, number) or 0, None)
 
     def listen(self, thread: int, number: int) -> Answer:
-        _remember(self._own, addresses.inode_of(thread, number) or 0, None)
+        _remember(self._own, connecting.inode_of(thread, number) or 0, None)
         with suppress(OSError), self._held.take(thread, number) as workers:
             if workers.family in _FAMILIES:
                 self._held.let_go(workers)
@@ -87,14 +85,14 @@ class SharedNetwork:
 
     def send(self, call: str, thread: int, arguments: list[int]) -> Answer:
         """A datagram that names its destination is sent by hand. Of several, only the first is, as the call allows."""
-        raw = addresses.named_by(thread, call, arguments)
-        if not raw or addresses.family_of(raw) in (socket.AF_UNIX, socket.AF_NETLINK):
+        raw = connecting.named_by(thread, call, arguments)
+        if not raw or connecting.family_of(raw) in (socket.AF_UNIX, socket.AF_NETLINK):
             is_one_of_several = call == "sendmmsg" and any(_names_after_the_first(thread, arguments))
             return errno.ENOSYS if is_one_of_several else None
         with self._held.take(thread, arguments[0]) as workers:
             if workers.type != socket.SOCK_DGRAM or workers.family not in _FAMILIES:
                 return None  # a stream ignores the address
-            destination = addresses.destination_in(raw) or fail(errno.EAFNOSUPPORT)
+            destination = connecting.destination_in(raw) or fail(errno.EAFNOSUPPORT)
             data, control = _contents(thread, call, arguments)
             to = for_socket(workers, self._route_datagrams(thread, workers, destination))
             sent = workers.sendmsg([data], control, socket.MSG_DONTWAIT, to)
@@ -176,14 +174,14 @@ def _remember(known: dict[K, V], key: K, value: V) -> None:
 
 def _names_after_the_first(thread: int, arguments: list[int]) -> list[bytes]:
     count = min(arguments[2] & 0xFFFFFFFF, _MOST_PARTS)
-    return [addresses.message_at(thread, arguments[1] + 64 * number)[0] for number in range(1, count)]
+    return [connecting.message_at(thread, arguments[1] + 64 * number)[0] for number in range(1, count)]
 
 
 def _contents(thread: int, call: str, arguments: list[int]) -> tuple[bytes, list[tuple[int, int, bytes]]]:
     """The data of a call that sends, and its control messages."""
     spans, control = [(arguments[1], arguments[2])], b""
     if call != "sendto":
-        _, parts, count, control_at, control_length = addresses.message_at(thread, arguments[1])
+        _, parts, count, control_at, control_length = connecting.message_at(thread, arguments[1])
         if count > _MOST_PARTS or control_length > LARGEST:
             fail(errno.EMSGSIZE)
         spans = list(struct.iter_unpack("QQ", procfs.bytes_at(thread, parts, 16 * count)))

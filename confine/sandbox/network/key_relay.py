@@ -16,13 +16,12 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
+from confine.model.credentials import KeptKey, Site
 from confine.model.errors import CrewError
-from confine.model.kept_key import KeptKey, Site
 from confine.policy import hosts
 from confine.sandbox.network import relay
-from confine.sandbox.network.proxy import TurnedDown, ask_for_tunnel, connect, read_request
+from confine.sandbox.network.proxy import TurnedDown, Upstream, ask_for_tunnel, connect, read_request, upstream_for
 from confine.sandbox.network.relay import Headers, Peer
-from confine.sandbox.network.upstream import Upstream, upstream_for
 
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 """Only here is a key's stand-in replaced. A service may repeat any other header in its answer."""

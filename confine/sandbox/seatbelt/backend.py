@@ -1,11 +1,145 @@
-import os
-import subprocess
+"""Points a worker's tools at places that it may write. macOS has no mounts, and nothing that could copy on a write."""
 
-from confine.model.denial import Report
-from confine.model.errors import Refused
-from confine.sandbox import stand_ins, tree
-from confine.sandbox.base import Backend, Launch, Sandbox
-from confine.sandbox.seatbelt.sandbox import SANDBOX_EXEC, SeatbeltSandbox
+import os
+import re
+import socket
+import subprocess
+import time
+from typing import Any
+
+from msgspec import structs
+
+from confine.model.denial import Denial, Report
+from confine.model.errors import RUN_DOCTOR, Refused
+from confine.policy import hosts
+from confine.policy.environment import with_git_settings
+from confine.policy.places import Places
+from confine.policy.verdicts import Sight, Verdicts
+from confine.sandbox import own_home, process_tree
+from confine.sandbox.base import TREE_MARK, Backend, Launch, Sandbox
+from confine.sandbox.network.proxy import Proxy
+from confine.sandbox.own_home import link_in
+from confine.sandbox.process import Ancillary, EntrySandbox
+from confine.sandbox.seatbelt.compile import compile_profile
+from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
+
+# Points a worker's tools at places that it may write. macOS has no mounts, and nothing that could copy on a write.
+
+
+def variables(launch: Launch, tag: str) -> dict[str, str]:
+    """Makes the places that they name."""
+    found = own_home.variables(launch, links_credentials=False)
+    if launch.profile.keychain and "HOME" in found:  # the `security` program looks for it under HOME
+        link_in(found["HOME"], {"Library/Keychains": f"{launch.env['HOME']}/Library/Keychains"})
+    found["xcrun_db"] = f"{found['TMPDIR']}/xcrun_db"  # the user's says which program /usr/bin/git runs
+    found["CLANG_MODULE_CACHE_PATH"] = f"{found['TMPDIR']}/clang"
+    found["DIRHELPER_USER_DIR_SUFFIX"] = tag  # a folder of its own in /var/folders, for programs that ignore TMPDIR
+    found[TREE_MARK] = launch.private
+    # Nothing writes git's config for the worker here, so `git switch` would fail to note an upstream.
+    return found | with_git_settings({**launch.env, **found}, [("branch.autoSetupMerge", "false")])
+
+
+# Starts, supervises and ends one Seatbelt sandbox.
+
+SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+_LOG_PATIENCE = 3.0
+_NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, which takes an admin user"
+
+
+class SeatbeltSandbox(EntrySandbox):
+    backend = "seatbelt"
+
+    def __init__(self, places: Places, launch: Launch, report: Report) -> None:
+        super().__init__(places, launch, report)
+        self._tag = "crew-" + os.urandom(12).hex()
+        self._monitor: LogMonitor | None = None
+        self._verdicts = Verdicts(launch.profile)
+        self._bait = launch.private
+        """A path whose denials show that the log is live, and are no news."""
+
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+        profile, env = self.launch.profile, plan["env"]
+        home = os.path.realpath(env.get("HOME", "/"))
+        ports = hosts.loopback_ports(profile.local_hosts if profile.hosts is None else profile.hosts)
+        if self.gateway.needs_proxy or self.gateway.provider:
+            listener = socket.create_server(("127.0.0.1", 0))
+            ports.append(listener.getsockname()[1])
+            env |= self._proxy_variables(ports[-1], is_the_only_way=True)
+            self.gateway.submit(self.gateway.accept_all(listener, Proxy(self.gateway).answer))
+        taken = sorted(set(ports_in_use()) - set(ports)) if profile.hosts is None else []
+
+        env |= variables(self.launch, self._tag)
+        self._start_monitor()
+        compiled = compile_profile(profile, home, self._tag, ports, taken)
+        self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
+        if self._monitor and self.launch.speaks_protocol:
+            self._monitor.engine = self.process.pid
+
+    def _start_monitor(self) -> None:
+        """The stream says that it is live before it is, so provoke denials until one comes back."""
+        self._monitor = monitor = LogMonitor(stream_command(self._tag), self._tag, self._logged)
+        monitor.start()
+        bait = f'(version 1)(allow default)(deny file-read* (literal (param "P")) (with message "{self._tag}"))'
+        deadline = time.monotonic() + _LOG_PATIENCE
+        while monitor.is_alive() and time.monotonic() < deadline:
+            command = [SANDBOX_EXEC, "-p", bait, f"-DP={self._bait}", "/bin/cat", self._bait]
+            subprocess.run(command, capture_output=True, env={})
+            if monitor.heard.wait(0.1):
+                return
+        monitor.stop()
+        self._monitor = None
+        self.monitor_problems.append(_NO_MONITOR)
+
+    def _logged(self, denial: Denial) -> None:
+        if denial.path != self._bait:
+            is_probe = denial.operation == "read" and self._verdicts.look(denial.path).sight is Sight.WITHHELD
+            self._blocked(structs.replace(denial, went_on=is_probe))
+
+    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
+        """The entry program hands out nothing here."""
+
+    def _unreported(self, paths: list[str]) -> str | None:
+        deadline = time.monotonic() + _LOG_PATIENCE
+        while self._monitor and (unseen := super()._unreported(paths)):
+            if time.monotonic() > deadline:
+                return unseen
+            time.sleep(0.02)
+        return None
+
+    def _failed_to_start(self) -> Refused:
+        return Refused("self_test_failed", f"The sandbox did not start ({self._complaint()}).", RUN_DOCTOR)
+
+    def signal(self, number: int) -> None:
+        self.process.send_signal(number)
+
+    def fault(self) -> str | None:
+        if self._monitor and not self._monitor.is_alive():  # the profile still holds, so the worker may go on
+            self._monitor = None
+            self.monitor_problems.append(_NO_MONITOR)
+        return None
+
+    def restore_guard(self, path: str) -> bool:
+        return True  # rules follow names, whatever the host puts there
+
+    def _end(self) -> None:
+        if self._spawned:
+            process_tree.kill_tree(self.launch.private, self.process.pid)
+        self._reap()
+        own_home.sweep(self.launch.private)
+        if self._monitor:
+            time.sleep(0.3)  # the last denials are still on their way through the log
+            self._monitor.stop()
+            self._monitor = None
+
+
+def ports_in_use() -> list[int]:
+    """Seatbelt can't tell the worker's own servers from the user's, so it closes the ports that are taken by now."""
+    listing = subprocess.run(["/usr/sbin/netstat", "-an", "-p", "tcp"], capture_output=True, env={}).stdout
+    return listening_ports(listing.decode(errors="replace"))
+
+
+def listening_ports(listing: str) -> list[int]:
+    return [int(port) for port in re.findall(r"(?m)^tcp\S*\s+\d+\s+\d+\s+\S+\.(\d+)\s+\S+\s+LISTEN", listing)]
 
 
 class SeatbeltBackend(Backend):
@@ -24,5 +158,5 @@ class SeatbeltBackend(Backend):
         return sandbox
 
     def sweep(self, private: str) -> None:
-        tree.kill_tree(private)
-        stand_ins.sweep(private)
+        process_tree.kill_tree(private)
+        own_home.sweep(private)

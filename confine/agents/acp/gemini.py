@@ -1,0 +1,110 @@
+"""What crew does for Gemini alone: its API key stays in the keeper, and its failing hooks are reported."""
+
+import os
+import shlex
+import stat
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+
+from confine.agents import certificates
+from confine.agents.acp.settings import Json, table
+from confine.agents.base import Setting
+from confine.agents.protocol import Emit, Signal
+from confine.agents.wording import Troubles
+from confine.model import credentials, events
+from confine.model.credentials import KeptKey, without_logins
+from confine.model.profile_spec import ProfileSpec
+from confine.policy.environment import matches
+
+# Keeps Gemini's API key in the keeper, and has Gemini hide its other secrets from its shell.
+
+_KEY, _URL = "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"
+_USUAL_URL = "https://generativelanguage.googleapis.com"
+OTHER_SECRETS = ("GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN")
+_OTHER_SIGN_INS = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
+
+
+def keep_key(setting: Setting, shape: ProfileSpec, env: Mapping[str, str]) -> tuple[KeptKey | None, dict[str, str]]:
+    """The key, and the variables that Gemini gets in its place. Raises Refused if either is unusable."""
+    if not env.get(_KEY, "").strip() or matches(_KEY, shape.pass_env) or not setting.signs_in:
+        return None, {}
+    stand_in = credentials.new_stand_in()
+    key = KeptKey(
+        url=credentials.check_url(env.get(_URL) or _USUAL_URL, _URL),
+        secrets={stand_in: credentials.constant(credentials.check_key(env[_KEY], _KEY))},
+        proxies=credentials.proxies_in(env),
+        authorities=tuple(filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")))),
+    )
+    key, trusting = certificates.trust(setting, key, env, "NODE_EXTRA_CA_CERTS")
+    return key, trusting | {_KEY: stand_in} | ({_URL: without_logins(key.url)} if env.get(_URL) else {})
+
+
+def with_key_chosen(settings: Json, env: Mapping[str, str]) -> Json:
+    """Left to itself, Gemini would take a base URL of the user's own for a gateway that needs no key."""
+    if any(env.get(name) == "true" for name in _OTHER_SIGN_INS):
+        return settings
+    auth = {"selectedType": "gemini-api-key"} | table(settings, "security", "auth")
+    return settings | {"security": table(settings, "security") | {"auth": auth}}
+
+
+def with_secrets_hidden(settings: Json, secrets: Collection[str], others: Collection[str]) -> Json:
+    """Once this is on, Gemini also hides every name that looks like a secret's, unless it is among the `others`."""
+    own = table(settings, "security", "environmentVariableRedaction")
+    blocked = own["blocked"] if isinstance(own.get("blocked"), list) else []
+    allowed = [name for name in others if name not in blocked]
+    redaction = {"enabled": True, "blocked": [*blocked, *secrets], "allowed": allowed}
+    return settings | {"security": table(settings, "security") | {"environmentVariableRedaction": redaction}}
+
+
+# Reports the user's Gemini hooks that fail. Gemini says nothing of them over ACP, so each leaves a note itself.
+
+NOTES = "failed-hooks"
+_MOST_BYTES = 2**20
+_NOTING = """{{ crew_words=$( (
+{command}
+) 2>&1 >&3 ); crew_code=$?; }} 3>&1
+printf %s "$crew_words" >&2
+[ $crew_code = 0 ] || printf '%s %s (exit code %s)\\0' {event} "$crew_words" $crew_code >> {notes}
+exit $crew_code"""
+"""Gemini gets the hook's output and exit code as they are."""
+
+
+def noting_failures(settings: Json, notes: str) -> Json:
+    """`notes` is the file's path as the worker sees it."""
+    for event, groups in table(settings, "hooks").items():
+        for hook in (hook for group in _tables(groups) for hook in _tables(group.get("hooks"))):
+            if isinstance(command := hook.get("command"), str):
+                hook.setdefault("name", command)  # the user turns a hook off by its name, or else by its command
+                hook["command"] = _NOTING.format(command=command, event=shlex.quote(event), notes=shlex.quote(notes))
+    return settings
+
+
+def _tables(value: object) -> Iterator[Json]:
+    return (item for item in (value if isinstance(value, list) else []) if isinstance(item, dict))
+
+
+class HookReporter:
+    """Passes Gemini's events on, with the new notes before the end of each tool call and turn."""
+
+    def __init__(self, emit: Emit, notes: str) -> None:
+        self._emit, self._notes = emit, notes
+        self._offset = 0
+        self._troubles = Troubles()
+
+    def emit(self, news: events.Event | Signal) -> None:
+        if isinstance(news, events.ToolResult | events.TurnEnded):
+            for note in filter(None, self._new_text().split("\0")):
+                event, _, words = note.partition(" ")
+                for notice in self._troubles.of_hook(event, "failed", words):
+                    self._emit(notice)
+        self._emit(news)
+
+    def _new_text(self) -> str:
+        """The worker can put anything in the file's place."""
+        with suppress(OSError), open(os.open(self._notes, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                file.seek(self._offset)
+                text = file.read(_MOST_BYTES)
+                self._offset += len(text)
+                return text.decode(errors="replace")
+        return ""

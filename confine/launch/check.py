@@ -1,0 +1,120 @@
+"""Runs a hidden check on a worker's result."""
+
+import asyncio
+import itertools
+import os
+import re
+import shlex
+import subprocess
+from contextlib import suppress
+
+from msgspec import structs
+
+from confine import files
+from confine.agents.command import shell
+from confine.agents.protocol import Signal
+from confine.agents.streams import Printing
+from confine.launch import hidden_checks
+from confine.launch.plan import Plan, plan_line, workspace_of
+from confine.launch.run import Run
+from confine.model import events
+from confine.model.denial import Report
+from confine.model.errors import CrewError
+from confine.model.text import clean, clip
+from confine.policy import programs
+from confine.policy.places import Places
+from confine.store.records import Record
+
+LONGEST_CHECK = 30 * 60
+
+
+class Check:
+    """A check runs the worker's code, which could write the check down. So it gets a copy, which is thrown away."""
+
+    def __init__(self, places: Places, record: Record) -> None:
+        self._places = places
+        self._record = record
+        self._scratch = f"{record.private}/check"
+        self._copy = f"{self._scratch}/result"
+        self._output = ""
+
+    def confine(self, worker: Plan, report: Report) -> Run:
+        """Blocks. In a fresh sandbox with no sign-in, and with nothing writable that the worker will see again."""
+        spec = self._record.spec()
+        assert spec.check is not None
+        self._output = ""
+        self.throw_away()
+        files.make_private_folder(self._scratch)
+        line, copy = spec.check, self._copy
+        if spec.checkout:
+            workspace = workspace_of(self._places, self._record)
+            copy = workspace.export(spec.checkout, self._copy)
+            line = _after_setup(line, spec.checkout.setup, os.path.relpath(workspace.folder, worker.folder))
+        else:
+            self._copy_folder(worker.folder)
+        shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
+        needs = structs.replace(worker.needs, private=self._scratch, folder_copy=copy)
+        needs = hidden_checks.open_to_check(self._places, spec, needs)
+        return Run(self._places, self._record, plan_line(self._places, spec.name, line, shape, needs), report)
+
+    async def verdict(self, run: Run) -> events.Checked:
+        try:
+            code = await asyncio.wait_for(run.attend(Printing(self._collect), self._collect), LONGEST_CHECK)
+            ending = f"\nexit code {code}" if code else ""
+            ending = f"\nstopped, because {run.overrun}" if run.overrun else ending
+        except TimeoutError:
+            ending = f"\nstopped after {LONGEST_CHECK // 60} minutes"
+        return events.Checked(not ending, (self._output.rstrip() + ending).lstrip("\n"))
+
+    def throw_away(self) -> None:
+        files.remove(self._scratch)
+
+    def _copy_folder(self, folder: str) -> None:
+        command = [programs.find(self._places, "cp") or "/bin/cp", "-a", "--reflink=auto", "--", folder, self._copy]
+        done = subprocess.run(command, capture_output=True, errors="replace", env=programs.environment(self._places))
+        if done.returncode:
+            reason = f"Can't copy the result for its check: {done.stderr.strip()[:300]}."
+            raise CrewError(reason, "Mend that, then resume the worker.")
+
+    def _collect(self, event: events.Event | Signal) -> None:
+        assert isinstance(event, events.Output)
+        self._output = clip(self._output + event.text, events.TEXT_LIMIT)
+
+
+def _after_setup(check: str, setup: str | None, top: str) -> str:
+    """The copy has nothing that git ignores, so it is set up afresh. That is heard of only if it fails."""
+    if setup is None:
+        return check
+    failed = 'printf "The set-up line failed:\\n%s\\n" "$said"; exit 1'
+    run_setup = f"said=$(cd {shlex.quote(top)} && {shlex.join(shell(setup))} 2>&1) || {{ {failed}; }}"
+    return f"{run_setup}; exec {shlex.join(shell(check))}"
+
+
+# What a worker is told of a failed check: the end of its output, and never its text.
+
+_TOLD = 2000
+_SHORTEST_SECRET = 8
+"""Shorter lines, such as `fi` or `done`, give nothing away and turn up in any output."""
+_TAKES_CODE = re.compile(r"-[a-z]*[ce]|--eval|--command")
+
+
+def after_failed_check(check: str, output: str) -> str:
+    told = clean(output)
+    for piece in sorted(_pieces(clean(check)), key=len, reverse=True):
+        told = told.replace(piece, "[the check]")
+    if len(told) > _TOLD:
+        told = "…" + told[-_TOLD:]
+    return (
+        "A check of your work failed. You can't see the check or run it. Find the cause, mend it, and finish the task. "
+        f"The check's output ended with:\n\n{told.strip()}"
+    )
+
+
+def _pieces(check: str) -> set[str]:
+    """Shells and interpreters quote the line that failed: of the check, or of a program that it gives them."""
+    programs = [check]
+    with suppress(ValueError):
+        words = shlex.split(check)
+        programs += [code for option, code in itertools.pairwise(words) if _TAKES_CODE.fullmatch(option)]
+    lines = {line.strip() for program in programs for line in program.splitlines()}
+    return {line for line in lines if len(line) >= _SHORTEST_SECRET}

@@ -1,0 +1,92 @@
+"""What a keeper does for its worker's checkout. All of it blocks."""
+
+import os
+from contextlib import suppress
+
+from msgspec import structs
+
+from confine import files
+from confine.agents import registry
+from confine.launch import hidden_checks
+from confine.launch.plan import Plan, plan_line, start_of, workspace_of
+from confine.model.changes import name_some
+from confine.model.errors import CrewError, Refused
+from confine.model.events import Finding
+from confine.model.profile import Access
+from confine.model.spec import Spec
+from confine.policy import checkouts
+from confine.policy.places import Places
+from confine.store.records import Record
+from confine.workspace import summary
+
+_DISARMED = "your git would have run what this names, or hung on it, so it was renamed to end in .disarmed"
+
+
+def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
+    """Returns the spec of a worker that starts in its new checkout."""
+    from confine.workspace.make.checkout import Limits  # git
+
+    def may_read(path: str) -> bool:
+        return plan.profile.decide(path).access is not Access.CLOSED
+
+    workspace = workspace_of(places, record)
+    limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.parcel(spec))
+    starts = [start_of(places, name) for name in spec.sources]
+    checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
+    if checkout.unmerged and not (registry.converses(spec.engine, foreground=False) and plan.shape.writes_folder):
+        workspace.remove(checkout)
+        left = checkout.unmerged[0]
+        reason = f"{left.name} conflicts with the rest in {name_some(left.conflicts)}, and {spec.name} can't mend that."
+        raise Refused("checkout_failed", reason, "Start an agent that may write from them, and this one from that.")
+    return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
+
+
+def follow(places: Places, record: Record) -> None:
+    """Old branches are no reason to stop a worker, so a failure here is passed over."""
+    spec = record.spec()
+    if spec.checkout:
+        with suppress(CrewError, OSError):
+            workspace_of(places, record).follow(spec.checkout, hidden_checks.files_in_use(places, spec))
+
+
+def settle(places: Places, record: Record) -> list[Finding]:
+    """After a turn: make the checkout safe to look at, and note how its work stands."""
+    checkout, workspace = record.spec().checkout, workspace_of(places, record)
+    assert checkout is not None
+    findings = [
+        Finding(path, _DISARMED, about="a git file that the worker made") for path in workspace.disarm(checkout)
+    ]
+    with suppress(CrewError, OSError):  # `crew diff` says what is wrong
+        workspace.state(checkout)
+    return findings
+
+
+def settle_after_visit(record: Record) -> None:
+    """After a shell or a run line, which have no keeper to flag what is found."""
+    summary.mark_stale(record.private)
+    settle(record.places, record)
+
+
+def users_refs(record: Record) -> str:
+    """Changes when the user moves a branch."""
+    known = summary.read_summary(record.private)
+    return summary.refs_version(known.git_folders) if known else ""
+
+
+def setup_owed(record: Record, spec: Spec) -> str | None:
+    """The set-up line, until it has once succeeded."""
+    return spec.checkout.setup if spec.checkout and not os.path.exists(_setup_mark(record)) else None
+
+
+def note_set_up(record: Record) -> None:
+    files.save(_setup_mark(record), True)
+
+
+def plan_setup(places: Places, record: Record, worker: Plan, line: str) -> Plan:
+    """It runs at the top of the checkout, and may write there whatever the worker's profile is."""
+    needs = structs.replace(worker.needs, folder=checkouts.folder_of(places, record.name), private=record.private)
+    return plan_line(places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
+
+
+def _setup_mark(record: Record) -> str:
+    return f"{record.private}/set-up"

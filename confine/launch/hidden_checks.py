@@ -1,0 +1,267 @@
+"""Keeps hidden checks, and a repository's credentials, from a worker: its own crew's checks and every other's."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from confine import files
+from confine.agents import registry
+from confine.keeper import liveness
+from confine.model.errors import CrewError, Refused
+from confine.model.paths import parents, within
+from confine.model.profile import Access, Rule
+from confine.model.profile_spec import BUILT_IN, ProfileSpec
+from confine.model.spec import CheckFiles, Spec
+from confine.model.status import Status
+from confine.policy import checkouts, mentions, profile_files, trust
+from confine.policy.git import ask_git
+from confine.policy.needs import Needs, closed
+from confine.policy.places import Places
+from confine.policy.programs import steps_to
+from confine.policy.rules import build_profile
+from confine.sandbox import select
+from confine.store.records import Store
+from confine.workspace.make import hiding, project
+
+# Finds the files and folders that a hidden check names by path. The check gets them, and no worker does.
+
+_SYSTEM = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys", "/run", "/nix", "/gnu",
+    "/snap", "/System", "/Library",
+)  # fmt: skip
+_MARKS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta", "Cellar")
+_NOWHERE = "/dev/null/a/b/c/d/e/f/g/h"
+"""Stands for a checkout, from which a relative path reaches nothing of the user's."""
+
+
+def named_by(places: Places, spec: Spec) -> CheckFiles:
+    """As they are now. Raises CrewError for a folder or a profile that the worker's launch will refuse too."""
+    folder = os.path.realpath(spec.source_folder)
+    words = mentions.paths_in(spec.check or "", _NOWHERE if spec.wants_checkout else folder, places.env)
+    paths = [path for path in dict.fromkeys(words) if os.path.isfile(path) or os.path.isdir(path)]
+    paths = [path for path in paths if not any(within(path, top) for top in _SYSTEM)]
+    if not paths:
+        return CheckFiles()
+    shape = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_shape(places, spec.profile, folder)
+    closed = tuple(registry.closed_to_all(places, folder))
+    usual = build_profile(places, BUILT_IN["read-only"], Needs(folder=folder, private=places.data, closed=closed))
+    top = os.fsdecode(ask_git(places, folder, "rev-parse", "--show-toplevel") or b"").removesuffix("\n")
+    top = top if top and not within(places.home, top) else folder
+    needed = [top]
+    with suppress(CrewError):
+        needed += [neighbour.folder for neighbour in project.neighbours(places, top)]
+    its_own = [*shape.writable, *([] if spec.wants_checkout else [folder])]
+
+    opened, hidden = [], []
+    for path in paths:
+        *links, real = steps_to(path)
+        rule = usual.decide(real)
+        if within(places.home, real) or any(within(real, place) for place in (*_SYSTEM, *its_own, *shape.closed)):
+            continue
+        if any(trust.workers_could_edit(places, os.path.dirname(link), []) for link in links):
+            continue
+        # No worker sees the user's temp files. Any but a script is likelier to be where the check writes.
+        is_temporary = rule.temp and mentions.is_script(real)
+        if usual.is_locked(real) or not (is_temporary or _is_ordinary(places, real, rule, (top, folder))):
+            continue
+        opened += [*links, real]
+        is_tracked = within(real, top) and _is_tracked(places, real)
+        is_the_projects = is_tracked or any(within(place, real) for place in needed)
+        if not (is_temporary or is_the_projects or _is_a_tools(places, path) or _is_a_tools(places, real)):
+            hidden.append(real)
+    return CheckFiles(tuple(dict.fromkeys(opened)), tuple(dict.fromkeys(hidden)))
+
+
+def _is_ordinary(places: Places, path: str, rule: Rule, project_folders: tuple[str, ...]) -> bool:
+    """A tool's cache or settings, a secret store and a conversation each have a rule of their own, which stays."""
+    is_only_not_given = rule.access is Access.CLOSED and not rule.about
+    lies_among_commands = rule.access is Access.READ and os.path.dirname(path) in _folders_on_path(places)
+    return is_only_not_given or lies_among_commands or rule.path in ("/", "/opt", places.home, *project_folders)
+
+
+def _is_tracked(places: Places, path: str) -> bool:
+    parent, name = os.path.split(path)
+    return bool(ask_git(places, parent, "ls-files", "--", f":(literal){name}")) or hiding.is_in_history(places, path)
+
+
+def _is_a_tools(places: Places, path: str) -> bool:
+    """A program, a part of its installation, or a dot file such as ~/.profile. Honest workers reach for these."""
+    parent, name = os.path.split(path)
+    if parent == places.home and name.startswith(".") and os.path.isfile(path):
+        return True
+    if any(_is_an_installation(folder) for folder in (path, *parents(path)) if not within(places.home, folder)):
+        return True
+    on_path = _folders_on_path(places)
+    # A command has no ending, unlike a script of the user's that happens to lie beside it.
+    is_a_command = parent in on_path and not name.endswith(mentions.SCRIPT_ENDINGS)
+    return is_a_command or any(within(folder, path) for folder in on_path)
+
+
+def _is_an_installation(folder: str) -> bool:
+    def has(*names: str) -> bool:
+        return any(os.path.exists(f"{folder}/{name}") for name in names)
+
+    is_laid_out_as_one = has("bin") and has("lib", "libexec", "pkg") and not has(".git")
+    return is_laid_out_as_one or has(*_MARKS_OF_AN_INSTALLATION) or os.path.basename(folder) == "node_modules"
+
+
+def _folders_on_path(places: Places) -> list[str]:
+    return list(map(os.path.realpath, filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep))))
+
+
+# Keeps hidden checks, and a repository's credentials, from a worker: its own crew's checks and every other's.
+
+_MIRROR = "a repository that another machine sent"
+_WAIT_OR_REMOVE = "Give it a checkout, or wait until that crew has ended. On another machine, remove its workers."
+
+
+class Kept(Struct, frozen=True):
+    files: tuple[str, ...]
+    """Those that hold checks."""
+    rules: tuple[Rule, ...]
+    """Other places to close."""
+    scripts: tuple[str, ...] = ()
+    """The files and folders that checks name."""
+
+
+class _SentAway(Struct):
+    """Of what this machine records about a worker on another."""
+
+    checks: str | None = None
+
+
+def crew_files(places: Places) -> dict[str, bool]:
+    """Each crew file with checks that a worker on record came from, and whether that crew is still at work."""
+    found: dict[str, bool] = {}
+    for spec, at_work in _with_checks(places):
+        if spec.crew and spec.crew.has_checks:
+            found[spec.crew.file] = found.get(spec.crew.file, False) or at_work
+    for path in glob.glob(f"{glob.escape(places.data)}/hosts/*/*/sent.json"):
+        sent = files.load(path, _SentAway)
+        if sent and sent.checks:
+            found[sent.checks] = True  # asking its host could hold up a start
+    return found
+
+
+def scripts(places: Places) -> dict[str, bool]:
+    """Each file or folder that the check of a worker on record names, and whether such a worker is still at work."""
+    found: dict[str, bool] = {}
+    for spec, at_work in _with_checks(places):
+        for path in _scripts_of(places, spec):
+            found[path] = found.get(path, False) or at_work
+    return found
+
+
+def files_of_check(places: Places, spec: Spec) -> CheckFiles:
+    """They are found once, when the worker goes on record, so that nothing that it does can change them."""
+    if spec.check_files is not None or not spec.check:
+        return spec.check_files or CheckFiles()
+    # git
+
+    return named_by(places, spec)
+
+
+def with_check_files(places: Places, spec: Spec) -> Spec:
+    try:
+        return structs.replace(spec, check_files=files_of_check(places, spec)) if spec.check else spec
+    except (CrewError, ValueError):  # its launch says what is wrong with the folder or the profile
+        return spec
+
+
+def open_to_check(places: Places, spec: Spec, needs: Needs) -> Needs:
+    """A worker's needs, turned into those of its check. What only other checks name stays closed."""
+    named = files_of_check(places, spec).opened
+    opened = tuple(path for path in named if os.path.realpath(os.path.dirname(path)) == os.path.dirname(path))
+    others = (path for path in needs.check_scripts if not any(within(path, own) or within(own, path) for own in opened))
+    return structs.replace(needs, for_check=opened, check_scripts=tuple(others))
+
+
+def check_none_can_read(places: Places, paths: Iterable[str]) -> None:
+    """Raises Refused if a running worker can read one of these files of checks. Its sandbox can't be narrowed."""
+    store = Store(places)
+    for path in paths:
+        readers = [status.name for status in liveness.statuses(store) if _can_read(store, status, path)]
+        if readers:
+            kills = "; ".join(f"crew kill {name}" for name in readers)
+            reason = f"The checks can't be hidden: {path} can be read by {', '.join(readers)}, already running."
+            fix = f"Move it to where no worker is given it. Or try again after {kills}, and then resume."
+            raise Refused("check_not_hidden", reason, fix, path)
+
+
+def files_in_use(places: Places, spec: Spec) -> list[str]:
+    """The crew files and the checks' scripts that must not reach this worker's checkout."""
+    own = [*([spec.crew.file] if spec.crew else []), *_scripts_of(places, spec)]
+    return [path for path, at_work in (crew_files(places) | scripts(places)).items() if at_work or path in own]
+
+
+def keep_from(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -> Kept:
+    """Raises Refused if closing files would not be enough."""
+    has_checks = bool(spec.check or (spec.crew and spec.crew.has_checks))
+    if has_checks and not select.held(places).hides_processes:
+        reason = "A check can't be hidden here: a worker could see it in the list of processes."
+        raise Refused("check_not_hidden", reason, "Run it yourself once the worker is done.")
+    crews, named = crew_files(places), scripts(places) | dict.fromkeys(_scripts_of(places, spec), True)
+    # Until its checkout is made, the folder of a worker that another machine sent is its mirror.
+    why = "it holds the history of every repository that was sent here"
+    mirrors = [] if within(folder, places.mirrors) else closed(places.mirrors, why, about=_MIRROR, locked=True)
+    if not (has_checks or crews or named or spec.checkout):
+        return Kept((), tuple(mirrors))
+    from confine.workspace.make import hiding  # git
+
+    writable = [*shape.writable, *([folder] if shape.writes_folder and not spec.wants_checkout else [])]
+
+    def can_close(path: str) -> bool:
+        return not within(folder, path) and not any(within(path, place) for place in writable)
+
+    hidden = list(hiding.files_to_hide(places, spec, folder, shape))
+    in_use = [*hidden[:1], *(path for path, at_work in crews.items() if at_work)]
+    for path in crews.keys() - set(hidden):
+        if can_close(path):
+            hidden += hiding.with_backups(path)
+        elif path in in_use:
+            reason = f"{path} holds the hidden checks of a crew that is at work, and this worker could write there."
+            raise Refused("check_not_hidden", reason, _WAIT_OR_REMOVE, path)
+
+    closed_scripts = []
+    for path, at_work in named.items():
+        if can_close(path) and not any(within(given, path) for given in (*shape.readable, *writable)):
+            closed_scripts.append(path)
+        elif at_work:
+            reason = f"A hidden check that is in use names {path}, which this worker's folder or profile would open."
+            raise Refused("check_not_hidden", reason, "Move it, or wait until the check's worker has ended.", path)
+
+    borrowed = spec.checkout.objects if spec.checkout and not checkouts.top_of(places, folder) else None
+    stores = {hiding.object_store(places, path) for path in in_use} - {borrowed}
+    places_to_close = {path: "git stash may put a hidden check here" for path in stores if path}
+    if spec.checkout:
+        secret = hiding.credential_files(places, spec.checkout)
+        places_to_close |= dict.fromkeys(secret, "it holds a remote's credentials")
+    rules = (rule for path, why in places_to_close.items() if can_close(path) for rule in closed(path, why, about=why))
+    return Kept(tuple(dict.fromkeys(hidden)), (*rules, *mirrors), tuple(closed_scripts))
+
+
+def _with_checks(places: Places) -> Iterator[tuple[Spec, bool]]:
+    """Each worker on record that has a check or is in a crew, and whether it is still at work."""
+    store = Store(places)
+    for record in map(store.record, store.names()):
+        spec = files.load(record.spec_path, Spec)
+        if spec and (spec.check or spec.crew):
+            status = record.stored_status()
+            yield spec, bool(status and status.is_live)
+
+
+def _scripts_of(places: Places, spec: Spec) -> tuple[str, ...]:
+    own = with_check_files(places, spec).check_files or CheckFiles()
+    return *own.hidden, *(spec.crew.hidden if spec.crew else ())
+
+
+def _can_read(store: Store, status: Status, path: str) -> bool:
+    has_sandbox = status.is_live and (status.state != "queued" or status.retry_at)
+    profile = store.record(status.name).profile() if has_sandbox else None
+    if profile is None:
+        return False
+    rules = (profile.decide(path), *(rule for rule in profile.rules if within(rule.path, path)))
+    return any(not rule.access.hides for rule in rules)

@@ -1,0 +1,199 @@
+"""Decides whether a worker may start, and under what. Creates nothing, so a form can ask before it submits."""
+
+import os
+import shutil
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, structs
+
+from confine import files
+from confine.agents import certificates, registry
+from confine.agents.base import Agent, Setting
+from confine.agents.command import shell
+from confine.launch.hidden_checks import keep_from
+from confine.model.advice import with_hosts
+from confine.model.errors import CrewError, Refused
+from confine.model.paths import parents
+from confine.model.profile import Profile
+from confine.model.profile_spec import BUILT_IN, ProfileSpec
+from confine.model.spec import Spec
+from confine.policy import checkouts, hosts, mentions, refusals, secrets, tool_settings
+from confine.policy.environment import passed_on, worker_environment
+from confine.policy.needs import AgentNeeds, Needs
+from confine.policy.places import Places
+from confine.policy.rules import build_profile
+from confine.policy.tool_settings import Copy
+from confine.policy.tools import catalogue
+from confine.sandbox import select
+from confine.sandbox.base import ENTRY
+from confine.store import allowances
+from confine.store.records import Record, Store
+
+if TYPE_CHECKING:
+    from confine.workspace.workspace import Source, Workspace
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    folder: str
+    shape: ProfileSpec
+    agent: Agent | None
+    """None for a check or a set-up line, which is no agent and has no sign-in."""
+    needs: Needs
+    profile: Profile
+    command: list[str]
+    env: dict[str, str]
+
+
+def make_plan(
+    places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False, signs_in: bool = True
+) -> Plan:
+    """Every refusal by policy. `budget` is what the worker may still spend."""
+    select.check_os()
+    folder = refusals.resolve_folder(places, spec.folder)
+    if spec.launched or spec.lead:  # both store the real path
+        refusals.check_not_swapped(places, spec.folder)
+    record = Record(places, spec.name)
+    private, status = record.private, record.stored_status() if attached else None
+    held = select.held(places)
+    setting = Setting(
+        places=places,
+        spec=spec,
+        folder=folder,
+        private=private,
+        attached=attached,
+        signs_in=signs_in,
+        held=held,
+        latest_session=status.session_id if status else None,
+    )
+    agent = registry.agent_class(spec.engine)(setting)
+    shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
+    shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
+    shape = with_hosts(shape, record.allowed_hosts())
+    of_agent = _with_way_to_provider(setting, agent.needs(shape))
+    command = agent.command(budget)
+    program = _find(places, command[0], folder)
+    kept = keep_from(places, spec, folder, shape)
+    settings = tuple(tool_settings.copies(places, spec.users_folder(folder)))
+    needs = Needs(
+        folder=folder,
+        private=private,
+        closed=(*registry.closed_to_all(places, spec.users_folder(folder)), *kept.rules),
+        guards=registry.guards_in(places, folder),
+        agent=of_agent,
+        programs=(ENTRY, *filter(None, [program]), *agent.scripts),
+        borrowed_objects=spec.checkout.objects if spec.checkout else None,
+        users_copy=spec.checkout.repository if spec.checkout else None,
+        settings=settings,
+        named_hosts=_named_hosts(places, shape, of_agent, settings),
+        hidden=kept.files,
+        check_scripts=kept.scripts,
+        beside=_beside(places, spec, folder),
+    )
+    for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
+    refusals.check_guarantees(held, shape, needs.agent)
+    profile = build_profile(places, for_now, needs)
+    env = _environment(places, spec.name, shape, needs, profile)
+    return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
+
+
+def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: Needs) -> Plan:
+    """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
+    needs = structs.replace(needs, agent=AgentNeeds(), programs=(ENTRY, *filter(_is_program, needs.for_check)))
+    profile = build_profile(places, shape, needs)
+    env = _environment(places, name, shape, needs, profile)
+    return Plan(
+        folder=needs.folder, shape=shape, agent=None, needs=needs, profile=profile, command=shell(line), env=env
+    )
+
+
+def check_machine(places: Places, plan: Plan) -> None:
+    """The refusals that installing something would mend."""
+    name = plan.command[0]
+    if _find(places, name, plan.folder) is None:
+        fix = plan.agent.install_fix if plan.agent and name == plan.agent.program else Agent.install_fix
+        raise Refused("engine_missing", f"There is no program {name!r} on PATH.", fix)
+    select.backend(places)
+
+
+def preview(places: Places, spec: Spec) -> None:
+    """Raise the refusal that a launch would meet before its self-test."""
+    plan = make_plan(places, spec)
+    check_machine(places, plan)
+    if spec.awaits_checkout:
+        workspace = workspace_of(places, Record(places, spec.name))
+        references = [name for name in spec.sources if name == spec.name or not Store(places).has_checkout(name)]
+        workspace.plan(plan.folder, references[0] if references else None)
+        for reference in references[1:]:
+            workspace.plan(plan.folder, reference)
+
+
+def start_of(places: Places, name: str) -> "str | Source":
+    """One thing that a checkout starts from. A worker with a checkout goes before a branch of the same name."""
+    store = Store(places)
+    if name not in store.names():
+        return name
+    record = store.record(name)
+    other, status = files.load(record.spec_path, Spec), record.stored_status()
+    if other is None or other.checkout is None:
+        return name
+    if status and status.is_busy:
+        raise Refused("checkout_failed", f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
+    return workspace_of(places, record), other.checkout
+
+
+def workspace_of(places: Places, record: Record) -> "Workspace":
+    from confine.workspace.workspace import Workspace  # large, and a worker with no checkout needs none of it
+
+    return Workspace(places, record.name, record.private)
+
+
+def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
+    if reference in BUILT_IN:
+        return BUILT_IN[reference]
+    from confine.policy import profile_files  # tomllib and difflib
+
+    return profile_files.load_shape(places, reference, folder)
+
+
+def _beside(places: Places, spec: Spec, folder: str) -> tuple[str, ...]:
+    """A worker in place gets them too. It needs no project file, so one that is not accepted does not stop it."""
+    if spec.wants_checkout:
+        return tuple(neighbour.folder for neighbour in spec.checkout.beside) if spec.checkout else ()
+    top = next((place for place in (folder, *parents(folder)) if os.path.exists(f"{place}/.crew/project.toml")), None)
+    if top is None:
+        return ()
+    from confine.workspace.make import project  # git
+
+    try:
+        return tuple(neighbour.folder for neighbour in project.neighbours(places, top))
+    except CrewError:
+        return ()
+
+
+def _with_way_to_provider(setting: Setting, needs: AgentNeeds) -> AgentNeeds:
+    sites = (hosts.join(site.host, site.port) for site in (needs.key.sites if needs.key else ()))
+    unlisted = (site for site in sites if site.removesuffix(":443") not in needs.hosts)
+    rules = (*needs.rules, *certificates.rules(setting, needs.key))
+    return structs.replace(needs, hosts=tuple(dict.fromkeys((*needs.hosts, *unlisted))), rules=rules)
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def _environment(places: Places, name: str, shape: ProfileSpec, needs: Needs, profile: Profile) -> dict[str, str]:
+    env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
+    return secrets.diversions(places, profile) | env
+
+
+def _named_hosts(places: Places, shape: ProfileSpec, agent: AgentNeeds, settings: tuple[Copy, ...]) -> tuple[str, ...]:
+    """Only what no worker could have written counts, so a project's own settings don't."""
+    env = passed_on(places.env, shape, agent.passes) | shape.env
+    texts = (*(copy.text for copy in settings), *map(mentions.text_of, catalogue().system_settings), *env.values())
+    return *hosts.of_proxies(env), *hosts.named_in(texts), *agent.named_hosts
+
+
+def _find(places: Places, program: str, folder: str) -> str | None:
+    """As the worker would find it. It only ever runs inside the sandbox."""
+    found = shutil.which(os.path.join(folder, program) if "/" in program else program, path=places.env.get("PATH"))
+    return os.path.abspath(found) if found else None

@@ -1,0 +1,171 @@
+"""Measures what the processes of one sandbox take of the machine, and holds them to their limits."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import psutil
+
+from confine.model.errors import CrewError
+from confine.model.profile_spec import ProfileSpec
+from confine.model.shown import Use
+from confine.model.text import in_binary_units
+from confine.policy import programs
+from confine.policy.places import Places
+from confine.sandbox.base import Sandbox
+
+# Measures the processes of one sandbox: their ports, their CPU and memory, and whether they pass a limit.
+
+S = TypeVar("S")
+T = TypeVar("T")
+_MOST_PORTS = 16
+_SHORTEST_SAMPLE = 0.5
+
+
+class Meter:
+    """Every method blocks for a look at the process table."""
+
+    def __init__(self, sandbox: Sandbox, shape: ProfileSpec, since: float) -> None:
+        """`since` is when the sandbox started, by the monotonic clock."""
+        self._sandbox = sandbox
+        self._shape = shape
+        self._sampled = since
+        self._cpu_seconds = self._cores = 0.0
+
+    def ports(self) -> dict[int, int]:
+        """The worker's own port for each at which the user reaches one of its servers."""
+        forwarded = self._sandbox.forwarded_ports()
+        if forwarded is not None:
+            return forwarded
+        found = _ask(self._processes(), lambda process: process.net_connections("tcp"))
+        listening = {one.laddr.port for sockets in found for one in sockets if one.status == psutil.CONN_LISTEN}
+        return {port: port for port in sorted(listening)[:_MOST_PORTS]}
+
+    def use(self) -> Use:
+        processes, now = self._processes(), time.monotonic()
+        if now - self._sampled >= _SHORTEST_SAMPLE:
+            seconds = sum(_ask(processes, lambda process: sum(process.cpu_times()[:4])))
+            self._cores = max(seconds - self._cpu_seconds, 0) / (now - self._sampled)
+            self._sampled, self._cpu_seconds = now, seconds
+        return Use(cpu=round(self._cores, 2), memory=sum(_ask(processes, _fair_share)), processes=len(processes))
+
+    def overrun(self) -> str | None:
+        """The limit that they have passed, as the end of a sentence."""
+        shape, processes = self._shape, self._processes()
+        if shape.max_processes and len(processes) > shape.max_processes:
+            return too_many_processes(shape)
+        # The quick sum counts shared pages once for each process, so only the slow one may convict.
+        measures = (_resident, _fair_share)
+        if shape.max_memory and all(sum(_ask(processes, measure)) > shape.max_memory for measure in measures):
+            return too_much_memory(shape)
+        return None
+
+    def _processes(self) -> list[psutil.Process]:
+        return _ask(self._sandbox.processes(), psutil.Process)
+
+
+def too_much_memory(shape: ProfileSpec) -> str:
+    return f"it used more than the {in_binary_units(shape.max_memory or 0)} of profile {shape.name}'s max_memory"
+
+
+def too_many_processes(shape: ProfileSpec) -> str:
+    return f"it ran more than the {shape.max_processes} processes of profile {shape.name}'s max_processes"
+
+
+def _resident(process: psutil.Process) -> int:
+    return process.memory_info().rss
+
+
+def _fair_share(process: psutil.Process) -> int:
+    """With shared pages divided among their users, where the system tells."""
+    try:
+        whole = process.memory_full_info()
+    except psutil.AccessDenied:
+        return _resident(process)
+    return int(getattr(whole, "pss", whole.rss))
+
+
+def _ask(subjects: list[S], question: Callable[[S], T]) -> list[T]:
+    """A process may end at any moment."""
+    answers = []
+    for subject in subjects:
+        try:
+            answers.append(question(subject))
+        except (psutil.Error, OSError):
+            continue
+    return answers
+
+
+# Puts a sandbox in a scope of the user's systemd, so that the kernel holds its limits between two measurements.
+
+_CGROUPS = "/sys/fs/cgroup"
+_PATIENCE = 2.0
+_HEADROOM = 1.25
+"""The kernel kills one process and says nothing. With this, the meter is usually first, and ends them all."""
+_THREADS_EACH = 32
+"""The kernel counts threads, and the limit is on processes."""
+
+
+class Scope:
+    def __init__(self, folder: str, shape: ProfileSpec) -> None:
+        """`folder` is its cgroup."""
+        self._folder = folder
+        self._shape = shape
+
+    def overrun(self) -> str | None:
+        """The limit at which the kernel has stepped in, as the end of a sentence."""
+        if self._shape.max_memory and self._count("memory.events", "oom_kill"):
+            return too_much_memory(self._shape)
+        if self._shape.max_processes and self._count("pids.events", "max"):
+            return too_many_processes(self._shape)
+        return None
+
+    def _count(self, name: str, event: str) -> int:
+        with suppress(OSError, ValueError), open(f"{self._folder}/{name}") as file:
+            return int(dict(line.split() for line in file).get(event, 0))
+        return 0
+
+
+def enter(places: Places, shape: ProfileSpec, processes: list[int]) -> Scope | None:
+    """Blocks. For a sandbox that has not been released. None where the user has no systemd that will do it."""
+    if not processes or not os.path.exists(f"{places.env.get('XDG_RUNTIME_DIR', os.devnull)}/systemd"):
+        return None
+    unit = f"crew-{processes[0]}-{time.time_ns()}.scope"
+    try:
+        busctl = programs.find(places, "busctl")
+        if busctl is None:
+            return None
+        command = [busctl, "--user", "call", *_request(unit, shape, processes)]
+        subprocess.run(command, env=programs.environment(places), capture_output=True, check=True, timeout=_PATIENCE)
+    except (CrewError, OSError, subprocess.SubprocessError):
+        return None
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:  # systemd answers first, and moves them afterwards
+        groups = {_cgroup_of(process) for process in processes}
+        if all(group.endswith(f"/{unit}") for group in groups):
+            return Scope(_CGROUPS + groups.pop(), shape)
+        time.sleep(0.01)
+    return None
+
+
+def _request(unit: str, shape: ProfileSpec, processes: list[int]) -> list[str]:
+    properties: list[tuple[object, ...]] = [
+        ("PIDs", "au", len(processes), *processes),
+        ("CollectMode", "s", "inactive-or-failed"),
+    ]
+    if shape.max_memory:
+        properties += [("MemoryMax", "t", int(shape.max_memory * _HEADROOM)), ("MemorySwapMax", "t", 0)]
+    if shape.max_processes:
+        properties.append(("TasksMax", "t", shape.max_processes * _THREADS_EACH))
+    manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
+    words = [str(word) for entry in properties for word in entry]
+    return [*manager, "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", str(len(properties)), *words, "0"]
+
+
+def _cgroup_of(process: int) -> str:
+    with suppress(OSError), open(f"/proc/{process}/cgroup") as file:
+        return next((line[3:].strip() for line in file if line.startswith("0::")), "")
+    return ""

@@ -1,0 +1,160 @@
+"""What a host shows to a client."""
+
+import os
+import time
+from typing import Literal
+
+from msgspec import Struct
+
+from confine.model.events import Event, Flag
+from confine.model.paths import within
+from confine.model.status import Status
+
+# What can be said of a conversation in the projects folder without opening it.
+
+
+class Conversation(Struct, frozen=True):
+    project: str
+    file: str
+    size: int
+    modified: float
+    is_link: bool
+
+    @property
+    def session_id(self) -> str:
+        return self.file.removesuffix(".jsonl")
+
+
+# What a host tells a client that watches it. Each update holds only what changed since the last.
+
+
+class Worker(Struct, frozen=True):
+    status: Status
+    unreviewed: int
+    """How many of its flags nobody has marked as reviewed."""
+    unreviewed_high: int = 0
+    unread: bool = False
+    """Nobody has looked at it since it finished."""
+
+    @property
+    def name(self) -> str:
+        return self.status.name
+
+
+class WorkersChanged(Struct, frozen=True, tag=True):
+    """One that names no worker still means that a journal may have grown."""
+
+    changed: list[Worker]
+    removed: list[str]
+    polling: bool
+    """The host gets no file events, so changes come late."""
+    spent_by_removed: float = 0.0
+    """What the workers that are gone have cost today."""
+
+
+class ProjectsChanged(Struct, frozen=True, tag=True):
+    changed: dict[str, list[Conversation]]
+    """Every conversation of each project that changed."""
+    removed: list[str]
+    polling: bool
+    problem: str | None
+
+
+class WatchFailed(Struct, frozen=True, tag=True):
+    """What the client shows may be stale, until the next update of the kind that failed."""
+
+    of_workers: bool
+    problem: str
+
+
+class HostChanged(Struct, frozen=True, tag=True):
+    """How the connection to another machine stands."""
+
+    host: str
+    state: Literal["connecting", "connected", "lost"]
+    problem: str = ""
+
+
+Update = WorkersChanged | ProjectsChanged | WatchFailed | HostChanged
+
+
+def spent_today(status: Status) -> float:
+    today = time.strftime("%F")
+    if status.day:
+        return status.day_cost if status.day == today else 0.0
+    # An earlier crew's keeper does not say when it spent.
+    return status.cost_usd if time.strftime("%F", time.localtime(status.created)) == today else 0.0
+
+
+# What a client needs to know about a host's machine, to read and write its paths as a person does.
+
+
+class Machine(Struct, frozen=True):
+    home: str
+    projects: str
+    """Where Claude keeps its conversations."""
+
+    def expand(self, written: str, relative_to: str) -> str:
+        first, slash, rest = written.partition("/")
+        path = self.home + slash + rest if first == "~" else written
+        return os.path.normpath(os.path.join(relative_to, path))
+
+    def abbreviate(self, path: str) -> str:
+        if self.home == "/" or not within(path, self.home):
+            return path
+        return "~" + path.removeprefix(self.home)
+
+
+# A stretch of one worker's journal, as a client reads it.
+
+Entry = tuple[int, Event]
+"""An event and its cursor. A cursor counts the journal's bytes, so it stays valid as the journal grows."""
+PAGE_BYTES = 256 * 1024
+
+
+class Page(Struct, frozen=True):
+    entries: list[Entry]
+    start: int
+    """The cursor from which to read further back."""
+    end: int
+    """The cursor from which to read on."""
+
+
+# One worker's flags, and how far a person has got with them.
+
+
+class Review(Struct, frozen=True):
+    flags: list[Flag]
+    reviewed: set[int]
+    """The ids of the flags that are marked as reviewed."""
+
+    @property
+    def unreviewed(self) -> list[Flag]:
+        return [flag for flag in self.flags if not flag.routine and flag.id not in self.reviewed]
+
+
+# What a worker takes of the machine.
+
+
+class Use(Struct, frozen=True, omit_defaults=True):
+    """At one moment. All but `disk` is zero for a worker that has no process."""
+
+    cpu: float = 0.0
+    """In cores, since it was last measured."""
+    memory: int = 0
+    processes: int = 0
+    disk: int = 0
+    """The bytes in its private places: temp files, its agent's state, and its changes to the home."""
+    max_memory: int | None = None
+    max_processes: int | None = None
+
+
+# What a task may begin with, to run one of the user's own prompts.
+
+
+class SlashCommand(Struct, frozen=True):
+    name: str
+    """Without its slash."""
+    description: str = ""
+    hint: str = ""
+    """What it takes after its name."""

@@ -1,0 +1,1 @@
+"""The repositories behind a checkout, and how git is run in them."""

@@ -1,0 +1,125 @@
+"""Where the parts of one checkout are, and how crew touches the parts that its worker can write to."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from msgspec import Struct
+
+from confine.model.paths import within
+from confine.model.spec import Submodule
+
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+_MOST_TEXT = 2**26
+
+
+class CheckoutPaths(Struct, frozen=True):
+    folder: str
+    git_folder: str
+    lent: str
+    """The user's objects and the worker's git settings. The worker can only read them."""
+    shadow: str
+    """crew's own repository for this checkout. No worker can reach it."""
+
+    def of(self, submodule: Submodule) -> "CheckoutPaths":
+        inner = f"modules/{submodule.name}"
+        folder = f"{self.folder}/{submodule.path}"
+        return CheckoutPaths(folder, f"{self.git_folder}/{inner}", f"{self.lent}/{inner}", f"{self.shadow}/{inner}")
+
+    def nested(self, path: str) -> "CheckoutPaths | None":
+        """The repository at a path, whoever made it, if its git folder is in the checkout too. Only for reading."""
+        folder = f"{self.folder}/{path}"
+        link = CheckoutPaths(folder, folder, "", "").read(".git").removeprefix("gitdir: ")
+        git_folder = os.path.normpath(os.path.join(folder, link or ".git"))
+        is_inside = within(git_folder, self.folder) or within(git_folder, self.git_folder)
+        if "\0" in link or not is_inside or os.path.realpath(git_folder) != git_folder:
+            return None
+        site = CheckoutPaths(folder, git_folder, "", "")
+        return site if site.read("HEAD") else None
+
+    def read(self, name: str) -> str:
+        """A file of the worker's git folder, or nothing."""
+        try:
+            with open_plain(f"{self.git_folder}/{name}") as file:
+                return os.fsdecode(file.read(_MOST_TEXT)).strip()
+        except OSError:
+            return ""
+
+    def refs(self) -> dict[str, str]:
+        """crew makes each checkout with refs as files, whatever the user's own repository has."""
+        packed = (line.partition(" ") for line in self.read("packed-refs").split("\n"))
+        refs = {name: value for value, _, name in packed}
+        for parent, _, names in os.walk(f"{self.git_folder}/refs"):
+            for name in names:
+                ref = os.path.relpath(f"{parent}/{name}", self.git_folder)
+                refs[ref] = self.read(ref)
+        return {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
+
+    def head(self, refs: dict[str, str]) -> str | None:
+        pointer = self.read("HEAD").removeprefix("ref: ")
+        return pointer if _OBJECT_ID.fullmatch(pointer) else refs.get(pointer)
+
+    def write(self, name: str, text: str) -> None:
+        """Replace a file of the worker's git folder under git's own lock. Raises OSError if git holds that."""
+        parent, leaf = os.path.split(f"{self.git_folder}/{name}")
+        with entered(parent, make_below=self.git_folder) as folder:
+            lock = os.open(f"{leaf}.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+            try:
+                with open(lock, "wb") as file:
+                    file.write(os.fsencode(text))
+                os.rename(f"{leaf}.lock", leaf, src_dir_fd=folder, dst_dir_fd=folder)
+            except OSError:
+                os.unlink(f"{leaf}.lock", dir_fd=folder)
+                raise
+
+
+@contextmanager
+def entered(path: str, make_below: str | None = None) -> Iterator[int]:
+    """A descriptor of a folder, reached through no link, even one that a running worker plants meanwhile."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder, reached = os.open("/", flags), ""
+    try:
+        for name in filter(None, path.split("/")):
+            if make_below and len(reached) >= len(make_below):
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            outer, folder = folder, os.open(name, flags, dir_fd=folder)
+            os.close(outer)
+            reached += f"/{name}"
+        yield folder
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def open_plain(path: str) -> Iterator[IO[bytes]]:
+    """Open a regular file that is reached through no link. Raises OSError for anything else."""
+    parent, name = os.path.split(path)
+    with entered(parent) as folder:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(f"{path} is not a regular file")
+        with open(descriptor, "rb", closefd=False) as file:
+            yield file
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str) -> str:
+    """A file of the user's or of crew's, or nothing if it is not there."""
+    if not os.path.isfile(path):
+        return ""
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
+
+
+def write_text(path: str, text: str) -> None:
+    """Replace a file in a place that no worker can write to."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(f"{path}.new", "wb") as file:
+        file.write(os.fsencode(text))
+    os.replace(f"{path}.new", path)

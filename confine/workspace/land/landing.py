@@ -1,0 +1,219 @@
+"""Brings work into the user's repository: onto their branch, or onto a branch of its own."""
+
+import os
+import shlex
+
+from confine.model.changes import Landing, name_some, spell_out_name
+from confine.model.errors import CrewError
+from confine.model.paths import within
+from confine.policy.git import revisions
+from confine.workspace.git import objects
+from confine.workspace.git.entries import SUBMODULE, Entry, between, read_entries
+from confine.workspace.git.filters import LFS, Drivers
+from confine.workspace.git.repository import Repository, unfinished_operation
+from confine.workspace.git.shadow import Shadow
+from confine.workspace.land import transaction
+from confine.workspace.read import reviewing
+from confine.workspace.read.work import Work
+
+# Decides whether a branch of the user's may be given the work.
+
+
+def check_branch_name(repository: Repository, branch: str, worker: str) -> None:
+    ref = f"refs/heads/{branch}"
+    if branch.startswith("-") or branch == "HEAD" or repository.git.maybe("check-ref-format", ref) is None:
+        raise CrewError(f"{branch!r} can't be the name of a branch.", "Use a name such as fix/login.")
+    for other in repository.refs():
+        if other != ref and (within(ref, other) or within(other, ref)):
+            taken = other.removeprefix("refs/heads/")
+            reason = f"{repository.top} has a branch {taken}, so git can't make one named {branch}."
+            rename = f"git branch -m {shlex.quote(taken)} NEW"
+            raise CrewError(reason, f"Choose another name: crew branch {worker} NAME. Or rename yours: {rename}")
+
+
+def check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
+    """A branch that stands where crew left it may be replaced. One that the user has moved may only gain commits."""
+    notes, folders = work.shadow.notes, work.shadow.need_repository().work_trees()
+    if branch in folders:
+        reason = f"{branch} is checked out in {folders[branch]}."
+        raise CrewError(reason, f"Choose another name, or bring the work there with: crew merge {work.name}")
+    if old is None:
+        return
+    is_as_left = notes.placed[branch] == old if branch in notes.placed else (old, old) in notes.handed
+    if branch not in notes.branches or not (is_as_left or work.shadow.git.contains(tip, old)):
+        reason = f"There is already a branch {branch}, with commits that crew did not put there."
+        raise CrewError(reason, f"Choose another name: crew branch {work.name} NAME")
+
+
+# Brings work into the user's repository: onto their branch, or onto a branch of its own.
+
+
+def land(work: Work, how: Landing) -> str:
+    """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
+    shadow, name = work.shadow, work.name
+    if shadow.has_lost_work_tree and not _work_tree_of(shadow):
+        return _without_work_tree(work)
+    branch, repository = _destination(shadow, name)
+    shadow.repository = repository
+    work.check_is_whole()
+    if how.reviewed:
+        reviewing.check_is_as_reviewed(work, how.reviewed)
+    merge = work.merge
+    squash = how.squash or bool(merge.settled)
+    is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())
+    if merge.is_contained or is_empty:
+        shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
+        shadow.save()
+        return _nothing_to_merge(work, branch)
+    _check_can_merge(work, branch, trusted=how.trust)
+
+    tip = merge.tip if squash else work.sealed_tip()
+    may_fast_forward = repository.may_fast_forward(branch)
+    if squash or (how.message and may_fast_forward and not work.own_commits()):
+        result = shadow.commit_as_user(merge.tree, [merge.target], how.message or _squash_message(work))
+    elif merge.bases == (merge.target,) and may_fast_forward and not how.message:
+        result = tip
+    else:
+        message = how.message or f"Merge branch '{shadow.checkout.branch}'"
+        result = shadow.commit_as_user(merge.tree, [merge.target, tip], message)
+    _hand_over(work, tip, result, merge.target)
+    intent = transaction.Intent(repository.top, branch, merge.target, result)
+    transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
+
+    said = [f"Merged {name} into {branch}."]
+    if merge.settled and not how.squash:
+        said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
+    if work.guarded:
+        said.append(f"Your git or Claude will run its changes to {name_some(sorted(work.guarded))}.")
+    if any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries):
+        said.append("It moves a submodule: run git submodule update.")
+    return " ".join([*said, *work.left_behind()])
+
+
+def put_on_branch(work: Work, branch: str) -> str:
+    """Make or move a branch of the user's, and return its commit. Their files, index and HEAD stay as they are."""
+    shadow, repository = work.shadow, work.shadow.need_repository()
+    ref, notes = f"refs/heads/{branch}", shadow.notes
+    check_branch_name(repository, branch, work.name)
+    work.check_is_whole()
+    tip, old = work.tip_for_a_branch(), repository.resolve(ref)
+    if old != tip:
+        check_can_move(work, branch, old, tip)
+        notes.branches = sorted({*notes.branches, branch})
+        _hand_over(work, tip, tip, work.merge.target)
+        repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
+    notes.placed = notes.placed | {branch: tip}
+    shadow.save()
+    return tip
+
+
+def _nothing_to_merge(work: Work, branch: str) -> str:
+    elsewhere = work.elsewhere()
+    what = f"what {work.name} has checked out" if elsewhere else f"{work.name}'s work"
+    return " ".join([f"{branch} already has all of {what}.", *elsewhere, *work.left_behind()])
+
+
+def _work_tree_of(shadow: Shadow) -> str | None:
+    """Where the branch that the worker started on is checked out now."""
+    folder = shadow.need_repository().work_trees().get(shadow.checkout.target or "")
+    return folder if folder and os.path.isdir(folder) else None
+
+
+def _without_work_tree(work: Work) -> str:
+    """No other branch gets the work unasked, since it would get the first one's commits too."""
+    checkout, branch = work.shadow.checkout, work.shadow.target_branch()
+    work.check_is_whole()
+    if not work.entries:
+        return _nothing_to_merge(work, branch or "HEAD")
+    fix = f"Put the work on a branch: crew branch {work.name}"
+    if branch and branch == checkout.target:
+        fix = f"Switch to {branch} in any work tree, and merge again. Or run: crew branch {work.name}"
+    raise CrewError(f"The work tree {checkout.repository}, where {work.name} started, is gone.", fix)
+
+
+def _destination(shadow: Shadow, name: str) -> tuple[str, Repository]:
+    """The user's branch, and the repository in which it is checked out."""
+    repository, branch = shadow.need_repository(), shadow.target_branch()
+    if branch and (repository.bare or shadow.has_lost_work_tree) and (folder := repository.work_trees().get(branch)):
+        repository = Repository.at(repository.places, folder)
+    if operation := unfinished_operation(repository.git_folder):
+        raise CrewError(f"{repository.top} is in the middle of a git {operation}.", "Finish or abort it first.")
+    if branch is None or repository.resolve("HEAD") is None:
+        fix = "Switch to the branch that should get the work."
+        if os.path.isdir(f"{repository.top}/.jj"):
+            fix = f"jj keeps it so. Run crew branch {name}, then: jj new @ {shadow.checkout.branch}"
+        raise CrewError(f"{repository.top} is not on a branch.", fix)
+    return branch, repository
+
+
+def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
+    merge, name = work.merge, work.name
+    if not merge.bases:
+        reason = f"{name}'s work and {branch} share no history."
+        raise CrewError(reason, f"Switch to the branch that it started from, or run: crew branch {name}")
+    if merge.conflicts:
+        fix = f"Nothing was changed. To have the worker mend it: crew update {name}"
+        raise CrewError(f"The work conflicts in {name_some(merge.conflicts)}.", fix)
+    if work.guarded and not trusted:
+        reason = f"The work changes what your git or Claude will run: {name_some(sorted(work.guarded), 50)}."
+        raise CrewError(reason, f"Read those changes with crew diff {name}, then run: crew merge --trust {name}")
+
+
+def _squash_message(work: Work) -> str:
+    commits = work.own_commits()
+    if len(commits) == 1 and not work.has_uncommitted():
+        return work.shadow.git("log", "-1", "--format=%B", work.snapshot.head)
+    subjects = "".join(f"\n- {line.partition(' ')[2]}" for line in commits)
+    return f"Add the work of {work.shadow.checkout.branch}\n{subjects}"
+
+
+def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
+    """Copy all that `carrier` needs into the user's repository, where nothing names it yet."""
+    shadow, repository = work.shadow, work.shadow.need_repository()
+    git, tips = shadow.git, repository.tips()
+    commits = git.commits([carrier], tips)
+    each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
+    brought = read_entries(git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
+    drivers = Drivers(shadow, target)
+    stored = [entry for entry in brought if entry.is_file]
+    names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.site.folder, shadow.index))
+    _check_is_filtered(work, [entry for entry in stored if entry.path in names], names, target)
+    large = [entry for entry in stored if names.get(entry.path) == LFS]
+    sources = [drivers.large_files, f"{shadow.site.git_folder}/lfs/objects", f"{shadow.site.lent}/lfs/objects"]
+    objects.send_large_files(git, large, sources, objects.large_file_store(repository))
+    for path in {entry.path for entry in brought if entry.mode == SUBMODULE} & work.submodules.keys():
+        inner = work.submodules[path]
+        if inner.shadow.git.commits([inner.snapshot.tip], inner.shadow.tips()):
+            _keep_if_recorded(work, inner, [carrier, target])
+            put_on_branch(inner, shadow.checkout.branch)
+    objects.send(git, repository.git, [carrier], tips, shadow.site.shadow, "--strict")
+    notes = shadow.notes
+    users = set(git.commits(notes.seen, tips)) - set(notes.own)
+    notes.handed = [*notes.handed, (tip, carrier)]
+    notes.own = sorted({*notes.own, *git.commits([carrier], [target])} - users)
+    shadow.save()
+
+
+def _keep_if_recorded(work: Work, inner: Work, history: list[str]) -> None:
+    """A submodule's branch is about to be replaced. If `history` points to its commit, that needs another name."""
+    repository, branch = inner.shadow.need_repository(), work.shadow.checkout.branch
+    old = repository.resolve(f"refs/heads/{branch}")
+    if old is None or inner.shadow.git.contains(inner.snapshot.head, old):
+        return
+    commits = revisions(work.shadow.git.commits(history, [work.shadow.checkout.base]), ())
+    changes = read_entries(work.shadow.git, "diff-tree", "-r", "-c", "--no-commit-id", "--stdin", stdin=commits)
+    if any(entry.blob == old for entry in changes):
+        repository.git("update-ref", f"refs/crew/kept/{old}", old)
+
+
+def _check_is_filtered(work: Work, entries: list[Entry], names: dict[str, str], target: str) -> None:
+    """crew has put each file through the filter as it is now. It can't vouch for the versions in between."""
+    git = work.shadow.git
+    vouched = {entry.blob for entry in between(git, target, work.snapshot.whole_tree)} if entries else set()
+    for entry in entries:
+        is_pointer = names[entry.path] == LFS and objects.large_file_of(git, entry.blob)
+        is_merge = len(entry.status) > 1 and entry.blob in {merged.blob for merged in work.entries}
+        if not (is_pointer or is_merge or entry.blob in vouched or entry.blob == entry.old_blob):
+            path = spell_out_name(entry.path)
+            reason = f"A commit of {work.name}'s has a version of {path} that may not have been through your filter."
+            raise CrewError(reason, f"To bring only the files as they are now: crew merge --squash {work.name}")

@@ -1,0 +1,1 @@
+"""Makes a checkout, and keeps it like a clone of the user's."""

@@ -1,0 +1,269 @@
+"""Reads a worker's checkout, as `git add --all` and a commit would, without running anything that it wrote."""
+
+import os
+import shutil
+
+from msgspec import structs
+
+from confine import files
+from confine.model.errors import CrewError
+from confine.policy.git import Git, listing, revisions
+from confine.workspace.git import objects
+from confine.workspace.git.checkout_paths import CheckoutPaths, open_plain
+from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
+from confine.workspace.git.filters import LFS, Drivers
+from confine.workspace.git.repository import unfinished_operation
+from confine.workspace.git.shadow import Shadow, Snapshot
+from confine.workspace.read.fetched import through_filters
+
+# Tells a submodule that the worker has moved from one that git has left behind.
+#
+# A merge, rebase or switch changes the commit that is recorded for a submodule, and leaves its work tree where it was.
+# `git status` shows both cases alike, and to commit the second would undo the change.
+
+
+class Pointer:
+    """One submodule, whose work tree is not at the commit `recorded` that the index has for it."""
+
+    def __init__(self, shadow: Shadow, git: Git, path: str, recorded: str) -> None:
+        self._shadow, self._path, self._recorded = shadow, path, recorded
+        self._git = git.using(GIT_LITERAL_PATHSPECS="1")
+        self._first = self._git.maybe("rev-parse", "-q", "--verify", f"{shadow.checkout.base}:{path}")
+
+    def was_reached(self) -> bool:
+        """Whether the work tree has ever been at the recorded commit."""
+        site = self._shadow.site.nested(self._path)
+        moves = [line.partition("\t") for line in site.read("logs/HEAD").split("\n")] if site else []
+        reached = [move.split()[1:2] for move, _, why in moves if not why.startswith("clone:")]
+        return self._recorded == self._first or [self._recorded] in reached
+
+    def is_left_behind(self, actual: str, head: str) -> bool:
+        """Whether the work tree is at `actual` only because that was recorded before."""
+        if not self.was_reached():
+            return actual in self._history([head, *self._shadow.notes.seen])
+        # It has moved away from the recorded commit. That is not the worker's change if the record went there and back.
+        history = self._history([head])
+        return actual in history and self._recorded in history[: history.index(actual)]
+
+    def _history(self, tips: list[str]) -> list[str | None]:
+        """What was recorded at the checkout's start and since, oldest first."""
+        options = ("--ignore-missing", "--full-history", "--topo-order", "--reverse", "--stdin")
+        commits = self._git("rev-list", *options, "--", self._path, stdin=revisions(tips, [self._shadow.checkout.base]))
+        each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin", "--", self._path)
+        changes = read_entries(self._git, "diff-tree", *each_commit, stdin=revisions(commits.split(), ()))
+        return [self._first, *(entry.blob for entry in changes if entry.mode == SUBMODULE)]
+
+
+def pointers_in(git: Git, tree: str) -> dict[str, str]:
+    """The commit that a tree records for each submodule."""
+    lines = (line.partition("\t") for line in git.fields("ls-tree", "-r", "-d", "-z", tree))
+    return {path: summary.split()[2] for summary, _, path in lines if summary.startswith(SUBMODULE)}
+
+
+# Reads a worker's checkout, as `git add --all` and a commit would, without running anything that it wrote.
+
+
+def take_snapshot(shadow: Shadow) -> Snapshot:
+    site, notes = shadow.site, shadow.notes
+    git, draft = (shadow.git, through_filters(shadow, notes.told)) if notes.told else _read_folder(shadow)
+    parents = _parents(shadow, git, draft.head)
+    latest, made_from = notes.latest, (draft.whole_tree, *parents)
+    if latest and notes.made_from == made_from:
+        snapshot = structs.replace(draft, tip=latest.tip, parents=latest.parents)
+    elif len(parents) == 1 and git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
+        snapshot = structs.replace(draft, tip=parents[0])
+    elif earlier := handed_as(shadow, git, draft.whole_tree, parents):
+        snapshot = structs.replace(draft, tip=earlier)
+    else:
+        tip = git.commit(draft.whole_tree, parents, _message(shadow))
+        snapshot = structs.replace(draft, tip=tip, parents=parents)
+    if snapshot != latest:
+        # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
+        known = [*shadow.tips(), shadow.checkout.base, *([latest.tip] if latest else [])]
+        objects.send(git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, site.shadow)
+        notes.latest, notes.made_from = snapshot, made_from
+        shadow.save()
+    return snapshot
+
+
+def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
+    site = shadow.site
+    if not site.read("HEAD") or os.path.realpath(site.folder) != site.folder:
+        name = shadow.checkout.branch.removeprefix("crew/")
+        reason = f"The checkout {site.folder} is no longer a git repository."
+        raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
+    reader = _Reader(shadow, site.head(site.refs()) or shadow.checkout.base)
+    return reader.git, reader.read()
+
+
+def seal(shadow: Shadow, snapshot: Snapshot) -> Snapshot:
+    """Make crew's commit of the uncommitted work in the user's name, and signed if they sign."""
+    if snapshot.parents:
+        tip = shadow.commit_as_user(snapshot.whole_tree, snapshot.parents, _message(shadow))
+        snapshot = shadow.notes.latest = structs.replace(snapshot, tip=tip, parents=())
+        shadow.save()
+    return snapshot
+
+
+def seal_alone(shadow: Shadow, snapshot: Snapshot) -> str:
+    """A commit of all the work, with only the history that the worker has now."""
+    git, parents = shadow.git, (snapshot.head,)
+    if git("rev-parse", f"{snapshot.head}^{{tree}}") == snapshot.whole_tree:
+        return snapshot.head
+    earlier = handed_as(shadow, git, snapshot.whole_tree, parents)
+    return earlier or shadow.commit_as_user(snapshot.whole_tree, parents, _message(shadow))
+
+
+def handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> str | None:
+    """The tip with this tree and these parents that the user has been given before."""
+    if not shadow.notes.handed:
+        return None
+    tips = revisions((tip for tip, _ in shadow.notes.handed), ())
+    listed = git("log", "--no-walk", "--ignore-missing", "--stdin", "--format=%H %T %P", stdin=tips).split("\n")
+    return next((words[0] for words in map(str.split, listed) if words[1:] == [tree, *parents]), None)
+
+
+def reading_worker(site: CheckoutPaths, git: Git) -> Git:
+    """`git`, able to read the worker's objects too."""
+    path = f"{site.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
+    return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
+
+
+def _message(shadow: Shadow) -> str:
+    return f"Add the uncommitted work of {shadow.checkout.branch}"
+
+
+def _parents(shadow: Shadow, git: Git, head: str) -> tuple[str, ...]:
+    """The tip follows what the user's branch has taken before, so that the same change is not merged twice.
+
+    It follows nothing that is only on another branch, since the worker may have rewritten that to take something out.
+    """
+    kept = shadow.carried_to([shadow.target()]) if shadow.notes.handed else []
+    if not kept:
+        return (head,)
+    independent = git("merge-base", "--independent", head, kept[-1]).split()
+    return tuple(sorted(independent, key=lambda commit: commit != head))
+
+
+class _Reader:
+    """Starts from a copy of the worker's index, which says what is tracked, what is sparse and what is unchanged.
+
+    A false index can't hide anything. The diff, the check and the merge all come from the tree that is written here.
+    """
+
+    def __init__(self, shadow: Shadow, head: str) -> None:
+        self._shadow, self._head = shadow, head
+        self._folder = shadow.site.folder
+        self._index = shadow.index
+        self.git = reading_worker(shadow.site, shadow.in_folder(self._folder, self._index))
+        self._target = shadow.target()
+        self._drivers = Drivers(shadow, self._target)
+        self._unfiltered: list[str] = []
+
+    def read(self) -> Snapshot:
+        git = self.git
+        self._copy_index()
+        changed = read_entries(git, "diff-files")
+        unresolved = sorted({entry.path for entry in changed if entry.status == "U"})
+        gone = {entry.path for entry in changed if entry.status == "D" or not self._can_be_stored(entry.path)}
+        edited = {entry.path for entry in changed} - gone
+        staged = read_entries(git, "diff-index", "--cached", self._head) if changed else []
+        self._update("--force-remove", gone - self._never_checked_out(gone))
+        self._add(edited, self._maybe_stored_unfiltered() - gone - edited)
+        bypassed = self._keep_pointers([entry for entry in changed if entry.path in edited])
+        tracked_tree = git("write-tree", "--missing-ok")
+
+        others = set(git.fields("ls-files", "-z", "--others", "--exclude-standard")) - set(self._shadow.notes.brought)
+        nested = {path for path in others if path.endswith("/")}
+        self._add(others - nested, set())
+        return Snapshot(
+            head=self._head,
+            tracked_tree=tracked_tree,
+            whole_tree=git("write-tree", "--missing-ok") if others else tracked_tree,
+            tip=self._head,
+            unfinished=unfinished_operation(self._shadow.site.git_folder),
+            unresolved=tuple(unresolved),
+            unfiltered=tuple(sorted(self._unfiltered)),
+            nested=tuple(sorted(path.rstrip("/") for path in nested)),
+            staged_only=self._is_only_copy(staged),
+            bypassed=bypassed,
+        )
+
+    def _keep_pointers(self, changed: list[Entry]) -> tuple[tuple[str, str], ...]:
+        """Put back what was recorded for each submodule that the worker has not moved. Returns the bypassed ones."""
+        bypassed = []
+        for entry in changed:
+            if entry.status != "M" or entry.mode != SUBMODULE:
+                continue
+            pointer = Pointer(self._shadow, self.git, entry.path, entry.old_blob)
+            if pointer.is_left_behind(self.git("rev-parse", f":0:{entry.path}"), self._head):
+                stage(self.git, [structs.replace(entry, blob=entry.old_blob)])
+            elif not pointer.was_reached():
+                bypassed.append((entry.path, entry.old_blob))
+        return tuple(bypassed)
+
+    def _copy_index(self) -> None:
+        files.remove(self._index)
+        theirs = f"{self._shadow.site.git_folder}/index"
+        if os.path.lexists(theirs):
+            with open_plain(theirs) as original, open(self._index, "wb") as copy:
+                shutil.copyfileobj(original, copy)
+                written = os.fstat(original.fileno()).st_mtime_ns
+            os.utime(self._index, ns=(written, written))  # git distrusts the entries that are as new as the index
+        elif os.path.exists(f"{self._shadow.site.shadow}/info/sparse-checkout"):
+            raise CrewError(f"The sparse checkout {self._folder} has no index.", "Have the worker run: git reset")
+        else:
+            self.git("read-tree", self._head)
+
+    def _can_be_stored(self, path: str) -> bool:
+        """A pipe or a socket can't."""
+        return any(test(f"{self._folder}/{path}") for test in (os.path.isfile, os.path.islink, os.path.isdir))
+
+    def _never_checked_out(self, gone: set[str]) -> set[str]:
+        """Release 0.1.0 left out what a partial clone lacked, with no mark in the index."""
+        repository = self._shadow.repository
+        if not gone or self._shadow.lends or repository is None or repository.bare or not repository.is_partial:
+            return set()
+        return gone & {line[2:] for line in repository.git.fields("ls-files", "-z", "-t") if line.startswith("S ")}
+
+    def _maybe_stored_unfiltered(self) -> set[str]:
+        """Files that the worker's own git has stored, with the filter or without."""
+        if not self._shadow.repository or not self._shadow.repository.filters:
+            return set()
+        since_base = read_entries(self.git, "diff-index", "--cached", self._shadow.checkout.base)
+        unlike_target = {entry.path for entry in read_entries(self.git, "diff-index", "--cached", self._target)}
+        new = {entry.path: entry for entry in since_base if entry.is_file and entry.blob != entry.old_blob}
+        names = self._drivers.filtered(new.keys() & unlike_target, also=self.git)
+        pointers = {path for path in names if names[path] == LFS and objects.large_file_of(self.git, new[path].blob)}
+        return {path for path in names.keys() - pointers if os.path.lexists(f"{self._folder}/{path}")}
+
+    def _add(self, paths: set[str], suspects: set[str]) -> None:
+        plain_files = [path for path in paths | suspects if self._is_plain_file(path)]
+        names = self._drivers.filtered(plain_files, also=self.git)
+        cleaned = []
+        for path, name in names.items():
+            blob = self._drivers.clean(self._folder, path, name)
+            if blob is None:
+                self._unfiltered.append(path)
+            else:
+                mode = "100755" if os.lstat(f"{self._folder}/{path}").st_mode & 0o100 else "100644"
+                cleaned.append(Entry(path, ABSENT, mode, "", blob, "M"))
+        # Not `git add`: it runs git inside nested repositories, under their config.
+        self._update("--add", paths - {entry.path for entry in cleaned})
+        stage(self.git, cleaned)
+
+    def _is_plain_file(self, path: str) -> bool:
+        return os.path.isfile(f"{self._folder}/{path}") and not os.path.islink(f"{self._folder}/{path}")
+
+    def _update(self, action: str, paths: set[str]) -> None:
+        if paths:
+            self.git("update-index", action, "--remove", "--replace", "-z", "--stdin", stdin=listing(sorted(paths)))
+
+    def _is_only_copy(self, staged: list[Entry]) -> bool:
+        """Whether a file was staged, and then changed again or deleted."""
+        versions = {entry.path: entry.blob for entry in staged if entry.mode not in (ABSENT, SUBMODULE)}
+        if not versions:
+            return False
+        now = {entry.path: entry.blob for entry in read_entries(self.git, "diff-index", "--cached", self._head)}
+        empty = self.git("hash-object", "--stdin")
+        return any(blob not in (now.get(path), empty) for path, blob in versions.items())

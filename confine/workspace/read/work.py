@@ -1,0 +1,196 @@
+"""The work in a checkout at one moment, and what would become of it."""
+
+import os
+import shlex
+import shutil
+import stat
+from functools import cached_property
+
+from msgspec import structs
+
+from confine import files
+from confine.model.changes import Changes, name_some, spell_out_name
+from confine.model.errors import CrewError
+from confine.workspace.git.checkout_paths import write_text
+from confine.workspace.git.entries import SUBMODULE, Entry, between
+from confine.workspace.git.shadow import Shadow
+from confine.workspace.land import staging
+from confine.workspace.make import project
+from confine.workspace.make.checkout import write_files
+from confine.workspace.read import diffs
+from confine.workspace.read.diffs import Merge, try_merge
+from confine.workspace.read.losses import Loss, Losses
+from confine.workspace.read.runnable import runnable_among
+from confine.workspace.read.snapshot import seal, seal_alone, take_snapshot
+
+
+class NeedsMending(CrewError):
+    """Its fix is for a person to do. A worker that takes messages can be sent `request` instead."""
+
+    def __init__(self, reason: str, request: str, folder: str) -> None:
+        super().__init__(reason, f"{request}, in {spell_out_name(folder)}.")
+        self.request = request
+
+
+class Work:
+    def __init__(self, shadow: Shadow) -> None:
+        self.shadow = shadow
+        self.name = shadow.checkout.worker or shadow.checkout.branch.removeprefix("crew/")
+        self.snapshot = take_snapshot(shadow)
+
+    @cached_property
+    def merge(self) -> Merge:
+        return try_merge(self.shadow, self.snapshot.tip, self.shadow.target())
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """What a merge would change."""
+        return between(self.shadow.git, *diffs.span(self.shadow, self.merge))
+
+    @cached_property
+    def guarded(self) -> set[str]:
+        tree = diffs.span(self.shadow, self.merge)[1]
+        return runnable_among(self.shadow, [entry.path for entry in self.entries], tree)
+
+    @cached_property
+    def submodules(self) -> "dict[str, Work]":
+        return {path: Work(shadow) for path, shadow in self.shadow.submodules.items()}
+
+    def sealed_tip(self) -> str:
+        self.snapshot = seal(self.shadow, self.snapshot)
+        return self.snapshot.tip
+
+    def tip_for_a_branch(self) -> str:
+        """The tip may follow commits that were squashed and then rewritten. A merge leaves them out; a push won't."""
+        snapshot = self.snapshot
+        followed = self.shadow.git.commits([snapshot.tip], [snapshot.head, self.shadow.target()])
+        handed = {tip for tip, carrier in self.shadow.notes.handed if tip != carrier}
+        if set(followed) - {snapshot.tip} or snapshot.tip in handed.intersection(followed):
+            return seal_alone(self.shadow, snapshot)
+        return self.sealed_tip()
+
+    def own_commits(self) -> list[str]:
+        """The worker's commits that the target lacks, oldest first, each as its short name and subject."""
+        known = [f"^{commit}" for commit in (self.merge.target, *self.merge.settled)]
+        return self.shadow.git.fields("log", "-z", "--reverse", "--format=%h %s", self.snapshot.head, *known)
+
+    def changes(self, *, with_patches: bool = True) -> Changes:
+        shadow, merge = self.shadow, self.merge
+        self._read_submodules()
+        patches = diffs.patches(shadow, self.snapshot, merge) if with_patches else ("", "", "")
+        obstacle = self.obstacle()
+        return Changes(
+            shadow.checkout.branch,
+            self.only_copy(search=False) is None,
+            self.own_commits(),
+            *patches,
+            files=diffs.count_lines(shadow, merge, self.guarded),
+            conflicts=list(merge.conflicts),
+            notes=[
+                *([obstacle.reason] if obstacle else []),
+                *self.left_behind(),
+                *([] if self.entries else self.elsewhere()),
+            ],
+        )
+
+    def _read_submodules(self) -> None:
+        """Reading one brings its commits into its shadow, where the diff looks for them."""
+        for inner in self.submodules.values():
+            inner._read_submodules()
+
+    def check_is_whole(self) -> None:
+        obstacle = self.obstacle()
+        if obstacle:
+            raise obstacle
+
+    def obstacle(self) -> CrewError | None:
+        """Why the work can't leave its checkout as it is."""
+        snapshot, folder = self.snapshot, self.shadow.site.folder
+        if snapshot.unfinished:
+            reason = f"{self.name}'s checkout is in the middle of a git {snapshot.unfinished}."
+            if snapshot.unfinished == "bisect":
+                return NeedsMending(reason, "Run git bisect reset", folder)
+            return NeedsMending(reason, f"Finish or abort the {snapshot.unfinished}", folder)
+        if snapshot.unresolved:
+            reason = f"{self.name}'s checkout has unresolved conflicts in {name_some(snapshot.unresolved)}."
+            return NeedsMending(reason, "Resolve the conflicts and git add those files", folder)
+        if snapshot.unfiltered:
+            changed = {entry.path for entry in self.entries}
+            if failed := [path for path in snapshot.unfiltered if path in changed]:
+                return staging.unfiltered(failed)
+        for path, inner in self.submodules.items():
+            if obstacle := inner.obstacle():
+                if isinstance(obstacle, NeedsMending):
+                    reason = f"In the submodule {spell_out_name(path)}: {obstacle.reason}"
+                    return NeedsMending(reason, f"{obstacle.request} within {spell_out_name(path)}", folder)
+                return obstacle
+            if inner.has_uncommitted():
+                reason = f"The submodule {spell_out_name(path)} has work that is not committed there."
+                return NeedsMending(reason, f"Commit the work in the submodule {spell_out_name(path)}", folder)
+        for path, recorded in snapshot.bypassed:
+            moved = self.submodules.get(path)
+            if moved and not moved.shadow.git.contains(moved.snapshot.head, recorded):
+                name, word = spell_out_name(path), spell_out_name(shlex.quote(path))
+                reason = f"The submodule {name} was moved from an outdated commit, which would undo {recorded[:12]}."
+                request = f"Run git -C {word} merge {recorded[:12]} (or git add {word}, to drop that commit)"
+                return NeedsMending(reason, request, folder)
+        return None
+
+    def has_uncommitted(self) -> bool:
+        return self.shadow.git("rev-parse", f"{self.snapshot.head}^{{tree}}") != self.snapshot.whole_tree
+
+    def left_behind(self) -> list[str]:
+        linked = [entry.path for entry in self.entries if entry.mode == SUBMODULE]
+        paths = [path for path in (*self.snapshot.nested, *linked) if path not in self.submodules]
+        if not self.shadow.notes.told:
+            paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
+        return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
+
+    def only_copy(self, *, search: bool = True) -> Loss | None:
+        """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""
+        losses = Losses(self.shadow, self.snapshot)
+        if loss := losses.of_the_work() or losses.of_other_refs():
+            return loss
+        for path, inner in self.submodules.items():
+            if loss := inner.only_copy(search=False):
+                return structs.replace(loss, what=f"the submodule {spell_out_name(path)}")
+        return losses.of_repositories(search=search)
+
+    def elsewhere(self) -> list[str]:
+        """For when there is nothing to merge: the work may be on a branch that the worker has left."""
+        loss = Losses(self.shadow, self.snapshot).of_other_refs()
+        return [f"The checkout also has {loss.what}, which is not merged. {loss.remedy(self.name)}."] if loss else []
+
+
+# Makes a fresh copy of the work as it would land, with none of the worker's ignored files.
+
+
+def export(work: Work, folder: str) -> None:
+    """The worker must have ended. The copy gets the files that the checkout was brought, from the user's folder."""
+    _write(work, folder)
+    start = os.path.normpath(f"{folder}/{work.shadow.checkout.subfolder}")
+    if os.path.realpath(start) == start and not os.path.lexists(start):
+        os.makedirs(start)
+    theirs = work.shadow.site.git_folder
+    shutil.copytree(theirs, f"{folder}/.git", symlinks=True, ignore=_not_files)
+
+
+def _write(work: Work, folder: str) -> None:
+    shadow = work.shadow
+    index = f"{shadow.index}.copy"
+    for leftover in (index, f"{index}.lock"):
+        files.remove(leftover)
+    os.makedirs(folder, exist_ok=True)
+    write_files(shadow, work.snapshot.whole_tree, folder, index)
+    project.bring(shadow.checkout.parcel or shadow.checkout.repository, shadow.notes.brought, folder, lambda _: True)
+    for path, inner in work.submodules.items():
+        place = f"{folder}/{path}"
+        if os.path.realpath(place) == place and os.path.isdir(place) and not os.listdir(place):
+            _write(inner, place)
+            site = inner.shadow.site
+            write_text(f"{place}/.git", f"gitdir: {os.path.relpath(site.git_folder, site.folder)}\n")
+
+
+def _not_files(folder: str, names: list[str]) -> list[str]:
+    kinds = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+    return [name for name in names if stat.S_IFMT(os.lstat(f"{folder}/{name}").st_mode) not in kinds]

@@ -1,0 +1,68 @@
+"""What stands, on the user's machine, for a checkout on another: a shadow with no files beside it.
+
+Work is fetched into it. From there it is reviewed and landed by the same code as any other.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from confine import files
+from confine.model.spec import Checkout
+from confine.policy import trust
+from confine.workspace.git.checkout_paths import CheckoutPaths
+from confine.workspace.git.shadow import Shadow, Snapshot
+from confine.workspace.land import updating
+from confine.workspace.make import following
+from confine.workspace.summary import fetched_path, mark_stale
+from confine.workspace.workspace import Workspace
+
+
+class RemoteCheckout(Workspace):
+    @property
+    def _site(self) -> CheckoutPaths:
+        private = self._private
+        return CheckoutPaths(f"{private}/empty", f"{private}/theirs", f"{private}/lent", f"{private}/git")
+
+    def begin(self, checkout: Checkout) -> None:
+        """Until work is fetched, it stands for a checkout that has none."""
+        trust.note_repository(self._places, checkout.repository)
+        for folder in (self.folder, f"{self._site.git_folder}/objects"):
+            files.make_private_folder(folder)
+        with self._turn():
+            shadow = Shadow(self._places, checkout, self._site)
+            tree = shadow.git("rev-parse", f"{checkout.base}^{{tree}}")
+            shadow.notes.seen, shadow.notes.told = [], Snapshot(checkout.base, tree, tree, checkout.base)
+            _follow(shadow)
+
+    @contextmanager
+    def shadow(self, checkout: Checkout) -> Iterator[Shadow]:
+        """To send objects from it, or fetch work into it."""
+        with self._turn(self._check_is_there):
+            yield self._shadow(checkout)
+
+    @property
+    def fetched_id(self) -> str:
+        """What the other machine calls the work that was last fetched."""
+        return files.load(fetched_path(self._private), str) or ""
+
+    def take(self, shadow: Shadow, told: Snapshot, work_id: str) -> None:
+        shadow.notes.told = told
+        shadow.notes.shared = list(dict.fromkeys([*shadow.notes.shared, told.head]))
+        mark_stale(self._private)
+        shadow.save()
+        files.save(fetched_path(self._private), work_id)
+
+    def update_there(
+        self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]]
+    ) -> updating.Updated:
+        """`run` sends commits to the checkout, and runs a line in its sandbox."""
+        commits: list[str] = []
+        with self.shadow(checkout) as shadow:
+            _follow(shadow)
+        with self.read(checkout) as work:
+            return updating.update(work, lambda line: run(work.shadow, commits, line), commits.append)
+
+
+def _follow(shadow: Shadow) -> None:
+    shadow.notes.given = following.lend(shadow, ())
+    shadow.save()
