@@ -8,7 +8,7 @@ from confine.model import guarantees
 from tests.support.world import PROJECT
 
 pytestmark = pytest.mark.fast
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]
 SECURITY = (PROJECT / "docs/security.md").read_text()
 
 

@@ -180,7 +180,7 @@ def flag_latency(world):
         for number in range(150):
             terminal.drain(0.05 + number % 7 / 100)
             name = f"attempt-{number}."
-            times.append(timed(lambda name=name: (print(world.projects / name, file=paths), terminal.wait_for(name))))
+            times.append(terminal.line_to_paint(paths, world.projects / name, name))
     yield result(
         "blocked attempt to flag on screen, p99",
         p99(times),

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, closing
 
 from tests.benchmarks.dashboard import PYTHON, start_many, time_first_frame
-from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, result, timed
+from tests.benchmarks.measure import Terminal, compare, cpu_percent, megabytes, p99, result
 from tests.support.sshd import Box, list_hosts
 from tests.support.world import CREW, World, write
 
@@ -45,7 +45,7 @@ class Scene:
 
     def flag(self, number):
         name = f"attempt-{number}."
-        return timed(lambda: (print(self.last.projects / name, file=self.paths), self.terminal.wait_for(name)))
+        return self.terminal.line_to_paint(self.paths, self.last.projects / name, name)
 
 
 def hosts(world):

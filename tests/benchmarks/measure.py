@@ -103,4 +103,17 @@ class Terminal:
                 os.read(self._pty, 1 << 16)
 
     def key_to_paint(self, key, text):
-        return timed(lambda: (os.write(self._pty, key.encode()), self.wait_for(text)))
+        def press():
+            os.write(self._pty, key.encode())
+            self.wait_for(text)
+
+        return timed(press)
+
+    def line_to_paint(self, pipe, line, text):
+        """The time from writing a line to a worker's pipe until the text is on the screen."""
+
+        def write():
+            print(line, file=pipe)
+            self.wait_for(text)
+
+        return timed(write)
