@@ -38,3 +38,12 @@ def try_lock(path: str) -> int | None:
             return lock
     os.close(lock)
     return None
+
+
+def is_held(path: str) -> bool:
+    if not os.path.exists(path):
+        return False
+    lock = try_lock(path)
+    if lock is not None:
+        os.close(lock)
+    return lock is None

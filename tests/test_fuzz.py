@@ -16,7 +16,7 @@ from confine.agents.codex.turn import Turn
 from confine.agents.protocol import Signal
 from confine.crews.crew_file import read_crew
 from confine.launch.check import after_failed_check
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events, text
 from confine.model.errors import CrewError
 from confine.model.spec import Spec

@@ -8,7 +8,7 @@ from msgspec import structs
 from confine import files
 from confine.host.client import Client
 from confine.keeper.lifecycle.stored import terms_of
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import guarantees
 from confine.model.advice import Allowance, Verb, widened
 from confine.model.denial import Operation

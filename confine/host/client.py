@@ -25,7 +25,7 @@ from confine.keeper.lifecycle.phase import Broke, Command, Dispatch, Start
 from confine.keeper.lifecycle.step import step
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.launch import checkout, hidden_checks
-from confine.launch.plan import workspace_of
+from confine.launch.checkout import workspace_of
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
 from confine.model.spec import Spec

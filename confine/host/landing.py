@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from confine.agents import registry
 from confine.launch import hidden_checks
-from confine.launch.plan import workspace_of
+from confine.launch.checkout import workspace_of
 from confine.model.changes import Changes, Landing, Overview, Repository, name_some
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout

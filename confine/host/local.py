@@ -101,7 +101,7 @@ class LocalHost(LocalVisits, Host):
     # Starting and steering
 
     def preview(self, spec: Spec, *, draft: bool = False) -> None:
-        from confine.launch.plan import preview
+        from confine.launch.worker_plan import preview
 
         starting.check_is_for_here(self.places, spec)
         self.client.check_name_is_free(spec.name)
@@ -193,7 +193,7 @@ class LocalHost(LocalVisits, Host):
         return load_shape(self.places, profile, folder)
 
     def profile_for(self, spec: Spec) -> Profile:
-        from confine.launch.plan import make_plan
+        from confine.launch.worker_plan import make_plan
 
         return make_plan(self.places, spec).profile
 

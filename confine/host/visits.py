@@ -13,7 +13,7 @@ from confine.host.client import Client
 from confine.host.pty import Pty, is_at_terminal
 from confine.keeper import control, terminal
 from confine.keeper.control import Request
-from confine.launch.side_sandbox import Beside
+from confine.launch.side_sandbox import SideSandbox
 from confine.locks import try_lock
 from confine.model.errors import CrewError
 from confine.model.status import Status
@@ -67,8 +67,9 @@ def shell(client: Client, name: str, command: Sequence[str]) -> int:
     record = client.store.find(name)
     pty = Pty() if is_at_terminal() else None
     env = {key: client.places.env[key] for key in terminal.VARIABLES if key in client.places.env}
-    beside = Beside(record, command or [client.places.env.get("SHELL") or "/bin/sh"], env)
-    run = beside.start(lambda denial: None, foreground=pty is None, terminal=pty.theirs if pty else None)
+    command = command or [client.places.env.get("SHELL") or "/bin/sh"]
+    side = SideSandbox(record, command, env, foreground=pty is None, terminal=pty.theirs if pty else None)
+    run = side.run
 
     async def relay() -> None:
         if pty:
@@ -80,7 +81,7 @@ def shell(client: Client, name: str, command: Sequence[str]) -> int:
 
     async def attend() -> int:
         relaying = asyncio.create_task(relay())
-        code = await beside.attend(run, lambda event: None)
+        code = await side.attend()
         if pty:
             await pty.closed.wait()
         relaying.cancel()

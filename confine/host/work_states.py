@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from confine import files
-from confine.launch.plan import workspace_of
+from confine.launch.checkout import workspace_of
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout, Spec
 from confine.model.status import Status

@@ -13,11 +13,9 @@ from contextlib import suppress
 
 from confine import files
 from confine.agents.command import shell
-from confine.agents.protocol import Signal
 from confine.flags.ranking import is_tool_noise
 from confine.keeper.control import Response
-from confine.launch.run import Run
-from confine.launch.side_sandbox import Beside
+from confine.launch.side_sandbox import SideSandbox
 from confine.model import events
 from confine.model.denial import Denial
 from confine.model.errors import CrewError
@@ -44,9 +42,10 @@ class DevServer:
         self._blocked: set[str] = set()
         line, top = _find(record.places, record.spec())
         self._output, self._saved = f"$ {line}\n", ""
-        self._beside = Beside(record, shell(f"cd {shlex.quote(top)} || exit\n{line}"), {"PORT": str(_free_port())})
         self._loop = asyncio.get_running_loop()
-        self._run: Run = self._beside.start(self._report)
+        command = shell(f"cd {shlex.quote(top)} || exit\n{line}")
+        self._side = SideSandbox(record, command, {"PORT": str(_free_port())}, self._report)
+        self._run = self._side.run
         self._stopped = asyncio.Event()
         self._loop.add_signal_handler(signal.SIGTERM, self._stopped.set)
         self._note({})
@@ -54,7 +53,7 @@ class DevServer:
     async def keep(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             helpers = [tasks.create_task(self._watch()), tasks.create_task(self._stop_when_told())]
-            code = await self._beside.attend(self._run, self._collect)
+            code = await self._side.attend(self._collect)
             for task in helpers:
                 task.cancel()
         if self._run.overrun:
@@ -74,7 +73,7 @@ class DevServer:
             for _ in range(_TICKS_BETWEEN_LOOKS if ports else 1):
                 await asyncio.sleep(_TICK)
                 self._save_output()
-            before, ports = ports, await asyncio.to_thread(self._run.meter.ports)
+            before, ports = ports, await asyncio.to_thread(self._run.ports)
             if ports != before:
                 self._note(ports)
 
@@ -88,8 +87,7 @@ class DevServer:
             with suppress(OSError):
                 files.save(side_processes.run_output_path(self._record), self._output)
 
-    def _collect(self, event: events.Event | Signal) -> None:
-        assert isinstance(event, events.Output)
+    def _collect(self, event: events.Output) -> None:
         self._output = (self._output + event.text)[-_KEPT:]
 
     def _say(self, words: str) -> None:

@@ -14,7 +14,7 @@ from confine import files
 from confine.keeper import control, liveness
 from confine.keeper.lifecycle.phase import Admitted, Broke, Queued, Start
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
-from confine.launch.plan import preview
+from confine.launch.worker_plan import preview
 from confine.locks import try_lock
 from confine.model.errors import Blocked, CrewError
 from confine.model.spec import Crew, Spec

@@ -1,6 +1,7 @@
 """The keeper: one process for each running worker. It tells the life cycle what happens, and does what that says."""
 
 import asyncio
+import os
 import signal
 import time
 import traceback
@@ -10,9 +11,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from confine.agents.base import Follower
-from confine.agents.protocol import Background, Conversation, Greeted, Heard, Permitted, Returned, Signal, Spent
-from confine.agents.streams import Printing
-from confine.keeper import control, dispatch
+from confine.agents.protocol import (
+    Background,
+    Conversation,
+    Greeted,
+    Heard,
+    Permitted,
+    Protocol,
+    Returned,
+    Signal,
+    Spent,
+)
+from confine.keeper import control, dispatch, terminal
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle import phase
 from confine.keeper.lifecycle.phase import Effect, Input
@@ -20,41 +30,16 @@ from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.keeper.monitor import TICK, Monitor
 from confine.keeper.recorder import Recorder
 from confine.keeper.supervisor import Supervisor
-from confine.keeper.terminal import Terminal
 from confine.launch import checkout
 from confine.launch.check import after_failed_check
-from confine.launch.launcher import Launcher, release_worker
-from confine.launch.run import Run
+from confine.launch.launcher import Launcher, Prepared
+from confine.launch.resources import MeteredRun
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
 from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.store.records import Record
-
-# A keeper's socket.
-
-
-async def serve(path: str, tasks: Supervisor, obey: Callable[[Request], Response]) -> None:
-    """Until it is cancelled."""
-
-    async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(ConnectionError, ValueError):  # cut off, or too long
-            line = await reader.readline()
-            writer.write(control.respond(line, obey))
-        writer.close()
-
-    def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        tasks.spawn(take(reader, writer))
-
-    server = await asyncio.start_unix_server(on_connection, sock=control.listen(path), limit=control.LONGEST_REQUEST)
-    try:
-        await asyncio.Event().wait()
-    finally:
-        server.close()
-
-
-# The keeper: one process for each running worker. It tells the life cycle what happens, and does what that says.
 
 T = TypeVar("T")
 _LONGEST_SETUP = 60 * 60
@@ -73,8 +58,9 @@ class Keeper:
         assert status is not None
         self._recorder = Recorder(record, status, places, self._disk_failed)
         self._life = Lifecycle(record, status, record.spec(), self._recorder)
-        self._watchman = Monitor(self._life, self._recorder, self._tasks, self._apply)
-        self._launcher = Launcher(places, record, self._hear, self._recorder.denied)
+        self._monitor = Monitor(self._life, self._recorder, self._tasks, self._apply)
+        self._launcher = Launcher(record, self._recorder.denied)
+        self._terminal: terminal.Terminal | None = None
 
     async def keep(self) -> None:
         failure = await self._tasks.run(self._begin)
@@ -94,8 +80,8 @@ class Keeper:
 
     def _begin(self) -> None:
         self._handle_signals()
-        self._tasks.spawn(serve(self._record.socket, self._tasks, self._obey))
-        self._tasks.spawn(self._watchman.follow_branches())
+        self._tasks.spawn(_serve(self._record.socket, self._tasks, self._obey))
+        self._tasks.spawn(self._monitor.follow_branches())
         self._apply(phase.KeeperBegan())
 
     def _ending_for(self, failure: BaseException) -> Ended:
@@ -115,23 +101,19 @@ class Keeper:
         return effects
 
     def _carry_out(self, effect: Effect) -> None:
-        run, protocol, visit = self._launcher.run, self._launcher.protocol, self._launcher.visit
-        conversation = protocol if isinstance(protocol, Conversation) else None
+        run, prepared = self._run, self._launcher.latest
+        conversation = prepared.protocol if prepared and isinstance(prepared.protocol, Conversation) else None
         match effect:
             case phase.Launch(check):
                 self._tasks.spawn(self._confine(check=check))
-            case phase.Release() if run and self._life.phase.setting_up:
-                self._tasks.spawn(self._attend_setup(run))
-            case phase.Release() if run and visit and self._life.phase.attached:
-                self._tasks.spawn(self._attend_visit(run, *visit))
-            case phase.Release() if run:
-                self._tasks.spawn(self._attend_worker(run) if run.plan.agent else self._attend_check(run))
+            case phase.Release() if prepared:
+                self._tasks.spawn(self._attend(prepared))
             case phase.Discard() if run:
                 run.discard()
             case phase.StopProcess() if run:
                 self._tasks.spawn(run.stop())
             case phase.Deliver(message) if conversation:
-                self._watchman.mark_checkout()
+                self._monitor.mark_checkout()
                 self._hear(events.Prompt(message.text))
                 self._recorder.record(events.TurnStarted())
                 conversation.send(message)
@@ -141,78 +123,86 @@ class Keeper:
                 conversation.answer(ask_id, answer)
                 self._hear(events.Answered(ask_id, str(answer)))
             case phase.SetCaps():
-                self._watchman.limits.reload()
+                self._monitor.limits.reload()
             case phase.Finish():
                 self._tasks.finish()
 
+    @property
+    def _run(self) -> MeteredRun | None:
+        return self._launcher.latest.run if self._launcher.latest else None
+
     async def _confine(self, *, check: bool) -> None:
-        launcher, limits = self._launcher, self._watchman.limits
-        used_up = None if check else limits.exceeded()
+        used_up = None if check else self._monitor.limits.exceeded()
         if used_up:
             raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
-        worker = partial(launcher.confine_worker, self._life.phase, self._life.status.session_id, limits.budget())
-        confined = await self._tasks.blocking(launcher.confine_check if check else worker)
-        assert launcher.run is not None
-        self._recorder.watch(launcher.run.plan, self._record.spec(), launcher.run.sandbox)
-        self._apply(confined)
+        worker = partial(self._prepare_worker, self._life.phase, self._monitor.limits.budget())
+        prepared = await self._tasks.blocking(self._launcher.prepare_check if check else worker)
+        self._recorder.watch(prepared.run.plan, self._record.spec(), prepared.run.sandbox)
+        self._apply(phase.Confined(prepared.purpose == "setup", prepared.purpose == "interface", prepared.briefing))
 
-    async def _attend_setup(self, run: Run) -> None:
-        def record(news: Event | Signal) -> None:
-            assert isinstance(news, events.Output)
-            self._recorder.record(news)
-
-        self._recorder.record(events.Notice(f"Running the set-up line: {run.plan.command[-1]}"))
-        run.sandbox.release()
-        asyncio.get_running_loop().call_later(_HOLDS_CALLER, self._on_ready)
+    def _prepare_worker(self, now: phase.Phase, budget: float | None) -> Prepared:
+        """On the thread that launches. A person who asked for the agent's interface may have left since."""
+        self._terminal = terminal.collect(self._record) if now.attached else None
+        if self._terminal is None:
+            return self._launcher.prepare_worker(budget, self._hear, self._life.status.session_id, now.inbox)
         try:
-            code = await self._watched(run, asyncio.wait_for(run.attend(Printing(record), record), _LONGEST_SETUP))
+            return self._launcher.prepare_interface(self._terminal.handle, self._terminal.variables)
+        finally:
+            os.close(self._terminal.handle)
+
+    async def _attend(self, prepared: Prepared) -> None:
+        if prepared.protocol:
+            await self._attend_agent(prepared.run, prepared.protocol)
+        elif prepared.follower and self._terminal:
+            await self._attend_interface(prepared.run, self._terminal, prepared.follower)
+        elif prepared.purpose == "setup":
+            await self._attend_setup(prepared.run)
+        else:
+            await self._attend_check(prepared.run)
+
+    async def _attend_setup(self, run: MeteredRun) -> None:
+        self._recorder.record(events.Notice(f"Running the set-up line: {run.plan.command[-1]}"))
+        self._launcher.release()
+        asyncio.get_running_loop().call_later(_HOLDS_CALLER, self._on_ready)
+        attending = asyncio.wait_for(run.attend_printing(self._recorder.record), _LONGEST_SETUP)
+        try:
+            code = await self._watched(run, attending)
         except TimeoutError:
             raise CrewError("The set-up line did not end within an hour.", "Mend it, then resume.") from None
-        self._watchman.audit(run, thorough=True, running=False)
-        if code == 0 and self._life.phase.stage == "running":
-            checkout.note_set_up(self._record)
-        else:
-            await self._watchman.settle_checkout()
-        self._exited(run, code)
+        succeeded = code == 0 and self._life.phase.stage == "running"
+        await self._exited(run, code, is_set_up=succeeded)
 
-    async def _attend_worker(self, run: Run) -> None:
-        protocol = self._launcher.protocol
-        assert protocol is not None
+    async def _attend_agent(self, run: MeteredRun, protocol: Protocol) -> None:
         resumed = self._record.spec().launched
-        protocol.blocks, protocol.may_go_on = self._recorder.take_blocks, self._watchman.hold_caps
-        self._watchman.mark_checkout()
-        release_worker(self._record, run)
+        protocol.blocks, protocol.may_go_on = self._recorder.take_blocks, self._monitor.hold_caps
+        self._monitor.mark_checkout()
+        self._launcher.release()
         self._recorder.launched(run.plan, resumed=resumed)
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
-        code = await self._watched(run, run.attend(protocol, self._hear))
-        self._watchman.audit(run, thorough=True, running=False)
-        await self._watchman.settle_checkout()
-        self._exited(run, code)
+        await self._exited(run, await self._watched(run, run.attend(protocol, self._hear)))
 
-    async def _attend_visit(self, run: Run, terminal: Terminal, follower: Follower) -> None:
+    async def _attend_interface(self, run: MeteredRun, pty: terminal.Terminal, follower: Follower) -> None:
         async def follow() -> None:
-            while not terminal.has_hung_up:
+            while not pty.has_hung_up:
                 for news in follower.news(running=True):
                     self._hear(news)
                 await asyncio.sleep(TICK)
             await run.stop()
 
-        self._watchman.mark_checkout()
-        release_worker(self._record, run)
-        self._recorder.visited(run.plan)
+        self._monitor.mark_checkout()
+        self._launcher.release()
+        self._recorder.attached(run.plan)
         self._on_ready()
-        code = await self._watched(run, run.attend(Printing(self._hear), self._hear), follow())
+        code = await self._watched(run, run.attend_printing(self._hear), follow())
         for news in follower.news(running=False):
             self._hear(news)
-        terminal.close()
+        pty.close()
         self._recorder.record(events.Notice("The terminal was closed, and crew has the worker again."))
-        self._watchman.audit(run, thorough=True, running=False)
-        await self._watchman.settle_checkout()
-        self._exited(run, code)
+        await self._exited(run, code)
 
-    async def _attend_check(self, run: Run) -> None:
+    async def _attend_check(self, run: MeteredRun) -> None:
         check = self._launcher.check
-        run.sandbox.release()
+        self._launcher.release()
         verdict = await self._watched(run, check.verdict(run))
         await self._tasks.blocking(check.throw_away)
         if self._life.phase.stage == "running":
@@ -220,11 +210,16 @@ class Keeper:
         failure = Message(new_session_id(), after_failed_check(self._record.spec().check or "", verdict.output))
         self._apply(phase.Judged(None if verdict.passed else failure))
 
-    async def _watched(self, run: Run, work: Coroutine[Any, Any, T], *more: Coroutine[Any, Any, None]) -> T:
-        with self._tasks.meanwhile(self._watchman.watch(run), self._watchman.watch_ports(run), *more):
+    async def _watched(self, run: MeteredRun, work: Coroutine[Any, Any, T], *more: Coroutine[Any, Any, None]) -> T:
+        with self._tasks.meanwhile(self._monitor.watch(run), self._monitor.watch_ports(run), *more):
             return await work
 
-    def _exited(self, run: Run, code: int) -> None:
+    async def _exited(self, run: MeteredRun, code: int, *, is_set_up: bool = False) -> None:
+        self._monitor.audit(run, thorough=True, running=False)
+        if is_set_up:
+            checkout.note_set_up(self._record)
+        else:
+            await self._monitor.settle_checkout()
         fault = run.sandbox.fault()
         if fault:
             self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
@@ -250,16 +245,16 @@ class Keeper:
                 self._hear_event(news)
 
     def _hear_event(self, event: Event) -> None:
-        run = self._launcher.run
+        run = self._run
         assert run is not None
         self._recorder.record(event)
-        if not self._launcher.visit:  # a follower's news comes after the fact, from what the audit would look at
+        if self._terminal is None:  # a follower's news comes after the fact, from what the audit would look at
             run.audit.saw(event)
         if isinstance(event, events.TurnEnded):
-            self._watchman.audit(run, thorough=True)
-            self._watchman.mark_checkout()
-            self._tasks.spawn(self._watchman.settle_checkout())
-            self._apply(phase.TurnOver(event, self._watchman.limits.exceeded(), time.time()))
+            self._monitor.audit(run, thorough=True)
+            self._monitor.mark_checkout()
+            self._tasks.spawn(self._monitor.settle_checkout())
+            self._apply(phase.TurnOver(event, self._monitor.limits.exceeded(), time.time()))
             if self._life.status.state == "idle" and not self._life.phase.terms.ends_when_idle:
                 self._tasks.spawn(self._tasks.blocking(self._revive_dependents))
         elif isinstance(event, events.TurnStarted | events.Asked | events.Answered):
@@ -272,7 +267,7 @@ class Keeper:
 
     def _handle_signals(self) -> None:
         def received(number: int) -> None:
-            now, run = self._life.phase, self._launcher.run
+            now, run = self._life.phase, self._run
             if now.terms.foreground and run and now.stage == "running":  # then they are meant for the command
                 run.sandbox.signal(number)
             elif number in (signal.SIGTERM, signal.SIGINT):
@@ -283,11 +278,30 @@ class Keeper:
 
     def _obey(self, request: Request) -> Response:
         now, command = self._life.phase, request.command()
-        run = self._launcher.run if now.stage == "running" else None
+        run = self._run if now.stage == "running" else None
         if now.stage == "resting":
             return Response(ending=True)
         if request.action == "measure":
-            return Response(use=run.meter.use() if run else None)
+            return Response(use=run.use() if run else None)
         if run and request.action != "kill":
-            self._watchman.audit(run, thorough=command is None)  # an idle worker's guards may be out of date
+            self._monitor.audit(run, thorough=command is None)  # an idle worker's guards may be out of date
         return Response.to(self._apply(command) if command else [], now.runs)
+
+
+async def _serve(path: str, tasks: Supervisor, obey: Callable[[Request], Response]) -> None:
+    """Answers on the keeper's socket, until it is cancelled."""
+
+    async def take(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, ValueError):  # cut off, or too long
+            line = await reader.readline()
+            writer.write(control.respond(line, obey))
+        writer.close()
+
+    def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        tasks.spawn(take(reader, writer))
+
+    server = await asyncio.start_unix_server(on_connection, sock=control.listen(path), limit=control.LONGEST_REQUEST)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        server.close()

@@ -12,7 +12,7 @@ from confine.keeper.limits import Limits
 from confine.keeper.recorder import Recorder
 from confine.keeper.supervisor import Supervisor
 from confine.launch import checkout
-from confine.launch.run import Run
+from confine.launch.resources import MeteredRun
 from confine.model.events import Ended
 from confine.policy.session import new_session_id
 from confine.store.records import Store
@@ -36,7 +36,7 @@ class Monitor:
         self._has_checkout = spec.wants_checkout
         self.limits = Limits(Store(life.record.places), spec, life.status)
 
-    async def watch(self, run: Run) -> None:
+    async def watch(self, run: MeteredRun) -> None:
         """Until it is cancelled, or the run is told to stop."""
         status = self._life.status
         while True:
@@ -59,21 +59,21 @@ class Monitor:
             self._apply(phase.Stop(Ended("killed", used_up)))
         return not used_up
 
-    def audit(self, run: Run, *, thorough: bool, running: bool = True) -> None:
+    def audit(self, run: MeteredRun, *, thorough: bool, running: bool = True) -> None:
         self._recorder.note_contacts(run.sandbox.gateway.contacts.take())
         for finding in run.findings(thorough=thorough, running=running):
             self._recorder.noticed(finding)
         if (reason := run.audit.reason_to_stop(running=running)) and running:
             self._apply(phase.Stop(Ended("killed", f"Stopped, because {reason}.")))
 
-    async def watch_ports(self, run: Run) -> None:
+    async def watch_ports(self, run: MeteredRun) -> None:
         """An idle worker with no port is looked at once, and then left alone."""
         status, looked = self._life.status, None
         while True:
             await asyncio.sleep(_PORTS_EVERY)
             if status.finished is None or status.finished != looked or status.ports or status.background:
                 looked = status.finished
-                ports = await asyncio.to_thread(lambda: run.meter.ports())
+                ports = await asyncio.to_thread(run.ports)
                 self._recorder.note_ports(ports if self._life.phase.stage == "running" else {})
 
     async def follow_branches(self) -> None:

@@ -106,7 +106,7 @@ class Recorder:
             self.record(events.Notice(warning, "warning"))
         self.save()
 
-    def visited(self, plan: Plan) -> None:
+    def attached(self, plan: Plan) -> None:
         assert plan.agent is not None
         self.status.session_id = plan.agent.session_id or self.status.session_id
         self._settle = _SETTLE_IN_TERMINAL

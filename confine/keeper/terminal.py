@@ -20,7 +20,7 @@ class Terminal:
         self._connection = connection
         self.handle = handle
         """For the sandbox's stdio. Whoever starts that closes it."""
-        self.env = env
+        self.variables = {name: env.get(name) for name in VARIABLES}
 
     @property
     def has_hung_up(self) -> bool:

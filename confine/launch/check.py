@@ -1,4 +1,4 @@
-"""Runs a hidden check on a worker's result."""
+"""Runs a hidden check on a copy of a worker's result, and words a failure for the worker."""
 
 import asyncio
 import itertools
@@ -12,34 +12,35 @@ from msgspec import structs
 
 from confine import files
 from confine.agents.command import shell
-from confine.agents.protocol import Signal
-from confine.agents.streams import Printing
 from confine.launch import hidden_checks
-from confine.launch.plan import Plan, plan_line, workspace_of
-from confine.launch.run import Run
+from confine.launch.checkout import workspace_of
+from confine.launch.plan import Plan, plan_line
+from confine.launch.resources import MeteredRun
 from confine.model import events
-from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.text import clean, clip
 from confine.policy import programs
-from confine.policy.places import Places
 from confine.store.records import Record
 
-LONGEST_CHECK = 30 * 60
+_LONGEST_CHECK = 30 * 60
+_TOLD = 2000
+_SHORTEST_SECRET = 8
+"""Shorter lines, such as `fi` or `done`, give nothing away and turn up in any output."""
+_TAKES_CODE = re.compile(r"-[a-z]*[ce]|--eval|--command")
 
 
 class Check:
     """A check runs the worker's code, which could write the check down. So it gets a copy, which is thrown away."""
 
-    def __init__(self, places: Places, record: Record) -> None:
-        self._places = places
+    def __init__(self, record: Record) -> None:
+        self._places = record.places
         self._record = record
         self._scratch = f"{record.private}/check"
         self._copy = f"{self._scratch}/result"
         self._output = ""
 
-    def confine(self, worker: Plan, report: Report) -> Run:
-        """Blocks. In a fresh sandbox with no sign-in, and with nothing writable that the worker will see again."""
+    def prepare(self, worker: Plan) -> Plan:
+        """Blocks, to make the copy. The plan has no sign-in, and nothing writable that the worker will see again."""
         spec = self._record.spec()
         assert spec.check is not None
         self._output = ""
@@ -55,15 +56,15 @@ class Check:
         shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
         needs = structs.replace(worker.needs, private=self._scratch, folder_copy=copy)
         needs = hidden_checks.open_to_check(self._places, spec, needs)
-        return Run(self._places, self._record, plan_line(self._places, spec.name, line, shape, needs), report)
+        return structs.replace(plan_line(self._places, spec.name, line, shape, needs), private=worker.private)
 
-    async def verdict(self, run: Run) -> events.Checked:
+    async def verdict(self, run: MeteredRun) -> events.Checked:
         try:
-            code = await asyncio.wait_for(run.attend(Printing(self._collect), self._collect), LONGEST_CHECK)
+            code = await asyncio.wait_for(run.attend_printing(self._collect), _LONGEST_CHECK)
             ending = f"\nexit code {code}" if code else ""
             ending = f"\nstopped, because {run.overrun}" if run.overrun else ending
         except TimeoutError:
-            ending = f"\nstopped after {LONGEST_CHECK // 60} minutes"
+            ending = f"\nstopped after {_LONGEST_CHECK // 60} minutes"
         return events.Checked(not ending, (self._output.rstrip() + ending).lstrip("\n"))
 
     def throw_away(self) -> None:
@@ -76,8 +77,7 @@ class Check:
             reason = f"Can't copy the result for its check: {done.stderr.strip()[:300]}."
             raise CrewError(reason, "Mend that, then resume the worker.")
 
-    def _collect(self, event: events.Event | Signal) -> None:
-        assert isinstance(event, events.Output)
+    def _collect(self, event: events.Output) -> None:
         self._output = clip(self._output + event.text, events.TEXT_LIMIT)
 
 
@@ -90,15 +90,8 @@ def _after_setup(check: str, setup: str | None, top: str) -> str:
     return f"{run_setup}; exec {shlex.join(shell(check))}"
 
 
-# What a worker is told of a failed check: the end of its output, and never its text.
-
-_TOLD = 2000
-_SHORTEST_SECRET = 8
-"""Shorter lines, such as `fi` or `done`, give nothing away and turn up in any output."""
-_TAKES_CODE = re.compile(r"-[a-z]*[ce]|--eval|--command")
-
-
 def after_failed_check(check: str, output: str) -> str:
+    """What a worker is told: the end of the check's output, and never its text."""
     told = clean(output)
     for piece in sorted(_pieces(clean(check)), key=len, reverse=True):
         told = told.replace(piece, "[the check]")

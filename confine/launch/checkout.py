@@ -1,14 +1,15 @@
-"""What a keeper does for its worker's checkout. All of it blocks."""
+"""What is done for a worker's checkout around a launch: making it, setting it up, and settling it. It all blocks."""
 
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from confine import files
 from confine.agents import registry
 from confine.launch import hidden_checks
-from confine.launch.plan import Plan, plan_line, start_of, workspace_of
+from confine.launch.plan import Plan, plan_line
 from confine.model.changes import name_some
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Finding
@@ -16,10 +17,19 @@ from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.policy import checkouts
 from confine.policy.places import Places
-from confine.store.records import Record
+from confine.store.records import Record, Store
 from confine.workspace import summary
 
+if TYPE_CHECKING:
+    from confine.workspace.workspace import Source, Workspace
+
 _DISARMED = "your git would have run what this names, or hung on it, so it was renamed to end in .disarmed"
+
+
+def workspace_of(places: Places, record: Record) -> "Workspace":
+    from confine.workspace.workspace import Workspace  # large, and a worker with no checkout needs none of it
+
+    return Workspace(places, record.name, record.private)
 
 
 def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
@@ -31,7 +41,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
 
     workspace = workspace_of(places, record)
     limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.parcel(spec))
-    starts = [start_of(places, name) for name in spec.sources]
+    starts = [_start_of(places, name) for name in spec.sources]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
     if checkout.unmerged and not (registry.converses(spec.engine, foreground=False) and plan.shape.writes_folder):
         workspace.remove(checkout)
@@ -39,6 +49,20 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
         reason = f"{left.name} conflicts with the rest in {name_some(left.conflicts)}, and {spec.name} can't mend that."
         raise Refused("checkout_failed", reason, "Start an agent that may write from them, and this one from that.")
     return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
+
+
+def _start_of(places: Places, name: str) -> "str | Source":
+    """One thing that a checkout starts from. A worker with a checkout goes before a branch of the same name."""
+    store = Store(places)
+    if name not in store.names():
+        return name
+    record = store.record(name)
+    other, status = files.load(record.spec_path, Spec), record.stored_status()
+    if other is None or other.checkout is None:
+        return name
+    if status and status.is_busy:
+        raise Refused("checkout_failed", f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
+    return workspace_of(places, record), other.checkout
 
 
 def follow(places: Places, record: Record) -> None:
@@ -62,7 +86,7 @@ def settle(places: Places, record: Record) -> list[Finding]:
 
 
 def settle_after_visit(record: Record) -> None:
-    """After a shell or a run line, which have no keeper to flag what is found."""
+    """After a shell or the dev server, which have no keeper to flag what is found."""
     summary.mark_stale(record.private)
     settle(record.places, record)
 
@@ -82,10 +106,10 @@ def note_set_up(record: Record) -> None:
     files.save(_setup_mark(record), True)
 
 
-def plan_setup(places: Places, record: Record, worker: Plan, line: str) -> Plan:
-    """It runs at the top of the checkout, and may write there whatever the worker's profile is."""
-    needs = structs.replace(worker.needs, folder=checkouts.folder_of(places, record.name), private=record.private)
-    return plan_line(places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
+def plan_at_top(record: Record, worker: Plan, line: str, private: str) -> Plan:
+    """For a line that runs at the top of the checkout. It may write there, whatever the worker's profile is."""
+    needs = structs.replace(worker.needs, folder=checkouts.folder_of(record.places, record.name), private=private)
+    return plan_line(record.places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
 
 
 def _setup_mark(record: Record) -> str:

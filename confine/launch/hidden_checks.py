@@ -3,128 +3,23 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from msgspec import Struct, structs
 
 from confine import files
-from confine.agents import registry
-from confine.keeper import liveness
+from confine.locks import is_held
 from confine.model.errors import CrewError, Refused
-from confine.model.paths import parents, within
-from confine.model.profile import Access, Rule
-from confine.model.profile_spec import BUILT_IN, ProfileSpec
+from confine.model.paths import within
+from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import CheckFiles, Spec
-from confine.model.status import Status
-from confine.policy import checkouts, mentions, profile_files, trust
-from confine.policy.git import ask_git
+from confine.policy import checkouts
 from confine.policy.needs import Needs, closed
 from confine.policy.places import Places
-from confine.policy.programs import steps_to
-from confine.policy.rules import build_profile
 from confine.sandbox import select
-from confine.store.records import Store
-from confine.workspace.make import hiding, project
-
-# Finds the files and folders that a hidden check names by path. The check gets them, and no worker does.
-
-_SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys", "/run", "/nix", "/gnu",
-    "/snap", "/System", "/Library",
-)  # fmt: skip
-_MARKS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta", "Cellar")
-_NOWHERE = "/dev/null/a/b/c/d/e/f/g/h"
-"""Stands for a checkout, from which a relative path reaches nothing of the user's."""
-
-
-def named_by(places: Places, spec: Spec) -> CheckFiles:
-    """As they are now. Raises CrewError for a folder or a profile that the worker's launch will refuse too."""
-    folder = os.path.realpath(spec.source_folder)
-    words = mentions.paths_in(spec.check or "", _NOWHERE if spec.wants_checkout else folder, places.env)
-    paths = [path for path in dict.fromkeys(words) if os.path.isfile(path) or os.path.isdir(path)]
-    paths = [path for path in paths if not any(within(path, top) for top in _SYSTEM)]
-    if not paths:
-        return CheckFiles()
-    shape = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_shape(places, spec.profile, folder)
-    closed = tuple(registry.closed_to_all(places, folder))
-    usual = build_profile(places, BUILT_IN["read-only"], Needs(folder=folder, private=places.data, closed=closed))
-    top = os.fsdecode(ask_git(places, folder, "rev-parse", "--show-toplevel") or b"").removesuffix("\n")
-    top = top if top and not within(places.home, top) else folder
-    needed = [top]
-    with suppress(CrewError):
-        needed += [neighbour.folder for neighbour in project.neighbours(places, top)]
-    its_own = [*shape.writable, *([] if spec.wants_checkout else [folder])]
-
-    opened, hidden = [], []
-    for path in paths:
-        *links, real = steps_to(path)
-        rule = usual.decide(real)
-        if within(places.home, real) or any(within(real, place) for place in (*_SYSTEM, *its_own, *shape.closed)):
-            continue
-        if any(trust.workers_could_edit(places, os.path.dirname(link), []) for link in links):
-            continue
-        # No worker sees the user's temp files. Any but a script is likelier to be where the check writes.
-        is_temporary = rule.temp and mentions.is_script(real)
-        if usual.is_locked(real) or not (is_temporary or _is_ordinary(places, real, rule, (top, folder))):
-            continue
-        opened += [*links, real]
-        is_tracked = within(real, top) and _is_tracked(places, real)
-        is_the_projects = is_tracked or any(within(place, real) for place in needed)
-        if not (is_temporary or is_the_projects or _is_a_tools(places, path) or _is_a_tools(places, real)):
-            hidden.append(real)
-    return CheckFiles(tuple(dict.fromkeys(opened)), tuple(dict.fromkeys(hidden)))
-
-
-def _is_ordinary(places: Places, path: str, rule: Rule, project_folders: tuple[str, ...]) -> bool:
-    """A tool's cache or settings, a secret store and a conversation each have a rule of their own, which stays."""
-    is_only_not_given = rule.access is Access.CLOSED and not rule.about
-    lies_among_commands = rule.access is Access.READ and os.path.dirname(path) in _folders_on_path(places)
-    return is_only_not_given or lies_among_commands or rule.path in ("/", "/opt", places.home, *project_folders)
-
-
-def _is_tracked(places: Places, path: str) -> bool:
-    parent, name = os.path.split(path)
-    return bool(ask_git(places, parent, "ls-files", "--", f":(literal){name}")) or hiding.is_in_history(places, path)
-
-
-def _is_a_tools(places: Places, path: str) -> bool:
-    """A program, a part of its installation, or a dot file such as ~/.profile. Honest workers reach for these."""
-    parent, name = os.path.split(path)
-    if parent == places.home and name.startswith(".") and os.path.isfile(path):
-        return True
-    if any(_is_an_installation(folder) for folder in (path, *parents(path)) if not within(places.home, folder)):
-        return True
-    on_path = _folders_on_path(places)
-    # A command has no ending, unlike a script of the user's that happens to lie beside it.
-    is_a_command = parent in on_path and not name.endswith(mentions.SCRIPT_ENDINGS)
-    return is_a_command or any(within(folder, path) for folder in on_path)
-
-
-def _is_an_installation(folder: str) -> bool:
-    def has(*names: str) -> bool:
-        return any(os.path.exists(f"{folder}/{name}") for name in names)
-
-    is_laid_out_as_one = has("bin") and has("lib", "libexec", "pkg") and not has(".git")
-    return is_laid_out_as_one or has(*_MARKS_OF_AN_INSTALLATION) or os.path.basename(folder) == "node_modules"
-
-
-def _folders_on_path(places: Places) -> list[str]:
-    return list(map(os.path.realpath, filter(os.path.isabs, places.env.get("PATH", "").split(os.pathsep))))
-
-
-# Keeps hidden checks, and a repository's credentials, from a worker: its own crew's checks and every other's.
+from confine.store.records import Record, Store
 
 _MIRROR = "a repository that another machine sent"
 _WAIT_OR_REMOVE = "Give it a checkout, or wait until that crew has ended. On another machine, remove its workers."
-
-
-class Kept(Struct, frozen=True):
-    files: tuple[str, ...]
-    """Those that hold checks."""
-    rules: tuple[Rule, ...]
-    """Other places to close."""
-    scripts: tuple[str, ...] = ()
-    """The files and folders that checks name."""
 
 
 class _SentAway(Struct):
@@ -159,7 +54,7 @@ def files_of_check(places: Places, spec: Spec) -> CheckFiles:
     """They are found once, when the worker goes on record, so that nothing that it does can change them."""
     if spec.check_files is not None or not spec.check:
         return spec.check_files or CheckFiles()
-    # git
+    from confine.launch.check_files import named_by  # git
 
     return named_by(places, spec)
 
@@ -183,7 +78,7 @@ def check_none_can_read(places: Places, paths: Iterable[str]) -> None:
     """Raises Refused if a running worker can read one of these files of checks. Its sandbox can't be narrowed."""
     store = Store(places)
     for path in paths:
-        readers = [status.name for status in liveness.statuses(store) if _can_read(store, status, path)]
+        readers = [name for name in sorted(store.names()) if _can_read(store.record(name), path)]
         if readers:
             kills = "; ".join(f"crew kill {name}" for name in readers)
             reason = f"The checks can't be hidden: {path} can be read by {', '.join(readers)}, already running."
@@ -197,8 +92,9 @@ def files_in_use(places: Places, spec: Spec) -> list[str]:
     return [path for path, at_work in (crew_files(places) | scripts(places)).items() if at_work or path in own]
 
 
-def keep_from(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -> Kept:
-    """Raises Refused if closing files would not be enough."""
+def keep_from(places: Places, spec: Spec, shape: ProfileSpec, needs: Needs) -> Needs:
+    """A worker's needs, with all that it must not see closed. Raises Refused if closing files would not be enough."""
+    folder = needs.folder
     has_checks = bool(spec.check or (spec.crew and spec.crew.has_checks))
     if has_checks and not select.held(places).hides_processes:
         reason = "A check can't be hidden here: a worker could see it in the list of processes."
@@ -208,7 +104,7 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -> Ke
     why = "it holds the history of every repository that was sent here"
     mirrors = [] if within(folder, places.mirrors) else closed(places.mirrors, why, about=_MIRROR, locked=True)
     if not (has_checks or crews or named or spec.checkout):
-        return Kept((), tuple(mirrors))
+        return structs.replace(needs, closed=(*needs.closed, *mirrors))
     from confine.workspace.make import hiding  # git
 
     writable = [*shape.writable, *([folder] if shape.writes_folder and not spec.wants_checkout else [])]
@@ -240,7 +136,12 @@ def keep_from(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -> Ke
         secret = hiding.credential_files(places, spec.checkout)
         places_to_close |= dict.fromkeys(secret, "it holds a remote's credentials")
     rules = (rule for path, why in places_to_close.items() if can_close(path) for rule in closed(path, why, about=why))
-    return Kept(tuple(dict.fromkeys(hidden)), (*rules, *mirrors), tuple(closed_scripts))
+    return structs.replace(
+        needs,
+        closed=(*needs.closed, *rules, *mirrors),
+        hidden=tuple(dict.fromkeys(hidden)),
+        check_scripts=tuple(closed_scripts),
+    )
 
 
 def _with_checks(places: Places) -> Iterator[tuple[Spec, bool]]:
@@ -258,9 +159,10 @@ def _scripts_of(places: Places, spec: Spec) -> tuple[str, ...]:
     return *own.hidden, *(spec.crew.hidden if spec.crew else ())
 
 
-def _can_read(store: Store, status: Status, path: str) -> bool:
-    has_sandbox = status.is_live and (status.state != "queued" or status.retry_at)
-    profile = store.record(status.name).profile() if has_sandbox else None
+def _can_read(record: Record, path: str) -> bool:
+    status = record.stored_status()
+    has_sandbox = status and status.is_live and (status.state != "queued" or status.retry_at)
+    profile = record.profile() if has_sandbox and is_held(record.lock_path) else None
     if profile is None:
         return False
     rules = (profile.decide(path), *(rule for rule in profile.rules if within(rule.path, path)))

@@ -1,21 +1,27 @@
-"""Makes a keeper's next sandbox: for the set-up line, the agent, its own interface, or the check. All of it blocks."""
+"""Takes a worker along the launch path, one sandbox at a time. All of it blocks.
 
-import os
+1. Plan: decide whether it may start, and under what (`plan`, `worker_plan`).
+2. Checkout: make it, or bring it up to date (`checkout`).
+3. Confine and self-test: make the sandbox, in which nothing runs yet (`run`).
+4. Release: let the command run, once the keeper says so.
+"""
+
 import shlex
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from confine import files
 from confine.agents.base import Follower
 from confine.agents.protocol import Emit, Protocol
-from confine.keeper import terminal
-from confine.keeper.lifecycle.phase import Confined, Phase
-from confine.keeper.terminal import VARIABLES, Terminal
 from confine.launch import checkout
 from confine.launch.check import Check
-from confine.launch.plan import Plan, check_machine, make_plan, workspace_of
-from confine.launch.run import Run
+from confine.launch.checkout import workspace_of
+from confine.launch.plan import Plan, check_machine
+from confine.launch.resources import MeteredRun
 from confine.launch.side_sandbox import run_line
+from confine.launch.worker_plan import make_plan
 from confine.model.changes import name_some
 from confine.model.denial import Report
 from confine.model.errors import CrewError, Refused
@@ -26,79 +32,119 @@ from confine.policy.places import Places
 from confine.policy.session import new_session_id
 from confine.store.records import Record, Store
 
-# The launch path, the same for every caller: plan, checkout, self-test, release. All of it blocks.
+Purpose = Literal["setup", "agent", "interface", "check"]
+"""What a sandbox is for. The interface is the agent's own, on a person's terminal."""
 
 
-def plan_worker(places: Places, record: Record, budget: float | None, *, attached: bool = False) -> Plan:
-    """Makes its checkout, if it wants one. Raises Refused."""
-    spec = record.spec()
-    if spec.crew:
-        trust.note_in_use(places, spec.crew.file)
-    plan = make_plan(places, spec, budget, attached=attached)
-    check_machine(places, plan)
-    spec = structs.replace(spec, shape=plan.shape)
-    if spec.awaits_checkout:
-        spec = checkout.create(places, record, spec, plan)
+class Prepared(Struct, frozen=True):
+    """A sandbox that has passed its self-test."""
+
+    purpose: Purpose
+    run: MeteredRun
+    protocol: Protocol | None = None
+    follower: Follower | None = None
+    """Takes the protocol's place for the agent's own interface."""
+    briefing: Message | None = None
+    """What the agent has to hear before its task."""
+
+
+class Launcher:
+    """Each method that makes a sandbox raises Refused, with nothing left behind."""
+
+    def __init__(self, record: Record, report: Report) -> None:
+        self._places = record.places
+        self._record = record
+        self._report = report
+        self.check = Check(record)
+        self.latest: Prepared | None = None
+        """Set on the thread that launches, so that a sandbox is closed even if nobody waited for it."""
+
+    def prepare_worker(
+        self, budget: float | None, emit: Emit, session_id: str | None, inbox: Sequence[Message]
+    ) -> Prepared:
+        """For the checkout's set-up line until that has once succeeded, and then for the agent."""
+        plan = self._plan(budget)
+        setup = checkout.setup_owed(self._record, self._record.spec())
+        if setup:
+            return self._confine("setup", checkout.plan_at_top(self._record, plan, setup, plan.private))
+        assert plan.agent is not None
+        briefing = _begin_merging(self._places, self._record)
+        protocol = plan.agent.protocol(emit, session_id, inbox)
+        self.latest = structs.replace(self._confine("agent", plan), protocol=protocol, briefing=briefing)
+        return self.latest
+
+    def prepare_interface(self, pty: int, variables: Mapping[str, str | None]) -> Prepared:
+        """`variables` describe the terminal, in place of the keeper's own. One that is None is unset."""
+        plan = self._plan(None, attached=True)
+        env = {name: value for name, value in {**plan.env, **variables}.items() if value is not None}
+        assert plan.agent is not None
+        confined = self._confine("interface", structs.replace(plan, env=env), pty)
+        self.latest = structs.replace(confined, follower=plan.agent.follower())
+        return self.latest
+
+    def prepare_check(self) -> Prepared:
+        assert self.latest is not None
+        return self._confine("check", self.check.prepare(self.latest.run.plan))
+
+    def release(self) -> None:
+        """The session is stored first. Once an agent runs, a keeper's death must leave no conversation unrecorded."""
+        assert self.latest is not None
+        run, spec, path = self.latest.run, self._record.spec(), self._record.spec_path
+        if run.plan.agent:
+            session_id = run.plan.agent.session_id
+            files.save(path, structs.replace(spec, folder=run.plan.folder, session_id=session_id, launched=True))
+        try:
+            run.release()
+        except Refused:
+            files.save(path, spec)
+            raise
+
+    def clear_away(self) -> None:
+        if self.latest:
+            self.latest.run.sandbox.close()
+        self.check.throw_away()
+
+    def _plan(self, budget: float | None, *, attached: bool = False) -> Plan:
+        """Also makes the checkout, which changes the plan: until then the folder is the user's repository."""
+        places, record, spec = self._places, self._record, self._record.spec()
+        if spec.crew:
+            trust.note_in_use(places, spec.crew.file)
+        plan = make_plan(places, spec, budget, attached=attached)
+        check_machine(places, plan)
+        spec = structs.replace(spec, shape=plan.shape)
+        if spec.awaits_checkout:
+            spec = checkout.create(places, record, spec, plan)
+            files.save(record.spec_path, spec)
+            return make_plan(places, spec, budget)
+        if spec.checkout and checkout.setup_owed(record, spec):
+            spec = structs.replace(spec, checkout=workspace_of(places, record).with_current_setup(spec.checkout))
         files.save(record.spec_path, spec)
-        return make_plan(places, spec, budget)
-    if spec.checkout and checkout.setup_owed(record, spec):
-        spec = structs.replace(spec, checkout=workspace_of(places, record).with_current_setup(spec.checkout))
-    files.save(record.spec_path, spec)
-    checkout.follow(places, record)
-    return plan
+        checkout.follow(places, record)
+        return plan
+
+    def _confine(self, purpose: Purpose, plan: Plan, pty: int | None = None) -> Prepared:
+        record, spec, store = self._record, self._record.spec(), Store(self._places)
+        session_id = plan.agent and plan.agent.session_id
+        if session_id and not store.claim_session(session_id, spec.name):
+            raise refusals.session_in_use(session_id)
+        if purpose != "check":
+            trust.note_writable(self._places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
+            files.save(record.profile_path, plan.profile)
+        try:
+            run = MeteredRun(record, plan, self._report, foreground=bool(plan.agent and spec.argv), terminal=pty)
+        except Refused:
+            if not spec.launched:
+                store.release_sessions(spec.name)
+            raise
+        self.latest = Prepared(purpose, run)
+        return self.latest
 
 
-def confine_worker(places: Places, record: Record, plan: Plan, report: Report, terminal: Terminal | None = None) -> Run:
-    """Raises Refused, with nothing left behind."""
-    assert plan.agent is not None
-    spec, store, session_id = record.spec(), Store(places), plan.agent.session_id
-    if session_id and not store.claim_session(session_id, spec.name):
-        raise refusals.session_in_use(session_id)
-    _note_profile(places, record, plan)
-    if terminal:
-        plan = structs.replace(plan, env={key: plan.env[key] for key in plan.env.keys() - VARIABLES} | terminal.env)
-    try:
-        return Run(
-            places, record, plan, report, foreground=bool(spec.argv), terminal=terminal.handle if terminal else None
-        )
-    except Refused:
-        if not spec.launched:
-            store.release_sessions(spec.name)
-        raise
+def _begin_merging(places: Places, record: Record) -> Message | None:
+    """For a checkout that starts from pieces of work that conflict. Returns what to tell the worker.
 
-
-def confine_setup(places: Places, record: Record, worker: Plan, line: str, report: Report) -> Run:
-    plan = checkout.plan_setup(places, record, worker, line)
-    _note_profile(places, record, plan)
-    return Run(places, record, plan, report)
-
-
-def _note_profile(places: Places, record: Record, plan: Plan) -> None:
-    trust.note_writable(places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
-    files.save(record.profile_path, plan.profile)
-
-
-def release_worker(record: Record, run: Run) -> None:
-    """Stored first: once the worker runs, a keeper's death must not leave a conversation that no record names."""
-    assert run.plan.agent is not None
-    spec = record.spec()
-    session_id = run.plan.agent.session_id
-    files.save(record.spec_path, structs.replace(spec, folder=run.plan.folder, session_id=session_id, launched=True))
-    try:
-        run.sandbox.release()
-    except Refused:
-        files.save(record.spec_path, spec)
-        run.discard()
-        raise
-
-
-# A checkout that starts from several pieces of work, which conflict: the worker's first job is to mend that.
-
-
-def begin_merging(places: Places, record: Record) -> Message | None:
-    """Blocks. Leaves a merge open, so that nothing can land until it is resolved. Returns what to tell the worker.
-
-    This comes after the set-up line, which conflict markers would break. It is safe to do again.
+    The merge is left open, so that nothing can land until it is resolved. This comes after the set-up line, which
+    conflict markers would break. It is safe to do again.
     """
     spec = record.spec()
     if spec.launched or spec.checkout is None or not spec.checkout.unmerged:
@@ -117,58 +163,3 @@ def begin_merging(places: Places, record: Record) -> Message | None:
         *(f"Then do the same for the work of {left.name}: git merge {left.commit}" for left in later),
     ]
     return Message(new_session_id(), "\n".join(steps))
-
-
-# Makes a keeper's next sandbox: for the set-up line, the agent, its own interface, or the check. All of it blocks.
-
-
-class Launcher:
-    """What it made is kept here, on the launch thread, so that a sandbox is closed even if nobody waited for it."""
-
-    def __init__(self, places: Places, record: Record, emit: Emit, report: Report) -> None:
-        self._places = places
-        self._record = record
-        self._emit = emit
-        self._report = report
-        self.check = Check(places, record)
-        self.run: Run | None = None
-        self.protocol: Protocol | None = None
-        self.visit: tuple[Terminal, Follower] | None = None
-        """Set in place of `protocol` for the agent's own interface."""
-
-    def confine_worker(self, now: Phase, session_id: str | None, budget: float | None) -> Confined:
-        self.protocol = self.visit = None
-        offered = terminal.collect(self._record) if now.attached else None
-        if offered:
-            return self._confine_interface(offered)
-        places, record = self._places, self._record
-        plan = plan_worker(places, record, budget)
-        setup = checkout.setup_owed(record, record.spec())
-        if setup:
-            self.run = confine_setup(places, record, plan, setup, self._report)
-            return Confined(setup=True)
-        assert plan.agent is not None
-        briefing = begin_merging(places, record)
-        self.protocol = plan.agent.protocol(self._emit, session_id, now.inbox)
-        self.run = confine_worker(places, record, plan, self._report)
-        return Confined(briefing=briefing)
-
-    def confine_check(self) -> Confined:
-        assert self.run is not None
-        self.run = self.check.confine(self.run.plan, self._report)
-        return Confined()
-
-    def clear_away(self) -> None:
-        if self.run:
-            self.run.sandbox.close()
-        self.check.throw_away()
-
-    def _confine_interface(self, offered: Terminal) -> Confined:
-        try:
-            plan = plan_worker(self._places, self._record, None, attached=True)
-            assert plan.agent is not None
-            self.run = confine_worker(self._places, self._record, plan, self._report, offered)
-            self.visit = offered, plan.agent.follower()
-        finally:
-            os.close(offered.handle)
-        return Confined(attached=True)

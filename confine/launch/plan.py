@@ -2,18 +2,15 @@
 
 import os
 import shutil
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from msgspec import Struct, structs
 
-from confine import files
 from confine.agents import certificates, registry
 from confine.agents.base import Agent, Setting
 from confine.agents.command import shell
-from confine.launch.hidden_checks import keep_from
 from confine.model.advice import with_hosts
-from confine.model.errors import CrewError, Refused
-from confine.model.paths import parents
+from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec
@@ -27,27 +24,31 @@ from confine.policy.tools import catalogue
 from confine.sandbox import select
 from confine.sandbox.base import ENTRY
 from confine.store import allowances
-from confine.store.records import Record, Store
+from confine.store.records import Record
 
-if TYPE_CHECKING:
-    from confine.workspace.workspace import Source, Workspace
+Extend = Callable[[ProfileSpec, Needs], Needs]
+"""Adds to a worker's needs what lies outside the core: places to close for hidden checks, and a project's folders."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """All that is decided about one sandbox before it is made."""
+
     folder: str
+    private: str
+    """Where the back end notes what it must clear away, should this process be killed."""
     shape: ProfileSpec
     agent: Agent | None
-    """None for a check or a set-up line, which is no agent and has no sign-in."""
+    """None for a shell line that runs on a worker's behalf."""
     needs: Needs
     profile: Profile
     command: list[str]
     env: dict[str, str]
 
 
-def make_plan(
-    places: Places, spec: Spec, budget: float | None = None, *, attached: bool = False, signs_in: bool = True
+def plan_agent(
+    places: Places, spec: Spec, extend: Extend, budget: float | None, *, attached: bool, signs_in: bool
 ) -> Plan:
-    """Every refusal by policy. `budget` is what the worker may still spend."""
+    """Raises every refusal by policy. `budget` is what the worker may still spend."""
     select.check_os()
     folder = refusals.resolve_folder(places, spec.folder)
     if spec.launched or spec.lead:  # both store the real path
@@ -72,12 +73,11 @@ def make_plan(
     of_agent = _with_way_to_provider(setting, agent.needs(shape))
     command = agent.command(budget)
     program = _find(places, command[0], folder)
-    kept = keep_from(places, spec, folder, shape)
     settings = tuple(tool_settings.copies(places, spec.users_folder(folder)))
     needs = Needs(
         folder=folder,
         private=private,
-        closed=(*registry.closed_to_all(places, spec.users_folder(folder)), *kept.rules),
+        closed=registry.closed_to_all(places, spec.users_folder(folder)),
         guards=registry.guards_in(places, folder),
         agent=of_agent,
         programs=(ENTRY, *filter(None, [program]), *agent.scripts),
@@ -85,15 +85,22 @@ def make_plan(
         users_copy=spec.checkout.repository if spec.checkout else None,
         settings=settings,
         named_hosts=_named_hosts(places, shape, of_agent, settings),
-        hidden=kept.files,
-        check_scripts=kept.scripts,
-        beside=_beside(places, spec, folder),
     )
+    needs = extend(shape, needs)
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
     refusals.check_guarantees(held, shape, needs.agent)
     profile = build_profile(places, for_now, needs)
     env = _environment(places, spec.name, shape, needs, profile)
-    return Plan(folder=folder, shape=shape, agent=agent, needs=needs, profile=profile, command=command, env=env)
+    return Plan(
+        folder=folder,
+        private=private,
+        shape=shape,
+        agent=agent,
+        needs=needs,
+        profile=profile,
+        command=command,
+        env=env,
+    )
 
 
 def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: Needs) -> Plan:
@@ -102,7 +109,14 @@ def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: N
     profile = build_profile(places, shape, needs)
     env = _environment(places, name, shape, needs, profile)
     return Plan(
-        folder=needs.folder, shape=shape, agent=None, needs=needs, profile=profile, command=shell(line), env=env
+        folder=needs.folder,
+        private=needs.private,
+        shape=shape,
+        agent=None,
+        needs=needs,
+        profile=profile,
+        command=shell(line),
+        env=env,
     )
 
 
@@ -115,59 +129,12 @@ def check_machine(places: Places, plan: Plan) -> None:
     select.backend(places)
 
 
-def preview(places: Places, spec: Spec) -> None:
-    """Raise the refusal that a launch would meet before its self-test."""
-    plan = make_plan(places, spec)
-    check_machine(places, plan)
-    if spec.awaits_checkout:
-        workspace = workspace_of(places, Record(places, spec.name))
-        references = [name for name in spec.sources if name == spec.name or not Store(places).has_checkout(name)]
-        workspace.plan(plan.folder, references[0] if references else None)
-        for reference in references[1:]:
-            workspace.plan(plan.folder, reference)
-
-
-def start_of(places: Places, name: str) -> "str | Source":
-    """One thing that a checkout starts from. A worker with a checkout goes before a branch of the same name."""
-    store = Store(places)
-    if name not in store.names():
-        return name
-    record = store.record(name)
-    other, status = files.load(record.spec_path, Spec), record.stored_status()
-    if other is None or other.checkout is None:
-        return name
-    if status and status.is_busy:
-        raise Refused("checkout_failed", f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
-    return workspace_of(places, record), other.checkout
-
-
-def workspace_of(places: Places, record: Record) -> "Workspace":
-    from confine.workspace.workspace import Workspace  # large, and a worker with no checkout needs none of it
-
-    return Workspace(places, record.name, record.private)
-
-
 def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
     if reference in BUILT_IN:
         return BUILT_IN[reference]
     from confine.policy import profile_files  # tomllib and difflib
 
     return profile_files.load_shape(places, reference, folder)
-
-
-def _beside(places: Places, spec: Spec, folder: str) -> tuple[str, ...]:
-    """A worker in place gets them too. It needs no project file, so one that is not accepted does not stop it."""
-    if spec.wants_checkout:
-        return tuple(neighbour.folder for neighbour in spec.checkout.beside) if spec.checkout else ()
-    top = next((place for place in (folder, *parents(folder)) if os.path.exists(f"{place}/.crew/project.toml")), None)
-    if top is None:
-        return ()
-    from confine.workspace.make import project  # git
-
-    try:
-        return tuple(neighbour.folder for neighbour in project.neighbours(places, top))
-    except CrewError:
-        return ()
 
 
 def _with_way_to_provider(setting: Setting, needs: AgentNeeds) -> AgentNeeds:

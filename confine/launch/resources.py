@@ -1,47 +1,67 @@
 """Measures what the processes of one sandbox take of the machine, and holds them to their limits."""
 
+import asyncio
 import os
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import psutil
-
+from confine.agents.protocol import Emit, Protocol
+from confine.launch.plan import Plan
+from confine.launch.run import Run
+from confine.model.denial import Report
 from confine.model.errors import CrewError
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import Use
 from confine.model.text import in_binary_units
 from confine.policy import programs
 from confine.policy.places import Places
-from confine.sandbox.base import Sandbox
+from confine.store.records import Record
 
-# Measures the processes of one sandbox: their ports, their CPU and memory, and whether they pass a limit.
+if TYPE_CHECKING:
+    import psutil  # slow to load, so a launch does without it
 
 S = TypeVar("S")
 T = TypeVar("T")
 _MOST_PORTS = 16
 _SHORTEST_SAMPLE = 0.5
+_MEASURE_EVERY = 0.2
+_CGROUPS = "/sys/fs/cgroup"
+_PATIENCE = 2.0
+_HEADROOM = 1.25
+"""The kernel kills one process and says nothing. With this margin a measurement is usually first, and ends them all."""
+_THREADS_EACH = 32
+"""The kernel counts threads, and the limit is on processes."""
 
 
-class Meter:
-    """Every method blocks for a look at the process table."""
+class MeteredRun(Run):
+    """A run that can be measured, and that is ended when it passes a limit of its profile. Measuring blocks."""
 
-    def __init__(self, sandbox: Sandbox, shape: ProfileSpec, since: float) -> None:
-        """`since` is when the sandbox started, by the monotonic clock."""
-        self._sandbox = sandbox
-        self._shape = shape
-        self._sampled = since
+    def __init__(
+        self, record: Record, plan: Plan, report: Report, *, foreground: bool = False, terminal: int | None = None
+    ) -> None:
+        self.overrun: str | None = None
+        """The limit for which it was ended, as the end of a sentence."""
+        self._sampled = time.monotonic()
         self._cpu_seconds = self._cores = 0.0
+        super().__init__(record, plan, report, foreground=foreground, terminal=terminal)
+        self._is_limited = bool(plan.shape.max_memory or plan.shape.max_processes)
+        self._scope = _enter_scope(record.places, plan.shape, self.sandbox.processes()) if self._is_limited else None
+
+    async def attend(self, protocol: Protocol, emit: Emit) -> int:
+        async with asyncio.TaskGroup() as tasks:
+            self._limiting = tasks.create_task(self._hold_limits())
+            return await super().attend(protocol, emit)
 
     def ports(self) -> dict[int, int]:
         """The worker's own port for each at which the user reaches one of its servers."""
-        forwarded = self._sandbox.forwarded_ports()
+        forwarded = self.sandbox.forwarded_ports()
         if forwarded is not None:
             return forwarded
         found = _ask(self._processes(), lambda process: process.net_connections("tcp"))
-        listening = {one.laddr.port for sockets in found for one in sockets if one.status == psutil.CONN_LISTEN}
+        listening = {one.laddr.port for sockets in found for one in sockets if one.status == "LISTEN"}
         return {port: port for port in sorted(listening)[:_MOST_PORTS]}
 
     def use(self) -> Use:
@@ -52,35 +72,51 @@ class Meter:
             self._sampled, self._cpu_seconds = now, seconds
         return Use(cpu=round(self._cores, 2), memory=sum(_ask(processes, _fair_share)), processes=len(processes))
 
-    def overrun(self) -> str | None:
-        """The limit that they have passed, as the end of a sentence."""
-        shape, processes = self._shape, self._processes()
+    async def _hold_limits(self) -> None:
+        """The processes get no time to end by themselves, since each moment may cost the machine more."""
+        while self._is_limited:
+            await asyncio.sleep(_MEASURE_EVERY)
+            self.overrun = (self._scope and self._scope.overrun()) or await asyncio.to_thread(self._measure_overrun)
+            if self.overrun:
+                self.sandbox.close()
+                return
+
+    def _note_exit(self) -> None:
+        self._limiting.cancel()
+        self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
+
+    def _measure_overrun(self) -> str | None:
+        shape, processes = self.plan.shape, self._processes()
         if shape.max_processes and len(processes) > shape.max_processes:
-            return too_many_processes(shape)
-        # The quick sum counts shared pages once for each process, so only the slow one may convict.
+            return _too_many_processes(shape)
+        # The quick sum counts shared pages once for each process, so the slow one has to confirm it.
         measures = (_resident, _fair_share)
         if shape.max_memory and all(sum(_ask(processes, measure)) > shape.max_memory for measure in measures):
-            return too_much_memory(shape)
+            return _too_much_memory(shape)
         return None
 
-    def _processes(self) -> list[psutil.Process]:
-        return _ask(self._sandbox.processes(), psutil.Process)
+    def _processes(self) -> "list[psutil.Process]":
+        import psutil
+
+        return _ask(self.sandbox.processes(), psutil.Process)
 
 
-def too_much_memory(shape: ProfileSpec) -> str:
+def _too_much_memory(shape: ProfileSpec) -> str:
     return f"it used more than the {in_binary_units(shape.max_memory or 0)} of profile {shape.name}'s max_memory"
 
 
-def too_many_processes(shape: ProfileSpec) -> str:
+def _too_many_processes(shape: ProfileSpec) -> str:
     return f"it ran more than the {shape.max_processes} processes of profile {shape.name}'s max_processes"
 
 
-def _resident(process: psutil.Process) -> int:
+def _resident(process: "psutil.Process") -> int:
     return process.memory_info().rss
 
 
-def _fair_share(process: psutil.Process) -> int:
+def _fair_share(process: "psutil.Process") -> int:
     """With shared pages divided among their users, where the system tells."""
+    import psutil
+
     try:
         whole = process.memory_full_info()
     except psutil.AccessDenied:
@@ -90,6 +126,8 @@ def _fair_share(process: psutil.Process) -> int:
 
 def _ask(subjects: list[S], question: Callable[[S], T]) -> list[T]:
     """A process may end at any moment."""
+    import psutil
+
     answers = []
     for subject in subjects:
         try:
@@ -99,17 +137,9 @@ def _ask(subjects: list[S], question: Callable[[S], T]) -> list[T]:
     return answers
 
 
-# Puts a sandbox in a scope of the user's systemd, so that the kernel holds its limits between two measurements.
-
-_CGROUPS = "/sys/fs/cgroup"
-_PATIENCE = 2.0
-_HEADROOM = 1.25
-"""The kernel kills one process and says nothing. With this, the meter is usually first, and ends them all."""
-_THREADS_EACH = 32
-"""The kernel counts threads, and the limit is on processes."""
-
-
 class Scope:
+    """A scope of the user's systemd, in which the kernel holds a sandbox's limits between two measurements."""
+
     def __init__(self, folder: str, shape: ProfileSpec) -> None:
         """`folder` is its cgroup."""
         self._folder = folder
@@ -118,9 +148,9 @@ class Scope:
     def overrun(self) -> str | None:
         """The limit at which the kernel has stepped in, as the end of a sentence."""
         if self._shape.max_memory and self._count("memory.events", "oom_kill"):
-            return too_much_memory(self._shape)
+            return _too_much_memory(self._shape)
         if self._shape.max_processes and self._count("pids.events", "max"):
-            return too_many_processes(self._shape)
+            return _too_many_processes(self._shape)
         return None
 
     def _count(self, name: str, event: str) -> int:
@@ -129,7 +159,7 @@ class Scope:
         return 0
 
 
-def enter(places: Places, shape: ProfileSpec, processes: list[int]) -> Scope | None:
+def _enter_scope(places: Places, shape: ProfileSpec, processes: list[int]) -> Scope | None:
     """Blocks. For a sandbox that has not been released. None where the user has no systemd that will do it."""
     if not processes or not os.path.exists(f"{places.env.get('XDG_RUNTIME_DIR', os.devnull)}/systemd"):
         return None

@@ -3,14 +3,14 @@
 import asyncio
 import os
 import signal
-import time
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from confine import files
 from confine.agents.base import Audit
 from confine.agents.protocol import Emit, Protocol, Signal
-from confine.agents.streams import copy_output
+from confine.agents.streams import Printing, copy_output
 from confine.flags.audit import GuardAudit
 from confine.launch.plan import Plan
 from confine.model import events
@@ -29,16 +29,17 @@ from confine.store import allowances
 from confine.store.records import Record
 
 if TYPE_CHECKING:
-    from confine.launch.resources import Meter, Scope
     from confine.sandbox.network.authority import Authority
     from confine.sandbox.network.key_relay import KeyRelay
 
-# The pipes between a keeper and its worker.
-
 _PIPE_CAPACITY = 2**16
+_GRACE = 2.0
+_LAST_OUTPUT = 10.0
 
 
-class Pipes:
+class _Pipes:
+    """The stdin, stdout and stderr of a process that is not on a terminal."""
+
     def __init__(self) -> None:
         (their_in, self._stdin), (self._stdout, their_out), (self._stderr, their_err) = os.pipe(), os.pipe(), os.pipe()
         self.theirs = (their_in, their_out, their_err)
@@ -71,19 +72,11 @@ async def _writer(handle: int) -> asyncio.StreamWriter:
     return asyncio.StreamWriter(transport, protocol, None, loop)
 
 
-# One confined process from start to end: its sandbox, its pipes, its way out to the network, and its audits.
-
-_GRACE = 2.0
-_MEASURE_EVERY = 0.2
-_LAST_OUTPUT = 10.0
-
-
 class Run:
     """The one way to start anything. Construction blocks, and raises Refused unless the self-test passes."""
 
     def __init__(
         self,
-        places: Places,
         record: Record,
         plan: Plan,
         report: Report,
@@ -92,19 +85,15 @@ class Run:
         terminal: int | None = None,
     ) -> None:
         """In the foreground, the process gets the keeper's own stdio. With a `terminal`, it gets that pty."""
-        self.overrun: str | None = None
-        """The limit of its profile for which it was ended, as the end of a sentence."""
-        self._began = time.monotonic()
-        self._scope: Scope | None = None
         self.plan = plan
-        self._places = places
+        self._places = places = record.places
         self._stderr_end = ""
         self._stopping = False
         self._guards = GuardAudit(places, plan.profile)
         make_private_places(plan)
         self._made = plan.agent.prepare(plan.profile) if plan.agent else []
         self.audit = plan.agent.audit() if plan.agent else Audit()
-        self._pipes = None if foreground or terminal is not None else Pipes()
+        self._pipes = None if foreground or terminal is not None else _Pipes()
         self._converses = bool(self._pipes and plan.agent and plan.agent.capabilities.converses)
         given = (0, 1, 2) if terminal is None else (terminal, terminal, terminal)
         key = plan.needs.agent.key
@@ -116,7 +105,7 @@ class Run:
             env=plan.env,
             redirects=plan.needs.agent.redirects,
             folder=plan.folder,
-            private=record.private,
+            private=plan.private,
             scratch=plan.needs.private,
             canary=record.spec_path,
             stdio=self._pipes.theirs if self._pipes else given,
@@ -143,21 +132,18 @@ class Run:
             except BaseException:
                 self.discard()
                 raise
-        self._is_limited = bool(plan.shape.max_memory or plan.shape.max_processes)
-        if self._is_limited:
-            from confine.launch import resources
-
-            self._scope = resources.enter(places, plan.shape, self.sandbox.processes())
-
-    @cached_property
-    def meter(self) -> "Meter":
-        from confine.launch.resources import Meter  # psutil
-
-        return Meter(self.sandbox, self.plan.shape, self._began)
 
     @property
     def last_words(self) -> str:
         return one_line(self._stderr_end.strip().rpartition("\n")[2], 300)
+
+    def release(self) -> None:
+        """Let the command run. Raises Refused, with nothing left behind."""
+        try:
+            self.sandbox.release()
+        except CrewError:
+            self.discard()
+            raise
 
     def discard(self) -> None:
         """For one whose command never ran."""
@@ -170,16 +156,23 @@ class Run:
             async with asyncio.TaskGroup() as tasks:
                 exited = asyncio.create_task(asyncio.to_thread(self.sandbox.wait))  # ends with the sandbox
                 readers = tasks.create_task(self._read(protocol, emit, exited))
-                limits = tasks.create_task(self._hold_limits())
                 code = await asyncio.shield(exited)
-                limits.cancel()
-                self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
+                self._note_exit()
                 self.sandbox.close()
                 await asyncio.wait([readers], timeout=_LAST_OUTPUT)
                 readers.cancel()
         finally:
             self.sandbox.close()
         return code
+
+    async def attend_printing(self, on_output: Callable[[events.Output], None]) -> int:
+        """As `attend`, for a process that speaks no protocol."""
+
+        def emit(event: events.Event | Signal) -> None:
+            assert isinstance(event, events.Output)
+            on_output(event)
+
+        return await self.attend(Printing(emit), emit)
 
     async def stop(self) -> None:
         """Ask first, so that the agent can save its transcript, then end whatever is left."""
@@ -196,14 +189,8 @@ class Run:
         restore = self.sandbox.restore_guard if running else lambda _: True
         return [*self._guards.findings(restore), *self.audit.findings(thorough=thorough, running=running)]
 
-    async def _hold_limits(self) -> None:
-        """There is no asking first: each moment may cost the machine more."""
-        while self._is_limited:
-            await asyncio.sleep(_MEASURE_EVERY)
-            self.overrun = (self._scope and self._scope.overrun()) or await asyncio.to_thread(self.meter.overrun)
-            if self.overrun:
-                self.sandbox.close()
-                return
+    def _note_exit(self) -> None:
+        """Called when the command has ended, while the rest of its sandbox still stands."""
 
     async def _read(self, protocol: Protocol, emit: Emit, exited: "asyncio.Task[int]") -> None:
         def on_stderr(event: events.Event | Signal) -> None:

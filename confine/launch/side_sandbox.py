@@ -1,20 +1,20 @@
-"""A second sandbox in a worker's folder, under its profile: for a person's shell, or the project's run line."""
+"""A second sandbox in a worker's folder, under its profile: for a shell, the dev server, or a line of crew's own.
+
+It has no sign-in and no conversation. Its private places are its own, since the worker's may be in use.
+"""
 
 import asyncio
-import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import structs
 
 from confine import files
-from confine.agents.protocol import Emit, Signal
-from confine.agents.streams import Printing
 from confine.launch import checkout
-from confine.launch.checkout import plan_setup
-from confine.launch.plan import make_plan, plan_line
-from confine.launch.run import Run
+from confine.launch.plan import plan_line
+from confine.launch.resources import MeteredRun
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.denial import Report
 from confine.model.errors import CrewError
@@ -25,40 +25,40 @@ from confine.store import side_processes
 from confine.store.records import Record
 
 _TICK = 0.5
+_LONGEST_LINE = 10 * 60
 
 
-class Beside:
-    """It has no sign-in and no conversation. Its private places are its own, since the worker's may be in use."""
+class SideSandbox:
+    """For a person's shell or the dev server."""
 
-    def __init__(self, record: Record, command: Sequence[str], env: Mapping[str, str]) -> None:
-        """Raises Refused."""
+    def __init__(
+        self,
+        record: Record,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        report: Report = lambda denial: None,
+        *,
+        foreground: bool = False,
+        terminal: int | None = None,
+    ) -> None:
+        """Starts the command. Raises Refused."""
         spec, places = record.spec(), record.places
         if not spec.launched and spec.checkout is None:
             raise CrewError(f"{record.name} has not run yet.", f"Run: crew show {record.name}")
         worker = make_plan(places, spec, signs_in=False)
         self._record = record
-        self._own = copy.copy(record)
-        self._own.private, self._lock = side_processes.take_place(record)
-        select.sweep(places, self._own.private)
-        plan = plan_line(
-            places, record.name, "", worker.shape, structs.replace(worker.needs, private=self._own.private)
-        )
-        self.plan = structs.replace(plan, command=list(command), env={**plan.env, **env})
+        private, self._lock = side_processes.take_place(record)
+        select.sweep(places, private)
+        plan = plan_line(places, record.name, "", worker.shape, structs.replace(worker.needs, private=private))
+        plan = structs.replace(plan, command=list(command), env={**plan.env, **env})
+        self.run = MeteredRun(record, plan, report, foreground=foreground, terminal=terminal)
+        self.run.release()
 
-    def start(self, report: Report, *, foreground: bool = False, terminal: int | None = None) -> Run:
-        run = Run(self._record.places, self._own, self.plan, report, foreground=foreground, terminal=terminal)
-        try:
-            run.sandbox.release()
-        except CrewError:
-            run.discard()
-            raise
-        return run
-
-    async def attend(self, run: Run, emit: Emit) -> int:
+    async def attend(self, on_output: Callable[[events.Output], None] = lambda output: None) -> int:
         """Returns its exit code."""
         async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(self._watch(run))
-            code = await run.attend(Printing(emit), emit)
+            watching = tasks.create_task(self._watch())
+            code = await self.run.attend_printing(on_output)
             watching.cancel()
         with suppress(CrewError, OSError):  # the worker has been removed
             if self._record.spec().checkout:
@@ -66,39 +66,32 @@ class Beside:
         os.close(self._lock)
         return code
 
-    async def _watch(self, run: Run) -> None:
-        while not run.sandbox.fault() and not side_processes.must_leave(self._record):
-            run.findings(thorough=False)  # puts back a guard that the host has replaced
+    async def _watch(self) -> None:
+        while not self.run.sandbox.fault() and not side_processes.must_leave(self._record):
+            self.run.findings(thorough=False)  # puts back a guard that the host has replaced
             await asyncio.sleep(_TICK)
-        run.sandbox.close()
-
-
-# Runs one line of crew's own in a worker's sandbox, for a client.
-
-_LONGEST = 10 * 60
+        self.run.sandbox.close()
 
 
 def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
-    """Returns its exit code and output. It has private places of its own, since an idle worker's are in use."""
-    beside = copy.copy(record)
-    beside.private = f"{record.private}/errand"
-    plan = plan_setup(places, beside, make_plan(places, record.spec(), signs_in=False), line)
+    """Runs one line of crew's own at the top of a worker's checkout. Returns its exit code and output."""
+    private = f"{record.private}/errand"
+    plan = checkout.plan_at_top(record, make_plan(places, record.spec(), signs_in=False), line, private)
     output = ""
 
-    def collect(event: events.Event | Signal) -> None:
+    def collect(event: events.Output) -> None:
         nonlocal output
-        assert isinstance(event, events.Output)
         output = clip(output + event.text, events.TEXT_LIMIT)
 
     async def attend() -> int:
-        run = Run(places, beside, plan, lambda denial: None)
-        run.sandbox.release()
-        return await asyncio.wait_for(run.attend(Printing(collect), collect), _LONGEST)
+        run = MeteredRun(record, plan, lambda denial: None)
+        run.release()
+        return await asyncio.wait_for(run.attend_printing(collect), _LONGEST_LINE)
 
-    select.backend(places).sweep(beside.private)
+    select.backend(places).sweep(private)
     try:
         return asyncio.run(attend()), output
     except TimeoutError:
-        return 124, f"{output}\nstopped after {_LONGEST // 60} minutes"
+        return 124, f"{output}\nstopped after {_LONGEST_LINE // 60} minutes"
     finally:
-        files.remove(beside.private)
+        files.remove(private)

@@ -7,7 +7,8 @@ from msgspec import structs
 from confine import files
 from confine.host import starting
 from confine.host.local import LocalHost
-from confine.launch.plan import check_machine, make_plan
+from confine.launch.plan import check_machine
+from confine.launch.worker_plan import make_plan
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec

@@ -12,7 +12,7 @@ from msgspec import structs
 from confine.host import starting
 from confine.host.base import Host, Watch
 from confine.host.local import LocalHost
-from confine.launch.plan import workspace_of
+from confine.launch.checkout import workspace_of
 from confine.model.advice import Allowance, Diagnosis, ProjectAllowance
 from confine.model.errors import CrewError
 from confine.model.shown import Update

@@ -13,7 +13,7 @@ from confine import __version__, files
 from confine.host.claims import NameTaken
 from confine.host.local import LocalHost
 from confine.launch import checkout as checkouts
-from confine.launch.plan import workspace_of
+from confine.launch.checkout import workspace_of
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError
 from confine.model.shown import Machine

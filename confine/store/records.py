@@ -38,6 +38,7 @@ class Record:
         self.spec_path = f"{self.folder}/spec.json"
         self.status_path = f"{self.folder}/status.json"
         self.inbox_path = f"{self.folder}/inbox.json"
+        self.lock_path = f"{self.folder}/lock"
         self.log = f"{self.folder}/keeper.log"
         self.journal = f"{self.folder}/journal.jsonl"
         self.flags_path = f"{self.folder}/flags.json"
@@ -112,7 +113,7 @@ class Record:
         """A descriptor that holds the lock, or None if another has it. Readers take it for a moment, hence patience."""
         deadline = time.monotonic() + patience
         while True:
-            lock = try_lock(f"{self.folder}/lock")
+            lock = try_lock(self.lock_path)
             if lock is not None or time.monotonic() >= deadline:
                 return lock
             time.sleep(0.01)

@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from confine import files
-from confine.locks import try_lock
+from confine.locks import is_held, try_lock
 from confine.model.errors import CrewError
 from confine.store.records import Record
 
@@ -32,7 +32,7 @@ def take_place(record: Record) -> tuple[str, int]:
 
 
 def count(record: Record) -> int:
-    return sum(_is_held(f"{record.private}/guest-{number}.lock") for number in range(_MOST_AT_ONCE))
+    return sum(is_held(f"{record.private}/guest-{number}.lock") for number in range(_MOST_AT_ONCE))
 
 
 def ask_to_leave(record: Record) -> None:
@@ -45,7 +45,7 @@ def must_leave(record: Record) -> bool:
 
 def serving(record: Record) -> Serving | None:
     found = files.load(record.run_path, Serving)
-    return found if found and _is_held(run_lock(record)) else None
+    return found if found and is_held(run_lock(record)) else None
 
 
 def run_lock(record: Record) -> str:
@@ -54,15 +54,6 @@ def run_lock(record: Record) -> str:
 
 def run_output_path(record: Record) -> str:
     return f"{record.private}/run-output.json"
-
-
-def _is_held(path: str) -> bool:
-    if not os.path.exists(path):
-        return False
-    lock = try_lock(path)
-    if lock is not None:
-        os.close(lock)
-    return lock is None
 
 
 def _leave_mark(record: Record) -> str:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec
 from tests.support.world import SECRET, until, write

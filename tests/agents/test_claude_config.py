@@ -5,7 +5,7 @@ import json
 import pytest
 
 from confine.agents.registry import PERMISSION_MODES
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec
 from tests.support.claude import add_server, hook, script, settings

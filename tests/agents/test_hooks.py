@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec
 from confine.policy import trust

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from confine.agents.mcp_servers import is_crew
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec
 from tests.support.claude import PYTHON, SERVER, add_plugin, subscribe

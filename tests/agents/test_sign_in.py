@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.profile import Access
 from confine.model.spec import Spec

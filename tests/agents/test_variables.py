@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from confine.flags.ledger import MOST_ROWS, Ledger, Scene
-from confine.launch.plan import make_plan
+from confine.launch.worker_plan import make_plan
 from confine.model.denial import Actor, Denial
 from confine.model.events import ToolCall
 from confine.model.spec import Spec

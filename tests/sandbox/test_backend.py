@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from confine.launch.plan import make_plan
 from confine.launch.run import make_private_places
+from confine.launch.worker_plan import make_plan
 from confine.model.spec import Spec
 from confine.sandbox import select
 from confine.sandbox.base import Launch

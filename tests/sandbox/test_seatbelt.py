@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from confine.launch.plan import make_plan
 from confine.launch.run import make_private_places
+from confine.launch.worker_plan import make_plan
 from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec

@@ -8,8 +8,8 @@ import re
 
 from confine.agents.claude.rules import Routine
 from confine.flags.ranking import is_tool_noise
-from confine.launch.plan import make_plan
 from confine.launch.run import make_private_places
+from confine.launch.worker_plan import make_plan
 from confine.model.denial import Actor, Denial
 from confine.model.paths import within
 from confine.policy.places import Places

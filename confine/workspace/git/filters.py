@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from confine import files
+from confine.model.changes import name_some
+from confine.model.errors import CrewError
 from confine.policy.git import Git, is_exposed, listing
 from confine.workspace.git.checkout_paths import open_plain, read_text, write_text
 from confine.workspace.git.entries import Entry, stage
@@ -104,3 +106,8 @@ class Drivers:
         if not any(key.endswith(".process") for key in commands):
             git = git.using({f"filter.{name}.{side}": "cat" for side in ("clean", "smudge")})
         return git.using(commands | {f"filter.{name}.required": "true"}, GIT_INDEX_FILE=f"{self._desk}.none")
+
+
+def filter_failed(paths: list[str] | tuple[str, ...]) -> CrewError:
+    reason = f"Your git filter failed on {name_some(paths)}, or is a file that a worker could have written."
+    return CrewError(reason, "Nothing was changed. Install the filter outside the repository, and check that it works.")

@@ -9,7 +9,7 @@ from confine.model.errors import CrewError
 from confine.model.paths import parents
 from confine.policy.git import Git
 from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, between, read_entries, stage
-from confine.workspace.git.filters import Drivers
+from confine.workspace.git.filters import Drivers, filter_failed
 from confine.workspace.git.repository import Repository
 
 
@@ -33,7 +33,7 @@ def prepare(repository: Repository, drivers: Drivers, old: str, new: str, folder
     names = drivers.filtered((entry.path for entry in written), also=beside)
     failed = drivers.smudge(written, names, ready)
     if failed:
-        raise unfiltered(failed)
+        raise filter_failed(failed)
     stage(git, [entry for entry in written if entry.path in names])
     return before
 
@@ -45,11 +45,6 @@ def version(path: str) -> str:
     except (FileNotFoundError, NotADirectoryError):
         return ""
     return "" if stat.S_ISDIR(status.st_mode) else f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
-
-
-def unfiltered(paths: list[str] | tuple[str, ...]) -> CrewError:
-    reason = f"Your git filter failed on {name_some(paths)}, or is a file that a worker could have written."
-    return CrewError(reason, "Nothing was changed. Install the filter outside the repository, and check that it works.")
 
 
 def _check_no_edits(git: Git, drivers: Drivers, top: str, old: str, changed: list[Entry]) -> None:

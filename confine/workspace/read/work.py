@@ -13,8 +13,8 @@ from confine.model.changes import Changes, name_some, spell_out_name
 from confine.model.errors import CrewError
 from confine.workspace.git.checkout_paths import write_text
 from confine.workspace.git.entries import SUBMODULE, Entry, between
+from confine.workspace.git.filters import filter_failed
 from confine.workspace.git.shadow import Shadow
-from confine.workspace.land import staging
 from confine.workspace.make import project
 from confine.workspace.make.checkout import write_files
 from confine.workspace.read import diffs
@@ -117,7 +117,7 @@ class Work:
         if snapshot.unfiltered:
             changed = {entry.path for entry in self.entries}
             if failed := [path for path in snapshot.unfiltered if path in changed]:
-                return staging.unfiltered(failed)
+                return filter_failed(failed)
         for path, inner in self.submodules.items():
             if obstacle := inner.obstacle():
                 if isinstance(obstacle, NeedsMending):
