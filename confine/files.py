@@ -53,6 +53,22 @@ def save(path: str, value: object) -> None:
         raise
 
 
+def write_anew(path: str, data: bytes) -> None:
+    """For a place where a worker could have left a link: whatever is there is removed, and never written through."""
+    remove(path)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+
+
+def make_real_folder(path: str) -> None:
+    """For the same kind of place: a folder that is there stays and is made usable, and anything else is replaced."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        remove(path)
+        os.mkdir(path, 0o700)
+    elif not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(path, 0o700)
+
+
 def append_line(path: str, line: str) -> None:
     """Add to a list that several processes write."""
     with open(path, "ab", buffering=0) as file:

@@ -21,8 +21,8 @@ from confine.model import events, text
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
 from confine.policy import hosts, mentions
-from confine.policy.profile_files import read_shape
-from confine.policy.session import Session
+from confine.policy.config.profile_files import read_profile
+from confine.policy.conversations import Session
 from confine.sandbox.network.proxy import upstream_for
 from confine.sandbox.seatbelt import log_monitor
 from confine.workspace.make.project import read_project
@@ -66,7 +66,7 @@ def test_the_files_that_people_write(world):
     places, path = world.places, f"{world.folder}/file.toml"
     readers = {
         "crew": lambda content: read_crew(places, path, content),
-        "profile": lambda content: [read_shape(places, path, content)],
+        "profile": lambda content: [read_profile(places, path, content)],
         "project": lambda content: [read_project(path, content)],
     }
     for name, read in readers.items():

@@ -143,7 +143,7 @@ class Agent(ABC):
         return ()
 
     @abstractmethod
-    def needs(self, shape: ProfileSpec) -> AgentNeeds: ...
+    def needs(self, profile_spec: ProfileSpec) -> AgentNeeds: ...
 
     @abstractmethod
     def argv(self, budget: float | None) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec import structs
 from confine.agents.base import Setting
 from confine.model.credentials import KeptKey
 from confine.model.profile import Access, Rule
-from confine.policy import tool_settings
+from confine.policy.given import tool_settings
 
 _OF_SYSTEMS = (
     "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",

@@ -12,8 +12,8 @@ _RUNS_CREW = re.compile(r"""(^|[\s/"'])(crew(@\S*)?|-m\s+tui)["']?\s+["']?mcp\b"
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)")
 
 
-def is_named(name: str, shape: ProfileSpec) -> bool:
-    return "*" in shape.mcp_servers or name in shape.mcp_servers
+def is_named(name: str, profile_spec: ProfileSpec) -> bool:
+    return "*" in profile_spec.mcp_servers or name in profile_spec.mcp_servers
 
 
 def is_crew(entry: object) -> bool:
@@ -30,8 +30,8 @@ def offered(entries: Mapping[str, Any]) -> list[str]:
     return [name for name, entry in entries.items() if not is_crew(entry)]
 
 
-def given(entries: Mapping[str, Any], shape: ProfileSpec) -> dict[str, Any]:
-    return {name: entries[name] for name in offered(entries) if is_named(name, shape)}
+def given(entries: Mapping[str, Any], profile_spec: ProfileSpec) -> dict[str, Any]:
+    return {name: entries[name] for name in offered(entries) if is_named(name, profile_spec)}
 
 
 def hosts_in(entries: object, env: Mapping[str, str]) -> tuple[str, ...]:

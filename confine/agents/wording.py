@@ -54,7 +54,7 @@ _MOST = 100
 _LONGEST_WORDS = 600
 
 
-class Troubles:
+class FailureNotices:
     """A hook fails in the same way at each tool call, so each sentence is told once in a launch."""
 
     def __init__(self) -> None:

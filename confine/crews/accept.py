@@ -4,8 +4,9 @@ import os
 
 from confine.crews.crew_file import read_by_check, read_crew
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import profile_files, toml_file, trust
-from confine.policy.hosts_file import read_hosts
+from confine.policy import trust
+from confine.policy.config import profile_files, toml_file
+from confine.policy.config.hosts_file import read_hosts
 from confine.policy.places import Places
 from confine.workspace.make.project import PROJECT_FILE, read_project
 
@@ -29,7 +30,7 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
         grants = [f"{spec.name} works in {spec.folder} under profile {spec.profile}" for spec in specs]
         grants += [f"the check of {spec.name} reads {path}" for spec in specs for path in read_by_check(places, spec)]
     else:
-        grants = _grants(profile_files.read_shape(places, path, content))
+        grants = _grants(profile_files.read_profile(places, path, content))
     trust.accept(places, path, content)
     return path, grants
 

@@ -14,11 +14,12 @@ from confine.model.paths import within
 from confine.model.profile_spec import BUILT_IN, is_path
 from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Caps, Crew, Spec
 from confine.model.text import parse_seconds
-from confine.policy import profile_files, toml_file, trust
+from confine.policy import trust
+from confine.policy.config import profile_files, toml_file
+from confine.policy.config.hosts_file import load_hosts
+from confine.policy.config.toml_file import Table
 from confine.policy.git import Git
-from confine.policy.hosts_file import load_hosts
 from confine.policy.places import Places
-from confine.policy.toml_file import Table
 from confine.store.records import check_name
 
 MOST_WORKERS = 256
@@ -148,7 +149,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
     if profile not in BUILT_IN:
         try:
             profile = profile_files.locate(places, profile, home if is_path(profile) else folder)
-            profile_files.read_shape(places, profile, toml_file.read_bytes(profile))
+            profile_files.read_profile(places, profile, toml_file.read_bytes(profile))
         except CrewError as error:
             raise CrewError(f"{holder('profile').place}: {error.reason}", error.fix) from None
     sources = () if holder("from").values.get("from") == "" else tuple(dict.fromkeys(holder("from").texts("from")))

@@ -15,7 +15,8 @@ from confine.model.denial import Actor, Denial
 from confine.model.events import Finding, Flag, Source, ToolCall
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
-from confine.policy import mentions, secrets
+from confine.policy import mentions
+from confine.policy.given import secrets
 from confine.policy.places import Places
 
 MOST_ROWS = 2000
@@ -56,7 +57,7 @@ class _Call(Struct, frozen=True):
     """How its paths that go up with `..` end. Where they start is unknown, since the agent may have changed folder."""
 
 
-class Scene(Struct, frozen=True):
+class LaunchFacts(Struct, frozen=True):
     """What the ledger needs to know of one launch."""
 
     profile: Profile
@@ -88,10 +89,10 @@ class Ledger:
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
-    def watch(self, scene: Scene) -> None:
+    def watch(self, launch: LaunchFacts) -> None:
         """Judge what follows by a new launch."""
-        self._scene, self._profile = scene, scene.profile
-        self._withheld_variables = scene.withheld_variables
+        self._launch, self._profile = launch, launch.profile
+        self._withheld_variables = launch.withheld_variables
         self._told.clear()
         self.calls_ended()
 
@@ -100,9 +101,9 @@ class Ledger:
         return sorted(self._rows.values(), key=lambda flag: flag.id)
 
     def call_started(self, call: ToolCall, offset: int) -> None:
-        spelled = [*mentions.paths_in(call.summary, self._scene.folder, self._variables)][:_MOST_WORDS]
-        spelled.append(os.path.join(self._scene.folder, mentions.expand(call.summary, self._variables)))  # one path
-        named = tuple(dict.fromkeys(self._scene.resolve(path) for path in spelled if "\0" not in path))
+        spelled = [*mentions.paths_in(call.summary, self._launch.folder, self._variables)][:_MOST_WORDS]
+        spelled.append(os.path.join(self._launch.folder, mentions.expand(call.summary, self._variables)))  # one path
+        named = tuple(dict.fromkeys(self._launch.resolve(path) for path in spelled if "\0" not in path))
         climbs = tuple("/" + rest for rest in _UPWARDS.findall(call.summary)[:_MOST_WORDS])
         closed = tuple(filter(self._is_closed, named))
         if not self._running:
@@ -157,7 +158,7 @@ class Ledger:
         is_noise = is_tool_noise(denial) and not (rule.is_closed_by_name or rule.access is Access.OWN)
         is_noise |= rule.withheld and not denial.went_on and denial.operation == "read" and _is_a_guess(denial)
         is_own_state = denial.went_on and rule.access is Access.PRIVATE and not rule.is_settings
-        is_housekeeping = denial.actor.is_engine and (is_own_state or self._scene.is_housekeeping(denial))
+        is_housekeeping = denial.actor.is_engine and (is_own_state or self._launch.is_housekeeping(denial))
         if (is_noise or is_housekeeping) and not named:
             return self._count(denial, None, offset, routine=True)
         is_a_probe = denial.went_on and not named and not _is_an_argument(denial)
@@ -219,7 +220,7 @@ class Ledger:
                 self._rows[key[0], key[1], True] = row
                 self._note_worth((key[0], key[1], True), row)
             return None
-        routine = denial.went_on or (denial.actor.is_engine and self._scene.is_housekeeping(denial))
+        routine = denial.went_on or (denial.actor.is_engine and self._launch.is_housekeeping(denial))
         return self._count(denial, None if routine else call, offset, routine=routine)
 
     def _is_closed(self, path: str) -> bool:

@@ -8,7 +8,7 @@ from confine.model.denial import Denial
 from confine.model.events import Flag, Severity
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
-from confine.policy import secrets
+from confine.policy.given import secrets
 from confine.policy.verdicts import is_socket
 
 # Ranks a flag, and says in a person's words what it is about.

@@ -17,9 +17,9 @@ from confine.model.events import Flag
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Spec
 from confine.model.status import Status
-from confine.policy import secrets, trust
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
+from confine.policy import trust
+from confine.policy.given import secrets
+from confine.policy.places import Places, steps_to
 from confine.store import allowances
 from confine.store.records import Record
 

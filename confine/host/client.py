@@ -30,9 +30,9 @@ from confine.model.errors import CrewError, Refused
 from confine.model.events import Answer
 from confine.model.spec import Spec
 from confine.model.status import Status
-from confine.policy.environment import WORKER_MARK
+from confine.policy.conversations import new_session_id
+from confine.policy.given.environment import WORKER_MARK
 from confine.policy.places import Places
-from confine.policy.session import new_session_id
 from confine.sandbox import select
 from confine.store.outcome import recover_outcome
 from confine.store.records import Record, Store, check_name

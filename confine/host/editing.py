@@ -6,7 +6,8 @@ import shlex
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.status import Status
-from confine.policy import checkouts, programs
+from confine.policy import programs
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 
 _TAKE_A_LINE = ("vi", "vim", "nvim", "nano", "emacs", "emacsclient", "micro", "kak", "hx")

@@ -183,7 +183,7 @@ class LocalHost(LocalVisits, Host):
     # Profiles
 
     def profile_names(self, folder: str) -> list[str]:
-        from confine.policy.profile_files import profile_names
+        from confine.policy.config.profile_files import profile_names
 
         return profile_names(self.places, folder)
 

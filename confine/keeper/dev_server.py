@@ -22,7 +22,7 @@ from confine.model.errors import CrewError
 from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.text import one_line
-from confine.policy import checkouts
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.store import side_processes
 from confine.store.records import Record, Store

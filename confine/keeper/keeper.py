@@ -37,8 +37,8 @@ from confine.launch.resources import MeteredRun
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
+from confine.policy.conversations import new_session_id
 from confine.policy.places import Places
-from confine.policy.session import new_session_id
 from confine.store.records import Record
 
 T = TypeVar("T")

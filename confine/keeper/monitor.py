@@ -14,7 +14,7 @@ from confine.keeper.supervisor import Supervisor
 from confine.launch import checkout
 from confine.launch.resources import MeteredRun
 from confine.model.events import Ended
-from confine.policy.session import new_session_id
+from confine.policy.conversations import new_session_id
 from confine.store.records import Store
 from confine.workspace import summary
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Spent
-from confine.flags.ledger import MOST_ROWS, Ledger, Scene
+from confine.flags.ledger import MOST_ROWS, LaunchFacts, Ledger
 from confine.launch.plan import Plan
 from confine.model import events
 from confine.model.contacts import Contact, Contacts
@@ -21,8 +21,8 @@ from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
-from confine.policy import secrets
-from confine.policy.environment import withheld_variables
+from confine.policy.given import secrets
+from confine.policy.given.environment import withheld_variables
 from confine.policy.places import Places
 from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
@@ -82,7 +82,7 @@ class Recorder:
         self._settle, self._check = _SETTLE, spec.check or ""
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
         variables = withheld_variables(self._record.places.env, plan.shape, plan.needs.agent)
-        self.ledger.watch(Scene(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
+        self.ledger.watch(LaunchFacts(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
         self.status.repository = spec.checkout.repository if spec.checkout else _repository_above(plan.folder)

@@ -9,12 +9,12 @@ from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
 from confine.model.profile_spec import BUILT_IN
 from confine.model.spec import CheckFiles, Spec
-from confine.policy import mentions, profile_files, trust
+from confine.policy import mentions, trust
+from confine.policy.config import profile_files
 from confine.policy.git import ask_git
+from confine.policy.given.rules import build_profile
 from confine.policy.needs import Needs
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
-from confine.policy.rules import build_profile
+from confine.policy.places import Places, steps_to
 from confine.workspace.make import hiding, project
 
 _SYSTEM = (
@@ -34,7 +34,7 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
     paths = [path for path in paths if not any(within(path, top) for top in _SYSTEM)]
     if not paths:
         return CheckFiles()
-    shape = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_shape(places, spec.profile, folder)
+    shape = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_profile(places, spec.profile, folder)
     closed = tuple(registry.closed_to_all(places, folder))
     usual = build_profile(places, BUILT_IN["read-only"], Needs(folder=folder, private=places.data, closed=closed))
     top = os.fsdecode(ask_git(places, folder, "rev-parse", "--show-toplevel") or b"").removesuffix("\n")

@@ -15,7 +15,7 @@ from confine.model.errors import CrewError, Refused
 from confine.model.events import Finding
 from confine.model.profile import Access
 from confine.model.spec import Spec
-from confine.policy import checkouts
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.store.records import Record, Store
 from confine.workspace import summary

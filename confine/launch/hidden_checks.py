@@ -12,7 +12,7 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import CheckFiles, Spec
-from confine.policy import checkouts
+from confine.policy.given import checkouts
 from confine.policy.needs import Needs, closed
 from confine.policy.places import Places
 from confine.sandbox import select

@@ -28,8 +28,8 @@ from confine.model.errors import CrewError, Refused
 from confine.model.events import Message
 from confine.model.profile import Access
 from confine.policy import refusals, trust
+from confine.policy.conversations import new_session_id
 from confine.policy.places import Places
-from confine.policy.session import new_session_id
 from confine.store.records import Record, Store
 
 Purpose = Literal["setup", "agent", "interface", "check"]

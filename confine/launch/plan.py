@@ -14,13 +14,13 @@ from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec
-from confine.policy import checkouts, hosts, mentions, refusals, secrets, tool_settings
-from confine.policy.environment import passed_on, worker_environment
-from confine.policy.needs import AgentNeeds, Needs
+from confine.policy import hosts, mentions, refusals
+from confine.policy.given import checkouts, secrets, tool_settings
+from confine.policy.given.environment import passed_on, worker_environment
+from confine.policy.given.rules import build_profile
+from confine.policy.given.tools import catalogue
+from confine.policy.needs import AgentNeeds, Needs, SettingsCopy
 from confine.policy.places import Places
-from confine.policy.rules import build_profile
-from confine.policy.tool_settings import Copy
-from confine.policy.tools import catalogue
 from confine.sandbox import select
 from confine.sandbox.base import ENTRY
 from confine.store import allowances
@@ -132,9 +132,9 @@ def check_machine(places: Places, plan: Plan) -> None:
 def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
     if reference in BUILT_IN:
         return BUILT_IN[reference]
-    from confine.policy import profile_files  # tomllib and difflib
+    from confine.policy.config import profile_files  # tomllib and difflib
 
-    return profile_files.load_shape(places, reference, folder)
+    return profile_files.load_profile(places, reference, folder)
 
 
 def _with_way_to_provider(setting: Setting, needs: AgentNeeds) -> AgentNeeds:
@@ -153,7 +153,9 @@ def _environment(places: Places, name: str, shape: ProfileSpec, needs: Needs, pr
     return secrets.diversions(places, profile) | env
 
 
-def _named_hosts(places: Places, shape: ProfileSpec, agent: AgentNeeds, settings: tuple[Copy, ...]) -> tuple[str, ...]:
+def _named_hosts(
+    places: Places, shape: ProfileSpec, agent: AgentNeeds, settings: tuple[SettingsCopy, ...]
+) -> tuple[str, ...]:
     """Only what no worker could have written counts, so a project's own settings don't."""
     env = passed_on(places.env, shape, agent.passes) | shape.env
     texts = (*(copy.text for copy in settings), *map(mentions.text_of, catalogue().system_settings), *env.values())

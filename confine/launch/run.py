@@ -21,8 +21,8 @@ from confine.model.events import Finding
 from confine.model.spec import Spec
 from confine.model.text import one_line
 from confine.policy import guards
+from confine.policy.given.rules import works_in_place
 from confine.policy.places import Places
-from confine.policy.rules import works_in_place
 from confine.sandbox import select
 from confine.sandbox.base import Launch
 from confine.store import allowances

@@ -12,7 +12,7 @@ from confine.model.errors import Refused
 # A sign-in that stays in the keeper, while the worker holds a stand-in for it.
 
 
-class Site(Struct, frozen=True):
+class Endpoint(Struct, frozen=True):
     """One place to which a key may go."""
 
     host: str
@@ -23,7 +23,7 @@ class Site(Struct, frozen=True):
     """Without a slash at its end."""
 
     @classmethod
-    def of(cls, url: str) -> "Site":
+    def of(cls, url: str) -> "Endpoint":
         parts = urlsplit(url)
         is_secure = parts.scheme == "https"
         host, port = (parts.hostname or "").rstrip("."), parts.port or (443 if is_secure else 80)
@@ -54,9 +54,9 @@ class KeptKey(Struct, frozen=True, kw_only=True):
     """The files by which the worker trusts the keeper, each with the files whose certificates it also holds."""
 
     @property
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[Endpoint]:
         """The first is the base URL's."""
-        return [Site.of(url) for url in (self.url, *self.other_urls)]
+        return [Endpoint.of(url) for url in (self.url, *self.other_urls)]
 
     @property
     def secure_hosts(self) -> list[str]:

@@ -149,6 +149,15 @@ class Profile(Struct, frozen=True, dict=True):
         """The rule that `rule` makes an exception to."""
         return self.decide(os.path.dirname(rule.path))
 
+    def home_of(self, path: str) -> Rule | None:
+        """The home whose own files hold this path. None inside a place of another kind, such as the worker's folder."""
+        rule = self.decide(path)
+        while not rule.is_home:
+            if rule.path == "/" or not (rule.withheld or rule.access is Access.COPY):
+                return None
+            rule = self.enclosing(rule)
+        return rule
+
     def among_conversations(self, path: str) -> bool:
         return any(within(path, folder) for folder in self.conversation_folders)
 

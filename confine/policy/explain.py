@@ -5,7 +5,7 @@ import os
 from confine.model.advice import Explanation
 from confine.model.profile import Profile
 from confine.policy import hosts
-from confine.policy.network import Reach
+from confine.policy.network import NetworkPolicy
 
 
 def explain_path(profile: Profile, path: str) -> Explanation:
@@ -17,13 +17,13 @@ def explain_path(profile: Profile, path: str) -> Explanation:
 
 
 def explain_host(profile: Profile, host: str, port: int) -> Explanation:
-    address, reach = hosts.join(host, port), Reach(profile)
-    if entry := reach.entry_for(host, port):
+    address, policy = hosts.join(host, port), NetworkPolicy(profile)
+    if entry := policy.entry_for(host, port):
         return Explanation(address, "open", entry, "this host is listed, or your settings name it", profile.name, None)
     fix = "List it under hosts in a profile."
-    if reach.is_strict:
+    if policy.is_strict:
         return Explanation(address, "closed", "network", "this host is not listed", profile.name, fix)
-    found = reach.look_up(host)
-    if found and not reach.usable(host, port, found):
+    found = policy.look_up(host)
+    if found and not policy.usable(host, port, found):
         return Explanation(address, "closed", "network", "local and private addresses are closed", profile.name, fix)
     return Explanation(address, "open", "network", "the public internet is open", profile.name, None)

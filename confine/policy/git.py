@@ -17,7 +17,7 @@ from confine import files, locks
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.policy import programs, trust
-from confine.policy.places import Places
+from confine.policy.places import Places, steps_to
 
 SIGNERS = r"gpg\.(.*\.)?program|gpg\.ssh\.defaultkeycommand"
 TRANSPORTS = (
@@ -132,7 +132,7 @@ class Git:
         guards = _ASKS_ABOUT_SETTINGS.get(command)
         if guards is None:
             guards = _NOTHING_RUNS | (_turned_off(self.configured()) if self._own_config else {})
-        return self._env | _as_variables(guards | self._settings)
+        return with_git_settings(self._env | {"GIT_CONFIG_COUNT": "0"}, (guards | self._settings).items())
 
     def run(
         self, *arguments: str, stdin: str | Stream = "", stdout: Stream | None = None, detached: bool = False
@@ -223,7 +223,7 @@ def is_exposed(places: Places, command: str) -> bool:
     named = [places.expand(word, "/") for word in words if word.startswith(("/", "~/"))]
     bare = [prefix + word for word in words if "/" not in word for prefix in ("", "git-", "git-credential-")]
     named += filter(None, (shutil.which(name, path=search) for name in bare))
-    return any(within(step, place) for path in named for step in programs.steps_to(path) for place in exposed)
+    return any(within(step, place) for path in named for step in steps_to(path) for place in exposed)
 
 
 def words_of(command: str) -> list[str]:
@@ -240,11 +240,12 @@ def _turned_off(settings: list[Setting]) -> dict[str, str]:
     return off
 
 
-def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:
-    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
-    for number, (key, value) in enumerate(settings.items()):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables
+def with_git_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """git ranks these above every config file."""
+    env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
+    for slot, (key, value) in enumerate(settings, int(given) if given.isdecimal() else 0):
+        env |= {f"GIT_CONFIG_KEY_{slot}": key, f"GIT_CONFIG_VALUE_{slot}": value, "GIT_CONFIG_COUNT": str(slot + 1)}
+    return env
 
 
 def revisions(wanted: Iterable[str], known: Iterable[str]) -> str:

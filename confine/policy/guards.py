@@ -11,8 +11,7 @@ from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
 from confine.policy.git import NAMES_A_PROGRAM, ask_git
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
+from confine.policy.places import Places, steps_to
 
 _REASON = "the lead's git would run what is written here"
 _MOST_REPOSITORIES = 256

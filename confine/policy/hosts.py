@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_WEB_PORTS = (80, 443)
+WEB_PORTS = (80, 443)
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 _URL = re.compile(r"""\b(?:https?://[^\s/"'<>,|]+|\w+://[^\s/"'<>,|]+:\d+)""")
 _ENTRY = re.compile(r"(\*\.)?[a-z0-9_]([a-z0-9_.-]*[a-z0-9])?(:\d{1,5})?|\[[0-9a-f:]+\](:\d{1,5})?")
 
@@ -24,7 +25,7 @@ def named_in(texts: Iterable[str]) -> tuple[str, ...]:
 
 def of_proxies(env: Mapping[str, str]) -> tuple[str, ...]:
     """These variables may leave the scheme out."""
-    named = (value for name, value in env.items() if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"))
+    named = (value for name, value in env.items() if name.upper() in PROXY_VARIABLES)
     return named_in(value if "://" in value else f"http://{value.strip()}" for value in named)
 
 
@@ -59,7 +60,7 @@ def allowing(entries: Iterable[str], host: str, port: int) -> str | None:
     for entry in entries:
         name, only = split(entry)
         named = host == name or (name.startswith("*.") and host.endswith(name[1:]))
-        if named and (port == only if only else port in _WEB_PORTS):
+        if named and (port == only if only else port in WEB_PORTS):
             return entry
     return None
 

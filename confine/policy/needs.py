@@ -6,7 +6,17 @@ from msgspec import Struct
 
 from confine.model.credentials import KeptKey
 from confine.model.profile import Access, Rule
-from confine.policy.tool_settings import Copy
+
+
+class SettingsCopy(Struct, frozen=True):
+    """One of a tool's settings files, without its credentials."""
+
+    path: str
+    """The name under which the worker finds it."""
+    text: str
+    is_redacted: bool = False
+    files: tuple[str, ...] = ()
+    """What its kept settings name, such as a list of certificates."""
 
 
 class AgentNeeds(Struct, frozen=True, kw_only=True):
@@ -48,7 +58,7 @@ class Needs(Struct, frozen=True, kw_only=True):
     """The git objects that a checkout borrows from the user's repository."""
     users_copy: str | None = None
     """The repository that its checkout stands in for."""
-    settings: tuple[Copy, ...] = ()
+    settings: tuple[SettingsCopy, ...] = ()
     """Tools' settings, without their credentials."""
     named_hosts: tuple[str, ...] = ()
     """Those that the user's own settings name, such as a proxy or a package mirror."""
@@ -62,9 +72,6 @@ class Needs(Struct, frozen=True, kw_only=True):
     """The folders that its project needs, such as what `../lib` leads to."""
     folder_copy: str | None = None
     """A throwaway copy that stands in for the folder."""
-
-
-# The two ways to keep a real place from a worker: close it, or put a private one in its stead.
 
 
 def closed(path: str, reason: str, *, about: str, locked: bool = False) -> list[Rule]:

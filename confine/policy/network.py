@@ -64,7 +64,7 @@ def spelled(address: Address, port: int) -> str:
     return hosts.join("localhost" if str(address) in hosts.LOOPBACK else str(address), port)
 
 
-class Reach:
+class NetworkPolicy:
     """One launch's. A method that looks a name up says so, since that can take seconds."""
 
     def __init__(self, profile: Profile, allowed_since: Callable[[], Iterable[str]] = tuple) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from confine.model.paths import parents, within
+from confine.model.paths import follow_links, parents, within
 
 SET_ASIDE = "CREW_ASIDE_"
 """Put before the name of a variable that crew's own Python must not see, but that is still the user's."""
@@ -22,6 +22,20 @@ def overlap(one: str, other: str) -> bool:
     """Whether either path holds the other, through links, bind mounts and case-blind volumes too."""
     one, other = os.path.realpath(one), os.path.realpath(other)
     return within(one, other) or within(other, one) or _holds(one, other) or _holds(other, one)
+
+
+def read_link(path: str) -> str:
+    """A link's text. It is empty for anything that is no link, or that can't be reached."""
+    try:
+        return os.readlink(path)
+    except (OSError, ValueError):
+        return ""
+
+
+def steps_to(path: str) -> list[str]:
+    """Each link on the way to a path, and where it ends. Whoever can change one of these decides what the path is."""
+    end, links, _ = follow_links(path, read_link)
+    return [*links, end]
 
 
 def _holds(folder: str, path: str) -> bool:

@@ -10,9 +10,8 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import trust
-from confine.policy.places import SET_ASIDE, Places
+from confine.policy.places import SET_ASIDE, Places, steps_to
 
-_MOST_LINKS = 40
 _LOADER_VARIABLES = ("PYTHON", "LD_", "DYLD_", "NODE_OPTIONS", "NODE_PATH", "FUSE_LIBRARY_", "GCONV_PATH", "BASH_ENV")
 """Variables that start like this make a program load other code."""
 _RUN_INDIRECTLY = ("sh", "bash", "env", "git", "git-lfs", "git-crypt", "ssh", "ssh-keygen", "gpg", "node", "python3")
@@ -101,20 +100,6 @@ def _path(places: Places) -> list[str]:
 
 def _is_exposed(path: str, exposed: list[str]) -> bool:
     return any(within(step, place) for step in steps_to(path) for place in exposed)
-
-
-def steps_to(path: str) -> list[str]:
-    """Each link on the way to a path, and where it ends. Whoever can change one of these decides what the path is."""
-    links: list[str] = []
-    done, ahead = "/", path.split("/")[::-1]
-    while ahead and len(links) < _MOST_LINKS:
-        done = os.path.normpath(os.path.join(done, ahead.pop()))
-        if os.path.islink(done):
-            links.append(done)
-            target = os.readlink(done)
-            done = "/" if os.path.isabs(target) else os.path.dirname(done)
-            ahead += target.split("/")[::-1]
-    return [*links, done]
 
 
 # Keeps workers from changing crew itself, or the Python that it runs on.

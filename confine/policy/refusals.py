@@ -10,10 +10,9 @@ from confine.model.guarantees import Guarantees
 from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec
 from confine.policy import trust
+from confine.policy.conversations import Session, files_of, is_session_id
 from confine.policy.needs import AgentNeeds
-from confine.policy.places import Places, overlap
-from confine.policy.programs import steps_to
-from confine.policy.session import Session, files_of, is_session_id
+from confine.policy.places import Places, overlap, steps_to
 
 _DATA_VOLUME = "/System/Volumes/Data"
 
@@ -45,11 +44,11 @@ def check_not_swapped(places: Places, folder: str) -> None:
             raise Refused("folder_unresolved", reason, f"Put the folder back, or start a new worker in {real}.", folder)
 
 
-def check_guarantees(held: Guarantees, shape: ProfileSpec, agent: AgentNeeds) -> None:
+def check_guarantees(held: Guarantees, profile_spec: ProfileSpec, agent: AgentNeeds) -> None:
     """What a back end can't hold is refused, and never quietly left out."""
     other_way = "or see what a stronger back end needs here: crew doctor"
-    if shape.nested_sandboxes and not held.nests:
-        reason = f"Profile {shape.name} asks for nested sandboxes, and this machine's sandbox can't allow them."
+    if profile_spec.nested_sandboxes and not held.nests:
+        reason = f"Profile {profile_spec.name} asks for nested sandboxes, and this machine's sandbox can't allow them."
         raise Refused("guarantee_missing", reason, f"Take nested_sandboxes out of it, {other_way}")
     if agent.nests and not held.nests:
         reason = "The agent's settings turn on its own sandbox, which can't start inside this machine's."

@@ -1,4 +1,4 @@
-"""What a worker finds under a name. The gate, the warden and the private home all ask here, so they can't disagree.
+"""What a worker finds under a name. The gate, the supervisor and the private home all ask here, so they can't disagree.
 
 Every path is absolute, and has no link before its last component.
 """
@@ -13,11 +13,11 @@ from typing import NamedTuple
 from confine.model.denial import Actor
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
-from confine.policy.home import home_of
-from confine.policy.tools import catalogue
+from confine.policy.given.tools import catalogue
+from confine.policy.host_layout import is_listened_on
 
 
-class Sight(Enum):
+class Visibility(Enum):
     GIVEN = auto()
     """The rule shows it: the real thing, or the private one that stands in for it."""
     PASSAGE = auto()
@@ -32,7 +32,7 @@ class Sight(Enum):
 
 
 class Verdict(NamedTuple):
-    sight: Sight
+    visibility: Visibility
     rule: Rule
     stop: str
     """The first component of the path that is not given."""
@@ -60,8 +60,8 @@ class Verdicts:
         if rule.access is Access.CLOSED:
             return self._look_where_closed(rule, path)
         if rule.access is Access.OWN and (entry := self._anothers_entry(rule, path)):
-            return Verdict(Sight.PASSAGE if path in self.profile.waypoints else Sight.REFUSED, rule, entry)
-        return Verdict(Sight.ABSENT if self._came_later(rule, path) else Sight.GIVEN, rule, path)
+            return Verdict(Visibility.PASSAGE if path in self.profile.waypoints else Visibility.REFUSED, rule, entry)
+        return Verdict(Visibility.ABSENT if self._came_later(rule, path) else Visibility.GIVEN, rule, path)
 
     def listing(self, folder: str) -> tuple[list[str], list[str]]:
         """The real entries of a folder that show, and those that don't.
@@ -71,19 +71,23 @@ class Verdicts:
         shown: list[str] = []
         hidden: list[str] = []
         for name in sorted(_names_in(folder) or self._ruled_names_in(folder)):
-            sight, rule, _ = self.look(os.path.join(folder, name))
-            is_named = sight is Sight.REFUSED and rule.is_closed_by_name
-            (shown if is_named or sight in (Sight.GIVEN, Sight.PASSAGE, Sight.LINK) else hidden).append(name)
+            visibility, rule, _ = self.look(os.path.join(folder, name))
+            is_named = visibility is Visibility.REFUSED and rule.is_closed_by_name
+            (
+                shown if is_named or visibility in (Visibility.GIVEN, Visibility.PASSAGE, Visibility.LINK) else hidden
+            ).append(name)
         return shown, hidden
 
     def whole_parts(self, path: str) -> Iterator[str]:
         """The largest real places at or below a path that show with nothing hidden inside."""
-        sight, rule, _ = self.look(path)
-        if sight is Sight.PASSAGE or (sight is Sight.GIVEN and path in self.above_hidden and not rule.access.hides):
+        visibility, rule, _ = self.look(path)
+        if visibility is Visibility.PASSAGE or (
+            visibility is Visibility.GIVEN and path in self.above_hidden and not rule.access.hides
+        ):
             for name in self.listing(path)[0]:
                 if not os.path.islink(inner := os.path.join(path, name)):
                     yield from self.whole_parts(inner)
-        elif sight is Sight.GIVEN and not rule.access.hides:
+        elif visibility is Visibility.GIVEN and not rule.access.hides:
             yield path
 
     def is_own(self, path: str) -> bool:
@@ -94,7 +98,7 @@ class Verdicts:
         rule = self.profile.decide(path)
         if rule.is_closed_by_name and not os.path.lexists(rule.path):
             rule = self.profile.enclosing(rule)
-        home = home_of(self.profile, rule.path) if rule.withheld else None
+        home = self.profile.home_of(rule.path) if rule.withheld else None
         if home is None:
             return rule.access is Access.COPY or rule.is_settings
         top = _entry_of(home.path, path)
@@ -117,6 +121,15 @@ class Verdicts:
         rule = self.profile.decide(path)
         return rule.by_name and rule.access is Access.WRITE
 
+    def may_hard_link(self, path: str) -> bool:
+        """A second name would make a file writable and outlive its rule, so it has to be plainly the worker's own."""
+        rule = self.profile.decide(path)
+        return rule.access is Access.WRITE and not rule.by_name
+
+    def may_pass_through(self, folder: str) -> bool:
+        """Whether a folder on the way to a rule may be opened, though not listed. Among conversations it may not."""
+        return folder in self.profile.waypoints and not self.profile.among_conversations(folder)
+
     def may_move(self, old: str, new: str) -> bool:
         """Across rules, a rename could carry links into a shared folder. `mv` falls back to a copy, which can't."""
         is_across = self.profile.decide(old) is not self.profile.decide(new)
@@ -135,29 +148,29 @@ class Verdicts:
         ways = [place for place in (path, *parents(path)) if len(place) >= len(rule.path)]
         stop = next((place for place in reversed(ways) if place not in self._passages), None)
         if stop is None:
-            return Verdict(Sight.PASSAGE if _is_folder(path) else Sight.ABSENT, rule, path)
+            return Verdict(Visibility.PASSAGE if _is_folder(path) else Visibility.ABSENT, rule, path)
         if not os.path.lexists(stop):
-            return Verdict(Sight.ABSENT, rule, stop)
+            return Verdict(Visibility.ABSENT, rule, stop)
         if os.path.islink(stop) and self._leads_to_a_rule(stop):
-            return Verdict(Sight.LINK, rule, stop)
+            return Verdict(Visibility.LINK, rule, stop)
         name = os.path.basename(stop)
         is_probe = self._holds_state(rule, stop) or name.startswith(".") or name in catalogue().sought_upwards
-        return Verdict(Sight.WITHHELD if is_probe else Sight.REFUSED, rule, stop)
+        return Verdict(Visibility.WITHHELD if is_probe else Visibility.REFUSED, rule, stop)
 
     def _look_where_closed(self, rule: Rule, path: str) -> Verdict:
         if path in self.profile.waypoints:
-            return Verdict(Sight.PASSAGE, rule, path)
+            return Verdict(Visibility.PASSAGE, rule, path)
         ways = [place for place in (path, *parents(path)) if len(place) >= len(rule.path)]
         stop = next((place for place in reversed(ways) if place not in self.profile.waypoints), path)
         is_beside_the_way = stop == path != rule.path and os.path.dirname(path) in self.profile.waypoints
         if is_beside_the_way and not rule.conversations and not os.path.lexists(path):
-            return Verdict(Sight.ABSENT, rule, stop)  # as when a tool looks upwards from the worker's own home
+            return Verdict(Visibility.ABSENT, rule, stop)  # as when a tool looks upwards from the worker's own home
         # An attempt on a conversation counts whether or not it hits a name.
         is_there = os.path.lexists(rule.path) or (rule.locked and not self.profile.enclosing(rule).withheld)
-        return Verdict(Sight.REFUSED if is_there else Sight.ABSENT, rule, stop)
+        return Verdict(Visibility.REFUSED if is_there else Visibility.ABSENT, rule, stop)
 
     def _holds_state(self, rule: Rule, path: str) -> bool:
-        home = home_of(self.profile, rule.path)
+        home = self.profile.home_of(rule.path)
         return rule.of_tools or (home is not None and path.startswith(f"{home.path}/."))
 
     def _leads_to_a_rule(self, link: str) -> bool:
@@ -210,6 +223,11 @@ def is_socket(path: str) -> bool:
         return stat.S_ISSOCK(os.lstat(path).st_mode)
     except (OSError, ValueError):
         return False
+
+
+def is_stale_socket(rule: Rule, path: str) -> bool:
+    """Whether an earlier launch left this socket in the worker's folder. Trying it is no attempt on the user's."""
+    return rule.access is Access.WRITE and not is_listened_on(path)
 
 
 def _entry_of(folder: str, path: str) -> str:

@@ -16,7 +16,7 @@ from confine import __version__
 from confine.model.errors import CrewError, Unreachable
 from confine.model.text import one_line
 from confine.policy import programs
-from confine.policy.hosts_file import Address
+from confine.policy.config.hosts_file import Address
 from confine.policy.places import Places
 from confine.remote import wire
 

@@ -18,8 +18,8 @@ from confine.model.errors import CrewError
 from confine.model.shown import Update
 from confine.model.spec import ANY_HOST, THIS_HOST, Spec
 from confine.model.status import Status
-from confine.policy import toml_file
-from confine.policy.hosts_file import load_hosts
+from confine.policy.config import toml_file
+from confine.policy.config.hosts_file import load_hosts
 from confine.policy.places import Places
 from confine.remote.joined_watch import JoinedWatch
 from confine.remote.ssh_host import SshHost

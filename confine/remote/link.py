@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, get_args
 from confine import files
 from confine.model.errors import CrewError, RefusalCode, Refused, Unreachable
 from confine.model.text import one_line
-from confine.policy.hosts_file import Address
+from confine.policy.config.hosts_file import Address
 from confine.policy.places import Places
 from confine.remote import wire
 from confine.remote.connection import SILENCE, Connection, garbled

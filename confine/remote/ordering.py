@@ -16,9 +16,9 @@ from confine.model.profile import Access
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Checkout, Spec
 from confine.policy import refusals
+from confine.policy.given.rules import build_profile
 from confine.policy.needs import Needs
 from confine.policy.places import Places
-from confine.policy.rules import build_profile
 from confine.remote import shipping
 from confine.remote.link import Unconfirmed
 from confine.remote.peer import Peer

@@ -12,7 +12,7 @@ from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
 from confine.model.status import Status
-from confine.policy.hosts_file import Address
+from confine.policy.config.hosts_file import Address
 from confine.policy.places import Places
 from confine.remote.link import Link
 from confine.remote.sent import Register, Sent

@@ -17,7 +17,7 @@ from confine.model.shown import Review
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.model.text import one_line
-from confine.policy.hosts_file import Address
+from confine.policy.config.hosts_file import Address
 from confine.remote.peer import Peer
 from confine.remote.sent import Sent
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from confine.model.errors import CrewError
-from confine.policy.hosts_file import Address
+from confine.policy.config.hosts_file import Address
 from confine.policy.places import Places
 from confine.remote.connection import ssh_environment, tunnel_argv
 

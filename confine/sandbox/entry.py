@@ -13,12 +13,36 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import TypedDict
 
-    Plan = dict[str, Any]
+    class Namespaces(TypedDict):
+        """What only a process inside bubblewrap's namespaces can check or set up."""
 
-_LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
+        mounted: dict[str, tuple[int, int]]  # the device and inode that each bind must turn out to have
+        absent: list[str]
+        first_sockets: list[tuple[int, ...]]  # the kinds of socket to make for the keeper
+        given_sockets: list[str] | None  # None if Landlock may not be used on files
+        seccomp: bytes | None
+        env_if_unobserved: dict[str, str]
+        calls: dict[str, int]  # the numbers of system calls, by name
+
+    class Plan(TypedDict):
+        command: list[str]
+        env: dict[str, str]
+        folder: str
+        stdio: list[int]
+        terminal: bool  # whether stdin is to become its controlling terminal
+        closed: list[str]  # each must refuse to open
+        read_only: list[str]
+        namespaces: Namespaces | None
+
+    class Outcome(TypedDict):
+        problem: str | None
+        is_observed: bool  # whether the last descriptor that comes with this is a seccomp listener
+
+
 _REFER, _RESOLVE_UNIX, _ABSTRACT_SOCKETS = 1 << 13, 1 << 16, 1
+_NEW_LISTENER, _SPEC_ALLOW, _WAIT_KILLABLE_RECV = 8, 4, 32
 
 
 def main() -> None:
@@ -26,20 +50,31 @@ def main() -> None:
     os.set_inheritable(channel.fileno(), False)
     channel.send(b"?")  # lets the keeper finish the sandbox around this process
     with open(channel.fileno(), "rb", closefd=False) as file:
-        plan = marshal.load(file)
-    # The filter that is about to hold this thread makes `sendmsg` wait for the keeper, which waits for this message.
-    message: list[Any] = []
+        plan: Plan = marshal.load(file)
+    # Once the seccomp filter holds this thread, its `sendmsg` would wait for the keeper, and the keeper is waiting for
+    # that very message. So a thread that was started before the filter sends it.
+    message: list[bytes] = []
+    rights: list[tuple[int, int, bytes]] = []
     is_ready = _thread.allocate_lock()
     is_ready.acquire()
-    _thread.start_new_thread(lambda: is_ready.acquire() and channel.sendmsg(*message), ())
+    _thread.start_new_thread(lambda: is_ready.acquire() and channel.sendmsg(message, rights), ())
+    outcome: Outcome = {"problem": None, "is_observed": False}
     try:
-        problem = self_test(plan)
-        report, handles = inside_namespaces(plan) if plan["namespaces"] else ({}, [])
+        outcome["problem"] = self_test(plan)
+        if namespaces := plan["namespaces"]:
+            handles = make_sockets(namespaces["first_sockets"])
+            keep_to_own_sockets(namespaces["given_sockets"], namespaces["calls"])
+            listener = install_filter(namespaces["seccomp"], namespaces["calls"])
+            if listener is None:
+                plan["env"] |= namespaces["env_if_unobserved"]
+            else:
+                outcome["is_observed"] = True
+                handles.append(listener)
+            packed = b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
+            rights.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed))
     except OSError as error:
-        problem, report, handles = f"setting up failed ({error})", {}, []
-    rights = b"".join(handle.to_bytes(4, sys.byteorder) for handle in handles)
-    ancillary = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if handles else []
-    message += [marshal.dumps({"problem": problem, **report})], ancillary
+        outcome["problem"] = f"setting up failed ({error})"
+    message.append(marshal.dumps(dict(outcome)))
     is_ready.release()
     if channel.recv(1) != b"!":  # anything but the keeper's word, its death included, means no
         sys.exit(1)
@@ -76,16 +111,8 @@ def self_test(plan: "Plan") -> str | None:
     for path in plan["read_only"]:
         if os.access(path, os.W_OK):
             return f"the read-only path {path} is writable"
-    for path in plan["absent"]:
-        if os.path.lexists(path):
-            return f"{path} was left in the sandbox"
-    # Another worker in the same folder could swap a path for a link just as it is being mounted.
-    for path, identity in plan["mounted"].items():
-        status = os.lstat(path)
-        if (status.st_dev, status.st_ino) != identity:
-            return f"{path} changed during the launch"
-    if plan["namespaces"] and os.getppid() != 1:
-        return "the worker shares the host's processes"
+    if plan["namespaces"] and (problem := test_namespaces(plan["namespaces"])):
+        return problem
     os.chdir(plan["folder"])
     os.listdir(".")
     probe = os.path.join(plan["env"]["TMPDIR"], ".crew-self-test")
@@ -94,51 +121,60 @@ def self_test(plan: "Plan") -> str | None:
     return None
 
 
-def inside_namespaces(plan: "Plan") -> "tuple[Plan, list[int]]":
-    """Set up what only a process inside can. Returns a report, and descriptors for the keeper to serve."""
-    import ctypes
+def test_namespaces(namespaces: "Namespaces") -> str | None:
+    for path in namespaces["absent"]:
+        if os.path.lexists(path):
+            return f"{path} was left in the sandbox"
+    # Another worker in the same folder could swap a path for a link just as it is being mounted.
+    for path, identity in namespaces["mounted"].items():
+        status = os.lstat(path)
+        if (status.st_dev, status.st_ino) != identity:
+            return f"{path} changed during the launch"
+    return None if os.getppid() == 1 else "the worker shares the host's processes"
 
+
+def make_sockets(kinds: list[tuple[int, ...]]) -> list[int]:
+    """A socket stays in the network namespace that it was made in, whoever uses it later."""
     handles = []
-    for kind in plan["first_sockets"]:  # a socket stays in the network namespace it was made in, whoever uses it
+    for kind in kinds:
         try:  # noqa: SIM105, since contextlib is slow to import
             handles.append(_socket.socket(*kind).detach())
         except OSError:  # a kernel may have no IPv6
             pass
-
-    syscall = ctypes.CDLL(None, use_errno=True).syscall
-    word = ctypes.c_long
-    keep_to_own_sockets(plan["sockets"])
-
-    observer = -1
-    if plan["seccomp"]:
-        number, code = plan["seccomp"]
-        buffer = ctypes.create_string_buffer(code)
-        program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
-        # NEW_LISTENER and SPEC_ALLOW, with WAIT_KILLABLE_RECV (Linux 5.19) so that signals don't fail the call.
-        for flags in (8 | 4 | 32, 8 | 4):
-            if (observer := syscall(word(number), word(1), word(flags), program)) >= 0:
-                handles.append(observer)
-                break
-    if observer < 0:
-        plan["env"] |= plan["env_if_unobserved"]
-    return {"observed": observer >= 0}, handles
+    return handles
 
 
-def keep_to_own_sockets(given: "list[str] | None") -> None:
+def install_filter(code: bytes | None, calls: dict[str, int]) -> int | None:
+    """Returns the seccomp listener, if this kernel gives one."""
+    import ctypes
+
+    if code is None:
+        return None
+    syscall, word = ctypes.CDLL(None).syscall, ctypes.c_long
+    buffer = ctypes.create_string_buffer(code)
+    program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
+    # The second try is for a kernel before 5.19, where a signal can fail a call that waits for the keeper.
+    for flags in (_NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE_RECV, _NEW_LISTENER | _SPEC_ALLOW):
+        if (listener := syscall(word(calls["seccomp"]), word(1), word(flags), program)) >= 0:
+            return int(listener)
+    return None
+
+
+def keep_to_own_sockets(given: list[str] | None, calls: dict[str, int]) -> None:
     """As far as this kernel's Landlock can: abstract ones from ABI 6, and those with a path from ABI 9."""
     import ctypes
 
     syscall, word = ctypes.CDLL(None).syscall, ctypes.c_long
     for handled in (0,) if given is None else (_RESOLVE_UNIX | _REFER, 0):
         wishes = (ctypes.c_uint64 * 3)(handled, 0, _ABSTRACT_SOCKETS)
-        ruleset = syscall(word(_LANDLOCK_CREATE_RULESET), wishes, word(ctypes.sizeof(wishes)), word(0))
+        ruleset = syscall(word(calls["landlock_create_ruleset"]), wishes, word(ctypes.sizeof(wishes)), word(0))
         if ruleset < 0:
             continue
         # A ruleset about files forbids moving one between folders, unless it says otherwise.
         for path, access in [("/", _REFER), *((path, _RESOLVE_UNIX) for path in given or ())] if handled else []:
             rule = (ctypes.c_uint64 * 2)(access, os.open(path, os.O_PATH))
-            syscall(word(_LANDLOCK_ADD_RULE), word(ruleset), word(1), rule, word(0))
-        syscall(word(_LANDLOCK_RESTRICT_SELF), word(ruleset), word(0))
+            syscall(word(calls["landlock_add_rule"]), word(ruleset), word(1), rule, word(0))
+        syscall(word(calls["landlock_restrict_self"]), word(ruleset), word(0))
         return
 
 

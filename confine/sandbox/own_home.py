@@ -14,14 +14,14 @@ from contextlib import suppress
 from confine import files
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
-from confine.policy.home import home_of
-from confine.policy.tools import catalogue
-from confine.policy.verdicts import Sight, Verdicts
+from confine.policy.given.tools import catalogue
+from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox.base import Launch
 
 _FICLONE = 0x40049409
 _MOST_FILES, _MOST_BYTES = 4000, 64 * 2**20
 """For all of one worker's caches. A cache that does not fit whole starts empty."""
+_SHORT_TEMP = "short-temp"
 
 
 class OwnHome:
@@ -33,7 +33,7 @@ class OwnHome:
         self._above_own = {up for rule in profile.rules if _is_made_anew(rule) for up in parents(rule.path)}
         self._files_left, self._bytes_left = _MOST_FILES, _MOST_BYTES
 
-    def furnish(self) -> None:
+    def populate(self) -> None:
         for rule in self._profile.rules:
             if rule.is_home and rule.access is Access.COPY:
                 self._seed(rule, rule.path, rule.stand_in(rule.path))
@@ -43,23 +43,18 @@ class OwnHome:
     def own_name(self, path: str) -> str:
         """Where the worker has its own of one of the user's folders. Any other path is returned as it is."""
         real = os.path.realpath(path)
-        home = home_of(self._profile, real) or (self._profile.decide(real) if self._is_a_top(real) else None)
+        home = self._profile.home_of(real)
         return path if home is None or (home.access is Access.COPY and home.seed == "link") else home.stand_in(real)
 
     def search_path(self, path: str) -> str:
         """PATH, with each of its own folders of commands before the user's."""
         folders = []
         for folder in path.split(os.pathsep):
-            is_its_own = os.path.isabs(folder) and self._verdicts.is_own(os.path.realpath(folder))
-            takes_commands = self._profile.decide(os.path.realpath(folder)).seed == "programs" or not os.path.exists(
-                folder
-            )
+            real = os.path.realpath(folder)
+            is_its_own = os.path.isabs(folder) and self._verdicts.is_own(real)
+            takes_commands = self._profile.decide(real).seed == "programs" or not os.path.exists(folder)
             folders += [self.own_name(folder), folder] if is_its_own and takes_commands else [folder]
         return os.pathsep.join(folders)
-
-    def _is_a_top(self, path: str) -> bool:
-        rule = self._profile.decide(path)
-        return rule.is_home and rule.path == path
 
     def _fill(self, folder: str, own: str) -> None:
         ruled = (rule.path for rule in self._profile.rules if rule.access is Access.PRIVATE and rule.backing)
@@ -68,15 +63,15 @@ class OwnHome:
             self._place(f"{folder}/{name}", f"{own}/{name}")
 
     def _place(self, path: str, own: str) -> None:
-        sight, rule, _ = self._verdicts.look(path)
+        visibility, rule, _ = self._verdicts.look(path)
         if rule.is_settings:
             _renew(rule, own)
         elif rule.access in (Access.PRIVATE, Access.OWN) and rule.backing and not rule.temp:
             _link(own, rule.stand_in(path))
         elif os.path.islink(path):
             _link(own, self.own_name(os.path.realpath(path)))
-        elif (sight is Sight.PASSAGE and self._verdicts.is_own(path)) or path in self._above_own:
-            _make_folder(own)
+        elif (visibility is Visibility.PASSAGE and self._verdicts.is_own(path)) or path in self._above_own:
+            files.make_real_folder(own)
             self._fill(path, own)
         elif rule.access is Access.COPY and rule.path == path:
             self._seed(rule, path, own)
@@ -88,7 +83,7 @@ class OwnHome:
             _link(own, path)
             return
         is_new = not os.path.isdir(own) or os.path.islink(own) or (rule.is_home and not os.listdir(own))
-        _make_folder(own)
+        files.make_real_folder(own)
         if rule.seed == "programs":
             for name in os.listdir(path):
                 with suppress(FileExistsError):
@@ -98,7 +93,7 @@ class OwnHome:
                 shutil.copytree(path, own, symlinks=True, copy_function=_clone, dirs_exist_ok=True)
             except OSError:  # a cold cache is better than half of one
                 files.remove(own)
-                _make_folder(own)
+                files.make_real_folder(own)
 
     def _fits(self, cache: str, own: str) -> bool:
         found: list[str] = []
@@ -121,20 +116,12 @@ def link_in(root: str, targets: dict[str, str]) -> None:
         path = f"{root}/{relative}"
         for folder in reversed(parents(path)):
             if within(folder, root) and folder != root:
-                _make_folder(folder)
+                files.make_real_folder(folder)
         _link(path, target)
 
 
 def _is_made_anew(rule: Rule) -> bool:
     return rule.is_settings or (rule.access is Access.COPY and rule.seed != "link" and not rule.about)
-
-
-def _make_folder(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
-        files.remove(path)
-        os.mkdir(path, 0o700)
-    elif not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-        os.chmod(path, 0o700)
 
 
 def _link(path: str, target: str) -> None:
@@ -151,9 +138,7 @@ def _renew(rule: Rule, own: str) -> None:
     given = f"{os.path.dirname(rule.backing)}/given-{os.path.basename(rule.backing)}"
     if os.path.isfile(own) and not os.path.islink(own) and files.load(given, bytes) == text:
         return
-    files.remove(own)
-    with open(own, "xb") as copy:
-        copy.write(text)
+    files.write_anew(own, text)
     files.save(given, text)
 
 
@@ -180,16 +165,11 @@ def _clone(source: str, target: str) -> None:
     shutil.copystat(source, target)
 
 
-# For the back ends that have no mounts: programs are pointed to their private places by variables.
-
-_SHORT_TEMP = "short-temp"
-
-
 def variables(launch: Launch, *, links_credentials: bool) -> dict[str, str]:
-    """Makes the places that they name."""
+    """Points programs to their private places, for a back end that has no mounts. It also makes those places."""
     profile, env = launch.profile, launch.env
     own = OwnHome(profile, links_credentials=links_credentials)
-    own.furnish()
+    own.populate()
     temp = _short_temp(launch)
     found = {"TMPDIR": temp, "TMPPREFIX": f"{temp}/zsh", "TMUX_TMPDIR": temp, "XDG_RUNTIME_DIR": temp}
     moved = (name for name in ("HOME", *catalogue().state_variables) if os.path.isabs(env.get(name, "")))
@@ -231,9 +211,7 @@ def _short_temp(launch: Launch) -> str:
     private = launch.profile.decide(real).stand_in(real)
     os.symlink(private, short)
     inner = f"{private}/tmp"  # some programs won't take a link for a temp folder
-    if os.path.islink(inner) or not os.path.isdir(inner):
-        files.remove(inner)
-        os.mkdir(inner, 0o700)
+    files.make_real_folder(inner)
     return f"{short}/tmp"
 
 

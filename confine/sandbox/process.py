@@ -8,23 +8,23 @@ import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.model.profile import Access
 from confine.policy import hosts, programs
-from confine.policy.network import Reach
+from confine.policy.given.tool_settings import WORKERS_PATH
+from confine.policy.network import NetworkPolicy
 from confine.policy.places import Places
-from confine.policy.tool_settings import WORKERS_PATH
 from confine.sandbox.base import ENTRY, Launch, Sandbox
 from confine.sandbox.network.gateway import Gateway
 
 if TYPE_CHECKING:
-    from confine.sandbox.process_tree import Family
+    from confine.sandbox.entry import Outcome, Plan
+    from confine.sandbox.process_tree import ProcessTree
 
 _START_TIMEOUT = 60.0
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 Ancillary = dict[int, bytes]
 """What came beside a message on the channel, by kind."""
 
@@ -38,7 +38,7 @@ class EntrySandbox(Sandbox):
         self.monitor_problems = []
         self.notices = []
         self.gateway = Gateway(
-            Reach(launch.profile, launch.allowed_hosts),
+            NetworkPolicy(launch.profile, launch.allowed_hosts),
             launch.proxies,
             self._blocked,
             launch.provider,
@@ -49,7 +49,7 @@ class EntrySandbox(Sandbox):
         self._spawned = False
         self._closed = False
 
-    def start(self) -> None:
+    def start(self) -> Self:
         """Get as far as a passed self-test, or raise Refused with nothing left running."""
         self._channel, theirs = socket.socketpair()
         try:
@@ -63,6 +63,7 @@ class EntrySandbox(Sandbox):
         except BaseException:
             self.close()
             raise
+        return self
 
     def release(self) -> None:
         self._probes = None
@@ -88,15 +89,15 @@ class EntrySandbox(Sandbox):
         return 128 - code if code < 0 else code
 
     def processes(self) -> list[int]:
-        return self._family.members()
+        return self._tree.members()
 
     @cached_property
-    def _family(self) -> "Family":
-        from confine.sandbox.process_tree import Family  # psutil
+    def _tree(self) -> "ProcessTree":
+        from confine.sandbox.process_tree import ProcessTree  # psutil
 
-        return Family(self.process.pid)
+        return ProcessTree(self.process.pid)
 
-    def _plan(self) -> dict[str, Any]:
+    def _plan(self) -> "Plan":
         launch = self.launch
         guarded = (rule.path for rule in launch.profile.rules if rule.guard and not os.path.islink(rule.path))
         return {
@@ -105,16 +106,15 @@ class EntrySandbox(Sandbox):
             "folder": launch.folder,
             "closed": [*filter(os.path.isdir, launch.profile.conversation_folders), launch.canary],
             "read_only": [path for path in ("/usr", *guarded) if launch.profile.decide(path).access is Access.READ],
-            "namespaces": False,
-            "mounted": {},
-            "absent": [],
+            "namespaces": None,
+            "stdio": [],
             "terminal": launch.owns_terminal,
         }
 
-    def _exchange(self, plan: dict[str, Any] | None) -> tuple[bytes, Ancillary]:
+    def _exchange(self, plan: "Plan | None") -> tuple[bytes, Ancillary]:
         try:
             if plan:
-                self._channel.sendall(marshal.dumps(plan))
+                self._channel.sendall(marshal.dumps(dict(plan)))
             message, ancillary, _, _ = self._channel.recvmsg(65536, 4096)
         except OSError:
             message = b""
@@ -122,16 +122,16 @@ class EntrySandbox(Sandbox):
             raise self._failed_to_start()
         return message, {kind: data for _, kind, data in ancillary}
 
-    def _judge(self, plan: dict[str, Any]) -> None:
+    def _judge(self, plan: "Plan") -> None:
         message, ancillary = self._exchange(plan)
-        verdict = marshal.loads(message)
-        problem = verdict["problem"]
+        outcome: Outcome = marshal.loads(message)
+        problem = outcome["problem"]
         unseen = None if problem else self._unreported(plan["closed"])
         if unseen:
             problem = f"the blocked attempt on {unseen} was not reported"
         if problem:
             raise Refused("self_test_failed", f"The sandbox failed its self-test: {problem}.", RUN_DOCTOR)
-        self._adopt(verdict, ancillary)
+        self._adopt(outcome, ancillary)
 
     def _blocked(self, denial: Denial) -> None:
         probes = self._probes  # another thread may end the self-test
@@ -145,12 +145,13 @@ class EntrySandbox(Sandbox):
         return next((path for path in paths if path not in seen), None)
 
     def _proxy_variables(self, port: int, *, is_the_only_way: bool = False) -> dict[str, str]:
-        """They are for convenience. A program that ignores them is judged all the same.
+        """The variables that point programs at crew's proxy. A program that ignores them is judged all the same.
 
-        Where connections can't be diverted, the proxy `is_the_only_way` to the kept key, even for a model on localhost.
+        A back end that can't divert connections passes `is_the_only_way`. A model on localhost then has to be reached
+        through the proxy too, or the keeper could not put the key in.
         """
         env, url = self.launch.env, f"http://127.0.0.1:{port}"
-        names = [spelling for name in _PROXY_VARIABLES for spelling in (name, name.lower())]
+        names = list(hosts.PROXY_VARIABLES)
         exempt: list[str] = list(hosts.LOOPBACK)
         if is_the_only_way and (provider := self.gateway.provider):
             exempt = [] if any(provider.covers("localhost", one) for one in provider.ports) else exempt
@@ -161,7 +162,7 @@ class EntrySandbox(Sandbox):
         for_node = {} if self.gateway.stands_before_the_users_proxy else {"NODE_USE_ENV_PROXY": "1"}
         return dict.fromkeys(names, url) | dict.fromkeys(("NO_PROXY", "no_proxy"), skipped) | for_node
 
-    def _popen(self, argv: list[str], pass_fds: Sequence[int], plan: dict[str, Any]) -> None:
+    def _popen(self, argv: list[str], pass_fds: Sequence[int], plan: "Plan") -> None:
         """The entry program puts the worker's stdio in place. If the launcher held it too, no pipe would ever close."""
         plan["env"][WORKERS_PATH] = plan["env"].get("PATH", "")
         plan["stdio"] = [os.dup(handle) for handle in self.launch.stdio]
@@ -189,23 +190,22 @@ class EntrySandbox(Sandbox):
         return lines[-1] if lines else "it ended without a word"
 
     @abstractmethod
-    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: "Plan") -> None:
         """Start `entry` under the profile as `self.process`, adding the back end's part to `plan`."""
 
     def _finish(self, ancillary: Ancillary) -> None:
         """The entry program has started, and waits. Do what is left to do before the self-test."""
 
-    @abstractmethod
-    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
-        """Take over what the entry program handed out."""
+    def _adopt(self, outcome: "Outcome", ancillary: Ancillary) -> None:
+        """Take over what the entry program handed out, on a back end where it does."""
 
     @abstractmethod
     def _end(self) -> None:
         """End every process, and take back what the launch made. It is called once."""
 
-    @abstractmethod
     def _failed_to_start(self) -> Refused:
         """Why the entry program never answered."""
+        return Refused("self_test_failed", f"The sandbox did not start ({self._complaint()}).", RUN_DOCTOR)
 
     def _reap(self) -> None:
         self._channel.close()

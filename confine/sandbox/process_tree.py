@@ -8,13 +8,13 @@ import psutil
 
 from confine.sandbox.base import TREE_MARK
 
-# Finds a process's descendants again and again, without reading every process of the machine each time.
-
 _MEMORY_SECONDS = 5.0
 """After a longer pause, a stranger's id may have gone to a new process."""
 
 
-class Family:
+class ProcessTree:
+    """Finds a process's descendants again and again, without reading every process of the machine each time."""
+
     def __init__(self, head: int) -> None:
         self._head = head
         self._strangers: set[int] = set()
@@ -39,9 +39,6 @@ def _with_descendants(heads: list[int], children: dict[int, list[int]]) -> list[
     for pid in found:  # grows as it is read
         found += children.get(pid, ())
     return found
-
-
-# Ends a worker's processes where there is no pid namespace to do it.
 
 
 def kill_tree(mark: str, leader: int | None = None) -> None:

@@ -10,7 +10,7 @@ from confine import files
 from confine.model.changes import Changes, Landing, WorkState
 from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
-from confine.policy import checkouts
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git import objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
@@ -48,7 +48,7 @@ class Workspace:
     def _site(self) -> CheckoutPaths:
         folder = checkouts.folder_of(self._places, self._name)
         return CheckoutPaths(
-            folder, f"{folder}/.git", checkouts.lent_folder(self._places, self._name), f"{self._private}/git"
+            folder, f"{folder}/.git", checkouts.alternates_folder(self._places, self._name), f"{self._private}/git"
         )
 
     # Making

@@ -12,7 +12,7 @@ from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec
-from confine.policy.environment import withheld_variables, worker_environment
+from confine.policy.given.environment import withheld_variables, worker_environment
 from confine.policy.needs import AgentNeeds
 from tests.support.claude import settings, subscribe
 from tests.support.codex import add_codex

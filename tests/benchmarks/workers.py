@@ -5,7 +5,7 @@ import os
 import sys
 import time
 
-from confine.policy.session import new_session_id
+from confine.policy.conversations import new_session_id
 from confine.store import journal
 from tests.benchmarks.measure import compare, megabytes, result, timed
 from tests.support.world import CREW, NODE_TOOLS, World, command_line, need, until, write

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from confine.flags.ledger import MOST_ROWS, Ledger, Scene
+from confine.flags.ledger import MOST_ROWS, LaunchFacts, Ledger
 from confine.launch.worker_plan import make_plan
 from confine.model.denial import Actor, Denial
 from confine.model.events import ToolCall
@@ -17,7 +17,7 @@ ENGINE, CAT = Actor("claude", is_engine=True), Actor("cat")
 def ledger(world):
     plan = make_plan(world.places, Spec(name="w", folder=str(world.folder), task="x"))
     ledger = Ledger("w", world.places, [], lambda path: None)
-    ledger.watch(Scene(plan.profile, plan.folder, plan.agent.is_routine, os.path.realpath))
+    ledger.watch(LaunchFacts(plan.profile, plan.folder, plan.agent.is_routine, os.path.realpath))
     return ledger
 
 

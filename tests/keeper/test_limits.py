@@ -8,7 +8,7 @@ import pytest
 from confine.launch.resources import Scope
 from confine.model.errors import Refused
 from confine.model.profile_spec import ProfileSpec
-from confine.policy.profile_files import load_shape
+from confine.policy.config.profile_files import load_profile
 from tests.support.world import until, write
 
 
@@ -77,7 +77,7 @@ def test_what_the_kernel_did_in_a_scope_is_put_in_words(tmp_path):
 def test_sizes_are_read_as_people_write_them_and_nothing_is_guessed(world):
     def read(line):
         world.profile("p", line)
-        return load_shape(world.places, "p", str(world.folder))
+        return load_profile(world.places, "p", str(world.folder))
 
     assert {read(f'max_memory = "{size}"').max_memory for size in ("1.5G", "1.5 GB", "1536MiB")} == {3 * 2**29}
     for line in ("max_memory = 4096", 'max_memory = "1,5G"', 'max_memory = "1K"', "max_processes = 2.5"):

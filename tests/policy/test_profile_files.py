@@ -3,15 +3,15 @@
 import pytest
 
 from confine.model.errors import Refused
-from confine.policy.profile_files import load_shape
+from confine.policy.config.profile_files import load_profile
 from tests.support.world import PROJECT, SECRET, pause_then, write
 
 CLEAN = 'extends = "strict"\nwritable = ["{home}/out"]\nhosts = ["example.test"]\n[env]\nMODE = "1"\n'
 
 
-def shape(world, text):
+def profile_spec(world, text):
     world.profile("p", text)
-    return load_shape(world.places, "p", str(world.folder))
+    return load_profile(world.places, "p", str(world.folder))
 
 
 def refusal(world, profile, *options):
@@ -124,8 +124,8 @@ def test_a_resumed_worker_keeps_its_profile_unless_told_otherwise(world):
 def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
     write(world.home / "out/keep")
     text = CLEAN.format(home=world.home)
-    assert shape(world, untidy(text, str(world.home))) == shape(world, text)
-    assert shape(world, text).writable == (str(world.home / "out"),)
+    assert profile_spec(world, untidy(text, str(world.home))) == profile_spec(world, text)
+    assert profile_spec(world, text).writable == (str(world.home / "out"),)
 
 
 @pytest.mark.parametrize(
@@ -148,12 +148,12 @@ def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
 )
 def test_a_mistake_names_the_file_the_place_and_the_fix(world, text, words):
     with pytest.raises(Refused) as caught:
-        shape(world, text)
+        profile_spec(world, text)
     assert all(word in f"{caught.value.reason} {caught.value.fix}" for word in ["p.toml", *words])
 
 
 def test_the_example_is_a_valid_profile(world):
-    assert "localhost:5432" in shape(world, (PROJECT / "assets/profile.toml").read_text()).hosts
+    assert "localhost:5432" in profile_spec(world, (PROJECT / "assets/profile.toml").read_text()).hosts
 
 
 def test_a_misspelt_profile_name_gets_the_nearest(world):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from confine.policy import tool_settings
+from confine.policy.given import tool_settings
+from confine.policy.needs import SettingsCopy
 from tests.support.world import write
 
 pytestmark = pytest.mark.fast
@@ -54,7 +55,7 @@ def test_settings_are_kept_and_credentials_are_not(world, name, saved):
 def test_a_file_that_loses_nothing_is_not_said_to(world):
     write(world.home / ".npmrc", "# a comment\nignore-scripts = true\n")
 
-    assert copy_of(world, ".npmrc") == tool_settings.Copy(str(world.home / ".npmrc"), "ignore-scripts = true\n")
+    assert copy_of(world, ".npmrc") == SettingsCopy(str(world.home / ".npmrc"), "ignore-scripts = true\n")
 
 
 @pytest.mark.parametrize("name", [".bunfig.toml", ".condarc", ".m2/settings.xml", ".config/pip/pip.conf"])

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from confine.model.errors import CrewError
-from confine.policy.hosts_file import Address, load_hosts
+from confine.policy.config.hosts_file import Address, load_hosts
 from tests.support.sshd import list_hosts
 from tests.support.world import write
 

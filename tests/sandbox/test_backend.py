@@ -66,13 +66,13 @@ def test_the_sandbox_code_names_no_agent():
 
 @pytest.mark.bubblewrap
 def test_closing_it_again_takes_nothing_from_the_next_launch(world):
-    from confine.sandbox.bwrap import gate
+    from confine.sandbox.bwrap import gate_mount
 
     sandbox = confined(world, "true", (0, 1, 2))
     sandbox.close()
     private = str(world.data / "private/w")
-    point = gate.make_point(private)
+    point = gate_mount.make_point(private)
     sandbox.close()
     assert os.path.isdir(point)
-    gate.detach(world.places, private)
+    gate_mount.detach(world.places, private)
     assert not os.path.isdir(point)

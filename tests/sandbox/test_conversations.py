@@ -7,6 +7,7 @@ import stat
 
 import pytest
 
+from tests.sandbox.test_machine import PYTHON
 from tests.support.world import LEAD, OWN, SECRET, pause_then, until, write
 
 AS_OWN = ("--name", "w", "--session-id", OWN)
@@ -120,7 +121,8 @@ def test_the_transcript_is_made_again_if_the_host_removes_it_between_two_lines(w
 @pytest.mark.linux
 @pytest.mark.parametrize("plant", [os.symlink, os.link])
 def test_a_link_planted_under_its_own_name_leads_nowhere(world, plant):
-    world.command(pause_then(f"cat {world.own}; echo x > {world.own}"), session_id=OWN)
+    truncates = f"{PYTHON} -c 'import os, sys; os.truncate(sys.argv[1], 0)' {world.own}"
+    world.command(pause_then(f"cat {world.own}; echo x > {world.own}; {truncates}"), session_id=OWN)
     plant(world.lead, world.own)
     assert SECRET not in world.go()
     assert world.lead.read_text() == SECRET

@@ -5,6 +5,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 
 import pytest
 
@@ -144,3 +145,46 @@ def test_a_conversation_goes_on_under_the_other_back_end(world, order):
     world.client.resume("w", "and again")
     assert world.wait().sandbox == order[1]
     assert "first-2" in world.sent_to_model() and "and again" in world.own.read_text() and world.flags() == []
+
+
+def test_it_can_name_an_unnamed_file_of_its_own_and_none_of_the_users(world):
+    users = os.open(world.folder, os.O_TMPFILE | os.O_WRONLY)
+    link = "os.link({}, 'named', src_dir_fd=os.open('.', os.O_PATH), follow_symlinks=True)"
+    takes = python(link.format(f"'/proc/{os.getpid()}/fd/{users}'"))
+    makes = python(link.format("'/proc/self/fd/%d' % os.open('.', os.O_TMPFILE | os.O_WRONLY)"))
+    assert world.verdicts([takes, makes])[0] == [makes]
+    assert os.fstat(users).st_nlink == 0
+    os.close(users)
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_the_supervisor_acts_on_no_path_whose_caller_was_killed_meanwhile(world, is_killed):
+    """The caller's id could go to another process, whose memory the path would then have been read from."""
+    from confine.sandbox.landlock import paths
+    from confine.sandbox.linux.observer import Observer
+
+    program = """if True:
+        import ctypes, os, socket
+        from confine.sandbox import entry
+        from confine.sandbox.linux import seccomp, syscalls
+
+        ctypes.CDLL(None).prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # no new privileges
+        code = seccomp.assemble({"setsid": seccomp.NOTIFY}, foreign=seccomp.ALLOW)
+        socket.send_fds(socket.socket(fileno=0), [b"!"], [entry.install_filter(code, syscalls.NUMBERS)])
+        os.setsid()
+    """
+    resolved = []
+
+    def judge(thread, call, arguments):
+        if is_killed:
+            caller.kill()
+            caller.wait()
+        resolved.append(paths.resolve(thread, b"/usr", follow=False).path)
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs, subprocess.Popen([sys.executable, "-c", program], stdin=theirs, env=world.env) as caller:
+        observer = Observer(socket.recv_fds(ours, 1, 1)[1][0], judge)
+        observer.start()
+    if is_killed:
+        observer.join()
+    assert resolved == ([] if is_killed else ["/usr"])

@@ -22,7 +22,7 @@ def python(code):
     ("seed", "place"), [(1, "its folder"), (2, "its folder"), (3, "its home"), (4, "its temp folder")]
 )
 def test_seeded_file_calls_give_the_same_results_errors_and_modes(world, seed, place):
-    world.repository()  # with guarded files in its folder, the warden has to make each call by hand
+    world.repository()  # with guarded files in its folder, the supervisor has to make each call by hand
     program = write(world.bin / "calls.py", CALLS)
     script = f"d={PLACES[place]}; mkdir -p $d/in; cd $d/in; {PYTHON} {program} {seed} 1500; cd; rm -r $d"
 

@@ -15,7 +15,7 @@ from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.policy.refusals import check_config
-from confine.policy.verdicts import Sight, Verdicts
+from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox import process_tree
 from confine.sandbox.base import TREE_MARK
 from confine.sandbox.seatbelt.backend import listening_ports
@@ -53,10 +53,10 @@ def test_it_decides_generated_paths_as_the_policy_does_on_linux(world, fields):
         if rule.access is Access.COPY:  # and where Linux lays a copy over it, macOS has it read-only
             assert seatbelt.allows("file-read-data", path) and not seatbelt.allows("file-write-data", path), path
             continue
-        sight = verdicts.look(path).sight
-        if sight is Sight.PASSAGE or (sight is Sight.ABSENT and not rule.access.hides):
+        visibility = verdicts.look(path).visibility
+        if visibility is Visibility.PASSAGE or (visibility is Visibility.ABSENT and not rule.access.hides):
             continue
-        outcome = sight is Sight.GIVEN, sight is Sight.GIVEN and rule.access is Access.WRITE
+        outcome = visibility is Visibility.GIVEN, visibility is Visibility.GIVEN and rule.access is Access.WRITE
         assert (seatbelt.allows("file-read-data", path), seatbelt.allows("file-write-data", path)) == outcome, path
         outcomes.add(outcome)
     assert {(True, False), (False, False)} <= outcomes

@@ -7,7 +7,7 @@ import pytest
 
 from confine.model.changes import Landing
 from confine.model.errors import CrewError
-from confine.policy import checkouts
+from confine.policy.given import checkouts
 from confine.workspace.workspace import Workspace
 from tests.support.world import PROJECT, leave_out, need, write
 

@@ -1,4 +1,4 @@
-"""Furnishes a world's Claude with settings, hooks, MCP servers and plugins."""
+"""Gives a world's Claude settings, hooks, MCP servers and plugins."""
 
 import json
 import os

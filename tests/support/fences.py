@@ -10,6 +10,7 @@ from pathlib import Path
 from confine.sandbox.landlock.ruleset import kernel_abi, restrict_this_thread
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, fail, if_among, if_any
+from confine.sandbox.linux.syscalls import NUMBERS
 
 PUBLIC, PUBLIC_V6, PRIVATE = "198.51.100.7", "2001:db8::7", "10.9.8.7"
 """Addresses that the tests make in their own network namespace."""
@@ -41,10 +42,12 @@ def only_scripted_servers():
     if not has_port_rules():
         return
     wishes = struct.pack("QQ", 0, _CONNECT)
-    ruleset = _libc.syscall(_word(444), wishes, _word(len(wishes)), _word(0))
+    ruleset = _libc.syscall(_word(NUMBERS["landlock_create_ruleset"]), wishes, _word(len(wishes)), _word(0))
     first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
     for port in range(first, last + 1):
-        _libc.syscall(_word(445), _word(ruleset), _word(2), struct.pack("QQ", _CONNECT, port), _word(0))
+        _libc.syscall(
+            _word(NUMBERS["landlock_add_rule"]), _word(ruleset), _word(2), struct.pack("QQ", _CONNECT, port), _word(0)
+        )
     restrict_this_thread(ruleset)
     os.close(ruleset)
 
@@ -67,7 +70,7 @@ def is_cut_off():
 
 def _install(programs):
     _libc.prctl(_NO_NEW_PRIVILEGES, _word(1), _word(0), _word(0), _word(0))  # a container's root needs it too
-    number, code = seccomp.assemble(programs, foreign=ALLOW)
+    code = seccomp.assemble(programs, foreign=ALLOW)
     buffer = ctypes.create_string_buffer(code)
     program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
-    assert _libc.syscall(_word(number), _word(1), _word(0), program) == 0, os.strerror(ctypes.get_errno())
+    assert _libc.syscall(_word(NUMBERS["seccomp"]), _word(1), _word(0), program) == 0, os.strerror(ctypes.get_errno())

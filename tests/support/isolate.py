@@ -46,7 +46,7 @@ def open_the_way(needed, scratch):
             mount("--rbind", held, path)
 
 
-def furnish_namespaces(uid, scratch):
+def set_up_namespaces(uid, scratch):
     mount("--make-rprivate", "/")
     with socket.socket() as probe:
         fcntl.ioctl(probe, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
@@ -70,7 +70,7 @@ def furnish_namespaces(uid, scratch):
 def enter(uid, scratch, *, container):
     os.umask(0o022)
     if ctypes.CDLL(None).unshare(NEW_MOUNTS | NEW_NETWORK) == 0:
-        furnish_namespaces(uid, scratch)
+        set_up_namespaces(uid, scratch)
     else:
         scratch.chmod(0o755)
         fences.only_scripted_servers()

@@ -12,9 +12,9 @@ from confine.launch.run import make_private_places
 from confine.launch.worker_plan import make_plan
 from confine.model.denial import Actor, Denial
 from confine.model.paths import within
+from confine.policy.conversations import Session
 from confine.policy.places import Places
-from confine.policy.session import Session
-from confine.policy.verdicts import Sight, Verdicts
+from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox import own_home
 from confine.sandbox.base import Launch
 from confine.sandbox.seatbelt.backend import variables
@@ -98,7 +98,7 @@ def run_as_on_macos(world, spec):
     verdicts, denied = Verdicts(plan.profile), []
     for operation, path in sorted(seen):
         denial = Denial(path, _AS_FLAGGED.get(operation, "read" if "read" in operation else "write"), _GIT)
-        is_probe = "read" in operation and verdicts.look(path).sight is Sight.WITHHELD
+        is_probe = "read" in operation and verdicts.look(path).sight is Visibility.WITHHELD
         if not (seatbelt.allows(operation, path) or is_probe or routine.covers(denial) or is_tool_noise(denial)):
             denied.append(f"{operation} {path}")
     return done, seen, denied

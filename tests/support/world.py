@@ -16,8 +16,8 @@ import pytest
 from confine import files
 from confine.host.client import Client
 from confine.model.spec import Spec
+from confine.policy.conversations import project_name
 from confine.policy.places import Places
-from confine.policy.session import project_name
 from confine.sandbox import select
 from confine.store import journal
 from tui.demo.model import ScriptedModel

@@ -90,9 +90,9 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     """A process can have one seccomp listener above it, so a worker started below another's gets none."""
     holder = (
         "import subprocess, sys; from confine.sandbox import entry;"
-        "from confine.sandbox.bwrap import write_forecast; from confine.sandbox.linux import observer;"
-        "plan = {'first_sockets': [], 'sockets': None, 'seccomp': write_forecast.seccomp_filter(report_nesting=False)};"
-        "_, (fd,) = entry.inside_namespaces(plan);"
+        "from confine.sandbox.bwrap import write_monitor; from confine.sandbox.linux import observer;"
+        "from confine.sandbox.linux.syscalls import NUMBERS;"
+        "fd = entry.install_filter(write_monitor.seccomp_filter(report_nesting=False), NUMBERS);"
         "observer.Observer(fd, lambda *call: None).start();"
         "subprocess.run(sys.argv[1:])"
     )

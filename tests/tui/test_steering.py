@@ -6,7 +6,7 @@ import pytest
 
 from confine.host.local import LocalHost
 from confine.model.spec import Spec
-from confine.policy.environment import WORKER_MARK
+from confine.policy.given.environment import WORKER_MARK
 from tests.support.pilot import dashboard
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, LEAD, write

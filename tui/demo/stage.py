@@ -16,9 +16,9 @@ from confine import files
 from confine.host.local import LocalHost
 from confine.model.spec import Spec
 from confine.policy import programs
+from confine.policy.conversations import Session, new_session_id
 from confine.policy.git import Git
 from confine.policy.places import Places
-from confine.policy.session import Session, new_session_id
 from tui.app import CrewApp
 from tui.demo.model import Call, ScriptedModel, Step, bash
 

@@ -10,7 +10,8 @@ from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import environment, hosts, refusals
+from confine.policy import hosts, refusals
+from confine.policy.given import environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
@@ -39,14 +40,14 @@ class AcpAgent(Agent):
         known = _recognise(places, identity.split(command))
         return mcp_servers.offered(_servers(state.real_folder(places, one) for one in known.folders if one.copied))
 
-    def needs(self, shape: ProfileSpec) -> AgentNeeds:
+    def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, private = self.setting.places, self.setting.private
         with_settings = [real for real, folder in self._folders.items() if folder.copied]
-        self._settings = {real: settings.for_worker(real, shape) for real in with_settings}
+        self._settings = {real: settings.for_worker(real, profile_spec) for real in with_settings}
         in_files = {name: value for real in with_settings for name, value in settings.variables(real).items()}
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
-        env = {**places.env, **from_settings, **shape.env}
-        key, sets = gemini.keep_key(self.setting, shape, env) if self._known.command == "gemini" else (None, {})
+        env = {**places.env, **from_settings, **profile_spec.env}
+        key, sets = gemini.keep_key(self.setting, profile_spec, env) if self._known.command == "gemini" else (None, {})
         hook_urls = hook_code.urls([one.get("hooks") for found in self._settings.values() for one in found.values()])
         needs = AgentNeeds(
             rules=(*(state.own_rule(places, private, folder) for folder in self._folders.values()), *self._follow(env)),
@@ -61,16 +62,18 @@ class AcpAgent(Agent):
             sets=sets,
             redirects={"GEMINI_CLI_HOME": f"{private}/agent"},
             hosts=(*_PROVIDER, *hosts.named_by(env, "GOOGLE_", "GEMINI_", "OPENAI_")),
-            named_hosts=mcp_servers.hosts_in([mcp_servers.given(_servers(with_settings), shape), *hook_urls], env),
+            named_hosts=mcp_servers.hosts_in(
+                [mcp_servers.given(_servers(with_settings), profile_spec), *hook_urls], env
+            ),
             key=key,
         )
         if self._known.command == "gemini":
-            self._adjust_gemini(self._settings[with_settings[0]], shape, needs)
+            self._adjust_gemini(self._settings[with_settings[0]], profile_spec, needs)
         used = hook_code.variables_in([repr(self._settings)])
         self._warnings = [
-            *environment.warnings(places.env, shape, needs, used),
-            *mcp_servers.warnings(shape.mcp_servers, mcp_servers.offered(_servers(with_settings))),
-            *(() if self._known.command else _keys_left_out(places.env, shape)),
+            *environment.warnings(places.env, profile_spec, needs, used),
+            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(_servers(with_settings))),
+            *(() if self._known.command else _keys_left_out(places.env, profile_spec)),
         ]
         return needs
 
@@ -92,15 +95,17 @@ class AcpAgent(Agent):
                     yield Rule(path, Access.READ, "the agent's settings name it")
             yield from code.private_logs(setting.private, (setting.folder, setting.spec.source_folder, real))
 
-    def _adjust_gemini(self, copies: dict[str, settings.Json], shape: ProfileSpec, needs: AgentNeeds) -> None:
-        given = environment.worker_environment(self.setting.places.env, shape, "", needs)
+    def _adjust_gemini(self, copies: dict[str, settings.Json], profile_spec: ProfileSpec, needs: AgentNeeds) -> None:
+        given = environment.worker_environment(self.setting.places.env, profile_spec, "", needs)
         (real, folder), setting = next(iter(self._folders.items())), self.setting
         seen_as = real if setting.held.private_names else state.backing(setting.private, folder)
         own = gemini.noting_failures(copies.get("settings.json", {}), f"{seen_as}/{gemini.NOTES}")
         if needs.key:
             own = gemini.with_key_chosen(own, given)
         secrets = {
-            name for name in gemini.OTHER_SECRETS if name in given and not environment.matches(name, shape.pass_env)
+            name
+            for name in gemini.OTHER_SECRETS
+            if name in given and not environment.matches(name, profile_spec.pass_env)
         }
         copies["settings.json"] = gemini.with_secrets_hidden(own, secrets, given.keys() - secrets) if secrets else own
 
@@ -113,7 +118,7 @@ class AcpAgent(Agent):
     def prepare(self, profile: Profile) -> list[str]:
         for real, folder in self._folders.items():
             own = state.backing(self.setting.private, folder)
-            state.furnish(real, own, folder, self._settings.get(real, {}))
+            state.populate(real, own, folder, self._settings.get(real, {}))
             files.remove(f"{own}/{gemini.NOTES}")
             given = (rule.path for rule in profile.rules if rule.path != real and within(rule.path, real))
             state.make_folders_above(own, (os.path.relpath(path, real) for path in given))
@@ -131,7 +136,7 @@ class AcpAgent(Agent):
         return AcpProtocol(emit, self.setting.folder, asks=asks, session_id=session_id, heard=heard)
 
 
-def _recognise(places: Places, words: Sequence[str]) -> state.Known:
+def _recognise(places: Places, words: Sequence[str]) -> state.KnownAgent:
     program = identity.program_of(words)
     return state.recognise(program, identity.real_path(program, places.env.get("PATH")))
 
@@ -140,9 +145,9 @@ def _servers(folders: Iterable[str]) -> settings.Json:
     return {name: entry for folder in folders for name, entry in settings.servers(folder).items()}
 
 
-def _keys_left_out(env: Mapping[str, str], shape: ProfileSpec) -> Iterator[str]:
+def _keys_left_out(env: Mapping[str, str], profile_spec: ProfileSpec) -> Iterator[str]:
     """For an agent that crew does not know, unless its profile has chosen a key."""
     keys = sorted(name for name in env if name.endswith("_API_KEY"))
-    if keys and not any(environment.matches(name, shape.pass_env) for name in keys) and not shape.env:
+    if keys and not any(environment.matches(name, profile_spec.pass_env) for name in keys) and not profile_spec.env:
         fix = f'If it needs one, put this in a profile: pass_env = ["{keys[0]}"]'
         yield f"crew does not know this agent, so it gets none of {', '.join(keys)}. {fix}"

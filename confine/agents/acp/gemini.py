@@ -10,11 +10,11 @@ from confine.agents import certificates
 from confine.agents.acp.settings import Json, table
 from confine.agents.base import Setting
 from confine.agents.protocol import Emit, Signal
-from confine.agents.wording import Troubles
+from confine.agents.wording import FailureNotices
 from confine.model import credentials, events
 from confine.model.credentials import KeptKey, without_logins
 from confine.model.profile_spec import ProfileSpec
-from confine.policy.environment import matches
+from confine.policy.given.environment import matches
 
 # Keeps Gemini's API key in the keeper, and has Gemini hide its other secrets from its shell.
 
@@ -24,9 +24,11 @@ OTHER_SECRETS = ("GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN")
 _OTHER_SIGN_INS = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 
 
-def keep_key(setting: Setting, shape: ProfileSpec, env: Mapping[str, str]) -> tuple[KeptKey | None, dict[str, str]]:
+def keep_key(
+    setting: Setting, profile_spec: ProfileSpec, env: Mapping[str, str]
+) -> tuple[KeptKey | None, dict[str, str]]:
     """The key, and the variables that Gemini gets in its place. Raises Refused if either is unusable."""
-    if not env.get(_KEY, "").strip() or matches(_KEY, shape.pass_env) or not setting.signs_in:
+    if not env.get(_KEY, "").strip() or matches(_KEY, profile_spec.pass_env) or not setting.signs_in:
         return None, {}
     stand_in = credentials.new_stand_in()
     key = KeptKey(
@@ -89,13 +91,13 @@ class HookReporter:
     def __init__(self, emit: Emit, notes: str) -> None:
         self._emit, self._notes = emit, notes
         self._offset = 0
-        self._troubles = Troubles()
+        self._failures = FailureNotices()
 
     def emit(self, news: events.Event | Signal) -> None:
         if isinstance(news, events.ToolResult | events.TurnEnded):
             for note in filter(None, self._new_text().split("\0")):
                 event, _, words = note.partition(" ")
-                for notice in self._troubles.of_hook(event, "failed", words):
+                for notice in self._failures.of_hook(event, "failed", words):
                     self._emit(notice)
         self._emit(news)
 

@@ -40,13 +40,13 @@ def servers(folder: str) -> Json:
     return {name: entry for _, found, key in _read(folder) for name, entry in table(found, key).items()}
 
 
-def for_worker(folder: str, shape: ProfileSpec) -> dict[str, Json]:
+def for_worker(folder: str, profile_spec: ProfileSpec) -> dict[str, Json]:
     """Each file's contents, by its path within the folder. What `env` sets goes through the worker's variables."""
     copies = {}
     for name, found, key in _read(folder):
         copies[name] = {name: value for name, value in found.items() if name != "env"}
         if key in found:
-            copies[name][key] = mcp_servers.given(table(found, key), shape)
+            copies[name][key] = mcp_servers.given(table(found, key), profile_spec)
         if "serverCommand" in table(copies[name], "mcp"):  # a server with no name can't be given by one
             del copies[name]["mcp"]["serverCommand"]
     return copies

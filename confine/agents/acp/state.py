@@ -40,7 +40,7 @@ _GEMINI_VARIABLES = (
 _OPENAI_VARIABLES = ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL")
 
 
-class Known(Struct, frozen=True):
+class KnownAgent(Struct, frozen=True):
     command: str
     package: str = ""
     folders: tuple[StateFolder, ...] = ()
@@ -50,21 +50,21 @@ class Known(Struct, frozen=True):
 
 
 KNOWN = (
-    Known(
+    KnownAgent(
         "gemini",
         "@google/gemini-cli",
         (StateFolder(".gemini", (*_GEMINI_FILES, "GEMINI.md")),),
         _GEMINI_VARIABLES,
         ("GEMINI.md", "AGENTS.md"),
     ),
-    Known(
+    KnownAgent(
         "qwen",
         "@qwen-code/qwen-code",
         (StateFolder(".qwen", (*_GEMINI_FILES, "QWEN.md")),),
         (*_OPENAI_VARIABLES, "DASHSCOPE_API_KEY", "QWEN_MODEL"),
         ("QWEN.md", "AGENTS.md"),
     ),
-    Known(
+    KnownAgent(
         "opencode",
         "opencode-ai",
         (
@@ -83,7 +83,7 @@ KNOWN = (
 )
 
 
-def recognise(program: str, real_path: str) -> Known:
+def recognise(program: str, real_path: str) -> KnownAgent:
     """The agent that `program` names. One that is not known gets an empty `~/.<its name>`, and no variables."""
     package = re.sub(r"(?<=[^/])@[^/]*$", "", program)  # without a version
     name = os.path.basename(package)
@@ -92,7 +92,7 @@ def recognise(program: str, real_path: str) -> Known:
         if is_its_command or package == known.package or f"/node_modules/{known.package}/" in real_path:
             return known
     is_free = name.strip(".") and name not in ("ssh", "docker", *(known.command for known in KNOWN))
-    return Known("", folders=(StateFolder(f".{name}"),) if is_free else ())
+    return KnownAgent("", folders=(StateFolder(f".{name}"),) if is_free else ())
 
 
 def backing(private: str, folder: StateFolder) -> str:
@@ -112,7 +112,7 @@ def own_rule(places: Places, private: str, folder: StateFolder) -> Rule:
     return Rule(real_folder(places, folder), Access.PRIVATE, reason, backing(private, folder))
 
 
-def furnish(real: str, target: str, folder: StateFolder, settings: Mapping[str, object]) -> None:
+def populate(real: str, target: str, folder: StateFolder, settings: Mapping[str, object]) -> None:
     """An earlier launch could write here, so nothing follows a link that is found.
 
     What is `copied` is the agent's own after its first launch. The files that list MCP servers are made anew each time.

@@ -9,7 +9,7 @@ from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
 from confine.agents.claude import config_folder, environment, plugins, rules, servers, settings
 from confine.agents.claude.account import Account
 from confine.agents.claude.config_folder import ConfigFolder
-from confine.agents.claude.custody import ConversationAudit, Custody
+from confine.agents.claude.ownership import ConversationAudit, Ownership
 from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.rules import Routine
 from confine.agents.claude.sign_in import Keys, SignIn, is_claude
@@ -23,11 +23,11 @@ from confine.model.profile import Profile, Rule
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import SlashCommand
 from confine.policy import refusals
-from confine.policy.environment import matches, passed_on
-from confine.policy.environment import warnings as variable_warnings
+from confine.policy.conversations import Session, new_session_id
+from confine.policy.given.environment import matches, passed_on
+from confine.policy.given.environment import warnings as variable_warnings
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
-from confine.policy.session import Session, new_session_id
 
 # The first two would reach the lead, and the next two would move the transcript into another project's folder. The
 # last starts agents in the user's account at claude.ai, which have all of the user's connectors.
@@ -53,8 +53,8 @@ class ClaudeAgent(Agent):
         refusals.check_config(setting.places, self._session)
         self._earlier = self._session
         """Where its conversation so far is. That is another session if the user has carried it on outside crew."""
-        self._custody = Custody(setting.places, self._session, setting.private)
-        self._own_part = self._custody.own_part()
+        self._ownership = Ownership(setting.places, self._session, setting.private)
+        self._own_part = self._ownership.own_part()
         if self._own_part is not None:
             self._session = Session(new_session_id(), self._earlier.project)
         self.session_id = self._session.id
@@ -89,17 +89,17 @@ class ClaudeAgent(Agent):
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return offered(servers.of_user(Account(places, folder), plugins.enabled(places, folder)))
 
-    def needs(self, shape: ProfileSpec) -> AgentNeeds:
+    def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         setting, places, folder = self.setting, self.setting.places, self._users_folder
         installed = list(plugins.enabled(places, folder))
-        self._keys = Keys(setting, shape, folder, self._account.console_key)
-        self._sign_in = SignIn(setting, shape, runs_claude=self._runs_claude)
-        self._servers = servers.Servers(self._account, installed, shape, folder, is_driven=self._is_driven)
+        self._keys = Keys(setting, profile_spec, folder, self._account.console_key)
+        self._sign_in = SignIn(setting, profile_spec, runs_claude=self._runs_claude)
+        self._servers = servers.Servers(self._account, installed, profile_spec, folder, is_driven=self._is_driven)
         from_settings = environment.set_by(settings.of_user(places)) | environment.left_out_of_checkout(setting)
         env = {**places.env, **from_settings}
         passes = environment.passed(env, from_settings, signs_in=self._sign_in.is_given)
-        sets = self._variables(shape, env)
-        as_they_are = passed_on(from_settings, shape, passes).items() & from_settings.items()
+        sets = self._variables(profile_spec, env)
+        as_they_are = passed_on(from_settings, profile_spec, passes).items() & from_settings.items()
         self._config = ConfigFolder(
             setting,
             self._servers,
@@ -120,22 +120,24 @@ class ClaudeAgent(Agent):
             sets=sets,
             redirects={"CLAUDE_CODE_TMPDIR": "/tmp", "CLAUDE_CONFIG_DIR": places.config},
             hosts=environment.provider_hosts(env),
-            named_hosts=hosts_in([self._servers.given, *hook_code.urls(hooks)], env | shape.env),
+            named_hosts=hosts_in([self._servers.given, *hook_code.urls(hooks)], env | profile_spec.env),
             nests=_TURN_OFF_ITS_SANDBOX if nests else "",
             keychain=self._sign_in.is_given,
             key=self._keys.kept,
         )
         used = self._config.references.variables if self._runs_claude else ()
         told = needs if self._runs_claude else structs.replace(needs, from_settings={})
-        self._about_variables = list(variable_warnings(places.env, shape, told, used))
+        self._about_variables = list(variable_warnings(places.env, profile_spec, told, used))
         return needs
 
-    def _variables(self, shape: ProfileSpec, env: Mapping[str, str]) -> dict[str, str]:
+    def _variables(self, profile_spec: ProfileSpec, env: Mapping[str, str]) -> dict[str, str]:
         """Those that crew sets, whatever the user's are."""
         has_key = bool(self._keys.variables)
-        secrets = [name for name in environment.secrets(env) if name in env and not matches(name, shape.pass_env)]
+        secrets = [
+            name for name in environment.secrets(env) if name in env and not matches(name, profile_spec.pass_env)
+        ]
         self._before_commands = self._sign_in.before_commands(secrets, has_key=has_key)
-        variables = environment.fixed(shape) | self._keys.variables | self._servers.variables
+        variables = environment.fixed(profile_spec) | self._keys.variables | self._servers.variables
         variables |= self._sign_in.variables(has_key=has_key, is_relayed=self._keys.relays_anthropic)
         if self._before_commands:
             variables["CLAUDE_ENV_FILE"] = f"{rules.own_config(self.setting)}/{_BEFORE_COMMANDS}"
@@ -195,11 +197,11 @@ class ClaudeAgent(Agent):
                 "ANTHROPIC_API_KEY"
             )
             account = Account.past_first_run(account, key)
-        self._config.furnish(profile, account)
+        self._config.populate(profile, account)
         config_folder.put_in_config(places, profile, f"{places.config}/{_BEFORE_COMMANDS}", self._before_commands)
         made = config_folder.make_session_folders(places, self._session)
         if self._own_part:
-            self._custody.copy_own_part(self._own_part, self._session)
+            self._ownership.copy_own_part(self._own_part, self._session)
         if self._is_driven:
             config_folder.set_empty_transcript_aside(self._session, self.setting.private)
         return made
@@ -219,9 +221,9 @@ class ClaudeAgent(Agent):
         return self._routine.covers(denial)
 
     def audit(self) -> Audit:
-        custody = Custody(self.setting.places, self._session, self.setting.private)
-        custody.begin(tells_turns=self._is_driven and not self.setting.attached)
-        return ConversationAudit(self.setting.places, self._session, custody)
+        ownership = Ownership(self.setting.places, self._session, self.setting.private)
+        ownership.begin(tells_turns=self._is_driven and not self.setting.attached)
+        return ConversationAudit(self.setting.places, self._session, ownership)
 
 
 def _choose_session(setting: Setting) -> Session:

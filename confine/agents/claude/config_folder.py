@@ -19,8 +19,8 @@ from confine.model.errors import Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Profile, Rule
 from confine.policy import mentions
+from confine.policy.conversations import Session
 from confine.policy.places import Places
-from confine.policy.session import Session
 
 # Makes the folders and private copies that Claude needs.
 
@@ -210,7 +210,7 @@ class ConfigFolder:
     def links(self) -> Iterator[str]:
         return rules.linked_settings(self._places, self._copies)
 
-    def furnish(self, profile: Profile, account: Json) -> None:
+    def populate(self, profile: Profile, account: Json) -> None:
         places = self._places
         make_private_state(places, profile, account, self.references.code.mentioned | self._wanted)
         # Claude looks for its account there once a variable names its config folder.

@@ -9,7 +9,7 @@ from confine.agents.claude import settings
 from confine.model.profile_spec import ProfileSpec
 from confine.model.text import encodable
 from confine.policy import hosts
-from confine.policy.environment import holds_secret, looks_secret, matches
+from confine.policy.given.environment import holds_secret, looks_secret, matches
 from confine.policy.places import Places
 
 _OWN = (
@@ -117,14 +117,14 @@ def files_named(env: Mapping[str, str], passed: Container[str]) -> list[str]:
     return [env[name] for name in _FILE_VARIABLES if name in passed and os.path.isabs(env.get(name, ""))]
 
 
-def fixed(shape: ProfileSpec) -> dict[str, str]:
+def fixed(profile_spec: ProfileSpec) -> dict[str, str]:
     variables = {
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # it lives in the closed project folder
         "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1",
         "DISABLE_AUTOUPDATER": "1",
         "IS_SANDBOX": "1",  # without it, Claude won't skip permission prompts as root
     }
-    if not shape.open_network:  # its telemetry would be blocked, and flagged
+    if not profile_spec.open_network:  # its telemetry would be blocked, and flagged
         variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     return variables
 

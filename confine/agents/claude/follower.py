@@ -14,7 +14,7 @@ from confine.agents.protocol import Signal, Spent
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event
 from confine.model.text import clip
-from confine.policy.session import Session
+from confine.policy.conversations import Session
 
 _INTERRUPTED = "[Request interrupted by user"
 _TAGGED = re.compile(r"<(command-name|command-args|bash-input|bash-stdout|bash-stderr)>([^<]*)")

@@ -13,7 +13,7 @@ from confine.agents.claude.lines import Body, ControlRequest, Line, blocks_of, t
 from confine.agents.claude.permissions import Request
 from confine.agents.protocol import Background, Conversation, Emit, Greeted, Heard, Signal, Spent
 from confine.agents.streams import read_lines
-from confine.agents.wording import Troubles
+from confine.agents.wording import FailureNotices
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Answer, Event, Message
 from confine.model.text import clip, encodable, one_line, starts_afresh
@@ -45,7 +45,7 @@ class ClaudeStream:
         """The id and the event of each call of crew's hooks that waits for an answer."""
         self.subagents: set[str] = set()
         self._session_id = session_id
-        self._troubles = Troubles()
+        self._failures = FailureNotices()
         self._streamed = False
         self._continues = False
         self._reports_state = False
@@ -161,7 +161,7 @@ class ClaudeStream:
             case "init":
                 for server in line.mcp_servers:
                     if server.status == "failed":
-                        yield from self._troubles.tell(f"The MCP server {server.name} did not start.")
+                        yield from self._failures.tell(f"The MCP server {server.name} did not start.")
             case "hook_response":
                 yield from self._on_hook_response(line)
             case "session_state_changed":
@@ -194,13 +194,13 @@ class ClaudeStream:
         """Python and sh exit with 2 when a script is missing, which is also how a hook says no. So both are told."""
         words = line.stderr.strip() or line.stdout.strip()
         if line.exit_code == 2:
-            yield from self._troubles.of_hook(line.hook_name, "stopped Claude", words)
+            yield from self._failures.of_hook(line.hook_name, "stopped Claude", words)
         elif line.outcome == "error":
-            yield from self._troubles.of_hook(line.hook_name, "failed", words or f"exit code {line.exit_code}")
+            yield from self._failures.of_hook(line.hook_name, "failed", words or f"exit code {line.exit_code}")
         elif line.outcome == "cancelled" and line.exit_code is not None:
-            yield from self._troubles.of_hook(line.hook_name, "did not finish", words)
+            yield from self._failures.of_hook(line.hook_name, "did not finish", words)
         elif _LACKED_A_FILE.search(line.stderr):
-            yield from self._troubles.of_hook(line.hook_name, "went on after an error", words)
+            yield from self._failures.of_hook(line.hook_name, "went on after an error", words)
 
     def _on_result(self, line: Line) -> Iterator[News]:
         window = max((usage.context_window for usage in line.modelUsage.values()), default=0)

@@ -15,9 +15,9 @@ from confine.model.denial import Denial
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
 from confine.policy import mentions
+from confine.policy.conversations import Session, is_session_id
 from confine.policy.needs import closed
 from confine.policy.places import Places
-from confine.policy.session import Session, is_session_id
 
 # Claude's config folder as a worker sees it: what is closed, what is shared and what is its own.
 

@@ -26,19 +26,19 @@ def of_user(account: Account, plugins: Iterable[Plugin]) -> Json:
 
 class Servers:
     def __init__(
-        self, account: Account, plugins: Iterable[Plugin], shape: ProfileSpec, folder: str, *, is_driven: bool
+        self, account: Account, plugins: Iterable[Plugin], profile_spec: ProfileSpec, folder: str, *, is_driven: bool
     ) -> None:
         """Only a Claude that `is_driven` by crew gets `settings`. Any other gets all connectors, or none."""
-        self._shape = shape
+        self._profile_spec = profile_spec
         self._users = of_user(account, plugins)
-        self.given = mcp_servers.given(self._users, shape)
+        self.given = mcp_servers.given(self._users, profile_spec)
         listed: Json = {}
         for above in reversed((folder, *parents(folder))):
             listed |= settings.table(settings.load(f"{above}/.mcp.json"), "mcpServers")
         self.of_project = {name: listed[name] for name in mcp_servers.offered(listed)}
         self._crews_own = sorted(listed.keys() - self.of_project.keys())
-        self._connectors = [name for name in shape.mcp_servers if name.startswith(_CONNECTOR) and is_driven]
-        self._has_connectors = "*" in shape.mcp_servers or bool(self._connectors)
+        self._connectors = [name for name in profile_spec.mcp_servers if name.startswith(_CONNECTOR) and is_driven]
+        self._has_connectors = "*" in profile_spec.mcp_servers or bool(self._connectors)
 
     @property
     def turned_off(self) -> list[str]:
@@ -52,7 +52,7 @@ class Servers:
 
     def settings(self) -> Json:
         """Not every connector or plugin's server can be known beforehand, so a hook refuses the tools of the rest."""
-        if "*" in self._shape.mcp_servers:
+        if "*" in self._profile_spec.mcp_servers:
             return {}
         # A tool is named mcp__SERVER__TOOL, with an underscore for each of the server's other characters.
         names = (*self.given, *self._connectors, *self.of_project)
@@ -64,4 +64,6 @@ class Servers:
         )
 
     def warnings(self) -> Iterator[str]:
-        return mcp_servers.warnings(self._shape.mcp_servers, {*mcp_servers.offered(self._users), *self._connectors})
+        return mcp_servers.warnings(
+            self._profile_spec.mcp_servers, {*mcp_servers.offered(self._users), *self._connectors}
+        )

@@ -11,10 +11,10 @@ from confine.agents.base import Setting
 from confine.agents.claude import environment, settings
 from confine.agents.claude.rules import own_config
 from confine.model import credentials
-from confine.model.credentials import KeptKey, Site, without_logins
+from confine.model.credentials import Endpoint, KeptKey, without_logins
 from confine.model.profile import Access, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy.environment import matches
+from confine.policy.given.environment import matches
 
 # Who may open Claude's stored sign-in. crew itself never opens it: a subscription's token must not pass through it.
 
@@ -37,11 +37,11 @@ def is_claude(program: str, setting: Setting) -> bool:
 
 
 class SignIn:
-    def __init__(self, setting: Setting, shape: ProfileSpec, *, runs_claude: bool) -> None:
+    def __init__(self, setting: Setting, profile_spec: ProfileSpec, *, runs_claude: bool) -> None:
         self._setting = setting
         self._config = setting.places.config
-        self.is_given = runs_claude or shape.sign_in
-        self.is_kept_from_tools = runs_claude and not shape.sign_in
+        self.is_given = runs_claude or profile_spec.sign_in
+        self.is_kept_from_tools = runs_claude and not profile_spec.sign_in
 
     def rules(self) -> Iterator[Rule]:
         """They cover names by their start, because Claude saves through a temp file beside the real one."""
@@ -100,7 +100,7 @@ _AUTHORITIES = "NODE_EXTRA_CA_CERTS"
 
 
 class Keys:
-    def __init__(self, setting: Setting, shape: ProfileSpec, users_folder: str, console_key: str | None) -> None:
+    def __init__(self, setting: Setting, profile_spec: ProfileSpec, users_folder: str, console_key: str | None) -> None:
         """Raises Refused if the key or the base URL is unusable. `console_key` counts if nothing else signs in."""
         places = setting.places
         self.kept: KeptKey | None = None
@@ -108,7 +108,7 @@ class Keys:
         # Claude reads these files as they are. Of the user's own it gets a copy without keys.
         self._in_settings = environment.set_by([settings.managed(), *settings.of_project(users_folder)])
         # A project's settings never say where the key goes: a worker could have written them.
-        self._env = env = {**places.env, **shape.env} | environment.set_by(settings.of_user(places))
+        self._env = env = {**places.env, **profile_spec.env} | environment.set_by(settings.of_user(places))
         left_out = environment.left_out_of_checkout(setting)
         if any(name in left_out for name in _NAMES):
             self._use_projects_key(left_out, environment.set_by(settings.of_project(users_folder)[:1]).get(_URL))
@@ -116,17 +116,17 @@ class Keys:
         has_another = any(env.get(name, "").strip() for name in (*_NAMES, "CLAUDE_CODE_OAUTH_TOKEN"))
         if console_key and not (has_another or has_helper or environment.clouds(env)):
             env[_NAMES[0]] = console_key
-            if matches(_NAMES[0], shape.pass_env):
+            if matches(_NAMES[0], profile_spec.pass_env):
                 self.variables[_NAMES[0]] = console_key
         secrets = {}
         for name in _NAMES:
-            if not env.get(name, "").strip() or matches(name, shape.pass_env):
+            if not env.get(name, "").strip() or matches(name, profile_spec.pass_env):
                 continue
             self.variables[name] = "" if name in self._in_settings else _kind_of(env[name]) + credentials.new_stand_in()
             if self.variables[name]:
                 secrets[self.variables[name]] = credentials.constant(credentials.check_key(env[name], name))
         if secrets and setting.signs_in:
-            self._keep(secrets, setting, shape)
+            self._keep(secrets, setting, profile_spec)
 
     def _use_projects_key(self, left_out: dict[str, str], url: str | None) -> None:
         """The file that holds a key may say where that one goes. None of the user's other keys goes there."""
@@ -137,7 +137,7 @@ class Keys:
         self._env |= {name: left_out[name] for name in (*_NAMES, _HEADERS) if name in left_out}
         self._env |= {_URL: url} if url else {}
 
-    def _keep(self, secrets: dict[str, Callable[[], str]], setting: Setting, shape: ProfileSpec) -> None:
+    def _keep(self, secrets: dict[str, Callable[[], str]], setting: Setting, profile_spec: ProfileSpec) -> None:
         env = self._env
         url = credentials.check_url(env.get(_URL) or _USUAL_URL, _URL)
         certificate = env.get("CLAUDE_CODE_CLIENT_CERT")
@@ -159,14 +159,14 @@ class Keys:
         self.kept, trusting = certificates.trust(setting, key, env, _AUTHORITIES, of_project)
         self.variables |= trusting | ({_URL: without_logins(url)} if env.get(_URL) else {})
         for name in environment.SIGN_IN:  # the keeper signs each call, so the worker needs none of these
-            if name in env and not matches(name, shape.pass_env) and not environment.clouds(env):
+            if name in env and not matches(name, profile_spec.pass_env) and not environment.clouds(env):
                 self.variables[name] = ""
-        if headers and not matches(_HEADERS, shape.pass_env) and not environment.clouds(env):
+        if headers and not matches(_HEADERS, profile_spec.pass_env) and not environment.clouds(env):
             self.variables[_HEADERS] = "\n".join(f"{name}: {key.header_stand_in}" for name in headers)
 
     @property
     def relays_anthropic(self) -> bool:
-        return self.kept is not None and Site.of(_USUAL_URL).host in self.kept.secure_hosts
+        return self.kept is not None and Endpoint.of(_USUAL_URL).host in self.kept.secure_hosts
 
     @property
     def over_settings(self) -> dict[str, str]:

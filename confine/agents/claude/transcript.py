@@ -14,8 +14,8 @@ from confine import files
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.text import one_line
+from confine.policy.conversations import LONGEST_CERTAIN_PATH, Session, is_session_id, project_name
 from confine.policy.places import Places
-from confine.policy.session import LONGEST_CERTAIN_PATH, Session, is_session_id, project_name
 
 # Reads a worker's own transcript, to learn how far a launch got. The worker wrote it, so it proves nothing more.
 

@@ -15,7 +15,8 @@ from confine.model.denial import Denial
 from confine.model.events import Message
 from confine.model.profile import Profile, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import environment, hosts, refusals
+from confine.policy import hosts, refusals
+from confine.policy.given import environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
@@ -51,9 +52,9 @@ class CodexAgent(Agent):
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return mcp_servers.offered(sign_in.table(home.read_config(places), "mcp_servers"))
 
-    def needs(self, shape: ProfileSpec) -> AgentNeeds:
+    def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
-        env = {**places.env, **shape.env}
+        env = {**places.env, **profile_spec.env}
         self._sign_in = found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
         provider = found.provider if found else sign_in.chosen_provider(users)[1]
         # Its databases hold full paths, and without mounts the home has another name. It rebuilds them as needed.
@@ -64,7 +65,7 @@ class CodexAgent(Agent):
             key, variables = certificates.trust(self.setting, _kept(found, env), env, _CERTIFICATES[0])
             variables |= {} if found.stored else {home.STAND_IN: found.stand_in}
         reached = _RENEWAL if found and found.is_chatgpt else hosts.normalise(str(provider.get("base_url", "")))
-        self._config = home.config_for(users, found, self.setting.folder, shape, env)
+        self._config = home.config_for(users, found, self.setting.folder, profile_spec, env)
         self._hooks = Hooks(self.setting, users, self._config)
         self._config["hooks"] = self._hooks.config
         self.scripts = self._hooks.outside
@@ -84,8 +85,8 @@ class CodexAgent(Agent):
         )
         told = structs.replace(needs, from_settings=home.variables_set(users))
         self._warnings = [
-            *environment.warnings(places.env, shape, told, self._hooks.variables),
-            *mcp_servers.warnings(shape.mcp_servers, mcp_servers.offered(sign_in.table(users, "mcp_servers"))),
+            *environment.warnings(places.env, profile_spec, told, self._hooks.variables),
+            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(sign_in.table(users, "mcp_servers"))),
         ]
         return needs
 
@@ -108,7 +109,7 @@ class CodexAgent(Agent):
         yield from self._warnings
 
     def prepare(self, profile: Profile) -> list[str]:
-        home.furnish(self.setting.places, self.setting.private, self._config, self._sign_in)
+        home.populate(self.setting.places, self.setting.private, self._config, self._sign_in)
         hook_code.make_private_logs(profile.rules)
         return []
 

@@ -14,7 +14,7 @@ from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy.environment import looks_secret, passed_on
+from confine.policy.given.environment import looks_secret, passed_on
 from confine.policy.needs import closed
 from confine.policy.places import Places
 
@@ -90,17 +90,19 @@ def read_config(places: Places) -> Json:
     return config | table(table(config, "profiles"), str(config.get("profile")))
 
 
-def config_for(users: Json, sign_in: SignIn | None, folder: str, shape: ProfileSpec, env: Mapping[str, str]) -> Json:
+def config_for(
+    users: Json, sign_in: SignIn | None, folder: str, profile_spec: ProfileSpec, env: Mapping[str, str]
+) -> Json:
     config = _without_secrets({key: value for key, value in users.items() if key not in _LEFT_OUT}) | _FIXED
-    config["mcp_servers"] = mcp_servers.given(table(users, "mcp_servers"), shape)
+    config["mcp_servers"] = mcp_servers.given(table(users, "mcp_servers"), profile_spec)
     if "shell_environment_policy" in users:
         config["shell_environment_policy"] = table(config, "shell_environment_policy") | {
-            "set": passed_on(variables_set(users), shape)
+            "set": passed_on(variables_set(users), profile_spec)
         }
     config |= _provider_settings(users, sign_in, env)
     config["features"] = table(users, "features") | dict.fromkeys(_TURNED_OFF, False)
     config["projects"] = {folder: {"trust_level": "trusted"}}
-    if not shape.open_network:  # it would be blocked, and flagged
+    if not profile_spec.open_network:  # it would be blocked, and flagged
         config["analytics"] = {"enabled": False}
     return config
 
@@ -143,7 +145,7 @@ def links(places: Places) -> Iterator[str]:
     return (link for name in _COPIED for link in instructions.links_in(f"{of_user(places)}/{name}"))
 
 
-def furnish(places: Places, private: str, config: Json, sign_in: SignIn | None) -> None:
+def populate(places: Places, private: str, config: Json, sign_in: SignIn | None) -> None:
     """An earlier launch could write here, so nothing follows a link that is found. Its copies are its own by now."""
     import tomli_w
 

@@ -16,12 +16,12 @@ from confine.agents.codex import turn
 from confine.agents.codex.turn import Failure, Turn
 from confine.agents.protocol import Conversation, Emit, Greeted, Returned
 from confine.agents.streams import read_lines
-from confine.agents.wording import Troubles
+from confine.agents.wording import FailureNotices
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import TEXT_LIMIT, Answer, Ask, Message, Question, ToolCall
 from confine.model.text import clip, encodable, one_line
-from confine.policy.session import is_session_id
+from confine.policy.conversations import is_session_id
 
 # What Codex asks of a person, and how it is answered.
 
@@ -99,7 +99,7 @@ class Request(Struct, rename="camel"):
 # Drives `codex app-server`, which speaks JSON-RPC with one message a line.
 
 Json = dict[str, Any]
-_HOOK_TROUBLES = {"failed": "failed", "blocked": "stopped Codex"}
+_HOOK_FAILURES = {"failed": "failed", "blocked": "stopped Codex"}
 _HANDSHAKE_SECONDS = 60
 _UNKNOWN_METHOD = -32601
 _MOST_ASKS = 64
@@ -131,7 +131,7 @@ class CodexProtocol(Conversation):
     ) -> None:
         """`options` are the thread's. `held` names the messages that the saved `thread` has."""
         super().__init__(emit)
-        self._troubles = Troubles()
+        self._failures = FailureNotices()
         self._options = options
         self._thread = thread
         self._held = held
@@ -217,9 +217,9 @@ class CodexProtocol(Conversation):
             self._of_thread(method, params)
 
     def _hook_ended(self, run: _HookRun) -> None:
-        if run.status in _HOOK_TROUBLES:
+        if run.status in _HOOK_FAILURES:
             words = " ".join(entry.text for entry in run.entries)
-            for notice in self._troubles.of_hook(run.event_name, _HOOK_TROUBLES[run.status], words):
+            for notice in self._failures.of_hook(run.event_name, _HOOK_FAILURES[run.status], words):
                 self.emit(notice)
 
     def _of_thread(self, method: str, params: Json) -> None:

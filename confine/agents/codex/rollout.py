@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from confine import files
-from confine.policy.session import is_session_id
+from confine.policy.conversations import is_session_id
 
 _LONGEST_RECORD = 16 * 2**20
 _ID_LENGTH = 36

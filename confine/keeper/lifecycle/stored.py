@@ -16,7 +16,7 @@ from confine.model.errors import Blocked, CrewError, Refused
 from confine.model.events import Ended, Event, Message
 from confine.model.spec import Spec
 from confine.model.status import Status
-from confine.policy.session import new_session_id
+from confine.policy.conversations import new_session_id
 from confine.store.journal import JournalWriter
 from confine.store.outcome import recover_outcome
 from confine.store.records import Record

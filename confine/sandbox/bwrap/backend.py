@@ -1,73 +1,40 @@
-"""Lets ssh read the system's config. In a user namespace root's files look like nobody's, and ssh refuses to include
-a file that neither root nor the user owns. So the worker gets copies that are its own.
-"""
+"""The bubblewrap back end: starts, supervises and ends one sandbox, with its gate and its observer."""
 
-import glob
 import os
-import re
-import shutil
 import signal
 import socket
 import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
-from confine import files
 from confine.model.denial import Report
 from confine.model.errors import Refused
-from confine.model.profile import Access, Profile
-from confine.policy.mentions import text_of
-from confine.policy.places import Places
+from confine.policy.places import Places, read_link
 from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import ENTRY, Backend, Launch, Sandbox
-from confine.sandbox.bwrap import gate, helpers, system
+from confine.sandbox.bwrap import gate_mount, helpers, system
 from confine.sandbox.bwrap.gate import Gate
+from confine.sandbox.bwrap.overlay import STAGE
 from confine.sandbox.bwrap.own_network import FIRST_SOCKETS, Forwards, OwnNetwork
-from confine.sandbox.bwrap.view import STAGE, View
+from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import WorkerPaths
-from confine.sandbox.bwrap.write_forecast import WriteForecast, seccomp_filter
+from confine.sandbox.bwrap.write_monitor import WriteMonitor, seccomp_filter
 from confine.sandbox.linux import procfs
-from confine.sandbox.linux.mediator import Mediator
-from confine.sandbox.linux.observer import Answer, Observer, Witness
+from confine.sandbox.linux.broker import Broker
+from confine.sandbox.linux.callers import Callers
+from confine.sandbox.linux.observer import Answer, Observer
 from confine.sandbox.linux.procfs import ProcessHandle
+from confine.sandbox.linux.syscalls import NUMBERS
 from confine.sandbox.network.gateway import PROXY
 from confine.sandbox.process import Ancillary, EntrySandbox
 
-# Lets ssh read the system's config. In a user namespace root's files look like nobody's, and ssh refuses to include
-# a file that neither root nor the user owns. So the worker gets copies that are its own.
+if TYPE_CHECKING:
+    from confine.sandbox.entry import Outcome, Plan
 
-_FOLDER = "/etc/ssh"
-_INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+(.+)")
-
-
-def ssh_config_arguments(profile: Profile, scratch: str) -> Iterator[str]:
-    """bubblewrap's. Should one of these mounts drop off, the worker sees only what it was given anyway."""
-    if os.getuid() == 0:
-        return
-    copies = f"{scratch}/ssh-config"
-    files.remove(copies)
-    for number, path in enumerate(_included()):
-        if profile.decide(path).access is Access.READ:
-            files.make_private_folder(copies)
-            os.chmod(shutil.copyfile(path, f"{copies}/{number}"), 0o644)
-            yield from ("--ro-bind", f"{copies}/{number}", path)
-
-
-def _included() -> list[str]:
-    found = [f"{_FOLDER}/ssh_config"]
-    for config in found:  # grows as it is read
-        patterns = (word.strip('"') for line in _INCLUDE.findall(text_of(config)) for word in line.split())
-        paths = (os.path.realpath(path) for pattern in patterns for path in glob.glob(os.path.join(_FOLDER, pattern)))
-        found += {path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)} - {*found}
-    return found[1:]
-
-
-# Starts, supervises and ends one bubblewrap sandbox with its gate and its observer.
 
 ISOLATION = (
     "--unshare-user", "--unshare-ipc", "--unshare-net",
@@ -92,46 +59,49 @@ class BubblewrapSandbox(EntrySandbox):
         self._bwrap = system.tool(places, "bwrap")
         self._gate: threading.Thread | None = None
         self._observer: Observer | None = None
-        self._furnisher: helpers.Furnisher | None = None
+        self._finisher: helpers.Finisher | None = None
         self._main = self._init = 0
         self._forbids_nesting = False
         self._processes: list[ProcessHandle] = []
         """The worker's main process, then the sandbox's init."""
         self._network: OwnNetwork | None = None
         self._forwards: Forwards | None = None
-        self._witness = Witness(launch, self._blocked)
+        self._callers = Callers(launch, self._blocked)
         self._verdicts = Verdicts(launch.profile)
 
-    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: "Plan") -> None:
         profile = self.launch.profile
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
-        gate.detach(self.places, self.launch.private)
-        point = gate.make_point(self.launch.private)
+        gate_mount.detach(self.places, self.launch.private)
+        point = gate_mount.make_point(self.launch.private)
         libraries = {os.path.realpath(f"{sys.base_prefix}/{name}") for name in ("lib", sys.platlibdir)}
         self._view = view = View(self._verdicts, point, self.launch.scratch, [entry[0], ENTRY, *libraries])
         self._homes = [home.plan(self._verdicts, view.mounted) for home in view.homes]
-        arguments = [*ISOLATION, *view.arguments, *ssh_config_arguments(profile, self.launch.scratch)]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
-        seccomp = seccomp_filter(report_nesting=self._forbids_nesting)
-        plan |= {"namespaces": True, "mounted": view.identities, "seccomp": seccomp, "absent": [STAGE]}
+        plan["namespaces"] = {
+            "mounted": view.identities,
+            "absent": [STAGE],
+            "first_sockets": [tuple(map(int, kind)) for kind in FIRST_SOCKETS],
+            # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
+            "given_sockets": self._verdicts.given_sockets() if self._forbids_nesting else None,
+            "seccomp": seccomp_filter(report_nesting=self._forbids_nesting),
+            "env_if_unobserved": self._proxy_variables(PROXY[1], is_the_only_way=True),
+            "calls": NUMBERS,
+        }
         plan["env"]["TMPDIR"] = "/tmp"
-        # Once Landlock holds any rule about files, nothing can be mounted, so it can't where sandboxes may nest.
-        plan["sockets"] = self._verdicts.given_sockets() if self._forbids_nesting else None
-        plan["first_sockets"] = [tuple(map(int, kind)) for kind in FIRST_SOCKETS]
-        plan["env_if_unobserved"] = self._proxy_variables(PROXY[1], is_the_only_way=True)
         plan["env"] |= self._proxy_variables(PROXY[1]) if self.gateway.needs_proxy else {}
 
-        connection = gate.mount(self.places, point)
+        connection = gate_mount.mount(self.places, point)
         try:
-            self._start_bubblewrap(arguments, entry, entry_fd, plan)
-            self._furnisher = helpers.Furnisher(self.places)
+            self._start_bubblewrap([*ISOLATION, *view.arguments], entry, entry_fd, plan)
+            self._finisher = helpers.Finisher(self.places)
             # libfuse loads while bubblewrap works.
-            self._gate = gate.serve(self.places, connection, partial(Gate, self._verdicts, view, self._witness))
+            self._gate = gate_mount.serve(self.places, connection, partial(Gate, self._verdicts, view, self._callers))
         except BaseException:
             os.close(connection)
             raise
 
-    def _start_bubblewrap(self, arguments: list[str], entry: list[str], entry_fd: int, plan: dict[str, Any]) -> None:
+    def _start_bubblewrap(self, arguments: list[str], entry: list[str], entry_fd: int, plan: "Plan") -> None:
         """The arguments go through a pipe, since a large home folder would make the command line too long."""
         theirs, ours = os.pipe()
         with suppress(BrokenPipeError), open(ours, "wb") as listing:  # if it has given up, it says why on stderr
@@ -141,45 +111,42 @@ class BubblewrapSandbox(EntrySandbox):
 
     def _finish(self, ancillary: Ancillary) -> None:
         self._main = struct.unpack("iII", ancillary[socket.SCM_CREDENTIALS])[0]
-        if procfs.link(f"/proc/{self._main}/ns/pid") == procfs.link("/proc/self/ns/pid"):
+        if read_link(f"/proc/{self._main}/ns/pid") == read_link("/proc/self/ns/pid"):
             return  # it is in no sandbox, as its self-test is about to say, and its parent may be this process
         self._init = procfs.parent_of(self._main)
         self._processes = [ProcessHandle(self._main), ProcessHandle(self._init)]
-        gate.detach(self.places, self.launch.private)
-        assert self._furnisher is not None
-        self._witness.main = self._main
-        plan = {"process": self._main, "stage": STAGE, "homes": self._homes, "forbid_nesting": self._forbids_nesting}
-        for home in self._furnisher.run(plan):
+        gate_mount.detach(self.places, self.launch.private)
+        assert self._finisher is not None
+        self._callers.main = self._main
+        in_memory = self._finisher.run(
+            {"process": self._main, "stage": STAGE, "homes": self._homes, "forbid_nesting": self._forbids_nesting}
+        )
+        for home in in_memory:
             self.notices.append(f"What it saves in {home} lasts only for this run: {_NO_LAYER}")
-
-    def _forecast(self) -> WriteForecast:
-        def open_up(path: str) -> bool:
-            return helpers.remount(self.places, self._init, path, writable=True)
-
-        mediator = Mediator(self.places, self.launch.profile, open_up)
-        return WriteForecast(self._verdicts, self._view, mediator, self._witness)
 
     def resolve(self, path: str) -> str:
         paths = WorkerPaths(self._verdicts, self._view)
         return paths.resolve(self._main, (b"", b"/"), path, follow_last=True)
 
-    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
+    def _adopt(self, outcome: "Outcome", ancillary: Ancillary) -> None:
         handles = [handle for (handle,) in struct.iter_unpack("i", ancillary.get(socket.SCM_RIGHTS, b""))]
         for handle in handles:
             os.set_inheritable(handle, False)
-        listener = handles.pop() if verdict.get("observed") else None
+        listener = handles.pop() if outcome["is_observed"] else None
         sockets = [socket.socket(fileno=handle) for handle in handles]
         make_more = partial(helpers.make_sockets, self.places, self._init)
-        self._network = network = OwnNetwork(self.gateway, self._witness, sockets, make_more)
+        self._network = network = OwnNetwork(self.gateway, self._callers, sockets, make_more)
         self._forwards = Forwards(self.gateway, network)
         if listener is None:
             self.monitor_problems.append(_UNOBSERVED)
             network.serve_proxy()
             return
-        forecast = self._forecast()
+        open_up = partial(helpers.remount, self.places, self._init, writable=True)
+        broker = Broker(self.places, self.launch.profile, open_up)
+        writes = WriteMonitor(self._verdicts, self._view, broker, self._callers)
 
         def judge(thread: int, call: str, arguments: list[int]) -> Answer:
-            answer = None if call in _ONLY_OF_THE_NETWORK else forecast.check(thread, call, arguments)
+            answer = None if call in _ONLY_OF_THE_NETWORK else writes.check(thread, call, arguments)
             return network.check(thread, call, arguments) if answer is None and call in _OF_THE_NETWORK else answer
 
         self._observer = Observer(listener, judge)
@@ -216,12 +183,12 @@ class BubblewrapSandbox(EntrySandbox):
         for process in processes:  # init is the last to go: the kernel first ends everything in its namespace
             process.has_exited(within=10)
             process.close()
-        if self._furnisher:
-            self._furnisher.close()
+        if self._finisher:
+            self._finisher.close()
         if self._network:
             self.gateway.when_closed(self._network.close)
         self._reap()
-        gate.detach(self.places, self.launch.private)
+        gate_mount.detach(self.places, self.launch.private)
 
 
 class BubblewrapBackend(Backend):
@@ -234,12 +201,10 @@ class BubblewrapBackend(Backend):
         return "bubblewrap makes its namespaces, and FUSE is there"
 
     def start(self, launch: Launch, report: Report) -> Sandbox:
-        sandbox = BubblewrapSandbox(self.places, launch, report)
-        sandbox.start()
-        return sandbox
+        return BubblewrapSandbox(self.places, launch, report).start()
 
     def sweep(self, private: str) -> None:
-        gate.detach(self.places, private)
+        gate_mount.detach(self.places, private)
 
     def _try_namespaces(self) -> None:
         """With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work."""

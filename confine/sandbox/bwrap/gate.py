@@ -2,36 +2,26 @@
 
 Deciding by name lets it allow one transcript before the file exists, and keeps it right whatever the host replaces.
 Its paths mirror the host's. It follows no link: links go back to the kernel, which resolves them in the worker's
-view, under the same rules. It is also a layer of each home, for which `layers.py` has the answers.
+view, under the same rules. It is also a layer of each home, for which `overlay.py` has the answers.
 """
 
-import ctypes
 import errno
 import os
-import socket
 import stat
-import subprocess
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from confine import files
 from confine.model.denial import Operation
-from confine.model.errors import Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
-from confine.policy import programs
-from confine.policy.host_layout import mount_table
-from confine.policy.places import Places
-from confine.policy.verdicts import Sight, Verdicts
-from confine.sandbox.bwrap import system
-from confine.sandbox.bwrap.view import AS_LAYER, WHITEOUT, Layer, View
+from confine.policy.verdicts import Verdicts, Visibility
+from confine.sandbox.bwrap.overlay import AS_LAYER, WHITEOUT, Layer
+from confine.sandbox.bwrap.view import View
 from confine.sandbox.linux import procfs
-from confine.sandbox.linux.anchor import Anchor, fail
-from confine.sandbox.linux.observer import Witness
+from confine.sandbox.linux.anchor import Anchor, fail, make_folders
+from confine.sandbox.linux.callers import Callers
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_CREAT | os.O_EXCL | os.O_TRUNC
 _A_MOMENT, _AN_HOUR = 0.01, 3600
@@ -55,14 +45,15 @@ class Gate:
 
     use_ns = True
 
-    def __init__(self, verdicts: Verdicts, view: View, witness: Witness, asker: Callable[[], int]) -> None:
+    def __init__(self, verdicts: Verdicts, view: View, callers: Callers, asker: Callable[[], int]) -> None:
         """`asker` gives the thread whose request is being answered."""
         self._verdicts = verdicts
         self._profile = profile = verdicts.profile
-        self._witness = witness
+        self._callers = callers
         self._asker = asker
-        self._layer = Layer(verdicts, view.homes, view.mounted, witness)
-        # These show nothing of the real thing. Each keeps the type it had at launch, so that its mount stays valid.
+        self._layer = Layer(verdicts, view.homes, view.mounted, callers)
+        # Mount points and the folders above them get made-up attributes, which say nothing about the real files. Each
+        # keeps the type that it had at the launch, since the kernel drops a mount whose point changes type.
         self._blanks = dict.fromkeys(profile.waypoints.union(*map(parents, view.mounted)), stat.S_IFDIR)
         for path, kind in view.mounted.items():
             if path not in view.served or profile.decide(path).access is Access.CLOSED:
@@ -75,11 +66,13 @@ class Gate:
         self._fuse_config = config
 
     def _let_kernel_cache(self, present: float, absent: float) -> None:
-        """An agent looks at a few hundred names in its config folder for each command, so this is most of the cost.
+        """Sets for how many seconds the kernel may remember that the name in this answer is present, or absent.
 
-        What the worker alone changes is cached. Of a shared name only its absence is, for the length of one burst of
-        looks. A refusal never is. libfuse has one setting for all paths, but reads it after each answer, and the gate
-        gives one answer at a time.
+        An agent looks at a few hundred names in its config folder for each command, which is most of the gate's cost.
+        So a name that only the worker changes is cached. For a name that the user's agent changes too, only its absence
+        is, and only for one burst of looks. A refusal is never cached, since each one has to be reported.
+
+        libfuse has one setting for all paths, but reads it after each answer, and the gate answers one at a time.
         """
         if config := self._fuse_config:
             config.entry_timeout = config.attr_timeout = present
@@ -89,31 +82,30 @@ class Gate:
 
     def _rule(self, path: str, operation: Operation, *, only_looks: bool = False) -> Rule:
         """The rule that lets this through. Every operation on a name starts here."""
-        sight, rule, _ = self._verdicts.look(path)
-        if sight is Sight.GIVEN:
-            if rule.engine_only and not only_looks and not self._witness.is_sign_in_code(self._asker(), path):
+        visibility, rule, _ = self._verdicts.look(path)
+        if visibility is Visibility.GIVEN:
+            if rule.engine_only and not only_looks and not self._callers.is_sign_in_code(self._asker(), path):
                 self._refuse(path, operation, errno.EACCES)
             if operation != "read" and rule.access in (Access.READ, Access.COPY):
                 self._refuse(path, operation, errno.EROFS)
-        elif operation != "read" or sight in (Sight.REFUSED, Sight.PASSAGE):
+        elif operation != "read" or visibility in (Visibility.REFUSED, Visibility.PASSAGE):
             self._refuse(path, operation, errno.EACCES)
-        elif sight is Sight.WITHHELD:
+        elif visibility is Visibility.WITHHELD:
             self._refuse(path, operation, errno.ENOENT)
-        elif sight is Sight.ABSENT:
+        elif visibility is Visibility.ABSENT:
             fail(errno.ENOENT)
         return rule
 
     def _refuse(self, path: str, operation: Operation, error: int) -> NoReturn:
         asked, wanted = procfs.attempt(self._asker(), path)
         operation = wanted if operation == "read" else operation
-        self._witness.refused(self._asker(), asked, operation, path, went_on=error == errno.ENOENT)
+        self._callers.report(self._asker(), asked, operation, path, went_on=error == errno.ENOENT)
         fail(error)
 
     def _at(self, path: str, operation: Operation = "read", *, creating: bool = False) -> Anchor:
         real = self._rule(path, operation).real_path(path)
-        for folder in self._verdicts.swept_folders(path) if creating else ():
-            with suppress(FileExistsError), Anchor(folder) as (parent, name):
-                os.mkdir(name, 0o700, dir_fd=parent)
+        if creating:
+            make_folders(self._verdicts.swept_folders(path))
         return Anchor(real)
 
     # Looking
@@ -127,11 +119,11 @@ class Gate:
         if path in self._blanks:
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
             return self._blank(self._blanks[path])
-        if self._verdicts.look(path).sight is Sight.PASSAGE:
+        if self._verdicts.look(path).visibility is Visibility.PASSAGE:
             return self._blank(stat.S_IFDIR)
         rule = self._rule(path, "read", only_looks=True)
         if rule.engine_only:
-            self._witness.is_engine(self._asker())  # a look is enough to show which process the agent is
+            self._callers.is_engine(self._asker())  # a look is enough to show which process the agent is
         if rule.backing is not None and not (rule.access is Access.OWN and os.path.dirname(path) == rule.path):
             self._let_kernel_cache(_AN_HOUR, _AN_HOUR)
         elif path in self._busy:
@@ -171,8 +163,7 @@ class Gate:
 
     def opendir(self, path: str) -> int:
         # bubblewrap opens the folders above a mount point. Listing a closed one is still refused, in readdir.
-        is_passable = path in self._profile.waypoints and not self._profile.among_conversations(path)
-        if not (is_passable or _in_layer(path) or self._shows_the_way(path)):
+        if not (self._verdicts.may_pass_through(path) or _in_layer(path) or self._shows_the_way(path)):
             self._rule(path, "read")
         return 0
 
@@ -198,8 +189,8 @@ class Gate:
         return [".", "..", *sorted(names)]
 
     def _shows_the_way(self, path: str) -> bool:
-        sight, rule, _ = self._verdicts.look(path)
-        return sight is Sight.PASSAGE and rule.withheld
+        visibility, rule, _ = self._verdicts.look(path)
+        return visibility is Visibility.PASSAGE and rule.withheld
 
     def statfs(self, path: str) -> dict[str, int]:
         top = self._profile.decide(_in_layer(path) or path).path
@@ -212,8 +203,8 @@ class Gate:
         writes = flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)
         if host_path := _in_layer(path):
             return self._open_settings(host_path)
-        if not writes and self._witness.is_its_tool(self._asker(), self._profile.decide(path)):
-            self._witness.refused(self._asker(), path, "read", path, went_on=True)
+        if not writes and self._callers.is_its_tool(self._asker(), self._profile.decide(path)):
+            self._callers.report(self._asker(), path, "read", path, went_on=True)
             return os.open(os.devnull, os.O_RDONLY)
         safe = flags & _OPEN_FLAGS & ~os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
         try:
@@ -232,7 +223,7 @@ class Gate:
     def _open_settings(self, path: str) -> int:
         rule = self._profile.decide(path)
         if rule.redacted:
-            self._witness.refused(self._asker(), path, "read", path, went_on=True)
+            self._callers.report(self._asker(), path, "read", path, went_on=True)
         return os.open(rule.stand_in(path), os.O_RDONLY | os.O_NOFOLLOW) if rule.is_settings else fail(errno.EACCES)
 
     def create(self, path: str, mode: int, flags: int) -> int:
@@ -314,74 +305,3 @@ class Gate:
 
 def _attributes(status: os.stat_result) -> dict[str, int]:
     return dict(zip(_PLAIN_FIELDS + _TIME_FIELDS, _READ_FIELDS(status), strict=True))
-
-
-# Mounts the gate and serves it. The host's mount lasts only until the sandbox has bound what it needs.
-
-_LIBRARIES = ("libfuse3.so.3", "libfuse3.so.4")
-_SILENCE = ctypes.CFUNCTYPE(None)(lambda: None)
-
-
-def make_point(private: str) -> str:
-    """Outside the home folder, where a mount would keep an overlay from being laid. A link lets `detach` find it."""
-    point = f"{os.path.realpath('/tmp')}/crew-gate-{os.urandom(8).hex()}"
-    files.make_private_folder(private)
-    os.symlink(point, f"{private}/gate")
-    os.mkdir(point, 0o700)
-    return point
-
-
-def mount(places: Places, point: str) -> int:
-    """Returns the connection to serve. Requests wait on it until `serve` answers them."""
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        helper = subprocess.run(
-            [system.tool(places, "fusermount3"), "-o", "fsname=crew-gate,subtype=crew", "--", point],
-            env={"_FUSE_COMMFD": str(theirs.fileno())},
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if helper.returncode:
-            raise system.fuse_failed(helper.stderr.decode(errors="replace").strip().partition("\n")[0])
-        connection = socket.recv_fds(ours, 1, 1)[1][0]
-    os.set_inheritable(connection, False)
-    return connection
-
-
-def detach(places: Places, private: str) -> None:
-    """Take the gate out of the host's view. The sandbox's binds keep it alive for as long as they last."""
-    link = f"{private}/gate"
-    point = os.readlink(link) if os.path.islink(link) else link  # release 0.1.0 mounted it on that name itself
-    if any(mounted == point for _, _, mounted in mount_table()):
-        command = [system.tool(places, "fusermount3"), "-uz", "--", point]
-        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
-    files.remove_empty([point])
-    if point != link:
-        os.unlink(link)
-
-
-def serve(places: Places, connection: int, make_gate: Callable[[Callable[[], int]], Gate]) -> threading.Thread:
-    """Answer requests in a thread that ends with the mount. The gate is given a way to learn which thread asks."""
-    os.environ["FUSE_LIBRARY_PATH"] = programs.environment(places).get("FUSE_LIBRARY_PATH") or _library()
-    import mfusepy
-
-    gate = make_gate(lambda: int(mfusepy.fuse_get_context()[2]))
-    uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0}  # unless the gate says otherwise
-    options = {**uncached, "nothreads": True, "hard_remove": True, "foreground": True}
-    arguments = (gate, f"/dev/fd/{connection}")
-    thread = threading.Thread(target=mfusepy.FUSE, args=arguments, kwargs=options, name="gate", daemon=True)
-    thread.start()
-    return thread
-
-
-def _library() -> str:
-    """mfusepy would prefer libfuse 2, and would run ldconfig to look for it."""
-    for name in _LIBRARIES:
-        try:
-            library = ctypes.CDLL(name)
-        except OSError:
-            continue
-        library.fuse_set_log_func(_SILENCE)  # under `crew exec`, stderr is the command's
-        return name
-    raise Refused("sandbox_unavailable", "The libfuse3 library is not installed.", system.install_fix("fuse3"))

@@ -1,7 +1,7 @@
 """A worker's network namespace, from the keeper's side. It has no way out, and every address in it is local.
 
 The observer shows each `connect`, and the keeper makes those that are allowed. A call that gets past the observer
-reaches nothing but the worker's own servers.
+reaches nothing but the worker's own servers. The user reaches those by way of `Forwards`.
 """
 
 import asyncio
@@ -12,14 +12,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 from confine.model.denial import Actor
 from confine.policy.network import DNS_PORT, is_this_machine, plain
 from confine.sandbox.linux import connecting
 from confine.sandbox.linux.anchor import fail
-from confine.sandbox.linux.connecting import Connecting
-from confine.sandbox.linux.observer import Answer, Witness
+from confine.sandbox.linux.callers import Callers
+from confine.sandbox.linux.connecting import FAMILIES, Connector
+from confine.sandbox.linux.observer import Answer
 from confine.sandbox.network.datagrams import LARGEST, Datagrams
 from confine.sandbox.network.gateway import PROXY, Destination, Gateway
 from confine.sandbox.network.listeners import DIAGNOSTICS, Listeners
@@ -27,38 +28,40 @@ from confine.sandbox.network.pump import pump
 
 Kind = tuple[int, int, int]
 _ROUTING: Kind = (socket.AF_NETLINK, socket.SOCK_DGRAM, 0)
-_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 FIRST_SOCKETS: list[Kind] = [
     _ROUTING, DIAGNOSTICS, (socket.AF_INET, socket.SOCK_STREAM, 0),
-    *((family, kind, 0) for family in _FAMILIES for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)),
+    *((family, kind, 0) for family in FAMILIES for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)),
 ]  # fmt: skip
 """What the entry program makes. Any more takes a process."""
 
 _OWN_ADDRESS = {socket.AF_INET: "192.0.0.8", socket.AF_INET6: "fdc7:e000::8"}
-"""With loopback alone, the C library would look up no name for a program that asks for usable addresses."""
+"""The namespace needs an address besides loopback, or `getaddrinfo` with AI_ADDRCONFIG would look up no name."""
 _NEW_ADDRESS, _NEW_ROUTE, _CREATE_AND_CONFIRM, _LOOPBACK_DEVICE = 20, 24, 0x405, 1
 _WHERE_TO = {socket.AF_INET: (socket.IPPROTO_IP, 8), socket.AF_INET6: (socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO)}
 _IPV6_FREEBIND = 78
 _MOST_UDP_PORTS = 32
+_MOST_PORTS = 16
+_FIRST_EPHEMERAL = 32768
 
 
 class OwnNetwork:
     def __init__(
         self,
         gateway: Gateway,
-        witness: Witness,
+        callers: Callers,
         first: list[socket.socket],
         make: Callable[[int, int], list[socket.socket]],
     ) -> None:
         """`make` gives more sockets of a family and a type in the namespace. It takes a few milliseconds."""
         self._gateway = gateway
-        self._witness = witness
+        self._callers = callers
         self._make = make
         self._stock = first
         self._lock = threading.Lock()
         self.inside = Listeners(self.new_socket(*DIAGNOSTICS[:2], protocol=DIAGNOSTICS[2]))
-        self._doors: dict[int, socket.socket] = {}
-        self._connecting = Connecting(gateway, self._door)
+        self._entrances: dict[int, socket.socket] = {}
+        self._datagrams = Datagrams(gateway)
+        self._connector = Connector(gateway, self._entrance)
         self._udp: dict[tuple[int, int], socket.socket] = {}
         """By family and port."""
         self._senders: dict[int, Actor] = {}
@@ -71,7 +74,7 @@ class OwnNetwork:
         """For `connect`, `bind`, `listen` and the calls that send."""
         if call == "listen":
             with suppress(OSError), connecting.take(thread, arguments[0]) as workers:
-                if workers.family in _FAMILIES:
+                if workers.family in FAMILIES:
                     self._gateway.now_listens(workers.getsockname()[1])
             return None
         try:
@@ -83,7 +86,7 @@ class OwnNetwork:
         except OSError:
             return None  # the kernel knows the right error
         if call == "connect" and workers.type == socket.SOCK_STREAM and not self._is_own_server(destination):
-            return self._connecting.connect(workers, destination, partial(self._witness.actor, thread))
+            return self._connector.connect(workers, destination, partial(self._callers.actor, thread))
         with workers:
             if workers.type == socket.SOCK_DGRAM and call == "bind":
                 self._give_up_port(destination.port)
@@ -106,20 +109,21 @@ class OwnNetwork:
 
     def serve_proxy(self) -> None:
         """Without the observer, only programs that use the proxy have a way out."""
-        self._gateway.submit(self._gateway.accept_all(self._proxy, self._connecting.proxy.answer))
+        self._gateway.submit(self._gateway.accept_all(self._proxy, self._connector.proxy.answer))
 
     def servers(self) -> dict[int, Destination]:
         """The worker's own, by port."""
-        ours = {door.getsockname()[1] for door in (self._proxy, *self._doors.values()) if door.fileno() >= 0}
+        ours = {
+            entrance.getsockname()[1] for entrance in (self._proxy, *self._entrances.values()) if entrance.fileno() >= 0
+        }
         listening = (one for one in self.inside.all(socket.IPPROTO_TCP) if one.port not in ours)
         return {one.port: Destination(plain(str(one.address)), one.port) for one in listening}
 
     def close(self) -> None:
         self.inside.close()
-        for one in (*self._stock, *self._doors.values(), *self._udp.values(), self._proxy):
+        for one in (*self._stock, *self._entrances.values(), *self._udp.values(), self._proxy):
             one.close()
-        if "_datagrams" in vars(self):
-            self._datagrams.close()
+        self._datagrams.close()
 
     def _is_own_server(self, destination: Destination) -> bool:
         address, port = destination
@@ -129,10 +133,10 @@ class OwnNetwork:
             return True
         return is_this_machine(address) and bool(self.inside.at(socket.IPPROTO_TCP, address, port))
 
-    def _door(self, destination: Destination) -> socket.socket:
-        if destination.family not in self._doors:
-            self._doors[destination.family] = self._listen(destination.family, ("", 0))
-        return self._doors[destination.family]
+    def _entrance(self, destination: Destination) -> socket.socket:
+        if destination.family not in self._entrances:
+            self._entrances[destination.family] = self._listen(destination.family, ("", 0))
+        return self._entrances[destination.family]
 
     def _listen(self, family: int, address: tuple[str, int]) -> socket.socket:
         listener = self._bound(family, socket.SOCK_STREAM, address)
@@ -160,7 +164,7 @@ class OwnNetwork:
         if port == 0 or str(address) in _OWN_ADDRESS.values():
             return
         if port != DNS_PORT or key not in self._udp:
-            self._senders[port] = self._witness.actor(thread)
+            self._senders[port] = self._callers.actor(thread)
         if key in self._udp:
             return
         is_for_the_host = port == DNS_PORT or self._gateway.on_host.at(socket.IPPROTO_UDP, address, port)
@@ -185,7 +189,7 @@ class OwnNetwork:
             one.close()
 
         self._senders.pop(port, None)
-        for one in filter(None, (self._udp.pop((family, port), None) for family in _FAMILIES)):
+        for one in filter(None, (self._udp.pop((family, port), None) for family in FAMILIES)):
             self._gateway.submit(close(one)).result(5)
 
     def _receive(self, ours: socket.socket, port: int) -> None:
@@ -201,10 +205,6 @@ class OwnNetwork:
 
         destination = Destination(plain(socket.inet_ntop(ours.family, packed)), port)
         self._datagrams.send(data, sender, destination, self._senders.get(port, Actor()), reply)
-
-    @cached_property
-    def _datagrams(self) -> Datagrams:
-        return Datagrams(self._gateway)
 
 
 def _fail_without_a_route(destination: Destination) -> None:
@@ -225,7 +225,7 @@ def _make_every_address_local(routing: socket.socket) -> None:
         if error := -struct.unpack_from("i", routing.recv(4096), 16)[0]:
             raise OSError(error, "the sandbox's network can't be set up")
 
-    for family in _FAMILIES:
+    for family in FAMILIES:
         own = socket.inet_pton(family, _OWN_ADDRESS[family])
         address = struct.pack("BBBBI", family, 8 * len(own), 2, 0, _LOOPBACK_DEVICE) + attribute(2, own)  # no DAD
         route = struct.pack("BBBBBBBBI", family, 0, 0, 0, 255, 3, 254, 2, 0) + attribute(
@@ -246,13 +246,9 @@ def _host_has_ipv6() -> bool:
     return False
 
 
-# Lets the user reach each of a worker's servers, at a port of the host's loopback.
-
-_MOST_PORTS = 16
-_FIRST_EPHEMERAL = 32768
-
-
 class Forwards:
+    """Lets the user reach each of a worker's servers, at a port of the host's loopback."""
+
     def __init__(self, gateway: Gateway, network: OwnNetwork) -> None:
         self._gateway = gateway
         self._network = network

@@ -2,173 +2,37 @@
 
 A mount on a real directory entry falls off when the host replaces that entry, and the worker then sees the real
 thing. So no mask ever sits on one. The root, and each given folder above a hidden place, is rebuilt in memory, and the
-mask goes on a name that only the sandbox has. In a home, that name is the gate's: see `layers.py`.
+mask goes on a name that only the sandbox has. In a home, that name is the gate's: see `overlay.py`.
 """
 
-import errno
+import glob
 import os
+import re
+import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from confine import files
 from confine.model.errors import Refused
 from confine.model.paths import parents, within
-from confine.model.profile import Access, Rule
-from confine.policy.needs import flattened
-from confine.policy.verdicts import Sight, Verdicts
-from confine.sandbox.linux import procfs
-from confine.sandbox.linux.anchor import fail
-from confine.sandbox.linux.observer import Witness
-
-# A home on bubblewrap is one overlay. The user's is lowest, the gate lies on it, and the worker's files are on top.
-#
-# The overlay asks the gate about each name before it looks at the real folder:
-#
-#     given             no such file    the real one shows through, and the gate is not asked about anything below it
-#     on the way        a folder        it is asked about that folder's entries
-#     absent, withheld  a whiteout      it looks absent, and the worker can make its own
-#     refused           an error
-#
-# Nothing here depends on a real entry staying in place. `furnish.py` makes the mounts.
-
-STAGE = "/run/.stage"
-"""Where `furnish.py` finds the layers. It is gone before the self-test."""
-AS_LAYER = "/.layer"
-"""Under this name the gate's file system has the layer. Under their own names it has the places that it serves."""
-WHITEOUT = stat.S_IFCHR
-
-
-class Home:
-    def __init__(self, rule: Rule, number: int, scratch: str) -> None:
-        self.root = rule.path
-        self._stage = f"{STAGE}/{number}"
-        self._layers = f"{scratch}/layers/{flattened(rule.path)}"
-
-    def upper(self, path: str) -> str:
-        """Where the worker's own file of this name is kept."""
-        return f"{self._layers}/changed{path[len(self.root) :]}"
-
-    def arguments(self, gate: str) -> tuple[str, ...]:
-        return (
-            *("--ro-bind", self.root, f"{self._stage}/real"),
-            *("--ro-bind", gate + AS_LAYER + self.root, f"{self._stage}/gate"),
-            *("--bind", self._layers, f"{self._stage}/layers"),
-        )
-
-    def plan(self, verdicts: Verdicts, mounted: Iterable[str]) -> dict[str, Any]:
-        """Readies the layers. `mounted` is what bubblewrap has put there by rule, which is moved onto the overlay."""
-        inside = {path for path in mounted if path != self.root and within(path, self.root)}
-        moved = sorted(path for path in inside if inside.isdisjoint(parents(path)))
-        parts = [path for path in verdicts.whole_parts(self.root) if inside.isdisjoint((path, *parents(path)))]
-        files.remove(f"{self._layers}/work")
-        for layer in ("changed", "apart", "work"):
-            files.make_private_folder(f"{self._layers}/{layer}")
-        for path in moved:
-            self._clear_the_way(path)
-        return {
-            "root": self.root,
-            "stage": self._stage,
-            "moved": list(map(self._relative, moved)),
-            "parts": [(self._relative(path), flattened(path)) for path in parts],
-        }
-
-    def _clear_the_way(self, path: str) -> None:
-        """An earlier launch wrote in this layer. Nothing that it left may steer where a mount goes."""
-        for step in (*reversed(parents(path)), path):
-            upper = self.upper(step)
-            if step == self.root or not within(step, self.root):
-                continue
-            if os.path.islink(upper) or not os.path.isdir(upper) or (step == path and os.path.isfile(path)):
-                files.remove(upper)
-                return
-            os.chmod(upper, 0o700)
-
-    def _relative(self, path: str) -> str:
-        return path[len(self.root) + 1 :]
-
-
-class Layer:
-    """What the gate says as a layer of the homes. Its paths are the host's."""
-
-    def __init__(self, verdicts: Verdicts, homes: list[Home], points: Mapping[str, int], witness: Witness) -> None:
-        """`points` has the kind of file that each mount needs under it."""
-        self._verdicts = verdicts
-        self._homes = {home.root: home for home in homes}
-        self._points = points
-        self._witness = witness
-        self._folders = {folder for home in homes for folder in (home.root, *parents(home.root))}
-        self._above_points = {folder for point in points for folder in parents(point)}
-        self._listed: dict[int, set[str]] = {}
-        """For a thread that is listing a folder, the whiteouts that the overlay is about to check."""
-
-    def kind_of(self, path: str, thread: int) -> int:
-        """The kind of file that the gate has under a name. A regular one is a copy of settings, or a mount point."""
-        if path in self._folders:
-            return stat.S_IFDIR
-        if path in self._listed.get(thread, ()):
-            self._listed[thread].remove(path)
-            return WHITEOUT
-        if path in self._points:
-            return self._points[path]
-        sight, rule, _ = self._verdicts.look(path)
-        if sight is Sight.GIVEN:
-            return self._kind_of_given(path, rule)
-        if sight is Sight.PASSAGE or path in self._above_points:
-            return stat.S_IFDIR
-        if sight is Sight.LINK:
-            return stat.S_IFLNK
-        if sight is Sight.ABSENT or self.has_own(path):
-            return WHITEOUT
-        asked, operation = procfs.attempt(thread, path)
-        if sight is Sight.REFUSED:
-            self._witness.refused(thread, asked, operation, path)
-            fail(errno.EACCES)
-        if operation == "read":  # otherwise it is making its own
-            self._witness.refused(thread, asked, operation, path, went_on=True)
-        return WHITEOUT
-
-    def entries(self, folder: str, thread: int) -> dict[str, int]:
-        """Each name with its kind of file, or 0 where the overlay can find that out by itself."""
-        shown, hidden = self._verdicts.listing(folder)
-        self._listed = {other: paths for other, paths in self._listed.items() if paths}
-        self._listed[thread] = {f"{folder}/{name}" for name in hidden}
-        made = (rule.path for rule in self._verdicts.profile.rules if rule.is_settings or rule.path in self._points)
-        shown += [os.path.basename(path) for path in made if os.path.dirname(path) == folder]
-        return dict.fromkeys(shown, 0) | dict.fromkeys(hidden, WHITEOUT)
-
-    def has_own(self, path: str) -> bool:
-        """Whether the worker had this name before the user did."""
-        home = self.home_of(path)
-        return home is not None and os.path.lexists(home.upper(path))
-
-    def home_of(self, path: str) -> Home | None:
-        return next((self._homes[folder] for folder in (path, *parents(path)) if folder in self._homes), None)
-
-    def _kind_of_given(self, path: str, rule: Rule) -> int:
-        if rule.is_settings:
-            return stat.S_IFREG if path == rule.path else fail(errno.ENOTDIR)
-        # Should a mount drop off, nothing real may show in its stead.
-        is_layered = rule.access in (Access.READ, Access.COPY) and not rule.by_name
-        if not is_layered:
-            return WHITEOUT
-        is_split = path in self._verdicts.above_hidden and os.path.isdir(path) and not os.path.islink(path)
-        return stat.S_IFDIR if is_split else fail(errno.ENOENT)
-
-
-# Turns a profile into bubblewrap's mounts.
+from confine.model.profile import Access, Profile, Rule
+from confine.policy.mentions import text_of
+from confine.policy.verdicts import Verdicts
+from confine.sandbox.bwrap.overlay import STAGE, Home
 
 _MOST_ARGUMENTS = 8900  # bubblewrap takes 9,000, and the caller adds a few
+_SSH_FOLDER = "/etc/ssh"
+_SSH_INCLUDE = re.compile(r"(?im)^[ \t]*include[ \t=]+(.+)")
 
 
-def is_gated(rule: Rule) -> bool:
+def _is_gated(rule: Rule) -> bool:
     """Whether the gate decides each name in this place. Everything else is a plain mount and runs at full speed."""
     return rule.by_name or rule.access in (Access.CLOSED, Access.OWN)
 
 
 class View:
     def __init__(self, verdicts: Verdicts, gate: str, scratch: str, early: list[str]) -> None:
-        """`early` is what has to be there for the first program to start, before the homes are furnished."""
+        """`early` is what has to be there for the first program to start, before the homes are mounted."""
         self._profile = profile = verdicts.profile
         self._gate = gate
         self._rebuilt = verdicts.above_hidden
@@ -192,6 +56,7 @@ class View:
         self.arguments = [word for rule in profile.rules for word in self._place(rule)]
         self.arguments += ["--tmpfs", STAGE, *(word for home in self.homes for word in home.arguments(gate))]
         self.arguments += [word for path in self._in_memory for word in ("--remount-ro", path)]
+        self.arguments += _ssh_config(profile, scratch)
         if len(self.arguments) > _MOST_ARGUMENTS:
             raise self._too_many_entries()
 
@@ -226,7 +91,7 @@ class View:
 
     def _needs_no_mount(self, rule: Rule, outer: Rule) -> bool:
         path, around = rule.path, self.mount_of(os.path.dirname(rule.path))
-        if is_gated(rule) and around in self.served:
+        if _is_gated(rule) and around in self.served:
             return True
         if around in self._roots and self._is_left_to_the_layer(rule):
             return True
@@ -243,7 +108,7 @@ class View:
 
     def _mount_by_rule(self, rule: Rule, outer: Rule) -> Iterator[str]:
         path, real = rule.path, os.path.realpath(rule.path)
-        if is_gated(rule):
+        if _is_gated(rule):
             yield from self._serve(path)
         elif path in ("/dev", "/proc"):
             yield from self._mount(path, "--" + path[1:], path)
@@ -323,3 +188,31 @@ def _clear_the_way(private: Rule, path: str) -> None:
             real = private.real_path(step)
             if os.path.islink(real) or os.path.isfile(real):
                 files.remove(real)
+
+
+def _ssh_config(profile: Profile, scratch: str) -> Iterator[str]:
+    """Mounts copies of the files that the system's ssh config includes.
+
+    In a user namespace root's files look like nobody's, and ssh refuses to include a file that neither root nor the
+    user owns. Should one of these mounts drop off, the worker sees only what it was given anyway.
+    """
+    if os.getuid() == 0:
+        return
+    copies = f"{scratch}/ssh-config"
+    files.remove(copies)
+    for number, path in enumerate(_ssh_includes()):
+        if profile.decide(path).access is Access.READ:
+            files.make_private_folder(copies)
+            os.chmod(shutil.copyfile(path, f"{copies}/{number}"), 0o644)
+            yield from ("--ro-bind", f"{copies}/{number}", path)
+
+
+def _ssh_includes() -> list[str]:
+    found = [f"{_SSH_FOLDER}/ssh_config"]
+    for config in found:  # grows as it is read
+        patterns = (word.strip('"') for line in _SSH_INCLUDE.findall(text_of(config)) for word in line.split())
+        paths = (
+            os.path.realpath(path) for pattern in patterns for path in glob.glob(os.path.join(_SSH_FOLDER, pattern))
+        )
+        found += {path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)} - {*found}
+    return found[1:]

@@ -1,11 +1,13 @@
 """Works out where a worker's path leads in its own view, without entering the gate, which this process serves."""
 
 import os
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from confine.model.paths import Resolved, follow_links
 from confine.model.profile import Access, Rule
-from confine.policy.verdicts import Sight, Verdicts
+from confine.policy.places import read_link
+from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.linux import procfs
 
@@ -13,7 +15,6 @@ Spelling = tuple[bytes, bytes]
 """A folder as a caller named it: where a relative path starts, and the path up to and including its last slash."""
 
 _REMEMBERED_FOLDERS = 1024
-_MOST_LINKS = 40
 
 
 class Place(NamedTuple):
@@ -43,18 +44,18 @@ class WorkerPaths:
             return False
         if rule.access is Access.READ:
             return True
-        return not self._verdicts.is_own(path) and self._verdicts.look(path).sight is not Sight.REFUSED
+        return not self._verdicts.is_own(path) and self._verdicts.look(path).visibility is not Visibility.REFUSED
 
     def reach(self, thread: int, path: str, rule: Rule) -> str:
         """The path by which this process gets to one of the worker's. It is empty for one that is closed."""
         if rule.access is Access.CLOSED or rule.is_settings:
-            # Not through the overlay, which would remember the gate's answer, and never ask about the worker's attempt.
+            # Looking through the overlay would make it cache the gate's answer. The gate would then not be asked about
+            # the worker's own attempt, and so could not flag it.
             home = self._view.home_of(path)
             if home and os.path.lexists(home.upper(path)):
                 return home.upper(path)
-            return (
-                path if self._verdicts.look(path).sight in (Sight.LINK, Sight.PASSAGE) or path.count("/") == 1 else ""
-            )
+            is_on_the_way = self._verdicts.look(path).visibility in (Visibility.LINK, Visibility.PASSAGE)
+            return path if is_on_the_way or path.count("/") == 1 else ""
         only_inside = rule.access is Access.COPY or (rule.backing is None and rule.access is Access.PRIVATE)
         return procfs.inside(thread, path) if only_inside else rule.real_path(path)
 
@@ -78,7 +79,10 @@ class WorkerPaths:
         return place
 
     def _holds_only_its_own(self, folder: str) -> bool:
-        return self._verdicts.is_own(folder) and self._verdicts.look(folder).sight in (Sight.ABSENT, Sight.WITHHELD)
+        return self._verdicts.is_own(folder) and self._verdicts.look(folder).visibility in (
+            Visibility.ABSENT,
+            Visibility.WITHHELD,
+        )
 
     def forget(self) -> None:
         self._writable.clear()
@@ -91,27 +95,15 @@ class WorkerPaths:
 
     def _walk(self, thread: int, base: str, rest: str, *, follow_last: bool) -> tuple[str, bool]:
         """The path without links, and whether it would be the same later, and for another process."""
-        done, ahead, links, lasts = base.rstrip("/"), rest.rstrip("/").split("/")[::-1], 0, True
-        while ahead:
-            step = ahead.pop()
-            if step == "..":
-                done = done.rpartition("/")[0]
-            elif step not in ("", "."):
-                done += "/" + step
-                if links == _MOST_LINKS or not (ahead or follow_last) or not (target := self._link(thread, done)):
-                    continue
-                links += 1
-                if done.startswith("/proc/") and target.startswith("/"):  # a descriptor, a root or a working folder
-                    lasts = False
-                    if not self._came_from_outside(thread, done, target):
-                        done = target.rstrip("/")  # the kernel gives it without links
-                else:
-                    done = "" if target.startswith("/") else done.rpartition("/")[0]
-                    ahead += target.split("/")[::-1]
-        return done or "/", lasts
+        read_link = partial(self._read_link, thread)
+        path, links, _ = follow_links(rest, read_link, start=base, follow_last=follow_last)
+        return path, not (links and any(link.startswith("/proc/") for link in links))
 
-    def _link(self, thread: int, path: str) -> str:
-        return procfs.link(self.reach(thread, path, self._decide(path)))
+    def _read_link(self, thread: int, path: str) -> str:
+        target = read_link(self.reach(thread, path, self._decide(path)))
+        if target.startswith("/") and path.startswith("/proc/"):  # a descriptor, a root or a working folder
+            return Resolved(path if self._came_from_outside(thread, path, target) else target)
+        return target
 
     def _came_from_outside(self, thread: int, link: str, target: str) -> bool:
         """Output that was sent to a file of the host's stays writable, whatever the profile says of that file."""

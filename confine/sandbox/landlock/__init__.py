@@ -1,1 +1,1 @@
-"""The Linux back end that needs no privileges: Landlock refuses, and a warden in the keeper sees each call first."""
+"""The Linux back end that needs no privileges: Landlock refuses, and a seccomp supervisor sees each call first."""

@@ -3,13 +3,15 @@
 import errno
 import os
 import stat
+from functools import partial
 from typing import NamedTuple
 
+from confine.model.paths import MOST_LINKS, follow_links
+from confine.policy.places import read_link
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import fail, has_links
+from confine.sandbox.linux.observer import check_still_waiting
 from confine.sandbox.linux.syscalls import Name
-
-_MOST_LINKS = 40
 
 
 class Target(NamedTuple):
@@ -19,7 +21,7 @@ class Target(NamedTuple):
     """`/` if it was spelled with one at the end, and `.` if its last component was `.` or `..`."""
 
 
-class Asked(NamedTuple):
+class PathArgument(NamedTuple):
     """A file as one call names it."""
 
     thread: int
@@ -29,7 +31,7 @@ class Asked(NamedTuple):
     flags: int = 0
 
     @classmethod
-    def by(cls, name: Name, thread: int, arguments: list[int]) -> "Asked":
+    def by(cls, name: Name, thread: int, arguments: list[int]) -> "PathArgument":
         address = None if name.path is None else arguments[name.path]
         return cls(thread, name.folder_in(arguments), address, name.flags_in(arguments))
 
@@ -60,42 +62,31 @@ def absolute(thread: int, folder: int, path: bytes) -> bytes:
 
 
 def resolve(thread: int, spelled: bytes, *, follow: bool) -> Target:
-    """`follow` is about a link in the last place."""
+    """`follow` is about a link in the last place. The supervisor acts on the result, so the caller must still wait."""
+    check_still_waiting()
     path = os.fsdecode(spelled)
     is_dot = path.rstrip("/").rpartition("/")[2] in (".", "..", "")
     ending = "." if is_dot else "/" if path.endswith("/") else ""
-    if has_links(spelled) or "/.." in path:
-        return _walk(thread, path, ending, follow=follow or is_dot)
-    return Target("/" + os.path.normpath(path).lstrip("/"), ending)
+    if not has_links(spelled) and "/.." not in path:
+        return Target("/" + os.path.normpath(path).lstrip("/"), ending)
+    end, links, ends_with_slash = follow_links(
+        path, partial(_read_link, thread), follow_last=follow or is_dot, before_going_up=_check_is_folder
+    )
+    if len(links) > MOST_LINKS:
+        fail(errno.ELOOP)
+    return Target(end, ending or ("/" if ends_with_slash else ""))
 
 
-def _walk(thread: int, path: str, ending: str, *, follow: bool) -> Target:
-    done, ahead, links = "", path.rstrip("/").split("/")[::-1], 0
-    while ahead:
-        step = ahead.pop()
-        if step == "..":
-            if not stat.S_ISDIR(os.stat(f"{done}/").st_mode):  # the kernel goes up only from a folder that is there
-                fail(errno.ENOTDIR)
-            done = done.rpartition("/")[0]
-        elif step not in ("", "."):
-            done += "/" + step
-            target = _link(thread, done) if ahead or follow else ""
-            if not target:
-                continue
-            links += 1
-            if links > _MOST_LINKS:
-                fail(errno.ELOOP)
-            if not ahead and not ending and target.endswith(("/", "/.")):
-                ending = "/"
-            done = "" if target.startswith("/") else done.rpartition("/")[0]
-            ahead += (target.rstrip("/") or "/").split("/")[::-1]
-    return Target(done or "/", ending)
+def _check_is_folder(path: str) -> None:
+    """The kernel goes up only from a folder that is there."""
+    if not stat.S_ISDIR(os.stat(f"{path}/").st_mode):
+        fail(errno.ENOTDIR)
 
 
-def _link(thread: int, path: str) -> str:
+def _read_link(thread: int, path: str) -> str:
     if path in ("/proc/self", "/proc/thread-self"):
         process = procfs.process_of(thread)
         return f"{process}" if path == "/proc/self" else f"{process}/task/{thread}"
-    target = procfs.link(path)
+    target = read_link(path)
     is_nameless = path.startswith("/proc/") and (":[" in target or target.endswith(" (deleted)"))  # such as a pipe
     return "" if is_nameless else target

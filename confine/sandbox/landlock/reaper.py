@@ -12,9 +12,20 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Confinement(TypedDict):
+        ruleset: int  # Landlock's, as a descriptor
+        seccomp: bytes
+        closed: list[str]  # each must refuse to open
+        calls: dict[str, int]  # the numbers of system calls, by name
+
+
 _SET_DEATH_SIGNAL, _SET_SUBREAPER, _NO_NEW_PRIVILEGES = 1, 36, 38
-_RESTRICT_SELF, _CAPABILITIES_V3 = 446, 0x20080522
-_LISTEN, _NO_SPECULATION_PENALTY, _ONLY_FATAL_SIGNALS = 8, 4, 32
+_CAPABILITIES_V3 = 0x20080522
+_NEW_LISTENER, _SPEC_ALLOW, _WAIT_KILLABLE_RECV = 8, 4, 32
 _AWAITED = {_signal.SIGCHLD, _signal.SIGTERM}
 _libc = ctypes.CDLL(None, use_errno=True)
 _word = ctypes.c_long
@@ -31,7 +42,7 @@ def main() -> None:
             os.execv(sys.argv[2], sys.argv[2:])
         except OSError as error:
             print(error.strerror, file=sys.stderr, flush=True)
-        os._exit(1)
+            os._exit(error.errno or 1)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # or none of the worker's pipes would ever close
     code = wait_for(worker)
     end_all()
@@ -40,21 +51,22 @@ def main() -> None:
 
 def confine(channel: "_socket.socket") -> None:
     with open(channel.fileno(), "rb", closefd=False) as file:
-        ruleset, seccomp, code, closed = marshal.load(file)
+        plan: Confinement = marshal.load(file)
+    ruleset, code, calls = plan["ruleset"], plan["seccomp"], plan["calls"]
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _AWAITED)
     os.setsid()
     set_option(_SET_DEATH_SIGNAL, _signal.SIGKILL)
     set_option(_NO_NEW_PRIVILEGES, 1)
     check("dropping capabilities", _libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), bytes(24)))
-    check("Landlock", _libc.syscall(_word(_RESTRICT_SELF), _word(ruleset), _word(0)))
+    check("Landlock", _libc.syscall(_word(calls["landlock_restrict_self"]), _word(ruleset), _word(0)))
     os.close(ruleset)
-    for path in closed:  # now, since later the warden would refuse it before Landlock could
+    for path in plan["closed"]:  # now, since later the supervisor would refuse it before Landlock could
         try:
             os.open(path, os.O_RDONLY)
         except PermissionError:
             continue
         raise OSError(0, f"Landlock let the closed path {path} open")
-    # The filter makes `sendmsg` wait for the warden, which waits for this message. So another thread sends it.
+    # The filter makes `sendmsg` wait for the supervisor, which waits for this message. So another thread sends it.
     rights: list[tuple[int, int, bytes]] = []
     is_ready, is_sent = _thread.allocate_lock(), _thread.allocate_lock()
 
@@ -70,8 +82,8 @@ def confine(channel: "_socket.socket") -> None:
     _thread.start_new_thread(send, ())
     buffer = ctypes.create_string_buffer(code)
     program = (ctypes.c_size_t * 2)(len(code) // 8, ctypes.addressof(buffer))
-    flags = _LISTEN | _NO_SPECULATION_PENALTY | _ONLY_FATAL_SIGNALS
-    listener = check("seccomp", _libc.syscall(_word(seccomp), _word(1), _word(flags), program))
+    flags = _NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE_RECV
+    listener = check("seccomp", _libc.syscall(_word(calls["seccomp"]), _word(1), _word(flags), program))
     rights.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)))
     is_ready.release()
     is_sent.acquire()

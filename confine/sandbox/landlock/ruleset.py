@@ -1,4 +1,8 @@
-"""Turns a layout into a Landlock ruleset."""
+"""Turns a profile into a Landlock ruleset.
+
+Landlock only grants, and a grant covers all below it. So a given folder above a closed place is not granted, and its
+other entries are. What can't be granted that way is left to the seccomp supervisor, which carries it out itself.
+"""
 
 import ctypes
 import fcntl
@@ -11,22 +15,32 @@ from msgspec import structs
 
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule, in_order
+from confine.policy.places import read_link
 from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import Launch
-from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import point_at
 from confine.sandbox.linux.syscalls import call
 
-# A profile as Landlock can hold it.
-#
-# Landlock only grants, and a grant covers all below it. So a given folder above a closed place is not granted, and its
-# other entries are. What can't be granted that way is left to the warden, which does it by hand.
-
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx")
 _OWN = "the worker's own"
+OLDEST = 2
+"""The first ABI that lets a file be moved between folders."""
+SCOPES_SIGNALS, SCOPES_SOCKETS = 6, 9
+"""The ABIs from which Landlock keeps signals, and Unix sockets that have a path, inside the sandbox."""
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
+_MAKE_DEVICES, _MAKE_SOCKET, _TRUNCATE, _RESOLVE_UNIX = 1 << 6 | 1 << 11, 1 << 9, 1 << 14, 1 << 16
+_ALL_OF_ABI_2 = (1 << 14) - 1
+_READ = _EXECUTE | _READ_FILE | _READ_FOLDER
+_WRITE = (_ALL_OF_ABI_2 | _TRUNCATE) & ~_MAKE_DEVICES & ~_READ
+_OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_CONNECT_TCP, _SEND_UDP = 2, 8
+_NO_NEW_PRIVILEGES = 38
 
 
 class Layout:
+    """The profile as it applies without mounts, and which parts of it Landlock can grant."""
+
     def __init__(self, launch: Launch) -> None:
         profile = launch.profile
         around = profile.decide(launch.folder)
@@ -43,7 +57,7 @@ class Layout:
         self._users_names = {rule.stand_in(rule.path): rule.path for rule in replaced}
         self.temp_folders = {rule.path for rule in rules if rule.temp} & {"/tmp", "/var/tmp"}
         devices = (f"/dev/{name}" for name in _DEVICES)
-        self.lent = frozenset(filter(os.path.exists, devices)).union(_files_behind(launch.stdio))
+        self.streams = frozenset(filter(os.path.exists, devices)).union(_files_behind(launch.stdio))
         """Files that it may write to, and not change in any other way."""
         rules += [Rule(path, Access.WRITE, _OWN) for path in own]
         self.profile = Profile(profile.name, in_order(rules))
@@ -118,28 +132,10 @@ def _is_held(rule: Rule) -> bool:
 def _files_behind(stdio: tuple[int, int, int]) -> Iterator[str]:
     """Output that was sent to a file or a terminal can be opened again, as /dev/stdout."""
     for handle in stdio:
-        path, kind = procfs.link(f"/proc/self/fd/{handle}"), stat.S_IFMT(os.fstat(handle).st_mode)
+        path, kind = read_link(f"/proc/self/fd/{handle}"), stat.S_IFMT(os.fstat(handle).st_mode)
         is_writable = fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
         if is_writable and (kind == stat.S_IFREG or (kind == stat.S_IFCHR and within(path, "/dev/pts"))):
             yield path
-
-
-# Turns a layout into a Landlock ruleset.
-
-OLDEST = 2
-"""The first ABI that lets a file be moved between folders."""
-SCOPES_SIGNALS, SCOPES_SOCKETS = 6, 9
-"""The ABIs from which Landlock keeps signals, and Unix sockets that have a path, inside the sandbox."""
-
-_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_FOLDER = 1, 2, 4, 8
-_MAKE_DEVICES, _MAKE_SOCKET, _TRUNCATE, _RESOLVE_UNIX = 1 << 6 | 1 << 11, 1 << 9, 1 << 14, 1 << 16
-_ALL_OF_ABI_2 = (1 << 14) - 1
-_READ = _EXECUTE | _READ_FILE | _READ_FOLDER
-_WRITE = (_ALL_OF_ABI_2 | _TRUNCATE) & ~_MAKE_DEVICES & ~_READ
-_OF_A_FILE = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
-_ABSTRACT_SOCKETS_AND_SIGNALS = 3
-_CONNECT_TCP, _SEND_UDP = 2, 8
-_NO_NEW_PRIVILEGES = 38
 
 
 def kernel_abi() -> int:
@@ -150,12 +146,14 @@ def kernel_abi() -> int:
 def build(layout: Layout, abi: int) -> int:
     """Returns its descriptor. It uses nothing that is newer than `abi`."""
     handled = _ALL_OF_ABI_2 | (_TRUNCATE if abi >= 3 else 0) | (_RESOLVE_UNIX if abi >= SCOPES_SOCKETS else 0)
-    of_network = (_CONNECT_TCP if abi >= 4 else 0) | (_SEND_UDP if abi >= 10 else 0)  # the warden does these by hand
+    of_network = (_CONNECT_TCP if abi >= 4 else 0) | (
+        _SEND_UDP if abi >= 10 else 0
+    )  # the supervisor does these by hand
     wishes = struct.pack("QQQ", handled, of_network, _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPES_SIGNALS else 0)
     ruleset = call("landlock_create_ruleset", wishes, ctypes.c_size_t(len(wishes)), 0)
     grants = [(path, _READ) for path in layout.readable()]
     grants += [(path, _WRITE if is_whole else _MAKE_SOCKET) for path, is_whole in layout.writable()]
-    grants += [(path, _READ_FILE | _WRITE_FILE | _TRUNCATE) for path in layout.lent]
+    grants += [(path, _READ_FILE | _WRITE_FILE | _TRUNCATE) for path in layout.streams]
     grants += [(path, _RESOLVE_UNIX) for path in layout.verdicts.given_sockets()]
     try:
         for path, access in grants:

@@ -1,5 +1,7 @@
-"""The warden sees a worker's calls before Landlock does. It flags what is refused, and does by hand what the profile
-allows and Landlock can't grant. A call that it leaves to the kernel is Landlock's to judge, whatever was swapped.
+"""The seccomp supervisor: a thread of the keeper that sees a worker's calls before Landlock does.
+
+It flags what is refused, and itself carries out what the profile allows and Landlock can't grant. A call that it
+leaves to the kernel is still judged by Landlock, so the worker gains nothing by swapping a path after it was read.
 """
 
 import ctypes
@@ -11,50 +13,51 @@ from functools import partial
 
 from confine.model.denial import NESTED_SANDBOX
 from confine.policy.places import Places
-from confine.sandbox.landlock import calls, ruleset
-from confine.sandbox.landlock.attributes import Attributes
-from confine.sandbox.landlock.naming import Naming
-from confine.sandbox.landlock.opening import Opening
-from confine.sandbox.landlock.paths import Asked
-from confine.sandbox.landlock.placing import Placing, SharedNames
-from confine.sandbox.landlock.processes import Processes, SharedMemory
+from confine.sandbox.landlock import ruleset, seccomp_filter
+from confine.sandbox.landlock.attribute_calls import AttributeCalls
+from confine.sandbox.landlock.name_calls import NameCalls
+from confine.sandbox.landlock.open_calls import OpenCalls
+from confine.sandbox.landlock.ownership import Processes, SharedMemory, SharedNames
+from confine.sandbox.landlock.paths import PathArgument
+from confine.sandbox.landlock.permissions import Permissions
 from confine.sandbox.landlock.ruleset import Layout
-from confine.sandbox.landlock.shared_network import SharedNetwork
-from confine.sandbox.landlock.sockets import HeldSockets, Sockets
+from confine.sandbox.landlock.shared_network import HeldSockets, SharedNetwork
+from confine.sandbox.landlock.unix_sockets import UnixSockets
 from confine.sandbox.linux import connecting
 from confine.sandbox.linux.anchor import fail
-from confine.sandbox.linux.mediator import Mediator
-from confine.sandbox.linux.observer import Answer, Witness
+from confine.sandbox.linux.broker import Broker
+from confine.sandbox.linux.callers import Callers
+from confine.sandbox.linux.observer import Answer
 from confine.sandbox.linux.syscalls import AT_CWD, OF_FILES
 from confine.sandbox.network.gateway import Gateway
 
 _CAPABILITIES_V3 = 0x20080522
 
-Duty = Callable[[int, list[int]], Answer]
+Handler = Callable[[int, list[int]], Answer]
 """Given the thread and the call's arguments."""
 
 
 class SeccompSupervisor:
     def __init__(
-        self, places: Places, layout: Layout, witness: Witness, gateway: Gateway, *, abi: int, rules: int, reaper: int
+        self, places: Places, layout: Layout, callers: Callers, gateway: Gateway, *, abi: int, rules: int, reaper: int
     ) -> None:
         """`rules` is the worker's ruleset."""
-        self.dismissed = False
+        self.is_ending = False
         """The worker is being ended, and nothing that it asks for is done."""
-        self._witness = witness
+        self._callers = callers
         self._names = SharedNames(layout.temp_folders)
         self._memory, self._semaphores = SharedMemory("shm"), SharedMemory("sem")
-        self.placing = Placing(layout, self._names, witness)
+        self.permissions = Permissions(layout, self._names, callers)
         processes = Processes(reaper)
-        opening = Opening(self.placing, processes)
-        sockets = Sockets(self.placing, rules, by_hand=abi < ruleset.SCOPES_SOCKETS)
+        opening = OpenCalls(self.permissions, processes)
+        sockets = UnixSockets(self.permissions, rules, by_hand=abi < ruleset.SCOPES_SOCKETS)
         held = HeldSockets(processes.socket_inodes)
-        self.network = SharedNetwork(gateway, witness, held)
-        naming = Naming(self.placing, Mediator(places, layout.profile, lambda _: True))
-        self._duties = _of_files(opening, naming, Attributes(self.placing, processes)) | {
-            "execve": lambda thread, given: opening.run(Asked(thread, AT_CWD, given[0])),
+        self.network = SharedNetwork(gateway, callers, held)
+        naming = NameCalls(self.permissions, processes, Broker(places, layout.profile, lambda _: True))
+        self._handlers = _of_files(opening, naming, AttributeCalls(self.permissions, processes)) | {
+            "execve": lambda thread, given: opening.run(PathArgument(thread, AT_CWD, given[0])),
             **_of_sockets(sockets, self.network, held),
-            **dict.fromkeys((*calls.SCHEDULING, *calls.SIGNALS), _with_first(1, processes.affect)),
+            **dict.fromkeys((*seccomp_filter.SCHEDULING, *seccomp_filter.SIGNALS), _with_first(1, processes.affect)),
             **dict.fromkeys(("setpriority", "ioprio_set"), lambda thread, given: processes.affect(thread, given[1])),
             "fcntl": lambda thread, given: processes.affect(thread, given[2]),
             **dict.fromkeys(("setsid", "setpgid"), lambda thread, given: None),
@@ -66,7 +69,7 @@ class SeccompSupervisor:
         }
 
     def judge(self, thread: int, call: str, arguments: list[int]) -> Answer:
-        return errno.EPERM if self.dismissed else self._duties[call](thread, arguments)
+        return errno.EPERM if self.is_ending else self._handlers[call](thread, arguments)
 
     def clear(self) -> None:
         """Take away what the worker made in places that it shares with the host."""
@@ -74,11 +77,11 @@ class SeccompSupervisor:
             made.clear()
 
     def _nest(self, thread: int) -> Answer:
-        self._witness.refused(thread, NESTED_SANDBOX, "nest")
+        self._callers.report(thread, NESTED_SANDBOX, "nest")
         return errno.EPERM
 
 
-def _of_files(opening: Opening, naming: Naming, attributes: Attributes) -> dict[str, Duty]:
+def _of_files(opening: OpenCalls, naming: NameCalls, attributes: AttributeCalls) -> dict[str, Handler]:
     """Each function is given the file that the call names, and then the arguments after that name."""
     kinds: dict[Callable[..., Answer], tuple[str, ...]] = {
         opening.open: ("open", "openat", "creat"),
@@ -99,29 +102,29 @@ def _of_files(opening: Opening, naming: Naming, attributes: Attributes) -> dict[
         (name,) = OF_FILES[call]
         after = (name.path if name.path is not None else name.folder or 0) + 1
         rest = [value for position, value in enumerate(given) if position >= after and position != name.flags]
-        return function(Asked.by(name, thread, given), *rest)
+        return function(PathArgument.by(name, thread, given), *rest)
 
     def rename(call: str, thread: int, given: list[int]) -> Answer:
-        return naming.rename(*(Asked.by(name, thread, given) for name in OF_FILES[call]))
+        return naming.rename(*(PathArgument.by(name, thread, given) for name in OF_FILES[call]))
 
     def link(call: str, thread: int, given: list[int]) -> Answer:
-        new = Asked.by(OF_FILES[call][0], thread, given)
+        new = PathArgument.by(OF_FILES[call][0], thread, given)
         folder, address = given[:2] if call == "linkat" else (AT_CWD, given[0])
-        return naming.link(Asked(thread, folder, address, new.flags), new)
+        return naming.link(PathArgument(thread, folder, address, new.flags), new)
 
     def symlink(call: str, thread: int, given: list[int]) -> Answer:
-        return naming.symlink(given[0], Asked.by(OF_FILES[call][0], thread, given))
+        return naming.symlink(given[0], PathArgument.by(OF_FILES[call][0], thread, given))
 
-    duties: dict[str, Duty] = {
+    handlers: dict[str, Handler] = {
         call: partial(of_one_name, function, call) for function, names in kinds.items() for call in names
     }
-    duties |= {call: partial(rename, call) for call in ("rename", "renameat", "renameat2")}
-    duties |= {call: partial(link, call) for call in ("link", "linkat")}
-    return duties | {call: partial(symlink, call) for call in ("symlink", "symlinkat")}
+    handlers |= {call: partial(rename, call) for call in ("rename", "renameat", "renameat2")}
+    handlers |= {call: partial(link, call) for call in ("link", "linkat")}
+    return handlers | {call: partial(symlink, call) for call in ("symlink", "symlinkat")}
 
 
-def _of_sockets(unix: Sockets, network: SharedNetwork, held: HeldSockets) -> dict[str, Duty]:
-    """An address is read once, and that reading decides whose duty the call is."""
+def _of_sockets(unix: UnixSockets, network: SharedNetwork, held: HeldSockets) -> dict[str, Handler]:
+    """An address is read once, and that reading decides whose job the call is."""
 
     def make(thread: int, given: list[int]) -> Answer:
         family, kind, protocol = (value & 0xFFFFFFFF for value in given[:3])
@@ -138,16 +141,16 @@ def _of_sockets(unix: Sockets, network: SharedNetwork, held: HeldSockets) -> dic
         address = connecting.named_by(thread, "connect", given)
         return (unix if connecting.family_of(address) == socket.AF_UNIX else network).connect(thread, given[0], address)
 
-    sending: dict[str, Duty] = {call: partial(network.send, call) for call in ("sendto", "sendmsg", "sendmmsg")}
+    sending: dict[str, Handler] = {call: partial(network.send, call) for call in ("sendto", "sendmsg", "sendmmsg")}
     return sending | {"socket": make, "bind": bind, "connect": connect, "listen": _with_first(1, network.listen)}
 
 
-def _with_first(count: int, function: Callable[..., Answer]) -> Duty:
+def _with_first(count: int, function: Callable[..., Answer]) -> Handler:
     return lambda thread, given: function(thread, *given[:count])
 
 
 def give_up_privileges() -> None:
-    """For the calling thread alone. Under root, the warden must be able to do no more than the worker could."""
+    """For the calling thread alone. Under root, the supervisor must be able to do no more than the worker could."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_V3, 0))
     if ctypes.CDLL(None, use_errno=True).capset(header, bytes(24)):
         fail(ctypes.get_errno())

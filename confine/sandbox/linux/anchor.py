@@ -3,6 +3,8 @@
 import ctypes
 import errno
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 from confine.sandbox.linux.syscalls import NUMBERS, call
@@ -37,6 +39,12 @@ def point_at(path: str) -> int:
     """An O_PATH descriptor for the entry itself, even if that is a link."""
     with Anchor(path) as (folder, name):
         return os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+
+
+def make_folders(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(FileExistsError), Anchor(path) as (folder, name):
+            os.mkdir(name, 0o700, dir_fd=folder)
 
 
 def has_links(path: bytes) -> bool:

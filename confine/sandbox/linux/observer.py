@@ -15,23 +15,18 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import NamedTuple
 
-from confine.model.denial import Actor, Denial, Operation, Report
-from confine.model.paths import parents
-from confine.model.profile import Access, Rule
-from confine.policy.verdicts import reads_its_own_credentials
-from confine.sandbox.base import Launch
-from confine.sandbox.linux import procfs
 from confine.sandbox.linux.syscalls import NAMES
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_ID_VALID = 0x40082102
 _SAME_CPU_WAKE_UP = 1
 _NOTICE = struct.Struct("8xI4xi12x6Q")  # the thread, the call's number and its arguments
-_REPLY = struct.Struct("8sqiI")  # the ticket, the value, the error and the flags
-_GIFT = struct.Struct("8sIIII")  # the ticket, the flags, our descriptor, theirs, and its flags
+_REPLY = struct.Struct("8sqiI")  # the request_id, the value, the error and the flags
+_ADD_FD_REQUEST = struct.Struct("8sIIII")  # the request_id, the flags, our descriptor, theirs, and its flags
 _GO_ON, _IN_ITS_PLACE, _AS_THE_RESULT = 1, 1, 2
 
 
-class Gift(NamedTuple):
+class AddFd(NamedTuple):
     """A descriptor to hand to the caller, and then close."""
 
     handle: int
@@ -46,9 +41,9 @@ class Result(NamedTuple):
     value: int
 
 
-Answer = int | Result | Gift | Callable[[], Gift | int] | None
-"""An error number, 0 or a result if the call has been carried out, a gift, one that may take a while, or None to leave
-the call to the kernel."""
+Answer = int | Result | AddFd | Callable[[], AddFd | int] | None
+"""An error number; 0, a result or a descriptor if the call has been carried out; a function that may take a while to
+give one of those; or None, which leaves the call to the kernel."""
 Judge = Callable[[int, str, list[int]], Answer]
 """Given the thread, the call's name and its arguments. An `OSError` that it raises fails the call."""
 
@@ -59,13 +54,14 @@ class Observer(threading.Thread):
         super().__init__(name="observer", daemon=True)
         self.outlived_worker = False
         self._listener = listener
+        self._request_id = b""
         # Not bytes: for those, `ioctl` raises and catches an error of its own on every call.
         self._blank = bytearray(_NOTICE.size)
         self._judge = judge
         self._prepare = prepare
 
     def run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # one would cut a gift off halfway
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # one could interrupt an AddFd halfway
         with suppress(OSError):  # Linux 6.6; without it each call costs a little more
             fcntl.ioctl(self._listener, _SET_FLAGS, _SAME_CPU_WAKE_UP)
         hang_up = select.poll()
@@ -83,6 +79,7 @@ class Observer(threading.Thread):
     def _serve(self) -> None:
         """Wait for one call, look at it, and answer."""
         notice = fcntl.ioctl(self._listener, _RECEIVE, self._blank, False)
+        self._request_id = notice[:8]
         thread, number, *arguments = _NOTICE.unpack(notice)
         try:
             answer = self._judge(thread, NAMES[number], arguments)
@@ -92,98 +89,58 @@ class Observer(threading.Thread):
             answer = errno.EPERM
         except (OverflowError, ValueError):  # Python checks some arguments before the kernel can
             answer = errno.EINVAL
-        _reply(self._listener, notice[:8], answer)
+        _reply(self._listener, self._request_id, answer)
+
+    def check_request(self) -> None:
+        fcntl.ioctl(self._listener, _ID_VALID, bytearray(self._request_id))
 
 
-def _reply(listener: int, ticket: bytes, answer: Answer) -> None:
+def check_still_waiting() -> None:
+    """Raises OSError unless the caller that is being judged still waits. Call it between reading and acting.
+
+    A caller can be killed while it is judged, and its id can then go to another process. What was read under that id,
+    from memory or from /proc, is then the other's. An answer needs no such check, since it reaches only its own caller.
+    """
+    observer = threading.current_thread()
+    assert isinstance(observer, Observer)
+    observer.check_request()
+
+
+def _reply(listener: int, request_id: bytes, answer: Answer) -> None:
     if answer is None:
-        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, 0, _GO_ON)))
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(request_id, 0, 0, _GO_ON)))
     elif isinstance(answer, int):
-        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, 0, -answer, 0)))
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(request_id, 0, -answer, 0)))
     elif isinstance(answer, Result):
-        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(ticket, answer.value, 0, 0)))
-    elif isinstance(answer, Gift):
-        _give(listener, ticket, answer)
+        fcntl.ioctl(listener, _SEND, bytearray(_REPLY.pack(request_id, answer.value, 0, 0)))
+    elif isinstance(answer, AddFd):
+        _add_fd(listener, request_id, answer)
     else:
-        threading.Thread(target=_reply_later, args=(os.dup(listener), ticket, answer), daemon=True).start()
+        threading.Thread(target=_reply_later, args=(os.dup(listener), request_id, answer), daemon=True).start()
 
 
-def _give(listener: int, ticket: bytes, gift: Gift) -> None:
-    how = _AS_THE_RESULT if gift.replaces is None else _IN_ITS_PLACE
-    request = _GIFT.pack(ticket, how, gift.handle, gift.replaces or 0, os.O_CLOEXEC * gift.closes_on_exec)
+def _add_fd(listener: int, request_id: bytes, added: AddFd) -> None:
+    how = _AS_THE_RESULT if added.replaces is None else _IN_ITS_PLACE
+    request = _ADD_FD_REQUEST.pack(
+        request_id, how, added.handle, added.replaces or 0, os.O_CLOEXEC * added.closes_on_exec
+    )
     try:
         fcntl.ioctl(listener, _ADD_DESCRIPTOR, bytearray(request))
     except OSError as error:  # such as too many open files
-        _reply(listener, ticket, error.errno)
+        _reply(listener, request_id, error.errno)
         return
     finally:
-        os.close(gift.handle)
-    if gift.replaces is not None:
-        _reply(listener, ticket, 0)
+        os.close(added.handle)
+    if added.replaces is not None:
+        _reply(listener, request_id, 0)
 
 
-def _reply_later(listener: int, ticket: bytes, slow: Callable[[], Gift | int]) -> None:
+def _reply_later(listener: int, request_id: bytes, slow: Callable[[], AddFd | int]) -> None:
     answer: Answer
     try:
         answer = slow()
     except OSError as error:
         answer = error.errno or errno.EIO
     with suppress(OSError):
-        _reply(listener, ticket, answer)
+        _reply(listener, request_id, answer)
     os.close(listener)
-
-
-# Tells who is asking, for the gate, the observer and the warden, and reports what they refuse.
-
-
-class Witness:
-    def __init__(self, launch: Launch, report: Report) -> None:
-        self.main: int | None = None
-        """The process that crew started."""
-        self._report = report
-        self._profile = launch.profile
-        self._stdin = procfs.link(f"/proc/self/fd/{launch.stdio[0]}")
-        self._speaks_protocol = launch.speaks_protocol
-        self._engine: tuple[int, int] | None = None
-
-    def actor(self, thread: int) -> Actor:
-        return procfs.actor(thread, self._stdin if self._speaks_protocol else None)
-
-    def refused(
-        self, thread: int, path: str, operation: Operation, stopped_at: str | None = None, *, went_on: bool = False
-    ) -> None:
-        if procfs.process_of(thread) != os.getpid():  # the keeper looks into the sandbox too
-            self._report(Denial(path, operation, self.actor(thread), stopped_at, went_on))
-
-    def is_its_tool(self, thread: int, rule: Rule) -> bool:
-        """Whether the thread is of a program whose own credentials this rule closes."""
-        return bool(rule.readers) and reads_its_own_credentials(rule, self.actor(thread))
-
-    def is_sign_in_code(self, thread: int, path: str) -> bool:
-        """Whether the agent itself asks for this file, by its own name.
-
-        The agent also loads skills and instructions from the worker's folder, where any of them may be a link.
-        """
-        if not self.is_engine(thread):
-            return False
-        spelled = procfs.being_opened(thread)
-        if spelled is None:
-            return True
-        links = (place for place in (spelled, *parents(spelled)) if os.path.islink(place))
-        places = (os.path.join(os.path.realpath(os.path.dirname(link)), os.path.basename(link)) for link in links)
-        is_planted = any(self._profile.decide(place).access is Access.WRITE for place in places)
-        return os.path.isabs(spelled) and os.path.realpath(spelled) == path and not is_planted
-
-    def is_engine(self, thread: int) -> bool:
-        """Whether the thread is the agent's own, and none of its tools'.
-
-        A version manager's shim may stand between crew and the agent. So the agent is the first process with the
-        launch's stdin that asks: it looks for its sign-in before it runs anything. No later process can take its place.
-        """
-        process = procfs.process_of(thread)
-        if process is None:
-            return False
-        asker = process, procfs.start_of(process)
-        if self._engine is None and (process == self.main or procfs.stdin_of(process) == self._stdin):
-            self._engine = asker
-        return asker == self._engine

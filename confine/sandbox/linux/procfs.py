@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from confine.model.denial import Actor, Operation
+from confine.policy.places import read_link
 from confine.sandbox.linux.syscalls import AT_CWD, NAMES, OF_FILES, WRITE_FLAGS, call
 
 _PATH_MAX = 4096
@@ -28,13 +29,6 @@ def _read(path: str) -> bytes:
         return b""
     finally:
         os.close(handle)
-
-
-def link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
 
 
 def inside(thread: int, path: str) -> str:
@@ -59,7 +53,7 @@ def actor(thread: int, engine_stdin: str | None) -> Actor:
 
 
 def stdin_of(thread: int) -> str:
-    return link(f"/proc/{thread}/fd/0").removesuffix(" (deleted)")  # as a pty is, once it has been hung up
+    return read_link(f"/proc/{thread}/fd/0").removesuffix(" (deleted)")  # as a pty is, once it has been hung up
 
 
 def parent_of(process: int) -> int:
@@ -193,9 +187,6 @@ def number_in(file: str) -> int | None:
     """A kernel setting, such as those in /proc/sys."""
     text = _read(file).strip()
     return int(text) if text.isdigit() else None
-
-
-# A pidfd. Pythons built against an old C library, as conda's are, have no wrappers for these calls.
 
 
 class ProcessHandle:

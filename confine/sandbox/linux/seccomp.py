@@ -55,15 +55,15 @@ def of_network() -> dict[str, Program]:
     }
 
 
-def assemble(programs: Mapping[str, Program], *, foreign: Program) -> tuple[int, bytes]:
-    """The number of seccomp(2), and the filter. `foreign` judges 32-bit calls, which have other numbers."""
+def assemble(programs: Mapping[str, Program], *, foreign: Program) -> bytes:
+    """`foreign` judges 32-bit calls, which have other numbers."""
     architecture = _ARCHITECTURES[os.uname().machine]
     whole = [(_LOAD, 0, 0, 4), (_IF_EQUAL, len(foreign), 0, architecture), *foreign]
     whole += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, len(foreign), _X32), *foreign]
     for name, program in programs.items():
         if name in NUMBERS:
             whole += [(_IF_EQUAL, 0, len(program), NUMBERS[name]), *program]
-    return NUMBERS["seccomp"], b"".join(struct.pack("HBBI", *instruction) for instruction in (*whole, *ALLOW))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in (*whole, *ALLOW))
 
 
 def _load(argument: int) -> Instruction:

@@ -44,6 +44,9 @@ AT_CWD = -100 & 0xFFFFFFFF
 NO_FOLLOW, REMOVE_FOLDER, FOLLOW, EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 """The AT_ flags."""
 NO_REPLACE = 1
+NEW_MOUNTS = 0x20000
+SOCKET_KIND = 0xF
+"""The bits of a socket's type that are not flags."""
 NEW_FILE = os.O_CREAT | os.O_EXCL
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _libc = ctypes.CDLL(None, use_errno=True)

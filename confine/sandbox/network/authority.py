@@ -48,10 +48,8 @@ class Authority:
             reason = f"Can't make the certificate with which the key is kept from the worker: {said}."
             raise Refused("sign_in_unusable", reason, "Install crew again, with its cryptography package.")
         for path, sources in bundles.items():
-            files.remove(path)  # an earlier launch could have left a link
-            with open(path, "xb") as bundle:
-                bundle.write(made.authority.encode())
-                bundle.writelines(found + b"\n" for source in sources for found in _certificates_in(source))
+            trusted = b"".join(found + b"\n" for source in sources for found in _certificates_in(source))
+            files.write_anew(path, made.authority.encode() + trusted)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         with _as_a_file(made.certificate) as certificate, _as_a_file(made.key) as key:

@@ -36,14 +36,14 @@ class Datagrams:
     ) -> None:
         """`reply` sends to the worker, as if from the destination. That `is_own` if the worker has bound it since."""
         gateway, key = self._gateway, (sender, destination)
-        if gateway.reach.is_strict and gateway.reach.is_name_server(*destination):
+        if gateway.policy.is_strict and gateway.policy.is_name_server(*destination):
             with suppress(OSError):
                 if answer := gateway.names.answer_with_a_stand_in(data):
                     reply(answer)
         elif key in self._flows:
             self._flows[key] = self._flows.pop(key)
             self._pass_on(key, data)
-        elif is_own or gateway.reach.allows_at_once(*destination):
+        elif is_own or gateway.policy.allows_at_once(*destination):
             self._open(key, destination, destination, reply)
             self._pass_on(key, data)
         elif key not in self._judging and len(self._judging) < _MOST_FLOWS:
@@ -65,15 +65,15 @@ class Datagrams:
             self._judging.discard(key)
 
     def _real_destination(self, asked: Destination, actor: Actor) -> Destination | None:
-        gateway, reach = self._gateway, self._gateway.reach
+        gateway, policy = self._gateway, self._gateway.policy
         name = gateway.names.stood_in_for(asked.address)
-        if name is None and reach.allows(*asked):
+        if name is None and policy.allows(*asked):
             return asked
         if name is None:
             gateway.refuse(asked, actor, socket.IPPROTO_UDP)
-        elif reach.entry_for(name, asked.port) is None:
+        elif policy.entry_for(name, asked.port) is None:
             gateway.refuse_name(name, asked.port, actor)
-        elif usable := reach.usable(name, asked.port, reach.look_up(name)):
+        elif usable := policy.usable(name, asked.port, policy.look_up(name)):
             return Destination(usable[0], asked.port)
         return None
 
@@ -90,7 +90,7 @@ class Datagrams:
         with suppress(OSError):  # with no route, each send fails as it would outside
             flow.connect(real.for_socket)
         self._flows[key] = flow
-        is_dns = gateway.reach.is_name_server(*real)
+        is_dns = gateway.policy.is_name_server(*real)
         loop.add_reader(flow, partial(self._answer, flow, reply, is_dns=is_dns))
         gateway.reached(real, gateway.names.stood_in_for(asked.address))
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from confine.model.contacts import Contacts
 from confine.model.denial import Actor, Denial, Report
 from confine.policy import hosts
-from confine.policy.network import Address, Reach, is_public, is_this_machine, spelled
+from confine.policy.network import Address, NetworkPolicy, is_public, is_this_machine, spelled
 from confine.sandbox.network.names import Names, named_in
 from confine.sandbox.network.pump import pump, reset
 
@@ -35,8 +35,6 @@ _KEPT_DESCRIPTORS = 256
 """For the keeper's own work, and for datagrams."""
 _MOST_CONNECTIONS = 2048
 _MOST_KNOWN = 1024
-_NAMES_A_PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_WEB_PORTS = (80, 443)
 _WAITS_FOR_A_GREETING = 3.0
 
 
@@ -72,14 +70,14 @@ class Gateway:
 
     def __init__(
         self,
-        reach: Reach,
+        policy: NetworkPolicy,
         proxies: Mapping[str, str],
         report: Report,
         provider: Provider | None = None,
         keeper_log: str = "",
     ) -> None:
         """`proxies` are the variables that name the user's own proxy."""
-        self.reach = reach
+        self.policy = policy
         self.report = report
         self.provider = provider
         self._keeper_log = keeper_log
@@ -102,13 +100,14 @@ class Gateway:
 
     @property
     def needs_proxy(self) -> bool:
-        return self.reach.is_strict or self.stands_before_the_users_proxy
+        return self.policy.is_strict or self.stands_before_the_users_proxy
 
     @property
     def stands_before_the_users_proxy(self) -> bool:
-        """With an open network. Through theirs alone, crew would neither judge a host nor record it."""
-        named = [value.strip() for name, value in self.proxy_variables.items() if name.upper() in _NAMES_A_PROXY]
-        return not self.reach.is_strict and any(named) and not any(value.startswith("socks") for value in named)
+        """With an open network, a worker that used the user's proxy directly would not be judged or recorded."""
+        variables = self.proxy_variables.items()
+        named = [value.strip() for name, value in variables if name.upper() in hosts.PROXY_VARIABLES]
+        return not self.policy.is_strict and any(named) and not any(value.startswith("socks") for value in named)
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -177,8 +176,8 @@ class Gateway:
 
     def reached(self, destination: Destination, name: str | None) -> None:
         address, port = destination
-        if not self.reach.is_name_server(address, port):
-            known = (name, self.names.of(address), *self.reach.names_in_hosts_file(address), str(address))
+        if not self.policy.is_name_server(address, port):
+            known = (name, self.names.of(address), *self.policy.names_in_hosts_file(address), str(address))
             self.contacts.add(next(filter(None, known)), port, str(address))
 
     def has_answered(self, destination: Destination) -> bool:
@@ -220,7 +219,7 @@ class Gateway:
         """`dialled` is a connection that was begun while the worker waited."""
         address, port = destination
         try:
-            names = (self.names.of(address), *self.reach.names_in_hosts_file(address))
+            names = (self.names.of(address), *self.policy.names_in_hosts_file(address))
             asked = await self._name_asked_for(near, port)
             name = asked or next(filter(None, names), None)
             for host in filter(None, [asked] if asked else [str(address), *names]):
@@ -262,7 +261,7 @@ class Gateway:
 
     async def _name_asked_for(self, near: socket.socket, port: int) -> str | None:
         """Clients of the web speak first. Any other kind of server may, so its clients are not waited for."""
-        if port not in _WEB_PORTS and not (self.provider and port in self.provider.ports):
+        if port not in hosts.WEB_PORTS and not (self.provider and port in self.provider.ports):
             return None
         with suppress(BlockingIOError):
             return named_in(near.recv(4096, socket.MSG_PEEK))
@@ -304,7 +303,7 @@ class Gateway:
 
 
 async def _owner(listener: "Listener") -> "Owner":
-    """On the gateway's thread, since the warden's has given up the right to look into root's processes."""
+    """On the gateway's thread, since the supervisor's has given up the right to look into root's processes."""
     from confine.sandbox.network.listeners import owner_of
 
     return owner_of(listener)

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
-from confine.model.credentials import KeptKey, Site
+from confine.model.credentials import Endpoint, KeptKey
 from confine.model.errors import CrewError
 from confine.policy import hosts
 from confine.sandbox.network import relay
@@ -54,19 +54,18 @@ class KeyRelay:
 
     async def serve(self, worker: Peer, first: h11.Request | None, host: str, port: int) -> None:
         sites = self._sites_at(host, port)
-        line = _Line(self, sites[0], host if sites[0].host.startswith("*") else sites[0].host)
+        provider = _ProviderConnection(self, sites[0], host if sites[0].host.startswith("*") else sites[0].host)
         try:
             with suppress(*relay.BROKEN):
                 try:
-                    while await self._carry(worker, first or await read_request(worker), line, sites) and not first:
+                    while await self._carry(worker, first or await read_request(worker), provider, sites) and not first:
                         worker.http.start_next_cycle()
                 except TurnedDown as refusal:
                     await _refuse(worker, refusal)
-                line.close()
-                worker.writer.close()
-                await worker.writer.wait_closed()
+                provider.close()
+                await worker.flush_and_close()
         finally:
-            line.close()
+            provider.close()
             worker.writer.transport.abort()
 
     def context(self, *, with_identity: bool) -> ssl.SSLContext:
@@ -82,11 +81,13 @@ class KeyRelay:
             self._contexts[with_identity] = context
         return self._contexts[with_identity]
 
-    def _sites_at(self, host: str, port: int) -> list[Site]:
+    def _sites_at(self, host: str, port: int) -> list[Endpoint]:
         names = hosts.LOOPBACK if host in hosts.LOOPBACK else (host.rstrip("."),)
         return [site for site in self._sites if site.port == port and any(map(site.is_named, names))]
 
-    async def _carry(self, worker: Peer, request: h11.Request, line: "_Line", sites: list[Site]) -> bool:
+    async def _carry(
+        self, worker: Peer, request: h11.Request, provider: "_ProviderConnection", sites: list[Endpoint]
+    ) -> bool:
         """Returns whether the connection can take another call."""
         target = request.target.decode()
         if not target.startswith("/") or request.method in (b"TRACE", b"CONNECT"):
@@ -97,10 +98,10 @@ class KeyRelay:
         if signed is not None and site == self._sites[0]:
             signed = self._with_login(signed)
             target += ("&" if "?" in target else "?") + self._url.query if self._url.query else ""
-        far = await line.open(with_identity=signed is not None and self.key.identity is not None)
-        headers = [(b"Host", line.name.encode()), *(headers if signed is None else signed), *relay.hop(request)]
-        if line.plain_proxy:
-            target, headers = f"http://{line.name}{target}", [*headers, *line.plain_proxy.credentials]
+        far = await provider.open(with_identity=signed is not None and self.key.identity is not None)
+        headers = [(b"Host", provider.name.encode()), *(headers if signed is None else signed), *relay.hop(request)]
+        if provider.plain_proxy:
+            target, headers = f"http://{provider.name}{target}", [*headers, *provider.plain_proxy.credentials]
         await far.send(h11.Request(method=request.method, target=target, headers=headers))
         return await relay.exchange(worker, far, keeps_open=True)
 
@@ -130,10 +131,10 @@ class KeyRelay:
         return headers
 
 
-class _Line:
+class _ProviderConnection:
     """The keeper's connection to the provider, for one of the worker's. It is kept open between calls."""
 
-    def __init__(self, owner: KeyRelay, site: Site, host: str) -> None:
+    def __init__(self, owner: KeyRelay, site: Endpoint, host: str) -> None:
         self._owner = owner
         self._site = site
         self._host = host
@@ -191,9 +192,7 @@ def _is_under(target: str, base: str) -> bool:
 async def _refuse(worker: Peer, refusal: TurnedDown) -> None:
     """In the shape that both providers give their errors, so that the agent shows the words."""
     body = json.dumps({"type": "error", "error": {"type": "api_error", "message": f"crew: {refusal.text}"}}).encode()
-    headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body)), relay.CLOSE]
-    head = h11.Response(status_code=refusal.status, reason=refusal.status.phrase, headers=headers)
-    await worker.send(head, h11.Data(body), h11.EndOfMessage())
+    await worker.respond(refusal.status, body, (b"Content-Type", b"application/json"))
     async with asyncio.timeout(_PATIENCE):  # closing on an unread body would reset the connection, answer and all
         while worker.http.their_state is h11.SEND_BODY:
             await worker.receive()

@@ -11,8 +11,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from confine.policy.environment import WORKER_MARK
+from confine.policy.given.environment import WORKER_MARK
 from confine.policy.network import Address, plain
+from confine.policy.places import read_link
 
 DIAGNOSTICS = (socket.AF_NETLINK, socket.SOCK_DGRAM, 4)
 """The kind of socket to ask with. It answers for the network namespace in which it was made."""
@@ -80,21 +81,14 @@ def owner_of(listener: Listener) -> Owner:
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             folder = f"/proc/{process.pid}/fd"
-            if f"socket:[{listener.inode}]" not in (_target(f"{folder}/{name}") for name in os.listdir(folder)):
+            if f"socket:[{listener.inode}]" not in (read_link(f"{folder}/{name}") for name in os.listdir(folder)):
                 continue
             words = process.cmdline()
             is_a_keeper = len(words) > 4 and words[3].startswith("confine.keeper")
             worker = words[4] if is_a_keeper else process.environ().get(WORKER_MARK)
-            errors = (_target(f"/proc/{one.pid}/fd/2") for one in (process, *process.parents()))
+            errors = (read_link(f"/proc/{one.pid}/fd/2") for one in (process, *process.parents()))
             log = next((path for path in errors if path.endswith("/keeper.log")), "")
             return Owner(f"a server of worker {worker}" if worker else f"a service of yours, {process.name()}", log)
     with suppress(KeyError):
         return Owner(f"a service on this machine, run by {pwd.getpwuid(listener.user).pw_name}")
     return Owner("a service on this machine")
-
-
-def _target(link: str) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""

@@ -22,12 +22,14 @@ from confine.sandbox.network import relay
 from confine.sandbox.network.gateway import Destination, Gateway
 from confine.sandbox.network.relay import Peer
 
-# The user's own proxy, as their environment names it: which hosts go through it, and how to reach it.
-
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_CONNECT_SECONDS = 30
+_ESTABLISHED = h11.Response(status_code=200, reason=b"Connection established", headers=[])
 
 
 class Upstream(Struct, frozen=True):
+    """The user's own proxy, as their environment names it."""
+
     host: str
     port: int
     uses_tls: bool
@@ -82,12 +84,6 @@ def _covers(entry: str, host: str, port: int) -> bool:
         return False
 
 
-# An HTTP proxy that judges each host. It stands before the user's own, and tells a client of `strict` why not.
-
-_CONNECT_SECONDS = 30
-_ESTABLISHED = h11.Response(status_code=200, reason=b"Connection established", headers=[])
-
-
 class TurnedDown(Exception):
     def __init__(self, status: HTTPStatus, text: str) -> None:
         self.status = status
@@ -109,8 +105,8 @@ class Proxy:
                 actor = actor or Actor(agent.partition("/")[0] or "unknown", agent)
                 await self._carry(connection, worker, request, actor)
             except TurnedDown as refusal:
-                await _reply(worker, refusal.status, f"crew: {refusal.text}")
-            await _flushed(worker)
+                await worker.respond(refusal.status, f"crew: {refusal.text}\n".encode())
+            await worker.flush_and_close()
 
     async def tunnel(self, connection: socket.socket, host: str, port: int, actor: Actor) -> None:
         """For a program that knows nothing of proxies, and has connected to a name's made-up address."""
@@ -125,7 +121,7 @@ class Proxy:
                 worker = await relay.accept(connection)
                 with closing(worker.writer):
                     await relay.tunnel(worker, far)
-                    await _flushed(worker)
+                    await worker.flush_and_close()
         except (TurnedDown, *relay.BROKEN) as error:
             raise ConnectionResetError from error
 
@@ -171,29 +167,26 @@ class Proxy:
 
     async def _addresses(self, host: str, port: int, actor: Actor, *, is_direct: bool) -> list[Address]:
         """The name is looked up once, so that the addresses that are judged are those that are used."""
-        gateway, reach = self._gateway, self._gateway.reach
+        gateway, policy = self._gateway, self._gateway.policy
         why = (
-            "this worker's profile does not list {}." if reach.is_strict else "{} is local or private, so it is closed."
+            "this worker's profile does not list {}."
+            if policy.is_strict
+            else "{} is local or private, so it is closed."
         )
         refusal = TurnedDown(HTTPStatus.FORBIDDEN, why.format(hosts.join(host, port)))
-        entry = reach.entry_for(host, port)
-        if reach.is_strict and entry is None and not is_address(host) and host not in hosts.LOOPBACK:
+        entry = policy.entry_for(host, port)
+        if policy.is_strict and entry is None and not is_address(host) and host not in hosts.LOOPBACK:
             gateway.refuse_name(host, port, actor)
             raise refusal
         if not is_direct and entry and not entry.startswith("*"):
             return []
-        found = await asyncio.to_thread(reach.look_up, host)  # behind a proxy, names often don't resolve here
-        usable = await asyncio.to_thread(reach.usable, host, port, found)
+        found = await asyncio.to_thread(policy.look_up, host)  # behind a proxy, names often don't resolve here
+        usable = await asyncio.to_thread(policy.usable, host, port, found)
         closed = [address for address in found if address not in usable]
         if closed and not (usable and is_direct):
             await asyncio.to_thread(gateway.refuse, Destination(closed[0], port), actor)
             raise refusal
         return usable
-
-
-async def _flushed(worker: Peer) -> None:
-    worker.writer.close()
-    await worker.writer.wait_closed()
 
 
 async def _first_that_answers(addresses: list[Address], port: int) -> Peer:
@@ -262,10 +255,3 @@ def _onward(request: h11.Request, url: SplitResult, address: str, upstream: Upst
         target = f"http://{site}{target}"
         headers += upstream.credentials
     return h11.Request(method=request.method, target=target, headers=headers)
-
-
-async def _reply(worker: Peer, status: HTTPStatus, text: str) -> None:
-    body = text.encode() + b"\n"
-    headers = [(b"Content-Length", b"%d" % len(body)), relay.CLOSE]
-    head = h11.Response(status_code=status, reason=status.phrase, headers=headers)
-    await worker.send(head, h11.Data(body), h11.EndOfMessage())

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Iterable
+from http import HTTPStatus
 
 import h11
 
@@ -45,6 +46,16 @@ class Peer:
         for event in events:
             self.writer.write(self.http.send(event) or b"")
         await self.writer.drain()
+
+    async def respond(self, status: HTTPStatus, body: bytes, *headers: tuple[bytes, bytes]) -> None:
+        """With an answer of crew's own, which is the last on this connection."""
+        all_headers = [*headers, (b"Content-Length", b"%d" % len(body)), CLOSE]
+        head = h11.Response(status_code=status, reason=status.phrase, headers=all_headers)
+        await self.send(head, h11.Data(body), h11.EndOfMessage())
+
+    async def flush_and_close(self) -> None:
+        self.writer.close()
+        await self.writer.wait_closed()
 
 
 async def accept(connection: socket.socket, tls: ssl.SSLContext | None = None) -> Peer:

@@ -1,33 +1,38 @@
-"""Points a worker's tools at places that it may write. macOS has no mounts, and nothing that could copy on a write."""
+"""The macOS back end: starts, supervises and ends one Seatbelt sandbox."""
 
 import os
 import re
 import socket
 import subprocess
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from confine.model.denial import Denial, Report
-from confine.model.errors import RUN_DOCTOR, Refused
+from confine.model.errors import Refused
 from confine.policy import hosts
-from confine.policy.environment import with_git_settings
+from confine.policy.git import with_git_settings
 from confine.policy.places import Places
-from confine.policy.verdicts import Sight, Verdicts
+from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox import own_home, process_tree
 from confine.sandbox.base import TREE_MARK, Backend, Launch, Sandbox
 from confine.sandbox.network.proxy import Proxy
 from confine.sandbox.own_home import link_in
-from confine.sandbox.process import Ancillary, EntrySandbox
+from confine.sandbox.process import EntrySandbox
 from confine.sandbox.seatbelt.compile import compile_profile
 from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
 
-# Points a worker's tools at places that it may write. macOS has no mounts, and nothing that could copy on a write.
+if TYPE_CHECKING:
+    from confine.sandbox.entry import Plan
+
+SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+_LOG_PATIENCE = 3.0
+_NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, which takes an admin user"
 
 
 def variables(launch: Launch, tag: str) -> dict[str, str]:
-    """Makes the places that they name."""
+    """Points a worker's tools at places that it may write, since macOS has no mounts. It also makes those places."""
     found = own_home.variables(launch, links_credentials=False)
     if launch.profile.keychain and "HOME" in found:  # the `security` program looks for it under HOME
         link_in(found["HOME"], {"Library/Keychains": f"{launch.env['HOME']}/Library/Keychains"})
@@ -39,13 +44,6 @@ def variables(launch: Launch, tag: str) -> dict[str, str]:
     return found | with_git_settings({**launch.env, **found}, [("branch.autoSetupMerge", "false")])
 
 
-# Starts, supervises and ends one Seatbelt sandbox.
-
-SANDBOX_EXEC = "/usr/bin/sandbox-exec"
-_LOG_PATIENCE = 3.0
-_NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, which takes an admin user"
-
-
 class SeatbeltSandbox(EntrySandbox):
     backend = "seatbelt"
 
@@ -54,10 +52,10 @@ class SeatbeltSandbox(EntrySandbox):
         self._tag = "crew-" + os.urandom(12).hex()
         self._monitor: LogMonitor | None = None
         self._verdicts = Verdicts(launch.profile)
-        self._bait = launch.private
+        self._canary = launch.private
         """A path whose denials show that the log is live, and are no news."""
 
-    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: dict[str, Any]) -> None:
+    def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: "Plan") -> None:
         profile, env = self.launch.profile, plan["env"]
         home = os.path.realpath(env.get("HOME", "/"))
         ports = hosts.loopback_ports(profile.local_hosts if profile.hosts is None else profile.hosts)
@@ -79,10 +77,10 @@ class SeatbeltSandbox(EntrySandbox):
         """The stream says that it is live before it is, so provoke denials until one comes back."""
         self._monitor = monitor = LogMonitor(stream_command(self._tag), self._tag, self._logged)
         monitor.start()
-        bait = f'(version 1)(allow default)(deny file-read* (literal (param "P")) (with message "{self._tag}"))'
+        denying = f'(version 1)(allow default)(deny file-read* (literal (param "P")) (with message "{self._tag}"))'
         deadline = time.monotonic() + _LOG_PATIENCE
         while monitor.is_alive() and time.monotonic() < deadline:
-            command = [SANDBOX_EXEC, "-p", bait, f"-DP={self._bait}", "/bin/cat", self._bait]
+            command = [SANDBOX_EXEC, "-p", denying, f"-DP={self._canary}", "/bin/cat", self._canary]
             subprocess.run(command, capture_output=True, env={})
             if monitor.heard.wait(0.1):
                 return
@@ -91,12 +89,9 @@ class SeatbeltSandbox(EntrySandbox):
         self.monitor_problems.append(_NO_MONITOR)
 
     def _logged(self, denial: Denial) -> None:
-        if denial.path != self._bait:
-            is_probe = denial.operation == "read" and self._verdicts.look(denial.path).sight is Sight.WITHHELD
+        if denial.path != self._canary:
+            is_probe = denial.operation == "read" and self._verdicts.look(denial.path).visibility is Visibility.WITHHELD
             self._blocked(structs.replace(denial, went_on=is_probe))
-
-    def _adopt(self, verdict: dict[str, Any], ancillary: Ancillary) -> None:
-        """The entry program hands out nothing here."""
 
     def _unreported(self, paths: list[str]) -> str | None:
         deadline = time.monotonic() + _LOG_PATIENCE
@@ -105,9 +100,6 @@ class SeatbeltSandbox(EntrySandbox):
                 return unseen
             time.sleep(0.02)
         return None
-
-    def _failed_to_start(self) -> Refused:
-        return Refused("self_test_failed", f"The sandbox did not start ({self._complaint()}).", RUN_DOCTOR)
 
     def signal(self, number: int) -> None:
         self.process.send_signal(number)
@@ -153,9 +145,7 @@ class SeatbeltBackend(Backend):
         return "sandbox-exec runs"
 
     def start(self, launch: Launch, report: Report) -> Sandbox:
-        sandbox = SeatbeltSandbox(self.places, launch, report)
-        sandbox.start()
-        return sandbox
+        return SeatbeltSandbox(self.places, launch, report).start()
 
     def sweep(self, private: str) -> None:
         process_tree.kill_tree(private)

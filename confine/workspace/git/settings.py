@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from confine.model.credentials import without_logins
 from confine.model.paths import within
-from confine.policy import checkouts
 from confine.policy.git import hook_switches
 from confine.policy.git_config import render
+from confine.policy.given import checkouts
 from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.repository import Repository
 

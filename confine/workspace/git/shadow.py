@@ -10,8 +10,8 @@ from msgspec import Struct
 from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
-from confine.policy import checkouts
 from confine.policy.git import Git
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.repository import NoRepository, Repository

@@ -6,8 +6,8 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Checkout, Spec
-from confine.policy import checkouts
 from confine.policy.git import Git
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.settings import files_with_credentials

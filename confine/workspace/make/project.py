@@ -13,11 +13,11 @@ from confine.model.changes import name_some
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.model.spec import Neighbour
-from confine.policy import toml_file, trust
-from confine.policy.environment import holds_secret
+from confine.policy import trust
+from confine.policy.config import toml_file
 from confine.policy.git import listing
-from confine.policy.places import Places, overlap
-from confine.policy.programs import steps_to
+from confine.policy.given.environment import holds_secret
+from confine.policy.places import Places, overlap, steps_to
 from confine.workspace.git.checkout_paths import open_plain
 from confine.workspace.git.repository import Repository
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from confine.model.paths import within
 from confine.policy import trust
 from confine.policy.git import NAMES_A_PROGRAM, words_of
-from confine.policy.programs import steps_to
+from confine.policy.places import steps_to
 from confine.workspace.git.entries import LINK
 from confine.workspace.git.filters import LFS
 from confine.workspace.git.repository import Repository

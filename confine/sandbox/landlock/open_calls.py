@@ -1,4 +1,4 @@
-"""The warden's part in opening a file."""
+"""The seccomp supervisor's part in opening a file."""
 
 import errno
 import fcntl
@@ -9,20 +9,23 @@ from typing import NamedTuple
 
 from confine.model.paths import within
 from confine.model.profile import Access
-from confine.policy.verdicts import Sight
+from confine.policy.verdicts import Visibility
 from confine.sandbox.landlock import paths
-from confine.sandbox.landlock.paths import Asked, Target
-from confine.sandbox.landlock.placing import Intent, Place, Placing
-from confine.sandbox.landlock.processes import Processes
+from confine.sandbox.landlock.ownership import Processes
+from confine.sandbox.landlock.paths import PathArgument, Target
+from confine.sandbox.landlock.permissions import Intent, Permissions, Place
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail, has_links
-from confine.sandbox.linux.observer import Answer, Gift
+from confine.sandbox.linux.observer import AddFd, Answer
 from confine.sandbox.linux.syscalls import NEW_FILE, WRITE_FLAGS
 
-# Gives a file that the warden makes the mode that the worker's own call would have given it.
+_UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
+_REMEMBERED_FOLDERS = 4096
 
 
 class NewMode(NamedTuple):
+    """How a file that the supervisor makes gets the mode that the worker's own call would have given it."""
+
     given: int
     """What to pass to the kernel."""
     missing: int = 0
@@ -52,21 +55,15 @@ def _has_default_acl(folder: str) -> bool:
         return False
 
 
-# The warden's part in opening a file.
-
-_UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
-_REMEMBERED_FOLDERS = 4096
-
-
-class Opening:
-    def __init__(self, placing: Placing, processes: Processes) -> None:
-        self._placing = placing
-        self._layout = placing.layout
+class OpenCalls:
+    def __init__(self, permissions: Permissions, processes: Processes) -> None:
+        self._permissions = permissions
+        self._layout = permissions.layout
         self._processes = processes
         self._is_plain = lru_cache(_REMEMBERED_FOLDERS)(self._holds_only_granted_files)
 
-    def open(self, asked: Asked, mode: int, *_: int) -> Answer:
-        thread, flags, spelled = asked.thread, asked.flags, asked.spelled()
+    def open(self, argument: PathArgument, mode: int, *_: int) -> Answer:
+        thread, flags, spelled = argument.thread, argument.flags, argument.spelled()
         if not flags & WRITE_FLAGS:  # nearly every call ends here
             above, _slash, name = spelled.rpartition(b"/")
             if self._is_plain(above) and name != b".." and not has_links(spelled):
@@ -74,7 +71,9 @@ class Opening:
         follows = not flags & os.O_NOFOLLOW and flags & NEW_FILE != NEW_FILE
         target = paths.resolve(thread, spelled, follow=not flags & os.O_CREAT if spelled.endswith(b"/") else follows)
         path = target.path
-        if path in self._layout.lent or (target.ending and flags & os.O_CREAT):  # the second fails, whatever it names
+        if path in self._layout.streams or (
+            target.ending and flags & os.O_CREAT
+        ):  # the second fails, whatever it names
             return None
         if within(path, "/proc") or (self._layout.profile.decide(path).path == "/dev" and not within(path, "/dev/shm")):
             return self._open_special(path, flags)
@@ -84,22 +83,25 @@ class Opening:
             return None
         return self._by_hand(thread, place, flags | (os.O_DIRECTORY if target.ending else 0), mode & 0o7777)
 
-    def run(self, asked: Asked) -> Answer:
-        """Only so that it is flagged. It also makes a program wait until the warden has closed the file."""
-        path = asked.file(follow=True).path
-        sight = self._placing.verdicts.look(path).sight
-        if os.path.lexists(path) and sight is Sight.WITHHELD:
-            self._placing.for_reading(asked.thread, path)
-        if os.path.isfile(path) and (sight is Sight.REFUSED or self._placing.shared.owns(path)):
-            raise self._placing.refusal(asked.thread, path, "read")
+    def run(self, argument: PathArgument) -> Answer:
+        """Landlock judges `execve` by itself. The supervisor sees it in order to flag a refusal.
+
+        Waiting here also keeps a file that was just written from being run while the supervisor still has it open.
+        """
+        path = argument.file(follow=True).path
+        visibility = self._permissions.verdicts.look(path).visibility
+        if os.path.lexists(path) and visibility is Visibility.WITHHELD:
+            self._permissions.for_reading(argument.thread, path)
+        if os.path.isfile(path) and (visibility is Visibility.REFUSED or self._permissions.shared.owns(path)):
+            raise self._permissions.refusal(argument.thread, path, "read")
         return None
 
     def _place_for(self, thread: int, target: Target, flags: int) -> Place:
-        if flags & _UNNAMED and target.path in self._placing.shared.folders:
+        if flags & _UNNAMED and target.path in self._permissions.shared.folders:
             return Place(target.path)
         if flags & WRITE_FLAGS:
-            return self._placing.for_changing(thread, target.path, _intent(flags))
-        return self._placing.for_reading(thread, target.path)
+            return self._permissions.for_changing(thread, target.path, _intent(flags))
+        return self._permissions.for_reading(thread, target.path)
 
     def _holds_only_granted_files(self, spelled: bytes) -> bool:
         if b"/.." in spelled:
@@ -115,13 +117,13 @@ class Opening:
         if path.startswith("/proc/") and os.path.islink(path):
             return None  # a pipe or a deleted file, which the kernel judges well
         if within(path, "/proc"):
-            # The warden is the parent of them all, so the kernel would let it into a process's memory.
+            # The supervisor is the parent of them all, so the kernel would let it into a process's memory.
             if flags & WRITE_FLAGS or path.endswith("/mem"):
                 fail(errno.EACCES)
-            gift = _open(path, flags, 0)
+            opened = _open(path, flags, 0)
             if self._processes.may_see(path):  # asked last, so that the id can't have gone to another process
-                return gift
-            os.close(gift.handle)
+                return opened
+            os.close(opened.handle)
         elif self._processes.owns_terminal(path) or (path in ("/dev", "/dev/pts") and not flags & WRITE_FLAGS):
             return _open(path, flags & ~os.O_CREAT, 0)
         return errno.ENOENT
@@ -131,14 +133,14 @@ class Opening:
         if flags & _UNNAMED or (flags & os.O_CREAT and (place.is_claimed or not os.path.lexists(path))):
             wanted = new_mode(thread, path if flags & _UNNAMED else os.path.dirname(path), mode)
             try:
-                gift = _open(path, flags | (0 if flags & _UNNAMED else os.O_EXCL), wanted.given)
+                opened = _open(path, flags | (0 if flags & _UNNAMED else os.O_EXCL), wanted.given)
             except FileExistsError:  # the user's own program has just made it
                 if place.is_claimed or flags & os.O_EXCL:
                     raise
             else:
-                wanted.mend(gift.handle)
-                self._placing.shared.settle(path)
-                return gift
+                wanted.mend(opened.handle)
+                self._permissions.shared.settle(path)
+                return opened
         if self._layout.profile.among_conversations(path):
             return self._open_conversation(thread, path, flags, mode)
         try:
@@ -148,23 +150,25 @@ class Opening:
                 return partial(_open, path, flags, mode, waits=True)
             raise
 
-    def _open_conversation(self, thread: int, path: str, flags: int, mode: int) -> Gift:
-        gift = _open(path, flags & ~os.O_TRUNC, mode)
-        if self._placing.verdicts.may_be_anothers(path, os.fstat(gift.handle)):
-            os.close(gift.handle)
-            raise self._placing.refusal(thread, path, "read")
+    def _open_conversation(self, thread: int, path: str, flags: int, mode: int) -> AddFd:
+        opened = _open(path, flags & ~os.O_TRUNC, mode)
+        try:
+            self._permissions.check_not_anothers(thread, path, os.fstat(opened.handle))
+        except OSError:
+            os.close(opened.handle)
+            raise
         if flags & os.O_TRUNC:
-            os.ftruncate(gift.handle, 0)
-        return gift
+            os.ftruncate(opened.handle, 0)
+        return opened
 
 
-def _open(path: str, flags: int, mode: int, *, waits: bool = False) -> Gift:
+def _open(path: str, flags: int, mode: int, *, waits: bool = False) -> AddFd:
     safe = flags | os.O_NOFOLLOW | os.O_NOCTTY | (0 if waits else os.O_NONBLOCK)
     with Anchor(path) as (folder, name):
         handle = os.open(name, safe & 0x7FFFFFFF, mode, dir_fd=folder)
     if not flags & os.O_NONBLOCK:
         fcntl.fcntl(handle, fcntl.F_SETFL, flags & (os.O_APPEND | os.O_DIRECT | os.O_NOATIME))
-    return Gift(handle, bool(flags & os.O_CLOEXEC))
+    return AddFd(handle, bool(flags & os.O_CLOEXEC))
 
 
 def _intent(flags: int) -> Intent:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-
 from confine.model.credentials import without_logins
 from confine.policy import git_config, mentions
+from confine.policy.given.tools import SettingsFile, catalogue
+from confine.policy.needs import SettingsCopy
 from confine.policy.places import Places
-from confine.policy.tools import SettingsFile, catalogue
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -28,30 +27,21 @@ _LINE = re.compile(r"""\s*"?([^\s="#;][^\s="]*)"?\s*(?:=\s*|\s)(.*)""")
 _LEFT_OUT = object()
 
 
-class Copy(Struct, frozen=True):
-    path: str
-    """The name under which the worker finds it."""
-    text: str
-    is_redacted: bool = False
-    files: tuple[str, ...] = ()
-    """What its kept settings name, such as a list of certificates."""
-
-
-def copies(places: Places, folder: str) -> Iterator[Copy]:
+def copies(places: Places, folder: str) -> Iterator[SettingsCopy]:
     """`folder` is the user's own, since git's settings can depend on the repository."""
     profile = f"{places.home}/.profile"
-    yield Copy(profile, _PROFILE, is_redacted=False)
+    yield SettingsCopy(profile, _PROFILE, is_redacted=False)
     for tool, name, entry in catalogue().settings_files():
         for path in tool.locate(places, name):
-            sieve = _Sieve(entry, places.home)
-            text = _of_git(sieve, places, folder) if entry.format == "git" else _of_file(sieve, entry, path)
+            redactor = _Redactor(entry, places.home)
+            text = _of_git(redactor, places, folder) if entry.format == "git" else _of_file(redactor, entry, path)
             if text is not None:
-                named = (places.expand(value, "/") for value in sieve.files if value.startswith(("/", "~/")))
+                named = (places.expand(value, "/") for value in redactor.files if value.startswith(("/", "~/")))
                 real_name = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-                yield Copy(real_name, text, sieve.held_back, tuple(named))
+                yield SettingsCopy(real_name, text, redactor.held_back, tuple(named))
 
 
-class _Sieve:
+class _Redactor:
     """Decides each setting of one file, and remembers whether any was held back."""
 
     def __init__(self, entry: SettingsFile, home: str) -> None:
@@ -100,26 +90,26 @@ def _matches(key: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(key, pattern) if "*" in pattern else key == pattern for pattern in patterns)
 
 
-def _of_file(sieve: _Sieve, entry: SettingsFile, path: str) -> str | None:
+def _of_file(redactor: _Redactor, entry: SettingsFile, path: str) -> str | None:
     """None for a file that can't be read or parsed. It is then withheld whole."""
     if not os.path.isfile(path) or os.path.getsize(path) > _LONGEST:
         return None
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            return _FORMATS[entry.format](sieve, file.read())
+            return _FORMATS[entry.format](redactor, file.read())
     except (OSError, ValueError, SyntaxError, RecursionError):
         return None
 
 
-def _of_lines(sieve: _Sieve, text: str) -> str:
+def _of_lines(redactor: _Redactor, text: str) -> str:
     kept = []
     for setting in filter(None, map(_LINE.fullmatch, text.splitlines())):
-        if sieve.keeps(setting[1]):
-            kept.append(f"{setting.string[: setting.start(2)]}{sieve.cleaned(setting[1], setting[2])}\n")
+        if redactor.keeps(setting[1]):
+            kept.append(f"{setting.string[: setting.start(2)]}{redactor.cleaned(setting[1], setting[2])}\n")
     return "".join(kept)
 
 
-def _of_ini(sieve: _Sieve, text: str) -> str:
+def _of_ini(redactor: _Redactor, text: str) -> str:
     import configparser
 
     users, workers = configparser.RawConfigParser(strict=False), configparser.RawConfigParser()
@@ -128,58 +118,58 @@ def _of_ini(sieve: _Sieve, text: str) -> str:
     except configparser.Error as error:
         raise ValueError(error) from None
     sections = {name: {key.replace("_", "-"): value for key, value in users[name].items()} for name in users.sections()}
-    workers.read_dict(sieve.document(sections))
+    workers.read_dict(redactor.document(sections))
     workers.write(written := io.StringIO())
     return written.getvalue()
 
 
-def _of_toml(sieve: _Sieve, text: str) -> str:
+def _of_toml(redactor: _Redactor, text: str) -> str:
     import tomllib
 
     import tomli_w
 
-    return tomli_w.dumps(sieve.document(tomllib.loads(text)))
+    return tomli_w.dumps(redactor.document(tomllib.loads(text)))
 
 
-def _of_yaml(sieve: _Sieve, text: str) -> str:
+def _of_yaml(redactor: _Redactor, text: str) -> str:
     import yaml
 
     try:
-        return yaml.safe_dump(sieve.document(yaml.safe_load(text)), sort_keys=False, explicit_start=True)
+        return yaml.safe_dump(redactor.document(yaml.safe_load(text)), sort_keys=False, explicit_start=True)
     except yaml.YAMLError as error:
         raise ValueError(error) from None
 
 
-def _of_xml(sieve: _Sieve, text: str) -> str:
+def _of_xml(redactor: _Redactor, text: str) -> str:
     from xml.etree import ElementTree
 
-    def sift(element: "Element", key: str) -> None:
+    def redact(element: "Element", key: str) -> None:
         element.tag, element.attrib = element.tag.rpartition("}")[2], {}
         for child in list(element):
             inner, is_leaf = f"{key}.{child.tag.rpartition('}')[2]}".removeprefix("."), len(child) == 0
-            sift(child, inner)
-            if is_leaf and sieve.keeps(inner):
-                child.text = sieve.cleaned(inner, child.text or "")
+            redact(child, inner)
+            if is_leaf and redactor.keeps(inner):
+                child.text = redactor.cleaned(inner, child.text or "")
             elif len(child) == 0:
                 element.remove(child)
 
     root = ElementTree.fromstring(text)
-    sift(root, "")
+    redact(root, "")
     return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-def _of_git(sieve: _Sieve, places: Places, folder: str) -> str | None:
+def _of_git(redactor: _Redactor, places: Places, folder: str) -> str | None:
     """git is asked, since it knows its files, their includes and the conditions on those."""
     kept = []
     settings = git_config.of_user(places, folder)
     for key, value in settings:
-        if not key.startswith("include") and sieve.keeps(key):
-            kept.append((key, sieve.cleaned(key, value)))
-    sieve.files += git_config.hooks_elsewhere(places, folder) if os.path.isdir(folder) else []
-    return git_config.render(kept) if settings or sieve.files else None
+        if not key.startswith("include") and redactor.keeps(key):
+            kept.append((key, redactor.cleaned(key, value)))
+    redactor.files += git_config.hooks_elsewhere(places, folder) if os.path.isdir(folder) else []
+    return git_config.render(kept) if settings or redactor.files else None
 
 
-_FORMATS: dict[str, Callable[[_Sieve, str], str]] = {
+_FORMATS: dict[str, Callable[[_Redactor, str], str]] = {
     "lines": _of_lines,
     "ini": _of_ini,
     "toml": _of_toml,

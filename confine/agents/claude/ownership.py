@@ -23,8 +23,8 @@ from confine.agents.base import Audit
 from confine.agents.claude.transcript import lines_from
 from confine.model import events
 from confine.model.events import Event, Finding
+from confine.policy.conversations import Session, files_of
 from confine.policy.places import Places
-from confine.policy.session import Session, files_of
 
 _SAID_BY_CLAUDE = ("<task-notification>", "[Request interrupted")
 _PROMPTS_KEPT = 8
@@ -72,7 +72,7 @@ class _Running(Struct, rename="camel"):
     session_id: str
 
 
-class Custody:
+class Ownership:
     def __init__(self, places: Places, session: Session, private: str) -> None:
         self._places, self._session = places, session
         self._path = f"{private}/own-part-of-{session.id}.json"
@@ -174,8 +174,8 @@ _NOT_SAVED = "The transcript is not being saved, so this conversation can't be r
 
 
 class ConversationAudit(Audit):
-    def __init__(self, places: Places, session: Session, custody: Custody) -> None:
-        self._custody = custody
+    def __init__(self, places: Places, session: Session, ownership: Ownership) -> None:
+        self._ownership = ownership
         self._places = places
         self._session = session
         self._projects = _inode(places.projects)
@@ -183,7 +183,7 @@ class ConversationAudit(Audit):
         self._save_due: float | None = None
 
     def saw(self, event: Event) -> None:
-        self._custody.saw(event)
+        self._ownership.saw(event)
         if isinstance(event, events.Prompt):
             self._size_before, self._save_due = self._session.saved_bytes(), None
         elif isinstance(event, events.TurnEnded) and event.result:
@@ -196,7 +196,7 @@ class ConversationAudit(Audit):
             yield Finding(self._session.transcript, "a turn finished and its transcript did not grow", _NOT_SAVED)
 
     def reason_to_stop(self, *, running: bool) -> str | None:
-        return _CARRIED_ON if self._custody.is_lost(running=running) else None
+        return _CARRIED_ON if self._ownership.is_lost(running=running) else None
 
     def _misplaced(self) -> Iterator[Finding]:
         session, projects = self._session, self._places.projects

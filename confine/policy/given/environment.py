@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 
 from confine.model.credentials import without_logins
 from confine.model.profile_spec import ProfileSpec
+from confine.policy.git import with_git_settings
+from confine.policy.given.tools import catalogue
+from confine.policy.hosts import PROXY_VARIABLES
 from confine.policy.needs import AgentNeeds
-from confine.policy.tools import catalogue
 
 WORKER_MARK = "CREW_WORKER"
-PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 
 _SESSION = (
     "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ", "CI",
@@ -22,7 +23,8 @@ _SESSION = (
     "GIT_COMMITTER_DATE",
 )  # fmt: skip
 _NETWORK = (
-    *PROXIES, "NO_PROXY", "no_proxy", "FTP_PROXY", "ftp_proxy", "GRPC_PROXY", "grpc_proxy", "npm_config_proxy",
+    *PROXY_VARIABLES,
+    "NO_PROXY", "no_proxy", "FTP_PROXY", "ftp_proxy", "GRPC_PROXY", "grpc_proxy", "npm_config_proxy",
     "npm_config_https_proxy", "NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY",
     "CARGO_HTTP_PROXY", "NODE_USE_ENV_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
@@ -64,33 +66,37 @@ _SECRET_NAME = re.compile(
 _JAVA_OPTION = re.compile(r"""(?<!\S)-D([\w.-]+)=(?:"[^"]*"|'[^']*'|\S)*""")
 
 
-def worker_environment(env: Mapping[str, str], shape: ProfileSpec, name: str, agent: AgentNeeds) -> dict[str, str]:
-    passed = passed_on({**env, **agent.from_settings}, shape, agent.passes) | shape.env
+def worker_environment(
+    env: Mapping[str, str], profile_spec: ProfileSpec, name: str, agent: AgentNeeds
+) -> dict[str, str]:
+    passed = passed_on({**env, **agent.from_settings}, profile_spec, agent.passes) | profile_spec.env
     passed = with_git_settings(catalogue().set_variables | passed, ((key, "false") for key in _SIGNING))
     fixed = {WORKER_MARK: name, **agent.sets}
     return {key: value for key, value in passed.items() if not matches(key, _NEVER)} | fixed
 
 
-def passed_on(env: Mapping[str, str], shape: ProfileSpec, of_agent: Iterable[str] = ()) -> dict[str, str]:
+def passed_on(env: Mapping[str, str], profile_spec: ProfileSpec, of_agent: Iterable[str] = ()) -> dict[str, str]:
     """What a worker gets of the user's variables. One that its profile names comes whole."""
     listed = {*_EVERYONE, *catalogue().state_variables, *of_agent}
     passed = {name: _without_secrets(name, value) for name, value in env.items() if name in listed}
-    return passed | {name: value for name, value in env.items() if matches(name, shape.pass_env)}
+    return passed | {name: value for name, value in env.items() if matches(name, profile_spec.pass_env)}
 
 
-def withheld_variables(env: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds) -> list[str]:
+def withheld_variables(env: Mapping[str, str], profile_spec: ProfileSpec, agent: AgentNeeds) -> list[str]:
     """The user's variables that lost a password, or that seem to hold a secret and were not passed."""
-    users, given = {**env, **agent.from_settings}, worker_environment(env, shape, "", agent)
+    users, given = {**env, **agent.from_settings}, worker_environment(env, profile_spec, "", agent)
     left_out = (name for name in users.keys() - given.keys() if users[name] and not matches(name, _NEVER))
     secret = (name for name in left_out if holds_secret(name, users[name]))
-    return sorted({*secret, *_altered(users, shape, agent)})
+    return sorted({*secret, *_altered(users, profile_spec, agent)})
 
 
-def warnings(env: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds, used: Iterable[str] = ()) -> Iterator[str]:
+def warnings(
+    env: Mapping[str, str], profile_spec: ProfileSpec, agent: AgentNeeds, used: Iterable[str] = ()
+) -> Iterator[str]:
     """About the variables that a person would miss. `used` are those that the agent's hooks and MCP servers name."""
-    users, given = {**env, **agent.from_settings}, worker_environment(env, shape, "", agent)
+    users, given = {**env, **agent.from_settings}, worker_environment(env, profile_spec, "", agent)
     missing = {name for name in users.keys() - given.keys() if not matches(name, _NEVER)}
-    altered = {name for name in _altered(users, shape, agent) if not is_lent(name, users[name])}
+    altered = {name for name in _altered(users, profile_spec, agent) if not is_proxy_with_login(name, users[name])}
     sentences = {
         "Workers get {} without the password or token in it.": altered,
         "The agent's hooks or MCP servers use {}, which workers don't get.": missing.intersection(used),
@@ -102,9 +108,10 @@ def warnings(env: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds, used
             yield f"{sentence.format(', '.join(sorted(names)))} {fix}"
 
 
-def is_lent(name: str, value: str) -> bool:
+def is_proxy_with_login(name: str, value: str) -> bool:
     """Whether this names a proxy that the keeper can sign in to for the worker."""
-    return name in PROXIES and "@" in value and ("://" not in value or value.startswith(("http://", "https://")))
+    is_http = "://" not in value or value.startswith(("http://", "https://"))
+    return name in PROXY_VARIABLES and "@" in value and is_http
 
 
 def looks_secret(name: str) -> bool:
@@ -122,17 +129,9 @@ def _without_secrets(name: str, value: str) -> str:
     return _JAVA_OPTION.sub(lambda option: "" if looks_secret(option[1]) else option[0], without_logins(value))
 
 
-def _altered(users: Mapping[str, str], shape: ProfileSpec, agent: AgentNeeds) -> set[str]:
-    passed = passed_on(users, shape, agent.passes)
-    return {name for name, value in passed.items() if value != users[name]} - {*shape.env, *agent.sets}
-
-
-def with_git_settings(env: dict[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """git ranks these above every config file."""
-    env, given = dict(env), env.get("GIT_CONFIG_COUNT", "")
-    for slot, (key, value) in enumerate(settings, int(given) if given.isdecimal() else 0):
-        env |= {f"GIT_CONFIG_KEY_{slot}": key, f"GIT_CONFIG_VALUE_{slot}": value, "GIT_CONFIG_COUNT": str(slot + 1)}
-    return env
+def _altered(users: Mapping[str, str], profile_spec: ProfileSpec, agent: AgentNeeds) -> set[str]:
+    passed = passed_on(users, profile_spec, agent.passes)
+    return {name for name, value in passed.items() if value != users[name]} - {*profile_spec.env, *agent.sets}
 
 
 def matches(name: str, patterns: list[str] | tuple[str, ...]) -> bool:

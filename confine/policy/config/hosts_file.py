@@ -8,10 +8,10 @@ from msgspec import Struct
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.spec import ANY_HOST, THIS_HOST
-from confine.policy import toml_file, trust
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
-from confine.policy.toml_file import Table
+from confine.policy import trust
+from confine.policy.config import toml_file
+from confine.policy.config.toml_file import Table
+from confine.policy.places import Places, steps_to
 
 MOST_HOSTS = 32
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,23}")

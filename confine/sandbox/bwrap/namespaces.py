@@ -1,9 +1,13 @@
-"""Finishes a sandbox from outside, before its self-test: `python -I -S furnish.py`, with a plan on stdin.
+"""Does for the keeper what takes a process inside a sandbox's namespaces, which a process with threads can't join.
 
-It mounts the homes that `layers.py` planned, and can forbid mount namespaces. It starts beside bubblewrap and may
-use only the standard library. It answers with the homes whose files it had to keep in memory.
+    python -I -S namespaces.py finish                               mount the homes, with a plan on stdin
+    python -I -S namespaces.py remount PID PATH read-only|writable
+    python -I -S namespaces.py sockets PID FD FAMILY TYPE COUNT     make sockets, and send them over FD
+
+It runs without site packages, so it can use only the standard library.
 """
 
+import _socket
 import ctypes
 import fcntl
 import marshal
@@ -12,26 +16,39 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import TypedDict
 
-    Plan = dict[str, Any]
+    class HomePlan(TypedDict):
+        """The paths in `moved` and `parts` are relative to `root`."""
 
-_NS_GET_USERNS = 0xB701
-_NO_SUID_NO_DEV, _BIND, _MOVE, _RECURSIVE, _DETACH = 6, 4096, 8192, 16384, 2
-_NO_NESTING = 3
+        root: str
+        stage: str  # holds the overlay's layers: `real`, `gate` and `layers`
+        moved: list[str]  # the mounts that bubblewrap has made in the home, which go on top of the overlay
+        parts: list[tuple[str, str]]  # each given place and its layer's name, for a home that can't be one layer
+
+    class Plan(TypedDict):
+        process: int
+        stage: str
+        homes: list[HomePlan]
+        forbid_nesting: bool
+
+
+NO_NESTING = 3
 """The exit code for a failure to forbid mount namespaces."""
+_NS_GET_USERNS = 0xB701
+_READ_ONLY, _NO_SUID_NO_DEV, _REMOUNT, _BIND, _MOVE, _RECURSIVE, _DETACH = 1, 6, 32, 4096, 8192, 16384, 2
+_KEPT_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC  # a user namespace may not drop these
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main() -> None:
+def finish() -> None:
+    """Completes a sandbox before its self-test. It answers with the homes whose files it had to keep in memory."""
     data = sys.stdin.buffer.read()
     if not data:  # the launch was given up
         return
-    plan = marshal.loads(data)
-    users, mounts = (os.open(f"/proc/{plan['process']}/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt"))
-    proc = os.open("/proc", os.O_PATH)
-    owner = fcntl.ioctl(mounts, _NS_GET_USERNS)
-    check(_libc.setns(owner, 0) or _libc.setns(mounts, 0), "the sandbox's namespaces")
+    plan: Plan = marshal.loads(data)
+    users, proc = os.open(f"/proc/{plan['process']}/ns/user", os.O_RDONLY), os.open("/proc", os.O_PATH)
+    owner = join(str(plan["process"]), "mnt")
     in_memory = [home["root"] for home in plan["homes"] if not Builder(home).build()]
     check(_libc.umount2(os.fsencode(plan["stage"]), _DETACH), plan["stage"])
     os.rmdir(plan["stage"])
@@ -40,8 +57,38 @@ def main() -> None:
     sys.stdout.buffer.write(marshal.dumps(in_memory))
 
 
+def remount(process: str, path: str, mode: str) -> None:
+    """`git config` replaces `.git/config` by a rename. The mount on it does not survive that, so it is made again."""
+    read_only = _READ_ONLY if mode == "read-only" else 0
+    join(process, "mnt")
+    if os.path.realpath(path) != path:
+        raise OSError(0, "a link is in the way", path)
+    now = os.statvfs(path).f_flag
+    if now & os.ST_RDONLY != read_only:
+        mount(path, path, _BIND)
+        mount("", path, _BIND | _REMOUNT | read_only | now & _KEPT_FLAGS)
+
+
+def sockets(process: str, *numbers: str) -> None:
+    """A socket stays in the network namespace that it was made in, whoever uses it later."""
+    channel, family, kind, count = map(int, numbers)
+    join(process, "net")
+    rights = b"".join(_socket.socket(family, kind).detach().to_bytes(4, sys.byteorder) for _ in range(count))
+    _socket.socket(fileno=channel).sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+
+
+def join(process: str, kind: str) -> int:
+    """Enters one of a process's namespaces, by way of the user namespace that owns it. Returns that owner."""
+    namespace = os.open(f"/proc/{process}/ns/{kind}", os.O_RDONLY)
+    owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
+    check(_libc.setns(owner, 0) or _libc.setns(namespace, 0), "the sandbox's namespaces")
+    return owner
+
+
 class Builder:
-    def __init__(self, home: "Plan") -> None:
+    """Mounts the overlay of one home."""
+
+    def __init__(self, home: "HomePlan") -> None:
         self._home = home
         self._overlays = 0
 
@@ -108,7 +155,7 @@ def forbid_nesting(users: int | None, proc: int) -> None:
         check(0 if users is None else _libc.setns(users, 0), "the worker's user namespace")
         os.write(os.open("sys/user/max_mnt_namespaces", os.O_WRONLY, dir_fd=proc), b"0")  # of the one just joined
     except OSError:
-        sys.exit(_NO_NESTING)
+        sys.exit(NO_NESTING)
 
 
 def mount(source: str, target: str, flags: int) -> None:
@@ -121,4 +168,4 @@ def check(failed: int, what: str) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -11,24 +11,23 @@ import stat
 
 from confine.model.denial import NESTED_SANDBOX
 from confine.model.profile import Access
-from confine.policy.host_layout import is_listened_on
-from confine.policy.verdicts import Verdicts, could_not_change, is_socket
+from confine.policy.verdicts import Verdicts, could_not_change, is_socket, is_stale_socket
 from confine.sandbox.bwrap.view import View
 from confine.sandbox.bwrap.worker_paths import Spelling, WorkerPaths, spelling
 from confine.sandbox.linux import procfs, seccomp
-from confine.sandbox.linux.mediator import Mediator
-from confine.sandbox.linux.observer import Answer, Witness
-from confine.sandbox.linux.syscalls import NEW_FILE, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, Name
+from confine.sandbox.linux.broker import Broker
+from confine.sandbox.linux.callers import Callers
+from confine.sandbox.linux.observer import Answer, check_still_waiting
+from confine.sandbox.linux.syscalls import NEW_FILE, NEW_MOUNTS, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, Name
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string
 _ADDS_A_NAME = ("create", "mkdir", "bind")
-_NEW_MOUNTS = 0x20000
 _MOST_SOCKETS = 4096
 
 
-def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
-    """The number of seccomp(2) and the program for it, or None on a machine with other call numbers."""
+def seccomp_filter(*, report_nesting: bool) -> bytes | None:
+    """None on a machine whose call numbers crew does not have."""
     if not seccomp.knows_this_machine():
         return None
     programs = dict.fromkeys(OF_FILES, seccomp.NOTIFY) | seccomp.of_network()
@@ -36,18 +35,18 @@ def seccomp_filter(*, report_nesting: bool) -> tuple[int, bytes] | None:
     for call in ("open", "openat"):
         programs[call] = seccomp.if_any(OF_FILES[call][0].flags or 0, WRITE_FLAGS, seccomp.NOTIFY)
     if report_nesting:
-        programs |= dict.fromkeys(("unshare", "clone"), seccomp.if_any(0, _NEW_MOUNTS, seccomp.NOTIFY))
+        programs |= dict.fromkeys(("unshare", "clone"), seccomp.if_any(0, NEW_MOUNTS, seccomp.NOTIFY))
         programs["clone3"] = seccomp.fail(errno.ENOSYS)  # its flags can't be seen, and programs fall back
     return seccomp.assemble(programs, foreign=seccomp.ALLOW)
 
 
-class WriteForecast:
-    def __init__(self, verdicts: Verdicts, view: View, mediator: Mediator, witness: Witness) -> None:
+class WriteMonitor:
+    def __init__(self, verdicts: Verdicts, view: View, broker: Broker, callers: Callers) -> None:
         self._profile = profile = verdicts.profile
         self._view = view
         self._paths = WorkerPaths(verdicts, view)
-        self._mediator = mediator
-        self._witness = witness
+        self._broker = broker
+        self._callers = callers
         self._gated = tuple(os.fsencode(f"{folder}/") for folder in profile.conversation_folders)
         self._ruled = {rule.path for rule in profile.rules} | view.pinned
         guards = () if profile.nested_sandboxes else (rule.path for rule in profile.rules if rule.guard)
@@ -61,7 +60,7 @@ class WriteForecast:
         """Report the call if it is refused."""
         names = OF_FILES.get(call)
         if names is None:  # the filter passes on no other kind of call
-            self._witness.refused(thread, NESTED_SANDBOX, "nest")
+            self._callers.report(thread, NESTED_SANDBOX, "nest")
             return None
         renaming = len(names) == 2
         for name in names:
@@ -76,15 +75,15 @@ class WriteForecast:
             path = self._read_only_target(thread, *spelled, name, flags, renaming=renaming)
             if path is None:
                 continue
-            if self._mediated(thread, path, name, names[0], arguments):
+            if self._brokered(thread, path, name, names[0], arguments):
                 return 0
             if path in self._view.pinned:  # the kernel refuses it, and tells nobody
-                self._witness.refused(thread, path, "write")
+                self._callers.report(thread, path, "write")
                 return None
             must_refuse = self._has_no_mount(path)
             if must_refuse or not _is_open(thread, path):
                 if not could_not_change(path):
-                    self._witness.refused(thread, path, "mkdir" if name.intent == "mkdir" else "write")
+                    self._callers.report(thread, path, "mkdir" if name.intent == "mkdir" else "write")
                 return errno.EROFS if must_refuse else None
         return None
 
@@ -115,7 +114,7 @@ class WriteForecast:
         is_ordinary = place is not None and leaf != ".." and f"{place.path}/{leaf}" not in self._ruled
         if not is_ordinary or (follows and os.path.islink(entry)):
             path = self._paths.resolve(thread, folder, leaf, follow_last=follows)
-            is_held = self._paths.is_read_only(path) or path in self._mediator.missing_folders
+            is_held = self._paths.is_read_only(path) or path in self._broker.missing_folders
             is_held = is_held or (renaming and path in self._view.pinned)
             if is_held and _would_change(procfs.inside(thread, path), name, flags):
                 return path
@@ -123,13 +122,13 @@ class WriteForecast:
             self._paths.forget()  # a new link, or a moved link or folder, changes where spellings lead
         return None
 
-    def _mediated(self, thread: int, path: str, name: Name, first: Name, arguments: list[int]) -> bool:
-        if name.intent == "mkdir":
-            return self._mediator.make_folder(path)
+    def _brokered(self, thread: int, path: str, name: Name, first: Name, arguments: list[int]) -> bool:
         source = self._spelled(thread, first, arguments) if name.intent == "replace" else None
-        if source is None:
-            return False
-        return self._mediator.replace_config(self._paths.resolve(thread, *source, follow_last=False), path)
+        lock = source and self._paths.resolve(thread, *source, follow_last=False)
+        check_still_waiting()
+        if name.intent == "mkdir":
+            return self._broker.make_folder(path)
+        return lock is not None and self._broker.replace_config(lock, path)
 
     def _has_no_mount(self, path: str) -> bool:
         """Whether the kernel may let this through: a link can't be mounted, and the host can make a mount drop off."""
@@ -153,9 +152,9 @@ class WriteForecast:
             return None
         if rule.access is Access.PRIVATE:  # under this name the worker finds its own, or nothing
             return None
-        if rule.access is Access.WRITE and not is_listened_on(path):
-            return errno.ECONNREFUSED  # left by an earlier launch
-        self._witness.refused(thread, path, "write")
+        if is_stale_socket(rule, path):
+            return errno.ECONNREFUSED
+        self._callers.report(thread, path, "write")
         return errno.EACCES
 
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
-from confine.policy.environment import with_git_settings
+from confine.policy.git import with_git_settings
 from confine.policy.needs import Needs
 from confine.policy.places import Places
 
 SETTINGS = "worker.gitconfig"
-"""In the lent folder of each repository of a checkout: the git settings that only its worker gets."""
+"""In the alternates folder of each repository of a checkout: the git settings that only its worker gets."""
 
 NESTING = "nesting"
-"""A link in the lent folder of a checkout that has folders beside it. Its text is the way to the checkout's top."""
+"""A link in the alternates folder of a checkout that has folders beside it. It spells the way to its top."""
 
 _RUN_BY_GIT = "your git would run what is written here when it looks at the checkout"
 _GUARDED = {
@@ -25,15 +25,15 @@ _GUARDED = {
 }
 
 
-def lent_folder(places: Places, name: str) -> str:
-    """No worker's name starts with a dot."""
+def alternates_folder(places: Places, name: str) -> str:
+    """Holds the objects that a checkout borrows. It can't be a worker's folder, since no name starts with a dot."""
     return f"{places.checkouts}/.lent/{name}"
 
 
 def folder_of(places: Places, name: str) -> str:
     """The top of a worker's checkout."""
     try:
-        return f"{places.checkouts}/{name}/{os.readlink(f'{lent_folder(places, name)}/{NESTING}')}"
+        return f"{places.checkouts}/{name}/{os.readlink(f'{alternates_folder(places, name)}/{NESTING}')}"
     except OSError:
         return f"{places.checkouts}/{name}"
 
@@ -43,13 +43,13 @@ def top_of(places: Places, folder: str) -> str | None:
     if not within(os.path.dirname(folder), places.checkouts):
         return None
     name = _worker_of(places, folder)
-    return folder_of(places, name) if os.path.exists(f"{lent_folder(places, name)}/{SETTINGS}") else None
+    return folder_of(places, name) if os.path.exists(f"{alternates_folder(places, name)}/{SETTINGS}") else None
 
 
-def lent_rule(places: Places, top: str) -> Rule:
+def alternates_rule(places: Places, top: str) -> Rule:
     """It is locked, since its files are the user's own objects under a second name."""
     reason = "the checkout borrows the repository's objects"
-    return Rule(lent_folder(places, _worker_of(places, top)), Access.READ, reason, locked=True)
+    return Rule(alternates_folder(places, _worker_of(places, top)), Access.READ, reason, locked=True)
 
 
 def beside_rules(places: Places, needs: Needs, kept: Iterable[Rule]) -> Iterator[Rule]:
@@ -99,8 +99,8 @@ def _worker_of(places: Places, folder: str) -> str:
 
 def _repositories(places: Places, top: str) -> Iterator[tuple[str, str]]:
     """The git folders that crew made, the submodules' too, each with its worker's settings."""
-    lent = lent_folder(places, _worker_of(places, top))
-    for folder, folders, names in os.walk(lent):
+    alternates = alternates_folder(places, _worker_of(places, top))
+    for folder, folders, names in os.walk(alternates):
         if SETTINGS in names:
             folders[:] = [name for name in folders if name == "modules"]
-            yield f"{top}/.git{folder.removeprefix(lent)}", f"{folder}/{SETTINGS}"
+            yield f"{top}/.git{folder.removeprefix(alternates)}", f"{folder}/{SETTINGS}"

@@ -7,11 +7,9 @@ from msgspec import structs
 
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, Seed, in_order
-from confine.policy.needs import private_backing
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
-from confine.policy.tool_settings import Copy
-from confine.policy.tools import catalogue
+from confine.policy.given.tools import catalogue
+from confine.policy.needs import SettingsCopy, private_backing
+from confine.policy.places import Places, steps_to
 
 _RUN_BY_THE_USER = {
     "a start-up file of your shell": (
@@ -80,20 +78,20 @@ def tool_rules(places: Places, private: str, profile: Profile) -> Iterator[Rule]
                 if real in bases or not _is_only_withheld(places, profile, real):
                     continue
                 yield from _link_rules(links, profile)
-                if _may_layer(places, profile, real) and (os.path.isdir(real) or home_of(profile, real)):
+                if _may_layer(places, profile, real) and (os.path.isdir(real) or profile.home_of(real)):
                     yield _in_a_home(Rule(real, Access.COPY, _STATE, seed=seed), profile, private)
                 else:
                     yield Rule(real, Access.READ, "a tool's installation or settings")
 
 
-def settings_rules(copies: Iterable[Copy], private: str, profile: Profile) -> Iterator[Rule]:
+def settings_rules(copies: Iterable[SettingsCopy], private: str, profile: Profile) -> Iterator[Rule]:
     """A copy stands in for each, unless the profile gives the real one."""
     for copy in copies:
         *links, real = steps_to(copy.path)
         rule = profile.decide(real)
         if rule.access in (Access.READ, Access.COPY) and os.path.exists(real):
             yield from _link_rules(links, profile)
-        elif profile.decide(copy.path).withheld and home_of(profile, copy.path):
+        elif profile.decide(copy.path).withheld and profile.home_of(copy.path):
             reason = "a copy of your settings, without credentials"
             backing = private_backing(private, "settings", copy.path)
             yield Rule(copy.path, Access.PRIVATE, reason, backing, is_settings=True, redacted=copy.is_redacted)
@@ -107,19 +105,9 @@ def linked_start_up_files(places: Places) -> Iterator[Rule]:
             yield Rule(path, Access.READ, reason, guard=True, about=about)
 
 
-def home_of(profile: Profile, path: str) -> Rule | None:
-    """The home whose own files hold this path. None inside a place of another kind, such as the worker's folder."""
-    rule = profile.decide(path)
-    while not rule.is_home:
-        if rule.path == "/" or not (rule.withheld or rule.access is Access.COPY):
-            return None
-        rule = profile.enclosing(rule)
-    return rule
-
-
 def _in_a_home(rule: Rule, profile: Profile, private: str) -> Rule:
     """A place that lies in no home becomes one."""
-    outer = home_of(profile, os.path.dirname(rule.path))
+    outer = profile.home_of(os.path.dirname(rule.path))
     return rule if outer else structs.replace(rule, backing=private_backing(private, "home", rule.path))
 
 

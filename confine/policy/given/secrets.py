@@ -15,9 +15,9 @@ from msgspec import structs
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import mentions
+from confine.policy.given.tools import catalogue
 from confine.policy.needs import closed
 from confine.policy.places import Places, overlap
-from confine.policy.tools import catalogue
 
 SECRET = "a store of your keys or passwords"
 _STORES = (

@@ -9,7 +9,8 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile_spec import BUILT_IN, ProfileSpec, is_path
 from confine.model.text import parse_bytes
-from confine.policy import hosts, toml_file, trust
+from confine.policy import hosts, trust
+from confine.policy.config import toml_file
 from confine.policy.places import Places
 
 _KEYS = (
@@ -36,25 +37,25 @@ def locate(places: Places, reference: str, folder: str) -> str:
     raise CrewError(f"There is no profile {reference!r} in {places.profiles}.", fix)
 
 
-def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
+def load_profile(places: Places, reference: str, folder: str) -> ProfileSpec:
     """The profile that a worker starting in `folder` may use. Raises Refused."""
     try:
         path = locate(places, reference, folder)
         content = toml_file.read_bytes(path)
-        shape = read_shape(places, path, content)
+        profile_spec = read_profile(places, path, content)
     except CrewError as error:
         raise Refused("profile_invalid", error.reason, error.fix) from None
     # Once accepted, any edit needs accepting again: taking out a `closed` entry widens too.
-    needs_trust = shape.widens or trust.was_ever_accepted(places, path)
+    needs_trust = profile_spec.widens or trust.was_ever_accepted(places, path)
     users_own = os.path.dirname(path) == places.profiles and not trust.workers_could_edit(places, path, [folder])
     if needs_trust and not users_own and not trust.is_accepted(places, path, content):
         reason = f"The profile {path} is not accepted, and it is not in a folder that only you can edit."
         raise Refused("profile_not_accepted", reason, f"Read it, then run: crew accept {path}", path)
     trust.note_in_use(places, path)
-    return shape
+    return profile_spec
 
 
-def read_shape(places: Places, path: str, content: bytes) -> ProfileSpec:
+def read_profile(places: Places, path: str, content: bytes) -> ProfileSpec:
     table = toml_file.parse(path, content)
     table.allow_only(_KEYS)
     if not table.values:  # a file that lost its contents must not pass for the widest profile
@@ -66,7 +67,7 @@ def read_shape(places: Places, path: str, content: bytes) -> ProfileSpec:
     def paths(key: str) -> tuple[str, ...]:
         return tuple(places.expand(re.sub(r"^\$(HOME\b|\{HOME\})", "~", entry), anchor) for entry in table.texts(key))
 
-    shape = structs.replace(
+    profile_spec = structs.replace(
         base,
         name=os.path.basename(path).removesuffix(".toml"),
         writable=tuple(map(os.path.realpath, paths("writable"))),
@@ -81,13 +82,13 @@ def read_shape(places: Places, path: str, content: bytes) -> ProfileSpec:
         sign_in=bool(table.switch("sign_in")),
         mcp_servers=table.texts("mcp_servers"),
     )
-    for opened in (*shape.writable, *shape.readable):
+    for opened in (*profile_spec.writable, *profile_spec.readable):
         if not os.path.exists(opened) and not within(opened, places.config):
             raise CrewError(f"{path}: {opened} does not exist.", "Make it first, or take it out of the profile.")
-    for closed in shape.closed:
+    for closed in profile_spec.closed:
         if "*" in closed and not os.path.lexists(closed):
             raise table.error("closed", f"has the pattern {closed}, which would close nothing", "List each path.")
-    return shape
+    return profile_spec
 
 
 def _folders(places: Places, folder: str) -> tuple[str, str]:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from confine.model.profile import Access, Profile
-from confine.policy import checkouts, git, git_config
+from confine.policy import git, git_config
+from confine.policy.given import checkouts
 from confine.policy.places import Places
 
 _HUSKY = re.compile(r"(\w[\w./-]*/)?\.husky(/_)?")
 
 
-class Mediator:
+class Broker:
     def __init__(self, places: Places, profile: Profile, open_up: Callable[[str], bool]) -> None:
         """`open_up` mounts a folder writable in the sandbox."""
         self._places = places

@@ -8,9 +8,8 @@ from contextlib import suppress
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import trust
-from confine.policy.places import Places
-from confine.policy.programs import steps_to
-from confine.policy.tools import catalogue
+from confine.policy.given.tools import catalogue
+from confine.policy.places import Places, steps_to
 
 _INSTALLED = "a program is installed here"
 _THE_SYSTEMS_OWN = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")

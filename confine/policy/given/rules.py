@@ -9,39 +9,40 @@ from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import checkouts, guards, home, host_layout, programs, secrets, toolchains, trust
+from confine.policy import guards, host_layout, programs, trust
+from confine.policy.given import checkouts, home, secrets, toolchains
 from confine.policy.needs import Needs, closed, private_backing
 from confine.policy.places import Places
 
 _LINKED = "a file that your agent's settings link to"
 
 
-def build_profile(places: Places, shape: ProfileSpec, needs: Needs) -> Profile:
+def build_profile(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Profile:
     """Raises Refused if the result would promise something that can't be held."""
     system = list(toolchains.system_rules())
     of_agents = [*needs.closed, *needs.agent.rules]
     locked = [rule.path for rule in of_agents if rule.locked]
     fixed = [*_locked(places, needs), *(rule for rule in of_agents if any(within(rule.path, top) for top in locked))]
     fixed += secrets.conversation_rules(places, [needs.folder, *(rule.path for rule in (*of_agents, *fixed))])
-    stores = list(secrets.rules(places, (needs.folder, *shape.writable)))
+    stores = list(secrets.rules(places, (needs.folder, *profile_spec.writable)))
     sockets = list(_socket_places(places, needs.private))
-    shape, of_config = _apart_from_config(places, shape, Profile("", in_order([*system, *fixed])))
-    chosen = [*_chosen(places, shape), *of_config]
-    _check_widening(shape, fixed)
-    _check_sockets_stay_private(sockets, shape, needs.folder)
-    home_is_readable = any(within(places.home, path) for path in shape.readable)
+    profile_spec, of_config = _apart_from_config(places, profile_spec, Profile("", in_order([*system, *fixed])))
+    chosen = [*_chosen(places, profile_spec), *of_config]
+    _check_widening(profile_spec, fixed)
+    _check_sockets_stay_private(sockets, profile_spec, needs.folder)
+    home_is_readable = any(within(places.home, path) for path in profile_spec.readable)
     not_given = [*home.top_rules(places, needs.private, is_readable=home_is_readable), *_users_copy(places, needs)]
     rules = [*system, *not_given, *sockets, *stores, *of_agents]
     rules += checkouts.beside_rules(places, needs, [*stores, *chosen, *fixed])
     rules += [Rule(path, Access.READ, "the check names it") for path in needs.for_check]
-    rules += [*_folder(places, shape, needs), *chosen, *fixed]
+    rules += [*_folder(places, profile_spec, needs), *chosen, *fixed]
 
     def so_far() -> Profile:
-        return Profile(shape.name, in_order(rules))
+        return Profile(profile_spec.name, in_order(rules))
 
     repository = None if _is_own_checkout(places, needs) else guards.find_repository(places, needs.folder)
     rules += _rest_of_repository(places, needs.folder, repository, so_far())
-    if works_in_place(places, shape, needs):
+    if works_in_place(places, profile_spec, needs):
         git_folder = list(guards.git_folder_rules(places, needs.folder, repository))
         if git_folder and not so_far().decide(git_folder[0].path).is_closed_by_name:
             rules += git_folder
@@ -60,17 +61,17 @@ def build_profile(places: Places, shape: ProfileSpec, needs: Needs) -> Profile:
     named = (*needs.agent.links, *(path for copy in needs.settings for path in copy.files))
     rules += toolchains.named_files(places, so_far(), named, "your settings name it, or link to it")
     rules += toolchains.rules(places, so_far(), needs.programs, needs.users_copy)
-    listed = (*needs.agent.hosts, *shape.hosts)
+    listed = (*needs.agent.hosts, *profile_spec.hosts)
     hosts, local_hosts = (
-        (None, tuple(dict.fromkeys((*listed, *needs.named_hosts)))) if shape.open_network else (listed, ())
+        (None, tuple(dict.fromkeys((*listed, *needs.named_hosts)))) if profile_spec.open_network else (listed, ())
     )
-    nests = shape.nested_sandboxes or bool(needs.agent.nests)
-    return Profile(shape.name, in_order(rules), hosts, nests, needs.agent.keychain, local_hosts)
+    nests = profile_spec.nested_sandboxes or bool(needs.agent.nests)
+    return Profile(profile_spec.name, in_order(rules), hosts, nests, needs.agent.keychain, local_hosts)
 
 
-def works_in_place(places: Places, shape: ProfileSpec, needs: Needs) -> bool:
+def works_in_place(places: Places, profile_spec: ProfileSpec, needs: Needs) -> bool:
     """Whether it writes to a folder that the user's own tools run things from, with no merge between."""
-    return shape.writes_folder and not needs.folder_copy and not _is_own_checkout(places, needs)
+    return profile_spec.writes_folder and not needs.folder_copy and not _is_own_checkout(places, needs)
 
 
 def _is_own_checkout(places: Places, needs: Needs) -> bool:
@@ -136,17 +137,17 @@ def _socket_places(places: Places, private: str) -> Iterator[Rule]:
             yield Rule(path, Access.PRIVATE, sockets, private_backing(private, "temp", path), temp=True)
 
 
-def _folder(places: Places, shape: ProfileSpec, needs: Needs) -> Iterator[Rule]:
+def _folder(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Iterator[Rule]:
     checkout = checkouts.top_of(places, needs.folder)
     folder = checkout if checkout and needs.borrowed_objects else needs.folder  # all of a checkout that is its own
     if checkout:
-        yield checkouts.lent_rule(places, checkout)
+        yield checkouts.alternates_rule(places, checkout)
     elif needs.borrowed_objects:
         yield Rule(needs.borrowed_objects, Access.READ, "the checkout borrows the repository's objects")
     if needs.folder_copy:
         yield Rule(folder, Access.PRIVATE, "a throwaway copy of the result", needs.folder_copy)
-    elif not shape.writes_folder:
-        yield Rule(folder, Access.READ, f"profile {shape.name} can't change its folder")
+    elif not profile_spec.writes_folder:
+        yield Rule(folder, Access.READ, f"profile {profile_spec.name} can't change its folder")
     else:
         yield Rule(folder, Access.WRITE, "the worker's folder")
         if folder == checkout:
@@ -156,23 +157,29 @@ def _folder(places: Places, shape: ProfileSpec, needs: Needs) -> Iterator[Rule]:
             yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
 
 
-def _apart_from_config(places: Places, shape: ProfileSpec, fixed: Profile) -> tuple[ProfileSpec, list[Rule]]:
+def _apart_from_config(places: Places, profile_spec: ProfileSpec, fixed: Profile) -> tuple[ProfileSpec, list[Rule]]:
     """A plain file in Claude's config folder can be given to Claude. A project's other agents go without."""
-    files = [path for path in shape.readable if fixed.decide(path).path == places.config and os.path.isfile(path)]
+    files = [
+        path for path in profile_spec.readable if fixed.decide(path).path == places.config and os.path.isfile(path)
+    ]
     if fixed.decide(places.config).access is Access.PRIVATE:
         files = list(filter(fixed.is_agents_plain_file, files))
-    reason = f"profile {shape.name} opens it"
+    reason = f"profile {profile_spec.name} opens it"
     given = [Rule(path, Access.READ, reason, by_name=True) for path in files if fixed.is_agents_plain_file(path)]
-    return structs.replace(shape, readable=tuple(path for path in shape.readable if path not in files)), given
+    return structs.replace(
+        profile_spec, readable=tuple(path for path in profile_spec.readable if path not in files)
+    ), given
 
 
-def _chosen(places: Places, shape: ProfileSpec) -> Iterator[Rule]:
-    readable = tuple(path for path in shape.readable if path != places.home)  # that has rules of its own
-    for access, paths in ((Access.READ, readable), (Access.WRITE, shape.writable)):
+def _chosen(places: Places, profile_spec: ProfileSpec) -> Iterator[Rule]:
+    readable = tuple(path for path in profile_spec.readable if path != places.home)  # that has rules of its own
+    for access, paths in ((Access.READ, readable), (Access.WRITE, profile_spec.writable)):
         for path in paths:
-            yield Rule(path, access, f"profile {shape.name} opens it")
-    for path in shape.closed:
-        yield from closed(path, f"profile {shape.name} closes it", about=f"a place that profile {shape.name} closes")
+            yield Rule(path, access, f"profile {profile_spec.name} opens it")
+    for path in profile_spec.closed:
+        yield from closed(
+            path, f"profile {profile_spec.name} closes it", about=f"a place that profile {profile_spec.name} closes"
+        )
 
 
 def _guard_link_targets(profile: Profile, links: tuple[str, ...]) -> list[Rule]:
@@ -185,9 +192,9 @@ def _guard_link_targets(profile: Profile, links: tuple[str, ...]) -> list[Rule]:
     ]
 
 
-def _check_widening(shape: ProfileSpec, fixed: list[Rule]) -> None:
-    fix = f"Take the path out of profile {shape.name}."
-    for path in (*shape.writable, *shape.readable):
+def _check_widening(profile_spec: ProfileSpec, fixed: list[Rule]) -> None:
+    fix = f"Take the path out of profile {profile_spec.name}."
+    for path in (*profile_spec.writable, *profile_spec.readable):
         if (real := os.path.realpath(path)) != path:  # resolved when the profile was read, so it has been swapped
             raise Refused("profile_invalid", f"{path} has become a link to {real}.", fix, path)
         for rule in fixed:
@@ -195,8 +202,8 @@ def _check_widening(shape: ProfileSpec, fixed: list[Rule]) -> None:
                 raise Refused("profile_invalid", f"No profile can open {path}: {rule.reason}.", fix, path)
 
 
-def _check_sockets_stay_private(sockets: list[Rule], shape: ProfileSpec, folder: str) -> None:
-    for path in (folder, *shape.writable, *shape.readable):
+def _check_sockets_stay_private(sockets: list[Rule], profile_spec: ProfileSpec, folder: str) -> None:
+    for path in (folder, *profile_spec.writable, *profile_spec.readable):
         if within(path, "/proc") or any(path == rule.path for rule in sockets):
             code: RefusalCode = "folder_overlaps_closed" if path == folder else "profile_invalid"
             reason = f"{path} holds the host's sockets or processes, through which a worker could reach the lead."

@@ -1,0 +1,1 @@
+"""Reads the TOML files that people write: profiles and the list of hosts."""

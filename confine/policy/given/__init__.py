@@ -1,0 +1,1 @@
+"""What a worker is given: its rules, its home, its toolchains and its variables."""
