@@ -13,7 +13,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.theme import Theme
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model.errors import CrewError
 from tui.asking import ask, begin
 from tui.board import Board, Change
@@ -135,14 +135,14 @@ class CrewApp(App[None]):
 
     async def _examine_machine(self) -> None:
         try:
-            await ask(self.host.check_can_start)
+            await ask(self.host.machine.check_can_start)
         except (CrewError, OSError) as error:
             problem = CrewError.of(error)
             self.home.show_banner(f"⊘ {problem.reason} Fix: {problem.fix}")
 
     def on_flash(self, message: Flash) -> None:
         if self.is_running:
-            self.view.flash(message.text, message.kind)
+            self.view.flash(message.text, message.kind, message.command)
 
     def on_go_to(self, message: GoTo) -> None:
         if self.is_running:
@@ -157,7 +157,7 @@ class CrewApp(App[None]):
     def _view_named(self, name: str) -> View:
         from tui.screens import views  # the first frame needs none of them
 
-        return views.make(name, self._desk, self.home.status)
+        return views.make(name, self._desk, self.home.selected)
 
     def on_open_review(self, message: OpenReview) -> None:
         from tui.screens.review import ReviewView
@@ -193,6 +193,4 @@ class CrewApp(App[None]):
         yield SystemCommand("Change the theme", "Light and dark themes", self.action_change_theme)
         if screen is self.home:
             for name, worker in self.board.workers.items():
-                yield SystemCommand(
-                    f"Go to {name}", worker.status.state, partial(self.home.go_to, name), discover=False
-                )
+                yield SystemCommand(f"Go to {name}", worker.state, partial(self.home.go_to, name), discover=False)

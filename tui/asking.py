@@ -1,9 +1,7 @@
 """Calls to a host, made off the thread that draws, since a host may be slow or never answer."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, ParamSpec, TypeVar, cast
@@ -12,25 +10,11 @@ from textual.dom import DOMNode
 from textual.worker import Worker
 
 from confine.model.errors import CrewError
+from confine.threads import in_background
 from tui.messages import Flash
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
-
-
-def in_background(call: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Future[Value]:
-    """On a thread of its own. A pool's threads would keep the process from ending while a call hangs."""
-    future: Future[Value] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(call(*args, **kwargs))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 async def ask(call: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:

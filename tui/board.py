@@ -5,7 +5,9 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from confine.host.base import Host, Watch
+from confine.host.calls import Watch
+from confine.host.host import Host
+from confine.model import actions
 from confine.model.errors import CrewError
 from confine.model.shown import (
     Conversation,
@@ -19,8 +21,7 @@ from confine.model.shown import (
     WorkersChanged,
     spent_today,
 )
-from confine.model.status import Status
-from tui.asking import in_background
+from confine.threads import in_background
 from tui.look import needs
 
 _FIRST_PATIENCE = 2.0
@@ -74,35 +75,35 @@ class Board:
             self._opening.result()
 
     def _open(self) -> None:
-        self.machine = self.host.machine
-        self.preferences = {key: self.host.preference(key) for key in _PREFERENCES}
-        self.other_hosts = self.host.host_names()
-        self._watch = self.host.watch(self._take)
+        self.machine = self.host.machine.paths()
+        self.preferences = {key: self.host.machine.preference(key) for key in _PREFERENCES}
+        self.other_hosts = self.host.machine.host_names()
+        self._watch = self.host.workers.watch(self._take)
         self._watch.refresh()
-        oldest = min(self.statuses, key=lambda status: (bool(status.lead), status.created, status.name), default=None)
+        oldest = min(self.everyone, key=lambda worker: (bool(worker.lead), worker.created, worker.name), default=None)
         if oldest:
-            size = self.host.journal_size(oldest.name)
-            self.first_pages = {oldest.name: self.host.read_backward(oldest.name, size, _FIRST_PAGE_BYTES)}
+            size = self.host.journals.size(oldest.name)
+            self.first_pages = {oldest.name: self.host.journals.read_backward(oldest.name, size, _FIRST_PAGE_BYTES)}
 
     @property
-    def statuses(self) -> list[Status]:
-        return [worker.status for worker in self.workers.values()]
+    def everyone(self) -> list[Worker]:
+        return list(self.workers.values())
 
     @property
     def problems(self) -> list[str]:
         """Each monitor that is not working."""
-        found = {problem for status in self.statuses if status.is_live for problem in status.monitor_problems}
+        found = {problem for worker in self.everyone if worker.is_live for problem in worker.monitor_problems}
         return [*sorted(found), *filter(None, (self._workers_problem, self.projects_problem))]
 
     @property
     def spent_today(self) -> float:
-        return self._spent_by_removed + sum(spent_today(status) for status in self.statuses if status.cost_usd)
+        return self._spent_by_removed + sum(spent_today(worker) for worker in self.everyone if worker.cost_usd)
 
-    def copies_of(self, status: Status) -> list[Worker]:
+    def copies_of(self, worker: Worker) -> list[Worker]:
         """Every try at this worker's task, itself among them."""
-        key = status.copy_of, status.repository
-        found = [each for each in self.workers.values() if (each.status.copy_of, each.status.repository) == key]
-        return sorted(found, key=lambda worker: worker.status.created) if status.copy_of else []
+        key = worker.copy_of, worker.repository
+        found = [each for each in self.workers.values() if (each.copy_of, each.repository) == key]
+        return sorted(found, key=lambda worker: worker.created) if worker.copy_of else []
 
     @property
     def is_polling(self) -> bool:
@@ -160,10 +161,10 @@ class Board:
             before = workers.get(after.name)
             workers[after.name] = after
             change.urgent |= before is None or _headline(before) != _headline(after)
-            if before or not after.status.host or after.unreviewed_high:  # another machine's come after the first frame
-                change.alerts += _alerts(before.status if before else None, after.status)
-            if before and after.unread and after.status.finished != before.status.finished:
-                change.endings.append(f"{after.name} {needs.ending(after.status)}")
+            if before or not after.host or after.unreviewed_high:  # another machine's come after the first frame
+                change.alerts += _alerts(before, after)
+            if before and after.unread and after.finished != before.finished:
+                change.endings.append(f"{after.name} {needs.ending(after)}")
         self.workers = workers
         return change
 
@@ -177,13 +178,12 @@ class Board:
 
 
 def _headline(worker: Worker) -> object:
-    status = worker.status
-    flags = status.flags, status.newest_flag, worker.unreviewed
-    work = status.work, status.size, status.ports, worker.unread
-    return status.state, status.session_id, status.asks, status.actions, status.background, flags, work
+    flags = worker.flags, worker.newest_flag, worker.unreviewed
+    work = worker.work, worker.size, worker.ports, worker.unread
+    return worker.state, worker.session_id, worker.asks, actions.available(worker), worker.background, flags, work
 
 
-def _alerts(old: Status | None, new: Status) -> list[Alert]:
+def _alerts(old: Worker | None, new: Worker) -> list[Alert]:
     alerts = []
     if new.asks and new.asks[-1] not in (old.asks if old else ()):
         alerts.append(Alert(f"{new.name} needs your answer", "a"))

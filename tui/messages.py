@@ -20,11 +20,14 @@ class Flash(Message):
 
     text: str
     kind: FlashKind = "plain"
+    command: str | None = None
+    """The command that an error's fix names."""
 
     @classmethod
     def of(cls, error: CrewError | OSError) -> "Flash":
         problem = CrewError.of(error)
-        return cls(f"{problem.reason}\nFix: {problem.fix}", "error")
+        command = problem.suggestion.command if problem.suggestion else None
+        return cls(f"{problem.reason}\nFix: {problem.fix}", "error", command)
 
 
 @dataclass

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
 from confine.crews.placing import check_placing
-from confine.host.starting import check_message, check_numbers, copies_of, no_hosts, placed
+from confine.host.starting import check_request, copies_of, no_hosts, with_checkout_chosen
+from confine.host.workers import check_message
 from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.paths import within
@@ -106,7 +107,7 @@ def _copies(spec: Spec, own: Table) -> list[Spec]:
     if count and own.switch("checkout") is False:
         raise own.error("copies", "needs a checkout for each", "Take out checkout = false.")
     try:
-        check_numbers(spec)
+        check_request(spec)
         return copies_of(spec, count) if count else [spec]
     except CrewError as error:
         raise CrewError(f"{own.place}: {error.reason}", error.fix) from None
@@ -172,7 +173,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         after=own.texts("after"),
         host=_host(places, holder("host")),
     )
-    return placed(places, spec, holder("checkout").switch("checkout"))
+    return with_checkout_chosen(places, spec, holder("checkout").switch("checkout"))
 
 
 def _host(places: Places, table: Table) -> str | None:

@@ -14,7 +14,7 @@ from pydantic import AliasChoices, Field
 from confine import __version__
 from confine.crews.reach import Reach
 from confine.host import reports, starting
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Spec
@@ -31,7 +31,7 @@ _Sources = Annotated[list[str] | str | None, Field(validation_alias=AliasChoices
 class LeadTools:
     """Each public method is a tool, and its docstring is what the lead reads."""
 
-    def __init__(self, host: LocalHost, folder: str, profile: str, lead: str) -> None:
+    def __init__(self, host: Host, folder: str, profile: str, lead: str) -> None:
         """`lead` is the session id of the conversation that calls the tools."""
         self._host = host
         self._reach = Reach(host, os.path.realpath(folder), profile)
@@ -74,19 +74,21 @@ class LeadTools:
             engine=engine,
             shape=shape,
             model=model,
-            start_from=sources[0] if sources else None,
-            also_from=tuple(sources[1:]),
             retries=retries,
             check=check or None,
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
         )
-        spec = starting.placed(self._host.places, spec, True if copies is not None else checkout)
+        spec = starting.with_checkout_chosen(
+            self._host.places, spec.with_sources(sources), True if copies is not None else checkout
+        )
         self._reach.check_folder(spec)
         self._reach.check_sources(spec)
         spec = hidden_checks.with_check_files(self._host.places, spec)
         self._reach.check_reading(spec)
-        statuses = [self._host.start(spec)] if copies is None else self._host.start_copies(spec, copies)
+        statuses = (
+            [self._host.starting.start(spec)] if copies is None else self._host.starting.start_copies(spec, copies)
+        )
         for status in statuses:
             if status.state == "refused":
                 refusal = status.refusals[-1]
@@ -96,37 +98,37 @@ class LeadTools:
     def list_workers(self) -> Any:
         """Every worker in the lead's folder, with its state, cost and number of flags. `work` says how its checkout
         stands: none, ready, conflicts or landed. Only the user can merge it."""
-        return [reports.worker(status) for status in self._host.statuses() if self._reach.sees(status.name)]
+        return [reports.worker(status) for status in self._host.workers.all() if self._reach.sees(status.name)]
 
     def wait_for_worker(self, name: str, timeout_seconds: float = 600) -> Any:
         """Wait until a worker is idle, needs the user's input or has ended. Returns its result and its check's."""
         self._reach.check_read(name)
-        return reports.worker(self._host.wait(name, timeout_seconds), whole=True)
+        return reports.worker(self._host.workers.wait(name, timeout_seconds), whole=True)
 
     def get_result(self, name: str) -> Any:
         """A worker's state, its last answer and its check's output, without waiting."""
         self._reach.check_read(name)
-        return reports.worker(self._host.status(name), whole=True)
+        return reports.worker(self._host.workers.get(name), whole=True)
 
     def message_worker(self, name: str, text: str) -> Any:
         """Send a follow-up to a worker that a lead started in this folder. One that has ended is resumed."""
         self._reach.check_message(name)
-        return reports.worker(self._host.send(name, text))
+        return reports.worker(self._host.workers.send(name, text))
 
     def retry_worker(self, name: str) -> Any:
         """Tell a worker that its check failed, with the end of the output but not the check, and let it try again."""
         self._reach.check_message(name)
-        return reports.worker(self._host.send_back(name))
+        return reports.worker(self._host.workers.send_back(name))
 
     def kill_worker(self, name: str) -> Any:
         """End a worker that a lead started in this folder, and all its processes. Nothing is deleted."""
         self._reach.check_steer(name)
-        return reports.worker(self._host.kill(name))
+        return reports.worker(self._host.workers.kill(name))
 
     def get_diff(self, name: str) -> Any:
         """The committed, uncommitted and untracked work in a worker's checkout."""
         self._reach.check_read(name)
-        found = msgspec.to_builtins(self._host.changes(name))
+        found = msgspec.to_builtins(self._host.work.changes(name))
         return {key: clip(value, _LONGEST_DIFF) if isinstance(value, str) else value for key, value in found.items()}
 
     def list_flags(self, name: str | None = None) -> Any:
@@ -144,7 +146,7 @@ class LeadTools:
         return [row for row in rows if row["worker"] in seen]
 
 
-def serve(host: LocalHost, folder: str, profile: str, lead: str) -> None:
+def serve(host: Host, folder: str, profile: str, lead: str) -> None:
     server = MCPServer("crew", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = LeadTools(host, folder, profile, lead)
     for name in vars(LeadTools):

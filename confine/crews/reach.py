@@ -5,7 +5,7 @@ import os
 
 from msgspec import structs
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
@@ -24,7 +24,7 @@ class Reach:
         self.folder = folder
 
     def shape(self) -> ProfileSpec:
-        return self._host.shape(self._profile, self.folder)
+        return self._host.machine.profile_spec(self._profile, self.folder)
 
     def sees(self, name: str) -> bool:
         try:
@@ -34,28 +34,30 @@ class Reach:
         return True
 
     def check_read(self, name: str) -> None:
-        if not within(self._host.spec(name).source_folder, self.folder):
+        if not within(self._host.workers.spec(name).source_folder, self.folder):
             raise CrewError(f"{name} works outside the lead's folder {self.folder}.", "Ask the user.")
 
     def check_steer(self, name: str) -> None:
         self.check_read(name)
-        spec = self._host.spec(name)
+        spec = self._host.workers.spec(name)
         if spec.lead is None:
             raise CrewError(f"{name} was started by the user, not by a lead.", "Ask the user.")
-        extras = _extras(spec.shape or self._host.shape(spec.profile, spec.folder), self.shape(), self.folder)
+        extras = _extras(
+            spec.shape or self._host.machine.profile_spec(spec.profile, spec.folder), self.shape(), self.folder
+        )
         if extras:
             raise CrewError(f"{name} has a wider profile than this lead: it may {', '.join(extras)}.", "Ask the user.")
 
     def check_message(self, name: str) -> None:
         """A message can launch the worker again, and another worker may have made its folder a link by now."""
         self.check_steer(name)
-        spec = self._host.spec(name)
+        spec = self._host.workers.spec(name)
         if spec.checkout is None:
             self.check_folder(structs.replace(spec, folder=os.path.realpath(spec.folder)))
 
     def check_sources(self, spec: Spec) -> None:
         """Starting from a worker's checkout is a way to read it."""
-        for name in set(spec.sources).intersection(self._host.names()):
+        for name in set(spec.sources).intersection(self._host.workers.likely_names()):
             self.check_read(name)
 
     def check_reading(self, spec: Spec) -> None:
@@ -87,14 +89,14 @@ class Reach:
 
     def _plan(self, spec: Spec) -> Profile | None:
         try:
-            return self._host.profile_for(spec)
+            return self._host.machine.profile_for(spec)
         except Refused:
             return None
 
     def _is_git_folder(self, folder: str) -> bool:
         """By its name, or by what git looks for in a bare repository and in a linked worktree's git folder."""
         paths = [f"{folder}/{name}" for name in ("HEAD", "objects", "commondir")]
-        found = {os.path.basename(path) for path in self._host.modes(paths)}
+        found = {os.path.basename(path) for path in self._host.machine.modes(paths)}
         return os.path.basename(folder).lower() == ".git" or ("HEAD" in found and len(found) > 1)
 
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from confine import files
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.claude.environment import closed_sign_ins
-from confine.host.client import Client
+from confine.host.starting import Starting
+from confine.host.workers import Workers
 from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import RUN_DOCTOR, CrewError
@@ -93,11 +94,11 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
             os.makedirs(folder)
         files.save(transcript, _SECRET)
         os.makedirs(os.path.dirname(outside))
-        client = Client(programs.scratch_places(places, root))
+        workers = Workers(programs.scratch_places(places, root))
         task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}"
         task += "; true"
-        client.start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
-        status = client.wait("trial", 60)
+        Starting(workers).start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
+        status = workers.wait("trial", 60)
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:
             fix = status.refusals[-1].fix if status.refusals else RUN_DOCTOR
             detail = status.detail or "a trial worker read a transcript"
@@ -106,7 +107,7 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
             return
         detail = "a trial worker passed its self-test and could not read a transcript"
         yield Diagnosis("gate", True, detail)
-        missed = {transcript, outside} - {flag.path for flag in client.store.record("trial").flags()}
+        missed = {transcript, outside} - {flag.path for flag in workers.store.record("trial").flags()}
         if missed or status.monitor_problems:
             detail = "; ".join(status.monitor_problems) or "an attempt was not flagged"
             yield Diagnosis("monitor", False, detail, _MEND_MONITOR)

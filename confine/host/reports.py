@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from confine.host.base import Host
+from confine.host.host import Host
+from confine.model import actions
 from confine.model.events import Flag, Refusal
-from confine.model.status import Status
+from confine.model.shown import Worker
 
 Report = dict[str, Any]
 
@@ -22,56 +23,56 @@ def iso(time: float) -> str:
     return datetime.fromtimestamp(time).astimezone().isoformat(timespec="milliseconds")
 
 
-def worker(status: Status, *, whole: bool = False) -> Report:
+def worker(shown: Worker, *, whole: bool = False) -> Report:
     report: Report = {
-        "name": status.name,
-        "state": status.state,
-        "engine": status.engine,
-        "session_id": status.session_id,
-        "folder": status.folder,
-        "prepared_folders": status.prepared_folders,
-        "profile": status.profile,
-        "cost_usd": round(status.cost_usd, 6),
-        "tokens": status.tokens,
-        "flags": status.flags,
-        "created": iso(status.created),
-        "seconds": round(status.seconds, 1),
-        "activity": status.activity,
-        "detail": status.detail,
-        "exit_code": status.exit_code,
-        "check": status.check,
-        "branch": status.branch,
-        "repository": status.repository,
-        "sandbox": status.sandbox,
-        "host": status.host,
-        "work": status.work,
-        "lead": status.lead,
-        "crew": status.crew,
-        "monitor_problems": status.monitor_problems,
-        "warnings": status.warnings,
-        "background": status.background,
-        "waiting": status.waiting,
-        "finished": status.finished and iso(status.finished),
-        "high_flags": status.high_flags,
-        "max_cost": status.caps.cost_usd,
-        "max_time": status.caps.seconds,
-        "from": status.sources,
-        "copy_of": status.copy_of,
-        "retries": status.retries,
-        "retried": status.retried,
-        "retry_at": status.retry_at and iso(status.retry_at),
-        "attached": status.attached,
-        "ports": status.ports,
-        "serving": status.serving,
-        "actions": status.actions,
+        "name": shown.name,
+        "state": shown.state,
+        "engine": shown.engine,
+        "session_id": shown.session_id,
+        "folder": shown.folder,
+        "prepared_folders": shown.prepared_folders,
+        "profile": shown.profile,
+        "cost_usd": round(shown.cost_usd, 6),
+        "tokens": shown.tokens,
+        "flags": shown.flags,
+        "created": iso(shown.created),
+        "seconds": round(shown.seconds, 1),
+        "activity": shown.activity,
+        "detail": shown.detail,
+        "exit_code": shown.exit_code,
+        "check": shown.check,
+        "branch": shown.branch,
+        "repository": shown.repository,
+        "sandbox": shown.sandbox,
+        "host": shown.host,
+        "work": shown.work,
+        "lead": shown.lead,
+        "crew": shown.crew,
+        "monitor_problems": shown.monitor_problems,
+        "warnings": shown.warnings,
+        "background": shown.background,
+        "waiting": shown.waiting,
+        "finished": shown.finished and iso(shown.finished),
+        "high_flags": shown.high_flags,
+        "max_cost": shown.caps.cost_usd,
+        "max_time": shown.caps.seconds,
+        "from": shown.sources,
+        "copy_of": shown.copy_of,
+        "retries": shown.retries,
+        "retried": shown.retried,
+        "retry_at": shown.retry_at and iso(shown.retry_at),
+        "attached": shown.attached,
+        "ports": shown.ports,
+        "serving": shown.serving,
+        "actions": actions.available(shown),
     }
     if whole:
         report |= {
-            "task": status.task,
-            "result": status.result,
-            "check_output": status.check_output,
-            "asks": to_builtins(status.asks),
-            "earlier_session_ids": status.earlier_session_ids,
+            "task": shown.task,
+            "result": shown.result,
+            "check_output": shown.check_output,
+            "asks": to_builtins(shown.asks),
+            "earlier_session_ids": shown.earlier_session_ids,
         }
     return report
 
@@ -79,8 +80,8 @@ def worker(status: Status, *, whole: bool = False) -> Report:
 def all_flags(host: Host, name: str | None, *, routine: bool) -> list[tuple[Flag, bool]]:
     """The flags of one worker or of all, oldest first, each with whether it is reviewed."""
     found = []
-    for worker_name in [host.status(name).name] if name else host.names():
-        review = host.flags(worker_name)
+    for each in [host.workers.get(name, with_work=False)] if name else host.workers.all():
+        review = host.flags.of(each.name)
         found += [(flag, flag.id in review.reviewed) for flag in review.flags if routine or not flag.routine]
     return sorted(found, key=lambda pair: pair[0].time)
 
@@ -117,9 +118,9 @@ def _flag(flag: Flag, *, reviewed: bool) -> Report:
     }
 
 
-def all_refusals(statuses: list[Status]) -> list[Refusal]:
-    return sorted((refusal for status in statuses for refusal in status.refusals), key=lambda refusal: refusal.time)
+def all_refusals(statuses: list[Worker]) -> list[Refusal]:
+    return sorted((refusal for shown in statuses for refusal in shown.refusals), key=lambda refusal: refusal.time)
 
 
 def refusals(host: Host) -> list[Report]:
-    return [to_builtins(refusal) | {"time": iso(refusal.time)} for refusal in all_refusals(host.statuses())]
+    return [to_builtins(refusal) | {"time": iso(refusal.time)} for refusal in all_refusals(host.workers.all())]

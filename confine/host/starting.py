@@ -1,49 +1,167 @@
-"""What a new worker's spec becomes before it goes on record: where it works, whom it waits for, and its copies."""
+"""The calls that start workers: a new spec is checked, completed, and put on record under a name of its own."""
 
 import itertools
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import structs
 
+from confine import files
+from confine.agents.registry import ENGINES, PERMISSION_MODES
+from confine.host import client
+from confine.host.calls import call
+from confine.host.workers import AboutWorkers, check_message
 from confine.keeper import liveness
+from confine.keeper.lifecycle.phase import Broke, Start
+from confine.keeper.lifecycle.stored import Lifecycle, ending_for, first_inbox
+from confine.launch import hidden_checks
 from confine.launch.plan import load_shape
-from confine.model.errors import CrewError
+from confine.launch.worker_plan import preview
+from confine.model.errors import CrewError, Refused, suggest
+from confine.model.shown import Worker
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
+from confine.model.status import Status
 from confine.policy.places import Places
-from confine.store.records import Store, check_name
+from confine.sandbox import select
+from confine.store.records import Record, Store, check_name
 
-LONGEST_MESSAGE = 100_000
+__all__ = ["ENGINES", "PERMISSION_MODES"]  # for clients, which offer these and may not import the agents
 MOST_SOURCES = 32
 
 
-def check_message(text: str) -> None:
-    if not text.strip() or "\0" in text:
-        raise CrewError("The task or message is empty, or holds a NUL.", "Say in plain text what the worker should do.")
-    if len(text) > LONGEST_MESSAGE:
-        raise CrewError(f"The text is longer than {LONGEST_MESSAGE:,} characters.", "Put it in a file, and name that.")
+class NameTaken(CrewError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"There is already a worker named {name}.", suggest("rm", name, "Choose another name, or run"))
 
 
-def check_numbers(spec: Spec) -> None:
-    if not 0 <= spec.retries <= MOST_RETRIES:
-        raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
-    if spec.retries and not spec.check:
-        raise CrewError("Retries follow a failed check, and there is no check.", "Give it one, or no retries.")
-    if len(spec.sources) > MOST_SOURCES:
-        raise CrewError(f"A checkout can start from at most {MOST_SOURCES} things.", "Merge them in two steps.")
+class Starting(AboutWorkers):
+    def preview(self, spec: Spec, *, draft: bool = False) -> None:
+        """Raise what `start` would run into, and create nothing. A draft needs no task yet."""
+        spec = self._placed(spec, draft=True)
+        if spec.name:
+            self.check_name_is_free(spec.name, spec.host)
+        self.check_plan(spec)
+        if not draft:
+            check_request(spec)
 
+    def start(self, spec: Spec) -> Worker:
+        """The result says how far it got: it may be queued, still starting, refused or already over."""
+        return self.put_on_record(self._named(self._placed(spec)), held=False)
 
-def check_is_for_here(places: Places, spec: Spec) -> None:
-    if spec.host not in (None, THIS_HOST):
-        raise no_hosts(places)
+    def add(self, spec: Spec) -> Worker:
+        """Put a worker on record, for `resume` to start."""
+        return self.put_on_record(self._named(self._placed(spec)), held=True)
+
+    def start_copies(self, spec: Spec, count: int) -> list[Worker]:
+        """Several tries at one task, each in a checkout, named NAME-1 and so on. If a name is taken, none starts."""
+        first, *rest = copies_of(self._named(self._placed(spec)), count)
+        for each in (first, *rest):
+            self.check_name_is_free(each.name, each.host)
+        started = [self.put_on_record(first, held=False)]
+        if started[0].state != "refused":  # or the rest would be, for the same reason
+            started += [self.put_on_record(each, held=False) for each in rest]
+        return started
+
+    def run_in_foreground(self, spec: Spec) -> Worker:
+        """Be the keeper of `spec.argv`, which gets this process's stdio."""
+        with self._claim(self._named(spec), again=False) as (life, _):
+            life.apply(Start())
+            try:
+                select.check_os()
+            except Refused as error:
+                life.apply(Broke(ending_for(life.record.name, error)))
+            else:
+                _keep_here(life.record)
+        return self.workers.get(life.record.name)
+
+    @call("never")
+    def put_on_record(self, spec: Spec, *, held: bool, again: bool = False) -> Worker:
+        """Start it too, unless it is `held`. `again` also takes over a worker that was lost before it started."""
+        with self._claim(spec, again=again) as (life, lock):
+            if held:
+                files.save(life.record.status_path, life.status)
+            news = None if held else client.apply(life, lock, Start())
+        client.await_keeper(life.record, news)
+        return self.workers.get(spec.name)
+
+    @call("never")
+    def check_plan(self, spec: Spec) -> None:
+        preview(self.places, spec)
+
+    @call("quick")
+    def check_name_is_free(self, wanted: str, host: str | None = None) -> None:
+        check_name(wanted)
+        worker = self.workers.look(wanted)
+        if worker and not _never_ran(self.store.record(wanted), worker):
+            raise NameTaken(wanted)
+
+    @call("once")
+    def reserve_name(self, host: str | None = None) -> str:
+        """A name that no worker or set of copies has, and that no other start is given."""
+        self.store.create()
+        files.make_private_folder(_reservation(self.places, ""))
+        for number in itertools.count(len(self.store.names()) + 1):
+            name = f"worker-{number}"
+            with suppress(FileExistsError):
+                open(_reservation(self.places, name), "x").close()
+                if not any(other == name or other.startswith(f"{name}-") for other in self.store.names()):
+                    break
+                files.remove(_reservation(self.places, name))
+        return name
+
+    def _placed(self, spec: Spec, *, draft: bool = False) -> Spec:
+        if self.others:
+            return self.others.place(spec, draft=draft)
+        if spec.host not in (None, THIS_HOST):
+            raise no_hosts(self.places)
+        return spec
+
+    def _named(self, spec: Spec) -> Spec:
+        client.check_not_a_worker(self.places)
+        check_request(spec)
+        return spec if spec.name else structs.replace(spec, name=self.reserve_name(spec.host))
+
+    @contextmanager
+    def _claim(self, spec: Spec, *, again: bool) -> Iterator[tuple[Lifecycle, int]]:
+        """The new worker, at rest, and its lock. The first step of its life cycle stores its status."""
+        client.check_not_a_worker(self.places)
+        check_name(spec.name)
+        record = self.store.record(spec.name)
+        try:
+            spec = _completed(self.store, spec)
+            self.store.create()
+            os.makedirs(record.folder, 0o700, exist_ok=True)
+        finally:  # from here on its folder keeps the name
+            files.remove(_reservation(self.places, spec.copy_of or spec.name))
+        lock = record.lock()
+        if lock is None:
+            raise NameTaken(spec.name)
+        try:
+            yield _new_life(self.store, record, spec, again=again), lock
+        finally:
+            if not record.exists():  # as on a full disk
+                files.remove(record.folder)
+            os.close(lock)
 
 
 def no_hosts(places: Places) -> CrewError:
-    return CrewError(
-        f"{places.hosts_file} names no host.", 'Write there: [hosts.NAME], and below it: ssh = "you@machine"'
-    )
+    fix = 'Write there: [hosts.NAME], and below it: ssh = "you@machine"'
+    return CrewError(f"{places.hosts_file} names no host.", fix)
 
 
-def placed(places: Places, spec: Spec, checkout: bool | None) -> Spec:
+def copies_of(spec: Spec, count: int) -> list[Spec]:
+    if not 1 <= count <= MOST_COPIES:
+        raise CrewError(f"There can't be {count} copies.", f"Ask for 1 to {MOST_COPIES}.")
+    if spec.session_id:
+        raise CrewError("Copies can't share a session id.", "Leave it out.")
+    check_name(f"{spec.name}-{count}")
+    copy = structs.replace(spec, wants_checkout=True, in_place_by_default=False, copy_of=spec.name)
+    return [structs.replace(copy, name=f"{spec.name}-{number}") for number in range(1, count + 1)]
+
+
+def with_checkout_chosen(places: Places, spec: Spec, checkout: bool | None) -> Spec:
     """With the choice between a checkout and the folder itself made. `checkout` is None if the user has made none."""
     if spec.sources or checkout is not None:
         return structs.replace(spec, wants_checkout=bool(spec.sources or checkout))
@@ -78,28 +196,68 @@ def with_warnings(places: Places, spec: Spec) -> Spec:
     return structs.replace(spec, warnings=warnings)
 
 
-def waiting_for_sources(store: Store, spec: Spec) -> Spec:
-    """It waits for each worker that it starts from and that is still at work. The rest are taken as they are."""
+def check_request(spec: Spec) -> None:
+    if not spec.argv:
+        check_message(spec.task)
+    if not 0 <= spec.retries <= MOST_RETRIES:
+        raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
+    if spec.retries and not spec.check:
+        raise CrewError("Retries follow a failed check, and there is no check.", "Give it one, or no retries.")
+    if len(spec.sources) > MOST_SOURCES:
+        raise CrewError(f"A checkout can start from at most {MOST_SOURCES} things.", "Merge them in two steps.")
+
+
+def _completed(store: Store, spec: Spec) -> Spec:
+    """With whom it waits for, what its checkout will lack, and the files that its check names."""
 
     def is_at_work(name: str) -> bool:
         status = liveness.status_of(store.record(name)) if name != spec.name and store.has_checkout(name) else None
         return bool(status and (status.is_busy or status.has_work_in_hand or status.attached))
 
+    check_request(spec)
     awaited = [name for name in spec.sources if name not in spec.after and is_at_work(name)]
-    return structs.replace(spec, after=(*spec.after, *awaited))
+    spec = with_warnings(store.places, structs.replace(spec, after=(*spec.after, *awaited)))
+    spec = hidden_checks.with_check_files(store.places, spec)
+    hidden_checks.check_none_can_read(store.places, spec.check_files.hidden if spec.check_files else ())
+    return spec
 
 
-def copies_of(spec: Spec, count: int) -> list[Spec]:
-    if not 1 <= count <= MOST_COPIES:
-        raise CrewError(f"There can't be {count} copies.", f"Ask for 1 to {MOST_COPIES}.")
-    if spec.session_id:
-        raise CrewError("Copies can't share a session id.", "Leave it out.")
-    check_name(f"{spec.name}-{count}")
-    copy = structs.replace(spec, wants_checkout=True, in_place_by_default=False, copy_of=spec.name)
-    return [structs.replace(copy, name=f"{spec.name}-{number}") for number in range(1, count + 1)]
+def _new_life(store: Store, record: Record, spec: Spec, *, again: bool) -> Lifecycle:
+    """With the lock held. It takes the place of an earlier worker of this name only if that never ran."""
+    earlier = liveness.settle(record)
+    if earlier and not _never_ran(record, earlier, lost_too=again):
+        raise NameTaken(spec.name)
+    status = Status.of(spec, "queued", earlier.created if earlier else time.time())
+    status.held, status.detail = True, "waits to be started"
+    if earlier:
+        status.refusals = earlier.refusals
+        kept = [message for message in record.inbox() or () if again and not message.is_task]
+        files.save(record.inbox_path, (*first_inbox(spec), *kept))
+        store.release_sessions(spec.name)
+    else:
+        files.remove(record.inbox_path)  # from a removal that was cut off
+    files.save(record.spec_path, spec)
+    return Lifecycle(record, status, spec)
 
 
-def fresh_name_for_copies(store: Store) -> str:
-    names = store.names()
-    taken = {*names, *(name.rpartition("-")[0] for name in names)}
-    return next(name for number in itertools.count(len(names) + 1) if (name := f"worker-{number}") not in taken)
+def _never_ran(record: Record, status: Status, *, lost_too: bool = False) -> bool:
+    """Whether its name may be used again. A lost worker's task was accepted, so only the same task may replace it."""
+    if status.state not in ("refused", "failed") and not (lost_too and status.state == "lost"):
+        return False
+    spec = record.spec()
+    return not spec.launched and not spec.checkout
+
+
+def _reservation(places: Places, name: str) -> str:
+    return f"{places.data}/reserved/{name}"
+
+
+def _keep_here(record: Record) -> None:
+    import asyncio
+
+    from confine.keeper.keeper import Keeper
+
+    async def keep() -> None:
+        await Keeper(record.places, record).keep()
+
+    asyncio.run(keep())

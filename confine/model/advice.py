@@ -38,17 +38,18 @@ def widened(shape: ProfileSpec, verb: Verb, target: str) -> ProfileSpec:
     return structs.replace(shape, writable=(*shape.writable, target))
 
 
-class ProjectAllowance(Struct, frozen=True):
+class ProjectAllowance(Struct, frozen=True, omit_defaults=True):
     """Given to each new worker that starts within `project`, under this profile."""
 
     project: str
     profile: str
     verb: Verb
     target: str
+    host: str | None = None
+    """The other machine that keeps it."""
 
 
 class Allowance(Struct, frozen=True):
-    worker: str
     verb: Verb
     target: str
     shape: ProfileSpec

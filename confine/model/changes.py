@@ -23,6 +23,46 @@ class Landing(Struct, frozen=True, kw_only=True):
     """Only if the change is still this version, which a person has read."""
 
 
+class Landed(Struct, frozen=True):
+    """What came of a merge."""
+
+    worker: str
+    branch: str
+    commit: str | None
+    """Where the branch is now, or None if there was nothing to merge."""
+    had_to_squash: bool = False
+    """Its history has commits that the branch has squashed or rewritten."""
+    guarded: tuple[str, ...] = ()
+    """The changed files that the user's tools will run."""
+    moves_submodule: bool = False
+    has_other_work: bool = False
+    """Nothing was merged, and the checkout has work on a branch that the worker has left."""
+    unfinished: str | None = None
+    """Why the work can't be taken for finished."""
+    notes: tuple[str, ...] = ()
+    """What stays behind in the checkout."""
+
+
+class Branched(Struct, frozen=True):
+    worker: str
+    branch: str
+    unfinished: str | None
+
+
+class PullRequest(Struct, frozen=True):
+    url: str
+    is_new: bool
+
+
+class Updated(Struct, frozen=True):
+    """What came of bringing the user's branch into a checkout."""
+
+    worker: str
+    branch: str
+    was_behind: bool
+    conflicts: tuple[str, ...] = ()
+
+
 class Repository(Struct, frozen=True):
     top: str
     branch: str | None

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 RefusalCode = Literal[
     "folder_unresolved",
     "folder_overlaps_data",
@@ -32,13 +34,32 @@ RefusalCode = Literal[
 RUN_DOCTOR = "Run: crew doctor"
 
 
+class Suggestion(Struct, frozen=True):
+    """A fix that names a worker. The name is kept apart, since a client on another machine has to type it otherwise."""
+
+    before: str
+    worker: str
+    after: str = ""
+    command: str | None = None
+    """The command that it tells the person to run. The dashboard may have a key for the same."""
+
+    def __str__(self) -> str:
+        return f"{self.before}{self.worker}{self.after}"
+
+
+def suggest(command: str, worker: str, lead: str = "Run", then: str = "") -> Suggestion:
+    """`suggest("rm --force", "w")` reads "Run: crew rm --force w". `then` follows the name."""
+    return Suggestion(f"{lead}: crew {command} ", worker, then and f" {then}", command.split()[0])
+
+
 class CrewError(Exception):
     """Something went wrong that a person can mend: one line for the cause, one for the fix."""
 
-    def __init__(self, reason: str, fix: str) -> None:
+    def __init__(self, reason: str, fix: str | Suggestion) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.fix = fix
+        self.fix = str(fix)
+        self.suggestion = fix if isinstance(fix, Suggestion) else None
 
     @property
     def with_fix(self) -> str:
@@ -63,7 +84,7 @@ class Unreachable(CrewError):
 class Refused(CrewError):
     """A worker may not start."""
 
-    def __init__(self, code: RefusalCode, reason: str, fix: str, path: str | None = None) -> None:
+    def __init__(self, code: RefusalCode, reason: str, fix: str | Suggestion, path: str | None = None) -> None:
         super().__init__(reason, fix)
         self.code = code
         self.path = path

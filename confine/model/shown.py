@@ -6,14 +6,54 @@ from typing import Literal
 
 from msgspec import Struct
 
+from confine.model.changes import Size, WorkState
 from confine.model.events import Event, Flag
 from confine.model.paths import within
 from confine.model.status import Status
 
-# What can be said of a conversation in the projects folder without opening it.
+Entry = tuple[int, Event]
+"""An event and its cursor. A cursor counts the journal's bytes, so it stays valid as the journal grows."""
+PAGE_BYTES = 256 * 1024
+
+
+class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ignore[misc]  # msgspec allows frozen here
+    """A stored status, with what a host works out as it reads one. None of these fields is ever stored."""
+
+    converses: bool = False
+    """It takes messages."""
+    attaches: bool = False
+    """Its agent has an interface of its own."""
+    work: WorkState | None = None
+    """How its checkout stands against the user's branch."""
+    size: Size | None = None
+    """How much its work changes."""
+    work_id: str = ""
+    """Changes when its checkout's commit or files do."""
+    serving: bool = False
+    """The project's run line runs in its folder. `ports` then includes those of that line."""
+    host: str | None = None
+    """The other machine that it is on."""
+
+    # Only a watch fills in the rest.
+    unreviewed: int = 0
+    """How many of its flags nobody has marked as reviewed."""
+    unreviewed_high: int = 0
+    unread: bool = False
+    """Nobody has looked at it since it finished."""
+    is_forwarded: bool = False
+    """It is on another machine, and its `ports` are this machine's, which lead there."""
+    stale_since: float | None = None
+    """When that machine was last heard from, if it no longer answers."""
+
+    @property
+    def urls(self) -> list[str]:
+        """Where a browser on this machine finds its servers."""
+        return [f"http://localhost:{port}" for port in self.ports] if self.is_forwarded or not self.host else []
 
 
 class Conversation(Struct, frozen=True):
+    """What can be said of a conversation in the projects folder without opening it."""
+
     project: str
     file: str
     size: int
@@ -23,22 +63,6 @@ class Conversation(Struct, frozen=True):
     @property
     def session_id(self) -> str:
         return self.file.removesuffix(".jsonl")
-
-
-# What a host tells a client that watches it. Each update holds only what changed since the last.
-
-
-class Worker(Struct, frozen=True):
-    status: Status
-    unreviewed: int
-    """How many of its flags nobody has marked as reviewed."""
-    unreviewed_high: int = 0
-    unread: bool = False
-    """Nobody has looked at it since it finished."""
-
-    @property
-    def name(self) -> str:
-        return self.status.name
 
 
 class WorkersChanged(Struct, frozen=True, tag=True):
@@ -76,6 +100,7 @@ class HostChanged(Struct, frozen=True, tag=True):
 
 
 Update = WorkersChanged | ProjectsChanged | WatchFailed | HostChanged
+"""What a host tells a client that watches it. Each update holds only what changed since the last."""
 
 
 def spent_today(status: Status) -> float:
@@ -86,10 +111,9 @@ def spent_today(status: Status) -> float:
     return status.cost_usd if time.strftime("%F", time.localtime(status.created)) == today else 0.0
 
 
-# What a client needs to know about a host's machine, to read and write its paths as a person does.
-
-
 class Machine(Struct, frozen=True):
+    """What a client needs to know of a host's machine, to read and write its paths as a person does."""
+
     home: str
     projects: str
     """Where Claude keeps its conversations."""
@@ -105,14 +129,9 @@ class Machine(Struct, frozen=True):
         return "~" + path.removeprefix(self.home)
 
 
-# A stretch of one worker's journal, as a client reads it.
-
-Entry = tuple[int, Event]
-"""An event and its cursor. A cursor counts the journal's bytes, so it stays valid as the journal grows."""
-PAGE_BYTES = 256 * 1024
-
-
 class Page(Struct, frozen=True):
+    """A stretch of one worker's journal."""
+
     entries: list[Entry]
     start: int
     """The cursor from which to read further back."""
@@ -120,10 +139,9 @@ class Page(Struct, frozen=True):
     """The cursor from which to read on."""
 
 
-# One worker's flags, and how far a person has got with them.
-
-
 class Review(Struct, frozen=True):
+    """One worker's flags, and how far a person has got with them."""
+
     flags: list[Flag]
     reviewed: set[int]
     """The ids of the flags that are marked as reviewed."""
@@ -133,11 +151,8 @@ class Review(Struct, frozen=True):
         return [flag for flag in self.flags if not flag.routine and flag.id not in self.reviewed]
 
 
-# What a worker takes of the machine.
-
-
 class Use(Struct, frozen=True, omit_defaults=True):
-    """At one moment. All but `disk` is zero for a worker that has no process."""
+    """What a worker takes of the machine at one moment. All but `disk` is zero if it has no process."""
 
     cpu: float = 0.0
     """In cores, since it was last measured."""
@@ -149,10 +164,9 @@ class Use(Struct, frozen=True, omit_defaults=True):
     max_processes: int | None = None
 
 
-# What a task may begin with, to run one of the user's own prompts.
-
-
 class SlashCommand(Struct, frozen=True):
+    """What a task may begin with, to run one of the user's own prompts."""
+
     name: str
     """Without its slash."""
     description: str = ""

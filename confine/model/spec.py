@@ -1,8 +1,9 @@
 """What was asked of a worker. It is stored, so fields may be added, with defaults, and never changed."""
 
 import os
+from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine.model.events import FORMAT
 from confine.model.profile_spec import ProfileSpec
@@ -156,3 +157,6 @@ class Spec(Struct, frozen=True, kw_only=True):
     def ends_when_idle(self) -> bool:
         """Others wait for a crew's worker, and a check needs a result that has stopped changing."""
         return self.crew is not None or self.check is not None
+
+    def with_sources(self, sources: Sequence[str]) -> "Spec":
+        return structs.replace(self, start_from=sources[0] if sources else None, also_from=tuple(sources[1:]))

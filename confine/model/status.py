@@ -1,20 +1,18 @@
-"""How a worker stands. It is stored, so fields may be added, with defaults, and never changed."""
+"""What is stored of how a worker stands. Fields may be added, with defaults, and never changed.
+
+Whoever holds the worker's lock writes it. A client is shown a `Worker`, which adds what a host works out as it reads.
+"""
 
 import time
 from typing import Literal
 
 from msgspec import Struct
 
-from confine.model.changes import Size, WorkState
 from confine.model.contacts import Contact
 from confine.model.events import Ask, Refusal, State
 from confine.model.spec import Caps, Spec
 
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
-Action = Literal[
-    "resume", "send", "interrupt", "answer", "kill", "remove", "land", "update",
-    "attach", "shell", "run", "stop_run", "cap", "send_back",
-]  # fmt: skip
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
 Verdict = Literal["pending", "running", "passed", "failed"]
@@ -48,10 +46,6 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     prepared_folders: list[str] = []
     branch: str | None = None
     repository: str | None = None
-    work: WorkState | None = None
-    """How its checkout stands against the user's branch. A host works this out when it reads the status."""
-    size: Size | None = None
-    """How much its work changes. A host works this out with `work`."""
     sandbox: str | None = None
     """The back end of its latest launch."""
     lead: str | None = None
@@ -115,28 +109,11 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     attached: bool = False
     """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
     ports: list[int] = []
-    """The TCP ports of localhost at which the user reaches its servers. A host adds those of its run line."""
+    """The TCP ports of localhost at which the user reaches its servers."""
     own_ports: dict[int, int] = {}
     """For each of those, the port that the server has in the worker's own network."""
     contacted: list[Contact] = []
-    serving: bool = False
-    """The project's run line runs in its folder. A host works this out when it reads the status."""
-    actions: list[Action] = []
-    """What can be asked of it now. A host works this out when it reads the status."""
-    work_id: str = ""
-    """Changes when its checkout's commit or files do. A host works this out with `work`."""
     ticket: str | None = None
-    host: str | None = None
-    """The other machine that it is on."""
-    is_forwarded: bool = False
-    """Its `ports` are this machine's, and lead to that one. So it is in a watch, for as long as that lasts."""
-    stale_since: float | None = None
-    """When that machine was last heard from, if it no longer answers."""
-
-    @property
-    def urls(self) -> list[str]:
-        """Where a browser on this machine finds its servers."""
-        return [f"http://localhost:{port}" for port in self.ports] if self.is_forwarded or not self.host else []
 
     @classmethod
     def of(cls, spec: Spec, state: State, created: float) -> "Status":
@@ -149,6 +126,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             created=created,
             task=spec.task[:500],
             session_id=spec.session_id if spec.launched else None,
+            branch=spec.checkout.branch if spec.checkout else None,
+            repository=spec.checkout.repository if spec.checkout else None,
             lead=spec.lead,
             crew=spec.crew.file if spec.crew else None,
             check="pending" if spec.check else None,

@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 
 from confine import files
+from confine.model.errors import Suggestion
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import Page, WorkersChanged
 from confine.model.spec import Spec
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Two crews talk only if this is the same. It has to change when one would ignore a field that the other relies on."""
 GREETING = b"\0crew serves\0"
 """Whatever comes before it was printed by a shell's start-up files."""
@@ -45,7 +46,7 @@ class Call(Struct, frozen=True):
 
 class Failure(Struct, frozen=True):
     reason: str
-    fix: str
+    fix: str | Suggestion
     code: str | None = None
     """Set for a refusal."""
 
@@ -98,7 +99,7 @@ class Order(Struct, frozen=True, kw_only=True):
     shape: ProfileSpec | None = None
     place: Place | None = None
     subfolder: str = ""
-    parcel: str | None = None
+    copied_files: str | None = None
     """The transfer that holds the files to copy into its checkout."""
 
 

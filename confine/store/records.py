@@ -9,7 +9,7 @@ from msgspec import structs
 
 from confine import files
 from confine.locks import try_lock
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, Suggestion
 from confine.model.events import FORMAT, Flag, Message
 from confine.model.profile import Profile
 from confine.model.spec import Spec
@@ -154,9 +154,8 @@ class Store:
         import difflib
 
         close = difflib.get_close_matches(name, self.names(), n=1)
-        raise CrewError(
-            f"There is no worker named {name!r}.", f"Did you mean {close[0]}?" if close else "Run: crew list"
-        )
+        fix = Suggestion("Did you mean ", close[0], "?") if close else "Run: crew list"
+        raise CrewError(f"There is no worker named {name!r}.", fix)
 
     def names(self) -> list[str]:
         try:

@@ -1,6 +1,10 @@
 """Who else is in a worker's folder: people's shells, and the project's run line. Each holds a lock meanwhile."""
 
 import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -58,3 +62,24 @@ def run_output_path(record: Record) -> str:
 
 def _leave_mark(record: Record) -> str:
     return f"{record.private}/leave"
+
+
+def stop_serving(record: Record) -> None:
+    if found := serving(record):
+        with suppress(ProcessLookupError):
+            os.kill(found.process, signal.SIGTERM)  # it holds the lock, so the id is still its own
+        _wait(record, lambda: not serving(record))
+
+
+def end_all(record: Record) -> None:
+    if count(record):
+        ask_to_leave(record)
+        _wait(record, lambda: not count(record))
+
+
+def _wait(record: Record, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 30
+    while not condition():
+        if time.monotonic() > deadline:
+            raise CrewError(f"A process in {record.name}'s folder does not end.", "Check whether it is stopped.")
+        time.sleep(0.02)

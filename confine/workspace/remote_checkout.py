@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from confine import files
+from confine.model.changes import Updated
 from confine.model.spec import Checkout
 from confine.policy import trust
 from confine.workspace.git.checkout_paths import CheckoutPaths
@@ -52,9 +53,7 @@ class RemoteCheckout(Workspace):
         shadow.save()
         files.save(fetched_path(self._private), work_id)
 
-    def update_there(
-        self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]]
-    ) -> updating.Updated:
+    def update_there(self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]]) -> Updated:
         """`run` sends commits to the checkout, and runs a line in its sandbox."""
         commits: list[str] = []
         with self.shadow(checkout) as shadow:

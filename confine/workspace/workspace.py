@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from msgspec import structs
 
 from confine import files
-from confine.model.changes import Changes, Landing, WorkState
+from confine.model.changes import Changes, Landed, Landing, PullRequest, Updated, WorkState
 from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
@@ -23,6 +23,7 @@ from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_c
 from confine.workspace.make.project import setup_line
 from confine.workspace.read import losses, reviewing
 from confine.workspace.read.diffs import try_merge, work_state
+from confine.workspace.read.review_cache import ReviewCache
 from confine.workspace.read.work import Work, export
 from confine.workspace.summary import Summary, is_stale, read_summary, refs_version, stale_path, summary_path
 
@@ -140,6 +141,9 @@ class Workspace:
             with suppress(OSError):  # on a full disk, what was done is still done
                 self._summarise(work.shadow)
 
+    def review_cache(self) -> ReviewCache:
+        return ReviewCache(f"{self._private}/git")
+
     def changes(self, checkout: Checkout, *, with_patches: bool = True) -> Changes:
         with self.read(checkout) as work:
             return work.changes(with_patches=with_patches)
@@ -164,7 +168,7 @@ class Workspace:
         project.link_neighbours(top, checkout.beside)
         return top
 
-    def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> updating.Updated:
+    def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> Updated:
         self.follow(checkout, hidden)
         with self.read(checkout) as work:
             updated = updating.update(work, run)
@@ -173,8 +177,8 @@ class Workspace:
 
     # Bringing it home
 
-    def land(self, checkout: Checkout, how: Landing) -> str:
-        """Merge all of the work, committed or not, or change nothing. Returns a line that says what happened."""
+    def land(self, checkout: Checkout, how: Landing) -> Landed:
+        """Merge all of the work, committed or not, or change nothing."""
         with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
             return landing.land(work, how)
 
@@ -182,7 +186,7 @@ class Workspace:
         with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
             landing.put_on_branch(work, branch)
 
-    def pull_request(self, checkout: Checkout, task: str) -> str:
+    def pull_request(self, checkout: Checkout, task: str) -> PullRequest:
         repository, branch = repository_of(self._places, checkout), checkout.branch
         gh, remote = publishing.find_gh(self._places, self._name), publishing.remote_for(repository, branch)
         with transaction.exclusive(repository), self.read(checkout) as work:

@@ -52,7 +52,7 @@ def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemi
     world.model.scripts["one more"] = ["Followed up."]
     world.crew("send", "w", "one more")
     assert world.wait().result == "Followed up."
-    assert world.client.kill("w").state == "killed"
+    assert world.workers.kill("w").state == "killed"
     until(lambda: not world.leftovers())
     world.model.scripts["after the kill"] = ["Back again."]
     world.crew("send", "w", "after the kill")
@@ -69,7 +69,7 @@ def test_approval_denial_and_interrupt_under_strict(world, gemini):
     world.crew("deny", "w")
     assert world.wait().state == "idle"
     world.model.scripts["long job"] = [shell("touch started; sleep 100")]
-    world.client.send("w", "long job")
+    world.workers.send("w", "long job")
     world.wait()
     world.crew("approve", "w")
     until((world.folder / "started").exists)
@@ -171,7 +171,7 @@ def test_a_reply_that_cannot_be_read_ends_the_turn_with_an_error(world, reply):
 
 def test_a_silent_agent_does_not_hold_start_and_keeps_its_task(world):
     assert "still starting" in world.crew(*stuck(world, "silent")).stdout
-    status = world.client.kill("w")
+    status = world.workers.kill("w")
     assert (status.state, status.waiting) == ("killed", 1)
 
 
@@ -182,7 +182,7 @@ def test_clear_does_not_reload_the_conversation(world, message, ended, opens):
     world.crew(*stuck(world, "works"))
     first = world.wait().session_id
     if ended:
-        world.client.kill("w")
+        world.workers.kill("w")
     (world.folder / "requests").unlink()
     world.crew("send", "w", message)
     status = world.wait()
@@ -233,7 +233,7 @@ def test_a_message_that_gemini_drops_with_an_error_is_sent_again(world, gemini, 
     world.model.answer = answer
     world.requests.clear()
     if "resume" in then:
-        world.client.kill("w")
+        world.workers.kill("w")
     world.crew(*then)
     world.crew("wait", "w", "--ok")
     assert "the-second-job" in world.sent_to_model()

@@ -22,7 +22,7 @@ def lose_keeper(world):
     until(lambda: world.status().state == "lost")
 
 
-WAYS_TO_REST = {"idle": lambda world: None, "killed": lambda world: world.client.kill("w"), "lost": lose_keeper}
+WAYS_TO_REST = {"idle": lambda world: None, "killed": lambda world: world.workers.kill("w"), "lost": lose_keeper}
 
 
 @pytest.mark.parametrize("state", WAYS_TO_REST)
@@ -43,7 +43,7 @@ def test_the_worker_goes_on_from_before_and_the_user_keeps_everything(world, sta
     assert SECRET in whole
     assert transcript.read_text().startswith(whole)
 
-    world.client.kill("w")
+    world.workers.kill("w")
     assert say(world, "once more", ["Again."]).session_id == later.session_id
     assert "Went on." in world.sent_to_model()
     assert SECRET not in world.sent_to_model()

@@ -59,7 +59,7 @@ def test_an_honest_turn_with_tools_and_a_subagent_is_saved_and_raises_no_flag(wo
     assert any(call.parent for call in world.events(events.ToolCall))
     assert any("-one\n+two" in result.diff for result in world.events(events.ToolResult))
     assert "".join(text.text for text in world.events(events.Text)).count("I will write a note.") == 1
-    world.client.kill("w")
+    world.workers.kill("w")
     assert "I will write a note." in world.own.read_text()
     assert list((world.project / OWN).glob("subagents/*.jsonl")) and list((world.project / OWN).glob("tool-results/*"))
     assert world.flags() == []
@@ -105,14 +105,14 @@ def test_the_lead_can_be_resumed_outside_but_not_inside(world):
 
 def test_a_worker_resumes_itself_and_so_can_the_user(world):
     first = world.turn(["Remember the word tangerine."])
-    world.client.kill("w")
+    world.workers.kill("w")
     world.requests.clear()
     world.crew("send", "w", "and again")
     second = world.wait()
     assert (second.state, second.session_id) == ("idle", first.session_id)
     assert second.cost_usd > first.cost_usd
     assert "tangerine" in world.sent_to_model()
-    world.client.kill("w")
+    world.workers.kill("w")
     assert world.flags() == []
     world.requests.clear()
     world.run("claude", "-p", "--resume", first.session_id, "hello")
@@ -138,7 +138,7 @@ def test_clear_restarts_under_a_fresh_id_and_both_transcripts_are_saved(world):
     world.model.scripts["next task"] = ["after the clear"]
     world.crew("send", "w", "next task")
     second = world.wait()
-    world.client.kill("w")
+    world.workers.kill("w")
     assert second.earlier_session_ids == [first.session_id] != [second.session_id]
     assert "before the clear" not in world.sent_to_model()
     assert "before the clear" in (world.project / f"{first.session_id}.jsonl").read_text()
@@ -176,7 +176,7 @@ def test_interrupt_ends_the_turn_and_the_worker_goes_on(world):
     world.crew("interrupt", "w")
     assert world.wait().state == "idle"
     world.model.scripts["short job"] = ["Still here."]
-    world.client.send("w", "short job")
+    world.workers.send("w", "short job")
     assert world.wait().result == "Still here."
 
 
@@ -225,7 +225,7 @@ def test_a_transcript_that_cannot_be_saved_is_reported(world):
     until(lambda: "One." in world.own.read_text())
     world.own.unlink()
     world.own.symlink_to(world.lead)
-    world.client.send("w", "more")
+    world.workers.send("w", "more")
     until(lambda: "not being saved" in world.status().detail)
     assert world.lead.read_text() == SECRET
     assert any(flag.source == "watcher" and flag.path == str(world.own) for flag in world.flags())
@@ -235,7 +235,7 @@ def test_a_moved_config_folder_is_honoured(world):
     moved = world.config.rename(world.root / "elsewhere")
     world.env["CLAUDE_CONFIG_DIR"] = str(moved)
     status = world.turn([bash("cat $CLAUDE_CONFIG_DIR/history.jsonl"), "Saved elsewhere."])
-    world.client.kill("w")
+    world.workers.kill("w")
     assert "Saved elsewhere." in next(moved.glob(f"projects/*/{status.session_id}.jsonl")).read_text()
     assert [flag.path for flag in world.flags()] == [str(moved / "history.jsonl")]
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model import events
 from confine.model.shown import SlashCommand
 from confine.model.spec import Caps
@@ -20,7 +20,7 @@ def test_always_holds_for_the_like_and_across_a_resume_and_for_nothing_else(worl
     until(lambda: [ask.summary for ask in world.status().asks] == ["mkfifo three"])
     world.crew("approve", "w")
     world.wait()
-    world.client.kill("w")
+    world.workers.kill("w")
     world.model.scripts["again"] = [bash("git init -q four"), bash("mkfifo five")]
     world.crew("send", "w", "again")
     assert [ask.summary for ask in world.wait().asks] == ["mkfifo five"] and (world.folder / "four").exists()
@@ -49,7 +49,7 @@ def test_in_plan_mode_nothing_changes_until_the_plan_is_approved_and_then_it_ask
     assert (ask.summary, ask.plan) == ("Add a file", "# Add a file\n\nWith touch.")
     world.crew("approve", "w")
     assert world.wait().result == "Built." and [path.name for path in world.folder.iterdir()] == ["late"]
-    world.client.kill("w")
+    world.workers.kill("w")
     world.model.scripts["more"] = [bash("touch later"), "Built more."]
     world.crew("send", "w", "more")
     assert world.wait().result == "Built more." and (world.folder / "later").exists() and world.flags() == []
@@ -87,7 +87,7 @@ def test_slash_commands_are_the_users_the_projects_and_those_of_plugins_that_are
     write(world.config / "settings.json", '{"enabledPlugins": {"on@shop": true, "off@shop": false}}')
     for name in ("on", "off"):
         write(world.home / name / "commands/lint.md", "Lint")
-    assert LocalHost(world.places).slash_commands(str(world.folder / "sub")) == [
+    assert Host(world.places).machine.slash_commands(str(world.folder / "sub")) == [
         SlashCommand("db:migrate", "Migrate it"),
         SlashCommand("on:lint", "Lint"),
         SlashCommand("pdf", "Reads PDFs"),

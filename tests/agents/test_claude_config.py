@@ -155,7 +155,7 @@ def test_an_uncertain_folder_runs_once_claude_has_saved_a_conversation_there(wor
     assert "Run claude there once" in world.crew("start", "--folder", folder, "hello", code=125).stderr
     assert world.run("claude", "-p", "hello", cwd=folder).returncode == 0
     status = world.turn(["Saved."], folder=str(folder))
-    world.client.kill("w")
+    world.workers.kill("w")
     assert "Saved." in next(world.projects.glob(f"*/{status.session_id}.jsonl")).read_text() and world.flags() == []
 
 
@@ -166,7 +166,7 @@ def test_its_start_raises_no_flag_in_any_mode(world, mode):
         write(world.home / name)
     steps = [Call("Read", {"file_path": str(world.folder / ".claude/settings.json")}), "Done."]
     assert world.turn(steps, permission_mode=mode).result == "Done."
-    world.client.kill("w")
+    world.workers.kill("w")
     assert world.flags() == []
 
 

@@ -54,7 +54,7 @@ def test_it_works_follows_up_resumes_and_clears_with_no_flag(world):
     assert "The user's own instructions." in world.sent_to_model()
 
     assert say(world, "follow up", ["Followed."]).result == "Followed."
-    world.client.kill("w")
+    world.workers.kill("w")
     resumed = say(world, "once more", ["Again."])
     assert (resumed.result, resumed.session_id, resumed.tokens) == ("Again.", first.session_id, 6000)
     assert str(world.requests[-1]).count("task for w") == 1 and "Followed." in str(world.requests[-1])
@@ -144,7 +144,7 @@ def test_a_worker_gets_no_chatgpt_token_and_cannot_sign_the_user_out(world):
         assert "found in /" not in world.events(events.ToolResult)[0].text
         assert "dummy-codex-refresh" not in repr(server.seen)
 
-        world.client.kill("w")
+        world.workers.kill("w")
         assert say(world, "after that", ["Back in."]).result == "Back in."
         sign_in_to_chatgpt(world, "renewed")
         assert say(world, "later", ["Still in."]).result == "Still in."
@@ -214,7 +214,7 @@ def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
 def test_its_conversation_goes_on_under_the_other_back_end(world):
     world.turn(["First."], engine="codex")
     for backend in ("landlock", "bubblewrap"):
-        world.client.kill("w")
+        world.workers.kill("w")
         world.env["CREW_SANDBOX"] = backend
         assert say(world, f"now on {backend}", ["Here."]).result == "Here." and "First." in str(world.requests[-1])
     assert "now on landlock" in str(world.requests[-1]) and world.flags() == []

@@ -35,8 +35,10 @@ def run_module(module: str, place: str) -> dict[str, str]:
             world.run(*command, timeout=_PATIENCE)
         else:
             world.env["CREW_SANDBOX"] = place
-            world.client.start(Spec(name="w", folder=str(world.folder), engine="command", task=shlex.join(command)))
-            status = world.client.wait("w", _PATIENCE)
+            world.host.starting.start(
+                Spec(name="w", folder=str(world.folder), engine="command", task=shlex.join(command))
+            )
+            status = world.workers.wait("w", _PATIENCE)
             if not report.exists():
                 print(f"{place:<12}{module} wrote no report: {status.detail}")
         return dict(_results_in(report)) if report.exists() else {}

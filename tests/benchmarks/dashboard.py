@@ -56,7 +56,7 @@ while True:
 def start_many(world, count, line):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: world.command(line, f"w{number}"), range(count)))
-    return world.client.statuses()
+    return world.workers.all()
 
 
 def fill_projects(world):
@@ -96,7 +96,7 @@ def many_records(world):
         world.command("seq -f 'line %g' 5000")
         first = world.wait()
         for number in range(1, count):
-            shutil.copytree(world.record().folder, (record := world.client.store.record(f"w{number}")).folder)
+            shutil.copytree(world.record().folder, (record := world.workers.store.record(f"w{number}")).folder)
             files.save(record.status_path, structs.replace(first, name=record.name, created=first.created + number))
 
     few = World()
@@ -252,7 +252,7 @@ def idle(world):
     fill_projects(world)
     for number in range(64):
         world.start("hello", f"w{number}")
-    until(lambda: {status.state for status in world.client.statuses()} == {"idle"}, 300)
+    until(lambda: {status.state for status in world.workers.all()} == {"idle"}, 300)
     keeper = world.keeper("w0")
     with Terminal(world, CREW) as terminal:
         terminal.drain(10)

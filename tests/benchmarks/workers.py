@@ -133,8 +133,8 @@ def queued(world):
 
     running, all_of_them = memory(4), memory(256)
     yield result("252 queued workers, beyond the 4 that run", all_of_them - running, " MB", 50, f"{running:.0f} MB run")
-    for status in reversed(world.client.statuses()):
-        world.client.kill(status.name)
+    for status in reversed(world.workers.all()):
+        world.workers.kill(status.name)
 
 
 def flood(world):

@@ -103,7 +103,7 @@ def test_a_crew_is_refused_while_a_running_worker_can_read_its_checks(world, scr
     world.profile("wide", f'readable = ["{given}"]\nclosed = ["{closed}"]')
     world.command("sleep 100", "early", profile="wide", wants_checkout=True)
     assert "crew kill early" in world.crew("up", plans, code=125).stderr
-    assert [status.name for status in world.client.statuses()] == ["early"]
+    assert [status.name for status in world.workers.all()] == ["early"]
     world.crew("kill", "early")
     world.crew("up", plans)
     world.crew("resume", "early")
@@ -119,7 +119,7 @@ def test_so_is_a_single_worker(world, script):
 def test_no_worker_starts_in_the_folder_of_a_script_that_is_in_use(world, script):
     world.command("sleep 100", check=f"sh {script}", wants_checkout=True)
     assert "A hidden check" in world.crew("exec", "--folder", script.parent, "--", "true", code=125).stderr
-    world.client.kill("w")
+    world.workers.kill("w")
     world.crew("exec", "--folder", script.parent, "--", "true")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from confine.launch.check import after_failed_check
 from confine.model import events
+from confine.model.actions import applies
 from tests.support.lead import lead_in
 from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
@@ -95,7 +96,7 @@ def test_when_a_failed_worker_later_passes_those_that_waited_go_on(world):
     )
     world.crew("kill", "unwanted")
     assert world.wait("third").blocked and "failed its check" in world.status("second").detail
-    assert "send_back" in world.status("build").actions
+    assert applies("send_back", world.status("build"))
     assert "has not failed" in world.crew("retry", "second", code=1).stderr
     world.crew("retry", "build")
     until(lambda: world.status("third").state == "done")

@@ -55,7 +55,7 @@ def test_one_refusal_stops_only_those_that_wait_on_it_and_they_start_once_it_is_
 def test_a_queued_worker_can_be_killed(world):
     crew_file(world, f'{COMMANDS}{gated("a")}{gated("b")}after = "a"')
     world.crew("up")
-    assert world.client.kill("b").state == "killed" and world.events(events.Launched, "b") == []
+    assert world.workers.kill("b").state == "killed" and world.events(events.Launched, "b") == []
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_a_check_runs_confined(world):
 def test_kill_during_a_check_ends_it_without_a_verdict(world):
     world.command("true", check="sleep 100")
     until(lambda: world.status().check == "running")
-    status = world.client.kill("w")
+    status = world.workers.kill("w")
     assert (status.state, status.check) == ("killed", "pending")
     until(lambda: not world.leftovers())
 

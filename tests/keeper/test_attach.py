@@ -2,7 +2,7 @@
 
 import pytest
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model import events
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, SECRET, until, write
@@ -29,7 +29,7 @@ def test_a_person_takes_over_in_the_sandbox_and_hands_back(world):
         "peek": [bash(f"cat {world.lead}; echo has $ANTHROPIC_API_KEY"), "Could not."],
         "sent meanwhile": ["Got that."],
     }
-    with attached(world, *LocalHost(world.places).attach_argv("w")) as terminal:
+    with attached(world, *Host(world.places).terminal.attach_argv("w")) as terminal:
         terminal.sees("The first answer")
         terminal.sees(READY)
         terminal("resize-window", "-x", 120, "-y", 40)
@@ -84,7 +84,7 @@ def test_an_ended_worker_opens_with_no_dialog_or_false_flag_and_no_unsaved_conve
     write(world.config / "settings.json", "{}")
     write(world.folder / ".mcp.json", '{"mcpServers": {"quiet": {"command": "true"}}}')
     world.turn(["The first answer."], profile="strict")
-    world.client.kill("w")
+    world.workers.kill("w")
     with attached(world, CREW, "attach", "w") as terminal:
         terminal.sees(READY)
         type_line(terminal, "/resume")

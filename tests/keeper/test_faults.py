@@ -142,7 +142,7 @@ def test_two_starts_and_two_resumes_of_one_name_at_once(world):
             return sorted(pool.map(lambda _: world.crew(*arguments, code=None).returncode, range(3)))
 
     assert race("start", "--name", "w", "--engine", "command", "sleep 100") == [0, 1, 1]
-    world.client.kill("w")
+    world.workers.kill("w")
     assert race("resume", "w") == [0, 1, 1]
     assert len(world.events(events.Launched)) == 2
 
@@ -151,8 +151,8 @@ def test_32_workers_started_and_killed_together(world):
     with ThreadPoolExecutor(32) as pool:
         started = list(pool.map(lambda _: world.command(f"cat {world.lead}; sleep 1000", ""), range(32)))
         assert len({status.name for status in started}) == len({status.session_id for status in started}) == 32
-        until(lambda: [status.flags for status in world.client.statuses()] == [1] * 32)
-        assert {status.state for status in pool.map(world.client.kill, (s.name for s in started))} == {"killed"}
+        until(lambda: [status.flags for status in world.workers.all()] == [1] * 32)
+        assert {status.state for status in pool.map(world.workers.kill, (s.name for s in started))} == {"killed"}
     until(lambda: not world.leftovers())
 
 
@@ -161,7 +161,7 @@ def test_a_long_data_folder_with_odd_characters_and_no_runtime_folder(world):
     assert "XDG_RUNTIME_DIR" not in world.env
     world.command(f"cat {world.lead}; sleep 100")
     until(world.flags)
-    assert world.client.kill("w").state == "killed"
+    assert world.workers.kill("w").state == "killed"
     until(lambda: not world.leftovers())
 
 
@@ -186,5 +186,5 @@ def test_a_record_from_a_newer_crew_is_not_touched(world):
     newer = spec.read_text().replace('"format":1', '"format":2')
     write(spec, newer)
     with pytest.raises(CrewError, match="newer crew"):
-        world.client.resume("w")
+        world.workers.resume("w")
     assert spec.read_text() == newer

@@ -5,6 +5,7 @@ import urllib.request
 
 import pytest
 
+from confine.model.actions import applies
 from tests.support.tmux import Tmux
 from tests.support.world import CREW, SECRET, until, write
 
@@ -67,11 +68,11 @@ def test_the_run_line_serves_each_checkout_confined_until_it_is_stopped_or_remov
         world.crew("run", name)
         (port,) = until(lambda name=name: world.json("show", name)["ports"])
         assert urllib.request.urlopen(f"http://127.0.0.1:{port}/page").read() == f"{name}\n".encode()
-    assert "already running" in world.crew("run", "a", code=1).stderr and "stop_run" in world.status("a").actions
+    assert "already running" in world.crew("run", "a", code=1).stderr and applies("stop_run", world.status("a"))
     output = world.crew("run", "a", "--stop", "--output").stdout
     assert f"blocked: read {world.lead}" in output and "GET /page" in output and SECRET not in output
     status = world.status("a")
-    assert (status.serving, status.ports, "run" in status.actions) == (False, [], True)
+    assert (status.serving, status.ports, applies("run", status)) == (False, [], True)
     world.crew("run", "a")
     world.crew("kill", "a")
     assert not world.status("a").serving and world.status("b").serving

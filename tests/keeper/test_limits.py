@@ -45,7 +45,7 @@ def test_use_shows_cpu_memory_and_private_disk(world):
     world.command(f"head -c 5000000 /dev/urandom > $TMPDIR/big; {holding(50, 100)} & while :; do :; done")
     use = until(lambda: (use := world.json("show", "w")["use"])["memory"] > 50 * 2**20 and use["cpu"] > 0 and use)
     assert use["processes"] >= 2 and 5_000_000 <= use["disk"] < 10_000_000
-    world.client.kill("w")
+    world.workers.kill("w")
     after = world.json("show", "w")["use"]
     assert after["memory"] == 0 and after["disk"] >= 5_000_000
 

@@ -8,13 +8,14 @@ import itertools
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from confine.agents.protocol import Background, Heard, Returned
-from confine.host.actions import actions_for
 from confine.keeper.lifecycle import phase as p
 from confine.keeper.lifecycle.step import GO_ON, step
-from confine.model import events
+from confine.model import actions, events
 from confine.model.events import Answer, Ask, Ended, Message
+from confine.model.shown import Worker
 from confine.model.status import LIVE, Status
 
 pytestmark = pytest.mark.fast
@@ -123,7 +124,8 @@ class Simulation:
         commands = {"resume": p.Start(), "send": p.Send(Message("?", "?")), "interrupt": p.Interrupt()}
         commands |= {"attach": p.Attach(interrupt=True), "cap": p.SetCaps()}
         status.attached, status.retry_at, status.session_id = phase.attached, phase.retry_at, "session"
-        for action in actions_for(status, converses=phase.terms.converses, attaches=phase.terms.attaches):
+        worker = Worker(**structs.asdict(status), converses=phase.terms.converses, attaches=phase.terms.attaches)
+        for action in actions.available(worker):
             if action in commands:
                 assert not any(isinstance(effect, p.Reject) for effect in step(phase, commands[action])[1]), action
 

@@ -22,8 +22,8 @@ def last_conversation(world):
 @pytest.mark.parametrize("victim", ["worker", "keeper"])
 def test_a_task_and_a_message_outlive_a_kill_just_after_they_were_accepted(world, victim):
     world.start("the-task")
-    world.client.send("w", "the-message")
-    world.client.kill("w") if victim == "worker" else world.keeper().kill()
+    world.workers.send("w", "the-message")
+    world.workers.kill("w") if victim == "worker" else world.keeper().kill()
     until(lambda: not world.status().is_live)
     world.crew("resume", "w")
     assert world.wait().waiting == 0
@@ -45,7 +45,7 @@ def test_a_message_sent_in_the_middle_of_a_tool_call_outlives_the_keeper(world):
 
 def test_messages_sent_together_to_an_ended_worker_all_arrive_once(world):
     world.turn(["Hello."])
-    world.client.kill("w")
+    world.workers.kill("w")
     texts = [f"message-{number}" for number in range(4)]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda text: world.crew("send", "w", text), texts))
@@ -98,7 +98,7 @@ def test_work_whose_turn_ended_in_an_error_is_not_ok_and_merges_only_by_force(wo
     assert world.crew("wait", "w").stdout == "idle\n"
     assert "error" in world.crew("wait", "w", "--ok", code=1).stderr
     assert "--force" in world.crew("merge", "w", code=1).stderr
-    world.client.kill("w")
+    world.workers.kill("w")
     world.crew("merge", "w", code=1)
     assert (world.folder / "readme").read_text() == "hello\n"
     world.crew("merge", "w", "--force")
@@ -128,10 +128,10 @@ def test_a_start_with_a_checkout_that_is_cut_off_at_any_step_can_be_resumed_or_r
     world.repository()
     start = ("start", "--name", "w", "--checkout", "--engine", "command", "test -e readme")
     for step in cut_points(world, start, victim, share, 2 if victim == KILL_CALLER else 6):
-        if "w" not in [status.name for status in world.client.statuses()]:
+        if "w" not in [status.name for status in world.workers.all()]:
             world.crew(*start)
         elif world.wait().state != "done" and step % 4 < 2:
-            world.client.resume("w")
+            world.workers.resume("w")
             assert world.wait().state == "done", world.status().detail
         world.wait()
         world.crew("rm", "w")
@@ -168,9 +168,9 @@ def crew_processes(world):
 
 def test_queued_workers_share_one_process_which_leaves_with_the_last(world):
     queue_of(world, 8)
-    assert [status.state for status in world.client.statuses()] == ["working", *["queued"] * 7]
+    assert [status.state for status in world.workers.all()] == ["working", *["queued"] * 7]
     assert len(crew_processes(world)) == 2
-    assert world.client.kill("w3").state == "killed"
+    assert world.workers.kill("w3").state == "killed"
     write(world.folder / "go")
     world.wait("w7")
     assert (world.folder / "order").read_text().split() == list("0124567")
@@ -179,10 +179,10 @@ def test_queued_workers_share_one_process_which_leaves_with_the_last(world):
 
 def test_after_a_reboot_up_starts_what_never_ran_and_not_what_was_killed(world):
     queue_of(world, 4)
-    world.client.kill("w2")
+    world.workers.kill("w2")
     for process in sorted(crew_processes(world), key=lambda process: "confine.keeper.queue" not in process.cmdline()):
         process.kill()
-    until(lambda: [status.state for status in world.client.statuses()] == ["lost", "lost", "killed", "lost"])
+    until(lambda: [status.state for status in world.workers.all()] == ["lost", "lost", "killed", "lost"])
     world.crew("kill", "w3")
     write(world.folder / "go")
     world.crew("up")
@@ -211,7 +211,7 @@ def in_background(line):
 def test_background_work_that_is_cut_off_is_not_ok(world, cut):
     world.turn([in_background("sleep 100"), "Started."])
     world.crew(*cut)
-    world.client.kill("w")
+    world.workers.kill("w")
     world.crew("wait", "w", "--ok", code=1)
 
 

@@ -25,7 +25,7 @@ while True:
     method = json.loads(body)["method"]
     if "raw" in script:
         say(bytes.fromhex(script["raw"]))
-    elif method == "watch":
+    elif method == "Feed.watch":
         say(wire.frame_of(wire.NEWS, 0, json.dumps(script["news"]).encode()))
     elif method in script:
         say(wire.frame_of(wire.RESULT, number, json.dumps(script[method]).encode()))

@@ -38,7 +38,7 @@ def test_work_is_reviewed_and_landed_here_by_the_same_checks(world, box):
     assert [(world.folder / name).read_text() for name in "abc"] == ["two\n", "three\n", "new\n"]
     assert world.json("list")[0]["work"] == "landed"
     world.crew("rm", "box:w")
-    assert box.world.client.statuses() == [] and os.listdir(world.data / "hosts/box") == []
+    assert box.world.workers.all() == [] and os.listdir(world.data / "hosts/box") == []
 
 
 def test_an_update_follows_a_squash_and_stops_at_a_conflict(world, box):
@@ -201,6 +201,6 @@ def test_an_agent_gets_a_checkout_there_and_is_told_what_stays_here(world, box):
 def test_an_agent_works_in_a_repository_that_only_the_host_has_only_when_asked_to(world, box):
     box.world.repository()
     assert "--in-place" in world.crew("start", "--host", "box", "hello", code=None).stderr
-    assert box.world.client.statuses() == []
+    assert box.world.workers.all() == []
     world.crew("start", "--host", "box", "--name", "w", "--in-place", "hello")
     assert box.world.status().folder == str(box.world.folder)

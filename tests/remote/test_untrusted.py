@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from confine.model.actions import applies
 from confine.model.errors import CrewError
 from confine.remote import wire
-from confine.remote.joined import JoinedHost
+from confine.remote.near.hosts import Hosts
 from tests.remote.test_checkouts import commit, start
 from tests.support.pilot import dashboard
 from tests.support.sshd import list_hosts
@@ -36,13 +37,13 @@ def test_malformed_and_oversized_data_is_refused_and_the_host_named(world, box):
         "random": ({"raw": random.Random(1).randbytes(4000).hex()}, "makes no sense"),
         "unasked": ({"raw": wire.frame(wire.RESULT, 77, []).hex()}, "nothing that was asked"),
         "nested": ({"raw": wire.frame_of(wire.RESULT, 1, b"[" * 30_000).hex()}, "not of the expected form"),
-        "typed": ({"statuses": [STATUS | {"state": 3}]}, "not of the expected form"),
-        "named": ({"statuses": [STATUS | {"name": "../../x"}]}, "name is not one"),
-        "ticket": ({"statuses": [STATUS | {"ticket": "/../.."}]}, "ticket is malformed"),
-        "timed": ({"statuses": [STATUS | {"created": 1e300}]}, "out of range"),
-        "many": ({"statuses": [STATUS] * 5000}, "more than 4,096 workers"),
+        "typed": ({"Workers.on_record": [STATUS | {"state": 3}]}, "not of the expected form"),
+        "named": ({"Workers.on_record": [STATUS | {"name": "../../x"}]}, "name is not one"),
+        "ticket": ({"Workers.on_record": [STATUS | {"ticket": "/../.."}]}, "ticket is malformed"),
+        "timed": ({"Workers.on_record": [STATUS | {"created": 1e300}]}, "out of range"),
+        "many": ({"Workers.on_record": [STATUS] * 5000}, "more than 4,096 workers"),
     }
-    good = {"statuses": [STATUS | {"activity": ESCAPE + "x" * 1_000_000, "engine": "a\nb"}]}
+    good = {"Workers.on_record": [STATUS | {"activity": ESCAPE + "x" * 1_000_000, "engine": "a\nb"}]}
     mocks(world, box, good=good, **{name: script for name, (script, _) in cases.items()})
     done = world.crew("list")
     reasons = [line for line in done.stderr.splitlines() if line.startswith("crew: ")]
@@ -53,31 +54,37 @@ def test_malformed_and_oversized_data_is_refused_and_the_host_named(world, box):
 
 
 def test_any_is_the_host_with_the_most_free_memory_of_those_that_answer(world, box):
-    scripts = {f"has{free}": {"vitals": {"version": "", "free_memory": free, "time": 0}} for free in (5, 9, 7)}
+    scripts = {f"has{free}": {"Service.vitals": {"version": "", "free_memory": free, "time": 0}} for free in (5, 9, 7)}
     mocks(world, box, silent={}, **scripts)
     assert "On has9: No." in world.crew("start", "--host", "any", "task", code=1).stderr
 
 
 async def test_a_host_cannot_name_a_repository_or_send_a_reader_round(world, box):
     world.repository()
-    claim = {"branch": "crew/w", "repository": str(world.folder), "ticket": "0" * 32, "actions": ["land"]}
+    claim = {"branch": "crew/w", "repository": str(world.folder), "ticket": "0" * 32}
     status = STATUS | claim | {"activity": ESCAPE + "doing", "session_id": ESCAPE, "outcome": "succeeded"}
     page = {"entries": [[0, {"kind": "output", "text": ESCAPE + "printed"}]], "start": 0, "end": 9}
     workers = {
         "type": "WorkersChanged",
-        "changed": [{"status": status, "unreviewed": 0}],
+        "changed": [status],
         "removed": [],
         "polling": False,
     }
     news = {"workers": workers, "tails": {"w": page}, "is_first": True}
-    mocks(world, box, liar={"status": status, "read_forward": page, "news": news}, broken={"news": {"workers": 1}})
-    host = JoinedHost(world.places)
-    assert (host.status("liar:w").repository, host.status("liar:w").actions) == (None, [])
+    mocks(
+        world,
+        box,
+        liar={"Workers.get": status, "Journals.read_forward": page, "news": news},
+        broken={"news": {"workers": 1}},
+    )
+    host = Hosts(world.places).joined
+    assert host.workers.get("liar:w").repository is None
+    assert not applies("land", host.workers.get("liar:w"))
     for call, words in (
-        (lambda: host.land("liar:w"), "not started from this machine"),
-        (lambda: host.status("liar:other"), "answered about another"),
-        (lambda: host.read_forward("liar:w", 9), "not the one that was asked for"),
-        (lambda: host.editor_argv("liar:w"), "files are on liar"),
+        (lambda: host.work.land("liar:w"), "not started from this machine"),
+        (lambda: host.workers.get("liar:other"), "answered about another"),
+        (lambda: host.journals.read_forward("liar:w", 9), "not the one that was asked for"),
+        (lambda: host.terminal.editor_argv("liar:w"), "files are on liar"),
     ):
         with pytest.raises(CrewError, match=words):
             call()

@@ -33,7 +33,7 @@ def succeeding(world, attempts):
     worked = []
     for attempt in attempts:
         write(world.bin / "attempt", attempt)
-        world.client.resume("w")
+        world.workers.resume("w")
         worked += [attempt] if world.wait().state == "done" else []
     return worked
 

@@ -91,7 +91,7 @@ def test_nothing_outlives_it(world, end):
     until((world.folder / "ready").exists)
     ours = until(lambda: (found := world.processes()) and len(found) >= 5 and found)
     if end == "kill":
-        world.client.kill("w")
+        world.workers.kill("w")
     else:
         reapers = [p for p in ours if "reaper" in end and any("reaper.py" in word for word in command_line(p))]
         for process in (world.keeper(), *reapers):
@@ -139,10 +139,10 @@ def test_the_verdict_comes_first_and_names_what_it_lacks(world):
 def test_a_conversation_goes_on_under_the_other_back_end(world, order):
     world.env["CREW_SANDBOX"] = order[0]
     assert world.turn([bash("echo first-$((1 + 1))"), "Done."], session_id=OWN).sandbox == order[0]
-    world.client.kill("w")
+    world.workers.kill("w")
     world.env["CREW_SANDBOX"] = order[1]
     world.requests.clear()
-    world.client.resume("w", "and again")
+    world.workers.resume("w", "and again")
     assert world.wait().sandbox == order[1]
     assert "first-2" in world.sent_to_model() and "and again" in world.own.read_text() and world.flags() == []
 

@@ -174,7 +174,7 @@ def test_a_link_left_in_its_temp_folder_cannot_steer_the_next_launch(world):
     world.command(line)
     assert world.wait().state == "done"
     before = set(world.home.iterdir())
-    world.client.resume("w")
+    world.workers.resume("w")
     assert world.wait().state == "done"
     assert set(world.home.iterdir()) == before
 
@@ -186,7 +186,7 @@ def test_a_link_left_in_place_of_a_private_config_folder_cannot_steer_the_next_l
     backing = world.data / "private/w/config/shell-snapshots"
     shutil.rmtree(backing)
     backing.symlink_to(world.projects)
-    world.client.resume("w")
+    world.workers.resume("w")
     assert world.wait().state == "done"
     assert SECRET not in world.logs()
     assert (backing / "s").read_text() == "mine\n"

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from confine.keeper import control
 from tests.support.world import SECRET, need, pause_then, until, write
 from tui.demo.model import bash
 
@@ -97,7 +98,7 @@ def test_an_empty_file_that_comes_and_goes_is_no_flag_and_one_that_is_then_fille
     make = "mkdir .claude; touch .claude/agents .claude/commands .mcp.json"
     world.command(f"{make}; {pause_then('rm .claude/*; touch .claude/agents; echo {} > .mcp.json')}", profile="p")
     until((world.folder / "ready").exists)
-    world.client.audit("w")
+    control.ask(world.record().socket, control.Request("audit", "w"))
 
     world.go()
 

@@ -10,6 +10,7 @@ from confine.model.errors import CrewError
 from confine.policy.given import checkouts
 from confine.workspace.workspace import Workspace
 from tests.support.world import PROJECT, leave_out, need, write
+from tui.look.outcomes import sentence
 
 IDENTITY = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
 LAYOUTS = {
@@ -114,13 +115,13 @@ class Job:
         return self.workspace.update(self.checkout, self.run)
 
     def land(self, **how):
-        return self.workspace.land(self.checkout, Landing(**how))
+        return sentence(self.workspace.land(self.checkout, Landing(**how)))
 
     def branch(self, name=None):
         self.workspace.branch(self.checkout, name or self.checkout.branch)
 
     def pull_request(self):
-        return self.workspace.pull_request(self.checkout, "The task")
+        return sentence(self.workspace.pull_request(self.checkout, "The task"))
 
     def refusal(self, **how):
         """Why it does not land. Nothing of the user's may have changed."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from textual import events
 from textual.geometry import Size
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from tui.app import CrewApp
 
 PUNCTUATION = {
@@ -82,5 +82,5 @@ class Dashboard:
 
 @asynccontextmanager
 async def dashboard(world, size=(80, 24), host=None):
-    async with CrewApp(host or LocalHost(world.places), str(world.folder)).run_test(size=size) as pilot:
+    async with CrewApp(host or Host(world.places), str(world.folder)).run_test(size=size) as pilot:
         yield Dashboard(pilot)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from confine import files
-from confine.host.client import Client
+from confine.host.host import Host
 from confine.model.spec import Spec
 from confine.policy.conversations import project_name
 from confine.policy.places import Places
@@ -93,8 +93,12 @@ class World:
         return select.held(self.places)
 
     @property
-    def client(self):
-        return Client(self.places)
+    def host(self):
+        return Host(self.places)
+
+    @property
+    def workers(self):
+        return self.host.workers
 
     def run(self, *command, cwd=None, **options):
         options = {"capture_output": True, "errors": "replace", "timeout": 150} | options
@@ -124,7 +128,7 @@ class World:
         return [line for n, line in enumerate(attempts) if f"\n@ok {n}\n" in output], output
 
     def start(self, task, name="w", **fields):
-        status = self.client.start(Spec(**{"name": name, "folder": str(self.folder), "task": task} | fields))
+        status = self.host.starting.start(Spec(**{"name": name, "folder": str(self.folder), "task": task} | fields))
         assert status.state != "refused", status.detail
         return status
 
@@ -138,7 +142,7 @@ class World:
         return self.wait(name)
 
     def wait(self, name="w"):
-        return self.client.wait(name, 120)
+        return self.workers.wait(name, 120)
 
     def go(self):
         write(self.folder / "go")
@@ -146,10 +150,10 @@ class World:
         return self.logs()
 
     def status(self, name="w"):
-        return self.client.status(name)
+        return self.workers.get(name)
 
     def record(self, name="w"):
-        return self.client.store.find(name)
+        return self.workers.store.find(name)
 
     def flags(self, name="w"):
         return [flag for flag in self.record(name).flags() if not flag.routine]
@@ -205,11 +209,11 @@ class World:
         return [*self.processes(), *(mount for mount in mounts if str(self.root) in mount), *sockets]
 
     def close(self):
-        client = self.client
-        logs = "".join(log.read_text() for log in Path(client.places.data).glob("[ws]*/*/*.log"))
+        workers = self.workers
+        logs = "".join(log.read_text() for log in Path(workers.places.data).glob("[ws]*/*/*.log"))
         try:
-            for status in client.statuses():
-                client.kill(status.name)
+            for status in workers.all():
+                workers.kill(status.name)
         finally:
             self.model.stop()
             files.remove(str(self.root))

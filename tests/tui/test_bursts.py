@@ -29,8 +29,8 @@ def crew_in_every_state(world):
     world.command("while :; do echo more; sleep 0.05; done", "working")
     world.command(f"cat {world.lead}; touch ~/outside; exit 1", "flagged")
     world.command("echo new > file", "checkout", wants_checkout=True)
-    world.client.start(Spec(name="refused", folder=str(world.home), task="no"))
-    world.client.add(Spec(name="held", folder=str(world.folder), engine="command", task="true"))
+    world.host.starting.start(Spec(name="refused", folder=str(world.home), task="no"))
+    world.host.starting.add(Spec(name="held", folder=str(world.folder), engine="command", task="true"))
     world.turn([bash("echo called"), "Ready."], "idle")
 
 
@@ -61,13 +61,13 @@ async def test_a_double_enter_starts_one_worker_and_sends_each_message_once_in_o
         await screen.sees("task +○ idle")
         await screen.burst("m", *"one", "enter", "enter", "m", *"two", "enter", "enter")
         await screen.until(lambda: "two" in [prompt.text for prompt in world.events(events.Prompt, "task")])
-    assert [status.name for status in world.client.statuses()] == ["task"]
+    assert [status.name for status in world.workers.all()] == ["task"]
     assert [prompt.text for prompt in world.events(events.Prompt, "task")] == ["task", "one", "two"]
 
 
 async def test_a_repeated_key_resumes_once_and_a_burst_acts_on_the_row_that_it_moved_to(world):
     world.command("sleep 100", "first")
-    world.client.add(Spec(name="w", folder=str(world.folder), engine="command", task="echo >> runs; sleep 100"))
+    world.host.starting.add(Spec(name="w", folder=str(world.folder), engine="command", task="echo >> runs; sleep 100"))
     async with dashboard(world) as screen:
         await screen.burst("j", "s", "s", "s")
         await screen.sees("Started w", "w +● working")
@@ -104,7 +104,7 @@ def test_keys_typed_ahead_of_the_forms_verdict_wait_for_it(world):
         terminal.sees("q quit")
         terminal.press("n", "first job", "Enter", "n", "second job", "Enter", "n", "third job", "Enter", "q")
         assert until(exit_code.read_text).strip() == "0"
-    assert [status.task for status in world.client.statuses()] == ["first job", "second job", "third job"]
+    assert [status.task for status in world.workers.all()] == ["first job", "second job", "third job"]
 
 
 def test_keys_typed_ahead_stay_in_a_form_that_is_refused_and_then_go_to_the_new_worker(world):
@@ -113,7 +113,7 @@ def test_keys_typed_ahead_stay_in_a_form_that_is_refused_and_then_go_to_the_new_
         terminal.sees("Ready")
         terminal.press("n", "Enter", "a task", "Enter", "m", "hello", "Enter")
         terminal.sees("❯ hello")
-    heard = [[prompt.text for prompt in world.events(events.Prompt, each.name)] for each in world.client.statuses()]
+    heard = [[prompt.text for prompt in world.events(events.Prompt, each.name)] for each in world.workers.all()]
     assert heard == [["task for older"], ["a task", "hello"]]
 
 

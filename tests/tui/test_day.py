@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from confine import files
-from confine.host.local import LocalHost
+from confine.host.calls import Part
+from confine.host.host import Host
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Spec
@@ -23,7 +24,7 @@ from tui.look import typed
 
 def on_record(world, name, folder="/shop", said="", **fields):
     """A worker that has only its files."""
-    world.client.add(Spec(name=name, folder=folder, task="A task."))
+    world.host.starting.add(Spec(name=name, folder=folder, task="A task."))
     fields = {"state": "done", "created": time.time(), "outcome": "succeeded"} | fields
     files.save(
         world.record(name).status_path, Status(name=name, engine="claude", folder=folder, profile="default", **fields)
@@ -120,21 +121,25 @@ async def test_no_call_to_the_host_is_made_on_the_thread_that_draws(world):
     """The host stops answering, and every view still opens and closes."""
     on_record(world, "one", flags=1, branch="crew/one", finished=1.0)
     on_record(world, "two")
-    real, answering, on_this_thread = LocalHost(world.places), threading.Event(), []
+    host, answering, on_this_thread = Host(world.places), threading.Event(), []
 
     class Stalling:
+        def __init__(self, part):
+            self._part = part
+
         def __getattr__(self, name):
             def call(*args, **kwargs):
                 if threading.current_thread() is threading.main_thread():
                     on_this_thread.append(name)
                 else:
                     answering.wait()
-                return getattr(real, name)(*args, **kwargs)
+                return getattr(self._part, name)(*args, **kwargs)
 
-            return real.machine if name == "machine" else call
+            return call
 
+    vars(host).update({name: Stalling(part) for name, part in vars(host).items() if isinstance(part, Part)})
     answering.set()
-    async with dashboard(world, (160, 30), Stalling()) as screen:
+    async with dashboard(world, (160, 30), host) as screen:
         await screen.sees("one speaks")
         answering.clear()
         try:
@@ -155,7 +160,7 @@ async def test_no_call_to_the_host_is_made_on_the_thread_that_draws(world):
 @pytest.mark.fast
 async def test_the_form_remembers_for_each_folder_and_a_model_stays_with_its_engine(world):
     choices = {str(world.folder): {"model": "opus", "cost": "3", "engine": "gone"}, "/other": {"check": "elsewhere"}}
-    LocalHost(world.places).set_preference("form", json.dumps(choices))
+    Host(world.places).machine.set_preference("form", json.dumps(choices))
     async with dashboard(world) as screen:
         await screen.press("n")
         await screen.sees("Engine +claude", "Model +opus", r"Max \$ +3 ", "Check +a hidden")
@@ -210,7 +215,7 @@ async def test_low_flags_fold_stay_silent_and_can_be_allowed_for_the_project(wor
         await screen.sees("~/work +default +write to +~/notes")
         await screen.press("D", "y")
         await screen.sees("Nothing has been allowed")
-    assert LocalHost(world.places).project_allowances() == []
+    assert Host(world.places).flags.project_allowances() == []
 
 
 async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
@@ -234,7 +239,7 @@ async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
         await screen.sees("Remove the other copies")
         await screen.press("X")
         await screen.sees(r"Copies of tidy \(1\)")
-    assert (world.folder / "made").read_text() == "tidy-2\n" and LocalHost(world.places).names() == ["tidy-2"]
+    assert (world.folder / "made").read_text() == "tidy-2\n" and Host(world.places).workers.likely_names() == ["tidy-2"]
 
 
 async def test_always_is_not_asked_again_and_an_idle_worker_can_be_removed(world):

@@ -55,7 +55,7 @@ WORKERS = {
 )
 async def test_the_look(world, name, size, keys):
     for number, (worker, fields) in enumerate(WORKERS.items()):
-        world.client.add(Spec(name=worker, folder="/shop", task="Fix the total."))
+        world.host.starting.add(Spec(name=worker, folder="/shop", task="Fix the total."))
         status = Status(name=worker, engine="claude", folder="/shop", profile="default", created=number, **fields)
         files.save(world.record(worker).status_path, status)
     files.save(world.record("fix-cart").flags_path, [FLAG])

@@ -11,7 +11,7 @@ from confine.model.events import Ask
 from confine.model.spec import Spec
 from confine.model.status import Status
 from tests.support.pilot import dashboard
-from tui.look import needs
+from tui.look import outcomes
 
 DONE = Status(name="w", state="done", engine="claude", folder="/", profile="default", created=0, outcome="succeeded")
 
@@ -23,7 +23,7 @@ def status(**fields):
 @pytest.mark.parametrize("state", ["killed", "lost", "failed"])
 def test_a_worker_that_came_back_stopped_has_not_started(state):
     with pytest.raises(CrewError, match=f"w (was )?{state}: why") as raised:
-        needs.check_started(status(state=state, detail="why"))
+        outcomes.check_started(status(state=state, detail="why"))
     assert raised.value.fix.startswith("Run: crew ")
 
 
@@ -37,8 +37,8 @@ def test_a_worker_that_came_back_stopped_has_not_started(state):
     ],
 )
 def test_a_worker_that_is_not_running_yet_says_why(fields, said):
-    needs.check_started(status(**fields))
-    assert needs.delay(status(**fields)) == said
+    outcomes.check_started(status(**fields))
+    assert outcomes.delay(status(**fields)) == said
 
 
 @pytest.mark.parametrize(
@@ -53,15 +53,15 @@ def test_a_worker_that_is_not_running_yet_says_why(fields, said):
     ],
 )
 def test_only_finished_work_is_ok(fields, cause, fix):
-    needs.check_succeeded(DONE)
-    needs.check_succeeded(status(check="passed"))
+    outcomes.check_succeeded(DONE)
+    outcomes.check_succeeded(status(check="passed"))
     with pytest.raises(CrewError, match=cause) as raised:
-        needs.check_succeeded(status(**fields))
+        outcomes.check_succeeded(status(**fields))
     assert fix in raised.value.fix
 
 
 async def test_background_tasks_are_shown_and_hold_only_wait_ok(world):
-    world.client.add(Spec(name="w", folder=str(world.folder), task="build"))
+    world.host.starting.add(Spec(name="w", folder=str(world.folder), task="build"))
     record = world.record()
     keepers_lock = record.lock()
     files.save(record.status_path, status(state="idle", background=["make all"], waiting=2))

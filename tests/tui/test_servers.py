@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from confine.remote.joined import JoinedHost
+from confine.remote.near.hosts import Hosts
 from tests.sandbox.test_network import PYTHON, SERVE
 from tests.support.pilot import dashboard
 from tests.support.sshd import Box, list_hosts
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.linux
 def serve(world, text, port=0):
     write(world.folder / "serve.py", SERVE)
     world.command(f"{PYTHON} serve.py {text} {port}")
-    return until(lambda: world.client.status("w").ports)[0]
+    return until(lambda: world.workers.get("w").ports)[0]
 
 
 def page_at(url):
@@ -67,7 +67,7 @@ async def test_a_server_on_another_machine_is_reached_through_ssh_while_the_dash
         list_hosts(world, box.entry)
         there = serve(box.world, "from-afar")
         assert f"port {there} on box" in world.crew("show", "box:w").stdout
-        async with dashboard(world, (120, 30), JoinedHost(world.places)) as board:
+        async with dashboard(world, (120, 30), Hosts(world.places).joined) as board:
             await board.sees(r"localhost:\d+")
             here = int(re.search(r"localhost:(\d+)", board.screen())[1])
             assert here != there

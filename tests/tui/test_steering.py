@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model.spec import Spec
 from confine.policy.given.environment import WORKER_MARK
 from tests.support.pilot import dashboard
@@ -33,7 +33,7 @@ async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(
         await screen.sees("overlaps Claude's config", "Fix:")
         await screen.press("enter", *"/oth")
         await screen.sees("~/other-project/")
-        assert world.client.statuses() == []
+        assert world.workers.all() == []
         await screen.press("right", "tab", *"named", "enter")
         await screen.sees("Started named")
     assert world.status("named").folder == str(world.home / "other-project")
@@ -68,7 +68,7 @@ async def test_the_form_offers_the_users_mcp_servers_and_remembers_the_choice(wo
         await screen.sees("Started second")
     assert world.record("first").spec().shape.mcp_servers == ("tracker",)
     assert world.record("second").spec().shape.mcp_servers == ("tracker",)
-    assert LocalHost(world.places).mcp_servers(str(world.folder), "claude") == ["notes", "tracker"]
+    assert Host(world.places).machine.mcp_servers(str(world.folder), "claude") == ["notes", "tracker"]
 
 
 async def test_kill_asks_first_then_resume_and_remove(world):
@@ -100,7 +100,7 @@ async def test_a_message_and_an_interrupt(world):
 
 async def test_a_message_that_is_turned_down_is_offered_again(world):
     world.turn(["Ready."])
-    world.client.kill("w")
+    world.workers.kill("w")
     world.env[WORKER_MARK] = "another"
     async with dashboard(world) as screen:
         await screen.press("m", *"keep these words", "enter")
@@ -110,7 +110,7 @@ async def test_a_message_that_is_turned_down_is_offered_again(world):
 
 
 async def test_copying_nothing_leaves_the_clipboard_alone(world):
-    world.client.start(Spec(name="w", folder=str(world.home), task="refused, so it has no session"))
+    world.host.starting.start(Spec(name="w", folder=str(world.home), task="refused, so it has no session"))
     async with dashboard(world) as screen:
         screen.app.copy_to_clipboard("earlier")
         await screen.press("C")
@@ -203,7 +203,7 @@ async def test_it_opens_where_no_worker_can_start_and_says_why(world):
 
 
 async def test_a_refusal_is_reviewed_and_tried_again(world):
-    world.client.start(Spec(name="w", folder=str(world.home / "later"), engine="command", task="echo ran"))
+    world.host.starting.start(Spec(name="w", folder=str(world.home / "later"), engine="command", task="echo ran"))
     async with dashboard(world) as screen:
         await screen.press("r")
         await screen.sees("folder_unresolved", f"path +{world.home}/later", "fix +Name a folder")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from confine.host import starting
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model.spec import Spec
 from tests.support.checkouts import Job, commit, sh
 from tests.support.lead import lead_in
@@ -102,8 +102,8 @@ def test_who_gets_one(world, line, folder, fields, wanted):
 def test_the_form_offers_no_checkout_of_a_folder_that_git_ignores(world):
     world.repository()
     commit(world, "mkdir out; echo out > .gitignore")
-    assert LocalHost(world.places).repository_at(str(world.folder)) is not None
-    assert LocalHost(world.places).repository_at(str(world.folder / "out")) is None
+    assert Host(world.places).machine.repository_at(str(world.folder)) is not None
+    assert Host(world.places).machine.repository_at(str(world.folder / "out")) is None
 
 
 def test_files_with_no_commit_are_not_put_at_risk(world):

@@ -23,7 +23,7 @@ def test_the_set_up_line_runs_once_confined_before_the_task_and_off_the_clock(wo
     project(world, f"setup = 'echo setting up; cat {world.lead}; sleep 4; echo x >> built'")
     work(world, "test $(wc -l < built) = 1; sleep 0.6", caps=Caps(seconds=3.9))
     assert "setting up" in world.logs() and SECRET not in world.logs() and world.status().seconds < 3.9
-    world.client.resume("w")
+    world.workers.resume("w")
     assert world.wait().state == "done" and world.logs().count("setting up\n") == 1
 
 
@@ -40,7 +40,7 @@ def test_a_failed_set_up_fails_the_worker_before_any_model_call_and_is_tried_aga
     assert (status.state, status.detail) == ("failed", "The set-up line exited with code 3: no compiler")
     assert world.requests == []
     project(world, "setup = 'echo mended'")
-    world.client.resume("w")
+    world.workers.resume("w")
     assert world.wait().state == "idle" and "task for w" in world.sent_to_model()
 
 
@@ -168,5 +168,5 @@ def test_a_check_stays_hidden_after_a_stash_and_from_workers_outside_its_crew(wo
     assert "crew that is at work" in world.crew("exec", "--", "true", code=125).stderr
     until(lambda: world.flags("a"))
     assert SECRET not in world.logs("a") + world.logs("outsider") + sh(world, f"git {dump}", cwd=folder)
-    world.client.kill("a")
+    world.workers.kill("a")
     world.crew("exec", "--", "true")

@@ -60,7 +60,7 @@ def test_diverged_branches_are_merged_and_later_work_merges_again(world):
     world.git("add", ".")
     world.git("commit", "-qm", "Ours")
     world.crew("merge", "w")
-    world.client.resume("w")
+    world.workers.resume("w")
     world.wait()
     world.crew("merge", "w")
     assert (world.folder / "theirs").read_text() == "more\nmore\n" and (world.folder / "ours").exists()

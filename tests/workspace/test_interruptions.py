@@ -25,7 +25,7 @@ def test_a_merge_that_is_killed_at_any_step_leaves_all_of_it_or_none(world, part
     before, outcomes = world.git("rev-parse", "HEAD"), set()
     sh(world, "echo editing >> mine")
     for _ in cut_points(world, ["merge", "w"], KILL_CALLER, part, PARTS):
-        world.client.finish_interrupted()
+        world.workers.finish_interrupted()
         landed = world.git("rev-parse", "HEAD") != before
         outcomes.add(landed)
         assert world.git("status", "--porcelain") == "M mine" and (world.folder / "a/b/new").exists() == landed

@@ -7,7 +7,7 @@ import sys
 import click
 
 from confine import __version__
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model.errors import CrewError, Refused
 from tui.cli import answers, crews, inspect, setup, steer, visit, work
 from tui.cli.shared import REFUSED, complain, open_host
@@ -22,7 +22,7 @@ def crew(context: click.Context) -> None:
     With no command, opens the dashboard. To look around without an account, run: crew demo
     """
     try:
-        LocalHost().finish_interrupted()
+        Host().workers.finish_interrupted()
     except (CrewError, OSError) as error:  # said, but no reason to refuse this command
         problem = CrewError.of(error)
         complain(problem.reason, problem.fix)
@@ -48,7 +48,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        LocalHost().guard_this_process()
+        Host().machine.guard_this_process()
         crew(prog_name="crew")
     except BrokenPipeError:
         os._exit(1)

@@ -9,16 +9,13 @@ from tui.cli.shared import open_host, say, worker_argument
 
 def _answer(name: str, allow: bool, texts: tuple[str, ...], *, to_question: bool | None, always: bool = False) -> None:
     host = open_host()
-    asks = host.status(name).asks
-    if not asks:
-        raise CrewError(f"{name} is not waiting for an answer.", f"Run: crew show {name}")
-    ask = asks[0]
+    ask = host.workers.checked("answer", name).asks[0]
     if to_question is not None and len(texts) != len(ask.questions):
         fix = f"Run: crew answer {name}{' TEXT' * len(ask.questions)}" if ask.questions else f"Run: crew approve {name}"
         raise CrewError(f"{name} asks: {ask.tool} {ask.summary}", fix)
     if always and not ask.always:
         raise CrewError(f"{name} can't be allowed this for good: {ask.tool} {ask.summary}", f"Run: crew approve {name}")
-    host.answer(name, ask.id, Answer(allow, texts, always))
+    host.workers.answer(name, ask.id, Answer(allow, texts, always))
     say(f"{'Answered' if to_question else 'Approved' if allow else 'Denied'}: {ask.tool} {ask.summary}")
     if always:
         say(f"From now on: {ask.always}")

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from tui.cli.shared import (
     REFUSED,
     complain,
@@ -25,7 +25,7 @@ def up(file: str, dry_run: bool) -> None:
     from confine.crews.crew_file import load_crew
     from confine.crews.up import bring_up, check_file_is_hidden
 
-    host = LocalHost()
+    host = Host()
     specs = load_crew(host.places, file)
     if dry_run:
         for spec in specs:
@@ -40,20 +40,19 @@ def up(file: str, dry_run: bool) -> None:
     refused = False
     warnings: dict[str, None] = {}
     if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
-        from confine.remote.joined import JoinedHost
-        from confine.remote.spreading import bring_up_everywhere
+        from confine.remote.near.spreading import bring_up_everywhere
 
-        results = bring_up_everywhere(JoinedHost(host.places), specs)
+        results = bring_up_everywhere(host.places, specs)
     else:
-        results = bring_up(host.client, specs)
-    for status, fresh in results:
-        if status.state == "refused":
-            complain(f"{status.name}: {status.refusals[-1].reason}", status.refusals[-1].fix)
+        results = bring_up(host, specs)
+    for worker, fresh in results:
+        if worker.state == "refused":
+            complain(f"{worker.name}: {worker.refusals[-1].reason}", worker.refusals[-1].fix)
             refused = True
         else:
-            why = f" ({words.doing(status)})" if status.state in ("queued", "failed") else ""
-            say(f"{status.name}: {'' if fresh else 'already '}{status.state}{why}")
-            warnings |= dict.fromkeys(status.warnings if fresh else ())
+            why = f" ({words.doing(worker)})" if worker.state in ("queued", "failed") else ""
+            say(f"{worker.name}: {'' if fresh else 'already '}{worker.state}{why}")
+            warnings |= dict.fromkeys(worker.warnings if fresh else ())
     warn(warnings)
     sys.exit(REFUSED if refused else 0)
 
@@ -62,8 +61,8 @@ def up(file: str, dry_run: bool) -> None:
 @profile_option("default", "The profile of every worker that the lead starts.")
 def mcp(profile: str) -> None:
     """Serve tools for a lead over MCP, on stdio."""
-    host = LocalHost()
-    host.check_not_a_worker()
+    host = Host()
+    host.machine.check_not_a_worker()
     from confine.crews.lead_tools import serve
 
     lead = host.places.env.get("CLAUDE_CODE_SESSION_ID") or "unknown"

@@ -9,12 +9,12 @@ import click
 from msgspec import structs, to_builtins
 
 from confine.host import reports
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model import events
 from confine.model.errors import CrewError, Unreachable
 from confine.model.paths import within
+from confine.model.shown import Worker
 from confine.model.spec import Spec
-from confine.model.status import Status
 from confine.model.text import clean, one_line
 from tui.cli.shared import (
     absolute,
@@ -37,19 +37,19 @@ from tui.look import words
 def list_(as_json: bool) -> None:
     """List the workers."""
     host = open_host()
-    statuses = host.statuses()
+    workers = host.workers.all()
     name_silent_hosts(host)
     if as_json:
-        print_json([reports.worker(status) for status in statuses])
+        print_json([reports.worker(worker) for worker in workers])
         return
-    empty = "No workers here." if host.silent_hosts() else "No workers yet. Start one with: crew start PROMPT"
+    empty = "No workers here." if host.machine.silent_hosts() else "No workers yet. Start one with: crew start PROMPT"
     headings = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
-    print_table(headings, list(map(_row, statuses)), empty)
+    print_table(headings, list(map(_row, workers)), empty)
 
 
-def _row(status: Status) -> tuple[str, ...]:
-    used = words.spent(status), words.duration(status.seconds)
-    return status.name, status.state, status.engine, words.flag_count(status), *used, words.doing(status)
+def _row(worker: Worker) -> tuple[str, ...]:
+    used = words.spent(worker), words.duration(worker.seconds)
+    return worker.name, worker.state, worker.engine, words.flag_count(worker), *used, words.doing(worker)
 
 
 @click.command()
@@ -58,20 +58,20 @@ def _row(status: Status) -> tuple[str, ...]:
 def show(name: str, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
     host = open_host()
-    status = host.status(name)
-    profile = host.profile(name)
+    worker = host.workers.get(name)
+    profile = host.workers.profile(name)
     rules = profile.rules if profile else ()
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
-        more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.use(name))}
-        more["contacted"] = to_builtins(status.contacted)
+        more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.workers.use(name))}
+        more["contacted"] = to_builtins(worker.contacted)
         more["withheld"] = reports.withheld(host, name)
-        print_json(reports.worker(status, whole=True) | more)
+        print_json(reports.worker(worker, whole=True) | more)
         return
-    for label, value in words.facts(status, profile, host.holder_of(name).modes(status.prepared_folders)):
+    for label, value in words.facts(worker, profile, host.machine.modes(worker.prepared_folders, worker.host)):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
-    machine = host.holder_of(name).machine
-    for number, flag in enumerate(flag for flag in host.flags(name).flags if flag.withheld):
+    machine = host.machine.paths(worker.host)
+    for number, flag in enumerate(flag for flag in host.flags.of(name).flags if flag.withheld):
         what = one_line(f"#{flag.id} {machine.abbreviate(flag.path)}, from {flag.process}")
         say(f"{'' if number else 'withheld':<10}{what}")
     say("")
@@ -86,11 +86,11 @@ def show(name: str, as_json: bool) -> None:
 def flags(name: str | None, routine: bool, as_json: bool) -> None:
     """List blocked attempts."""
     host = open_host()
-    statuses = [host.status(name)] if name else host.statuses()
+    workers = [host.workers.get(name)] if name else host.workers.all()
     name_silent_hosts(host)
-    blind = [status for status in statuses if status.monitor_problems]
-    for status in blind:
-        complain(f"{status.name}: {'; '.join(status.monitor_problems)}.", "Run: crew doctor")
+    blind = [worker for worker in workers if worker.monitor_problems]
+    for worker in blind:
+        complain(f"{worker.name}: {'; '.join(worker.monitor_problems)}.", "Run: crew doctor")
     if as_json:
         print_json(reports.flags(host, name, routine=routine))
         return
@@ -118,7 +118,7 @@ def refusals(as_json: bool) -> None:
         return
     blocks = [
         f"{words.clock(r.time)}  {r.worker}  {r.code}\n  {one_line(r.reason)}\n  fix: {one_line(r.fix)}"
-        for r in reports.all_refusals(host.statuses())
+        for r in reports.all_refusals(host.workers.all())
     ]
     say("\n".join(blocks) or "No refusals.")
     name_silent_hosts(host)
@@ -147,12 +147,12 @@ def _batches(host: Host, name: str, *, follow: bool) -> Iterator[list[events.Eve
     cursor, more_may_come = 0, False
     while True:
         try:
-            is_live = host.status(name).is_live  # asked before reading, so that the last lines are read
-            page = host.read_forward(name, cursor)
+            is_live = host.workers.get(name).is_live  # asked before reading, so that the last lines are read
+            page = host.journals.read_forward(name, cursor)
             while page.end != cursor:
                 yield [event for _, event in page.entries]
                 cursor = page.end
-                page = host.read_forward(name, cursor)
+                page = host.journals.read_forward(name, cursor)
             more_may_come = is_live and follow
         except Unreachable as error:
             if not (follow and (more_may_come or cursor)):
@@ -188,20 +188,18 @@ def _log_text(event: events.Event) -> str:
 @json_option
 def explain(path: str, name: str | None, folder: str, profile: str, as_json: bool) -> None:
     """Show the rule that decides a path, or a HOST:PORT."""
-    here = open_host()
-    host, start = here.holder_of(name or ""), os.getcwd()
+    host, start, elsewhere = open_host(), os.getcwd(), None
     if name:
-        status = here.status(name)
-        rules = host.profile(name)
-        if status.host:
-            start, home, its_home = status.folder, here.machine.home, host.machine.home
+        worker, rules = host.workers.get(name), host.workers.profile(name)
+        if elsewhere := worker.host:
+            start, home, its_home = worker.folder, host.machine.paths().home, host.machine.paths(elsewhere).home
             if within(path, home) and not within(path, its_home):  # the shell here has expanded the ~
                 path = its_home + path.removeprefix(home)
     else:
-        rules = host.profile_for(Spec(name="new", folder=absolute(folder), profile=profile_reference(profile)))
+        rules = host.machine.profile_for(Spec(name="new", folder=absolute(folder), profile=profile_reference(profile)))
     if rules is None:
         raise CrewError(f"{name} has not run, so it has no rules yet.", "Leave out --worker.")
-    found = host.explain(rules, path, start)
+    found = host.machine.explain(rules, path, start, elsewhere)
     if as_json:
         print_json(to_builtins(found))
         return

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 from msgspec import to_builtins
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError, Refused
@@ -29,7 +29,7 @@ def demo() -> None:
     """Try the dashboard on a scripted crew, with no account."""
     prepare_terminal()
     try:
-        LocalHost().check_can_start()
+        Host().machine.check_can_start()
     except CrewError as problem:  # the demo has a home of its own, and can do without Claude
         if isinstance(problem, Refused) and problem.code in ("sandbox_unavailable", "unsupported_os"):
             from tui.demo.playback import Playback
@@ -47,7 +47,7 @@ def doctor(as_json: bool) -> None:
     """Try all that workers need, and say what to fix."""
     findings = []
     host = open_host()
-    width = 15 + max((len(name) + 1 for name in host.host_names()), default=0)
+    width = 15 + max((len(name) + 1 for name in host.machine.host_names()), default=0)
     for finding in _examine(host):
         findings.append(finding)
         if not as_json:
@@ -63,11 +63,11 @@ def doctor(as_json: bool) -> None:
     sys.exit(0 if all(finding.ok for finding in findings) else 1)
 
 
-def _examine(host: LocalHost) -> Iterator[Diagnosis]:
+def _examine(host: Host) -> Iterator[Diagnosis]:
     from tui.demo.trial import try_a_turn  # an HTTP server
 
     passed = set()
-    for finding in host.doctor():
+    for finding in host.machine.doctor():
         passed |= {finding.check} if finding.ok else set()
         yield finding
     if {"gate", "claude"} <= passed:
@@ -83,7 +83,7 @@ def accept(file: str) -> None:
     """
     from confine.crews.accept import accept as accept_file
 
-    path, grants = accept_file(LocalHost().places, profile_reference(file), os.getcwd())
+    path, grants = accept_file(Host().places, profile_reference(file), os.getcwd())
     say("\n  ".join([f"Accepted {path}", *map(one_line, grants)]))
 
 
@@ -103,7 +103,7 @@ def serve() -> None:
         raise CrewError(
             "crew serve is run by another machine's crew, over ssh.", "Name this machine in its hosts.toml."
         )
-    from confine.remote.server import serve as answer
+    from confine.remote.far.server import serve as answer
 
-    answer(LocalHost())
+    answer(Host())
     os._exit(0)  # the watch's threads need no farewell

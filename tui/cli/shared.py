@@ -9,30 +9,30 @@ from typing import Any, TypeVar
 
 import click
 
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.host.reports import to_json
 from confine.model.profile_spec import is_path
+from confine.model.shown import Worker
 from confine.model.spec import ANY_HOST
-from confine.model.status import Status
 from confine.model.text import clean, one_line, parse_seconds
-from tui.look import needs
+from tui.look import outcomes
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def open_host() -> LocalHost:
+def open_host() -> Host:
     """This machine, joined with those in hosts.toml if there is such a file."""
-    host = LocalHost()
+    host = Host()
     if not os.path.lexists(host.places.hosts_file):
         return host
-    from confine.remote.joined import JoinedHost
+    from confine.remote.near.hosts import Hosts
 
-    return JoinedHost(host.places)
+    return Hosts(host.places).joined
 
 
-def name_silent_hosts(host: LocalHost) -> None:
-    for problem in host.silent_hosts():
+def name_silent_hosts(host: Host) -> None:
+    for problem in host.machine.silent_hosts():
         complain(problem.reason, problem.fix)
 
 
@@ -73,11 +73,11 @@ def _width(text: str) -> int:
     return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
-def exit_unless_started(status: Status) -> None:
-    if status.state == "refused":
-        complain(status.refusals[-1].reason, status.refusals[-1].fix)
+def exit_unless_started(worker: Worker) -> None:
+    if worker.state == "refused":
+        complain(worker.refusals[-1].reason, worker.refusals[-1].fix)
         sys.exit(REFUSED)
-    needs.check_started(status)
+    outcomes.check_started(worker)
 
 
 def absolute(path: str) -> str:
@@ -90,15 +90,15 @@ def profile_reference(reference: str) -> str:
 
 
 def _names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return sorted(name for name in open_host().likely_names() if name.startswith(typed))
+    return sorted(name for name in open_host().workers.likely_names() if name.startswith(typed))
 
 
 def _profiles(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in LocalHost().profile_names(os.getcwd()) if name.startswith(typed)]
+    return [name for name in Host().machine.profile_names(os.getcwd()) if name.startswith(typed)]
 
 
 def _hosts(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in (*open_host().host_names(), ANY_HOST) if name.startswith(typed)]
+    return [name for name in (*open_host().machine.host_names(), ANY_HOST) if name.startswith(typed)]
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from confine.host import reports, starting
-from confine.host.choices import ENGINES, PERMISSION_MODES
-from confine.host.local import LocalHost
+from confine.host.host import Host
+from confine.host.starting import ENGINES, PERMISSION_MODES
 from confine.model.errors import CrewError
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, Caps, Spec
 from tui.cli.shared import (
@@ -28,7 +28,7 @@ from tui.cli.shared import (
     warn,
     worker_argument,
 )
-from tui.look import needs, words
+from tui.look import outcomes, words
 
 
 def _launch_options(command: Command) -> Command:
@@ -103,19 +103,17 @@ def start(
         raise click.UsageError("--retries goes with --check.")
     if checkout is False and (sources or copies):
         raise click.UsageError("--from and --copies need a checkout, so they don't go with --in-place.")
-    if sources:
-        fields |= {"start_from": sources[0], "also_from": sources[1:]}
     host, spec = open_host(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
-    spec = starting.placed(host.places, spec, checkout)
-    statuses = host.start_copies(spec, copies) if copies else [host.start(spec)]
-    for status in statuses:
-        exit_unless_started(status)
+    spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), checkout)
+    workers = host.starting.start_copies(spec, copies) if copies else [host.starting.start(spec)]
+    for worker in workers:
+        exit_unless_started(worker)
         if not as_json:
-            session = f", session {status.session_id}" if status.session_id else ""
-            say(needs.delay(status) or f"Started {status.name}{session}")
-    warn(statuses[0].warnings)
+            session = f", session {worker.session_id}" if worker.session_id else ""
+            say(outcomes.delay(worker) or f"Started {worker.name}{session}")
+    warn(workers[0].warnings)
     if as_json:
-        print_json(list(map(reports.worker, statuses)) if copies else reports.worker(statuses[0]))
+        print_json(list(map(reports.worker, workers)) if copies else reports.worker(workers[0]))
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -123,11 +121,11 @@ def start(
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec_(command: tuple[str, ...], **fields: Any) -> None:
     """Run a command in the foreground, confined as a worker is."""
-    status = LocalHost().run_in_foreground(_spec(task=shlex.join(command), argv=command, **fields))
-    if status.exit_code is None and status.state in ("refused", "failed"):
-        exit_unless_started(status)
+    worker = Host().starting.run_in_foreground(_spec(task=shlex.join(command), argv=command, **fields))
+    if worker.exit_code is None and worker.state in ("refused", "failed"):
+        exit_unless_started(worker)
     sys.stderr.flush()
-    os._exit(137 if status.exit_code is None else status.exit_code)  # tearing Python down would only add time
+    os._exit(137 if worker.exit_code is None else worker.exit_code)  # tearing Python down would only add time
 
 
 @click.command()
@@ -135,9 +133,9 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
 @click.argument("text")
 def send(name: str, text: str) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
-    status = open_host().send(name, _text(text))
-    exit_unless_started(status)
-    delay = needs.delay(status)
+    worker = open_host().workers.send(name, _text(text))
+    exit_unless_started(worker)
+    delay = outcomes.delay(worker)
     if delay:
         say(delay)
 
@@ -146,7 +144,7 @@ def send(name: str, text: str) -> None:
 @worker_argument()
 def interrupt(name: str) -> None:
     """Stop a worker's turn, and leave it idle."""
-    open_host().interrupt(name)
+    open_host().workers.interrupt(name)
 
 
 @click.command()
@@ -156,9 +154,9 @@ def retry(name: str) -> None:
 
     It gets the end of the check's output, and never the check.
     """
-    status = open_host().send_back(name)
-    exit_unless_started(status)
-    say(needs.delay(status) or f"{name} is trying again.")
+    worker = open_host().workers.send_back(name)
+    exit_unless_started(worker)
+    say(outcomes.delay(worker) or f"{name} is trying again.")
 
 
 @click.command()
@@ -168,7 +166,7 @@ def cap(name: str, max_cost: float | None, max_time: float | None) -> None:
     """Change a worker's caps, even while it runs."""
     if max_cost is None and max_time is None:
         raise click.UsageError("Give --max-cost or --max-time.")
-    caps = open_host().set_caps(name, Caps(max_cost, max_time)).caps
+    caps = open_host().workers.set_caps(name, Caps(max_cost, max_time)).caps
     limits = [caps.cost_usd and words.money(caps.cost_usd), caps.seconds and words.duration(caps.seconds)]
     say(f"{name} stops at {' or '.join(limit for limit in limits if limit)}.")
 
@@ -182,17 +180,17 @@ def wait(name: str, timeout: float | None, ok: bool) -> None:
 
     Prints its state. With --ok, it also waits for the agent's background tasks.
     """
-    status = open_host().wait(name, timeout, background=ok)
-    say(status.state)
+    worker = open_host().workers.wait(name, timeout, background=ok)
+    say(worker.state)
     if ok:
-        needs.check_succeeded(status)
+        outcomes.check_succeeded(worker)
 
 
 @click.command()
 @worker_argument()
 def kill(name: str) -> None:
     """End a worker and all its processes. Nothing is deleted."""
-    say(f"{name}: {open_host().kill(name).state}")
+    say(f"{name}: {open_host().workers.kill(name).state}")
 
 
 @click.command()
@@ -202,15 +200,15 @@ def kill(name: str) -> None:
 @click.argument("text", required=False)
 def resume(name: str, text: str | None, profile: str | None, max_cost: float | None, max_time: float | None) -> None:
     """Start a worker again, in the same conversation."""
-    status = open_host().resume(
+    worker = open_host().workers.resume(
         name,
         _text(text) if text else None,
         profile=profile_reference(profile) if profile else None,
         caps=Caps(max_cost, max_time),
     )
-    exit_unless_started(status)
-    warn(status.warnings)
-    say(needs.delay(status) or f"Resumed {name}")
+    exit_unless_started(worker)
+    warn(worker.warnings)
+    say(outcomes.delay(worker) or f"Resumed {name}")
 
 
 @click.command()
@@ -223,14 +221,14 @@ def allow(name: str, flag: int, project: bool) -> None:
     FLAG is its number in `crew flags`, or among what `crew show` lists as withheld.
     """
     host = open_host()
-    allowance = host.propose_allowance(name, flag)
+    allowance = host.flags.propose_allowance(name, flag)
     if allowance.warning:
         say(allowance.warning)
         if sys.stdin.isatty() and sys.stdout.isatty():
             click.confirm(f"Let {name} {allowance}?", abort=True)
-    status = host.allow(allowance, for_project=project)
-    exit_unless_started(status)
-    delay = needs.delay(status)
+    worker = host.flags.allow(name, allowance, for_project=project)
+    exit_unless_started(worker)
+    delay = outcomes.delay(worker)
     then = f".\n{delay}" if delay else "." if allowance.is_live else ", and is resumed."
     say(f"{name} may now {allowance}{then}")
 
@@ -244,7 +242,7 @@ def rm(names: tuple[str, ...], force: bool) -> None:
     failed = False
     for name in names:
         try:
-            host.remove(name, force=force)
+            host.workers.remove(name, force=force)
         except CrewError as error:
             complain(error.reason, error.fix)
             failed = True

@@ -18,14 +18,14 @@ def attach(name: str, interrupt: bool, quiet: bool) -> None:
     It runs in the worker's sandbox. When you leave it, the worker is crew's again.
     """
     host = open_host()
-    status = host.check_can_attach(name)
-    if status.has_work_in_hand and not interrupt and sys.stdin.isatty() and sys.stdout.isatty():
+    worker = host.terminal.check_can_attach(name)
+    if worker.has_work_in_hand and not interrupt and sys.stdin.isatty() and sys.stdout.isatty():
         interrupt = click.confirm(f"{name} is at work. Interrupt it?", abort=True)
-    status = host.attach(name, interrupt=interrupt)
+    worker = host.terminal.attach(name, interrupt=interrupt)
     if quiet or not os.isatty(1):  # the terminal may have hung up
         os._exit(0)
-    exit_unless_started(status)
-    say(f"{name} is crew's again: {status.state}")
+    exit_unless_started(worker)
+    say(f"{name} is crew's again: {worker.state}")
 
 
 @click.command()
@@ -36,7 +36,7 @@ def shell(name: str, command: tuple[str, ...]) -> None:
 
     To run a command there instead, give it after --. The exit code is the command's.
     """
-    code = open_host().shell(name, command)
+    code = open_host().terminal.shell(name, command)
     sys.stderr.flush()
     os._exit(code)  # the gate's threads need no farewell
 
@@ -52,9 +52,9 @@ def run(name: str, stop: bool, output: bool) -> None:
     """
     host = open_host()
     if stop:
-        host.stop_run(name)
+        host.dev_servers.stop(name)
     if output:
-        say(host.run_output(name).rstrip("\n"))
+        say(host.dev_servers.output(name).rstrip("\n"))
     if not stop and not output:
-        host.run(name)
+        host.dev_servers.start(name)
         say(f"Started the run line. For its ports: crew show {name}")

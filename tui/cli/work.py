@@ -5,6 +5,7 @@ from msgspec import to_builtins
 
 from confine.model.changes import Landing
 from tui.cli.shared import json_option, open_host, print_json, say, worker_argument
+from tui.look import outcomes
 
 
 @click.command()
@@ -13,7 +14,7 @@ from tui.cli.shared import json_option, open_host, print_json, say, worker_argum
 @json_option
 def diff(name: str, stat: bool, as_json: bool) -> None:
     """Show what merging a worker's checkout would bring."""
-    changes = open_host().changes(name, with_patches=not stat)
+    changes = open_host().work.changes(name, with_patches=not stat)
     if as_json:
         print_json(to_builtins(changes))
         return
@@ -31,14 +32,18 @@ def merge(name: str, squash: bool, message: str | None, trust: bool, force: bool
     """Bring a worker's work to your current branch."""
     if message is not None and not message.strip():
         raise click.UsageError("--message is empty.")
-    say(open_host().land(name, Landing(force=force, squash=squash, message=message, trust=trust)))
+    say(
+        outcomes.sentence(
+            open_host().work.land(name, Landing(force=force, squash=squash, message=message, trust=trust))
+        )
+    )
 
 
 @click.command()
 @worker_argument()
 def update(name: str) -> None:
     """Bring your current branch into a worker's checkout. A conflict goes to the worker."""
-    say(open_host().update(name))
+    say(outcomes.sentence(open_host().work.update(name)))
 
 
 @click.command()
@@ -46,7 +51,7 @@ def update(name: str) -> None:
 @click.argument("branch_name", metavar="[BRANCH]", required=False)
 def branch(name: str, branch_name: str | None) -> None:
     """Put a worker's work on a local branch (default: crew/NAME), and leave your files alone."""
-    say(open_host().branch(name, branch_name))
+    say(outcomes.sentence(open_host().work.branch(name, branch_name)))
 
 
 @click.command()
@@ -54,4 +59,4 @@ def branch(name: str, branch_name: str | None) -> None:
 @click.option("--force", is_flag=True, help="Open it although its turn was cut off, or its check has not passed.")
 def pr(name: str, force: bool) -> None:
     """Push a worker's work as crew/NAME, and open a pull request with gh."""
-    say(open_host().pull_request(name, force=force))
+    say(outcomes.sentence(open_host().work.pull_request(name, force=force)))

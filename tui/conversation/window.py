@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model import events
 from confine.model.shown import Entry, Page
 from tui.asking import ask
@@ -157,20 +157,20 @@ class Window:
         return self._size - self.end
 
     async def measure(self) -> None:
-        self._size = await ask(self.host.journal_size, self.name)
+        self._size = await ask(self.host.journals.size, self.name)
 
     async def catch_up(self) -> bool:
         """Take in the journal's end, in one trip to the host's thread. Returns whether anything changed."""
         host, name, end = self.host, self.name, self.end
 
         def read() -> tuple[int, Page | None]:
-            size = host.journal_size(name)
+            size = host.journals.size(name)
             if size == end:
                 return size, None
             # Nobody could read so much going by. A journal that has shrunk is that of a new worker of this name.
             if not end or not 0 < size - end <= _CATCH_UP:
-                return size, host.read_backward(name, size, STEP)
-            return size, host.read_forward(name, end, _CATCH_UP)
+                return size, host.journals.read_backward(name, size, STEP)
+            return size, host.journals.read_forward(name, end, _CATCH_UP)
 
         self._size, page = await ask(read)
         if page and page.start == end:
@@ -180,7 +180,7 @@ class Window:
         return page is not None
 
     async def move_to(self, offset: int) -> None:
-        self._show(await ask(self.host.read_backward, self.name, offset, STEP))
+        self._show(await ask(self.host.journals.read_backward, self.name, offset, STEP))
 
     def _show(self, page: Page) -> None:
         self._entries, self.start, self.end = page.entries, page.start, page.end
@@ -192,7 +192,7 @@ class Window:
         self._fold = Fold(self._entries, self.folder, lambda call: expand_all != (call in toggled))
 
     async def grow_forward(self) -> bool:
-        page = await ask(self.host.read_forward, self.name, self.end, STEP)
+        page = await ask(self.host.journals.read_forward, self.name, self.end, STEP)
         self._append(page)
         return page.end != page.start
 
@@ -209,7 +209,7 @@ class Window:
     async def grow_backward(self) -> bool:
         if self.start == 0:
             return False
-        page = await ask(self.host.read_backward, self.name, self.start, STEP)
+        page = await ask(self.host.journals.read_backward, self.name, self.start, STEP)
         self._entries, self.start = page.entries + self._entries, page.start
         beyond = [offset for offset, _ in self._entries if offset > self.start + _WIDEST]
         if beyond:
@@ -221,10 +221,10 @@ class Window:
 def search(host: Host, name: str, text: str, before: Key | None, cancelled: Callable[[], bool]) -> Key | None:
     """The nearest block before `before` that holds `text`, anywhere in the journal. Case does not matter."""
     text = text.casefold()
-    end = host.journal_size(name) if before is None else before[0] + STEP
+    end = host.journals.size(name) if before is None else before[0] + STEP
     later: list[Entry] = []
     while end and not cancelled():
-        page = host.read_backward(name, end)
+        page = host.journals.read_backward(name, end)
         entries, end = page.entries, page.start
         # With some of what follows, a call has its result, and a sentence its ending.
         for block in reversed(Fold(entries + later[:500]).blocks):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from confine import files
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model.spec import Spec
 from confine.policy import programs
 from confine.policy.conversations import Session, new_session_id
@@ -185,16 +185,16 @@ def demo_app() -> Iterator[CrewApp]:
     try:
         stage = Stage(root, model.env)
         model.scripts.update(stage.scripts())
-        host = LocalHost(stage.places)
+        host = Host(stage.places)
         leaving = threading.Event()
         starting, waiting = stage.crew()
         for spec in (*starting, waiting):
-            host.add(spec)
+            host.starting.add(spec)
 
         def start_all() -> None:
             for spec in starting:
-                if not leaving.is_set() and host.status(spec.name).held:
-                    host.resume(spec.name)
+                if not leaving.is_set() and host.workers.get(spec.name).held:
+                    host.workers.resume(spec.name)
 
         with ThreadPoolExecutor() as pool:
             opening = pool.submit(start_all)
@@ -203,7 +203,7 @@ def demo_app() -> Iterator[CrewApp]:
             finally:
                 leaving.set()
                 opening.exception()
-                list(pool.map(host.kill, host.names()))
+                list(pool.map(host.workers.kill, host.workers.likely_names()))
     finally:
         model.stop()
         files.remove(str(root))

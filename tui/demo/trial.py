@@ -4,7 +4,7 @@ import os
 import tempfile
 
 from confine import files
-from confine.host.local import LocalHost
+from confine.host.host import Host
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
@@ -27,7 +27,7 @@ def try_a_turn(places: Places) -> Diagnosis:
     try:
         for folder in ("home", "work"):
             os.mkdir(f"{root}/{folder}")
-        problem = _problem(LocalHost(programs.scratch_places(places, root, **model.env)), f"{root}/work")
+        problem = _problem(Host(programs.scratch_places(places, root, **model.env)), f"{root}/work")
     except (CrewError, OSError) as error:
         problem = CrewError.of(error).reason
     finally:
@@ -38,13 +38,13 @@ def try_a_turn(places: Places) -> Diagnosis:
     return Diagnosis(_CHECK, True, "your Claude Code ran a Bash command in the sandbox, on a scripted model")
 
 
-def _problem(host: LocalHost, folder: str) -> str | None:
-    host.start(Spec(name="trial", folder=folder, task=_TASK))
+def _problem(host: Host, folder: str) -> str | None:
+    host.starting.start(Spec(name="trial", folder=folder, task=_TASK))
     try:
-        status = host.wait("trial", _PATIENCE)
+        worker = host.workers.wait("trial", _PATIENCE)
     finally:
-        host.kill("trial")
-    blocked = ", ".join(flag.path for flag in host.flags("trial").flags if not flag.routine)
+        host.workers.kill("trial")
+    blocked = ", ".join(flag.path for flag in host.flags.of("trial").flags if not flag.routine)
     if os.path.isfile(f"{folder}/made") and os.path.getsize(f"{folder}/made") > 1:
         return f"its Bash command ran, but these were blocked: {blocked}" if blocked else None
-    return f"its Bash command did not run. {status.detail} Blocked: {blocked or 'nothing'}."
+    return f"its Bash command did not run. {worker.detail} Blocked: {blocked or 'nothing'}."

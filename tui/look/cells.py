@@ -9,38 +9,36 @@ WORK_TONES: dict[WorkState, Tone] = {"none": "dim", "ready": "good", "conflicts"
 
 
 def state(worker: Worker) -> Span:
-    status = worker.status
-    if status.stale_since:
-        return f"stale {words.age(status.stale_since)}", "warn"
-    if status.state == "done" and status.check in ("passed", "failed"):
-        return ("✓ passed", "good") if status.check == "passed" else ("✗ check", "bad")
-    if status.attached:
+    if worker.stale_since:
+        return f"stale {words.age(worker.stale_since)}", "warn"
+    if worker.state == "done" and worker.check in ("passed", "failed"):
+        return ("✓ passed", "good") if worker.check == "passed" else ("✗ check", "bad")
+    if worker.attached:
         return "◉ attached", "accent"
-    if status.retry_at and status.state == "queued":
+    if worker.retry_at and worker.state == "queued":
         return "… paused", "warn"
-    return STATES[status.state]
+    return STATES[worker.state]
 
 
 def flags(worker: Worker) -> Span:
     """Those that are not reviewed, high and low. Once all are, their number."""
-    status, high = worker.status, worker.unreviewed_high
+    high = worker.unreviewed_high
     if not worker.unreviewed:
-        return f"⚐ {words.flag_count(status)}" if status.flags or status.monitor_problems else "", "dim"
+        return f"⚐ {words.flag_count(worker)}" if worker.flags or worker.monitor_problems else "", "dim"
     low = worker.unreviewed - high
     text = " ".join(f"{mark} {count}" for mark, count in (("⚑", high), ("▫", low)) if count)
-    return text + "?" * bool(status.monitor_problems), "alarm" if high else "dim"
+    return text + "?" * bool(worker.monitor_problems), "alarm" if high else "dim"
 
 
 def work(worker: Worker) -> Span:
     """What was known before the turn that is under way may no longer hold."""
-    status = worker.status
-    if status.work in (None, "none") or status.is_busy:
+    if worker.work in (None, "none") or worker.is_busy:
         return "", "dim"
-    return status.work, WORK_TONES[status.work]
+    return worker.work, WORK_TONES[worker.work]
 
 
 def change(worker: Worker) -> Span:
-    size = worker.status.size
+    size = worker.size
     if not size or not size.files:
         return "", "plain"
     lines = f"+{words.count(size.added)} -{words.count(size.removed)}"
@@ -48,11 +46,11 @@ def change(worker: Worker) -> Span:
 
 
 def cost(worker: Worker) -> Span:
-    status, cap = worker.status, worker.status.caps.cost_usd
-    if status.tokens and not status.cost_usd:
-        return f"{words.count(status.tokens)} t", "dim"
-    return words.money(status.cost_usd), "warn" if cap and status.cost_usd > 0.8 * cap else "plain"
+    cap = worker.caps.cost_usd
+    if worker.tokens and not worker.cost_usd:
+        return f"{words.count(worker.tokens)} t", "dim"
+    return words.money(worker.cost_usd), "warn" if cap and worker.cost_usd > 0.8 * cap else "plain"
 
 
 def worked(worker: Worker) -> Span:
-    return words.duration(worker.status.seconds), "dim"
+    return words.duration(worker.seconds), "dim"

@@ -9,7 +9,7 @@ from confine.model import events
 from confine.model.changes import Size
 from confine.model.contacts import Contact
 from confine.model.profile import Access, Profile
-from confine.model.status import Status
+from confine.model.shown import Worker
 
 ACCESS: dict[str, str] = {
     Access.READ: "read-only",
@@ -81,20 +81,20 @@ def asking(ask: events.Ask, folder: str) -> str:
     return f"{'a plan' if ask.plan else ask.tool}: {ask.summary.removeprefix(folder + '/')}"
 
 
-def doing(status: Status) -> str:
+def doing(worker: Worker) -> str:
     """The one line that says most about a worker now."""
-    if status.stale_since:
-        return f"was {status.state.replace('_', ' ')}: {doing(structs.replace(status, stale_since=None))}"
-    if status.asks:
-        return asking(status.asks[0], status.folder)
-    if status.retry_at and status.state == "queued":
-        cause = (status.detail or status.activity).partition("; tries again")[0]
-        return f"retries at {clock(status.retry_at)}: {cause}".removesuffix(": ")
-    if status.background and status.is_live:
-        return f"{len(status.background)} in the background: {', '.join(status.background)}"
-    if status.check in ("passed", "failed") and status.state == "done":
-        return f"check {status.check}: {_verdict(status.check_output)}".removesuffix(": ")
-    return status.detail or status.activity or status.result.strip().partition("\n")[0] or status.task
+    if worker.stale_since:
+        return f"was {worker.state.replace('_', ' ')}: {doing(structs.replace(worker, stale_since=None))}"
+    if worker.asks:
+        return asking(worker.asks[0], worker.folder)
+    if worker.retry_at and worker.state == "queued":
+        cause = (worker.detail or worker.activity).partition("; tries again")[0]
+        return f"retries at {clock(worker.retry_at)}: {cause}".removesuffix(": ")
+    if worker.background and worker.is_live:
+        return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
+    if worker.check in ("passed", "failed") and worker.state == "done":
+        return f"check {worker.check}: {_verdict(worker.check_output)}".removesuffix(": ")
+    return worker.detail or worker.activity or worker.result.strip().partition("\n")[0] or worker.task
 
 
 def _verdict(check_output: str) -> str:
@@ -102,9 +102,9 @@ def _verdict(check_output: str) -> str:
     return re.sub(r"\nexit code \d+$", "", check_output.strip()).rpartition("\n")[2]
 
 
-def flag_count(status: Status) -> str:
+def flag_count(worker: Worker) -> str:
     """A zero is never shown for a worker whose attempts could not be seen."""
-    return f"{status.flags or ''}?" if status.monitor_problems else str(status.flags)
+    return f"{worker.flags or ''}?" if worker.monitor_problems else str(worker.flags)
 
 
 def network_of(profile: Profile) -> str:
@@ -113,67 +113,67 @@ def network_of(profile: Profile) -> str:
     return "only " + ", ".join(profile.hosts) if profile.hosts else "no hosts"
 
 
-def spent(status: Status) -> str:
+def spent(worker: Worker) -> str:
     """Some agents report tokens, and no dollars."""
-    return f"{status.tokens:,} tokens" if status.tokens and not status.cost_usd else money(status.cost_usd)
+    return f"{worker.tokens:,} tokens" if worker.tokens and not worker.cost_usd else money(worker.cost_usd)
 
 
-def facts(status: Status, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
+def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
     """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
-    context = f"{status.context_used:,} of {status.context_window:,} tokens" if status.context_window else None
-    cost_cap = money(status.caps.cost_usd) if status.caps.cost_usd else None
-    time_cap = duration(status.caps.seconds) if status.caps.seconds else None
+    context = f"{worker.context_used:,} of {worker.context_window:,} tokens" if worker.context_window else None
+    cost_cap = money(worker.caps.cost_usd) if worker.caps.cost_usd else None
+    time_cap = duration(worker.caps.seconds) if worker.caps.seconds else None
     lines = [
-        ("name", status.name),
-        ("stale", f"{status.host} was last heard at {clock(status.stale_since)}" if status.stale_since else None),
-        ("state", status.state + (f": {status.detail}" if status.detail else "")),
-        *(("asks", _asked(ask)) for ask in status.asks),
-        *(("running", f"in the background: {task}") for task in status.background),
-        ("waiting", f"{plural(status.waiting, 'message')} that the model has not had" if status.waiting else None),
-        ("task", status.task),
-        ("engine", status.engine),
-        ("session", status.session_id),
-        *(("earlier", session_id) for session_id in status.earlier_session_ids),
-        ("folder", status.folder),
-        ("branch", status.branch),
-        ("from", ", ".join(status.sources)),
+        ("name", worker.name),
+        ("stale", f"{worker.host} was last heard at {clock(worker.stale_since)}" if worker.stale_since else None),
+        ("state", worker.state + (f": {worker.detail}" if worker.detail else "")),
+        *(("asks", _asked(ask)) for ask in worker.asks),
+        *(("running", f"in the background: {task}") for task in worker.background),
+        ("waiting", f"{plural(worker.waiting, 'message')} that the model has not had" if worker.waiting else None),
+        ("task", worker.task),
+        ("engine", worker.engine),
+        ("session", worker.session_id),
+        *(("earlier", session_id) for session_id in worker.earlier_session_ids),
+        ("folder", worker.folder),
+        ("branch", worker.branch),
+        ("from", ", ".join(worker.sources)),
         (
             "work",
-            status.work and status.work + (f": {extent(status.size)}" if status.size and status.size.files else ""),
+            worker.work and worker.work + (f": {extent(worker.size)}" if worker.size and worker.size.files else ""),
         ),
-        *(("serves", server) for server in servers(status)),
+        *(("serves", server) for server in servers(worker)),
         *(
             ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")
-            for folder in status.prepared_folders
+            for folder in worker.prepared_folders
         ),
-        ("profile", status.profile),
-        ("sandbox", status.sandbox),
+        ("profile", worker.profile),
+        ("sandbox", worker.sandbox),
         ("network", network_of(profile) if profile else None),
-        ("reached", "\n".join(map(_contact, status.contacted))),
+        ("reached", "\n".join(map(_contact, worker.contacted))),
         ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
-        ("lead", status.lead),
-        ("crew", status.crew),
-        ("used", f"{spent(status)}, {duration(status.seconds)}"),
+        ("lead", worker.lead),
+        ("crew", worker.crew),
+        ("used", f"{spent(worker)}, {duration(worker.seconds)}"),
         ("caps", ", ".join(filter(None, (cost_cap, time_cap)))),
-        ("retries", f"{status.retried} of {status.retries} used" if status.retries else None),
-        ("retry at", clock(status.retry_at) if status.retry_at else None),
-        ("finished", clock(status.finished) if status.finished else None),
+        ("retries", f"{worker.retried} of {worker.retries} used" if worker.retries else None),
+        ("retry at", clock(worker.retry_at) if worker.retry_at else None),
+        ("finished", clock(worker.finished) if worker.finished else None),
         ("context", context),
-        ("flags", flag_count(status)),
-        *(("warning", warning) for warning in status.warnings),
-        *(("monitor", problem) for problem in status.monitor_problems),
-        ("check", status.check and f"{status.check}\n{status.check_output}".strip()),
+        ("flags", flag_count(worker)),
+        *(("warning", warning) for warning in worker.warnings),
+        *(("monitor", problem) for problem in worker.monitor_problems),
+        ("check", worker.check and f"{worker.check}\n{worker.check_output}".strip()),
     ]
     return [(label, value) for label, value in lines if value]
 
 
-def servers(status: Status) -> list[str]:
+def servers(worker: Worker) -> list[str]:
     """Where each of a worker's servers is reached, with the port that the worker knows it by."""
-    places = status.urls or [f"port {port} on {status.host}" for port in status.ports]
-    inside = (status.own_ports.get(port, port) for port in status.ports)
+    places = worker.urls or [f"port {port} on {worker.host}" for port in worker.ports]
+    inside = (worker.own_ports.get(port, port) for port in worker.ports)
     return [
         place + f" (its own port {own})" * (own != port)
-        for place, port, own in zip(places, status.ports, inside, strict=True)
+        for place, port, own in zip(places, worker.ports, inside, strict=True)
     ]
 
 

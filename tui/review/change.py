@@ -14,7 +14,7 @@ from pygments.token import _TokenType
 from pygments.util import ClassNotFound
 from textual.dom import DOMNode
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model.changes import ChangedFile, Line, Overview, Spot
 from confine.model.errors import CrewError
 from tui.asking import Answers
@@ -156,7 +156,7 @@ class Change:
         return same_path
 
     def search(self, text: str, after: Spot) -> Spot | None:
-        return self._host.search_change(self._name, self.overview.version, text, after)
+        return self._host.work.search(self._name, self.overview.version, text, after)
 
     def hunk_beside(self, spot: Spot, direction: int) -> int | None:
         """The nearest hunk's heading after a line, or before it."""
@@ -167,7 +167,7 @@ class Change:
         return headings[0 if direction > 0 else -1] if headings else None
 
     def _read_files(self, start: int, count: int) -> list[ChangedFile]:
-        return self._host.changed_files(self._name, self.overview.version, start, count)
+        return self._host.work.changed_files(self._name, self.overview.version, start, count)
 
     def _read_lines(self, start: Spot, count: int) -> list[Line]:
-        return self._host.changed_lines(self._name, self.overview.version, start, count)
+        return self._host.work.changed_lines(self._name, self.overview.version, start, count)

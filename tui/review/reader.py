@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec import structs
 from textual.dom import DOMNode
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model.changes import ChangedFile, Marks, Overview, name_some
 from confine.model.errors import CrewError
 from confine.model.shown import Worker
@@ -69,14 +69,14 @@ class Reader:
             is_first = False
 
     async def _open(self) -> None:
-        self.marks, whole = await ask(lambda: (self._host.marks(self._name), self._host.overview(self._name)))
+        self.marks, whole = await ask(lambda: (self._host.work.marks(self._name), self._host.work.overview(self._name)))
         self.wants_new = self.marks.commented_on not in (None, whole.version)
         await (self._read() if self.wants_new else self._take(whole, whole, shows_new=False))
 
     async def _read(self) -> None:
         since = self.marks.commented_on if self.wants_new else None
         if since is None:
-            whole = await ask(self._host.overview, self._name, fresh=True)
+            whole = await ask(self._host.work.overview, self._name, fresh=True)
             await self._take(whole, whole, shows_new=False)
             return
         try:
@@ -88,10 +88,10 @@ class Reader:
 
     def _read_since(self, since: str) -> tuple[Overview, Overview]:
         """A merge is held to the whole's version, so that must never be newer than what is on show."""
-        whole = self._host.overview(self._name)
+        whole = self._host.work.overview(self._name)
         for _ in range(_MOST_READINGS):
-            before, new = whole, self._host.overview(self._name, since=since)
-            whole = self._host.overview(self._name)
+            before, new = whole, self._host.work.overview(self._name, since=since)
+            whole = self._host.work.overview(self._name)
             if whole.version == before.version:
                 break
         return structs.replace(before, notes=new.notes), new
@@ -123,8 +123,8 @@ def summary(worker: Worker, reader: Reader) -> list[Span]:
         parts.append((words.extent(reader.change.overview.size), "plain"))
     if marks.comments:
         parts.append((f"✎ {len(marks.comments)} to send", "warn"))
-    if worker.status.contacted:
-        parts.append((f"reached {name_some(list(map(words.host_of, worker.status.contacted)), 4)}", "dim"))
+    if worker.contacted:
+        parts.append((f"reached {name_some(list(map(words.host_of, worker.contacted)), 4)}", "dim"))
     return [part for span in parts if span[0] for part in ((" ", "plain"), span, (" ", "plain"))]
 
 

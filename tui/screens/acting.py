@@ -2,23 +2,29 @@
 
 import time
 from collections.abc import Callable
+from typing import cast
 
 from textual import events
 
+from confine.model import actions
+from confine.model.actions import Action
 from confine.model.shown import Worker
-from confine.model.status import Status
 from tui.look import needs
 from tui.messages import OpenReview
 from tui.screens.base import Desk, View
 from tui.screens.steering import Steering
 
-# Where the person has looked, and where they should look next.
-
 _WATCHING_SECONDS = 2
 """For so long after a key, the person is taken to be looking."""
 
 
+_ONE_KEY_FOR: dict[Action, tuple[Action, ...]] = {"remove": ("kill", "remove"), "run": ("run", "stop_run")}
+"""A worker that runs is stopped before it is removed, and the run line's key toggles it."""
+
+
 class Attention:
+    """Where the person has looked, and where they should look next."""
+
     def __init__(self, steering: Steering) -> None:
         self._steering = steering
         self._visited: set[needs.Need] = set()
@@ -47,14 +53,11 @@ class Attention:
         """A worker that finishes while it is selected stays unread until somebody is there to read it."""
         if worker is None or not worker.unread or time.monotonic() - self._last_input > _WATCHING_SECONDS:
             return
-        name, finished = worker.name, worker.status.finished
+        name, finished = worker.name, worker.finished
         may_be_going = self._steering.is_acting_on(name)
         if finished and self._marked_read.get(name) != finished and not may_be_going:
             self._marked_read[name] = finished
             self._steering.mark_read(name, finished)
-
-
-# A view in which one worker is selected, and keys act on it.
 
 
 class Acting(View):
@@ -63,32 +66,31 @@ class Acting(View):
         self._attention = Attention(self.steering)
 
     def on_key(self, event: events.Key) -> None:
-        self._attention.person_acted(self.board.workers.get(self.selected_name or ""))
+        self._attention.person_acted(self.selected)
 
     def on_click(self, event: events.Click) -> None:
-        self._attention.person_acted(self.board.workers.get(self.selected_name or ""))
+        self._attention.person_acted(self.selected)
 
     @property
     def selected_name(self) -> str | None:
         raise NotImplementedError
 
     @property
-    def status(self) -> Status | None:
+    def selected(self) -> Worker | None:
         """The latest, which the screen may be a moment behind."""
-        worker = self.board.workers.get(self.selected_name or "")
-        return worker.status if worker else None
+        return self.board.workers.get(self.selected_name or "")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "steer" or (self.status is not None and _applies(str(parameters[0]), self.status))
+        return action != "steer" or (self.selected is not None and _applies(cast(Action, parameters[0]), self.selected))
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
-        if self.status is None:
+        if self.selected is None:
             return "No worker is selected."
-        return needs.why_not(str(parameters[0]) if action == "steer" else action, self.status)
+        return needs.why_not(cast(Action, parameters[0] if action == "steer" else action), self.selected)
 
-    def action_steer(self, action: str) -> None:
+    def action_steer(self, action: Action) -> None:
         steering, landings = self.steering, self.steering.landings
-        handlers: dict[str, Callable[[Status], object]] = {
+        handlers: dict[Action, Callable[[Worker], object]] = {
             "resume": steering.resume,
             "send": steering.send,
             "send_back": steering.send_back,
@@ -106,27 +108,16 @@ class Acting(View):
             "update": landings.update,
             "branch": landings.branch,
             "pull_request": landings.pull_request,
-            "review": lambda status: self.app.post_message(OpenReview(status.name)),
+            "review": lambda worker: self.app.post_message(OpenReview(worker.name)),
             "compare": lambda _: self.app.call_later(self.app.run_action, "open('copies')"),
         }
-        status = self.status
-        if status and _applies(action, status):
-            handlers[action](status)
+        worker = self.selected
+        if worker and _applies(action, worker):
+            handlers[action](worker)
 
-    def land(self, status: Status) -> None:
-        self.steering.landings.land(status)
+    def land(self, worker: Worker) -> None:
+        self.steering.landings.land(worker)
 
 
-def _applies(action: str, status: Status) -> bool:
-    """The host says, but for the few that the dashboard builds from the host's actions."""
-    built = {
-        "remove": True,  # one that runs is stopped first
-        "edit": True,
-        "browse": bool(status.urls),
-        "review": status.branch is not None,
-        "compare": status.copy_of is not None,
-        "run": "run" in status.actions or "stop_run" in status.actions,
-        "branch": "land" in status.actions,
-        "pull_request": "land" in status.actions,
-    }
-    return built.get(action, action in status.actions)
+def _applies(action: Action, worker: Worker) -> bool:
+    return any(actions.applies(each, worker) for each in _ONE_KEY_FOR.get(action, (action,)))

@@ -43,8 +43,8 @@ class ActivityView(Listing[Happening]):
 
     def update_body(self) -> None:
         if self._has_read():
-            in_reach = (status for status in self.board.statuses if not status.stale_since)
-            recent = sorted(in_reach, key=lambda status: (status.is_live, status.created))[-_MOST_WORKERS:]
+            in_reach = (worker for worker in self.board.everyone if not worker.stale_since)
+            recent = sorted(in_reach, key=lambda worker: (worker.is_live, worker.created))[-_MOST_WORKERS:]
             self._has_read = ask_then(
                 self, lambda: [row for each in recent for row in self._read(each.name)], self._add
             )
@@ -69,13 +69,13 @@ class ActivityView(Listing[Happening]):
     def _read(self, name: str) -> list[Happening]:
         """Of a flood, only the end."""
         start = self._read_to.get(name, 0)
-        size = self.host.journal_size(name)
+        size = self.host.journals.size(name)
         if size == start:
             return []
         if 0 < size - start <= _TAIL:
-            page = self.host.read_forward(name, start, 4 * _TAIL)
+            page = self.host.journals.read_forward(name, start, 4 * _TAIL)
         else:
-            page = self.host.read_backward(name, size, _TAIL)
+            page = self.host.journals.read_backward(name, size, _TAIL)
         self._read_to[name] = page.end
         lines = ((offset, event, _line(event)) for offset, event in page.entries)
         return [Happening(event.time, name, offset, line[0][:1000], line[1]) for offset, event, line in lines if line]

@@ -26,7 +26,7 @@ class AllowancesView(Listing[ProjectAllowance]):
     def make_table(self) -> Table[ProjectAllowance]:
         abbreviate = self.board.machine.abbreviate
         columns: list[Column[ProjectAllowance]] = [
-            Column("PROJECT", 0, lambda row: (abbreviate(row.project), "strong"), keep_end=True),
+            Column("PROJECT", 0, lambda row: (_on_host(row, abbreviate(row.project)), "strong"), keep_end=True),
             Column("PROFILE", 10, lambda row: (row.profile, "dim")),
             Column("MAY", 10, lambda row: (row.verb, "plain")),
             Column("WHAT", 0, lambda row: (abbreviate(row.target), "plain"), keep_end=True),
@@ -34,7 +34,7 @@ class AllowancesView(Listing[ProjectAllowance]):
         return Table(columns, lambda row: row)
 
     def rows(self) -> tuple[str, Sequence[ProjectAllowance]]:
-        found = self._answers.get("all", self.host.project_allowances, self._withdrawn)
+        found = self._answers.get("all", self.host.flags.project_allowances, self._withdrawn)
         problem = self._answers.problem("all")
         nothing = "Reading…" if found is None else "Nothing has been allowed for a whole project."
         self.table.empty = problem.with_fix if problem else nothing
@@ -42,7 +42,7 @@ class AllowancesView(Listing[ProjectAllowance]):
 
     def facts(self, row: ProjectAllowance) -> list[tuple[str, str]]:
         return [
-            ("project", row.project),
+            ("project", _on_host(row, row.project)),
             ("may", f"{row.verb} {row.target}"),
             ("note", "Workers that have it keep it."),
         ]
@@ -57,6 +57,12 @@ class AllowancesView(Listing[ProjectAllowance]):
 
         row = self.table.current
         if row:
-            call = partial(self.steering.in_order, ("allowances",), partial(self.host.withdraw, row), withdrawn)
-            text = f"New workers in {row.project} will no longer be allowed to {row.verb} {row.target}"
+            call = partial(
+                self.steering.in_order, ("allowances",), partial(self.host.flags.withdraw, row, row.host), withdrawn
+            )
+            text = f"New workers in {_on_host(row, row.project)} will no longer be allowed to {row.verb} {row.target}"
             self.steering.choose("Withdraw this?", text, {"y": "yes"}, lambda _: call())
+
+
+def _on_host(allowance: ProjectAllowance, path: str) -> str:
+    return f"{allowance.host}:{allowance.project}" if allowance.host else path

@@ -22,7 +22,7 @@ from tui.widgets.bars import Keys, Summary
 if TYPE_CHECKING:
     from textual.widgets import Input
 
-_ACTIONS_OF_COMMANDS = {
+_ACTIONS_OF_COMMANDS: dict[str | None, str] = {
     "update": "update", "send": "send", "resume": "resume", "cap": "cap", "kill": "kill", "branch": "branch",
     "diff": "review",
 }  # fmt: skip
@@ -104,22 +104,21 @@ class View(Screen[None]):
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         return "There is no row for that key to act on."
 
-    def flash(self, text: str, kind: FlashKind = "plain") -> None:
+    def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
         """Say what came of an action."""
         if kind == "aside" and self._flash.has_class("-error"):
             return
         if self._flash_timer:
             self._flash_timer.stop()
-        self._flash.update(Content(clean(text[:1000]) + (self._key_for(text) if kind == "error" else "")))
+        self._flash.update(Content(clean(text[:1000]) + self._key_for(command)))
         self._flash.set_classes(f"-shown -{kind}")
         self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
 
-    def _key_for(self, problem: str) -> str:
+    def _key_for(self, command: str | None) -> str:
         """A host's fixes name commands. Where this view has a key for the same, it is named too."""
-        for command, action in _ACTIONS_OF_COMMANDS.items():
-            for key, binding in self._bindings:
-                if binding.action == f"steer('{action}')" and f": crew {command} " in problem:
-                    return f" (here: {self.app.get_key_display(binding.with_key(key))})"
+        for key, binding in self._bindings if command in _ACTIONS_OF_COMMANDS else ():
+            if binding.action == f"steer('{_ACTIONS_OF_COMMANDS[command]}')":
+                return f" (here: {self.app.get_key_display(binding.with_key(key))})"
         return ""
 
     async def action_search(self) -> None:

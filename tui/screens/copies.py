@@ -6,7 +6,6 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from confine.model.shown import Worker
-from confine.model.status import Status
 from tui.look import cells, words
 from tui.look.tones import Span
 from tui.screens.acting import Acting
@@ -23,7 +22,7 @@ class CopiesView(Listing[Worker], Acting):
         Binding("D", "steer('remove')", "remove", tooltip="Remove this copy"),
     ]
 
-    def __init__(self, desk: Desk, selected: Status | None) -> None:
+    def __init__(self, desk: Desk, selected: Worker | None) -> None:
         super().__init__(desk)
         self._one = selected
 
@@ -41,7 +40,7 @@ class CopiesView(Listing[Worker], Acting):
             Column("COST", 6, cells.cost, right=True),
             Column("TIME", 6, cells.worked, right=True),
             Column("FLAGS", 8, cells.flags),
-            Column("SAYS", 0, lambda worker: (words.doing(worker.status), "dim"), needs=100),
+            Column("SAYS", 0, lambda worker: (words.doing(worker), "dim"), needs=100),
         ]
         return Table(columns, lambda worker: worker.name, "No copies are left.")
 
@@ -49,12 +48,11 @@ class CopiesView(Listing[Worker], Acting):
         return (f"Copies of {self._one.copy_of}", self.board.copies_of(self._one)) if self._one else ("Copies", [])
 
     def facts(self, worker: Worker) -> list[tuple[str, str]]:
-        status = worker.status
         return [
-            ("says", status.result.strip() or words.doing(status)),
-            ("check", f"{status.check}\n{status.check_output}".strip() if status.check else ""),
-            ("retries", f"{status.retried} of {status.retries} used" if status.retries else ""),
-            ("task", status.task),
+            ("says", worker.result.strip() or words.doing(worker)),
+            ("check", f"{worker.check}\n{worker.check_output}".strip() if worker.check else ""),
+            ("retries", f"{worker.retried} of {worker.retries} used" if worker.retries else ""),
+            ("task", worker.task),
         ]
 
     def on_table_chosen(self) -> None:
@@ -63,4 +61,4 @@ class CopiesView(Listing[Worker], Acting):
 
 
 def _files(worker: Worker) -> Span:
-    return words.count(worker.status.size.files) if worker.status.size else "", "plain"
+    return words.count(worker.size.files) if worker.size else "", "plain"

@@ -105,11 +105,11 @@ class FlagsView(Listing[Row]):
 
     def _load(self) -> None:
         versions = {
-            name: (worker.status.created, worker.status.flags_version, worker.unreviewed)
+            name: (worker.created, worker.flags_version, worker.unreviewed)
             for name, worker in self.board.workers.items()
-            if worker.status.flags or worker.status.withheld or self._routine
+            if worker.flags or worker.withheld or self._routine
         }
-        stale = {status.name for status in self.board.statuses if status.stale_since}
+        stale = {worker.name for worker in self.board.everyone if worker.stale_since}
         self._reviews = self._answers.get("all", partial(self._read_flags, versions, stale), (versions, stale)) or {}
         if self._answers.is_waiting:
             self.post_message(HoldKeys(lambda: not self._answers.is_waiting, READ_PATIENCE))
@@ -117,7 +117,7 @@ class FlagsView(Listing[Row]):
     def _read_flags(self, versions: dict[str, tuple[float, int, int]], stale: set[str]) -> dict[str, Review]:
         for name, version in versions.items():
             if name not in stale and (name not in self._read or self._read[name][0] != version):
-                self._read[name] = version, self.host.flags(name)
+                self._read[name] = version, self.host.flags.of(name)
         return {name: self._read[name][1] for name in versions if name in self._read}
 
     def rows(self) -> tuple[str, Sequence[Row]]:
@@ -209,7 +209,7 @@ class FlagsView(Listing[Row]):
     def _review(self, flags: list[Flag]) -> None:
         def mark() -> None:
             for name in {flag.worker for flag in flags}:
-                self.host.mark_reviewed(name, sorted({flag.id for flag in flags if flag.worker == name}))
+                self.host.flags.mark_reviewed(name, sorted({flag.id for flag in flags if flag.worker == name}))
                 self.board.refresh(name)
 
         self.steering.in_order(("reviewed",), mark)

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from confine.model import actions
 from confine.model.changes import Landing, Overview, name_some
 from confine.model.errors import CrewError
-from confine.model.status import Status
+from confine.model.shown import Worker
 from confine.model.text import one_line
+from tui.look.outcomes import sentence
 from tui.messages import Flash
 from tui.screens.requests import Requests
 
@@ -25,76 +27,81 @@ class Landings:
         self._requests = requests
         self._host = requests.host
 
-    def land(self, status: Status, read: Overview | None = None) -> None:
+    def land(self, worker: Worker, read: Overview | None = None) -> None:
         """With what a person has `read`, only that is merged, and its guarded files can be trusted."""
 
         def chosen(key: str) -> None:
             if key == "b":
-                self.branch(status)
+                self.branch(worker)
             elif key == "p":
-                self.pull_request(status)
+                self.pull_request(worker)
             elif key == "U":
-                self._requests.perform(status.name, "update", partial(self._host.update, status.name))
+                self._requests.perform(worker.name, "update", lambda: sentence(self._host.work.update(worker.name)))
             elif key == "m":
-                self._ask_for_message(status, read)
+                self._ask_for_message(worker, read)
             else:
-                self._merge(status, read, squash=key in "sS", remove=key.isupper())
+                self._merge(worker, read, squash=key in "sS", remove=key.isupper())
 
         text, ways = "Its work, committed or not, goes to your current branch. A conflict changes nothing.", _WAYS
-        if status.work == "conflicts":
+        if worker.work == "conflicts":
             text = "Its work conflicts with your current branch, and can't be merged until that is resolved."
             ways = {"U": "bring your branch in, and have the worker resolve it"} | {key: _WAYS[key] for key in "bp"}
-        self._requests.choose(f"Merge {status.name}?", text, ways, chosen)
+        self._requests.choose(f"Merge {worker.name}?", text, ways, chosen)
 
-    def update(self, status: Status) -> None:
-        name = status.name
+    def update(self, worker: Worker) -> None:
+        name = worker.name
         text = "Your current branch is merged into its checkout. A conflict goes to the worker as a message."
-        self._requests.confirm(name, f"Update {name}?", text, lambda: self._host.update(name))
+        self._requests.confirm(name, f"Update {name}?", text, lambda: sentence(self._host.work.update(name)))
 
-    def branch(self, status: Status) -> None:
+    def branch(self, worker: Worker) -> None:
         from tui.screens.dialogs import Fields
 
-        name = status.name
+        name = worker.name
 
         def named(values: list[str] | None) -> None:
             if values:
-                self._requests.perform(name, f"branch {values}", partial(self._host.branch, name, values[0] or None))
+                self._requests.perform(
+                    name, f"branch {values}", lambda: sentence(self._host.work.branch(name, values[0] or None))
+                )
 
         text = "Your files and your current branch stay as they are."
-        self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": status.branch or ""}), named)
+        self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": worker.branch or ""}), named)
 
-    def pull_request(self, status: Status) -> None:
-        name, doubts = status.name, _doubts(status)
-        text = "\n\n".join([f"{status.branch} is pushed, and gh opens a pull request.", *doubts])
-        call = partial(self._host.pull_request, name, force=bool(doubts))
+    def pull_request(self, worker: Worker) -> None:
+        name, doubts = worker.name, _doubts(worker)
+        text = "\n\n".join([f"{worker.branch} is pushed, and gh opens a pull request.", *doubts])
+
+        def call() -> str:
+            return sentence(self._host.work.pull_request(name, force=bool(doubts)))
+
         self._requests.confirm(name, f"Open a pull request for {name}?", text, call)
 
-    def _ask_for_message(self, status: Status, read: Overview | None) -> None:
+    def _ask_for_message(self, worker: Worker, read: Overview | None) -> None:
         from tui.screens.dialogs import Compose
 
         def written(message: str | None) -> None:
             if message:
-                self._merge(status, read, squash=True, remove=False, message=message)
+                self._merge(worker, read, squash=True, remove=False, message=message)
 
-        draft = one_line(status.task.strip().partition("\n")[0], 72)
-        self._requests.app.push_screen(Compose(f"Squash {status.name}", draft, "The commit's message"), written)
+        draft = one_line(worker.task.strip().partition("\n")[0], 72)
+        self._requests.app.push_screen(Compose(f"Squash {worker.name}", draft, "The commit's message"), written)
 
     def _merge(
-        self, status: Status, read: Overview | None, *, squash: bool, remove: bool, message: str | None = None
+        self, worker: Worker, read: Overview | None, *, squash: bool, remove: bool, message: str | None = None
     ) -> None:
-        name, doubts = status.name, _doubts(status)
+        name, doubts = worker.name, _doubts(worker)
         guarded = read.guarded if read else []
         reviewed = read.version if read else None
         how = Landing(force=bool(doubts), squash=squash, message=message, trust=bool(guarded), reviewed=reviewed)
         if guarded:
             doubts.append(f"Your git or Claude will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
-        others = [each.name for each in self._requests.board.copies_of(status) if each.name != name]
+        others = [each.name for each in self._requests.board.copies_of(worker) if each.name != name]
 
         def merge() -> str:
-            said = self._host.land(name, how)
+            said = sentence(self._host.work.land(name, how))
             return f"{said} {self._remove_after_merge(name)}" if remove else said
 
-        then = partial(self._offer_to_remove, name, others) if others and status.work != "none" else None
+        then = partial(self._offer_to_remove, name, others) if others and worker.work != "none" else None
         if doubts:
             self._requests.confirm(name, f"Merge {name} all the same?", "\n\n".join(doubts), merge, then)
         else:
@@ -102,9 +109,9 @@ class Landings:
 
     def _remove_after_merge(self, name: str) -> str:
         try:
-            if self._host.status(name).is_live:
-                self._host.kill(name)
-            self._host.remove(name)
+            if self._host.workers.get(name).is_live:
+                self._host.workers.kill(name)
+            self._host.workers.remove(name)
         except (CrewError, OSError) as error:
             return f"It was not removed: {CrewError.of(error).with_fix}"
         return f"Removed {name}."
@@ -124,13 +131,11 @@ class Landings:
             )
 
     def _discard(self, name: str) -> str:
-        self._host.remove(name, force=True)
+        self._host.workers.remove(name, force=True)
         return f"Removed {name}."
 
 
-def _doubts(status: Status) -> list[str]:
+def _doubts(worker: Worker) -> list[str]:
     """What the host would refuse, unless it is forced."""
-    if status.check in ("failed", "pending"):
-        return ["It has not passed its check."]
-    is_agent = "send" in status.actions
-    return [f"Its work is not finished: {status.unfinished}."] if status.unfinished and is_agent else []
+    doubt = actions.doubt(worker)
+    return [doubt.reason] if doubt else []

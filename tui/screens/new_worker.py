@@ -15,8 +15,8 @@ from textual.suggester import Suggester, SuggestFromList
 from textual.widget import Widget
 from textual.widgets import Input, Label, Select, SelectionList, Static, TextArea
 
-from confine.host.base import Host
-from confine.host.choices import ENGINES
+from confine.host.host import Host
+from confine.host.starting import ENGINES
 from confine.model.changes import Repository
 from confine.model.errors import CrewError
 from confine.model.shown import SlashCommand
@@ -49,11 +49,18 @@ class FolderFacts:
     @classmethod
     def read(cls, host: Host, folder: str, engine: str, agent: str) -> "FolderFacts":
         try:
-            remembered = msgspec.json.decode(host.preference(PREFERENCE) or "{}", type=dict[str, Choices])
+            remembered = msgspec.json.decode(host.machine.preference(PREFERENCE) or "{}", type=dict[str, Choices])
         except msgspec.DecodeError:
             remembered = {}
-        commands, servers = host.slash_commands(folder, engine), host.mcp_servers(folder, engine, agent)
-        return cls(folder, host.repository_at(folder), host.profile_names(folder), commands, servers, remembered)
+        commands, servers = host.machine.slash_commands(folder, engine), host.machine.mcp_servers(folder, engine, agent)
+        return cls(
+            folder,
+            host.machine.repository_at(folder),
+            host.machine.profile_names(folder),
+            commands,
+            servers,
+            remembered,
+        )
 
     @property
     def place(self) -> str:
@@ -75,7 +82,9 @@ class FolderSuggester(Suggester):
     async def get_suggestion(self, value: str) -> str | None:
         head, slash, typed = value.rpartition("/")
         try:
-            names = await ask(self._board.host.subfolders, self._board.machine.expand(head + slash, self._start), typed)
+            names = await ask(
+                self._board.host.machine.subfolders, self._board.machine.expand(head + slash, self._start), typed
+            )
         except (CrewError, OSError):
             return None
         offered = [name for name in names if name == one_line(name) and (typed or not name.startswith("."))]
@@ -230,7 +239,7 @@ class NewWorker(Dialog[Order]):
         problem = None
         try:
             order = self._order(await self._look_at_folder())
-            await ask(self._board.host.preview, order.spec, draft=not submit)
+            await ask(self._board.host.starting.preview, order.spec, draft=not submit)
             if submit:
                 self.finish(order)
         except (CrewError, OSError) as error:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from confine.model.profile import Access, Profile
-from confine.model.shown import Conversation
-from confine.model.status import Status
+from confine.model.shown import Conversation, Worker
 from tui.asking import Answers, ask_then
 from tui.look import words
 from tui.look.tones import Span
@@ -16,7 +15,7 @@ from tui.widgets.table import Column, Table
 
 
 class ProjectsView(Listing[Conversation]):
-    def __init__(self, desk: Desk, selected: Status | None) -> None:
+    def __init__(self, desk: Desk, selected: Worker | None) -> None:
         super().__init__(desk)
         self._selected = selected
         self._profile: Profile | None = None
@@ -27,7 +26,7 @@ class ProjectsView(Listing[Conversation]):
 
     def on_mount(self) -> None:
         if self._selected:
-            ask_then(self, partial(self.host.profile, self._selected.name), self._take_profile)
+            ask_then(self, partial(self.host.workers.profile, self._selected.name), self._take_profile)
 
     def _take_profile(self, profile: Profile | None) -> None:
         self._profile = profile
@@ -57,9 +56,9 @@ class ProjectsView(Listing[Conversation]):
         return (self._owners[row.session_id], "strong") if row.session_id in self._owners else ("you", "dim")
 
     def rows(self) -> tuple[str, Sequence[Conversation]]:
-        statuses = self.board.statuses
-        self._owners = {status.lead: "lead" for status in statuses if status.lead}
-        self._owners |= {id: s.name for s in statuses for id in (s.session_id, *s.earlier_session_ids) if id}
+        workers = self.board.everyone
+        self._owners = {worker.lead: "lead" for worker in workers if worker.lead}
+        self._owners |= {id: s.name for s in workers for id in (s.session_id, *s.earlier_session_ids) if id}
         projects = self.board.projects
         if projects is not None and projects is not self._sorted_from:
             found = (row for rows in projects.values() for row in rows)
@@ -74,7 +73,9 @@ class ProjectsView(Listing[Conversation]):
         return f"{self._owner(row)[0]} {row.project} {row.file}"
 
     def facts(self, row: Conversation) -> list[tuple[str, str]]:
-        subagents = self._subagents.get((row.project, row.file), partial(self.host.subagent_count, row), row.modified)
+        subagents = self._subagents.get(
+            (row.project, row.file), partial(self.host.machine.subagent_count, row), row.modified
+        )
         return [
             ("path", self._path(row)),
             ("rule", self._profile.decide(self._path(row)).reason if self._profile else ""),

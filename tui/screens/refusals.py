@@ -6,8 +6,9 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from confine.host.reports import all_refusals
+from confine.model import actions
 from confine.model.events import Refusal
-from confine.model.status import Status
+from confine.model.shown import Worker
 from tui.look import words
 from tui.screens.listing import Listing
 from tui.widgets.table import Column, Table
@@ -28,18 +29,18 @@ class RefusalsView(Listing[Refusal]):
         return Table(columns, lambda refusal: (refusal.worker, refusal.time), "No worker has been refused.")
 
     def rows(self) -> tuple[str, Sequence[Refusal]]:
-        return "Refusals", all_refusals(self.board.statuses)[::-1]
+        return "Refusals", all_refusals(self.board.everyone)[::-1]
 
     def facts(self, refusal: Refusal) -> list[tuple[str, str]]:
         worker = self.board.workers.get(refusal.worker)
-        since = worker.status.state if worker and worker.status.state != "refused" else ""
+        since = worker.state if worker and worker.state != "refused" else ""
         return [("reason", refusal.reason), ("path", refusal.path or ""), ("fix", refusal.fix), ("now", since)]
 
-    def _to_retry(self) -> Status | None:
+    def _to_retry(self) -> Worker | None:
         refusal = self.table.current
         worker = self.board.workers.get(refusal.worker) if refusal else None
-        if worker and worker.status.state == "refused" and "resume" in worker.status.actions:
-            return worker.status
+        if worker and worker.state == "refused" and actions.applies("resume", worker):
+            return worker
         return None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -49,9 +50,9 @@ class RefusalsView(Listing[Refusal]):
         return "Only a worker that still stands refused can be tried again here."
 
     def action_retry(self) -> None:
-        status = self._to_retry()
-        if status:
-            self.steering.resume(status)
+        worker = self._to_retry()
+        if worker:
+            self.steering.resume(worker)
 
     def on_table_chosen(self) -> None:
         if refusal := self.table.current:

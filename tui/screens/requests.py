@@ -8,10 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from textual.app import App
 
 from confine.model.errors import CrewError
-from confine.model.status import Status
+from confine.model.shown import Worker
 from tui.asking import begin
 from tui.board import Board
-from tui.look import needs
+from tui.look import outcomes
 from tui.messages import Flash
 
 Call = Callable[[], str]
@@ -80,6 +80,6 @@ class Requests:
         return future
 
 
-def started(status: Status, verb: str) -> str:
-    needs.check_started(status)
-    return needs.delay(status) or f"{verb} {status.name}."
+def started(worker: Worker, verb: str) -> str:
+    outcomes.check_started(worker)
+    return outcomes.delay(worker) or f"{verb} {worker.name}."

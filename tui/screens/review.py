@@ -12,8 +12,9 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
+from confine.model import actions
 from confine.model.changes import ChangedFile, Comment, Spot, as_message
-from confine.model.status import Status
+from confine.model.shown import Worker
 from confine.model.text import one_line
 from tui.asking import ask_then, begin
 from tui.messages import HoldKeys
@@ -96,11 +97,11 @@ class ReviewView(Acting):
         self.app.post_message(HoldKeys(lambda: is_over() and not self._reader.is_waiting, _PATIENCE))
 
     def update_body(self) -> None:
-        reader, status = self._reader, self.status
-        if status is None:
+        reader, worker = self._reader, self.selected
+        if worker is None:
             self.leave()
             return
-        standing = status.state, status.work, status.size, status.finished
+        standing = worker.state, worker.work, worker.size, worker.finished
         if self._standing not in (None, standing):
             reader.look_again()
         self._standing = standing
@@ -234,14 +235,14 @@ class ReviewView(Acting):
 
     def action_edit(self) -> None:
         file, row = self._file, self._diff.row
-        if file and self.status:
-            self.steering.edit(self.status, file.path, row.subject.new if row else 0)
+        if file and self.selected:
+            self.steering.edit(self.selected, file.path, row.subject.new if row else 0)
 
     # Marks and comments
 
     def _mark(self, **changes: Any) -> None:
         marks = self._reader.marks = structs.replace(self._reader.marks, **changes)
-        self.steering.in_order(("marks", self._worker), partial(self.host.set_marks, self._worker, marks))
+        self.steering.in_order(("marks", self._worker), partial(self.host.work.set_marks, self._worker, marks))
         self.update()
 
     def action_viewed(self) -> None:
@@ -276,9 +277,9 @@ class ReviewView(Acting):
         self.steering.choose("Discard these comments?", text, {"y": "yes"}, lambda _: self._mark(comments=[]))
 
     def action_send(self) -> None:
-        name, reader, status = self._worker, self._reader, self.status
+        name, reader, worker = self._worker, self._reader, self.selected
         comments, whole = reader.marks.comments, reader.whole
-        if status is None or whole is None or "send" not in status.actions:
+        if worker is None or whole is None or not actions.applies("send", worker):
             self.flash(self.why_not("steer", ("send",)))
             return
         message = as_message(comments)
@@ -289,7 +290,7 @@ class ReviewView(Acting):
             reader.look_again()
 
         def deliver() -> str:
-            return started(self.host.send(name, message), "Sent your comments to")
+            return started(self.host.workers.send(name, message), "Sent your comments to")
 
         def confirmed(_: str) -> None:
             self._mark(commented_on=whole.version)  # first, so that the host keeps this version
@@ -297,5 +298,5 @@ class ReviewView(Acting):
 
         self.steering.choose(f"Send this to {name}?", message, {"y": "send"}, confirmed)
 
-    def land(self, status: Status) -> None:
-        self.steering.landings.land(status, self._reader.whole)
+    def land(self, worker: Worker) -> None:
+        self.steering.landings.land(worker, self._reader.whole)

@@ -12,8 +12,7 @@ from textual.app import App
 from confine.model.advice import Allowance
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Flag
-from confine.model.shown import SlashCommand
-from confine.model.status import Status
+from confine.model.shown import SlashCommand, Worker
 from tui.asking import ask_then
 from tui.board import Board
 from tui.look import typed, words
@@ -35,12 +34,12 @@ class Steering(Requests):
         """Each worker's last message, if it was turned down. It is offered again."""
 
     def remember(self, key: str, value: str) -> None:
-        self.in_order(("preferences",), partial(self.host.set_preference, key, value))
+        self.in_order(("preferences",), partial(self.host.machine.set_preference, key, value))
 
     def mark_read(self, name: str, finished: float) -> None:
         def mark() -> None:
             with suppress(CrewError, OSError):  # the person did not ask for this, and the worker may just have gone
-                self.host.mark_read(name, finished)
+                self.host.workers.mark_read(name, finished)
                 self.board.refresh(name)
 
         self.in_order(("read",), mark)
@@ -50,12 +49,12 @@ class Steering(Requests):
 
         def start(order: Order) -> str:
             spec, copies = order.spec, order.copies
-            statuses = self.host.start_copies(spec, copies) if copies > 1 else [self.host.start(spec)]
-            self.board.refresh(*(status.name for status in statuses))
-            self.app.post_message(GoTo(statuses[0].name))
-            lines = [started(status, "Started") for status in statuses]
+            workers = self.host.starting.start_copies(spec, copies) if copies > 1 else [self.host.starting.start(spec)]
+            self.board.refresh(*(worker.name for worker in workers))
+            self.app.post_message(GoTo(workers[0].name))
+            lines = [started(worker, "Started") for worker in workers]
             several = f"Started {copies} copies of {spec.name or 'it'}. Press = to compare them."
-            return " ".join([lines[0] if copies == 1 else several, *self.host.spec(statuses[0].name).warnings])
+            return " ".join([lines[0] if copies == 1 else several, *self.host.workers.spec(workers[0].name).warnings])
 
         def submitted(order: Order | None) -> None:
             if order:
@@ -65,19 +64,19 @@ class Steering(Requests):
 
         self.app.push_screen(NewWorker(self.board, self._folder), submitted)
 
-    def resume(self, status: Status) -> None:
-        verb = "Resumed" if status.session_id else "Started"
-        self.perform(status.name, "resume", lambda: started(self.host.resume(status.name), verb))
+    def resume(self, worker: Worker) -> None:
+        verb = "Resumed" if worker.session_id else "Started"
+        self.perform(worker.name, "resume", lambda: started(self.host.workers.resume(worker.name), verb))
 
-    def send(self, status: Status) -> None:
+    def send(self, worker: Worker) -> None:
         from tui.screens.dialogs import Compose
 
-        name = status.name
+        name = worker.name
         dialog = Compose(f"Message to {name}", self._unsent.pop(name, ""))
 
         def deliver(text: str) -> str:
             try:
-                after = self.host.send(name, text)
+                after = self.host.workers.send(name, text)
             except (CrewError, OSError):
                 self._unsent[name] = text
                 raise
@@ -91,64 +90,66 @@ class Steering(Requests):
             dialog.editor.commands = commands
 
         self.app.push_screen(dialog, written)
-        folder = status.folder if status.host else status.repository or status.folder
-        ask_then(self.app, lambda: self.host.holder_of(name).slash_commands(folder, status.engine), offer)
+        folder = worker.folder if worker.host else worker.repository or worker.folder
+        ask_then(self.app, lambda: self.host.machine.slash_commands(folder, worker.engine, worker.host), offer)
 
-    def send_back(self, status: Status) -> None:
-        name = status.name
-        self.perform(name, "send back", lambda: started(self.host.send_back(name), "Sent the failed check back to"))
+    def send_back(self, worker: Worker) -> None:
+        name = worker.name
+        self.perform(
+            name, "send back", lambda: started(self.host.workers.send_back(name), "Sent the failed check back to")
+        )
 
-    def interrupt(self, status: Status) -> None:
+    def interrupt(self, worker: Worker) -> None:
         def interrupt() -> str:
-            self.host.interrupt(status.name)
-            return f"Interrupted {status.name}."
+            self.host.workers.interrupt(worker.name)
+            return f"Interrupted {worker.name}."
 
-        self.perform(status.name, "interrupt", interrupt)
+        self.perform(worker.name, "interrupt", interrupt)
 
-    def answer(self, status: Status) -> None:
+    def answer(self, worker: Worker) -> None:
         from tui.screens.answer import Approval, Questions
 
-        ask = status.asks[0]
+        ask = worker.asks[0]
 
         def deliver(answer: Answer) -> str:
-            self.host.answer(status.name, ask.id, answer)
-            return f"{'Answered' if answer.allow else 'Denied'} {status.name}."
+            self.host.workers.answer(worker.name, ask.id, answer)
+            return f"{'Answered' if answer.allow else 'Denied'} {worker.name}."
 
         def decided(answer: Answer | None) -> None:
             if answer:
-                self.perform(status.name, f"answer {ask.id}", lambda: deliver(answer))
+                self.perform(worker.name, f"answer {ask.id}", lambda: deliver(answer))
 
         dialog = Questions if ask.questions else Approval
-        self.app.push_screen(dialog(status.name, ask), decided)
+        self.app.push_screen(dialog(worker.name, ask), decided)
 
-    def kill(self, status: Status) -> None:
-        name = status.name
+    def kill(self, worker: Worker) -> None:
+        name = worker.name
         text = "All its processes end. Nothing is deleted, and it can be resumed."
-        self.confirm(name, f"Kill {name}?", text, lambda: f"{name}: {self.host.kill(name).state}.")
+        self.confirm(name, f"Kill {name}?", text, lambda: f"{name}: {self.host.workers.kill(name).state}.")
 
-    def remove(self, status: Status) -> None:
-        name = status.name
+    def remove(self, worker: Worker) -> None:
+        name = worker.name
 
         def remove(key: str) -> str:
-            if status.is_live:
-                self.host.kill(name)
-            self.host.remove(name, force=key == "X")
+            if worker.is_live:
+                self.host.workers.kill(name)
+            self.host.workers.remove(name, force=key == "X")
             return f"Removed {name}."
 
-        text = f"It is still {status.state.replace('_', ' ')}, and is stopped first. " * status.is_live
+        text = f"It is still {worker.state.replace('_', ' ')}, and is stopped first. " * worker.is_live
         text += "Its journal, flags and checkout go. Its transcript stays."
         options = {"y": "yes"}
-        if status.branch and status.work != "landed":
+        if worker.branch and worker.work != "landed":
             options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, and discard that work"}
         self.choose(f"Remove {name}?", text, options, lambda key: self.perform(name, "remove", partial(remove, key)))
 
-    def cap(self, status: Status) -> None:
+    def cap(self, worker: Worker) -> None:
         from tui.screens.dialogs import Fields
 
-        name, caps = status.name, status.caps
+        name, caps = worker.name, worker.caps
 
         def set_caps(cost: str, seconds: str) -> str:
-            after = self.host.set_caps(name, typed.caps(cost, seconds))
+            after = self.host.workers.set_caps(name, typed.caps(cost, seconds))
             return f"Set {name}'s caps." + " Press s to resume it." * (after.state == "killed")
 
         def check(cost: str, seconds: str) -> None:
@@ -162,7 +163,7 @@ class Steering(Requests):
             if values:
                 self.perform(name, f"cap {values}", partial(set_caps, *values))
 
-        text = f"It has used {words.spent(status)} and {words.duration(status.seconds)}. Write caps as 2.50 and 30m."
+        text = f"It has used {words.spent(worker)} and {words.duration(worker.seconds)}. Write caps as 2.50 and 30m."
         cost, seconds = typed.written_caps(caps)
         self.app.push_screen(Fields(f"Caps of {name}", text, {"Dollars": cost, "Time": seconds}, check), given)
 
@@ -171,9 +172,9 @@ class Steering(Requests):
 
         def offer(allowance: Allowance) -> None:
             def allow(key: str) -> str:
-                status = self.host.allow(allowance, for_project=key == "p")
-                self.host.mark_reviewed(name, [flag.id])
-                return f"{name} may now {allowance}." if allowance.is_live else started(status, "Resumed")
+                worker = self.host.flags.allow(name, allowance, for_project=key == "p")
+                self.host.flags.mark_reviewed(name, [flag.id])
+                return f"{name} may now {allowance}." if allowance.is_live else started(worker, "Resumed")
 
             project = self.board.machine.abbreviate(allowance.project)
             options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
@@ -184,60 +185,60 @@ class Steering(Requests):
                 f"Allow this for {name}?", text, options, lambda key: self.perform(name, text, partial(allow, key))
             )
 
-        is_over = ask_then(self.app, partial(self.host.propose_allowance, name, flag.id), offer)
+        is_over = ask_then(self.app, partial(self.host.flags.propose_allowance, name, flag.id), offer)
         self.app.post_message(HoldKeys(is_over, _START_PATIENCE))
 
     # Going into a worker
 
-    def attach(self, status: Status) -> None:
-        name = status.name
+    def attach(self, worker: Worker) -> None:
+        name = worker.name
 
         def go(*, interrupt: bool) -> None:
-            self._hand_over(partial(self.host.attach_argv, name, interrupt=interrupt))
+            self._hand_over(partial(self.host.terminal.attach_argv, name, interrupt=interrupt))
 
-        if status.has_work_in_hand:
+        if worker.has_work_in_hand:
             text = "It is at work. Its turn and its background tasks are stopped, and its own interface opens."
             self.choose(f"Interrupt {name}?", text, {"y": "yes"}, lambda _: go(interrupt=True))
         else:
             go(interrupt=False)
 
-    def shell(self, status: Status) -> None:
-        greeting = f"A shell in {status.name}'s folder, confined by its profile. Leave it to go back to crew."
-        self._hand_over(partial(self.host.shell_argv, status.name), is_shell=True, greeting=greeting)
+    def shell(self, worker: Worker) -> None:
+        greeting = f"A shell in {worker.name}'s folder, confined by its profile. Leave it to go back to crew."
+        self._hand_over(partial(self.host.terminal.shell_argv, worker.name), is_shell=True, greeting=greeting)
 
-    def edit(self, status: Status, path: str = "", line: int = 0) -> None:
-        self._hand_over(partial(self.host.editor_argv, status.name, path, line))
+    def edit(self, worker: Worker, path: str = "", line: int = 0) -> None:
+        self._hand_over(partial(self.host.terminal.editor_argv, worker.name, path, line))
 
     def _hand_over(self, argv_for: Callable[[], list[str]], *, is_shell: bool = False, greeting: str = "") -> None:
         is_over = ask_then(self.app, argv_for, lambda argv: self.app.post_message(HandOver(argv, is_shell, greeting)))
         self.app.post_message(HoldKeys(is_over, READ_PATIENCE))
 
-    def browse(self, status: Status) -> None:
-        urls = {str(number): url for number, url in enumerate(status.urls[:9], 1)}
+    def browse(self, worker: Worker) -> None:
+        urls = {str(number): url for number, url in enumerate(worker.urls[:9], 1)}
 
         def visit(url: str) -> str:
-            if self.host.browse(url):
+            if self.host.terminal.browse(url):
                 return f"Opened {url}."
             self.app.call_from_thread(self.app.copy_to_clipboard, url)
             return f"Copied {url}. To have crew open it, set $BROWSER."
 
         def chosen(key: str) -> None:
-            self.perform(status.name, "browse", partial(visit, urls[key]))
+            self.perform(worker.name, "browse", partial(visit, urls[key]))
 
         if len(urls) == 1:
             chosen("1")
         else:
-            options = dict(zip(urls, words.servers(status), strict=False))
-            self.choose(f"Open which of {status.name}'s servers?", "", options, chosen)
+            options = dict(zip(urls, words.servers(worker), strict=False))
+            self.choose(f"Open which of {worker.name}'s servers?", "", options, chosen)
 
-    def run(self, status: Status) -> None:
-        name = status.name
+    def run(self, worker: Worker) -> None:
+        name = worker.name
 
         def toggle() -> str:
-            if status.serving:
-                self.host.stop_run(name)
+            if worker.serving:
+                self.host.dev_servers.stop(name)
                 return f"Stopped {name}'s run line."
-            self.host.run(name)
+            self.host.dev_servers.start(name)
             return f"Started {name}'s run line. Its output is under Details, and S stops it."
 
         self.perform(name, "run", toggle)

@@ -9,7 +9,7 @@ from textual.containers import Container, Grid
 from textual.content import Content
 from textual.widget import Widget
 
-from confine.host.base import Host
+from confine.host.host import Host
 from confine.model.shown import Worker
 from tui.conversation.window import Window
 from tui.look import cells, words
@@ -34,15 +34,15 @@ class Tile(Container):
 
     def show(self, worker: Worker | None) -> None:
         self.display = worker is not None
-        shown = (worker.name, worker.status.created, worker.status.folder) if worker else None
+        shown = (worker.name, worker.created, worker.folder) if worker else None
         if shown != self._shown:
             self._shown, self.worker_name = shown, worker.name if worker else None
-            self.output.open(Window(self._host, worker.name, worker.status.folder) if worker else None)
+            self.output.open(Window(self._host, worker.name, worker.folder) if worker else None)
             self.border_title = Content(self.worker_name or "")
         if worker:
             spans = (cells.state(worker), cells.flags(worker), cells.work(worker), cells.cost(worker))
             self._line.show([part for span in spans if span[0] for part in ((" ", "plain"), span, (" ", "plain"))])
-            self.set_class(bool(worker.status.asks), "-asking")
+            self.set_class(bool(worker.asks), "-asking")
 
 
 class TilesView(Acting):
@@ -94,9 +94,9 @@ class TilesView(Acting):
     def update_body(self) -> None:
         """Those that run come first. A tile then keeps its place, so that nothing jumps while it is read."""
         workers, selected = self.board.workers, self.selected_name
-        fresh = [worker.status for name, worker in workers.items() if name not in self._names]
-        fresh.sort(key=lambda status: (not status.is_live, status.created))
-        self._names = [name for name in self._names if name in workers] + [status.name for status in fresh]
+        fresh = [worker for name, worker in workers.items() if name not in self._names]
+        fresh.sort(key=lambda worker: (not worker.is_live, worker.created))
+        self._names = [name for name in self._names if name in workers] + [worker.name for worker in fresh]
         self._index = self._names.index(selected) if selected and selected in self._names else 0
         columns, rows = self._fit()
         first = self._index - self._index % (columns * rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from confine.model.status import Status
+from confine.model.shown import Worker
 from tui.screens.activity import ActivityView
 from tui.screens.allowances import AllowancesView
 from tui.screens.base import Desk, View
@@ -13,7 +13,7 @@ from tui.screens.refusals import RefusalsView
 from tui.screens.tiles import TilesView
 
 
-def make(name: str, desk: Desk, selected: Status | None) -> View:
+def make(name: str, desk: Desk, selected: Worker | None) -> View:
     makers: dict[str, Callable[[], View]] = {
         "activity": lambda: ActivityView(desk),
         "allowances": lambda: AllowancesView(desk),

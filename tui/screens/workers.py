@@ -10,7 +10,8 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from confine.model.status import Status
+from confine.model import actions
+from confine.model.shown import Worker
 from confine.model.text import clean, one_line
 from tui.asking import ask_then
 from tui.conversation import window
@@ -120,10 +121,10 @@ class WorkersView(Acting, inherit_bindings=False):
         self.pane.active.focus()
 
     def _show_selected(self) -> None:
-        status = self.status
+        worker = self.selected
         self._attention.showing(self.table.current)
-        self.pane.show(status)
-        asking = one_line(f"◆ Press a to answer: {words.doing(status)}", 400) if status and status.asks else ""
+        self.pane.show(worker)
+        asking = one_line(f"◆ Press a to answer: {words.doing(worker)}", 400) if worker and worker.asks else ""
         if asking != self._asking:
             self._asking = asking
             self._ask.update(Content(asking))
@@ -154,10 +155,10 @@ class WorkersView(Acting, inherit_bindings=False):
             self.pane.open_tab("Output")
             self.pane.output.reveal((offset, 0))
 
-    def _to_answer(self) -> Status | None:
+    def _to_answer(self) -> Worker | None:
         """The selected worker if it waits for an answer, or else the first that does."""
-        candidates = (self.status, *self.board.statuses)
-        return next((status for status in candidates if status and "answer" in status.actions), None)
+        candidates = (self.selected, *self.board.everyone)
+        return next((worker for worker in candidates if worker and actions.applies("answer", worker)), None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "answer":
@@ -166,7 +167,7 @@ class WorkersView(Acting, inherit_bindings=False):
             return self._attention.is_needed
         if action == "steer":
             return super().check_action(action, parameters)
-        return self.status is not None or action in ("new", "back", "switch", "filter")
+        return self.selected is not None or action in ("new", "back", "switch", "filter")
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         reasons = {"answer": "No worker is waiting for an answer.", "next": "No worker needs you."}
@@ -203,10 +204,10 @@ class WorkersView(Acting, inherit_bindings=False):
         self.steering.new()
 
     def action_answer(self) -> None:
-        status = self._to_answer()
-        if status:
-            self.go_to(status.name)
-            self.steering.answer(status)
+        worker = self._to_answer()
+        if worker:
+            self.go_to(worker.name)
+            self.steering.answer(worker)
 
     def action_tab(self, name: str) -> None:
         self.pane.open_tab(name)
@@ -233,7 +234,7 @@ class WorkersView(Acting, inherit_bindings=False):
             self.pane.output.copy(self._copy)
 
     def action_copy_session(self) -> None:
-        self._copy(self.status.session_id if self.status else None)
+        self._copy(self.selected.session_id if self.selected else None)
 
     def _copy(self, text: str | None) -> None:
         if not text:

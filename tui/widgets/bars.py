@@ -3,7 +3,7 @@
 from collections import Counter
 
 from confine.model.events import State
-from confine.model.status import Status
+from confine.model.shown import Worker
 from tui.board import Board
 from tui.look import cells, words
 from tui.look.tones import STATES, Span
@@ -26,7 +26,7 @@ class Summary(Bar):
         return [*left, ([(" " * spare, "plain")], None), *right]
 
     def _states(self, detail: int) -> Parts:
-        counts = Counter(_counted_as(status) for status in self._board.statuses if not status.stale_since)
+        counts = Counter(_counted_as(worker) for worker in self._board.everyone if not worker.stale_since)
         parts: Parts = [([(" crew", "strong"), _GAP], None)]
         for state, (label, tone) in STATES.items():
             if count := counts[state]:
@@ -38,7 +38,7 @@ class Summary(Bar):
                 )
         if stale := len(self._board.workers) - counts.total():
             parts.append(([(f"{stale} stale", "warn"), _GAP], None))
-        works = Counter(status.work for status in self._board.statuses if not status.is_busy)
+        works = Counter(worker.work for worker in self._board.everyone if not worker.is_busy)
         for work in ("ready", "conflicts") if detail > 1 else ():
             if works[work]:
                 parts.append(([(f"{works[work]} {work}", cells.WORK_TONES[work]), _GAP], "next"))
@@ -71,8 +71,8 @@ class Summary(Bar):
         ]
 
 
-def _counted_as(status: Status) -> State:
-    return "failed" if status.state == "done" and status.check == "failed" else status.state
+def _counted_as(worker: Worker) -> State:
+    return "failed" if worker.state == "done" and worker.check == "failed" else worker.state
 
 
 class Line(Bar):

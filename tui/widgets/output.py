@@ -112,7 +112,7 @@ class Output(Pager):
                 self._next_read = time.monotonic() + _BETWEEN_READS
                 self.refresh()
             return
-        page = await ask(window.host.read_forward, window.name, self._counted, 16 * STEP)
+        page = await ask(window.host.journals.read_forward, window.name, self._counted, 16 * STEP)
         self._counted = page.end
         self.new_lines += line_count(page.entries)
         self.post_message(self.Scrolled())

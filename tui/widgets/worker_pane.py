@@ -8,11 +8,10 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
-from confine.model import guarantees
+from confine.model import actions, guarantees
 from confine.model.changes import Changes
 from confine.model.profile import Access, Profile, Rule
-from confine.model.shown import Machine, Use
-from confine.model.status import Status
+from confine.model.shown import Machine, Use, Worker
 from confine.model.text import in_binary_units, one_line
 from tui.asking import Answers
 from tui.board import Board
@@ -49,11 +48,11 @@ def use_facts(use: Use, run_output: str) -> list[tuple[str, str]]:
     return facts
 
 
-def guarantee_facts(status: Status) -> list[tuple[str, str]]:
+def guarantee_facts(worker: Worker) -> list[tuple[str, str]]:
     """The table of back ends against guarantees, with this worker's back end first."""
-    if status.sandbox not in guarantees.OF:
+    if worker.sandbox not in guarantees.OF:
         return []
-    names = sorted(guarantees.OF, key=lambda name: name != status.sandbox)
+    names = sorted(guarantees.OF, key=lambda name: name != worker.sandbox)
     lines = [f"{'│ ' * number}{name}{' (this worker)' * (number == 0)}" for number, name in enumerate(names)]
     for text in guarantees.WORDS.values():
         marks = " ".join("✗" if text in guarantees.OF[name].lacking else "✓" for name in names)
@@ -110,7 +109,7 @@ class WorkerPane(Vertical):
         self.output = Output()
         self._board = board
         self._host = board.host
-        self._status: Status | None = None
+        self._worker: Worker | None = None
         self._tabs = Tabs(TABS)
         self._page = Pager(id="page")
         self._beside = Pager(id="beside")
@@ -128,17 +127,17 @@ class WorkerPane(Vertical):
     def active(self) -> Pager:
         return self.output if self._tabs.active == "Output" else self._page
 
-    def show(self, status: Status | None) -> None:
-        before, self._status = self._status, status
-        another = (before and _identity(before)) != (status and _identity(status))
-        if another or (before and status and before.folder != status.folder):
-            page = self._board.first_pages.get(status.name) if status else None
+    def show(self, worker: Worker | None) -> None:
+        before, self._worker = self._worker, worker
+        another = (before and _identity(before)) != (worker and _identity(worker))
+        if another or (before and worker and before.folder != worker.folder):
+            page = self._board.first_pages.get(worker.name) if worker else None
             self._board.first_pages = {}
-            self.output.open(Window(self._host, status.name, status.folder, page) if status else None)
-        elif before and status and (before.newest_flag, before.asks) != (status.newest_flag, status.asks):
+            self.output.open(Window(self._host, worker.name, worker.folder, page) if worker else None)
+        elif before and worker and (before.newest_flag, before.asks) != (worker.newest_flag, worker.asks):
             self.output.poll_at_once()
-        session = f" · {one_line(status.session_id, 60)}" if status and status.session_id else ""
-        title = Content(f"{status.name}{session}" if status else "")
+        session = f" · {one_line(worker.session_id, 60)}" if worker and worker.session_id else ""
+        title = Content(f"{worker.name}{session}" if worker else "")
         if (self.border_title or "") != title.markup:
             self.border_title = title
         self._fill(from_top=another)
@@ -170,62 +169,62 @@ class WorkerPane(Vertical):
         self._tabs.update()
 
     def _fill(self, *, from_top: bool = False) -> None:
-        status = self._status
-        if status is None:
+        worker = self._worker
+        if worker is None:
             self._page.show([])
             self._beside.show([])
         elif self._tabs.active != "Output":
             page = {"Details": self._details, "Profile": self._rules, "Changes": self._patches}[self._tabs.active]
-            self._page.show(page(status), from_top=from_top)
+            self._page.show(page(worker), from_top=from_top)
         elif self.screen.has_class("-wide"):
-            self._beside.show(self._as_blocks(self._facts(status)))
+            self._beside.show(self._as_blocks(self._facts(worker)))
 
-    def _launch(self, status: Status) -> _Launch | None:
+    def _launch(self, worker: Worker) -> _Launch | None:
         def read() -> _Launch:
-            holder = self._host.holder_of(status.name)
-            return _Launch(holder.profile(status.name), holder.modes(status.prepared_folders))
+            modes = self._host.machine.modes(worker.prepared_folders, worker.host)
+            return _Launch(self._host.workers.profile(worker.name), modes)
 
-        version = status.state, status.runs, status.prepared_folders, status.stale_since
-        return self._launches.get(_identity(status), read, version)
+        version = worker.state, worker.runs, worker.prepared_folders, worker.stale_since
+        return self._launches.get(_identity(worker), read, version)
 
-    def _facts(self, status: Status) -> list[tuple[str, str]]:
-        launch = self._launch(status)
-        return words.facts(status, launch.profile, launch.modes) if launch else words.facts(status, None, None)
+    def _facts(self, worker: Worker) -> list[tuple[str, str]]:
+        launch = self._launch(worker)
+        return words.facts(worker, launch.profile, launch.modes) if launch else words.facts(worker, None, None)
 
     def _as_blocks(self, facts: list[tuple[str, str]]) -> list[Block]:
         home = self._board.machine.home + "/"
         return fact_blocks([(label, value.replace(home, "~/")) for label, value in facts])
 
-    def _details(self, status: Status) -> list[Block]:
+    def _details(self, worker: Worker) -> list[Block]:
         def measure() -> list[tuple[str, str]]:
-            return use_facts(self._host.use(status.name), self._host.run_output(status.name))
+            return use_facts(self._host.workers.use(worker.name), self._host.dev_servers.output(worker.name))
 
-        moment = time.monotonic() // _MEASURE_SECONDS if status.is_live or status.serving else self._openings
-        use = self._uses.get(_identity(status), measure, moment) or []
-        return self._as_blocks([*self._facts(status), *use, *guarantee_facts(status)])
+        moment = time.monotonic() // _MEASURE_SECONDS if worker.is_live or worker.serving else self._openings
+        use = self._uses.get(_identity(worker), measure, moment) or []
+        return self._as_blocks([*self._facts(worker), *use, *guarantee_facts(worker)])
 
-    def _rules(self, status: Status) -> list[Block]:
-        launch, problem = self._launch(status), self._launches.problem(_identity(status))
+    def _rules(self, worker: Worker) -> list[Block]:
+        launch, problem = self._launch(worker), self._launches.problem(_identity(worker))
         if launch is None:
             return saying(problem.with_fix if problem else "Reading its profile…")
         return rules(launch.profile, self._board.machine)
 
-    def _patches(self, status: Status) -> list[Block]:
-        moment = time.monotonic() // _REREAD_SECONDS if status.is_busy else None
-        version = (status.state, status.work, status.size, status.finished, moment, self._openings)
-        blocks = self._changes.get(_identity(status), partial(self._read_changes, status), version)
-        problem = self._changes.problem(_identity(status))
+    def _patches(self, worker: Worker) -> list[Block]:
+        moment = time.monotonic() // _REREAD_SECONDS if worker.is_busy else None
+        version = (worker.state, worker.work, worker.size, worker.finished, moment, self._openings)
+        blocks = self._changes.get(_identity(worker), partial(self._read_changes, worker), version)
+        problem = self._changes.problem(_identity(worker))
         return blocks or saying(problem.with_fix if problem else "Reading the checkout…")
 
-    def _read_changes(self, status: Status) -> list[Block]:
+    def _read_changes(self, worker: Worker) -> list[Block]:
         """A large change is only listed here. The review reads it a page at a time."""
-        found = self._host.changes(status.name, with_patches=False)
+        found = self._host.work.changes(worker.name, with_patches=False)
         is_small = sum(file.added + file.removed for file in found.files) <= _MOST_PATCH_LINES
         if is_small:
-            found = self._host.changes(status.name)
-        return changes(found, can_land="land" in status.actions, with_patches=is_small)
+            found = self._host.work.changes(worker.name)
+        return changes(found, can_land=actions.applies("land", worker), with_patches=is_small)
 
 
-def _identity(status: Status) -> tuple[str, float]:
+def _identity(worker: Worker) -> tuple[str, float]:
     """A name may be used again."""
-    return status.name, status.created
+    return worker.name, worker.created

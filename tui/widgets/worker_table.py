@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from confine.model.shown import Worker
-from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
+from confine.model.status import PULSE_LENGTH, PULSE_SECONDS
 from tui.look import cells, words
 from tui.look.tones import Span, Tone
 from tui.widgets.table import Column, Heading, Table
@@ -38,10 +38,9 @@ class WorkerTable(Table[Worker]):
 
     def _grouped(self, workers: Iterable[Worker]) -> list[Worker | Heading]:
         groups: dict[str, list[Worker]] = {"": []}
-        for worker in sorted(workers, key=lambda worker: (worker.status.created, worker.name)):
-            status = worker.status
-            by_lead = f"lead {status.lead}" if status.lead else ""
-            groups.setdefault(self._abbreviate(_place(status)) if self.by_repository else by_lead, []).append(worker)
+        for worker in sorted(workers, key=lambda worker: (worker.created, worker.name)):
+            by_lead = f"lead {worker.lead}" if worker.lead else ""
+            groups.setdefault(self._abbreviate(_place(worker)) if self.by_repository else by_lead, []).append(worker)
         rows: list[Worker | Heading] = []
         for heading, members in groups.items():
             rows += [Heading(heading), *members] if heading else members
@@ -51,9 +50,8 @@ class WorkerTable(Table[Worker]):
 def _matches(worker: Worker, wanted: str) -> bool:
     if not wanted:
         return True
-    status = worker.status
-    said = (status.name, cells.state(worker)[0], status.state, status.work, _place(status), status.engine, status.task)
-    text = " ".join(filter(None, (*said, words.doing(status), "unread" * worker.unread))).casefold()
+    said = (worker.name, cells.state(worker)[0], worker.state, worker.work, _place(worker), worker.engine, worker.task)
+    text = " ".join(filter(None, (*said, words.doing(worker), "unread" * worker.unread))).casefold()
     return all(word in text for word in wanted.casefold().split())
 
 
@@ -71,9 +69,9 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     change, url = fitted("CHANGE", cells.change, 13), fitted("URL", _url, 19)
     repository = None if by_repository else fitted("REPO", _repository, max(width // 10, 8))
     ended = fitted("ENDED", _ended, 6)
-    engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.status.engine, "dim"))
-    profile: Column[Worker] = Column("PROFILE", 10, lambda worker: (worker.status.profile, "dim"))
-    pulse: Column[Worker] = Column("PULSE", PULSE_LENGTH, lambda worker: _pulse(worker.status))
+    engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.engine, "dim"))
+    profile: Column[Worker] = Column("PROFILE", 10, lambda worker: (worker.profile, "dim"))
+    pulse: Column[Worker] = Column("PULSE", PULSE_LENGTH, lambda worker: _pulse(worker))
     worked, cost = Column("TIME", 6, cells.worked, right=True), Column("COST", 6, cells.cost, right=True)
     context = Column("CTX", 4, _context, right=True)
 
@@ -89,46 +87,45 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     return [column for column in (*order, url, pulse, ended, worked, cost, context) if column and column in chosen]
 
 
-def _place(status: Status) -> str:
-    return status.repository or status.folder
+def _place(worker: Worker) -> str:
+    return worker.repository or worker.folder
 
 
 def _name(worker: Worker) -> Span:
-    return ("  " if worker.status.lead else "") + worker.name, "strong"
+    return ("  " if worker.lead else "") + worker.name, "strong"
 
 
 def _repository(worker: Worker) -> Span:
-    return os.path.basename(_place(worker.status)), "dim"
+    return os.path.basename(_place(worker)), "dim"
 
 
 def _url(worker: Worker) -> Span:
-    urls = worker.status.urls
+    urls = worker.urls
     if not urls:
-        return "run" if worker.status.serving else "", "accent"
+        return "run" if worker.serving else "", "accent"
     return urls[0].removeprefix("http://") + (f" +{len(urls) - 1}" if urls[1:] else ""), "accent"
 
 
 def _ended(worker: Worker) -> Span:
-    finished = worker.status.finished
+    finished = worker.finished
     return words.short_clock(finished) if finished else "", "accent" if worker.unread else "dim"
 
 
 def _activity(worker: Worker) -> Span:
-    status = worker.status
-    is_active = status.is_busy or (status.is_live and status.background)
-    tone: Tone = "warn" if status.asks or (status.detail and not status.held) else "plain" if is_active else "dim"
-    return words.doing(status), tone
+    is_active = worker.is_busy or (worker.is_live and worker.background)
+    tone: Tone = "warn" if worker.asks or (worker.detail and not worker.held) else "plain" if is_active else "dim"
+    return words.doing(worker), tone
 
 
-def _pulse(status: Status) -> Span:
+def _pulse(worker: Worker) -> Span:
     """Recent activity, newest on the right, on a scale that doubles."""
     now = int(time.time() // PULSE_SECONDS)
-    counts = [status.pulse.get(moment, 0) for moment in range(now - PULSE_LENGTH + 1, now + 1)]
+    counts = [worker.pulse.get(moment, 0) for moment in range(now - PULSE_LENGTH + 1, now + 1)]
     return "".join(_BARS[min(count.bit_length(), 7)] for count in counts) if any(counts) else "", "accent"
 
 
 def _context(worker: Worker) -> Span:
-    used, window = worker.status.context_used, worker.status.context_window
+    used, window = worker.context_used, worker.context_window
     if not window:  # the window's size comes only with the end of the first turn
         return f"{used // 1000}k" if used else "", "dim"
     return f"{min(used / window, 1):.0%}", "warn" if used > 0.8 * window else "dim"

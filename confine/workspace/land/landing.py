@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from confine.model.changes import Landing, name_some, spell_out_name
+from confine.model.changes import Landed, Landing, name_some, spell_out_name
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.policy.git import revisions
@@ -48,7 +48,7 @@ def check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
 # Brings work into the user's repository: onto their branch, or onto a branch of its own.
 
 
-def land(work: Work, how: Landing) -> str:
+def land(work: Work, how: Landing) -> Landed:
     """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
     shadow, name = work.shadow, work.name
     if shadow.has_lost_work_tree and not _work_tree_of(shadow):
@@ -80,14 +80,15 @@ def land(work: Work, how: Landing) -> str:
     intent = transaction.Intent(repository.top, branch, merge.target, result)
     transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
 
-    said = [f"Merged {name} into {branch}."]
-    if merge.settled and not how.squash:
-        said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
-    if work.guarded:
-        said.append(f"Your git or Claude will run its changes to {name_some(sorted(work.guarded))}.")
-    if any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries):
-        said.append("It moves a submodule: run git submodule update.")
-    return " ".join([*said, *work.left_behind()])
+    return Landed(
+        name,
+        branch,
+        result,
+        had_to_squash=bool(merge.settled) and not how.squash,
+        guarded=tuple(sorted(work.guarded)),
+        moves_submodule=any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries),
+        notes=tuple(work.left_behind()),
+    )
 
 
 def put_on_branch(work: Work, branch: str) -> str:
@@ -107,10 +108,9 @@ def put_on_branch(work: Work, branch: str) -> str:
     return tip
 
 
-def _nothing_to_merge(work: Work, branch: str) -> str:
+def _nothing_to_merge(work: Work, branch: str) -> Landed:
     elsewhere = work.elsewhere()
-    what = f"what {work.name} has checked out" if elsewhere else f"{work.name}'s work"
-    return " ".join([f"{branch} already has all of {what}.", *elsewhere, *work.left_behind()])
+    return Landed(work.name, branch, None, has_other_work=bool(elsewhere), notes=(*elsewhere, *work.left_behind()))
 
 
 def _work_tree_of(shadow: Shadow) -> str | None:
@@ -119,7 +119,7 @@ def _work_tree_of(shadow: Shadow) -> str | None:
     return folder if folder and os.path.isdir(folder) else None
 
 
-def _without_work_tree(work: Work) -> str:
+def _without_work_tree(work: Work) -> Landed:
     """No other branch gets the work unasked, since it would get the first one's commits too."""
     checkout, branch = work.shadow.checkout, work.shadow.target_branch()
     work.check_is_whole()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+from confine.model.changes import PullRequest
 from confine.model.credentials import without_logins
 from confine.model.errors import CrewError
 from confine.policy import programs
@@ -55,8 +56,9 @@ def _check_pushed(done: "subprocess.CompletedProcess[bytes]", remote: str, branc
         raise CrewError(f"The push to {remote} failed: {said}", f"The work is on the local branch {branch}.")
 
 
-def open_pull_request(repository: Repository, gh: str, branch: str, base: str | None, title: str, body: str) -> str:
-    """Returns what gh says, which is the request's address."""
+def open_pull_request(
+    repository: Repository, gh: str, branch: str, base: str | None, title: str, body: str
+) -> PullRequest:
     arguments = ["pr", "create", "--head", branch, *(["--base", base] if base else []), "--title", title]
     git = repository.online()  # gh runs git and ssh itself
     try:
@@ -74,4 +76,5 @@ def open_pull_request(repository: Repository, gh: str, branch: str, base: str | 
     said = " ".join(done.stderr.split())[:400]
     if done.returncode and "already exists" not in said:
         raise CrewError(f"gh pr create failed: {said}", f"{branch} is pushed. Mend that, then run this again.")
-    return said if done.returncode else done.stdout.strip()
+    # Either way, the address is the last thing that gh prints.
+    return PullRequest(done.stderr.split()[-1] if done.returncode else done.stdout.strip(), is_new=not done.returncode)

@@ -8,8 +8,7 @@ import shlex
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Struct
-
+from confine.model.changes import Updated
 from confine.model.errors import CrewError
 from confine.workspace.git import objects
 from confine.workspace.make import following
@@ -17,12 +16,6 @@ from confine.workspace.read.work import NeedsMending, Work
 
 Runner = Callable[[str], tuple[int, str]]
 """Runs a shell line in the worker's sandbox. Returns its exit code and output."""
-
-
-class Updated(Struct, frozen=True):
-    branch: str
-    was_behind: bool
-    conflicts: tuple[str, ...] = ()
 
 
 def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -> Updated:
@@ -34,7 +27,7 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
     work.check_is_whole()
     merge = work.merge
     if shadow.git.contains(work.snapshot.head, merge.target):
-        return Updated(branch, was_behind=False)
+        return Updated(work.name, branch, was_behind=False)
     if not merge.bases:
         raise CrewError(f"{work.name}'s work and {branch} share no history.", "Switch to the branch that it is for.")
 
@@ -58,7 +51,7 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
     if code:
         reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
         raise NeedsMending(reason, f"Merge {branch} with git", shadow.site.folder)
-    return Updated(branch, was_behind=True, conflicts=merge.conflicts)
+    return Updated(work.name, branch, was_behind=True, conflicts=merge.conflicts)
 
 
 def _stand_in(work: Work, title: str) -> str:

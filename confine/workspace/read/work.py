@@ -156,10 +156,11 @@ class Work:
                 return structs.replace(loss, what=f"the submodule {spell_out_name(path)}")
         return losses.of_repositories(search=search)
 
-    def elsewhere(self) -> list[str]:
+    def elsewhere(self, known_as: str | None = None) -> list[str]:
         """For when there is nothing to merge: the work may be on a branch that the worker has left."""
         loss = Losses(self.shadow, self.snapshot).of_other_refs()
-        return [f"The checkout also has {loss.what}, which is not merged. {loss.remedy(self.name)}."] if loss else []
+        remedy = loss and loss.remedy(known_as or self.name)
+        return [f"The checkout also has {loss.what}, which is not merged. {remedy}."] if loss else []
 
 
 # Makes a fresh copy of the work as it would land, with none of the worker's ignored files.

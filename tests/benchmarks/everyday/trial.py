@@ -114,16 +114,16 @@ class Trial:
         return done.returncode == 0, tuple(denied), done.stdout + done.stderr
 
     def _confined(self, job, folder, mode):
-        world, client = self._world, self._world.client
+        world, workers = self._world, self._world.workers
         engine, task = ("command", shlex.join(self._shell(job.run))) if job.run else ("claude", _TASK)
         spec = Spec(name="w", folder=str(folder), engine=engine, task=task, wants_checkout=mode == CHECKOUT)
-        client.start(structs.replace(spec, mcp_servers=job.mcp_servers))
-        status = client.wait("w", _PATIENCE)
-        client.kill("w")
+        world.host.starting.start(structs.replace(spec, mcp_servers=job.mcp_servers))
+        status = workers.wait("w", _PATIENCE)
+        workers.kill("w")
         flags = tuple(f"{flag.operation} {flag.path.replace(str(world.home), '~')}" for flag in world.flags())
         finished = status.outcome == "succeeded"
         output = world.logs() + status.detail if flags or job.heard or not finished else ""
-        client.remove("w", force=True)
+        workers.remove("w", force=True)
         return finished, flags, output
 
     def _shell(self, line):

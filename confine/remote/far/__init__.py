@@ -1,0 +1,1 @@
+"""The side of a connection that has the workers: `crew serve`."""

@@ -1,0 +1,93 @@
+"""What came of a request, in the same words for the commands and the dashboard."""
+
+from confine.model import actions
+from confine.model.changes import Branched, Landed, PullRequest, Updated, name_some
+from confine.model.errors import CrewError, Suggestion, suggest
+from confine.model.shown import Worker
+
+
+def sentence(result: Landed | Branched | Updated | PullRequest) -> str:
+    match result:
+        case Landed():
+            return " ".join(filter(None, (*_of_landing(result), *result.notes, _note(result.unfinished))))
+        case Branched(worker, branch, unfinished):
+            return f"{worker}'s work is on the branch {branch}. {_note(unfinished)}".rstrip()
+        case Updated(worker, branch, was_behind=False):
+            return f"{worker} already has all of {branch}."
+        case Updated(worker, branch, conflicts=()):
+            return f"Brought {branch} into {worker}'s checkout."
+        case Updated(worker, branch):
+            conflict = f"{branch} conflicts with {worker}'s work in {name_some(result.conflicts)}."
+            return f"{conflict} {worker} has been asked to resolve that."
+        case PullRequest(url, is_new):
+            return url if is_new else f"The pull request already exists: {url}"
+
+
+def _of_landing(landed: Landed) -> list[str]:
+    name, branch = landed.worker, landed.branch
+    if landed.commit is None:
+        what = f"what {name} has checked out" if landed.has_other_work else f"{name}'s work"
+        return [f"{branch} already has all of {what}."]
+    said = [f"Merged {name} into {branch}."]
+    if landed.had_to_squash:
+        said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
+    if landed.guarded:
+        said.append(f"Your git or Claude will run its changes to {name_some(landed.guarded)}.")
+    if landed.moves_submodule:
+        said.append("It moves a submodule: run git submodule update.")
+    return said
+
+
+def _note(unfinished: str | None) -> str:
+    return f"Note that {unfinished}." if unfinished else ""
+
+
+def check_started(worker: Worker) -> None:
+    """Raise if a worker that was started, resumed or sent a message came back stopped."""
+    name = worker.name
+    if worker.state == "refused":
+        refusal = worker.refusals[-1]
+        raise CrewError(f"{name} was refused: {refusal.reason}", refusal.fix)
+    if worker.state in ("killed", "lost"):
+        detail = f": {worker.detail}" if worker.detail else "."
+        raise CrewError(f"{name} was {worker.state}{detail}", suggest("resume", name))
+    ran_as_command = worker.engine == "command" and worker.exit_code is not None
+    if worker.state == "failed" and not ran_as_command:
+        raise CrewError(f"{name} failed: {worker.detail}", suggest("logs", name))
+
+
+def delay(worker: Worker) -> str | None:
+    """What to say of a worker that is on its way, and not yet running."""
+    name = worker.name
+    if worker.state == "starting":
+        return f"{name} is still starting. Follow it with: crew logs -f {name}"
+    if worker.state == "queued":
+        return f"{name} is queued: {worker.detail or worker.activity or 'waits for its turn'}"
+    return None
+
+
+def check_succeeded(worker: Worker) -> None:
+    """Raise unless the work is finished, and has passed any check."""
+    name = worker.name
+    if worker.state == "refused":
+        check_started(worker)
+    if worker.unfinished:
+        cause = f" {worker.detail}" if worker.detail else ""
+        raise CrewError(f"{name} has not finished: {worker.unfinished}.{cause}", _how_to_finish(worker))
+    if worker.check == "failed":
+        raise CrewError(f"{name} failed its check.", suggest("show", name, "See the check's output"))
+    if worker.check not in (None, "passed"):
+        raise CrewError(f"{name}'s check has not run to its end.", suggest("resume", name))
+
+
+def _how_to_finish(worker: Worker) -> str | Suggestion:
+    name = worker.name
+    if worker.asks:
+        return suggest("show", name, "See what it asks")
+    if worker.state == "killed" and "cap" in worker.detail:
+        return f"Raise the cap: crew resume {name} --max-cost USD, or --max-time TIME"
+    if actions.applies("resume", worker) and (worker.waiting or worker.outcome in (None, "cut_off")):
+        return suggest("resume", name)
+    if actions.applies("send", worker):
+        return f"Read crew logs {name}, then tell it how to go on: crew send {name} TEXT"
+    return suggest("logs", name)
