@@ -121,7 +121,7 @@ def _send(worker: Standing) -> Iterator[CrewError]:
 def _interrupt(worker: Standing) -> Iterator[CrewError]:
     name, kill = worker.name, suggest("kill", worker.name, "Kill it instead")
     if not worker.is_live:
-        yield CrewError(f"{name} is not running.", suggest("resume", name))
+        yield CrewError(f"{name} is not running, and has no turn to interrupt.", suggest("resume", name))
     if not worker.converses:
         yield CrewError(f"{name} is a command, and has no turn to interrupt.", kill)
     yield from _while_checking(worker)

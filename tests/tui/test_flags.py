@@ -99,7 +99,7 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     done = world.run("unshare", "-rm", sys.executable, "-c", holder, CREW, "exec", "--name", "w", "--", "touch", "/x")
     assert "blocked writes are not reported" in world.crew("flags").stderr, done.stderr
     assert "No blocked attempts" not in world.crew("flags").stdout
-    status, lock = world.status(), world.record().lock()
+    status, lock = world.record().stored_status(), world.record().lock()
     status.state = "working"
     files.save(world.record().status_path, status)
     async with dashboard(world, (100, 24)) as screen:

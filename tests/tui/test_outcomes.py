@@ -8,12 +8,12 @@ from msgspec import structs
 from confine import files
 from confine.model.errors import CrewError
 from confine.model.events import Ask
+from confine.model.shown import Worker
 from confine.model.spec import Spec
-from confine.model.status import Status
 from tests.support.pilot import dashboard
 from tui.look import outcomes
 
-DONE = Status(name="w", state="done", engine="claude", folder="/", profile="default", created=0, outcome="succeeded")
+DONE = Worker(name="w", state="done", engine="claude", folder="/", profile="default", created=0, outcome="succeeded")
 
 
 def status(**fields):
@@ -44,9 +44,9 @@ def test_a_worker_that_is_not_running_yet_says_why(fields, said):
 @pytest.mark.parametrize(
     ("fields", "cause", "fix"),
     [
-        ({"outcome": "errored", "actions": ["send"]}, "ended in an error", "crew send w"),
-        ({"outcome": "cut_off"}, "cut off", "crew logs w"),
-        ({"waiting": 1, "actions": ["resume"]}, "not reached the model", "crew resume w"),
+        ({"outcome": "errored", "converses": True}, "ended in an error", "crew send w"),
+        ({"outcome": "cut_off", "foreground": True}, "cut off", "crew logs w"),
+        ({"waiting": 1}, "not reached the model", "crew resume w"),
         ({"asks": [Ask("1", "Bash", "ls")]}, "waiting for an answer", "crew show w"),
         ({"check": "failed"}, "failed its check", "crew show w"),
         ({"check": "pending"}, "check has not run", "crew resume w"),

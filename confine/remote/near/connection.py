@@ -145,7 +145,8 @@ class Connection:
             return CrewError(f"{name} can't run {command}: {said}.", fix)
         if code is None or code == SSH_FAILED or code < 0:
             return self._lost(said)
-        fix = f"Make this print crew's version: {self._address.by_hand} {shlex.quote(f'{command} --version')}"
+        asking = f"{self._address.by_hand} {shlex.quote(f'{command} --version')}"
+        fix = f"Upgrade crew there, or mend it, so that this prints {__version__}: {asking}"
         return CrewError(f"crew did not start on {name}: {said}.", fix)
 
     def _lost(self, why: str) -> Unreachable:

@@ -4,7 +4,7 @@ import os
 import shlex
 
 from confine.model.changes import Landed, Landing, name_some, spell_out_name
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.model.paths import within
 from confine.policy.git import revisions
 from confine.workspace.git import objects
@@ -28,7 +28,9 @@ def check_branch_name(repository: Repository, branch: str, worker: str) -> None:
             taken = other.removeprefix("refs/heads/")
             reason = f"{repository.top} has a branch {taken}, so git can't make one named {branch}."
             rename = f"git branch -m {shlex.quote(taken)} NEW"
-            raise CrewError(reason, f"Choose another name: crew branch {worker} NAME. Or rename yours: {rename}")
+            raise CrewError(
+                reason, suggest("branch", worker, "Choose another name", f"NAME. Or rename yours: {rename}")
+            )
 
 
 def check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
@@ -36,13 +38,13 @@ def check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
     notes, folders = work.shadow.notes, work.shadow.need_repository().work_trees()
     if branch in folders:
         reason = f"{branch} is checked out in {folders[branch]}."
-        raise CrewError(reason, f"Choose another name, or bring the work there with: crew merge {work.name}")
+        raise CrewError(reason, suggest("merge", work.name, "Choose another name, or bring the work there with"))
     if old is None:
         return
     is_as_left = notes.placed[branch] == old if branch in notes.placed else (old, old) in notes.handed
     if branch not in notes.branches or not (is_as_left or work.shadow.git.contains(tip, old)):
         reason = f"There is already a branch {branch}, with commits that crew did not put there."
-        raise CrewError(reason, f"Choose another name: crew branch {work.name} NAME")
+        raise CrewError(reason, suggest("branch", work.name, "Choose another name", "NAME"))
 
 
 # Brings work into the user's repository: onto their branch, or onto a branch of its own.
@@ -125,9 +127,9 @@ def _without_work_tree(work: Work) -> Landed:
     work.check_is_whole()
     if not work.entries:
         return _nothing_to_merge(work, branch or "HEAD")
-    fix = f"Put the work on a branch: crew branch {work.name}"
+    fix = suggest("branch", work.name, "Put the work on a branch")
     if branch and branch == checkout.target:
-        fix = f"Switch to {branch} in any work tree, and merge again. Or run: crew branch {work.name}"
+        fix = suggest("branch", work.name, f"Switch to {branch} in any work tree, and merge again. Or run")
     raise CrewError(f"The work tree {checkout.repository}, where {work.name} started, is gone.", fix)
 
 
@@ -150,13 +152,13 @@ def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
     merge, name = work.merge, work.name
     if not merge.bases:
         reason = f"{name}'s work and {branch} share no history."
-        raise CrewError(reason, f"Switch to the branch that it started from, or run: crew branch {name}")
+        raise CrewError(reason, suggest("branch", name, "Switch to the branch that it started from, or run"))
     if merge.conflicts:
-        fix = f"Nothing was changed. To have the worker mend it: crew update {name}"
+        fix = suggest("update", name, "Nothing was changed. To have the worker mend it")
         raise CrewError(f"The work conflicts in {name_some(merge.conflicts)}.", fix)
     if work.guarded and not trusted:
         reason = f"The work changes what your git or Claude will run: {name_some(sorted(work.guarded), 50)}."
-        raise CrewError(reason, f"Read those changes with crew diff {name}, then run: crew merge --trust {name}")
+        raise CrewError(reason, suggest("merge --trust", name, f"Read those changes with crew diff {name}, then run"))
 
 
 def _squash_message(work: Work) -> str:
@@ -216,4 +218,4 @@ def _check_is_filtered(work: Work, entries: list[Entry], names: dict[str, str], 
         if not (is_pointer or is_merge or entry.blob in vouched or entry.blob == entry.old_blob):
             path = spell_out_name(entry.path)
             reason = f"A commit of {work.name}'s has a version of {path} that may not have been through your filter."
-            raise CrewError(reason, f"To bring only the files as they are now: crew merge --squash {work.name}")
+            raise CrewError(reason, suggest("merge --squash", work.name, "To bring only the files as they are now"))
