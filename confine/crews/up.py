@@ -1,7 +1,6 @@
 """Starts the workers of a crew file that have not started yet, and resumes the agents whose keepers died."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from msgspec import structs
 
@@ -53,8 +52,7 @@ def _pass_on_caps(store: Store, name: str, crew: Crew) -> None:
     """The crew's caps are raised by editing its file."""
     known = store.record(name).spec().crew
     if known and known.caps != crew.caps:
-        with suppress(CrewError):  # an earlier crew's keeper goes on with the old ones
-            client.request(store, Request("caps", name, crew_caps=crew.caps))
+        client.request(store, Request("caps", name, crew_caps=crew.caps))
 
 
 def _start_unless_it_ran(host: Host, spec: Spec) -> Worker:

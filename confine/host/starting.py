@@ -73,7 +73,9 @@ class Starting(AboutWorkers):
             except Refused as error:
                 life.apply(Broke(ending_for(life.record.name, error)))
             else:
-                _keep_here(life.record)
+                from confine.keeper.keeper import keep  # asyncio
+
+                keep(life.record)
         return self.workers.get(life.record.name)
 
     @call("never")
@@ -250,14 +252,3 @@ def _never_ran(record: Record, status: Status, *, lost_too: bool = False) -> boo
 
 def _reservation(places: Places, name: str) -> str:
     return f"{places.data}/reserved/{name}"
-
-
-def _keep_here(record: Record) -> None:
-    import asyncio
-
-    from confine.keeper.keeper import Keeper
-
-    async def keep() -> None:
-        await Keeper(record.places, record).keep()
-
-    asyncio.run(keep())

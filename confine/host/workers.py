@@ -16,7 +16,7 @@ from confine import files
 from confine.host import client, removal, views
 from confine.host.calls import Listener, Part, Watch, call
 from confine.host.watch import LocalWatch, read_mark
-from confine.keeper import control, liveness
+from confine.keeper import control, killing, liveness
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle.phase import Start
 from confine.keeper.lifecycle.step import step
@@ -31,7 +31,6 @@ from confine.model.spec import Caps, Spec
 from confine.policy.conversations import new_session_id
 from confine.policy.given.environment import WORKER_MARK
 from confine.store import journal, side_processes
-from confine.store.outcome import recover_outcome
 
 LONGEST_MESSAGE = 100_000
 
@@ -56,7 +55,6 @@ class Workers(Part):
         status = liveness.status_of(record)
         if status is None:
             raise client.just_removed(name)
-        status.outcome = recover_outcome(record, status)
         views.refresh_work(self.store, [status] if with_work else [])
         return views.shown(record, status)
 
@@ -194,8 +192,7 @@ class Workers(Part):
         """Returns once every process of the run that it met is gone, even if another run has begun."""
         worker = self.get(name, with_work=False)
         if worker.is_live or worker.state == "lost":
-            run = client.request(self.store, Request("kill", name))
-            self.wait_until(name, client.PATIENCE, lambda worker: not worker.is_live or worker.runs != run)
+            killing.kill(self.store.find(name))
 
     @call("once")
     def remove(self, name: str, *, force: bool = False) -> None:
@@ -208,6 +205,7 @@ class Workers(Part):
 
     def finish_interrupted(self) -> None:
         if WORKER_MARK not in self.places.env:
+            liveness.migrate_all(self.store)
             removal.finish_interrupted(self.places, self.remove)
 
 

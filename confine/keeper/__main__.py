@@ -4,15 +4,14 @@ import os
 import sys
 from contextlib import suppress
 
+from confine.keeper import detach
+
 
 def main(name: str, ready: int, *locks: int) -> None:
-    if os.fork():  # leave the caller's process tree, so that neither a zombie nor a tree kill follows from it
-        os._exit(0)
+    detach()
 
     # After the fork, so that the caller does not wait for them.
-    import asyncio
-
-    from confine.keeper.keeper import Keeper
+    from confine.keeper.keeper import keep
     from confine.policy.places import Places
     from confine.store.records import Store
 
@@ -23,15 +22,13 @@ def main(name: str, ready: int, *locks: int) -> None:
             with suppress(BrokenPipeError), open(unreleased.pop(), "wb", buffering=0) as pipe:
                 pipe.write(b"!")
 
-    async def keep() -> None:
-        places = Places.from_env()
-        await Keeper(places, Store(places).record(name), release_caller).keep()
+    def leave() -> None:
         for lock in reversed(locks):
             os.close(lock)
         release_caller()
-        os._exit(0)  # the gate's threads belong to libfuse, and need no farewell
+        os._exit(0)  # the gate's threads belong to libfuse, and can't be joined
 
-    asyncio.run(keep())
+    keep(Store(Places.from_env()).record(name), release_caller, leave)
 
 
 main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -1,15 +1,15 @@
 """The requests that whoever holds a worker takes on its socket: one line of JSON in, one line out.
 
-Keepers outlive an upgrade, so fields may be added, with defaults, and never changed.
+Keepers outlive an upgrade, so a client may meet one of any version. Actions and fields may be added, and never changed.
 """
 
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import files
 from confine.keeper.lifecycle.phase import (
@@ -33,11 +33,17 @@ from confine.model.text import starts_afresh
 
 LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100
-_UNKNOWN = "The keeper can't read that request."
+_PATIENCE = 90.0
+
+Action = Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure"]
+
+
+class NoAnswer(CrewError):
+    """The keeper is stopped or hung. It may yet carry out the request."""
 
 
 class Request(Struct, frozen=True):
-    action: Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure"]
+    action: Action
     name: str = ""
     text: str = ""
     message_id: str = ""
@@ -74,6 +80,8 @@ class Response(Struct, frozen=True):
     run: int = 0
     """Which of the worker's runs took the request."""
     use: Use | None = None
+    actions: tuple[str, ...] = ("send", "interrupt", "answer", "kill", "audit")
+    """Those that the keeper knows. Every version knows these."""
 
     @classmethod
     def to(cls, effects: Sequence[Effect], run: int) -> "Response":
@@ -83,8 +91,6 @@ class Response(Struct, frozen=True):
         return cls(ending=Later() in effects, run=run)
 
     def check(self) -> None:
-        if self.reason == _UNKNOWN:
-            raise CrewError("This worker was started by an earlier crew, which can't do that.", "Kill it, then resume.")
         if self.reason:
             raise CrewError(self.reason, self.fix)
 
@@ -114,11 +120,11 @@ def connect(path: str, timeout: float) -> socket.socket:
 def respond(line: bytes, obey: Callable[[Request], Response]) -> bytes:
     request = files.decode(line, Request)
     try:
-        response = obey(request) if request else Response(_UNKNOWN, "Upgrade crew.")
+        response = obey(request) if request else Response("The keeper can't read that request.", "Upgrade crew.")
     except (CrewError, OSError) as error:
         problem = CrewError.of(error)
         response = Response(problem.reason, problem.fix)
-    return files.encode(response) + b"\n"
+    return files.encode(structs.replace(response, actions=get_args(Action))) + b"\n"
 
 
 def answer(connection: socket.socket, obey: Callable[[Request, list[int]], Response]) -> None:
@@ -134,11 +140,11 @@ def answer(connection: socket.socket, obey: Callable[[Request, list[int]], Respo
             os.close(handle)
 
 
-def ask(path: str, request: Request, handles: Sequence[int] = ()) -> Response | None:
+def ask(path: str, request: Request, handles: Sequence[int] = (), patience: float = _PATIENCE) -> Response | None:
     """None if nobody took the request. Raises CrewError if it was turned down."""
     line = files.encode(request) + b"\n"
     try:
-        with connect(path, 90) as connection:
+        with connect(path, patience) as connection:
             sent = socket.send_fds(connection, [line[:1]], handles) if handles else 0
             connection.sendall(line[sent:])
             with connection.makefile("rb") as responses:
@@ -146,9 +152,13 @@ def ask(path: str, request: Request, handles: Sequence[int] = ()) -> Response | 
     except (ConnectionError, FileNotFoundError, BlockingIOError):
         return None
     except TimeoutError:
-        raise CrewError("The worker's keeper does not answer.", "Check whether its process is stopped.") from None
+        fix = f"If it is stopped or hung, end it: crew kill {request.name}"
+        raise NoAnswer("The worker's keeper does not answer.", fix) from None
     if response is None or response.ending:
         return None
+    if response.reason and request.action not in response.actions:
+        reason = f"{request.name} was started by another version of crew, which can't do that."
+        raise CrewError(reason, f"Kill it, then resume it: crew kill {request.name} && crew resume {request.name}")
     response.check()
     return response
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 from confine import files
 from confine.agents.command import shell
 from confine.flags.ranking import is_tool_noise
+from confine.keeper import detach
 from confine.keeper.control import Response
 from confine.launch.side_sandbox import SideSandbox
 from confine.model import events
@@ -138,6 +139,6 @@ async def _keep(name: str, ready: int) -> None:
 
 
 if __name__ == "__main__":
-    if not os.fork():  # as a keeper does
-        asyncio.run(_keep(sys.argv[1], int(sys.argv[2])))
+    detach()
+    asyncio.run(_keep(sys.argv[1], int(sys.argv[2])))
     os._exit(0)

@@ -1,4 +1,7 @@
-"""Hands a worker that has been started to a keeper, or to its crew's queue if it has to wait."""
+"""Hands a worker that has been started to a keeper, or to its crew's queue if it has to wait.
+
+It may have to wait for the workers that it comes after, and for a turn under its crew's limit.
+"""
 
 import graphlib
 import hashlib
@@ -11,7 +14,7 @@ from collections.abc import Container, Sequence
 from msgspec import Struct
 
 from confine import files
-from confine.keeper import control, liveness
+from confine.keeper import control, liveness, pinned_code
 from confine.keeper.lifecycle.phase import Admitted, Broke, Queued, Start
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.launch.worker_plan import preview
@@ -24,7 +27,7 @@ from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Record, Store
 
-# What a worker may have to wait for: the workers that it comes after, and a turn under its crew's limit.
+_PATIENCE = 60.0
 
 
 class Wait(Struct, frozen=True):
@@ -36,7 +39,7 @@ class Go(Struct, frozen=True):
     """Its turn under the crew's limit, for the keeper to hold."""
 
 
-def crew_folder(places: Places, crew: Crew | None) -> str:
+def _crew_folder(places: Places, crew: Crew | None) -> str:
     """Holds the locks that are a crew's turns, and its queue's lock and socket. Workers of no crew share one."""
     name = hashlib.sha256(os.fsencode(crew.file)).hexdigest()[:16] if crew else "no-crew"
     folder = f"{places.data}/slots/{name}"
@@ -62,7 +65,7 @@ class Admission:
         if spec.crew is None or spec.crew.limit is None:
             return Go()
         if spec.crew not in self._full:
-            folder = crew_folder(self._store.places, spec.crew)
+            folder = _crew_folder(self._store.places, spec.crew)
             for number in range(spec.crew.limit):
                 turn = try_lock(f"{folder}/{number}")
                 if turn is not None:
@@ -99,42 +102,6 @@ def _went_wrong(status: Status | None) -> str | None:
     return "failed its check" if status.check == "failed" else None
 
 
-# Starts crew's two kinds of background process: a keeper, and a crew's queue.
-
-
-def spawn_keeper(places: Places, record: Record, locks: Sequence[int]) -> int:
-    """Returns a pipe that gets a byte once the worker runs or has ended. It closes with none if the keeper dies."""
-    news, ready = os.pipe()
-    try:
-        spawn(places, ["confine.keeper", record.name], [ready, *locks], record.log)
-    except OSError:
-        os.close(news)
-        raise
-    finally:
-        os.close(ready)
-    return news
-
-
-def spawn(places: Places, words: list[str], handles: Sequence[int], log_path: str) -> None:
-    """Runs a module with its arguments, followed by the numbers of the descriptors that it inherits."""
-    with open(log_path, "ab") as log:
-        subprocess.run(
-            [sys.executable, "-P", "-m", *words, *map(str, handles)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=handles,
-            env=programs.keeper_environment(places),
-            cwd="/",
-            start_new_session=True,
-        )
-
-
-# Hands a worker that has been started to a keeper, or to its crew's queue if it has to wait.
-
-_PATIENCE = 60.0
-
-
 def dispatch(places: Places, life: Lifecycle, lock: int) -> int | None:
     """Returns the new keeper's pipe, if it got one. Either way the caller's own hold on the lock can go."""
     spec = life.record.spec()
@@ -145,7 +112,7 @@ def dispatch(places: Places, life: Lifecycle, lock: int) -> int | None:
             return admit(places, life, lock, verdict)
         preview(places, spec)  # a refusal should not have to wait its turn
         life.apply(Queued(verdict.reason))
-        _enqueue(places, crew_folder(places, spec.crew), spec.name, lock)
+        _enqueue(places, _crew_folder(places, spec.crew), spec.name, lock)
     except (CrewError, OSError) as error:
         life.apply(Broke(ending_for(spec.name, error)))
     return None
@@ -154,7 +121,7 @@ def dispatch(places: Places, life: Lifecycle, lock: int) -> int | None:
 def admit(places: Places, life: Lifecycle, lock: int, go: Go) -> int:
     try:
         life.apply(Admitted())
-        return spawn_keeper(places, life.record, [lock, *go.locks])
+        return _spawn_keeper(places, life.record, [lock, *go.locks])
     finally:
         for turn in go.locks:
             os.close(turn)
@@ -193,19 +160,51 @@ def _revive(places: Places, record: Record) -> None:
 
 
 def _enqueue(places: Places, folder: str, name: str, lock: int) -> None:
-    """The worker's lock and environment travel over the queue's socket. The environment is never stored."""
+    """The worker's lock and environment travel over the queue's socket. The environment is never stored.
+
+    A queue starts keepers of its own version, so each version has its own. They share the crew's turns.
+    """
     request = control.Request("adopt", name, env=dict(places.env))
+    with pinned_code.held(places) as (code, _):
+        address = f"{folder}/queue-{os.path.basename(code)}"
     deadline = time.monotonic() + _PATIENCE
-    while control.ask(f"{folder}/socket", request, [lock]) is None:
+    while control.ask(address, request, [lock]) is None:
         if time.monotonic() > deadline:
             raise CrewError("The crew's queue does not take workers.", f"See {folder}/queue.log")
-        queue_lock = try_lock(f"{folder}/queue")
+        queue_lock = try_lock(f"{address}.lock")
         if queue_lock is None:  # one is just starting or leaving
             time.sleep(0.02)
             continue
         try:
-            with control.listen(f"{folder}/socket") as listener:
-                words = ["confine.keeper.queue", f"{folder}/socket"]
-                spawn(places, words, [listener.fileno(), queue_lock], f"{folder}/queue.log")
+            with control.listen(address) as listener:
+                spawn(places, ["confine.keeper.queue", address], [listener.fileno(), queue_lock], f"{folder}/queue.log")
         finally:
             os.close(queue_lock)
+
+
+def _spawn_keeper(places: Places, record: Record, locks: Sequence[int]) -> int:
+    """Returns a pipe that gets a byte once the worker runs or has ended. It closes with none if the keeper dies."""
+    news, ready = os.pipe()
+    try:
+        spawn(places, ["confine.keeper", record.name], [ready, *locks], record.log)
+    except OSError:
+        os.close(news)
+        raise
+    finally:
+        os.close(ready)
+    return news
+
+
+def spawn(places: Places, words: list[str], handles: Sequence[int], log_path: str) -> None:
+    """Runs a module of this version, with its arguments and then the numbers of the descriptors that it inherits."""
+    with open(log_path, "ab") as log, pinned_code.held(places) as (code, code_lock):
+        subprocess.run(
+            [sys.executable, "-u", "-m", *words, *map(str, handles)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=(*handles, code_lock),
+            env=programs.keeper_environment(places),
+            cwd=code,  # Python looks for the module here first
+            start_new_session=True,
+        )

@@ -22,7 +22,7 @@ from confine.agents.protocol import (
     Signal,
     Spent,
 )
-from confine.keeper import control, dispatch, terminal
+from confine.keeper import control, dispatch, liveness, pinned_code, terminal
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle import phase
 from confine.keeper.lifecycle.phase import Effect, Input
@@ -38,7 +38,6 @@ from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
 from confine.policy.conversations import new_session_id
-from confine.policy.places import Places
 from confine.store.records import Record
 
 T = TypeVar("T")
@@ -47,16 +46,31 @@ _HOLDS_CALLER = 10.0
 """How long `crew start` waits for an agent's greeting. After that it returns, and the worker goes on starting."""
 
 
-class Keeper:
-    """Whoever makes one holds the lock of a worker that has been started. `on_ready` is called once that runs."""
+def keep(
+    record: Record, on_ready: Callable[[], None] = lambda: None, on_end: Callable[[], None] = lambda: None
+) -> None:
+    """Be the keeper of a worker that has been started, and whose lock this process holds.
 
-    def __init__(self, places: Places, record: Record, on_ready: Callable[[], None] = lambda: None) -> None:
+    `on_ready` is called once the worker runs, and `on_end` before Python would wait for the keeper's threads.
+    """
+
+    async def main() -> None:
+        await _Keeper(record, on_ready).keep()
+        on_end()
+
+    pinned_code.move_in(record.places)
+    liveness.migrate_if_due(record)  # the queue of an earlier release may have handed it over
+    asyncio.run(main())
+
+
+class _Keeper:
+    def __init__(self, record: Record, on_ready: Callable[[], None]) -> None:
         self._record = record
         self._on_ready = on_ready
         self._tasks = Supervisor()
         status = record.stored_status()
         assert status is not None
-        self._recorder = Recorder(record, status, places, self._disk_failed)
+        self._recorder = Recorder(record, status, self._disk_failed)
         self._life = Lifecycle(record, status, record.spec(), self._recorder)
         self._monitor = Monitor(self._life, self._recorder, self._tasks, self._apply)
         self._launcher = Launcher(record, self._recorder.denied)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from confine import files
-from confine.keeper import control
+from confine.keeper import control, detach
 from confine.keeper.control import Request, Response
 from confine.keeper.dispatch import Admission, Go, admit
 from confine.keeper.lifecycle.phase import Broke, Queued
@@ -54,6 +54,7 @@ class Queue:
             else:
                 self._serve_one(due - time.monotonic())
         files.remove(self._address)
+        files.remove(f"{self._address}.lock")
 
     def _advance(self) -> None:
         admission = Admission(self._store, self._waiting)
@@ -110,8 +111,7 @@ class Queue:
 
 
 def main(address: str, listener: str, _lock: str) -> None:
-    if os.fork():  # as a keeper does
-        os._exit(0)
+    detach()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))

@@ -23,7 +23,6 @@ from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
 from confine.model.text import clip, one_line
 from confine.policy.given import secrets
 from confine.policy.given.environment import withheld_variables
-from confine.policy.places import Places
 from confine.sandbox.base import Sandbox
 from confine.store.journal import JournalWriter
 from confine.store.records import Record, Store
@@ -42,9 +41,8 @@ _RESERVE = 256 * 1024
 
 
 class Recorder:
-    def __init__(
-        self, record: Record, status: Status, places: Places, on_disk_error: Callable[[OSError], None]
-    ) -> None:
+    def __init__(self, record: Record, status: Status, on_disk_error: Callable[[OSError], None]) -> None:
+        places = record.places
         self.status = status
         self.ledger = Ledger(
             record.name, places, record.flags(), lambda path: registry.describe(places, path, self._whose)
@@ -166,11 +164,7 @@ class Recorder:
             self._timer = None
         if self._flags_changed:
             self._flags_changed, flags = False, self.ledger.flags
-            raised = [flag.id for flag in flags if not flag.routine]
-            self.status.flags, self.status.newest_flag = len(raised), max(raised, default=0)
-            high = [flag.id for flag in flags if not flag.routine and flag.severity == "high"]
-            self.status.high_flags, self.status.newest_high_flag = len(high), max(high, default=0)
-            self.status.withheld = sum(flag.withheld for flag in flags)
+            self.status.count_flags(flags)
             self.status.flags_version += 1
             self._write(lambda: files.save(self._record.flags_path, flags))
         self._write(lambda: files.save(self._record.status_path, self.status))

@@ -12,7 +12,6 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import CheckFiles, Spec
-from confine.policy.given import checkouts
 from confine.policy.needs import Needs, closed
 from confine.policy.places import Places
 from confine.sandbox import select
@@ -129,8 +128,7 @@ def keep_from(places: Places, spec: Spec, shape: ProfileSpec, needs: Needs) -> N
             reason = f"A hidden check that is in use names {path}, which this worker's folder or profile would open."
             raise Refused("check_not_hidden", reason, "Move it, or wait until the check's worker has ended.", path)
 
-    borrowed = spec.checkout.objects if spec.checkout and not checkouts.top_of(places, folder) else None
-    stores = {hiding.object_store(places, path) for path in in_use} - {borrowed}
+    stores = {hiding.object_store(places, path) for path in in_use}
     places_to_close = {path: "git stash may put a hidden check here" for path in stores if path}
     if spec.checkout:
         secret = hiding.credential_files(places, spec.checkout)

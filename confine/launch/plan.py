@@ -22,7 +22,6 @@ from confine.policy.given.tools import catalogue
 from confine.policy.needs import AgentNeeds, Needs, SettingsCopy
 from confine.policy.places import Places
 from confine.sandbox import select
-from confine.sandbox.base import ENTRY
 from confine.store import allowances
 from confine.store.records import Record
 
@@ -80,7 +79,7 @@ def plan_agent(
         closed=registry.closed_to_all(places, spec.users_folder(folder)),
         guards=registry.guards_in(places, folder),
         agent=of_agent,
-        programs=(ENTRY, *filter(None, [program]), *agent.scripts),
+        programs=(*filter(None, [program]), *agent.scripts),
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         users_copy=spec.checkout.repository if spec.checkout else None,
         settings=settings,
@@ -105,7 +104,7 @@ def plan_agent(
 
 def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: Needs) -> Plan:
     """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
-    needs = structs.replace(needs, agent=AgentNeeds(), programs=(ENTRY, *filter(_is_program, needs.for_check)))
+    needs = structs.replace(needs, agent=AgentNeeds(), programs=tuple(filter(_is_program, needs.for_check)))
     profile = build_profile(places, shape, needs)
     env = _environment(places, name, shape, needs, profile)
     return Plan(

@@ -11,6 +11,7 @@ from confine.model.errors import CrewError
 from confine.model.paths import parents
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Spec
+from confine.policy.given import checkouts
 from confine.policy.needs import Needs
 from confine.policy.places import Places
 from confine.store.records import Record, Store
@@ -25,6 +26,8 @@ def make_plan(
         needs = hidden_checks.keep_from(places, spec, shape, needs)
         return structs.replace(needs, beside=_neighbours(places, spec, needs.folder))
 
+    if spec.checkout and os.path.isdir(spec.folder):
+        checkouts.check_is_migrated(places, spec.name)
     return plan_agent(places, spec, extend, budget, attached=attached, signs_in=signs_in)
 
 

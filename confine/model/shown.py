@@ -104,11 +104,7 @@ Update = WorkersChanged | ProjectsChanged | WatchFailed | HostChanged
 
 
 def spent_today(status: Status) -> float:
-    today = time.strftime("%F")
-    if status.day:
-        return status.day_cost if status.day == today else 0.0
-    # An earlier crew's keeper does not say when it spent.
-    return status.cost_usd if time.strftime("%F", time.localtime(status.created)) == today else 0.0
+    return status.day_cost if status.day == time.strftime("%F") else 0.0
 
 
 class Machine(Struct, frozen=True):

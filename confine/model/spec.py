@@ -130,8 +130,6 @@ class Spec(Struct, frozen=True, kw_only=True):
     launched: bool = False
     granted: tuple[str, ...] = ()
     """What the user has told its agent never to ask about again, in that agent's own notation."""
-    message: str | None = None
-    """Where release 0.1.0 kept the message for the next launch. It is only read."""
 
     @property
     def sources(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from confine.model.contacts import Contact
-from confine.model.events import Ask, Refusal, State
+from confine.model.events import Ask, Flag, Refusal, State
 from confine.model.spec import Caps, Spec
 
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
@@ -140,6 +140,13 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             ticket=spec.ticket,
             warnings=list(spec.warnings),
         )
+
+    def count_flags(self, flags: list[Flag]) -> None:
+        raised = [flag.id for flag in flags if not flag.routine]
+        high = [flag.id for flag in flags if not flag.routine and flag.severity == "high"]
+        self.flags, self.newest_flag = len(raised), max(raised, default=0)
+        self.high_flags, self.newest_high_flag = len(high), max(high, default=0)
+        self.withheld = sum(flag.withheld for flag in flags)
 
     @property
     def is_live(self) -> bool:

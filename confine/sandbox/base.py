@@ -14,7 +14,6 @@ from confine.policy.places import Places
 if TYPE_CHECKING:
     from confine.sandbox.network.gateway import Gateway, Provider
 
-ENTRY = os.path.join(os.path.dirname(os.path.realpath(__file__)), "entry.py")
 TREE_MARK = "CREW_TREE"
 """In a worker's environment where no namespace holds its processes. It finds one that has left the tree."""
 

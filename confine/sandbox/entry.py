@@ -1,7 +1,7 @@
 """The first program in every sandbox. It tests the confinement from inside, then becomes the worker.
 
-It runs as `python -I -S entry.py FD`, so it can use only the standard library, and every import delays the start.
-The command and environment arrive over FD, which keeps them out of the sandbox launcher's command line.
+It runs under `python -I -S`, so it can use only the standard library, and every import delays the start. Its argument
+is a socket. This source arrives over that, and then the command and environment, so no command line shows them.
 """
 
 import _signal  # type: ignore[import-not-found]

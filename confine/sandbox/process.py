@@ -17,7 +17,7 @@ from confine.policy import hosts, programs
 from confine.policy.given.tool_settings import WORKERS_PATH
 from confine.policy.network import NetworkPolicy
 from confine.policy.places import Places
-from confine.sandbox.base import ENTRY, Launch, Sandbox
+from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.network.gateway import Gateway
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class EntrySandbox(Sandbox):
         try:
             with theirs:
                 self._channel.settimeout(_START_TIMEOUT)
-                entry = [os.path.realpath(sys.executable), "-I", "-S", ENTRY, str(theirs.fileno())]
+                entry = [os.path.realpath(sys.executable), "-I", "-S", "-c", self._send_entry(), str(theirs.fileno())]
                 plan = self._plan()
                 self._spawn(entry, theirs.fileno(), self._channel, plan)
             self._finish(self._exchange(None)[1])
@@ -96,6 +96,14 @@ class EntrySandbox(Sandbox):
         from confine.sandbox.process_tree import ProcessTree  # psutil
 
         return ProcessTree(self.process.pid)
+
+    def _send_entry(self) -> str:
+        """Puts entry.py in the channel, and returns a line that runs it. A keeper's copy of it is in a closed place."""
+        with open(os.path.join(os.path.dirname(__file__), "entry.py"), "rb") as file:
+            source = file.read()
+        self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**17)  # macOS gives 8 KiB
+        self._channel.sendall(source)
+        return f"import os, sys; exec(os.read(int(sys.argv[1]), {len(source)}))"
 
     def _plan(self) -> "Plan":
         launch = self.launch

@@ -5,8 +5,6 @@ import re
 import time
 from contextlib import suppress
 
-from msgspec import structs
-
 from confine import files
 from confine.locks import try_lock
 from confine.model.errors import CrewError, Suggestion
@@ -75,7 +73,7 @@ class Record:
         return files.load(self.inbox_path, tuple[Message, ...])
 
     def flags(self) -> list[Flag]:
-        return [flag if flag.about else _ranked(flag) for flag in files.load(self.flags_path, list[Flag]) or []]
+        return files.load(self.flags_path, list[Flag]) or []
 
     def reviewed(self) -> set[int]:
         marks = files.read_lines(self.reviewed_path)
@@ -106,7 +104,7 @@ class Record:
             return None
         spec = files.load(self.spec_path, Spec) or Spec(name=self.name, folder="")
         status = Status.of(spec, "starting", created)
-        status.flags = sum(not flag.routine for flag in self.flags())
+        status.count_flags(self.flags())
         return status
 
     def lock(self, patience: float = 0.5) -> int | None:
@@ -117,14 +115,6 @@ class Record:
             if lock is not None or time.monotonic() >= deadline:
                 return lock
             time.sleep(0.01)
-
-
-def _ranked(flag: Flag) -> Flag:
-    """Release 0.1.0 stored no rank. Its only low flags were for hosts, nesting and plain read-only places."""
-    is_plain = (
-        flag.source == "sandbox" and flag.operation != "read" and flag.allowable and "would run" not in flag.reason
-    )
-    return structs.replace(flag, severity="low" if is_plain or flag.routine else "high", about=flag.reason)
 
 
 class Store:

@@ -65,10 +65,14 @@ def _leave_mark(record: Record) -> str:
 
 
 def stop_serving(record: Record) -> None:
-    if found := serving(record):
-        with suppress(ProcessLookupError):
-            os.kill(found.process, signal.SIGTERM)  # it holds the lock, so the id is still its own
-        _wait(record, lambda: not serving(record))
+    """A dev server that is stopped is woken to end, and one that is hung is killed."""
+    for numbers in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        if found := serving(record):
+            with suppress(ProcessLookupError):
+                for number in numbers:
+                    os.kill(found.process, number)  # it holds the lock, so the id is still its own
+            _comes_true(lambda: not serving(record), 10)
+    _wait(record, lambda: not serving(record))
 
 
 def end_all(record: Record) -> None:
@@ -78,8 +82,14 @@ def end_all(record: Record) -> None:
 
 
 def _wait(record: Record, condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 30
+    if not _comes_true(condition, 30):
+        raise CrewError(f"A process in {record.name}'s folder does not end.", "Check whether it is stopped.")
+
+
+def _comes_true(condition: Callable[[], bool], patience: float) -> bool:
+    deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
-            raise CrewError(f"A process in {record.name}'s folder does not end.", "Check whether it is stopped.")
+            return False
         time.sleep(0.02)
+    return True

@@ -61,6 +61,9 @@ class RemoteCheckout(Workspace):
         with self.read(checkout) as work:
             return updating.update(work, lambda line: run(work.shadow, commits, line), commits.append)
 
+    def _check_is_migrated(self) -> None:
+        """The checkout itself is the other machine's to migrate."""
+
 
 def _follow(shadow: Shadow) -> None:
     shadow.notes.given = following.lend(shadow, ())

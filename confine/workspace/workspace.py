@@ -12,7 +12,6 @@ from confine.model.errors import CrewError, Refused
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
 from confine.policy.places import Places
-from confine.workspace.git import objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.locking import turn
 from confine.workspace.git.repository import Repository
@@ -119,6 +118,14 @@ class Workspace:
 
     def start_folder(self, checkout: Checkout) -> str:
         return os.path.normpath(f"{self.folder}/{checkout.subfolder}")
+
+    def migrate(self, checkout: Checkout) -> None:
+        """For one that release 0.1.0 made. Nothing may be running in it."""
+        from confine.workspace.migrate import migrate  # no other command needs it
+
+        if os.path.isdir(self.folder):
+            with self._turn():
+                migrate(self._places, checkout, self._site)
 
     # While it is in use
 
@@ -254,11 +261,11 @@ class Workspace:
 
     def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
         self._check_is_there()
-        is_first_look = not os.path.isdir(self._site.lent)
-        shadow = Shadow(self._places, checkout, self._site, repository)
-        if is_first_look and shadow.repository:  # made by release 0.1.0, and so far at the mercy of `git gc`
-            objects.link_objects(shadow.repository, self._site.lent)
-        return shadow
+        self._check_is_migrated()
+        return Shadow(self._places, checkout, self._site, repository)
+
+    def _check_is_migrated(self) -> None:
+        checkouts.check_is_migrated(self._places, self._name)
 
     def _summarise(self, shadow: Shadow, known: Summary | None = None) -> WorkState:
         repository, latest = shadow.repository, shadow.notes.latest

@@ -97,7 +97,7 @@ def test_a_hang_up_does_not_touch_a_worker(world):
 def test_a_full_disk_stops_the_worker_with_its_reason(world):
     world.data.mkdir()
     script = f"""
-        mount -t tmpfs -o size=2m none {world.data}; {CREW} start --name w --engine command 'echo early; yes'
+        mount -t tmpfs -o size=8m none {world.data}; {CREW} start --name w --engine command 'echo early; yes'
         {CREW} wait w; {CREW} list; {CREW} logs w | head -3
         cat /dev/zero > {world.data}/filler; {CREW} start --engine command 'touch ran'; echo code $?
         echo left: $(ls {world.data}/workers)."""

@@ -18,7 +18,6 @@ from confine.model.spec import Spec
 from confine.model.status import Status
 from confine.policy.conversations import new_session_id
 from confine.store.journal import JournalWriter
-from confine.store.outcome import recover_outcome
 from confine.store.records import Record
 
 _MOST_REFUSALS = 20
@@ -71,7 +70,7 @@ class Lifecycle:
             activity=status.activity,
             detail=status.detail,
             inbox=first_inbox(spec) if self._stored_inbox is None else self._stored_inbox,
-            outcome=recover_outcome(record, status),
+            outcome=status.outcome,
             check=status.check,
             attached=status.attached,
             retried=status.retried,
@@ -179,11 +178,10 @@ def terms_of(spec: Spec) -> Terms:
 
 
 def first_inbox(spec: Spec) -> tuple[Message, ...]:
-    """What waits for a worker that has no inbox yet: a new one, or one that release 0.1.0 stored."""
-    text = spec.message or (None if spec.launched else spec.task)
-    if not text or not terms_of(spec).converses:
+    """What waits for a worker that has no inbox yet: its task, until that has been sent."""
+    if spec.launched or not spec.task or not terms_of(spec).converses:
         return ()
-    return (Message(new_session_id(), text, is_task=not spec.launched),)
+    return (Message(new_session_id(), spec.task, is_task=True),)
 
 
 def ending_for(name: str, error: CrewError | OSError) -> Ended:

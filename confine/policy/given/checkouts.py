@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from confine.model.errors import Refused
+from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.policy.git import with_git_settings
@@ -30,6 +30,18 @@ def alternates_folder(places: Places, name: str) -> str:
     return f"{places.checkouts}/.lent/{name}"
 
 
+def worker_settings(places: Places, name: str) -> str:
+    return f"{alternates_folder(places, name)}/{SETTINGS}"
+
+
+def check_is_migrated(places: Places, name: str) -> None:
+    """A checkout is converted only once no process of the release that made it is left."""
+    if not os.path.exists(worker_settings(places, name)):
+        reason = f"{name}'s checkout was made by an earlier version of crew, and has yet to be converted."
+        fix = f"End what still runs there: crew kill {name}. If its repository has been moved, put that back."
+        raise CrewError(reason, fix)
+
+
 def folder_of(places: Places, name: str) -> str:
     """The top of a worker's checkout."""
     try:
@@ -39,11 +51,11 @@ def folder_of(places: Places, name: str) -> str:
 
 
 def top_of(places: Places, folder: str) -> str | None:
-    """The checkout that holds a folder. None for one made by release 0.1.0, which is guarded like any repository."""
+    """The checkout that holds a folder. None for any other folder."""
     if not within(os.path.dirname(folder), places.checkouts):
         return None
     name = _worker_of(places, folder)
-    return folder_of(places, name) if os.path.exists(f"{alternates_folder(places, name)}/{SETTINGS}") else None
+    return folder_of(places, name) if os.path.exists(worker_settings(places, name)) else None
 
 
 def alternates_rule(places: Places, top: str) -> Rule:

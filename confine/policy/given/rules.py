@@ -142,8 +142,6 @@ def _folder(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Iterator
     folder = checkout if checkout and needs.borrowed_objects else needs.folder  # all of a checkout that is its own
     if checkout:
         yield checkouts.alternates_rule(places, checkout)
-    elif needs.borrowed_objects:
-        yield Rule(needs.borrowed_objects, Access.READ, "the checkout borrows the repository's objects")
     if needs.folder_copy:
         yield Rule(folder, Access.PRIVATE, "a throwaway copy of the result", needs.folder_copy)
     elif not profile_spec.writes_folder:
@@ -152,9 +150,6 @@ def _folder(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Iterator
         yield Rule(folder, Access.WRITE, "the worker's folder")
         if folder == checkout:
             yield from checkouts.guard_rules(places, checkout)
-        elif needs.borrowed_objects:
-            reason = "says which repository the checkout borrows objects from"
-            yield Rule(f"{folder}/.git/objects/info", Access.READ, reason, guard=True)
 
 
 def _apart_from_config(places: Places, profile_spec: ProfileSpec, fixed: Profile) -> tuple[ProfileSpec, list[Rule]]:

@@ -15,7 +15,7 @@ from confine.model.denial import Report
 from confine.model.errors import Refused
 from confine.policy.places import Places, read_link
 from confine.policy.verdicts import Verdicts
-from confine.sandbox.base import ENTRY, Backend, Launch, Sandbox
+from confine.sandbox.base import Backend, Launch, Sandbox
 from confine.sandbox.bwrap import gate_mount, helpers, system
 from confine.sandbox.bwrap.gate import Gate
 from confine.sandbox.bwrap.overlay import STAGE
@@ -75,7 +75,7 @@ class BubblewrapSandbox(EntrySandbox):
         gate_mount.detach(self.places, self.launch.private)
         point = gate_mount.make_point(self.launch.private)
         libraries = {os.path.realpath(f"{sys.base_prefix}/{name}") for name in ("lib", sys.platlibdir)}
-        self._view = view = View(self._verdicts, point, self.launch.scratch, [entry[0], ENTRY, *libraries])
+        self._view = view = View(self._verdicts, point, self.launch.scratch, [entry[0], *libraries])
         self._homes = [home.plan(self._verdicts, view.mounted) for home in view.homes]
         self._forbids_nesting = view.covers_real_entries and not profile.nested_sandboxes
         plan["namespaces"] = {

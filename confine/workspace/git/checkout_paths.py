@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from confine.model.paths import within
 from confine.model.spec import Submodule
+from confine.policy.given import checkouts
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 _MOST_TEXT = 2**26
@@ -23,6 +24,10 @@ class CheckoutPaths(Struct, frozen=True):
     """The user's objects and the worker's git settings. The worker can only read them."""
     shadow: str
     """crew's own repository for this checkout. No worker can reach it."""
+
+    @property
+    def worker_settings(self) -> str:
+        return f"{self.lent}/{checkouts.SETTINGS}"
 
     def of(self, submodule: Submodule) -> "CheckoutPaths":
         inner = f"modules/{submodule.name}"

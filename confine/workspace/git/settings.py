@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 
 from confine.model.credentials import without_logins
 from confine.model.paths import within
-from confine.policy.git import hook_switches
+from confine.policy.git import Setting, hook_switches
 from confine.policy.git_config import render
-from confine.policy.given import checkouts
 from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.repository import Repository
 
@@ -48,9 +47,7 @@ def write_settings(repository: Repository, site: CheckoutPaths) -> None:
     shared = [(key, value) for key, value in repository.settings if re.fullmatch(_INERT, key)]
     addresses = [(key, value) for key, value in repository.settings if re.fullmatch(_ADDRESSES, key)]
     shared += [(key, without_logins(url)) for key, url in addresses if "::" not in url.partition("/")[0]]
-    shared += [*repository.identity.items(), *_FIXED.items()]
-    switches = hook_switches(repository.settings)
-    shared += [(key, "false") for key in switches]
+    shared += [*repository.identity.items(), *safety_settings(repository.settings)]
     config = f"{site.git_folder}/config"
     write_text(config, read_text(config) + render(shared))
     write_text(f"{site.git_folder}/commondir", ".\n")
@@ -59,12 +56,18 @@ def write_settings(repository: Repository, site: CheckoutPaths) -> None:
     own = {"diff.ignoreSubmodules": "untracked", **repository.matching(_FOR_THE_WORKER)}
     own["core.hooksPath"] = _lend_hooks(repository, site)
     # A hook's `event` may have several values, and the user's own `enabled` must come last.
-    hooks = [(key, "true") for key in switches] + [pair for pair in repository.settings if pair[0].startswith("hook.")]
-    write_text(f"{site.lent}/{checkouts.SETTINGS}", render([*own.items(), *hooks]))
+    hooks = [(key, "true") for key in hook_switches(repository.settings)]
+    hooks += [pair for pair in repository.settings if pair[0].startswith("hook.")]
+    write_text(site.worker_settings, render([*own.items(), *hooks]))
     for name in ("info/exclude", "info/attributes"):
         write_text(f"{site.git_folder}/{name}", read_text(f"{repository.common}/{name}"))
     if os.path.isdir(keys := f"{repository.git_folder}/git-crypt"):
         shutil.copytree(keys, f"{site.git_folder}/git-crypt", symlinks=True)
+
+
+def safety_settings(users: list[Setting]) -> list[Setting]:
+    """What keeps the user's git from running a file of the worker's when it looks at the checkout."""
+    return [*_FIXED.items(), *((key, "false") for key in hook_switches(users))]
 
 
 def _lend_hooks(repository: Repository, site: CheckoutPaths) -> str:

@@ -11,7 +11,6 @@ from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
 from confine.policy.git import Git
-from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.repository import NoRepository, Repository
@@ -100,11 +99,6 @@ class Shadow:
     def save(self) -> None:
         files.save(self._notes_path, self.notes)
 
-    @property
-    def lends(self) -> bool:
-        """A checkout made by release 0.1.0 reads the user's own objects instead."""
-        return os.path.exists(f"{self.site.lent}/{checkouts.SETTINGS}")
-
     @cached_property
     def submodules(self) -> "dict[str, Shadow]":
         """Those that crew checked out, and that are still there."""
@@ -178,8 +172,7 @@ class Shadow:
     def _begin(self) -> Notes:
         init_repository(self.git, self.site.shadow, self.checkout.base)
         os.makedirs(f"{self.site.lent}/objects/pack", exist_ok=True)
-        merged = read_text(f"{self.site.shadow}/refs/crew/merged").split()  # where release 0.1.0 kept it
-        return Notes(seen=[self.checkout.base], handed=[(commit, commit) for commit in merged])
+        return Notes(seen=[self.checkout.base])
 
     def _borrow(self) -> None:
         wanted = {"objects/info/alternates": f"{self.site.lent}/objects\n"}

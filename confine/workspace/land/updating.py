@@ -6,11 +6,9 @@ git in its sandbox, since only there may the links and settings that it has left
 
 import shlex
 from collections.abc import Callable
-from functools import partial
 
 from confine.model.changes import Updated
 from confine.model.errors import CrewError
-from confine.workspace.git import objects
 from confine.workspace.make import following
 from confine.workspace.read.work import NeedsMending, Work
 
@@ -22,7 +20,6 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
     """`lend` lets a checkout on another machine read a commit. There, `run` starts at the top of that checkout."""
     shadow = work.shadow
     enter = [] if lend else [f"cd {shlex.quote(shadow.site.folder)}"]
-    lend = lend or partial(_lend, work)
     branch = shadow.target_branch() or "HEAD"
     work.check_is_whole()
     merge = work.merge
@@ -38,7 +35,10 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
         result = merge.target
     else:
         result = shadow.commit_as_user(merge.tree, [tip, theirs], title)
-    lend(result)
+    if lend:
+        lend(result)
+    else:
+        following.lend_history(shadow, [result])
     # First the uncommitted work becomes a commit, which changes no file.
     steps = [f"git reset -q {tip} --"] if tip != work.snapshot.head else []
     if merge.conflicts:
@@ -67,12 +67,3 @@ def _stop_at_conflicts(theirs: str, title: str) -> list[str]:
     """Leave the checkout as `git merge` leaves it, for the worker to resolve and commit."""
     line = f"git merge -q --no-ff --no-commit --no-verify-signatures -m {shlex.quote(title)} {theirs}"
     return [f"{{ {line} || git rev-parse -q --verify MERGE_HEAD; }}"]
-
-
-def _lend(work: Work, commit: str) -> None:
-    shadow = work.shadow
-    if shadow.lends:
-        following.lend_history(shadow, [commit])
-    else:
-        repository = shadow.need_repository()
-        objects.send(shadow.git, repository.git, [commit], repository.tips(), shadow.site.shadow, "--strict")

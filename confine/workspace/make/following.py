@@ -40,7 +40,7 @@ def lend_history(shadow: Shadow, commits: list[str]) -> None:
 
 def follow(shadow: Shadow, hidden: Collection[str]) -> None:
     """Move each ref that the user has moved, unless the worker has moved it too, or is on it."""
-    if not shadow.lends or shadow.repository is None:
+    if shadow.repository is None:
         return
     site, given = shadow.site, dict(shadow.notes.given)
     refs = lend(shadow, hidden)

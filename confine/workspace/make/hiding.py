@@ -7,7 +7,6 @@ from confine.model.paths import within
 from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Checkout, Spec
 from confine.policy.git import Git
-from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.settings import files_with_credentials
@@ -31,7 +30,7 @@ def files_to_hide(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -
     parent, name = os.path.split(path)
     git = Git(places, parent, own_config=True, GIT_LITERAL_PATHSPECS="1")
     # Once it has a checkout, the worker reads the user's branches and none of their other objects.
-    is_apart = spec.checkout is not None and checkouts.top_of(places, folder) is not None
+    is_apart = spec.checkout is not None
     if is_in_history(places, path) if is_apart else _is_known(git, name):
         raise _exposed(path, "is in git's history, which the worker can read")
     blob = None if is_apart else git.maybe("hash-object", "--no-filters", "--", name)

@@ -129,6 +129,21 @@ def reading_worker(site: CheckoutPaths, git: Git) -> Git:
     return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
 
 
+def copy_index(shadow: Shadow, head: str) -> None:
+    """Give the shadow a copy of the worker's index, or else the index of the commit `head`."""
+    site = shadow.site
+    files.remove(shadow.index)
+    if os.path.lexists(f"{site.git_folder}/index"):
+        with open_plain(f"{site.git_folder}/index") as original, open(shadow.index, "wb") as copy:
+            shutil.copyfileobj(original, copy)
+            written = os.fstat(original.fileno()).st_mtime_ns
+        os.utime(shadow.index, ns=(written, written))  # git distrusts the entries that are as new as the index
+    elif os.path.exists(f"{site.shadow}/info/sparse-checkout"):
+        raise CrewError(f"The sparse checkout {site.folder} has no index.", "Have the worker run: git reset")
+    else:
+        reading_worker(site, shadow.in_folder(site.folder, shadow.index))("read-tree", head)
+
+
 def _message(shadow: Shadow) -> str:
     return f"Add the uncommitted work of {shadow.checkout.branch}"
 
@@ -154,21 +169,20 @@ class _Reader:
     def __init__(self, shadow: Shadow, head: str) -> None:
         self._shadow, self._head = shadow, head
         self._folder = shadow.site.folder
-        self._index = shadow.index
-        self.git = reading_worker(shadow.site, shadow.in_folder(self._folder, self._index))
+        self.git = reading_worker(shadow.site, shadow.in_folder(self._folder, shadow.index))
         self._target = shadow.target()
         self._drivers = Drivers(shadow, self._target)
         self._unfiltered: list[str] = []
 
     def read(self) -> Snapshot:
         git = self.git
-        self._copy_index()
+        copy_index(self._shadow, self._head)
         changed = read_entries(git, "diff-files")
         unresolved = sorted({entry.path for entry in changed if entry.status == "U"})
         gone = {entry.path for entry in changed if entry.status == "D" or not self._can_be_stored(entry.path)}
         edited = {entry.path for entry in changed} - gone
         staged = read_entries(git, "diff-index", "--cached", self._head) if changed else []
-        self._update("--force-remove", gone - self._never_checked_out(gone))
+        self._update("--force-remove", gone)
         self._add(edited, self._maybe_stored_unfiltered() - gone - edited)
         bypassed = self._keep_pointers([entry for entry in changed if entry.path in edited])
         tracked_tree = git("write-tree", "--missing-ok")
@@ -202,29 +216,9 @@ class _Reader:
                 bypassed.append((entry.path, entry.old_blob))
         return tuple(bypassed)
 
-    def _copy_index(self) -> None:
-        files.remove(self._index)
-        theirs = f"{self._shadow.site.git_folder}/index"
-        if os.path.lexists(theirs):
-            with open_plain(theirs) as original, open(self._index, "wb") as copy:
-                shutil.copyfileobj(original, copy)
-                written = os.fstat(original.fileno()).st_mtime_ns
-            os.utime(self._index, ns=(written, written))  # git distrusts the entries that are as new as the index
-        elif os.path.exists(f"{self._shadow.site.shadow}/info/sparse-checkout"):
-            raise CrewError(f"The sparse checkout {self._folder} has no index.", "Have the worker run: git reset")
-        else:
-            self.git("read-tree", self._head)
-
     def _can_be_stored(self, path: str) -> bool:
         """A pipe or a socket can't."""
         return any(test(f"{self._folder}/{path}") for test in (os.path.isfile, os.path.islink, os.path.isdir))
-
-    def _never_checked_out(self, gone: set[str]) -> set[str]:
-        """Release 0.1.0 left out what a partial clone lacked, with no mark in the index."""
-        repository = self._shadow.repository
-        if not gone or self._shadow.lends or repository is None or repository.bare or not repository.is_partial:
-            return set()
-        return gone & {line[2:] for line in repository.git.fields("ls-files", "-z", "-t") if line.startswith("S ")}
 
     def _maybe_stored_unfiltered(self) -> set[str]:
         """Files that the worker's own git has stored, with the filter or without."""
