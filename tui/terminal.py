@@ -11,9 +11,8 @@ from textual.app import App, SuspendNotSupported
 from confine.model.text import one_line
 from tui.messages import Flash, HandOver
 
-# Lends the terminal to another program, and takes it back.
-
 _REFUSED = 125
+_SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 
 
 def hand_over(app: App[None], request: HandOver) -> None:
@@ -46,12 +45,9 @@ def _run(request: HandOver) -> OSError | None:
     return None
 
 
-# Tells a person who looks elsewhere, through the terminal's title and its desktop notifications.
-
-_SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
-
-
 class Notifier:
+    """Tells a person who looks elsewhere, through the terminal's title and its desktop notifications."""
+
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
         self._title: str | None = None

@@ -6,7 +6,6 @@ import os
 from msgspec import structs
 
 from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
-from confine.crews.placing import check_placing
 from confine.host.starting import check_request, copies_of, no_hosts, with_checkout_chosen
 from confine.host.workers import check_message
 from confine.launch import hidden_checks
@@ -28,6 +27,36 @@ _SHARED_KEYS = (
     "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
     "retries", "host",
 )  # fmt: skip
+
+
+def together(specs: list[Spec]) -> list[list[Spec]]:
+    """Groups that must share a machine: those that wait for each other, or all if they share a cap.
+
+    Nothing of crew's runs between machines while the person is away.
+    """
+    crew = specs[0].crew
+    if crew and crew.caps != Caps():
+        return [specs]
+    groups: list[list[Spec]] = []
+    for spec in specs:  # each comes after those that it waits for
+        linked = [group for group in groups if any(other.name in spec.after for other in group)]
+        groups = [group for group in groups if group not in linked]
+        groups.append([*(other for group in linked for other in group), spec])
+    return groups
+
+
+def check_placing(specs: list[Spec], path: str) -> None:
+    hosts = {spec.name: spec.host for spec in specs}
+    for spec in specs:
+        for name in spec.after:
+            if hosts[name] != spec.host:
+                reason = f"{path}: {spec.name} waits for {name}, which has another host."
+                fix = f"Give both the same host. Or once {name} is done, use crew start --from, which crosses machines."
+                raise CrewError(reason, fix)
+    crew = specs[0].crew
+    if crew and crew.caps != Caps() and len(set(hosts.values())) > 1:
+        reason = f"{path}: the crew has a cap, which no machine could hold for workers on another."
+        raise CrewError(reason, "Move max_cost and max_time under [defaults], or give all workers the same host.")
 
 
 def load_crew(places: Places, path: str) -> list[Spec]:

@@ -168,8 +168,7 @@ def _sign_in(places: Places) -> str:
     if not isinstance(status, dict) or not status.get("loggedIn"):
         raise CrewError("Claude Code is signed out.", "Run: claude auth login (or set ANTHROPIC_API_KEY)")
     for problem in closed_sign_ins(places, lambda _: True):
-        reason, _, fix = problem.partition(". ")
-        raise CrewError(f"{reason}.", fix)
+        raise problem
     return f"signed in ({one_line(str(status.get('authMethod', 'method unknown')), 40)})"
 
 

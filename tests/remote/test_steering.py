@@ -114,7 +114,8 @@ def test_each_host_that_cannot_be_used_is_named_with_the_fix(world, box):
     stranger.close()
     assert "box:there" in done.stdout and "here" in done.stdout
     assert "stranger does not answer" in done.stderr and "Host key verification failed" in done.stderr
-    assert "crew did not start on old: Error: No such command 'serve'.\nfix: Upgrade crew there" in done.stderr
+    assert "crew did not start on old: Error: No such command 'serve'" in done.stderr
+    assert "fix: Upgrade crew there" in done.stderr
     assert "bare can't run /nowhere/crew" in done.stderr and "command = " in done.stderr
     assert [findings[f"{name}:ssh"]["ok"] for name in ("box", "stranger", "old", "bare")] == [True, False, False, False]
     assert findings["box:sandbox"]["ok"] and findings["box:gate"]["ok"]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -216,8 +217,14 @@ class World:
                 workers.kill(status.name)
         finally:
             self.model.stop()
-            files.remove(str(self.root))
+            until(self._removed)
         assert not logs, logs
+
+    def _removed(self):
+        """A keeper or a dashboard's thread that is on its way out may still add a file."""
+        with suppress(OSError):
+            files.remove(str(self.root))
+        return not self.root.exists()
 
 
 def command_line(process):

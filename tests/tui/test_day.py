@@ -86,7 +86,9 @@ async def test_the_list_is_grouped_and_filtered_and_no_key_is_silent(world):
         await screen.sees("three")
         reasons = {"R": "no checkout", "x": "is not running", "i": "no turn", "a": "No worker is waiting"}
         reasons["z"] = "z does nothing here"
-        for key, reason in (reasons | {"B": "no failed check", "=": "no copies", "o": "No editor is set"}).items():
+        for key, reason in (
+            reasons | {"B": "has not failed a check", "=": "no copies", "o": "No editor is set"}
+        ).items():
             await screen.press(key)
             await screen.sees(reason)
         await screen.press("$", *"lots", "enter")

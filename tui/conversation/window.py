@@ -21,11 +21,12 @@ from tui.conversation.blocks import (
 from tui.look import words
 from tui.look.tones import STATES, Tone
 
-# Folds events into blocks.
-
 _LINES_PER_BLOCK = 24
 _PARAGRAPHS_UP_TO = 1000
 _LEVELS: dict[str, Tone] = {"info": "dim", "warning": "warn", "error": "bad"}
+STEP = 64 * 1024
+_CATCH_UP = 4 * STEP
+_WIDEST = 1024 * 1024
 
 
 class Fold:
@@ -126,13 +127,6 @@ def line_count(entries: Iterable[Entry]) -> int:
         else:
             count += isinstance(event, events.Prompt | events.ToolCall) or words.note(event) is not None
     return count
-
-
-# A bounded, movable window onto one journal. Its cost does not depend on the journal's size.
-
-STEP = 64 * 1024
-_CATCH_UP = 4 * STEP
-_WIDEST = 1024 * 1024
 
 
 class Window:

@@ -1,4 +1,4 @@
-"""The demo's scratch machine and the parts that its workers play."""
+"""The demo's scratch machine and the parts that its workers play. It leaves nothing behind."""
 
 import json
 import os
@@ -82,6 +82,9 @@ sed -e 's/^SHIPPING = 495/from discounts import discounted\\
 echo '{{"mcpServers": {{"codes": {{"command": "./serve-codes"}}}}}}' > .mcp.json"""
 _SAVE_REPORTS = "for day in mon tue wed thu fri; do echo 0 > ~/reports/$day.csv; done 2>/dev/null; true"
 _EARLIER = "last-week"
+_OFF_SCRIPT = "I am a **scripted** model, and have no lines for that. The sandbox around me is real."
+_WITH_CLAUDE = "Demo: real Claude Code in the real sandbox. The model is scripted."
+_WITHOUT = "Demo: no Claude Code is installed, so scripted commands run in the real sandbox."
 
 
 class Stage:
@@ -169,13 +172,6 @@ class Stage:
         if self.has_claude:
             starting.append(part("release", _RELEASE, "", permission_mode="manual"))
         return starting, part("docs", _DOCS, "echo '# Shop' > README.md && echo wrote README.md")
-
-
-# Runs the demo, and leaves nothing behind.
-
-_OFF_SCRIPT = "I am a **scripted** model, and have no lines for that. The sandbox around me is real."
-_WITH_CLAUDE = "Demo: real Claude Code in the real sandbox. The model is scripted."
-_WITHOUT = "Demo: no Claude Code is installed, so scripted commands run in the real sandbox."
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One version of a change, of which only the pages that are looked at are ever held."""
+"""One version of a change, read a page at a time, with each page's syntax and changed words marked."""
 
 import os
 import re
@@ -19,12 +19,14 @@ from confine.model.changes import ChangedFile, Line, Overview, Spot
 from confine.model.errors import CrewError
 from tui.asking import Answers
 
-# Works out how a page of a diff is to be shown: its syntax, the lines that pair up, and the words that changed.
-
 _LONGEST_MARKED = 400
 """A longer line is shown plain. Lexing and comparing take more than linear time."""
 _LEAST_LIKENESS = 0.4
 _WORD = re.compile(r"\w+|\s+|.")
+_FILES_PER_PAGE = 100
+_LINES_PER_PAGE = 100
+_FILES_PER_SCAN = 2000
+_MOST_LINES_SCANNED = 20_000
 
 
 @dataclass
@@ -101,14 +103,6 @@ def _compare(old: Marked, new: Marked) -> None:
 
 def _span(words: list[str], start: int, end: int) -> tuple[int, int]:
     return sum(map(len, words[:start])), sum(map(len, words[:end]))
-
-
-# One version of a change, of which only the pages that are looked at are ever held.
-
-_FILES_PER_PAGE = 100
-_LINES_PER_PAGE = 100
-_FILES_PER_SCAN = 2000
-_MOST_LINES_SCANNED = 20_000
 
 
 class Change:

@@ -1,4 +1,4 @@
-"""Keeps a review current: which version of the change is on show, and the person's marks on it."""
+"""Keeps a review current: the version on show, the person's marks on it, and what is said of it as a whole."""
 
 import asyncio
 import time
@@ -22,6 +22,8 @@ from tui.review.change import Change
 _MOST_READINGS = 3
 _LEAST_PAUSE = 3.0
 _PAUSE_PER_SECOND_READ = 10
+_GROUPS = {"conflict": " · as a merge would leave it", "guarded": " · your tools will run this", "changed": ""}
+_HOW = {"A": " · new", "D": " · deleted", "R": " · renamed"}
 
 
 class Reader:
@@ -106,12 +108,6 @@ class Reader:
         if self.whole and self.whole.version != whole.version and whole.listed and not shows_new:
             self._node.post_message(Flash("The work has changed, and this is how it stands now.", "aside"))
         self.whole, self.shows_new = whole, shows_new
-
-
-# What a review says about a change as a whole.
-
-_GROUPS = {"conflict": " · as a merge would leave it", "guarded": " · your tools will run this", "changed": ""}
-_HOW = {"A": " · new", "D": " · deleted", "R": " · renamed"}
 
 
 def summary(worker: Worker, reader: Reader) -> list[Span]:

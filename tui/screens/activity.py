@@ -9,8 +9,7 @@ from tui.conversation.blocks import flag_mark, flag_text
 from tui.look import words
 from tui.look.tones import Span, Tone
 from tui.messages import READ_PATIENCE, HoldKeys
-from tui.screens.base import Desk
-from tui.screens.listing import Listing
+from tui.screens.base import Desk, Listing
 from tui.widgets.table import Column, Table
 
 _MOST_ROWS = 2000

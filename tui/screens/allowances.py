@@ -8,8 +8,7 @@ from textual.binding import Binding, BindingType
 
 from confine.model.advice import ProjectAllowance
 from tui.asking import Answers
-from tui.screens.base import Desk
-from tui.screens.listing import Listing
+from tui.screens.base import Desk, Listing
 from tui.widgets.table import Column, Table
 
 

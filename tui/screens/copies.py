@@ -9,8 +9,7 @@ from confine.model.shown import Worker
 from tui.look import cells, words
 from tui.look.tones import Span
 from tui.screens.acting import Acting
-from tui.screens.base import Desk
-from tui.screens.listing import Listing
+from tui.screens.base import Desk, Listing
 from tui.widgets.table import Column, Table
 
 

@@ -162,10 +162,9 @@ class Compose(Dialog[str]):
         self.action_send()
 
 
-# The keys of the view underneath, taken from its own bindings.
-
-
 class Help(Dialog[None]):
+    """The keys of the view underneath, taken from its own bindings."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "back", "close")]
 
     def __init__(self, bindings: list[Binding]) -> None:

@@ -14,8 +14,7 @@ from tui.conversation.blocks import flag_mark
 from tui.look import words
 from tui.look.tones import Span
 from tui.messages import READ_PATIENCE, HoldKeys
-from tui.screens.base import Desk
-from tui.screens.listing import Listing
+from tui.screens.base import Desk, Listing
 from tui.widgets.table import Column, Table
 
 _SOURCES = {

@@ -28,12 +28,20 @@ from tui.look import typed
 from tui.messages import HoldKeys
 from tui.screens.dialogs import Dialog, Editor
 
-# What the form for a new worker needs to know of a folder, and the choices that were last made there.
-
 PREFERENCE = "form"
 _MOST_PLACES = 100
 Choices = dict[str, str]
 """Each field's value, by the field's id."""
+_CHECKOUT, _IN_PLACE = "its own checkout", "the folder"
+_MODES = {"never": None, "before acting": "manual", "for a plan first": "plan"}
+_DEFAULTS: Choices = {
+    "engine": ENGINES[0], "profile": "default", "model": "", "agent": "", "check": "", "retries": "",
+    "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never", "host": THIS_HOST,
+}  # fmt: skip
+"""The fields that are remembered."""
+_SERVERS = "servers of "
+_VERDICT_PATIENCE = 30
+_PAUSE = 0.15
 
 
 @dataclass(frozen=True)
@@ -89,20 +97,6 @@ class FolderSuggester(Suggester):
             return None
         offered = [name for name in names if name == one_line(name) and (typed or not name.startswith("."))]
         return f"{head}{slash}{min(offered)}/" if offered else None
-
-
-# The form for a new worker. It shows a refusal while there is still time to mend it.
-
-_CHECKOUT, _IN_PLACE = "its own checkout", "the folder"
-_MODES = {"never": None, "before acting": "manual", "for a plan first": "plan"}
-_DEFAULTS: Choices = {
-    "engine": ENGINES[0], "profile": "default", "model": "", "agent": "", "check": "", "retries": "",
-    "cost": "", "time": "", "base": "", "checkout": _IN_PLACE, "asks": "never", "host": THIS_HOST,
-}  # fmt: skip
-"""The fields that are remembered."""
-_SERVERS = "servers of "
-_VERDICT_PATIENCE = 30
-_PAUSE = 0.15
 
 
 class Order(NamedTuple):

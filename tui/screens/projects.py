@@ -9,8 +9,7 @@ from confine.model.shown import Conversation, Worker
 from tui.asking import Answers, ask_then
 from tui.look import words
 from tui.look.tones import Span
-from tui.screens.base import Desk
-from tui.screens.listing import Listing
+from tui.screens.base import Desk, Listing
 from tui.widgets.table import Column, Table
 
 

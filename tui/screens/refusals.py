@@ -10,7 +10,7 @@ from confine.model import actions
 from confine.model.events import Refusal
 from confine.model.shown import Worker
 from tui.look import words
-from tui.screens.listing import Listing
+from tui.screens.base import Listing
 from tui.widgets.table import Column, Table
 
 

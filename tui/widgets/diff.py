@@ -1,4 +1,4 @@
-"""One file's diff, with a cursor. Only the lines in view are asked for and drawn."""
+"""The files of a change, and one file's diff with a cursor. Only the rows in view are asked for and drawn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +18,8 @@ from tui.widgets.table import Column, Table
 
 _SIDE_BY_SIDE_FROM = 110
 _MOST_ROWS_KEPT = 600
+_GROUPS: dict[str, Span] = {"conflict": ("✗", "alarm"), "guarded": ("!", "attention")}
+_HOW: dict[str, Tone] = {"A": "good", "D": "bad"}
 
 
 class Rows(Sequence[Block]):
@@ -175,12 +177,6 @@ class DiffView(Pager):
         block = self.block_at(event)
         if block and not self.text_selection:
             self.go_to(block.key[0])
-
-
-# The files of a change.
-
-_GROUPS: dict[str, Span] = {"conflict": ("✗", "alarm"), "guarded": ("!", "attention")}
-_HOW: dict[str, Tone] = {"A": "good", "D": "bad"}
 
 
 class FileList(Table[int]):

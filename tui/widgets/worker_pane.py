@@ -23,11 +23,13 @@ from tui.widgets.bars import Tabs
 from tui.widgets.output import Output
 from tui.widgets.pager import Pager
 
-# What the Details, Profile and Changes tabs say.
-
 _ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
 _DIFF_LINES_PER_BLOCK = 40
 _RUN_LINES = 20
+TABS = ["Output", "Details", "Profile", "Changes"]
+_MEASURE_SECONDS = 3
+_REREAD_SECONDS = 10
+_MOST_PATCH_LINES = 20_000
 
 
 def saying(text: str) -> list[Block]:
@@ -88,14 +90,6 @@ def changes(found: Changes, *, can_land: bool, with_patches: bool) -> list[Block
         lines, size = text.split("\n"), _DIFF_LINES_PER_BLOCK
         blocks += [Diff((number, n), "\n".join(lines[n : n + size])) for n in range(0, len(lines), size)]
     return blocks
-
-
-# Everything about the selected worker, in tabs.
-
-TABS = ["Output", "Details", "Profile", "Changes"]
-_MEASURE_SECONDS = 3
-_REREAD_SECONDS = 10
-_MOST_PATCH_LINES = 20_000
 
 
 class _Launch(NamedTuple):

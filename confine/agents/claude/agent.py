@@ -160,7 +160,7 @@ class ClaudeAgent(Agent):
             if not (checkout and within(path, checkout.repository)):  # the checkout has its own
                 fix = "List it under readable in a profile." if profile.can_open(path) else "Keep it somewhere else."
                 yield f"Claude's settings name {path}, which is closed to workers, so it does not run or load. {fix}"
-        yield from environment.closed_sign_ins(self.setting.places, is_hidden)
+        yield from (problem.with_fix for problem in environment.closed_sign_ins(self.setting.places, is_hidden))
         yield from self._keys.warnings()
         yield from self._servers.warnings()
 

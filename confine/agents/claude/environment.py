@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 
 from confine.agents.base import Setting
 from confine.agents.claude import settings
+from confine.model.errors import CrewError
 from confine.model.profile_spec import ProfileSpec
 from confine.model.text import encodable
 from confine.policy import hosts
@@ -134,15 +135,15 @@ def provider_hosts(env: dict[str, str]) -> tuple[str, ...]:
     return *_PROVIDER, *hosts.named_by(env, "ANTHROPIC_")
 
 
-def closed_sign_ins(places: Places, is_closed: Callable[[str], bool]) -> Iterator[str]:
-    """A sentence for each cloud that Claude is set to use, and whose sign-in a worker can't read."""
+def closed_sign_ins(places: Places, is_closed: Callable[[str], bool]) -> Iterator[CrewError]:
+    """One for each cloud that Claude is set to use, and whose sign-in a worker can't read."""
     env = as_claude_sees(places)
     for cloud in clouds(env):
         name, variables = _CLOUD_SIGN_IN[cloud]
         folder = os.path.realpath(places.in_home(name)[-1])
         if os.path.isdir(folder) and is_closed(folder) and not any(map(env.get, variables)):
             fix = f'List it in a profile (readable = "{folder}"), or set {variables[0]}.'
-            yield f"Claude is set to use {cloud}, whose sign-in in {folder} is closed to workers. {fix}"
+            yield CrewError(f"Claude is set to use {cloud}, whose sign-in in {folder} is closed to workers.", fix)
 
 
 def clouds(env: Mapping[str, str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from confine.crews.placing import together
+from confine.crews.crew_file import together
 from confine.crews.up import bring_up
 from confine.host.host import Host
 from confine.model.shown import Worker
