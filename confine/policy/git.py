@@ -17,6 +17,7 @@ from confine import files, locks
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.policy import programs, trust
+from confine.policy.mentions import words_of
 from confine.policy.places import Places, steps_to
 
 SIGNERS = r"gpg\.(.*\.)?program|gpg\.ssh\.defaultkeycommand"
@@ -224,13 +225,6 @@ def is_exposed(places: Places, command: str) -> bool:
     bare = [prefix + word for word in words if "/" not in word for prefix in ("", "git-", "git-credential-")]
     named += filter(None, (shutil.which(name, path=search) for name in bare))
     return any(within(step, place) for path in named for step in steps_to(path) for place in exposed)
-
-
-def words_of(command: str) -> list[str]:
-    """Whatever might be a path in a shell line, quoted or not. Too many is harmless, so this does not parse."""
-    command = re.sub(r"\$\{?HOME\}?", "~", command)
-    quoted = re.findall(r'"([^"]+)"', command) + re.findall(r"'([^']+)'", command)
-    return [*quoted, *re.findall(r"""[^\s'"`;|&<>()=!]+""", command)]
 
 
 def _turned_off(settings: list[Setting]) -> dict[str, str]:

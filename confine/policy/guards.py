@@ -1,4 +1,4 @@
-"""What the user's git would run from a worker's folder, unconfined and without looking. git itself is asked."""
+"""What the user's own tools would run from a folder, unconfined and without being asked. git itself is asked."""
 
 import glob
 import os
@@ -17,6 +17,23 @@ _REASON = "the lead's git would run what is written here"
 _MOST_REPOSITORIES = 256
 _GITLINK = re.compile(rb"(?:^|\0)160000 [0-9a-f]+ \d\t([^\0]+)")
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
+_RUN_BY_THE_USER = {
+    "a start-up file of your shell": (
+        ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bashrc.d", ".profile", ".zshrc",
+        ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".kshrc", ".cshrc", ".tcshrc", ".login", ".inputrc",
+        ".config/fish",
+    ),
+    "a start-up file of your desktop or editor": (
+        ".xprofile", ".xinitrc", ".xsession", ".xsessionrc", ".pam_environment", ".tmux.conf", ".vimrc",
+        ".config/environment.d",
+    ),
+    "a folder of programs that your system starts": (
+        ".config/autostart", ".config/systemd", ".local/share/systemd", ".local/share/dbus-1",
+    ),
+    "the folder of your own commands": (".local/bin",),
+    "your git's config": (".gitconfig", ".config/git"),
+    "crew's own profiles and hosts": (".config/crew",),
+}  # fmt: skip
 
 
 class Repository(Struct, frozen=True):
@@ -61,6 +78,21 @@ def belongs_to(places: Places, folder: str, repository: Repository) -> bool:
     return _belongs_together(places, repository) and ask_git(places, folder, "check-ignore", "-q", ".") is None
 
 
+def inventory(
+    places: Places, folder: str, repository: Repository | None, of_agents: Iterable[Rule], *, nested: bool = True
+) -> Iterator[Rule]:
+    """All of it: for git, the agents and the shell. A worker in place can't change it, and a merge needs trust for it.
+
+    Without `nested`, the other repositories inside the folder are left out.
+    """
+    if nested:
+        yield from guard_rules(places, folder, repository)
+    elif repository:
+        yield from _of_repository(places, repository)
+    yield from of_agents
+    yield from _linked_start_up_files(places)
+
+
 def guard_rules(places: Places, folder: str, repository: Repository | None) -> Iterator[Rule]:
     """For this repository, its submodules and worktrees, and the repositories inside the folder."""
     if not os.path.isfile(f"{folder}/.git"):  # also if there is none yet, or git can't read it
@@ -94,6 +126,14 @@ def held(rules: Iterable[Rule], profile: Profile) -> list[Rule]:
         return rule.access is Access.READ and above is not None and above.path in read_only
 
     return [rule for rule in kept.values() if not is_covered(rule)]
+
+
+def _linked_start_up_files(places: Places) -> Iterator[Rule]:
+    """Guards, for a worker in the dotfiles repository that they lead to."""
+    reason = "your own programs would run what is written here"
+    for about, names in _RUN_BY_THE_USER.items():
+        for path in filter(os.path.islink, (path for name in names for path in places.in_home(name))):
+            yield Rule(path, Access.READ, reason, guard=True, about=about)
 
 
 def _of_repository(places: Places, repository: Repository) -> Iterator[Rule]:

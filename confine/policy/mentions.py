@@ -1,4 +1,4 @@
-"""Finds the scripts that a command line names, without running it."""
+"""Finds the paths that a shell line names, without running it."""
 
 import os
 import re
@@ -19,6 +19,13 @@ def paths_in(command: str, folder: str, variables: Mapping[str, str]) -> Iterato
             path = expand(spelling.lstrip("!"), variables)
             if path and "\0" not in path:
                 yield os.path.normpath(os.path.join(folder, path))
+
+
+def words_of(command: str) -> list[str]:
+    """Whatever might be a path, quoted or not, for a caller to whom too many is safer than too few."""
+    command = re.sub(r"\$\{?HOME\}?", "~", command)
+    quoted = re.findall(r'"([^"]+)"', command) + re.findall(r"'([^']+)'", command)
+    return [*quoted, *re.findall(r"""[^\s'"`;|&<>()=!]+""", command)]
 
 
 def scripts_in(command: str, folder: str, variables: Mapping[str, str]) -> Iterator[str]:

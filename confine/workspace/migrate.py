@@ -9,12 +9,13 @@ import os
 from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
+from confine.no_links import entered, open_plain
 from confine.policy import trust
 from confine.policy.git import listing
 from confine.policy.git_config import render
 from confine.policy.places import Places
 from confine.workspace.git import objects
-from confine.workspace.git.checkout_paths import CheckoutPaths, entered, open_plain, read_text, write_text
+from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.entries import read_entries
 from confine.workspace.git.settings import safety_settings
 from confine.workspace.git.shadow import Shadow

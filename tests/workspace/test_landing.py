@@ -107,10 +107,14 @@ def test_crews_commits_are_signed_if_the_user_signs(world):
         ("git config diff.x.textconv ./show.sh", "show.sh"),
         ("true", ".claude/settings.json"),
         ("true", "pkg/.mcp.json"),
+        ("true", ".codex/config.toml"),
+        ("true", "pkg/.codex/hooks.json"),
+        ("touch bashrc; ln -s $PWD/bashrc ~/.bashrc", "bashrc"),
+        ("mkdir fish; touch fish/x; mkdir -p ~/.config; ln -s $PWD/fish ~/.config/fish", "fish/conf.d/new.fish"),
         ("""touch go.sh; echo '{"command": "$CLAUDE_PROJECT_DIR/go.sh"}' > .mcp.json""", "go.sh"),
     ],
 )  # fmt: skip
-def test_a_file_that_git_or_claude_will_run_is_named_and_needs_trust(world, setting, path):
+def test_a_file_that_the_users_tools_will_run_is_named_and_needs_trust(world, setting, path):
     commit(world, f"{setting}; echo more >> other")
     job = Job(world, f"mkdir -p $(dirname {path}); echo '# new' >> {path}; echo x >> readme")
     assert [file.path for file in job.changes().files if file.guarded] == [path]

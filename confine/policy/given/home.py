@@ -11,23 +11,6 @@ from confine.policy.given.tools import catalogue
 from confine.policy.needs import SettingsCopy, private_backing
 from confine.policy.places import Places, steps_to
 
-_RUN_BY_THE_USER = {
-    "a start-up file of your shell": (
-        ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bashrc.d", ".profile", ".zshrc",
-        ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".kshrc", ".cshrc", ".tcshrc", ".login", ".inputrc",
-        ".config/fish",
-    ),
-    "a start-up file of your desktop or editor": (
-        ".xprofile", ".xinitrc", ".xsession", ".xsessionrc", ".pam_environment", ".tmux.conf", ".vimrc",
-        ".config/environment.d",
-    ),
-    "a folder of programs that your system starts": (
-        ".config/autostart", ".config/systemd", ".local/share/systemd", ".local/share/dbus-1",
-    ),
-    "the folder of your own commands": (".local/bin",),
-    "your git's config": (".gitconfig", ".config/git"),
-    "crew's own profiles and hosts": (".config/crew",),
-}  # fmt: skip
 _BASES = (".cache", ".config", ".local/share", ".local/state")
 _NOT_GIVEN = "a worker has a home of its own, and of yours only what it was given"
 _STATE = "tools' caches and installations are there to use, and what the worker changes stays its own"
@@ -95,14 +78,6 @@ def settings_rules(copies: Iterable[SettingsCopy], private: str, profile: Profil
             reason = "a copy of your settings, without credentials"
             backing = private_backing(private, "settings", copy.path)
             yield Rule(copy.path, Access.PRIVATE, reason, backing, is_settings=True, redacted=copy.is_redacted)
-
-
-def linked_start_up_files(places: Places) -> Iterator[Rule]:
-    """Guards, for a worker in the dotfiles repository that they lead to."""
-    reason = "your own programs would run what is written here"
-    for about, names in _RUN_BY_THE_USER.items():
-        for path in filter(os.path.islink, (path for name in names for path in places.in_home(name))):
-            yield Rule(path, Access.READ, reason, guard=True, about=about)
 
 
 def _in_a_home(rule: Rule, profile: Profile, private: str) -> Rule:

@@ -46,8 +46,7 @@ def build_profile(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Pr
         git_folder = list(guards.git_folder_rules(places, needs.folder, repository))
         if git_folder and not so_far().decide(git_folder[0].path).is_closed_by_name:
             rules += git_folder
-        guarded = [*guards.guard_rules(places, needs.folder, repository), *needs.guards, *_own_files(places, needs)]
-        guarded += home.linked_start_up_files(places)
+        guarded = [*guards.inventory(places, needs.folder, repository, needs.guards), *_own_files(places, needs)]
         rules += [_with_own_layer(rule, needs.private) for rule in guards.held(guarded, so_far())]
         rules += chosen
     rules += host_layout.aliases([*not_given, *stores, *fixed], so_far())

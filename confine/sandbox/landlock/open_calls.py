@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from confine.model.paths import within
 from confine.model.profile import Access
+from confine.no_links import has_links
 from confine.policy.verdicts import Visibility
 from confine.sandbox.landlock import paths
 from confine.sandbox.landlock.ownership import Processes
 from confine.sandbox.landlock.paths import PathArgument, Target
 from confine.sandbox.landlock.permissions import Intent, Permissions, Place
 from confine.sandbox.linux import procfs
-from confine.sandbox.linux.anchor import Anchor, fail, has_links
+from confine.sandbox.linux.anchor import Anchor, fail
 from confine.sandbox.linux.observer import AddFd, Answer
 from confine.sandbox.linux.syscalls import NEW_FILE, WRITE_FLAGS
 

@@ -7,9 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from confine.model.paths import MOST_LINKS, follow_links
+from confine.no_links import has_links
 from confine.policy.places import read_link
 from confine.sandbox.linux import procfs
-from confine.sandbox.linux.anchor import fail, has_links
+from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.observer import check_still_waiting
 from confine.sandbox.linux.syscalls import Name
 

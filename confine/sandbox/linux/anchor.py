@@ -1,20 +1,13 @@
-"""Opens a path with no link on the way, so that the file that was judged is the one that is used."""
+"""Acts on a name within its open parent folder, so that the file that was judged is the one that is used."""
 
 import ctypes
-import errno
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-from confine.sandbox.linux.syscalls import NUMBERS, call
-
-_OPENAT2, _NO_SYMLINKS = ctypes.c_long(NUMBERS["openat2"]), 4
-_How = ctypes.c_uint64 * 3
-_FOLDER = _How(os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
-_ANYTHING = _How(os.O_PATH | os.O_CLOEXEC, 0, _NO_SYMLINKS)
-_SIZE = ctypes.c_size_t(24)
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
+from confine.no_links import open_folder
+from confine.sandbox.linux.syscalls import call
 
 
 def fail(number: int) -> NoReturn:
@@ -28,8 +21,8 @@ class Anchor:
         self._parent, _, self._name = path.rpartition("/")
 
     def __enter__(self) -> tuple[int, str]:
-        self._folder: int = _syscall(_OPENAT2, -1, os.fsencode(self._parent or "/"), _FOLDER, _SIZE)
-        return (self._folder, self._name or ".") if self._folder >= 0 else fail(ctypes.get_errno())
+        self._folder = open_folder(self._parent or "/")
+        return self._folder, self._name or "."
 
     def __exit__(self, *_: object) -> None:
         os.close(self._folder)
@@ -45,15 +38,6 @@ def make_folders(paths: Iterable[str]) -> None:
     for path in paths:
         with suppress(FileExistsError), Anchor(path) as (folder, name):
             os.mkdir(name, 0o700, dir_fd=folder)
-
-
-def has_links(path: bytes) -> bool:
-    """Whether there is a link in as much of the path as exists."""
-    handle = _syscall(_OPENAT2, -1, path, _ANYTHING, _SIZE)
-    if handle < 0:
-        return ctypes.get_errno() == errno.ELOOP
-    os.close(handle)
-    return False
 
 
 def rename(old: tuple[int, str], new: tuple[int, str], flags: int = 0) -> None:

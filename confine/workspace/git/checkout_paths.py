@@ -2,15 +2,12 @@
 
 import os
 import re
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO
 
 from msgspec import Struct
 
 from confine.model.paths import within
 from confine.model.spec import Submodule
+from confine.no_links import entered, open_plain
 from confine.policy.given import checkouts
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
@@ -79,39 +76,6 @@ class CheckoutPaths(Struct, frozen=True):
             except OSError:
                 os.unlink(f"{leaf}.lock", dir_fd=folder)
                 raise
-
-
-@contextmanager
-def entered(path: str, make_below: str | None = None) -> Iterator[int]:
-    """A descriptor of a folder, reached through no link, even one that a running worker plants meanwhile."""
-    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-    folder, reached = os.open("/", flags), ""
-    try:
-        for name in filter(None, path.split("/")):
-            if make_below and len(reached) >= len(make_below):
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=folder)
-            outer, folder = folder, os.open(name, flags, dir_fd=folder)
-            os.close(outer)
-            reached += f"/{name}"
-        yield folder
-    finally:
-        os.close(folder)
-
-
-@contextmanager
-def open_plain(path: str) -> Iterator[IO[bytes]]:
-    """Open a regular file that is reached through no link. Raises OSError for anything else."""
-    parent, name = os.path.split(path)
-    with entered(parent) as folder:
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(f"{path} is not a regular file")
-        with open(descriptor, "rb", closefd=False) as file:
-            yield file
-    finally:
-        os.close(descriptor)
 
 
 def read_text(path: str) -> str:

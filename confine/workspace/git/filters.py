@@ -12,8 +12,9 @@ from functools import cached_property
 from confine import files
 from confine.model.changes import name_some
 from confine.model.errors import CrewError
+from confine.no_links import open_plain
 from confine.policy.git import Git, is_exposed, listing
-from confine.workspace.git.checkout_paths import open_plain, read_text, write_text
+from confine.workspace.git.checkout_paths import read_text, write_text
 from confine.workspace.git.entries import Entry, stage
 from confine.workspace.git.shadow import Shadow
 

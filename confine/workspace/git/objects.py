@@ -11,8 +11,8 @@ from contextlib import suppress
 from confine import files
 from confine.model.changes import spell_out_name
 from confine.model.errors import CrewError
+from confine.no_links import open_plain
 from confine.policy.git import Git, Stream, revisions
-from confine.workspace.git.checkout_paths import open_plain
 from confine.workspace.git.entries import Entry
 from confine.workspace.git.repository import Repository
 

@@ -6,7 +6,8 @@ import shlex
 from functools import cached_property
 
 from confine.model.errors import CrewError
-from confine.policy.git import FILTERS, SIGNERS, TRANSPORT_VARIABLES, TRANSPORTS, Git, Setting, is_exposed, words_of
+from confine.policy.git import FILTERS, SIGNERS, TRANSPORT_VARIABLES, TRANSPORTS, Git, Setting, is_exposed
+from confine.policy.mentions import words_of
 from confine.policy.places import Places
 
 _UNFINISHED = {
@@ -20,6 +21,10 @@ class NoRepository(CrewError):
     pass
 
 
+class NotInRepository(NoRepository):
+    """git has found none, as against one that it can't read."""
+
+
 class Repository:
     def __init__(self, places: Places, folder: str) -> None:
         """The repository that holds `folder`. Raises NoRepository."""
@@ -29,7 +34,8 @@ class Repository:
         done = git.run("rev-parse", "--is-bare-repository", "--path-format=absolute", *questions)
         if done.returncode:
             said = os.fsdecode(done.stderr).partition("\n")[0].removeprefix("fatal: ")
-            raise NoRepository(f"git finds no repository at {folder}: {said}.", "Name a folder in a git repository.")
+            kind = NotInRepository if "not a git repository" in said else NoRepository
+            raise kind(f"git finds no repository at {folder}: {said}.", "Name a folder in a git repository.")
         bare, *paths = os.fsdecode(done.stdout).removesuffix("\n").split("\n")
         if len(paths) != 4:
             raise NoRepository(f"The path {folder!r} holds a line break.", "Rename that folder.")

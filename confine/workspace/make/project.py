@@ -13,13 +13,13 @@ from confine.model.changes import name_some
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.model.spec import Neighbour
+from confine.no_links import open_plain
 from confine.policy import trust
 from confine.policy.config import toml_file
 from confine.policy.git import listing
 from confine.policy.given.environment import holds_secret
 from confine.policy.places import Places, overlap, steps_to
-from confine.workspace.git.checkout_paths import open_plain
-from confine.workspace.git.repository import Repository
+from confine.workspace.git.repository import NotInRepository, Repository
 
 # The folders beside a repository that its project needs, such as `../lib`.
 #
@@ -244,7 +244,7 @@ def suits_a_checkout(places: Places, folder: str) -> bool:
         # Straight after `git init` there is nothing to start from, and nothing to lose.
         return bool(repository.tips()) or os.listdir(repository.top) != [".git"]
     except CrewError as error:
-        return "not a git repository" not in error.reason
+        return not isinstance(error, NotInRepository)
 
 
 def left_out(places: Places, folder: str, crew_file: str | None) -> Iterator[str]:

@@ -15,10 +15,11 @@ from confine.model.changes import name_some, spell_out_name
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.spec import Checkout
+from confine.no_links import entered, open_plain
 from confine.policy.git import Git, GitFailed, revisions
 from confine.policy.git_config import render
 from confine.policy.places import Places
-from confine.workspace.git.checkout_paths import CheckoutPaths, entered, open_plain
+from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.entries import read_entries
 from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.git.settings import CONVERSIONS

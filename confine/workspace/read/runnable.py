@@ -1,49 +1,73 @@
-"""Which files of the user's work tree their git or their Claude would run, without being asked to."""
+"""Which of the files that a merge changes the user's own tools would run, without being asked to.
+
+It starts from the inventory that guards a worker in place. A guard has to leave a worker room to work, and a merge only
+asks for trust, so this goes further: to what those files mention, and to files that don't exist yet.
+"""
 
 import os
 import re
 from collections.abc import Iterator
 
+from confine.agents import registry
 from confine.model.paths import within
-from confine.policy import trust
-from confine.policy.git import NAMES_A_PROGRAM, words_of
-from confine.policy.places import steps_to
+from confine.policy import guards, trust
+from confine.policy.git import NAMES_A_PROGRAM
+from confine.policy.mentions import text_of, words_of
+from confine.policy.places import Places, steps_to
 from confine.workspace.git.entries import LINK
 from confine.workspace.git.filters import LFS
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow
 
-_CLAUDE = re.compile(r"(.*/)?(\.claude(/.*)?|\.mcp\.json)", re.IGNORECASE | re.DOTALL)
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json")
 _HOOK_MANAGERS = re.compile(r"\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.(ya?ml|toml|json)|\.husky/.*", re.DOTALL)
 """Their hooks only pass on to what these files say."""
 _CONFINES_WORKERS = re.compile(r"(.*/)?(\.crew/profiles(/.*)?|crew\.toml)", re.IGNORECASE | re.DOTALL)
-_LONGEST_SCRIPT = 2**18
 
 
 def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     """`tree` is what the work tree would become. A path counts if it is such a file, lies in one, or leads to one."""
-    found = {path for path in paths if _CLAUDE.fullmatch(path)}
+    if not paths:
+        return set()
+    agents_names = _names_that_agents_load(shadow.places)
+    found = {path for path in paths if agents_names.intersection(path.casefold().split("/"))}
     repository = shadow.repository
-    if not paths or repository is None or repository.bare:
+    if repository is None or repository.bare:
         return found
-    found |= {path for path in paths if path.endswith(".gitattributes") and _lifts_a_filter(shadow, path, tree)}
     top = repository.top
+    folders = {top, os.path.normpath(f"{top}/{shadow.checkout.subfolder}")}
     hooks = [hook for hook in _entries(repository.hooks) if not hook.endswith(".sample")]
-    for command in repository.matching(r"hook\..*\.command").values():
-        hooks += _files_named(repository, command, top)
-    if hooks or repository.matching(r"hook\..*\.command"):
-        found |= {path for path in paths if _HOOK_MANAGERS.fullmatch(path)}
+    configured_hooks = repository.matching(r"hook\..*\.command").values()
+    hooks += [path for command in configured_hooks for path in _files_named(repository, command, top)]
+    found |= {path for path in paths if (hooks or configured_hooks) and _HOOK_MANAGERS.fullmatch(path)}
     found |= {path for path in paths if _CONFINES_WORKERS.fullmatch(path)}
+    found |= {path for path in paths if path.endswith(".gitattributes") and _lifts_a_filter(shadow, path, tree)}
     named = {
+        *_inventory(repository, folders),
         *trust.files_in_use(repository.places),
-        *_git_files(repository, hooks),
-        *_claude_files(repository, shadow.checkout.subfolder),
+        *_mentioned_for_git(repository, hooks),
+        *_mentioned_for_claude(repository, folders),
     }
     steps = {step for path in named for step in steps_to(path)}
     inside = {os.path.relpath(step, top) for step in steps if within(step, top) and step != top}
     inside |= set(_new_link_targets(shadow, tree, [path for path in paths if path in found or _touches(path, inside)]))
     return found | {path for path in paths if _touches(path, inside)}
+
+
+def _names_that_agents_load(places: Places) -> set[str]:
+    """Such as `.claude`. They count at any depth, since the user may start an agent in any folder."""
+    paths = (rule.path for rule in registry.guards_in(places, os.devnull))
+    return {os.path.basename(path) for path in paths if os.path.dirname(path) == os.devnull}
+
+
+def _inventory(repository: Repository, folders: set[str]) -> Iterator[str]:
+    places, top = repository.places, repository.top
+    chosen = repository.matching(r"core\.hookspath").get("core.hookspath")
+    hooks = places.expand(chosen, top) if chosen else f"{repository.common}/hooks"  # with its links unresolved
+    layout = guards.Repository(top, repository.git_folder, repository.common, hooks)
+    of_agents = (rule for folder in folders for rule in registry.guards_in(places, folder))
+    yield from (rule.path for rule in guards.inventory(places, top, layout, of_agents, nested=False) if rule.guard)
+    yield repository.hooks
 
 
 def _lifts_a_filter(shadow: Shadow, path: str, tree: str) -> bool:
@@ -66,31 +90,20 @@ def _touches(path: str, places: set[str]) -> bool:
     return any(within(path, place.casefold()) or within(place.casefold(), path) for place in places)
 
 
-def _git_files(repository: Repository, hooks: list[str]) -> Iterator[str]:
-    top, expand = repository.top, repository.places.expand
-    chosen = repository.matching(r"core\.hookspath").get("core.hookspath")
-    yield from (repository.hooks, *hooks, *([expand(chosen, top)] if chosen else []))
-    for hook in hooks:
-        yield from _files_named(repository, _script(hook), top)
-    for script in _entries(f"{top}/.husky") if hooks else []:
-        yield from _files_named(repository, _script(script), top)
-    fields = repository.git.fields("config", "--list", "-z", "--show-origin")
-    for origin, setting in zip(fields[::2], fields[1::2], strict=True):
-        key, _, value = setting.partition("\n")
-        config = os.path.join(top, origin.removeprefix("file:"))
-        yield config
-        if re.fullmatch(r"include(if\..*)?\.path", key):  # also one that does not exist yet
-            yield expand(value, os.path.dirname(config))
-        elif re.fullmatch(NAMES_A_PROGRAM, key):
-            yield from _files_named(repository, value, top)
+def _mentioned_for_git(repository: Repository, hooks: list[str]) -> Iterator[str]:
+    top = repository.top
+    scripts = [*hooks, *(_entries(f"{top}/.husky") if hooks else [])]
+    commands = [value for key, value in repository.settings if re.fullmatch(NAMES_A_PROGRAM, key)]
+    yield from hooks
+    for text in (*map(_script, scripts), *commands):
+        yield from _files_named(repository, text, top)
 
 
-def _claude_files(repository: Repository, subfolder: str) -> Iterator[str]:
-    for folder in {repository.top, os.path.normpath(f"{repository.top}/{subfolder}")}:
-        yield from (f"{folder}/.claude", *_entries(f"{folder}/.claude"), *_entries(f"{folder}/.claude/hooks"))
+def _mentioned_for_claude(repository: Repository, folders: set[str]) -> Iterator[str]:
+    for folder in folders:
+        yield from _entries(f"{folder}/.claude")  # a link there may lead to any file
         own = [f"{folder}/{name}" for name in _CLAUDE_SETTINGS]
         for settings in (*own, f"{repository.places.config}/settings.json"):
-            yield settings
             text = re.sub(r'"(permissions)"\s*:\s*\{[^{}]*\}', "", _script(settings)).replace('\\"', "")
             yield from _files_named(repository, re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", ".", text), folder)
     yield from _entries(repository.places.config)  # dotfiles, linked from this repository
@@ -120,8 +133,4 @@ def _entries(folder: str) -> list[str]:
 
 
 def _script(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return ""
-    with open(path, "rb") as file:
-        lines = os.fsdecode(file.read(_LONGEST_SCRIPT)).split("\n")
-    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    return "\n".join(line for line in text_of(path).split("\n") if not line.lstrip().startswith("#"))

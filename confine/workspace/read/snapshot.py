@@ -7,9 +7,10 @@ from msgspec import structs
 
 from confine import files
 from confine.model.errors import CrewError
+from confine.no_links import open_plain
 from confine.policy.git import Git, listing, revisions
 from confine.workspace.git import objects
-from confine.workspace.git.checkout_paths import CheckoutPaths, open_plain
+from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import unfinished_operation
