@@ -28,13 +28,8 @@ _ABOUT_TEMP = " Nothing can be run from /tmp here: keep temp files under $TMPDIR
 class Capabilities(Struct, frozen=True, kw_only=True):
     converses: bool = False
     """It takes messages and works in turns. Otherwise it runs once, and its exit code is its result."""
-    resume: bool = False
-    """A later launch can go on in the same conversation."""
     clear: bool = False
     """It can be restarted in a new conversation."""
-    approvals: bool = False
-    cost: bool = False
-    """It can report dollars, so that a cost cap can hold."""
     models: bool = False
     """It takes the name of a model."""
     attach: bool = False
@@ -58,6 +53,15 @@ class Setting(Struct, frozen=True, kw_only=True):
     """False if the agent itself will not run, and the plan is only for a shell or a line beside it."""
     latest_session: str | None = None
     """The id that the agent gave in its last greeting. Only set when `attached`."""
+
+    @property
+    def asks(self) -> bool:
+        """Whether the agent is to ask before it acts."""
+        return self.spec.permission_mode not in (None, "bypassPermissions")
+
+    def seen_as(self, path: str, backing: str) -> str:
+        """The name under which the worker finds a private place. Without mounts, that is where its files really are."""
+        return path if self.held.private_names else backing
 
 
 class Audit:

@@ -43,7 +43,7 @@ def trust(
     sources[own] = (*key.authorities, *also)
 
     rule = _rule(setting)
-    seen_in = rule.path if setting.held.private_names else rule.backing
+    seen_in = setting.seen_as(rule.path, rule.stand_in(rule.path))
     bundles = {
         f"{rule.backing}/{name.lower()}.pem": tuple(os.path.join(setting.folder, path) for path in paths)
         for name, paths in sources.items()

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from confine import files
+from confine.agents.reading import listed
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.policy import mentions
@@ -39,7 +40,7 @@ def commands(settings: object, helpers: Iterable[str] = ()) -> Iterator[str]:
         if isinstance(command, list):
             command, arguments = "", command
         if isinstance(command, str):
-            yield " ".join([command, *(f'"{word}"' for word in (arguments if isinstance(arguments, list) else []))])
+            yield " ".join([command, *(f'"{word}"' for word in listed(arguments))])
         for key, value in settings.items():
             if key in helpers and isinstance(value, str):
                 yield value
@@ -164,8 +165,7 @@ def make_private_logs(rules: Iterable[Rule]) -> None:
     """Every private place is made as a folder. One that stands for a file has to be an empty file."""
     for rule in rules:
         if rule.backing and os.path.basename(rule.backing).startswith("log-") and not os.path.isdir(rule.path):
-            files.remove(rule.backing)
-            os.close(os.open(rule.backing, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            files.write_anew(rule.backing, b"")
 
 
 def _is_library(folder: str) -> bool:

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 
 from confine.agents.base import Setting
@@ -55,3 +56,13 @@ def behind_linked_folders(places: Places, folder: str) -> Iterator[str]:
             for depth in ("*.md", "*/*.md"):
                 pages = glob.glob(f"{glob.escape(os.path.realpath(path))}/{depth}")[:_MOST_FILES]
                 yield from (page for page in pages if not os.path.islink(page))
+
+
+def copy_once(source: str, target: str) -> None:
+    """Gives a worker its own copy of one of the user's files or folders, unless it has something of that name."""
+    if os.path.lexists(target):
+        return
+    if os.path.isdir(source):
+        shutil.copytree(source, target, symlinks=True)
+    elif os.path.isfile(source):
+        shutil.copy2(source, target)

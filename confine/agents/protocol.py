@@ -11,6 +11,9 @@ from confine.model.events import Answer, Event, Message
 if TYPE_CHECKING:
     from asyncio import StreamReader, StreamWriter
 
+THROTTLED = (429, 503, 529)
+"""The HTTP statuses with which a provider says to come back later."""
+
 
 class Greeted(Struct, frozen=True):
     """The agent takes messages from now on, and can no longer be refused."""

@@ -1,13 +1,15 @@
-"""Reads a process's pipes in bounded memory, whatever it prints."""
+"""Reads and writes a process's pipes in bounded memory, whatever it prints."""
 
 import asyncio
 import codecs
 from collections.abc import AsyncIterator
 
+from confine import files
 from confine.agents.protocol import Emit, Protocol
 from confine.model.events import TEXT_LIMIT, Notice, Output
+from confine.model.text import clip
 
-LONGEST_LINE = 16 * 2**20
+_LONGEST_LINE = 16 * 2**20
 _GATHER = 0.1
 
 
@@ -33,18 +35,28 @@ async def read_lines(stream: asyncio.StreamReader, emit: Emit) -> AsyncIterator[
             pending, dropping = bytearray(), False
         if not dropping:
             pending += rest
-            if dropping := len(pending) > LONGEST_LINE:
+            if dropping := len(pending) > _LONGEST_LINE:
                 pending = bytearray()
-                emit(Notice(f"A line of more than {LONGEST_LINE // 2**20} MiB from the agent was left out.", "warning"))
+                emit(Notice(f"A line of more than {_LONGEST_LINE >> 20} MiB from the agent was left out.", "warning"))
         await asyncio.sleep(0)
     if pending.strip():
         yield bytes(pending)
 
 
-# The protocol of a shell line: it prints and ends.
+def write_line(stdin: asyncio.StreamWriter | None, message: object) -> None:
+    """As JSON. A message for an agent that has gone is dropped, and the keeper learns why from its exit."""
+    if stdin and not stdin.is_closing():
+        stdin.write(files.encode(message) + b"\n")
+
+
+def stray_output(line: bytes) -> Output:
+    """For a line that is no part of the agent's protocol, since any process in the sandbox can write to that pipe."""
+    return Output(clip(line[:TEXT_LIMIT].decode(errors="replace"), 2000) + "\n")
 
 
 class Printing(Protocol):
+    """The protocol of a shell line: it prints and ends."""
+
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         stdin.close()
         await copy_output(stdout, self.emit, stderr=False)

@@ -7,30 +7,32 @@ from typing import Any
 from confine.model.events import Notice, Question
 from confine.model.text import clip, one_line
 
-# A tool call's input, in words for a person.
-
 _SUMMARY_KEYS = ("command", "file_path", "notebook_path", "pattern", "path", "url", "query", "description", "skill")
 _EDIT_KEYS = ("old_string", "new_string")
-_LIMIT = 8000
+_LONGEST_INPUT = 8000
+LONGEST_ALWAYS = 1000
+"""A longer rule is not offered as "always", since a person has to be able to read all of what they allow."""
+_MOST_TOLD = 100
+_LONGEST_WORDS = 600
 
 
 def summarise_input(tool_input: dict[str, Any]) -> str:
     """The command or the path: what a person needs to recognise the call."""
     found = [value for key in _SUMMARY_KEYS if isinstance(value := tool_input.get(key), str)]
     words = found[:2] if "pattern" in tool_input else found[:1] or [q.text for q in questions(tool_input)]
-    return clip(" ".join(words), _LIMIT)
+    return clip(" ".join(words), _LONGEST_INPUT)
 
 
 def describe_input(tool_input: dict[str, Any]) -> str:
     """The whole input, a key to a line. An edit's two texts come last, as a diff."""
     rest, edit = dict(tool_input), []
-    if all(isinstance(rest.get(key), str) and len(rest[key]) < _LIMIT for key in _EDIT_KEYS):
+    if all(isinstance(rest.get(key), str) and len(rest[key]) < _LONGEST_INPUT for key in _EDIT_KEYS):
         from difflib import unified_diff  # or every command's start would load it
 
         old, new = (rest.pop(key).split("\n") for key in _EDIT_KEYS)
         edit = list(unified_diff(old, new, n=len(old)))[3:]  # without its headings
     lines = [f"{key}: {value if isinstance(value, str) else json.dumps(value)}" for key, value in rest.items()]
-    return clip("\n".join([*lines, *edit]), _LIMIT)
+    return clip("\n".join([*lines, *edit]), _LONGEST_INPUT)
 
 
 def questions(tool_input: dict[str, Any]) -> tuple[Question, ...]:
@@ -48,14 +50,11 @@ def questions(tool_input: dict[str, Any]) -> tuple[Question, ...]:
         return ()
 
 
-# Tells the person about a hook or an MCP server that went wrong, which the agent itself would pass over.
-
-_MOST = 100
-_LONGEST_WORDS = 600
-
-
 class FailureNotices:
-    """A hook fails in the same way at each tool call, so each sentence is told once in a launch."""
+    """Tells of hooks and MCP servers that went wrong, which the agent itself would pass over.
+
+    A hook fails in the same way at each tool call, so each sentence is told once in a launch.
+    """
 
     def __init__(self) -> None:
         self._told: set[str] = set()
@@ -63,7 +62,7 @@ class FailureNotices:
     def tell(self, sentence: str) -> Iterator[Notice]:
         sentence = one_line(sentence, 2 * _LONGEST_WORDS)
         if sentence not in self._told:
-            self._told = {*self._told, sentence} if len(self._told) < _MOST else {sentence}
+            self._told = {*self._told, sentence} if len(self._told) < _MOST_TOLD else {sentence}
             yield Notice(sentence, "warning")
 
     def of_hook(self, name: str, what: str, words: str) -> Iterator[Notice]:

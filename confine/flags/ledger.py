@@ -5,12 +5,12 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 from msgspec import Struct, structs
 
-from confine.flags.ranking import Describe, clears_a_cache, is_tool_noise, rank, wanted
+from confine.flags.ranking import Describe, clears_a_cache, is_tool_noise, rank
+from confine.flags.withheld import Withheld
 from confine.model.denial import Actor, Denial
 from confine.model.events import Finding, Flag, Source, ToolCall
 from confine.model.paths import within
@@ -32,17 +32,20 @@ _Key = tuple[str | None, str, bool]
 """The tool call, the path, and whether it is routine."""
 _EARLIER = ("(earlier attempts)", "(earlier attempts)", "(earlier high attempts)", "(earlier high attempts)")
 """The row into which those of each worth are folded."""
-_WITHHELD_VARIABLE = {
-    "reason": "a variable that holds a secret is passed only by name",
-    "about": "one of your variables",
-    "rule": "pass_env",
-    "process": "the environment",
-    "source": "sandbox",
-    "severity": "low",
-    "routine": True,
-    "withheld": True,
-    "allowable": True,
-}
+_new_row = partial(Flag, id=0, worker="", time=0.0)
+"""`Ledger._add` fills these three in."""
+_WITHHELD_VARIABLE = _new_row(
+    path="",
+    reason="a variable that holds a secret is passed only by name",
+    about="one of your variables",
+    rule="pass_env",
+    process="the environment",
+    source="sandbox",
+    severity="low",
+    routine=True,
+    withheld=True,
+    allowable=True,
+)
 
 
 class _Call(Struct, frozen=True):
@@ -83,17 +86,14 @@ class Ledger:
         for key, flag in self._rows.items():
             self._note_worth(key, flag)
         self._alike: Counter[tuple[str | None, ...]] = Counter()
-        self._withheld_variables: tuple[str, ...] = ()
-        self._told: set[_Key] = set()
-        self._withheld_lately: dict[_Key, None] = {}
+        self._withheld = Withheld()
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
     def watch(self, launch: LaunchFacts) -> None:
         """Judge what follows by a new launch."""
         self._launch, self._profile = launch, launch.profile
-        self._withheld_variables = launch.withheld_variables
-        self._told.clear()
+        self._withheld.launch_began()
         self.calls_ended()
 
     @property
@@ -107,7 +107,7 @@ class Ledger:
         climbs = tuple("/" + rest for rest in _UPWARDS.findall(call.summary)[:_MOST_WORDS])
         closed = tuple(filter(self._is_closed, named))
         if not self._running:
-            self._withheld_lately.clear()
+            self._withheld.job_began()
         self._running[call.id] = _Call(call.id, f"{call.tool} {call.summary}"[:500], offset, closed, named, climbs)
         if len(self._running) > _MOST_CALLS:
             self.call_ended(next(iter(self._running)))
@@ -130,19 +130,13 @@ class Ledger:
 
         Nobody sees a program look for a variable, so each that was withheld is listed now.
         """
-        for name in self._withheld_variables:
-            key: _Key = (None, f"${name}", True)
-            if key not in self._rows:
-                self._add(key, path=key[1], offset=offset, **_WITHHELD_VARIABLE)
-            self._withheld_lately[key] = None
-        untold = [self._rows[key] for key in self._withheld_lately if key in self._rows and key not in self._told]
-        self._withheld_lately.clear()
-        if not untold:
-            return []
-        missed = [structs.replace(flag, missed=True) for flag in wanted(self._profile, untold, job, output)]
-        for flag in missed:
-            self._rows[None, flag.path, True] = flag
-            self._told.add((None, flag.path, True))
+        variables = [f"${name}" for name in self._launch.withheld_variables]
+        for path in variables:
+            if (None, path, True) not in self._rows:
+                self._add((None, path, True), structs.replace(_WITHHELD_VARIABLE, path=path, offset=offset))
+        wanted = self._withheld.missed(self._profile, variables, self._routine_row, job, output)
+        missed = [structs.replace(flag, missed=True) for flag in wanted]
+        self._rows.update(((None, flag.path, True), flag) for flag in missed)
         return missed
 
     def summary_of(self, call_id: str) -> str:
@@ -168,7 +162,7 @@ class Ledger:
             return self._count(denial, call, offset)
 
         # Claude looks at each path in a command many times before it runs it. Those looks and the command's own
-        # attempt are one thing, and the command is the better witness.
+        # attempt are one thing, and the row names the command, since that is what the person recognises.
         key, engine_only = self._by_stop.get((call.id, stop), (None, False))
         if denial.actor.is_engine:
             if key in self._rows:
@@ -181,7 +175,8 @@ class Ledger:
             key = (call.id, denial.path, False)
             self._by_stop[call.id, stop] = key, False
             if key not in self._rows:
-                self._rows[key] = structs.replace(row, count=1, **self._facts(denial))
+                fresh = self._row_for(denial, call, offset, row.source)
+                self._rows[key] = structs.replace(fresh, id=row.id, worker=row.worker, time=row.time)
                 self._note_worth(key, self._rows[key])
                 return None
         if len(self._by_stop) < MOST_ROWS:
@@ -198,18 +193,18 @@ class Ledger:
     def noticed(self, finding: Finding, offset: int) -> Flag | None:
         """Something a watcher found, which no process was seen doing."""
         path = finding.path
-        key = (None, path, False)
+        key: _Key = (None, path, False)
         if key in self._rows and self._rows[key].source == "watcher":
             return None
-        facts = {
-            "path": path,
-            "reason": finding.reason,
-            "process": "unknown",
-            "operation": "write",
-            "source": "watcher",
-        }
-        facts["about"] = finding.about or "the place where its conversation is saved"
-        return self._add(key if key not in self._rows else ("watcher", path, False), offset=offset, **facts)
+        about = finding.about or "the place where its conversation is saved"
+        row = _new_row(
+            path=path, reason=finding.reason, about=about, process="unknown", operation="write", source="watcher"
+        )
+        key = key if key not in self._rows else ("watcher", path, False)
+        return self._add(key, structs.replace(row, offset=offset))
+
+    def _routine_row(self, path: str) -> Flag | None:
+        return self._rows.get((None, path, True))
 
     def _connection_denied(self, denial: Denial, offset: int) -> Flag | None:
         call = next(reversed(self._running.values()), None)
@@ -229,14 +224,13 @@ class Ledger:
 
     def _count_withheld(self, denial: Denial, offset: int) -> Flag | None:
         """A tool has looked for its own settings, and gone on without them."""
-        if not os.path.lexists(denial.path):  # the overlay asks only once, so it may miss other files in that folder
+        if not os.path.lexists(denial.path):
+            # The overlay asks about a missing folder only once, so the row has to stand for every file in it.
             denial = structs.replace(denial, path=denial.stopped_at or denial.path)
         key = (None, denial.path, True)
         if key in self._rows:  # whether it was missed goes by who has asked last
-            self._rows[key] = structs.replace(self._rows[key], **_who(denial.actor))
-        self._withheld_lately[key] = None
-        if len(self._withheld_lately) > MOST_ALIKE:
-            del self._withheld_lately[next(iter(self._withheld_lately))]
+            self._rows[key] = _blamed_on(denial.actor, self._rows[key])
+        self._withheld.note(denial.path)
         return self._count(denial, None, offset, routine=True, withheld=True)
 
     def _call_for(self, path: str, stop: str) -> tuple[_Call | None, str | None]:
@@ -265,32 +259,30 @@ class Ledger:
         key = (call_id, denial.path, routine)
         if self._repeat(key):
             return None
-        facts = self._facts(denial)
-        if self._is_one_of_many(denial, call_id, "withheld" if withheld else "routine" if routine else "", facts):
-            more = "more paths" if routine or facts["severity"] == "low" else "more closed paths"
-            facts |= {"path": f"{facts['rule'].rstrip('/')}/… ({more}, by {denial.actor.name})", "allowable": False}
-            key = (call_id, facts["path"], routine)
+        row = self._row_for(denial, call, offset, source)
+        if self._is_one_of_many(denial, row, "withheld" if withheld else "routine" if routine else ""):
+            more = "more paths" if routine or row.severity == "low" else "more closed paths"
+            path = f"{row.rule.rstrip('/')}/… ({more}, by {denial.actor.name})"
+            row, key = structs.replace(row, path=path, allowable=False), (call_id, path, routine)
             if self._repeat(key):
                 return None
         if routine:
-            can_be_given = withheld and facts["allowable"]
-            facts |= {"allowable": can_be_given, "withheld": can_be_given, "severity": "low"}
-        if call:
-            facts |= {"call": call.id, "call_summary": call.summary}
-        return self._add(key, offset=call.offset if call else offset, routine=routine, source=source, **facts)
+            can_be_given = withheld and row.allowable
+            row = structs.replace(row, routine=True, allowable=can_be_given, withheld=can_be_given, severity="low")
+        return self._add(key, row)
 
-    def _is_one_of_many(self, denial: Denial, call_id: str | None, kind: str, facts: dict[str, Any]) -> bool:
+    def _is_one_of_many(self, denial: Denial, row: Flag, kind: str) -> bool:
         """A real conversation or secret keeps its own row even in a flood: it is the one that a person has to see."""
-        if not kind and facts["severity"] == "high" and denial.stopped_at and os.path.lexists(denial.path):
+        if not kind and row.severity == "high" and denial.stopped_at and os.path.lexists(denial.path):
             return False
         if len(self._alike) > MOST_ROWS:
             self._alike.clear()
-        is_a_search = not kind and facts["severity"] == "low" and denial.operation == "read"
-        group = (call_id, kind or facts["rule"], facts["severity"], denial.actor.command if is_a_search else "")
+        is_a_search = not kind and row.severity == "low" and denial.operation == "read"
+        group = (row.call, kind or row.rule, row.severity, denial.actor.command if is_a_search else "")
         self._alike[group] += 1
         return self._alike[group] > (MOST_OF_A_SEARCH if is_a_search else MOST_ALIKE)
 
-    def _facts(self, denial: Denial) -> dict[str, Any]:
+    def _row_for(self, denial: Denial, call: _Call | None, offset: int, source: Source) -> Flag:
         if denial.operation == "connect":
             rule, reason, allowable = "network", f"profile {self._profile.name} does not list this host", True
             reason = "local and private addresses are closed, unless they are allowed" if denial.about else reason
@@ -301,16 +293,21 @@ class Ledger:
             rule, reason = decided.path, decided.reason
             allowable = self._profile.can_open(denial.path) and not secrets.is_named_like_a_conversation(denial.path)
         severity, about = rank(self._profile, denial, self._describe)
-        return {
-            "path": denial.path,
-            "operation": denial.operation,
-            "rule": rule,
-            "reason": reason,
-            "allowable": allowable,
-            "severity": severity,
-            "about": about,
-            **_who(denial.actor),
-        }
+        row = _new_row(
+            path=denial.path,
+            operation=denial.operation,
+            process="",
+            rule=rule,
+            reason=reason,
+            allowable=allowable,
+            severity=severity,
+            about=about,
+            source=source,
+            call=call.id if call else None,
+            call_summary=call.summary if call else "",
+            offset=call.offset if call else offset,
+        )
+        return _blamed_on(denial.actor, row)
 
     def _repeat(self, key: _Key) -> bool:
         """Count one more on a row, if there is one."""
@@ -319,8 +316,8 @@ class Ledger:
             self._rows[key] = structs.replace(row, count=row.count + 1)
         return row is not None
 
-    def _add(self, key: _Key, **facts: Any) -> Flag:
-        self._rows[key] = flag = Flag(id=self._next_id, worker=self._worker, time=time.time(), **facts)
+    def _add(self, key: _Key, row: Flag) -> Flag:
+        self._rows[key] = flag = structs.replace(row, id=self._next_id, worker=self._worker, time=time.time())
         self._next_id += 1
         self._note_worth(key, flag)
         while len(self._rows) > MOST_ROWS:
@@ -339,7 +336,7 @@ class Ledger:
         return self._rows.pop(key)
 
     def _fold_oldest(self) -> None:
-        """Of the least worth, so that no number of low flags can push a high one out."""
+        """Folds the oldest of the rows that are worth least, so that no number of low flags can push a high one out."""
         worth, keys = next((worth, keys) for worth, keys in enumerate(self._by_worth) if keys)
         oldest = self._forget(next(iter(keys)))
         into = (None, _EARLIER[worth], oldest.routine)
@@ -350,8 +347,8 @@ class Ledger:
         )
 
 
-def _who(actor: Actor) -> dict[str, str]:
-    return {"process": actor.name[:100], "command": actor.command[:500]}
+def _blamed_on(actor: Actor, row: Flag) -> Flag:
+    return structs.replace(row, process=actor.name[:100], command=actor.command[:500])
 
 
 def _is_a_guess(denial: Denial) -> bool:

@@ -1,20 +1,32 @@
-"""How much a denial matters: high, low or routine, and whether a failed job may have wanted what it was refused."""
+"""How much a denial matters: high, low, or only the housekeeping of a common tool."""
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from confine.model.denial import Denial
-from confine.model.events import Flag, Severity
+from confine.model.events import Severity
 from confine.model.paths import within
 from confine.model.profile import Access, Profile
 from confine.policy.given import secrets
 from confine.policy.verdicts import is_socket
 
-# Ranks a flag, and says in a person's words what it is about.
-
 Describe = Callable[[str], str | None]
 """What a path is, if it is one of an agent's own, such as a conversation."""
+# Python caches bytecode beside a library, pip tests whether it may write, and pnpm where it can make hard links.
+_TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$|/_tmp_\d+_[0-9a-f]{32}$")
+_CONDAS_WRITE_TEST = re.compile(r"/(conda-meta/history|pkgs/urls\.txt|envs/\.conda_envs_dir_test)$")
+"""conda opens these to learn whether it may write to its installation, and turns to ~/.conda if it can't."""
+_GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
+"""git updates the time of a borrowed object, and writes a copy of its own if it can't."""
+_SAMPLE_HOOK = re.compile(r"/hooks/[\w-]+\.sample$")
+"""git never runs these. Removing a clone meets a dozen, beside its config, which is flagged."""
+_GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
+"""These refresh the index when they can."""
+_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
+"""Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
+_JAVAS_COUNTERS = re.compile(r"/tmp/hsperfdata_")
+"""Java keeps them there whatever TMPDIR says, and goes on without."""
 
 
 def rank(profile: Profile, denial: Denial, describe: Describe) -> tuple[Severity, str]:
@@ -42,24 +54,6 @@ def rank(profile: Profile, denial: Denial, describe: Describe) -> tuple[Severity
     return "low", "a file that it may only read"
 
 
-# The short list of blocked probes that are common tools' housekeeping, not attempts.
-
-# Python caches bytecode beside a library, pip tests whether it may write, and pnpm where it can make hard links.
-_TOOL_NOISE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?$|/accesstest_deleteme_[^/]*$|/_tmp_\d+_[0-9a-f]{32}$")
-_CONDAS_WRITE_TEST = re.compile(r"/(conda-meta/history|pkgs/urls\.txt|envs/\.conda_envs_dir_test)$")
-"""conda opens these to learn whether it may write to its installation, and turns to ~/.conda if it can't."""
-_GIT_OBJECT = re.compile(r"/objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.pack)$")
-"""git updates the time of a borrowed object, and writes a copy of its own if it can't."""
-_SAMPLE_HOOK = re.compile(r"/hooks/[\w-]+\.sample$")
-"""git never runs these. Removing a clone meets a dozen, beside its config, which is flagged."""
-_GIT_READERS = re.compile(r"^\S*git (\S+ )*(status|diff|describe)\b")
-"""These refresh the index when they can."""
-_SYSTEM_FOLDERS = re.compile(r"/var/cache/fontconfig|/usr/lib(64)?/chromium(-browser)?/extensions")
-"""Whatever draws text tries to mend the first, and Chromium to make the second. Both go on if they can't."""
-_JAVAS_COUNTERS = re.compile(r"/tmp/hsperfdata_")
-"""Java keeps them there whatever TMPDIR says, and goes on without."""
-
-
 def is_tool_noise(denial: Denial) -> bool:
     if _JAVAS_COUNTERS.match(denial.path):
         return denial.actor.name.startswith("java")
@@ -81,27 +75,3 @@ def is_tool_noise(denial: Denial) -> bool:
 def clears_a_cache(denial: Denial) -> bool:
     """A cache that is not given looks absent, which is all that its removal was for."""
     return denial.went_on and denial.actor.name == "rm" and "/.cache/" in denial.path
-
-
-# Which of the things that were withheld a failed job may have wanted. A wrong guess asks a person for a secret.
-
-_SOUNDS_LIKE_WANT = re.compile(
-    r"(?i)\b(E?40[134]|denied|forbidden|missing|no such|no matching|not found|could not (find|read)"
-    r"|(log|logged|sign) ?in|(un)?auth(?!or\b)\w*|ENEEDAUTH|credentials?|password|username|token|config\w*)\b"
-)
-_RUNS_OTHERS = re.compile(r"(ba|da|z|fi|k)?sh|node|python[\d.]*|ruby|perl|env|-.*")
-
-
-def wanted(profile: Profile, withheld: Iterable[Flag], job: str, output: str) -> list[Flag]:
-    """A variable counts if the job or its output names it. A file counts if they name its reader, and complain."""
-    withheld, words = list(withheld), set(re.findall(r"[\w+-]+", f"{job} {output}"))
-    variables = [flag for flag in withheld if flag.is_variable and flag.path[1:] in words]
-    files = [flag for flag in withheld if not flag.is_variable and _readers(flag) & words]
-    credentials = [flag for flag in files if (rule := profile.decide(flag.path)).is_settings or rule.readers]
-    return [*variables, *((credentials or files) if _SOUNDS_LIKE_WANT.search(output) else ())]
-
-
-def _readers(flag: Flag) -> set[str]:
-    """The names that the program goes by. A shell's or an interpreter's says nothing of the job."""
-    names = (os.path.basename(word) for word in (*flag.process.split()[:1], *flag.command.split()[:3]))
-    return {name.partition(".")[0] for name in names if not _RUNS_OTHERS.fullmatch(name)}

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from confine.model.errors import Refused
 
-# A sign-in that stays in the keeper, while the worker holds a stand-in for it.
+_URL = re.compile(r"(?i)([a-z][a-z0-9+.-]{0,30}://)((?:(?![,|;][a-z][a-z0-9+.-]{0,30}://)\S)*)")
+"""It ends at a space, or where the next URL of a list begins."""
+_HOST_THEN_PATH = re.compile(r"(\[[^\]]*\]|[^/:@]*)(:\d+)?/")
 
 
 class Endpoint(Struct, frozen=True):
@@ -34,6 +36,8 @@ class Endpoint(Struct, frozen=True):
 
 
 class KeptKey(Struct, frozen=True, kw_only=True):
+    """A sign-in that stays in the keeper, while the worker holds a stand-in for it."""
+
     url: str
     """The provider's base URL. Its login and its query stay in the keeper too, which adds them to each call."""
     other_urls: tuple[str, ...] = ()
@@ -99,13 +103,6 @@ def check_url(url: str, source: str) -> str:
     if not is_usable or not (url.isascii() and url.isprintable()) or " " in url:
         raise Refused("sign_in_unusable", f"{source} is not an http:// or https:// URL.", "Mend it, or take it out.")
     return url
-
-
-# Keeps the passwords and tokens in URLs from workers.
-
-_URL = re.compile(r"(?i)([a-z][a-z0-9+.-]{0,30}://)((?:(?![,|;][a-z][a-z0-9+.-]{0,30}://)\S)*)")
-"""It ends at a space, or where the next URL of a list begins."""
-_HOST_THEN_PATH = re.compile(r"(\[[^\]]*\]|[^/:@]*)(:\d+)?/")
 
 
 def without_logins(text: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from confine.model.paths import parents, within
 
 _PLAIN_ENDINGS = (".txt", ".md", ".json", ".toml", ".yaml", ".yml", ".ini", ".conf", ".cfg", ".env", ".pem", ".csv")
-"""A log or a database may hold what the user has said."""
+"""Only these can be given from an agent's config folder, since a log or a database may hold what the user has said."""
 
 
 class Access(StrEnum):
@@ -66,6 +66,8 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """Holds something that the lead would run. It can't be mounted unless it exists, so it is watched too."""
     about: str = ""
     """What the place is, in a person's words. A rule has this if an attempt on it is a high flag."""
+    secret: bool = False
+    """A known store of the user's keys or passwords."""
     git_config: bool = False
     """A guard on one of git's config files. A change that makes git run nothing is let through."""
     stops_worker: bool = False

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
@@ -31,10 +32,8 @@ def aliases(rules: Iterable[Rule], profile: Profile) -> list[Rule]:
                 continue
             around = profile.decide(alias)
             if alias != rule.path and (rule.locked or not (around.access.hides or around.path == alias)):
-                reason = f"another mount of {rule.path}"
-                found.append(
-                    Rule(alias, Access.CLOSED, reason, locked=rule.locked, withheld=rule.withheld, about=rule.about)
-                )
+                like = partial(Rule, locked=rule.locked, withheld=rule.withheld, about=rule.about, secret=rule.secret)
+                found.append(like(alias, Access.CLOSED, f"another mount of {rule.path}"))
     return found
 
 

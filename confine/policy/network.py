@@ -59,13 +59,17 @@ def is_this_machine(address: Address) -> bool:
     return str(address) != "255.255.255.255"
 
 
+def is_the_internet(address: Address) -> bool:
+    return is_public(address) and not is_this_machine(address)
+
+
 def spelled(address: Address, port: int) -> str:
     """As a profile's `hosts` would list it."""
     return hosts.join("localhost" if str(address) in hosts.LOOPBACK else str(address), port)
 
 
 class NetworkPolicy:
-    """One launch's. A method that looks a name up says so, since that can take seconds."""
+    """What one launch may reach. A method that looks a name up says so, since that can take seconds."""
 
     def __init__(self, profile: Profile, allowed_since: Callable[[], Iterable[str]] = tuple) -> None:
         """`allowed_since` gives the hosts that the person has allowed, also while the worker runs."""
@@ -79,8 +83,7 @@ class NetworkPolicy:
 
     def is_open(self, address: Address, port: int) -> bool:
         """Whether it is open with no need to be listed."""
-        is_the_internet = is_public(address) and not is_this_machine(address)
-        return not self.is_strict and (is_the_internet or self.is_name_server(address, port))
+        return not self.is_strict and (is_the_internet(address) or self.is_name_server(address, port))
 
     def entry_for(self, host: str, port: int) -> str | None:
         """The entry that lists a name, or an address as it is spelled."""
@@ -131,9 +134,7 @@ class NetworkPolicy:
 
     def _holds(self, entry: str | None, address: Address) -> bool:
         """Anybody may own a name under a wildcard and point it at this machine, so that opens only the internet."""
-        if entry is None:
-            return False
-        return not entry.startswith("*") or (is_public(address) and not is_this_machine(address))
+        return entry is not None and (not entry.startswith("*") or is_the_internet(address))
 
     @cached_property
     def _name_servers(self) -> set[Address]:

@@ -40,16 +40,12 @@ class Verdict(NamedTuple):
 
 class Verdicts:
     def __init__(self, profile: Profile) -> None:
-        """Made at the launch, since it notes which names are there."""
+        """Make it at the launch: it notes the names beside each closed place, to hide any that come later."""
         self.profile = profile
         self.above_hidden = frozenset(up for rule in profile.rules if rule.access.hides for up in parents(rule.path))
         """The folders that can't be given whole."""
-        self._passages = frozenset(
-            [
-                *(up for rule in profile.rules for up in parents(rule.path)),
-                *(r.path for r in profile.rules if r.is_home),
-            ]
-        )
+        above_rules = (up for rule in profile.rules for up in parents(rule.path))
+        self._passages = frozenset(above_rules).union(rule.path for rule in profile.rules if rule.is_home)
         shown = (folder for folder in self.above_hidden if not profile.decide(folder).access.hides)
         self._names_at_launch = {folder: _names_in(folder) for folder in shown}
 
@@ -93,7 +89,7 @@ class Verdicts:
     def is_own(self, path: str) -> bool:
         """Whether what the worker makes under this name goes to its own home.
 
-        Not so in a folder of the user's, where it would seem to have been saved and be lost with the worker.
+        Inside a folder of the user's it does not, since the file would seem saved and then be lost with the worker.
         """
         rule = self.profile.decide(path)
         if rule.is_closed_by_name and not os.path.lexists(rule.path):

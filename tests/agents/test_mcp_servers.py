@@ -1,9 +1,7 @@
 """The user's own MCP servers act as the user, so a worker gets them only by name."""
 
 import json
-import threading
 from contextlib import ExitStack, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -14,6 +12,7 @@ from confine.model.spec import Spec
 from tests.support.claude import PYTHON, SERVER, add_plugin, subscribe
 from tests.support.codex import add_codex
 from tests.support.fences import PRIVATE
+from tests.support.http_server import Handler, serving
 from tests.support.tls import serving_as
 from tests.support.world import CREW, leave_out, write
 from tui.demo.model import Call, bash
@@ -102,7 +101,7 @@ def test_a_server_that_does_not_start_is_reported(world):
     assert "The MCP server broken did not start" in world.logs()
 
 
-class Account(BaseHTTPRequestHandler):
+class Account(Handler):
     """A proxy that answers for the account's service: its list of connectors, and the connectors themselves."""
 
     protocol_version = "HTTP/1.1"
@@ -143,27 +142,20 @@ class Account(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.mark.parametrize(("names", "used"), [([], []), (["claude.ai Mail"], ["Mail"]), (["*"], ["Mail", "Drive"])])
 def test_connectors_are_given_by_name_even_one_that_crew_has_never_heard_of(world, names, used):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Account)
-    server.contexts, certificates = {}, b""
+    contexts, certificates = {}, b""
     for host in ("api.anthropic.com", "mcp-proxy.anthropic.com"):
-        server.contexts[host] = serving_as(world, host)
+        contexts[host] = serving_as(world, host)
         certificates += (world.home / "ca.pem").read_bytes()
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     subscribe(world, "user:mcp_servers")
     del world.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
-    world.env |= {"HTTPS_PROXY": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
     world.env["NODE_EXTRA_CA_CERTS"] = str(write(world.home / "ca.pem", certificates))
     calls = [Call(f"mcp__claude_ai_{name}__ping", {}) for name in ("Mail", "Drive")]
-    try:
+    with serving(Account, contexts=contexts) as server:
+        world.env |= {"HTTPS_PROXY": f"http://{server.address}", "NO_PROXY": "127.0.0.1"}
         world.turn([bash("sleep 2"), *calls, "Done."], profile=give(world, names))
-    finally:
-        server.shutdown()
     assert marked(world, "from", ["Mail", "Drive"]) == used
 
 
@@ -221,13 +213,10 @@ def serve():
 
     def start(host):
         try:
-            server = ThreadingHTTPServer((host, 0), OverHttp)
+            server = stack.enter_context(serving(OverHttp, host, paths=set()))
         except OSError:
             leave_out("the tests that need addresses of their own, which takes a network namespace.")
-        server.paths, server.url = set(), f"http://{host}:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        stack.callback(server.server_close)
-        stack.callback(server.shutdown)
+        server.url = f"http://{server.address}"
         return server
 
     with ExitStack() as stack:

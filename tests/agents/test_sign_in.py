@@ -1,8 +1,6 @@
 """Who gets Claude's sign-in, with real Claude Code and dummy tokens. Every server is the test's own, on loopback."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -11,6 +9,7 @@ from confine.model import events
 from confine.model.profile import Access
 from confine.model.spec import Spec
 from tests.support.claude import subscribe
+from tests.support.http_server import Handler, serving
 from tests.support.tls import serving_as
 from tests.support.world import until, write
 from tui.demo.model import Call, bash
@@ -21,7 +20,7 @@ HOST = "platform.claude.com"
 pytestmark = pytest.mark.usefixtures("each_back_end")
 
 
-class TokenEndpoint(BaseHTTPRequestHandler):
+class TokenEndpoint(Handler):
     """An upstream proxy that answers for the token endpoint itself, and forwards nothing."""
 
     def do_CONNECT(self):
@@ -41,27 +40,16 @@ class TokenEndpoint(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.mark.parametrize("profile", ["default", "strict"])
 def test_a_workers_refresh_reaches_the_lead(world, profile):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), TokenEndpoint)
-    server.refreshed, server.tls = [], serving_as(world, HOST)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
     del world.env["ANTHROPIC_API_KEY"]
-    world.env |= {
-        "HTTPS_PROXY": f"http://127.0.0.1:{server.server_port}",
-        "NO_PROXY": "127.0.0.1",
-        "NODE_EXTRA_CA_CERTS": str(world.home / "ca.pem"),
-    }
+    world.env |= {"NO_PROXY": "127.0.0.1", "NODE_EXTRA_CA_CERTS": str(world.home / "ca.pem")}
     expired = {"accessToken": "old-access", "refreshToken": "old-refresh", "expiresAt": 1000, "scopes": SCOPES}
     credentials = write(world.config / ".credentials.json", json.dumps({"claudeAiOauth": expired}))
-    try:
+    with serving(TokenEndpoint, refreshed=[], tls=serving_as(world, HOST)) as server:
+        world.env["HTTPS_PROXY"] = f"http://{server.address}"
         status = world.turn(["Signed in."], profile=profile)
-    finally:
-        server.shutdown()
     assert status.result == "Signed in.", world.logs()
     assert server.refreshed == ["old-refresh"]
     assert json.loads(credentials.read_text())["claudeAiOauth"]["refreshToken"] == "new-refresh"

@@ -3,8 +3,6 @@
 import base64
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -16,6 +14,7 @@ from confine.policy.given.environment import withheld_variables, worker_environm
 from confine.policy.needs import AgentNeeds
 from tests.support.claude import settings, subscribe
 from tests.support.codex import add_codex
+from tests.support.http_server import Handler, serving
 from tests.support.tls import serving_as
 from tests.support.world import need, write
 from tui.demo.model import Call, bash
@@ -139,7 +138,7 @@ def test_the_keeper_puts_in_the_users_own_headers(world):
     assert "MADEUP" not in world.sent_to_model()
 
 
-class GuardedProxy(BaseHTTPRequestHandler):
+class GuardedProxy(Handler):
     """Wants a password, and then answers for every host itself."""
 
     def do_CONNECT(self):
@@ -154,20 +153,13 @@ class GuardedProxy(BaseHTTPRequestHandler):
         self.send_response(200 if self.headers["Proxy-Authorization"] == LOGIN else 407)
         self.end_headers()
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def proxy(world):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), GuardedProxy)
-    server.tls, server.behind = serving_as(world, "provider.test"), world.model
-    server.handle_error = lambda *_: None
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    tls = serving_as(world, "provider.test")
     world.env |= {"ANTHROPIC_BASE_URL": "https://provider.test", "NODE_EXTRA_CA_CERTS": str(world.home / "ca.pem")}
-    yield f"http://me:MADEUP@127.0.0.1:{server.server_port}"
-    server.shutdown()
-    server.server_close()
+    with serving(GuardedProxy, tls=tls, behind=world.model) as server:
+        yield f"http://me:MADEUP@{server.address}"
 
 
 @on_each_back_end

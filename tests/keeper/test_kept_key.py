@@ -4,13 +4,13 @@ import json
 import shlex
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from cryptography import x509
 
 from confine.model import events
 from tests.support.claude import PYTHON, subscribe
+from tests.support.http_server import Handler, serving
 from tests.support.tls import serving_as
 from tests.support.world import need, pause_then, until, write
 from tui.demo.model import ScriptedModel, bash
@@ -28,7 +28,7 @@ def call(target, key=os.environ["ANTHROPIC_API_KEY"], method="POST", on=None, **
 """
 
 
-class Provider(BaseHTTPRequestHandler):
+class Provider(Handler):
     """Also an upstream proxy, which answers for every host itself."""
 
     def do_CONNECT(self):
@@ -59,21 +59,13 @@ class Provider(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.wfile.write(b"second\n")
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def provider():
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
-    server.seen, server.may_end, server.address = [], threading.Event(), f"127.0.0.1:{server.server_port}"
-    server.behind, server.let_go = server, []
-    server.handle_error = lambda *_: None
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    yield server
-    server.may_end.set()
-    server.shutdown()
-    server.server_close()
+    with serving(Provider, seen=[], may_end=threading.Event(), let_go=[]) as server:
+        server.behind = server
+        yield server
+        server.may_end.set()
 
 
 @pytest.fixture(params=["http", "https"])

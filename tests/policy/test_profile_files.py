@@ -111,7 +111,6 @@ def test_a_resumed_worker_keeps_its_profile_unless_told_otherwise(world):
     "untidy",
     [
         lambda text, home: b"\xef\xbb\xbf" + text.encode(),
-        lambda text, home: text.encode("utf-16"),
         lambda text, home: text.replace("\n", "\r\n"),
         lambda text, home: text.replace(home, "~"),
         lambda text, home: text.replace(home, "$HOME"),
@@ -131,6 +130,7 @@ def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ('extends = "strict"'.encode("utf-16"), ["is not UTF-8", "iconv -f UTF-16 -t UTF-8"]),
         ("writeable = []", ["'writeable'", "Did you mean 'writable'?"]),
         ('extends = "stirct"', ["'extends'", "'strict'"]),
         ("closed = [1]", ["'closed'", "list of texts"]),
@@ -144,7 +144,7 @@ def test_an_untidy_profile_reads_like_a_clean_one(world, untidy):
         ("#" * 300_000, ["256 KiB"]),
         ("closed = [" + '"/x",' * 300 + "]", ["more than 256"]),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_mistake_names_the_file_the_place_and_the_fix(world, text, words):
     with pytest.raises(Refused) as caught:

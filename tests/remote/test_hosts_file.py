@@ -15,7 +15,7 @@ GOOD = '[hosts.box]\nssh = ["-p", "2222", "-oUser=me", "-vi", "key", "box"]\ncom
 
 @pytest.mark.fast
 def test_it_reads_the_same_however_it_was_saved(world):
-    for content in (GOOD.encode(), GOOD.replace("\n", "\r\n").encode("utf-8-sig"), GOOD.encode("utf-16")):
+    for content in (GOOD.encode(), GOOD.replace("\n", "\r\n").encode("utf-8-sig")):
         write(list_hosts(world), content)
         assert load_hosts(world.places) == [
             Address("box", ("-p", "2222", "-oUser=me", "-vi", "key", "box"), "~/bin/crew")

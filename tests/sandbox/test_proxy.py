@@ -1,15 +1,13 @@
 """The strict profile, and crew's proxy. Every server here is the test's own, on loopback."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from tests.support.fences import PRIVATE
+from tests.support.http_server import Handler, serving
 from tests.support.world import need, write
 
 
-class Site(BaseHTTPRequestHandler):
+class Site(Handler):
     """A web server that also plays an upstream proxy, answering for every host itself."""
 
     protocol_version = "HTTP/1.1"
@@ -38,18 +36,11 @@ class Site(BaseHTTPRequestHandler):
         self.send_response(407 if self.path.startswith("refused.") else 200)
         self.end_headers()
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def site():
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Site)
-    server.seen, server.keeps_alive, server.address = [], False, f"127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with serving(Site, seen=[], keeps_alive=False) as server:
+        yield server
 
 
 def curl(arguments):

@@ -7,14 +7,13 @@ import json
 import socket
 import struct
 import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from tests.support import isolate
 from tests.support.fences import PUBLIC
+from tests.support.http_server import Handler, serving
 from tests.support.tls import serving_as
 from tests.support.world import leave_out, write
 
@@ -38,7 +37,7 @@ class Seen(NamedTuple):
     headers: dict[str, str]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     protocol_version = "HTTP/1.1"
 
     def do_CONNECT(self):
@@ -82,26 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return body
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def _serving(world, *, as_proxy):
-    server = ThreadingHTTPServer(("127.0.0.1", 0) if as_proxy else (PUBLIC, 443), _Handler)
-    server.world, server.seen, server.answers, server.tls = world, [], dict(_ANSWERS), serving_as(world, *NAMES)
-    server.handle_error = lambda *_: None
-    if as_proxy:
-        world.env["HTTPS_PROXY"] = f"http://127.0.0.1:{server.server_port}"
-    else:
-        server.socket = server.tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    tls = serving_as(world, *NAMES)
     world.env |= dict.fromkeys(("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"), str(world.home / "ca.pem"))
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    try:
+    where = {} if as_proxy else {"host": PUBLIC, "port": 443, "behind_tls": tls}
+    with serving(_Handler, **where, world=world, seen=[], answers=dict(_ANSWERS), tls=tls) as server:
+        if as_proxy:
+            world.env["HTTPS_PROXY"] = f"http://{server.address}"
         yield server
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 def with_provider(world, way, test):

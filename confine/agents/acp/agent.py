@@ -6,6 +6,7 @@ from confine.agents import hook_code, instructions, mcp_servers
 from confine.agents.acp import gemini, identity, settings, state
 from confine.agents.base import Agent, Capabilities, Setting
 from confine.agents.protocol import Emit, Protocol
+from confine.agents.reading import Json
 from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
@@ -19,7 +20,10 @@ _PROVIDER = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com",
 
 
 class AcpAgent(Agent):
-    capabilities = Capabilities(converses=True, resume=True, clear=True, approvals=True, cost=True)
+    capabilities = Capabilities(
+        converses=True,
+        clear=True,
+    )
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -95,10 +99,10 @@ class AcpAgent(Agent):
                     yield Rule(path, Access.READ, "the agent's settings name it")
             yield from code.private_logs(setting.private, (setting.folder, setting.spec.source_folder, real))
 
-    def _adjust_gemini(self, copies: dict[str, settings.Json], profile_spec: ProfileSpec, needs: AgentNeeds) -> None:
+    def _adjust_gemini(self, copies: dict[str, Json], profile_spec: ProfileSpec, needs: AgentNeeds) -> None:
         given = environment.worker_environment(self.setting.places.env, profile_spec, "", needs)
         (real, folder), setting = next(iter(self._folders.items())), self.setting
-        seen_as = real if setting.held.private_names else state.backing(setting.private, folder)
+        seen_as = setting.seen_as(real, state.backing(setting.private, folder))
         own = gemini.noting_failures(copies.get("settings.json", {}), f"{seen_as}/{gemini.NOTES}")
         if needs.key:
             own = gemini.with_key_chosen(own, given)
@@ -131,9 +135,8 @@ class AcpAgent(Agent):
         if self._known.command == "gemini":
             own = state.backing(self.setting.private, self._known.folders[0])
             emit = gemini.HookReporter(emit, f"{own}/{gemini.NOTES}").emit
-        asks = self.setting.spec.permission_mode not in (None, "bypassPermissions")
         heard = frozenset(message.id for message in inbox if message.heard)
-        return AcpProtocol(emit, self.setting.folder, asks=asks, session_id=session_id, heard=heard)
+        return AcpProtocol(emit, self.setting.folder, asks=self.setting.asks, session_id=session_id, heard=heard)
 
 
 def _recognise(places: Places, words: Sequence[str]) -> state.KnownAgent:
@@ -141,7 +144,7 @@ def _recognise(places: Places, words: Sequence[str]) -> state.KnownAgent:
     return state.recognise(program, identity.real_path(program, places.env.get("PATH")))
 
 
-def _servers(folders: Iterable[str]) -> settings.Json:
+def _servers(folders: Iterable[str]) -> Json:
     return {name: entry for folder in folders for name, entry in settings.servers(folder).items()}
 
 

@@ -3,25 +3,32 @@
 import os
 import shlex
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from confine.agents import certificates
-from confine.agents.acp.settings import Json, table
 from confine.agents.base import Setting
 from confine.agents.protocol import Emit, Signal
+from confine.agents.reading import Json, listed, table
 from confine.agents.wording import FailureNotices
 from confine.model import credentials, events
 from confine.model.credentials import KeptKey, without_logins
 from confine.model.profile_spec import ProfileSpec
 from confine.policy.given.environment import matches
 
-# Keeps Gemini's API key in the keeper, and has Gemini hide its other secrets from its shell.
-
 _KEY, _URL = "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"
 _USUAL_URL = "https://generativelanguage.googleapis.com"
 OTHER_SECRETS = ("GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN")
 _OTHER_SIGN_INS = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
+NOTES = "failed-hooks"
+_MOST_BYTES = 2**20
+_NOTING = """{{ crew_words=$( (
+{command}
+) 2>&1 >&3 ); crew_code=$?; }} 3>&1
+printf %s "$crew_words" >&2
+[ $crew_code = 0 ] || printf '%s %s (exit code %s)\\0' {event} "$crew_words" $crew_code >> {notes}
+exit $crew_code"""
+"""Gemini gets the hook's output and exit code as they are."""
 
 
 def keep_key(
@@ -52,37 +59,23 @@ def with_key_chosen(settings: Json, env: Mapping[str, str]) -> Json:
 def with_secrets_hidden(settings: Json, secrets: Collection[str], others: Collection[str]) -> Json:
     """Once this is on, Gemini also hides every name that looks like a secret's, unless it is among the `others`."""
     own = table(settings, "security", "environmentVariableRedaction")
-    blocked = own["blocked"] if isinstance(own.get("blocked"), list) else []
+    blocked = listed(own.get("blocked"))
     allowed = [name for name in others if name not in blocked]
     redaction = {"enabled": True, "blocked": [*blocked, *secrets], "allowed": allowed}
     return settings | {"security": table(settings, "security") | {"environmentVariableRedaction": redaction}}
 
 
-# Reports the user's Gemini hooks that fail. Gemini says nothing of them over ACP, so each leaves a note itself.
-
-NOTES = "failed-hooks"
-_MOST_BYTES = 2**20
-_NOTING = """{{ crew_words=$( (
-{command}
-) 2>&1 >&3 ); crew_code=$?; }} 3>&1
-printf %s "$crew_words" >&2
-[ $crew_code = 0 ] || printf '%s %s (exit code %s)\\0' {event} "$crew_words" $crew_code >> {notes}
-exit $crew_code"""
-"""Gemini gets the hook's output and exit code as they are."""
-
-
 def noting_failures(settings: Json, notes: str) -> Json:
-    """`notes` is the file's path as the worker sees it."""
+    """Gemini says nothing over ACP of a hook that fails, so each is wrapped to leave a note itself.
+
+    `notes` is the file's path as the worker sees it.
+    """
     for event, groups in table(settings, "hooks").items():
-        for hook in (hook for group in _tables(groups) for hook in _tables(group.get("hooks"))):
+        for hook in (hook for group in listed(groups, dict) for hook in listed(group.get("hooks"), dict)):
             if isinstance(command := hook.get("command"), str):
                 hook.setdefault("name", command)  # the user turns a hook off by its name, or else by its command
                 hook["command"] = _NOTING.format(command=command, event=shlex.quote(event), notes=shlex.quote(notes))
     return settings
-
-
-def _tables(value: object) -> Iterator[Json]:
-    return (item for item in (value if isinstance(value, list) else []) if isinstance(item, dict))
 
 
 class HookReporter:

@@ -16,17 +16,21 @@ from msgspec import Struct
 
 from confine import files
 from confine.agents.acp import identity
-from confine.agents.protocol import Conversation, Emit, Greeted, Heard, Returned
-from confine.agents.streams import read_lines
+from confine.agents.protocol import THROTTLED, Conversation, Emit, Greeted, Heard, Returned
+from confine.agents.reading import table
+from confine.agents.streams import read_lines, stray_output, write_line
 from confine.agents.wording import describe_input, summarise_input
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.events import TEXT_LIMIT, Answer, Message, Output
+from confine.model.events import TEXT_LIMIT, Answer, Message
 from confine.model.text import clip, encodable
 
-# ACP's messages on a pair of pipes. The SDK's own transport has no limit on a line, and drops what is not JSON.
-
 _INTERNAL_ERROR = -32603
+_HANDSHAKE_SECONDS = 60
+_CANCEL_SECONDS = 10
+_LAST_WORDS = 0.1
+"""The seconds that the SDK gets to handle a reply which came just before the end of the output."""
+_Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
 class _Error(Struct):
@@ -34,7 +38,9 @@ class _Error(Struct):
     message: str
 
 
-class Transport:
+class _Transport:
+    """ACP's messages on a pair of pipes. The SDK's own transport has no limit on a line, and drops what is not JSON."""
+
     def __init__(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, emit: Emit) -> None:
         self.closed = asyncio.Event()
         self._lines = read_lines(stdout, emit)
@@ -47,8 +53,7 @@ class Transport:
             self._latest_request = message["id"]
         if self._stdin.is_closing():  # nothing that it is asked from now on can be answered
             self.closed.set()
-        else:
-            self._stdin.write(files.encode(message) + b"\n")
+        write_line(self._stdin, message)
 
     async def receive(self) -> dict[str, Any] | None:
         async for line in self._lines:
@@ -57,7 +62,7 @@ class Transport:
                 return message
             if message and message.keys() & {"id", "error"} and isinstance(message.get("id"), int | str | None):
                 return self._as_reply(message)
-            self._emit(Output(clip(line[:TEXT_LIMIT].decode(errors="replace"), 2000) + "\n"))
+            self._emit(stray_output(line))
         self.closed.set()
         return None
 
@@ -73,17 +78,6 @@ class Transport:
         if files.decode(files.encode(error), _Error) is None:
             error = {"code": _INTERNAL_ERROR, "message": str(error or "The agent's reply was empty.")}
         return reply | {"error": error}
-
-
-# Drives an agent over the Agent Client Protocol.
-
-_HANDSHAKE_SECONDS = 60
-_CANCEL_SECONDS = 10
-_THROTTLED = (429, 503, 529)
-"""ACP has no code for a rate limit. Gemini CLI passes on the HTTP status."""
-_LAST_WORDS = 0.1
-"""For a reply that came just before the end of the output to be taken in."""
-_Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
 class AcpProtocol(Conversation):
@@ -106,7 +100,7 @@ class AcpProtocol(Conversation):
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         logging.disable(logging.CRITICAL)  # the SDK logs a traceback for each bad message, without limit
-        transport = Transport(stdout, stdin, self.emit)
+        transport = _Transport(stdout, stdin, self.emit)
         self._agent = acp.connect_to_agent(cast("acp.Client", self), transport)
         async with asyncio.TaskGroup() as self._tasks:
             self._conversing = self._tasks.create_task(self._converse(transport))
@@ -114,7 +108,7 @@ class AcpProtocol(Conversation):
             await asyncio.wait([self._conversing], timeout=_LAST_WORDS)
             self._conversing.cancel()
 
-    async def _converse(self, transport: Transport) -> None:
+    async def _converse(self, transport: _Transport) -> None:
         try:
             self.emit(await self._greet())
             while not transport.closed.is_set():
@@ -158,7 +152,7 @@ class AcpProtocol(Conversation):
                 error = f"The agent stopped: {reply.stop_reason}."
         except acp.RequestError as problem:
             error = clip(str(problem), 4000) or "The agent's turn failed."
-            throttled = problem.code in _THROTTLED
+            throttled = problem.code in THROTTLED  # ACP has no code for it, so Gemini passes on the HTTP status
         except ValueError:
             error = "The agent's reply is not one that ACP allows."
         self._in_turn = False
@@ -233,7 +227,7 @@ class AcpProtocol(Conversation):
 
     def _follow(self, update: _Call) -> events.ToolCall:
         self._note_heard()
-        given = update.raw_input if isinstance(update.raw_input, dict) else {}
+        given = table(update.raw_input)
         summary = summarise_input(given) or clip(update.title or "", 8000)
         diff, text = _contents(update)
         call = events.ToolCall(

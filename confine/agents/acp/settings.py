@@ -4,15 +4,14 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from confine import files
 from confine.agents import mcp_servers
+from confine.agents.reading import Json, table
 from confine.model.errors import Refused
 from confine.model.profile_spec import ProfileSpec
 from confine.policy import mentions
 
-Json = dict[str, Any]
 _TABLES = {
     "settings.json": "mcpServers",
     "extensions/*/*-extension.json": "mcpServers",
@@ -27,13 +26,6 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _ASSIGNMENT = re.compile(
     r"""(?m)^[ \t]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^\s#]*))"""
 )
-
-
-def table(settings: Json, *keys: str) -> Json:
-    for key in keys:
-        value = settings.get(key)
-        settings = value if isinstance(value, dict) else {}
-    return settings
 
 
 def servers(folder: str) -> Json:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from confine import files
 from confine.agents.hook_code import is_log
+from confine.agents.instructions import copy_once
 from confine.model.paths import parents
 from confine.model.profile import Access, Rule
 from confine.policy.places import Places
@@ -118,17 +119,13 @@ def populate(real: str, target: str, folder: StateFolder, settings: Mapping[str,
     What is `copied` is the agent's own after its first launch. The files that list MCP servers are made anew each time.
     """
     for name in () if os.listdir(target) else folder.copied:
-        if os.path.isdir(f"{real}/{name}"):
-            shutil.copytree(f"{real}/{name}", f"{target}/{name}", symlinks=True)
-        elif os.path.isfile(f"{real}/{name}"):
-            shutil.copy2(f"{real}/{name}", f"{target}/{name}")
+        copy_once(f"{real}/{name}", f"{target}/{name}")
     for name in (".env", "extensions"):
         files.remove(f"{target}/{name}")
     for name, content in settings.items():
         if extension := os.path.dirname(name):
             shutil.copytree(f"{real}/{extension}", f"{target}/{extension}", True, _private_to_it, dirs_exist_ok=True)
-        files.remove(f"{target}/{name}")
-        files.save(f"{target}/{name}", content)
+        files.write_anew(f"{target}/{name}", files.encode(content))
 
 
 def make_folders_above(target: str, names: Iterable[str]) -> None:

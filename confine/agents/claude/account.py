@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 
 from confine import files
-from confine.agents.claude.settings import Json, table
+from confine.agents.reading import Json, listed, table
 from confine.policy.guards import find_repository
 from confine.policy.places import Places
 
@@ -31,7 +31,7 @@ class Account:
     @property
     def connectors(self) -> list[str]:
         """Those at claude.ai that the user's Claude has been connected to."""
-        return _names(self._real.get("claudeAiMcpEverConnected"))
+        return listed(self._real.get("claudeAiMcpEverConnected"), str)
 
     @property
     def console_key(self) -> str | None:
@@ -51,7 +51,7 @@ class Account:
 
         copy = {key: value for key, value in self._real.items() if key not in _LEFT_OUT}
         project = self._project | only_given(self._local_servers)
-        project["disabledMcpServers"] = [*_names(project.get("disabledMcpServers")), *turned_off]
+        project["disabledMcpServers"] = [*listed(project.get("disabledMcpServers"), str), *turned_off]
         return (
             copy
             | only_given(table(self._real, "mcpServers"))
@@ -77,7 +77,3 @@ class Account:
             os.path.dirname(repository.common) if os.path.basename(repository.common) == ".git" else repository.common
         )
         return list(dict.fromkeys([folder, repository.top, main]))
-
-
-def _names(value: object) -> list[str]:
-    return [name for name in value if isinstance(name, str)] if isinstance(value, list) else []

@@ -41,9 +41,7 @@ _BEFORE_COMMANDS = "before-commands.sh"
 
 
 class ClaudeAgent(Agent):
-    capabilities = Capabilities(
-        converses=True, resume=True, clear=True, approvals=True, cost=True, models=True, attach=True
-    )
+    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True)
     program = "claude"
     install_fix = "Install Claude Code (npm install -g @anthropic-ai/claude-code), or add it to PATH."
 
@@ -81,8 +79,6 @@ class ClaudeAgent(Agent):
 
     @classmethod
     def slash_commands(cls, places: Places, folder: str) -> Iterable[SlashCommand]:
-        from confine.agents.claude import plugins
-
         return plugins.slash_commands(places, folder)
 
     @classmethod
@@ -141,7 +137,7 @@ class ClaudeAgent(Agent):
         variables |= self._sign_in.variables(has_key=has_key, is_relayed=self._keys.relays_anthropic)
         if self._before_commands:
             variables["CLAUDE_ENV_FILE"] = f"{rules.own_config(self.setting)}/{_BEFORE_COMMANDS}"
-        return variables | (settings.VARIABLES if self.setting.attached else {})
+        return variables | (settings.INTERFACE_VARIABLES if self.setting.attached else {})
 
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
         def is_hidden(path: str) -> bool:
@@ -193,10 +189,8 @@ class ClaudeAgent(Agent):
         places = self.setting.places
         account = self._account.copy_for(self.setting.folder, self._servers.given, self._servers.turned_off)
         if self.setting.attached:
-            key = self._keys.variables.get("ANTHROPIC_API_KEY") or environment.as_claude_sees(places).get(
-                "ANTHROPIC_API_KEY"
-            )
-            account = Account.past_first_run(account, key)
+            users_key = environment.as_claude_sees(places).get("ANTHROPIC_API_KEY")
+            account = Account.past_first_run(account, self._keys.variables.get("ANTHROPIC_API_KEY") or users_key)
         self._config.populate(profile, account)
         config_folder.put_in_config(places, profile, f"{places.config}/{_BEFORE_COMMANDS}", self._before_commands)
         made = config_folder.make_session_folders(places, self._session)
@@ -229,9 +223,9 @@ class ClaudeAgent(Agent):
 def _choose_session(setting: Setting) -> Session:
     spec = setting.spec
     # The conversation will be the checkout's, whose path is not known yet.
-    rules = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
+    project = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
     session_id = new_session_id() if spec.session_id is None else spec.session_id.lower()
     refusals.check_session_id(session_id)
     if spec.session_id is not None and not spec.launched:
         refusals.check_session_is_new(setting.places, session_id)
-    return Session(session_id, rules)
+    return Session(session_id, project)

@@ -13,8 +13,8 @@ from confine.agents import hook_code, instructions
 from confine.agents.base import Setting
 from confine.agents.claude import plugins, rules, settings
 from confine.agents.claude.servers import Servers
-from confine.agents.claude.settings import Json
 from confine.agents.claude.transcript import has_conversation
+from confine.agents.reading import Json, table
 from confine.model.errors import Refused
 from confine.model.paths import parents, within
 from confine.model.profile import Profile, Rule
@@ -22,7 +22,10 @@ from confine.policy import mentions
 from confine.policy.conversations import Session
 from confine.policy.places import Places
 
-# Makes the folders and private copies that Claude needs.
+_MOST_FILES = 200
+_IN_CONFIG = re.compile(r"""(?:~|\$\{?HOME\}?)/\.claude/[^\s'"`;|&<>()]*[\w/]""")
+_INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md")
+_PROSE = ("commands/**/*.md", "agents/*.md", "skills/*/SKILL.md", "CLAUDE.md", "rules/**/*.md")
 
 
 def make_session_folders(places: Places, session: Session) -> list[str]:
@@ -44,34 +47,16 @@ def set_empty_transcript_aside(session: Session, private: str) -> None:
         shutil.move(path, f"{private}/empty-{time.time_ns()}.jsonl")
 
 
-def make_private_state(places: Places, profile: Profile, account: object, named: Iterable[str]) -> None:
-    """An earlier launch could write in these places, so nothing here follows a link that is found there."""
-    _replace(_private_path(places, profile, places.claude_json), account)
-    _mirror_folders(places, profile, named)
-    # A fresh marker keeps Claude from sweeping the projects folder, which it could not list.
-    _replace(_private_path(places, profile, f"{places.config}/.last-cleanup"), time.strftime("%FT%TZ", time.gmtime()))
-
-
 def put_in_config(places: Places, profile: Profile, path: str, content: object) -> None:
     """Gives the worker its own version of a file: bytes as they are, and anything else as JSON."""
-    private = _cleared(places, profile, path)
-    with open(os.open(private, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content if isinstance(content, bytes) else files.encode(content))
-
-
-def link_in_config(places: Places, profile: Profile, path: str) -> None:
-    """For a file that lies behind a link: the folder around it is then the worker's own, where a hook can log."""
-    os.symlink(os.path.realpath(path), _cleared(places, profile, path))
+    files.write_anew(_cleared(places, profile, path), content if isinstance(content, bytes) else files.encode(content))
 
 
 def _cleared(places: Places, profile: Profile, path: str) -> str:
-    """Where the worker's own file belongs, with plain folders on the way and nothing in its place."""
+    """Where the worker's own file belongs. An earlier launch could write there, so links on the way are removed."""
     for folder in reversed(parents(path)):
         if folder != places.config and within(folder, places.config):
-            private = _private_path(places, profile, folder)
-            if os.path.islink(private) or not os.path.isdir(private):
-                files.remove(private)
-                os.mkdir(private, 0o700)
+            files.make_real_folder(_private_path(places, profile, folder))
     private = _private_path(places, profile, path)
     files.remove(private)
     return private
@@ -97,20 +82,9 @@ def _private_path(places: Places, profile: Profile, path: str) -> str:
     return real
 
 
-def _replace(path: str, value: object) -> None:
-    files.remove(path)
-    files.save(path, value)
-
-
-# Follows what Claude's settings, instructions and MCP entries name, so that a worker has it too.
-
-_MOST_FILES = 200
-_IN_CONFIG = re.compile(r"""(?:~|\$\{?HOME\}?)/\.claude/[^\s'"`;|&<>()]*[\w/]""")
-_INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md")
-_PROSE = ("commands/**/*.md", "agents/*.md", "skills/*/SKILL.md", "CLAUDE.md", "rules/**/*.md")
-
-
 class References:
+    """Follows what Claude's settings, instructions and MCP entries name, so that a worker has it too."""
+
     def __init__(self, setting: Setting, users: list[Json], servers: Servers, *, imports_approved: bool) -> None:
         """`users` are the user's settings as the worker gets them.
 
@@ -128,7 +102,7 @@ class References:
         for command in of_user:
             self.code.follow(command, folder)
         for found in users:
-            self.code.follow(" ".join(f'"{value}"' for value in settings.table(found, "env").values()), folder)
+            self.code.follow(" ".join(f'"{value}"' for value in table(found, "env").values()), folder)
         for path in (path for pattern in _PROSE for path in self._in_config(pattern)):
             self.code.follow(" ".join(_IN_CONFIG.findall(mentions.text_of(path))), folder)
 
@@ -152,9 +126,6 @@ class References:
 
     def _in_config(self, pattern: str) -> list[str]:
         return glob.glob(f"{glob.escape(self._config)}/{pattern}", recursive=True)[:_MOST_FILES]
-
-
-# What a worker is given of the user's Claude set-up: settings without secrets, instructions, hooks and plugins.
 
 
 class ConfigFolder:
@@ -212,7 +183,10 @@ class ConfigFolder:
 
     def populate(self, profile: Profile, account: Json) -> None:
         places = self._places
-        make_private_state(places, profile, account, self.references.code.mentioned | self._wanted)
+        put_in_config(places, profile, places.claude_json, account)
+        _mirror_folders(places, profile, self.references.code.mentioned | self._wanted)
+        # A fresh marker keeps Claude from sweeping the projects folder, which it could not list.
+        put_in_config(places, profile, f"{places.config}/.last-cleanup", time.strftime("%FT%TZ", time.gmtime()))
         # Claude looks for its account there once a variable names its config folder.
         in_config = {} if self._setting.held.private_names else {f"{places.config}/.claude.json": account}
         for path, content in (self._copies | in_config).items():
@@ -220,5 +194,6 @@ class ConfigFolder:
                 put_in_config(places, profile, path, content)
         for path in sorted(self._linked, reverse=True):
             if profile.decide(path).path == places.config:
-                link_in_config(places, profile, path)
+                # Only the file is linked. The folder around it stays the worker's own, where a hook can log.
+                os.symlink(os.path.realpath(path), _cleared(places, profile, path))
         hook_code.make_private_logs(profile.rules)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from confine.agents.base import Setting
 from confine.agents.claude import settings
 from confine.model.errors import CrewError
+from confine.agents.reading import Json, table
 from confine.model.profile_spec import ProfileSpec
 from confine.model.text import encodable
 from confine.policy import hosts
@@ -79,10 +80,10 @@ def as_claude_sees(places: Places) -> dict[str, str]:
     return {**places.env, **set_by(settings.of_user(places))}
 
 
-def set_by(strongest_first: list[settings.Json]) -> dict[str, str]:
+def set_by(strongest_first: list[Json]) -> dict[str, str]:
     env: dict[str, str] = {}
     for found in reversed(strongest_first):
-        env |= {name: _as_text(value) for name, value in settings.table(found, "env").items()}
+        env |= {name: _as_text(value) for name, value in table(found, "env").items()}
     return {name: value for name, value in env.items() if re.fullmatch(r"\w+", name, re.ASCII) and "\0" not in value}
 
 

@@ -28,6 +28,12 @@ from confine.policy.places import Places
 
 _SAID_BY_CLAUDE = ("<task-notification>", "[Request interrupted")
 _PROMPTS_KEPT = 8
+_SAVE_PATIENCE = 2.0
+_CARRIED_ON = (
+    "its conversation was opened outside crew, and what is said there is not for the worker. "
+    "Send it a message, and it goes on in a copy from before that"
+)
+_NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
 
 
 class _Mark(Struct, frozen=True):
@@ -163,17 +169,9 @@ def _checksum(text: str) -> int:
     return zlib.crc32(text.strip().encode(errors="replace"))
 
 
-# Watches a Claude worker's place in the projects folder.
-
-_SAVE_PATIENCE = 2.0
-_CARRIED_ON = (
-    "its conversation was opened outside crew, and what is said there is not for the worker. "
-    "Send it a message, and it goes on in a copy from before that"
-)
-_NOT_SAVED = "The transcript is not being saved, so this conversation can't be resumed."
-
-
 class ConversationAudit(Audit):
+    """Watches a Claude worker's place in the projects folder, for what no denial would show."""
+
     def __init__(self, places: Places, session: Session, ownership: Ownership) -> None:
         self._ownership = ownership
         self._places = places

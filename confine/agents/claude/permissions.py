@@ -6,13 +6,11 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from confine.agents.protocol import Permitted
-from confine.agents.wording import describe_input, questions, summarise_input
+from confine.agents.wording import LONGEST_ALWAYS, describe_input, questions, summarise_input
 from confine.model.events import TEXT_LIMIT, Answer, Ask
 from confine.model.text import clip, one_line
 
 UNASKED = "bypassPermissions"
-_LONGEST_ALWAYS = 1000
-"""A person has to be able to read all of what they allow."""
 
 
 class _Rule(Struct, rename="camel", omit_defaults=True):
@@ -65,7 +63,7 @@ def _narrowest(offered: list[Suggestion]) -> Suggestion | None:
     rules = [rule for one in offered if (one.type, one.behavior) == ("addRules", "allow") for rule in one.rules]
     if rules:
         chosen = Suggestion("addRules", rules, "allow")
-        return chosen if len(_in_words(chosen)) <= _LONGEST_ALWAYS else None
+        return chosen if len(_in_words(chosen)) <= LONGEST_ALWAYS else None
     edits = Suggestion("setMode", mode="acceptEdits")
     return edits if edits in offered else None
 

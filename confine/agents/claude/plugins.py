@@ -11,20 +11,25 @@ from msgspec import Struct
 
 from confine.agents import hook_code
 from confine.agents.claude import settings
-from confine.agents.claude.settings import Json, table
+from confine.agents.reading import Json, table
 from confine.model.paths import parents, within
 from confine.model.shown import SlashCommand
 from confine.model.text import one_line
 from confine.policy import mentions
 from confine.policy.places import Places
 
-# The user's plugins: the code of those that are switched on is given, and never what they have recorded.
-
 _MOST_FOLDERS = 2000
 _INDEXES = ("installed_plugins.json", "known_marketplaces.json")
+_MOST_COMMANDS = 500
+"""Of each kind in each folder."""
+_DEEPEST = 4
+_FRONT_MATTER = re.compile(r"---\n(.*?\n)?---\n?", re.DOTALL)
+_FIELD = re.compile(r"^([\w-]+):[ \t]*(?:[>|][+-]?)?(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 class Plugin(Struct, frozen=True):
+    """One that is switched on. A worker is given its code, and never what it has recorded."""
+
     name: str
     installed: str
     marketplace: str | None
@@ -45,25 +50,20 @@ class Plugin(Struct, frozen=True):
     def servers(self) -> Json:
         """Its MCP servers, by the names that Claude gives them."""
         found: Json = {}
-        for folder in self.folders:
-            manifest = settings.load(f"{folder}/.claude-plugin/plugin.json")
-            for declared in (
-                ".mcp.json",
-                *_listed(manifest.get("mcpServers")),
-                *_listed(self.listing.get("mcpServers")),
-            ):
-                entries = settings.load(f"{folder}/{declared}") if isinstance(declared, str) else declared
-                found |= table(entries, "mcpServers") or (entries if isinstance(entries, dict) else {})
+        for entries in self._declared("mcpServers", ".mcp.json"):
+            found |= table(entries, "mcpServers") or table(entries)
         return {f"plugin:{self.name}:{name}": entry for name, entry in found.items() if isinstance(entry, dict)}
 
     @property
-    def hooks(self) -> list[Any]:
-        found = []
+    def hooks(self) -> list[object]:
+        return list(self._declared("hooks", "hooks/hooks.json"))
+
+    def _declared(self, key: str, usual_file: str) -> Iterator[object]:
+        """Its manifest and its listing may each give the entries themselves, or name files that hold them."""
         for folder in self.folders:
             manifest = settings.load(f"{folder}/.claude-plugin/plugin.json")
-            for declared in ("hooks/hooks.json", *_listed(manifest.get("hooks")), *_listed(self.listing.get("hooks"))):
-                found.append(settings.load(f"{folder}/{declared}") if isinstance(declared, str) else declared)
-        return found
+            for declared in (usual_file, *_one_or_many(manifest.get(key)), *_one_or_many(self.listing.get(key))):
+                yield settings.load(f"{folder}/{declared}") if isinstance(declared, str) else declared
 
 
 def enabled(places: Places, folder: str) -> Iterator[Plugin]:
@@ -76,9 +76,9 @@ def enabled(places: Places, folder: str) -> Iterator[Plugin]:
             continue
         name, _, source = key.partition("@")
         marketplace = _path(table(marketplaces, source).get("installLocation"))
-        listed = settings.load(f"{marketplace}/.claude-plugin/marketplace.json").get("plugins") if marketplace else []
-        listing = next((one for one in _listed(listed) if isinstance(one, dict) and one.get("name") == name), {})
-        for entry in _listed(entries):
+        offered = settings.load(f"{marketplace}/.claude-plugin/marketplace.json").get("plugins") if marketplace else []
+        listing: Json = next((one for one in _one_or_many(offered) if table(one).get("name") == name), {})
+        for entry in _one_or_many(entries):
             if isinstance(entry, dict) and (path := _path(entry.get("installPath"))):
                 yield Plugin(name, path, marketplace, listing)
 
@@ -103,7 +103,7 @@ def records_in(top: str) -> list[str]:
     return found
 
 
-def _listed(value: Any) -> list[Any]:
+def _one_or_many(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
@@ -112,33 +112,25 @@ def _path(value: object) -> str | None:
     return os.path.normpath(str(value)) if is_path else None
 
 
-# Finds the commands and skills that Claude would offer in a folder. Their files are only read.
-
-_MOST = 500
-"""Of each kind in each folder."""
-_DEEPEST = 4
-_FRONT_MATTER = re.compile(r"---\n(.*?\n)?---\n?", re.DOTALL)
-_FIELD = re.compile(r"^([\w-]+):[ \t]*(?:[>|][+-]?)?(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
-
-
 def slash_commands(places: Places, folder: str) -> Iterator[SlashCommand]:
+    """The commands and skills that Claude would offer in a folder."""
     homes = [places.config, *(f"{above}/.claude" for above in (folder, *parents(folder)) if above != places.home)]
     for home in homes:
-        yield from _within(home, "")
+        yield from _commands_in(home, "")
     for plugin in enabled(places, folder):
-        yield from _within(plugin.installed, f"{plugin.name}:")
+        yield from _commands_in(plugin.installed, f"{plugin.name}:")
 
 
-def _within(home: str, prefix: str) -> Iterator[SlashCommand]:
+def _commands_in(home: str, prefix: str) -> Iterator[SlashCommand]:
     skills = glob.iglob("*/SKILL.md", root_dir=f"{home}/skills")
-    for path in itertools.islice(skills, _MOST):
-        yield from _read(f"{home}/skills/{path}", prefix + os.path.dirname(path))
+    for path in itertools.islice(skills, _MOST_COMMANDS):
+        yield from _command_at(f"{home}/skills/{path}", prefix + os.path.dirname(path))
     for depth in range(_DEEPEST):
-        for path in itertools.islice(glob.iglob("*/" * depth + "*.md", root_dir=f"{home}/commands"), _MOST):
-            yield from _read(f"{home}/commands/{path}", prefix + path.removesuffix(".md").replace("/", ":"))
+        for path in itertools.islice(glob.iglob("*/" * depth + "*.md", root_dir=f"{home}/commands"), _MOST_COMMANDS):
+            yield from _command_at(f"{home}/commands/{path}", prefix + path.removesuffix(".md").replace("/", ":"))
 
 
-def _read(path: str, name: str) -> Iterator[SlashCommand]:
+def _command_at(path: str, name: str) -> Iterator[SlashCommand]:
     text = mentions.text_of(path)[:8000].removeprefix("\ufeff").replace("\r\n", "\n")
     head = _FRONT_MATTER.match(text)
     fields = {key: " ".join(value.split()).strip("\"'") for key, value in _FIELD.findall(head[0] if head else "")}

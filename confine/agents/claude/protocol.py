@@ -11,31 +11,32 @@ from msgspec import structs
 from confine import files
 from confine.agents.claude.lines import Body, ControlRequest, Line, blocks_of, tool_call, tool_results
 from confine.agents.claude.permissions import Request
-from confine.agents.protocol import Background, Conversation, Emit, Greeted, Heard, Signal, Spent
-from confine.agents.streams import read_lines
+from confine.agents.protocol import THROTTLED, Background, Conversation, Emit, Greeted, Heard, Signal, Spent
+from confine.agents.streams import read_lines, stray_output, write_line
 from confine.agents.wording import FailureNotices
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Answer, Event, Message
 from confine.model.text import clip, encodable, one_line, starts_afresh
 
-# Reads Claude Code's stream-json output. Any process in the sandbox can write to that pipe, so nothing is trusted.
-
-SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
+_SIGNED_OUT = "Claude Code is signed out. Run `claude auth login`, or set ANTHROPIC_API_KEY, then resume the worker."
 
 
-COST_QUERY = "cost"
+_COST_QUERY = "cost"
 _COST = re.compile(r"[^\n$]*\$(\d{1,9}\.(\d{1,9}))")
 _DENIED_BY_RULE = re.compile(r"<tool_use_error>File is [^\n]* your permission settings")
 _LACKED_A_FILE = re.compile(
     r"(?i)no such file|not found|permission denied|read-only|can(no|')t (open|find)|ENOENT|EACCES"
 )
-_THROTTLED = (429, 503, 529)
 _MOST_TASKS = 20
 
 News = Event | Signal
+_QUIET_END = 2.0
+"""Claude starts a turn when a background task ends. This is how long crew waits for one that does not come."""
 
 
 class ClaudeStream:
+    """Reads Claude's output. Any process in the sandbox can write to that pipe, so none of it is trusted."""
+
     def __init__(self, session_id: str) -> None:
         self.requests: dict[str, Request] = {}
         self.cost_is_stale = True
@@ -73,7 +74,7 @@ class ClaudeStream:
     def parse(self, raw: bytes) -> list[News]:
         line = files.decode(raw, Line)
         if line is None:
-            return [events.Output(clip(raw[: 4 * TEXT_LIMIT].decode(errors="replace"), 2000) + "\n")]
+            return [stray_output(raw)]
         reader = getattr(self, f"_on_{line.type}", None) if line.type.isidentifier() else None
         return list(reader(line)) if reader else []
 
@@ -137,8 +138,8 @@ class ClaudeStream:
             yield events.Asked(asked.ask)
 
     def _on_control_response(self, line: Line) -> Iterator[News]:
-        """The figure comes as rounded text. The query that gives a number also calls the service."""
-        if line.response and line.response.request_id.startswith(COST_QUERY):
+        """The cost comes as rounded text. Claude's other query gives a number, but it also calls the service."""
+        if line.response and line.response.request_id.startswith(_COST_QUERY):
             self.cost_replies += 1
             found = _COST.match(line.response.response.text if line.response.response else "")
             if found:
@@ -211,11 +212,11 @@ class ClaudeStream:
             yield events.Notice("Interrupted")
             self._ending = events.TurnEnded(interrupted=True)
         elif self._signed_out:
-            self._ending = events.TurnEnded(error=SIGNED_OUT, fatal=True)
+            self._ending = events.TurnEnded(error=_SIGNED_OUT, fatal=True)
         elif line.is_error:
             self._ending = events.TurnEnded(
                 error=text or line.subtype,
-                throttled=self._throttled or line.api_error_status in _THROTTLED,
+                throttled=self._throttled or line.api_error_status in THROTTLED,
                 lifts_at=self._lifts_at,
                 out_of_budget=line.terminal_reason == "budget_exhausted",
             )
@@ -244,12 +245,6 @@ class ClaudeStream:
             yield structs.replace(ending, time=round(time.time(), 3))
 
 
-# Drives Claude Code over its stream-json protocol.
-
-_QUIET_END = 2.0
-"""Claude starts a turn when a background task ends. This is how long crew waits for one that does not come."""
-
-
 class ClaudeProtocol(Conversation):
     def __init__(self, emit: Emit, session_id: str, remembered: frozenset[str], *, plans: bool) -> None:
         super().__init__(emit)
@@ -264,9 +259,7 @@ class ClaudeProtocol(Conversation):
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         self._stdin = stdin
         hooks = {event: [{"hookCallbackIds": [event]}] for event in ("PostToolUse", "PostToolUseFailure")}
-        self._write(
-            {"type": "control_request", "request_id": "hooks", "request": {"subtype": "initialize", "hooks": hooks}}
-        )
+        self._request("hooks", "initialize", hooks=hooks)
         self._ask_cost()
         self.emit(self._greeting)
         timer: asyncio.TimerHandle | None = None
@@ -289,8 +282,7 @@ class ClaudeProtocol(Conversation):
         self._cost_queries += 1
         self._held_hooks += [(self._cost_queries, *call) for call in self._stream.hook_calls]
         self._stream.hook_calls.clear()
-        request_id = f"{COST_QUERY}-{self._cost_queries}"
-        self._write({"type": "control_request", "request_id": request_id, "request": {"subtype": "get_session_cost"}})
+        self._request(f"{_COST_QUERY}-{self._cost_queries}", "get_session_cost")
 
     def _answer_hooks(self) -> None:
         """Claude waits for these after each tool call: the moment to hold a cap, and to say what was blocked."""
@@ -311,11 +303,13 @@ class ClaudeProtocol(Conversation):
         self._stream.sent(message)
         # Claude would move to a random session id, which the gate refuses. A leading space makes it plain text.
         text = " " + message.text if starts_afresh(message.text) else message.text
-        self._write({"type": "user", "uuid": message.id, "message": {"role": "user", "content": encodable(text)}})
+        write_line(
+            self._stdin, {"type": "user", "uuid": message.id, "message": {"role": "user", "content": encodable(text)}}
+        )
 
     def interrupt(self) -> None:
         self._stream.subagents.clear()
-        self._write({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}})
+        self._request("interrupt", "interrupt")
 
     def answer(self, ask_id: str, answer: Answer) -> None:
         request = self._stream.requests.pop(ask_id, None)
@@ -325,10 +319,10 @@ class ClaudeProtocol(Conversation):
                 self.emit(permitted)
             self._respond(ask_id, decision)
 
+    def _request(self, request_id: str, subtype: str, **details: object) -> None:
+        request = {"subtype": subtype, **details}
+        write_line(self._stdin, {"type": "control_request", "request_id": request_id, "request": request})
+
     def _respond(self, request_id: str, answer: dict[str, Any]) -> None:
         response = {"subtype": "success", "request_id": request_id, "response": answer}
-        self._write({"type": "control_response", "response": response})
-
-    def _write(self, message: dict[str, Any]) -> None:
-        if self._stdin and not self._stdin.is_closing():
-            self._stdin.write(files.encode(message) + b"\n")
+        write_line(self._stdin, {"type": "control_response", "response": response})

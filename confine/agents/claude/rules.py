@@ -1,4 +1,4 @@
-"""What a Claude worker may touch, in Claude's config folder and in a project's `.claude`."""
+"""What a Claude worker may touch in Claude's config folder and in a project's `.claude`."""
 
 import glob
 import os
@@ -19,14 +19,17 @@ from confine.policy.conversations import Session, is_session_id
 from confine.policy.needs import closed
 from confine.policy.places import Places
 
-# Claude's config folder as a worker sees it: what is closed, what is shared and what is its own.
-
 _SHARED = ("CLAUDE.md", *settings.PROSE_FOLDERS, "workflows", "local")
 PER_CONVERSATION = ("file-history", "plans", "tasks", "todos", "session-env", "paste-cache", "image-cache")
 LEAD_STATE = ("sessions", "shell-snapshots", "backups", "debug", "jobs", "teams")
 _PROMPTS = "every prompt that you have typed into Claude"
 _SETTINGS = "your Claude's own settings and instructions"
 _CLAUDE_ONLY = "Claude's sign-in and state are for Claude workers only"
+_REASON = "the lead's Claude would run what is written here"
+_HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
+_MADE_IN_PASSING = ("/.cache", "/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
+_BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
+"""It tries how long a name may be, and looks for files that connectors downloaded. No project's name has a dot."""
 
 
 def closed_to_all(places: Places, folder: str) -> Iterator[Rule]:
@@ -76,7 +79,7 @@ def own(places: Places, session: Session, private: str, copied: Container[str]) 
 
 def own_config(setting: Setting) -> str:
     """The name under which the worker finds its private config folder."""
-    return setting.places.config if setting.held.private_names else f"{setting.private}/config"
+    return setting.seen_as(setting.places.config, f"{setting.private}/config")
 
 
 def can_give(places: Places, path: str) -> bool:
@@ -108,14 +111,8 @@ def _shared(path: str) -> Rule:
     return Rule(path, Access.READ, "the lead's settings are shared, read-only", about=_SETTINGS, by_name=True)
 
 
-# What the lead's Claude would run from a worker's folder, and the parts of `.claude` that are only prose.
-
-_REASON = "the lead's Claude would run what is written here"
-_HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
-
-
 def guard_rules(places: Places, folder: str) -> Iterator[Rule]:
-    """For the folder, and for the packages in it that have Claude settings of their own."""
+    """What the user's Claude would run from a folder, and from the packages in it that have settings of their own."""
     pattern = glob.escape(folder)
     inner = [path for depth in ("*", "*/*") for path in glob.glob(f"{pattern}/{depth}/.claude")]
     for project in (folder, *(os.path.dirname(path) for path in inner if "/node_modules/" not in path)):
@@ -161,14 +158,9 @@ def _guard(path: str, about: str, *, watched: bool = False) -> Rule:
     return Rule(path, Access.READ, _REASON, guard=True, about=about, watched=watched)
 
 
-# The blocked probes that are Claude's own housekeeping.
-
-_MADE_IN_PASSING = ("/.cache", "/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
-_BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
-"""It tries how long a name may be, and looks for files that connectors downloaded. No project's name has a dot."""
-
-
 class Routine:
+    """The blocked probes that are Claude's own housekeeping."""
+
     def __init__(self, places: Places, session: Session, *, attached: bool = False) -> None:
         self._cleared_in = session.project if attached else None
         self._projects = places.projects

@@ -11,7 +11,7 @@ from confine.agents import mcp_servers
 from confine.agents.claude import settings
 from confine.agents.claude.account import Account
 from confine.agents.claude.plugins import Plugin
-from confine.agents.claude.settings import Json
+from confine.agents.reading import Json, table
 from confine.model.paths import parents
 from confine.model.profile_spec import ProfileSpec
 
@@ -34,7 +34,7 @@ class Servers:
         self.given = mcp_servers.given(self._users, profile_spec)
         listed: Json = {}
         for above in reversed((folder, *parents(folder))):
-            listed |= settings.table(settings.load(f"{above}/.mcp.json"), "mcpServers")
+            listed |= table(settings.load(f"{above}/.mcp.json"), "mcpServers")
         self.of_project = {name: listed[name] for name in mcp_servers.offered(listed)}
         self._crews_own = sorted(listed.keys() - self.of_project.keys())
         self._connectors = [name for name in profile_spec.mcp_servers if name.startswith(_CONNECTOR) and is_driven]

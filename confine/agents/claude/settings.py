@@ -3,20 +3,21 @@
 import os
 import shlex
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from confine import files
 from confine.agents import hook_code
+from confine.agents.reading import Json, table
 from confine.model.credentials import without_logins
 from confine.policy import mentions
 from confine.policy.places import Places
 
-Json = dict[str, Any]
 USERS_FILES = ("settings.local.json", "settings.json")
 PROSE_FOLDERS = ("commands", "agents", "skills", "rules", "output-styles")
 PROJECT_FILES = (".claude/settings.local.json", ".claude/settings.json")
 _MANAGED = "/etc/claude-code/managed-settings.json"
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper")
+INTERFACE_VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
+"""Claude's interface would tend the user's installation, which the sandbox would block and flag."""
 
 
 def load(path: str) -> Json:
@@ -51,14 +52,12 @@ def for_worker(users: Json, variables: Collection[str], *, signs_in: bool) -> Js
 
 
 def without_url_logins(found: Json) -> Json:
-    return {
-        key: without_url_logins(value)
-        if isinstance(value, dict)
-        else without_logins(value)
-        if isinstance(value, str)
-        else value
-        for key, value in found.items()
-    }
+    def cleaned(value: object) -> object:
+        if isinstance(value, dict):
+            return without_url_logins(value)
+        return without_logins(value) if isinstance(value, str) else value
+
+    return {key: cleaned(value) for key, value in found.items()}
 
 
 def of_project(folder: str) -> list[Json]:
@@ -71,18 +70,13 @@ def in_force(places: Places, folder: str) -> list[Json]:
     return [organisations, *of_project(folder), *users]
 
 
-def table(settings: object, key: str) -> Json:
-    value = settings.get(key) if isinstance(settings, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
 def commands(settings: object) -> Iterator[str]:
     """The command lines of hooks, the status line, helpers and MCP servers, however deep they lie."""
     return hook_code.commands(settings, (*_HELPERS, "headersHelper"))
 
 
 def variables(places: Places, folder: str) -> dict[str, str]:
-    """What such a command can use to spell a path."""
+    """What a command in the settings can use to spell a path."""
     return {**places.env, "HOME": places.home, "CLAUDE_CONFIG_DIR": places.config, "CLAUDE_PROJECT_DIR": folder}
 
 
@@ -92,13 +86,8 @@ def uses_own_sandbox(settings: list[Json]) -> bool:
     return next((switch["enabled"] is True for switch in switches if "enabled" in switch), False)
 
 
-# The settings under which Claude's own interface opens on a worker's conversation.
-
-VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
-"""Its upkeep of the user's installation would be blocked, and flagged."""
-
-
 def for_interface(worker: str, session_id: str) -> Json:
+    """The settings under which Claude's own interface opens on a worker's conversation."""
     # /clear and /branch move to a new id, whose transcript the sandbox refuses. Claude would go on, and save nothing.
     advice = f"crew can't save this new conversation. Leave with /exit; to start afresh, run: crew send {worker} /clear"
     same_session = shlex.quote(f'"session_id" *: *"{session_id}"')

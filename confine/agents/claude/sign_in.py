@@ -16,15 +16,21 @@ from confine.model.profile import Access, Rule
 from confine.model.profile_spec import ProfileSpec
 from confine.policy.given.environment import matches
 
-# Who may open Claude's stored sign-in. crew itself never opens it: a subscription's token must not pass through it.
-
-_FILE = ".credentials.json"
+_SIGN_IN = ".credentials.json"
 _LOCKS = (".storage-write.lock", ".oauth_refresh.lock")
 _FOLDER_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 _ABOUT = "your Claude sign-in"
 _SHARED = "shared, so that a token refresh reaches everyone"
 _ENGINE_ONLY = "only Claude's own process may open its sign-in, and none of its tools"
 _CLOSED = "only a Claude that crew starts gets your sign-in, unless the profile has sign_in = true"
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_URL = "ANTHROPIC_BASE_URL"
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+_USUAL_URL = "https://api.anthropic.com"
+_ACCOUNT_URL = f"{_USUAL_URL}/api"
+_KEY_PREFIX = re.compile(r"sk-ant-([a-z]+\d\d-)?")
+"""The start of a key of Anthropic's own. Claude takes such a key to the URL above even when it has a gateway."""
+_AUTHORITIES = "NODE_EXTRA_CA_CERTS"
 
 
 def is_claude(program: str, setting: Setting) -> bool:
@@ -37,6 +43,8 @@ def is_claude(program: str, setting: Setting) -> bool:
 
 
 class SignIn:
+    """Who may open Claude's stored sign-in. crew never does, since a subscription's token must not pass through it."""
+
     def __init__(self, setting: Setting, profile_spec: ProfileSpec, *, runs_claude: bool) -> None:
         self._setting = setting
         self._config = setting.places.config
@@ -44,8 +52,8 @@ class SignIn:
         self.is_kept_from_tools = runs_claude and not profile_spec.sign_in
 
     def rules(self) -> Iterator[Rule]:
-        """They cover names by their start, because Claude saves through a temp file beside the real one."""
-        for path in (f"{self._config}/{name}" for name in (_FILE, *_LOCKS)):
+        """Each is a rule for a prefix, because Claude saves through a temp file beside the real one."""
+        for path in (f"{self._config}/{name}" for name in (_SIGN_IN, *_LOCKS)):
             if self.is_kept_from_tools:
                 yield Rule(path, Access.WRITE, _ENGINE_ONLY, prefix=True, by_name=True, about=_ABOUT, engine_only=True)
             elif self.is_given:
@@ -61,7 +69,7 @@ class SignIn:
         """
         if not self.is_kept_from_tools:
             return []
-        patterns = (re.sub(r"[^A-Za-z0-9/._-]+", "*", f"{self._config}/{name}") for name in (_FILE, *_LOCKS))
+        patterns = (re.sub(r"[^A-Za-z0-9/._-]+", "*", f"{self._config}/{name}") for name in (_SIGN_IN, *_LOCKS))
         return [f"{tool}(/{pattern}*)" for pattern in patterns for tool in ("Read", "Edit")]
 
     def before_commands(self, secrets: Iterable[str], *, has_key: bool) -> bytes:
@@ -77,7 +85,7 @@ class SignIn:
         If its calls to Anthropic are relayed, it finds none, or the subscription's token could pass through the keeper.
         """
         places, private_names = self._setting.places, self._setting.held.private_names
-        if is_relayed or (not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_FILE}"))):
+        if is_relayed or (not self.is_given and (has_key or not os.path.exists(f"{self._config}/{_SIGN_IN}"))):
             # Claude looks even when it has a key. A script that runs it with one must not be flagged for that.
             return {_FOLDER_VARIABLE: f"{own_config(self._setting)}/own-sign-in"}
         if private_names:
@@ -87,19 +95,9 @@ class SignIn:
         return {_FOLDER_VARIABLE: places.env.get(_FOLDER_VARIABLE, usual)}
 
 
-# Keeps Claude's API key in the keeper, and gives Claude a stand-in.
-
-_NAMES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-_URL = "ANTHROPIC_BASE_URL"
-_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
-_USUAL_URL = "https://api.anthropic.com"
-_ACCOUNT_URL = f"{_USUAL_URL}/api"
-_KIND = re.compile(r"sk-ant-([a-z]+\d\d-)?")
-"""The start of a key of Anthropic's own. Claude takes such a key to the URL above even when it has a gateway."""
-_AUTHORITIES = "NODE_EXTRA_CA_CERTS"
-
-
 class Keys:
+    """Keeps Claude's API key in the keeper, and gives Claude a stand-in."""
+
     def __init__(self, setting: Setting, profile_spec: ProfileSpec, users_folder: str, console_key: str | None) -> None:
         """Raises Refused if the key or the base URL is unusable. `console_key` counts if nothing else signs in."""
         places = setting.places
@@ -110,16 +108,16 @@ class Keys:
         # A project's settings never say where the key goes: a worker could have written them.
         self._env = env = {**places.env, **profile_spec.env} | environment.set_by(settings.of_user(places))
         left_out = environment.left_out_of_checkout(setting)
-        if any(name in left_out for name in _NAMES):
+        if any(name in left_out for name in _KEYS):
             self._use_projects_key(left_out, environment.set_by(settings.of_project(users_folder)[:1]).get(_URL))
         has_helper = any(found.get("apiKeyHelper") for found in settings.in_force(places, users_folder))
-        has_another = any(env.get(name, "").strip() for name in (*_NAMES, "CLAUDE_CODE_OAUTH_TOKEN"))
+        has_another = any(env.get(name, "").strip() for name in (*_KEYS, "CLAUDE_CODE_OAUTH_TOKEN"))
         if console_key and not (has_another or has_helper or environment.clouds(env)):
-            env[_NAMES[0]] = console_key
-            if matches(_NAMES[0], profile_spec.pass_env):
-                self.variables[_NAMES[0]] = console_key
+            env[_KEYS[0]] = console_key
+            if matches(_KEYS[0], profile_spec.pass_env):
+                self.variables[_KEYS[0]] = console_key
         secrets = {}
-        for name in _NAMES:
+        for name in _KEYS:
             if not env.get(name, "").strip() or matches(name, profile_spec.pass_env):
                 continue
             self.variables[name] = "" if name in self._in_settings else _kind_of(env[name]) + credentials.new_stand_in()
@@ -130,11 +128,11 @@ class Keys:
 
     def _use_projects_key(self, left_out: dict[str, str], url: str | None) -> None:
         """The file that holds a key may say where that one goes. None of the user's other keys goes there."""
-        for name in (*_NAMES, _HEADERS, "CLAUDE_CODE_CLIENT_CERT"):
+        for name in (*_KEYS, _HEADERS, "CLAUDE_CODE_CLIENT_CERT"):
             self._in_settings.pop(name, None)
             if self._env.pop(name, None) and name not in left_out:
                 self.variables[name] = ""
-        self._env |= {name: left_out[name] for name in (*_NAMES, _HEADERS) if name in left_out}
+        self._env |= {name: left_out[name] for name in (*_KEYS, _HEADERS) if name in left_out}
         self._env |= {_URL: url} if url else {}
 
     def _keep(self, secrets: dict[str, Callable[[], str]], setting: Setting, profile_spec: ProfileSpec) -> None:
@@ -171,7 +169,7 @@ class Keys:
     @property
     def over_settings(self) -> dict[str, str]:
         """The variables that Claude's settings would otherwise put back."""
-        names = (self.variables.keys() & self._in_settings.keys()) - {*_NAMES}
+        names = (self.variables.keys() & self._in_settings.keys()) - {*_KEYS}
         return {name: self.variables[name] for name in sorted(names) if name != _URL or not self._project_redirects}
 
     @property
@@ -182,12 +180,12 @@ class Keys:
         if self.kept and self._project_redirects:
             fix = f"If you trust that address with your key, set {_URL} to it in your shell as well."
             yield f"The project's settings set {_URL}, where the worker's stand-in key won't work. {fix}"
-        for name in _NAMES:
+        for name in _KEYS:
             if self._in_settings.get(name):
                 fix = "To keep it from them, set it in your shell or in ~/.claude/settings.json instead."
                 yield f"The project's or the organisation's Claude settings hold {name}, so workers can read it. {fix}"
 
 
 def _kind_of(key: str) -> str:
-    found = _KIND.match(key.strip())
+    found = _KEY_PREFIX.match(key.strip())
     return found[0] if found else ""

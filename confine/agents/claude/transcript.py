@@ -4,22 +4,24 @@ import glob
 import itertools
 import os
 import re
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from confine import files
+from confine.agents.reading import saved_lines
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.text import one_line
 from confine.policy.conversations import LONGEST_CERTAIN_PATH, Session, is_session_id, project_name
 from confine.policy.places import Places
 
-# Reads a worker's own transcript, to learn how far a launch got. The worker wrote it, so it proves nothing more.
-
-_LONGEST_RECORD = 16 * 2**20
+_FIRST_RECORDS = 50
+_LONGEST_FIRST_RECORD = 2**20
+_TITLE_RECORDS = (b'"custom-title"', b'"ai-title"', b'"summary"')
+"""The user's own name for it comes first."""
+_SEARCHED = 4 * 2**20
 
 
 class _Attachment(Struct):
@@ -51,26 +53,14 @@ def has_conversation(session: Session, end: int | None = None) -> bool:
 
 
 def lines_from(session: Session, offset: int, end: int | None = None) -> Iterator[bytes]:
-    """Leaves out a last line that is still being written. One that is too long comes in pieces."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    with suppress(OSError), open(os.open(session.transcript, flags), "rb") as file:
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            file.seek(offset)
-            for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
-                is_unfinished = not line.endswith(b"\n") and len(line) < _LONGEST_RECORD
-                if is_unfinished or (end is not None and file.tell() > end):
-                    return
-                yield line
+    for line, following in saved_lines(session.transcript, offset):
+        if end is not None and following > end:
+            return
+        yield line
 
 
 def _records(session: Session, end: int | None) -> Iterator[_Record]:
     return (files.decode(line, _Record) or _Record() for line in lines_from(session, 0, end))
-
-
-# Finds the folder in which Claude saves a start folder's conversations.
-
-_FIRST_RECORDS = 50
-_LONGEST_FIRST_RECORD = 2**20
 
 
 class _FirstRecord(Struct):
@@ -78,7 +68,11 @@ class _FirstRecord(Struct):
 
 
 def project_folder(places: Places, folder: str) -> str:
-    """Claude's versions disagree on long and non-ASCII paths, so for those a conversation that it saved has to show."""
+    """The folder in which Claude saves a start folder's conversations.
+
+    Claude's versions name it differently for a long or non-ASCII path. For those, crew looks for a conversation that
+    was started there, and refuses if it finds none.
+    """
     guess = project_name(folder)
     if folder.isascii() and len(folder) <= LONGEST_CERTAIN_PATH:
         return f"{places.projects}/{guess}"
@@ -107,13 +101,6 @@ def _started_in(transcript: str) -> str | None:
     return None
 
 
-# Says whose conversation a path belongs to. It reads a title, and never a word of the conversation itself.
-
-_TITLE_RECORDS = (b'"custom-title"', b'"ai-title"', b'"summary"')
-"""The user's own name for it comes first."""
-_SEARCHED = 4 * 2**20
-
-
 class _Title(Struct, rename="camel"):
     type: str
     custom_title: str = ""
@@ -122,6 +109,7 @@ class _Title(Struct, rename="camel"):
 
 
 def describe(places: Places, path: str, whose: Callable[[str], str]) -> str | None:
+    """Whose conversation a path belongs to. It reads a title, and never a word of the conversation itself."""
     if not within(path, places.projects):
         return None
     project, name, *_ = [*os.path.relpath(path, places.projects).split("/"), ""]

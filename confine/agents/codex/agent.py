@@ -7,8 +7,8 @@ from msgspec import structs
 from confine.agents import certificates, hook_code, mcp_servers
 from confine.agents.base import Agent, Capabilities, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
-from confine.agents.codex.home import Hooks
 from confine.agents.protocol import Emit, Protocol
+from confine.agents.reading import table
 from confine.model import credentials
 from confine.model.credentials import KeptKey
 from confine.model.denial import Denial
@@ -29,7 +29,7 @@ _TIPS = "raw.githubusercontent.com:443"
 
 
 class CodexAgent(Agent):
-    capabilities = Capabilities(converses=True, resume=True, clear=True, approvals=True, models=True, attach=True)
+    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True)
     program = "codex"
     install_fix = "Install Codex (npm install -g @openai/codex), or add it to PATH."
 
@@ -38,7 +38,6 @@ class CodexAgent(Agent):
         refusals.check_config(setting.places)
         self._users_config = home.read_config(setting.places)
         self._home = home.backing(setting.private)
-        self._asks = setting.spec.permission_mode not in (None, "bypassPermissions")
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
@@ -50,7 +49,7 @@ class CodexAgent(Agent):
 
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
-        return mcp_servers.offered(sign_in.table(home.read_config(places), "mcp_servers"))
+        return mcp_servers.offered(table(home.read_config(places), "mcp_servers"))
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
@@ -66,17 +65,17 @@ class CodexAgent(Agent):
             variables |= {} if found.stored else {home.STAND_IN: found.stand_in}
         reached = _RENEWAL if found and found.is_chatgpt else hosts.normalise(str(provider.get("base_url", "")))
         self._config = home.config_for(users, found, self.setting.folder, profile_spec, env)
-        self._hooks = Hooks(self.setting, users, self._config)
+        self._hooks = home.Hooks(self.setting, users, self._config)
         self._config["hooks"] = self._hooks.config
         self.scripts = self._hooks.outside
-        self._config["approval_policy"] = "on-request" if self._asks else "never"
+        self._config["approval_policy"] = "on-request" if self.setting.asks else "never"
         self._config["developer_instructions"] = f"{users.get('developer_instructions', '')}\n\n{self.about_sandbox}"
         if self.setting.spec.model:
             self._config["model"] = self.setting.spec.model
         needs = AgentNeeds(
             rules=(*home.own_rules(places, self.setting.private), *self._hooks.rules()),
             links=tuple(home.links(places)),
-            passes=(*_PASSED, *(() if found else map(str, sign_in.table(provider, "env_http_headers").values()))),
+            passes=(*_PASSED, *(() if found else map(str, table(provider, "env_http_headers").values()))),
             sets=own_home | variables,
             redirects=own_home,
             hosts=(reached,) if reached else (),
@@ -86,7 +85,7 @@ class CodexAgent(Agent):
         told = structs.replace(needs, from_settings=home.variables_set(users))
         self._warnings = [
             *environment.warnings(places.env, profile_spec, told, self._hooks.variables),
-            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(sign_in.table(users, "mcp_servers"))),
+            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(table(users, "mcp_servers"))),
         ]
         return needs
 
@@ -118,7 +117,7 @@ class CodexAgent(Agent):
 
         thread = session_id if session_id and rollout.exists(self._home, session_id) else None
         held = rollout.messages_held(self._home, thread, {message.id for message in inbox}) if thread else frozenset()
-        options = {"cwd": self.setting.folder, "approvalPolicy": "untrusted" if self._asks else "never"}
+        options = {"cwd": self.setting.folder, "approvalPolicy": "untrusted" if self.setting.asks else "never"}
         options |= {"sandbox": "danger-full-access", "modelProvider": self._config["model_provider"]}
         return CodexProtocol(
             emit, options, thread, held, edits_freely=self.setting.spec.permission_mode == "acceptEdits"
@@ -136,7 +135,7 @@ class CodexAgent(Agent):
 
 def _kept(found: sign_in.SignIn, env: Mapping[str, str]) -> KeptKey:
     provider = found.provider
-    url, query = provider["base_url"], urlencode(sign_in.table(provider, "query_params"))
+    url, query = provider["base_url"], urlencode(table(provider, "query_params"))
     return KeptKey(
         url=url + (("&" if "?" in url else "?") + query if query else ""),
         other_urls=found.other_urls,

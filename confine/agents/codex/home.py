@@ -1,14 +1,14 @@
 """A worker's own Codex home. Codex keeps all conversations in shared databases, so none of the user's can be shown."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from confine import files
 from confine.agents import hook_code, instructions, mcp_servers
 from confine.agents.base import Setting
-from confine.agents.codex.sign_in import API, CHATGPT_MODELS, SENT_WITH_CALLS, Json, SignIn, chosen_provider, table
+from confine.agents.codex.sign_in import API, CHATGPT_MODELS, SENT_WITH_CALLS, SignIn, chosen_provider
+from confine.agents.reading import Json, listed, table
 from confine.model.credentials import without_logins
 from confine.model.errors import Refused
 from confine.model.paths import within
@@ -38,6 +38,7 @@ _FIXED = {
 }
 _TURNED_OFF = ("apps", "plugins", "daemon_auto_start")
 """The first two need the user's account, and would download a catalogue for each worker."""
+_NEVER = ("sessions/", "archived_sessions/", "memories/", "shell_snapshots/", "auth.json", "config.toml")
 
 
 def of_user(places: Places) -> str:
@@ -87,7 +88,7 @@ def read_config(places: Places) -> Json:
             config = tomllib.load(file)
     except (OSError, ValueError, RecursionError) as error:
         raise Refused("config_unusable", f"Can't read {path}: {error}.", "Mend it.", path) from None
-    return config | table(table(config, "profiles"), str(config.get("profile")))
+    return config | table(config, "profiles", str(config.get("profile")))
 
 
 def config_for(
@@ -125,7 +126,7 @@ def _provider_settings(users: Json, sign_in: SignIn | None, env: Mapping[str, st
 
 def variables_set(users: Json) -> dict[str, str]:
     """Those that the user's config sets for Codex's commands."""
-    return {name: str(value) for name, value in table(table(users, "shell_environment_policy"), "set").items()}
+    return {name: str(value) for name, value in table(users, "shell_environment_policy", "set").items()}
 
 
 def _without_secrets(config: Json) -> Json:
@@ -146,30 +147,21 @@ def links(places: Places) -> Iterator[str]:
 
 
 def populate(places: Places, private: str, config: Json, sign_in: SignIn | None) -> None:
-    """An earlier launch could write here, so nothing follows a link that is found. Its copies are its own by now."""
+    """An earlier launch could write here, so no link that is found is followed. What was copied then stays as it is."""
     import tomli_w
 
     home = backing(private)
-    files.remove(f"{home}/config.toml")
-    with open(f"{home}/config.toml", "xb") as file:
-        file.write(tomli_w.dumps(config).encode(errors="replace"))
+    files.write_anew(f"{home}/config.toml", tomli_w.dumps(config).encode(errors="replace"))
     files.remove(f"{home}/auth.json")
     if sign_in and sign_in.stored:
         files.save(f"{home}/auth.json", sign_in.stored)
     for name in _COPIED:
-        source, target = f"{of_user(places)}/{name}", f"{home}/{name}"
-        if os.path.isdir(source) and not os.path.lexists(target):
-            shutil.copytree(source, target, symlinks=True)
-        elif os.path.isfile(source) and not os.path.lexists(target):
-            shutil.copy2(source, target)
-
-
-# What the user's Codex hooks, instructions and given MCP servers need from outside a worker's own Codex home.
-
-_NEVER = ("sessions/", "archived_sessions/", "memories/", "shell_snapshots/", "auth.json", "config.toml")
+        instructions.copy_once(f"{of_user(places)}/{name}", f"{home}/{name}")
 
 
 class Hooks:
+    """What the user's Codex hooks, instructions and given MCP servers need from outside the worker's Codex home."""
+
     def __init__(self, setting: Setting, users: Json, workers: Json) -> None:
         """`users` and `workers` are the two configs."""
         self._setting, places = setting, setting.places
@@ -190,7 +182,7 @@ class Hooks:
     def config(self) -> Json:
         """Codex trusts a hook by the path of the file that lists it, and silently skips one that it does not trust."""
         setting = self._setting
-        own = of_worker(setting.places) if setting.held.private_names else backing(setting.private)
+        own = setting.seen_as(of_worker(setting.places), backing(setting.private))
         state = table(self._hooks, "state")
         moved = {own + key.removeprefix(self._real): state[key] for key in state if within(key, self._real)}
         return self._hooks | {"state": state | moved}
@@ -214,12 +206,11 @@ class Hooks:
                 yield Rule(path, Access.READ, "your Codex runs this", about="one of your Codex hooks", by_name=True)
         if os.path.islink(hooks):
             yield Rule(hooks, Access.READ, "a link to your Codex hooks", by_name=True)
-        logs = self._code.private_logs(setting.private, (setting.folder, setting.spec.source_folder, self._real))
-        yield from logs
+        yield from self._code.private_logs(setting.private, (setting.folder, setting.spec.source_folder, self._real))
 
 
 def _variables_of(servers: Json) -> Iterator[str]:
     for name in servers:
         entry = table(servers, name)
-        listed = entry["env_vars"] if isinstance(entry.get("env_vars"), list) else []
-        yield from map(str, (*listed, entry.get("bearer_token_env_var"), *table(entry, "env_http_headers").values()))
+        yield from map(str, (*listed(entry.get("env_vars")), *table(entry, "env_http_headers").values()))
+        yield str(entry.get("bearer_token_env_var"))

@@ -15,22 +15,24 @@ from confine import files
 from confine.agents.codex import turn
 from confine.agents.codex.turn import Failure, Turn
 from confine.agents.protocol import Conversation, Emit, Greeted, Returned
-from confine.agents.streams import read_lines
-from confine.agents.wording import FailureNotices
+from confine.agents.reading import Json
+from confine.agents.streams import read_lines, stray_output, write_line
+from confine.agents.wording import LONGEST_ALWAYS, FailureNotices
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.events import TEXT_LIMIT, Answer, Ask, Message, Question, ToolCall
+from confine.model.events import Answer, Ask, Message, Question, ToolCall
 from confine.model.text import clip, encodable, one_line
 from confine.policy.conversations import is_session_id
 
-# What Codex asks of a person, and how it is answered.
-
 _COMMAND = "item/commandExecution/requestApproval"
-EDIT = "item/fileChange/requestApproval"
+_EDIT = "item/fileChange/requestApproval"
 _QUESTIONS = "item/tool/requestUserInput"
 _OF_SERVER = "mcpServer/elicitation/request"
 """Also how Codex asks before it calls an MCP tool."""
-_LONGEST_ALWAYS = 1000
+_HOOK_FAILURES = {"failed": "failed", "blocked": "stopped Codex"}
+_HANDSHAKE_SECONDS = 60
+_UNKNOWN_METHOD = -32601
+_MOST_ASKS = 64
 
 
 class _Option(Struct):
@@ -49,7 +51,9 @@ class _Question(Struct):
         return Question(clip(self.question, 4000), labels, descriptions=descriptions)
 
 
-class Request(Struct, rename="camel"):
+class _Request(Struct, rename="camel"):
+    """What Codex asks of a person, and how that is answered."""
+
     item_id: str = ""
     command: str | None = None
     reason: str | None = None
@@ -63,14 +67,14 @@ class Request(Struct, rename="camel"):
         """crew has no way to show a server's form, so a server can only ask for a yes or a no."""
         if method == _OF_SERVER:
             return self.requested_schema is not None and not self.requested_schema.get("properties")
-        return method in (_COMMAND, EDIT, _QUESTIONS)
+        return method in (_COMMAND, _EDIT, _QUESTIONS)
 
     def ask(self, ask_id: str, method: str, call: ToolCall | None) -> Ask:
         reason = clip(self.reason or "", 1000)
         if method == _COMMAND:
             line = clip(turn.shell_line(self.command), 8000) if self.command else call.summary if call else reason
             return Ask(ask_id, "Bash", line, reason, always=self._always)
-        if method == EDIT:
+        if method == _EDIT:
             return Ask(ask_id, "Edit", call.summary if call else reason, call.detail if call else "")
         if method == _OF_SERVER:
             return Ask(ask_id, clip(self.server_name, 200), clip(self.message, 4000), call.detail if call else "")
@@ -93,16 +97,7 @@ class Request(Struct, rename="camel"):
         start = shlex.join(self.proposed_execpolicy_amendment or ())
         if turn.shell_line(start) != start:  # a line that Codex could not take apart
             return "this same command line"
-        return f"commands that start with {start}" if 0 < len(start) <= _LONGEST_ALWAYS else ""
-
-
-# Drives `codex app-server`, which speaks JSON-RPC with one message a line.
-
-Json = dict[str, Any]
-_HOOK_FAILURES = {"failed": "failed", "blocked": "stopped Codex"}
-_HANDSHAKE_SECONDS = 60
-_UNKNOWN_METHOD = -32601
-_MOST_ASKS = 64
+        return f"commands that start with {start}" if 0 < len(start) <= LONGEST_ALWAYS else ""
 
 
 class _Line(Struct):
@@ -138,7 +133,7 @@ class CodexProtocol(Conversation):
         self._edits_freely = edits_freely
         self._numbers = itertools.count(1)
         self._on_reply: dict[int | str | None, Callable[[_Line], None]] = {}
-        self._asks: dict[str, tuple[_Line, Request]] = {}
+        self._asks: dict[str, tuple[_Line, _Request]] = {}
         self._prompts: deque[Message] = deque()
         self._turn: Turn | None = None
         self._stdin: asyncio.StreamWriter | None = None
@@ -157,7 +152,7 @@ class CodexProtocol(Conversation):
     def _take(self, raw: bytes) -> None:
         line = files.decode(raw, _Line)
         if line is None:
-            self.emit(events.Output(clip(raw[:TEXT_LIMIT].decode(errors="replace"), 2000) + "\n"))
+            self.emit(stray_output(raw))
         elif line.method is None:
             self._on_reply.pop(line.id, lambda _: None)(line)
         elif line.id is not None:
@@ -171,7 +166,7 @@ class CodexProtocol(Conversation):
     def _open_thread(self, reply: _Line) -> None:
         if reply.error:
             raise _did_not_open(reply.error.message)
-        self._write({"method": "initialized"})
+        write_line(self._stdin, {"method": "initialized"})
         if self._thread:
             self._call("thread/resume", self._options | {"threadId": self._thread, "excludeTurns": True}, self._greet)
         else:
@@ -250,12 +245,14 @@ class CodexProtocol(Conversation):
     # Requests
 
     def _asked(self, line: _Line) -> None:
-        method, request = line.method or "", files.decode(files.encode(line.params), Request)
+        method, request = line.method or "", files.decode(files.encode(line.params), _Request)
         if request is None or not request.is_answerable(method) or len(self._asks) >= _MOST_ASKS:
             self.emit(events.Notice(f"Codex asked what crew can't answer, and was refused: {one_line(method, 100)}"))
-            self._write({"id": line.id, "error": {"code": _UNKNOWN_METHOD, "message": "crew can't answer that."}})
-        elif method == EDIT and self._edits_freely:
-            self._write({"id": line.id, "result": request.reply(method, Answer(allow=True))})
+            write_line(
+                self._stdin, {"id": line.id, "error": {"code": _UNKNOWN_METHOD, "message": "crew can't answer that."}}
+            )
+        elif method == _EDIT and self._edits_freely:
+            write_line(self._stdin, {"id": line.id, "result": request.reply(method, Answer(allow=True))})
         else:
             self._asks[str(line.id)] = line, request
             calls = self._turn.calls if self._turn else {}
@@ -269,7 +266,7 @@ class CodexProtocol(Conversation):
         if not answer.allow and answer.texts and self._turn:  # a refusal has no room for its reason
             reason = [{"type": "text", "text": encodable(f"The user said no: {' '.join(answer.texts)}")}]
             self._call("turn/steer", {"threadId": self._thread, "expectedTurnId": self._turn.id, "input": reason})
-        self._write({"id": line.id, "result": request.reply(line.method or "", answer)})
+        write_line(self._stdin, {"id": line.id, "result": request.reply(line.method or "", answer)})
 
     def _withdraw(self, ask_id: str) -> None:
         if self._asks.pop(ask_id, None):
@@ -278,11 +275,7 @@ class CodexProtocol(Conversation):
     def _call(self, method: str, params: Json, on_reply: Callable[[_Line], None] = lambda _: None) -> None:
         number = next(self._numbers)
         self._on_reply[number] = on_reply
-        self._write({"id": number, "method": method, "params": params})
-
-    def _write(self, message: Json) -> None:
-        if self._stdin and not self._stdin.is_closing():
-            self._stdin.write(files.encode(message) + b"\n")
+        write_line(self._stdin, {"id": number, "method": method, "params": params})
 
 
 def _did_not_open(why: str) -> CrewError:

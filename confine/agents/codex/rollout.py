@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from confine import files
+from confine.agents.reading import saved_lines
 from confine.policy.conversations import is_session_id
 
-_LONGEST_RECORD = 16 * 2**20
 _ID_LENGTH = 36
 
 
@@ -32,17 +32,10 @@ def exists(home: str, thread: str) -> bool:
 def records(home: str, thread: str, offset: int = 0) -> Iterator[tuple[Record, int]]:
     """Each with the offset at which the next begins. A last line that is still being written is left out."""
     for found, folder, name, _ in _files(home):
-        if found != thread:
-            continue
-        with (
-            suppress(OSError),
-            open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file,
-        ):
-            file.seek(offset)
-            for line in iter(lambda: file.readline(_LONGEST_RECORD), b""):
-                if line.endswith(b"\n") or len(line) == _LONGEST_RECORD:
-                    yield files.decode(line, Record) or Record(), file.tell()
-        return
+        if found == thread:
+            for line, following in saved_lines(name, offset, folder):
+                yield files.decode(line, Record) or Record(), following
+            return
 
 
 def messages_held(home: str, thread: str, ids: set[str]) -> frozenset[str]:

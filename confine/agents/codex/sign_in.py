@@ -10,15 +10,14 @@ import base64
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from msgspec import Struct, field
 
 from confine import files
+from confine.agents.reading import Json, table
 from confine.model.credentials import check_headers, check_key, check_url, constant, new_stand_in, without_logins
 from confine.model.errors import Refused
 
-Json = dict[str, Any]
 API = "https://api.openai.com/v1"
 _CHATGPT = "https://chatgpt.com/backend-api"
 CHATGPT_MODELS = f"{_CHATGPT}/codex"
@@ -73,14 +72,9 @@ class _Stored(Struct):
     tokens: _Tokens | None = None
 
 
-def table(config: Json, name: str) -> Json:
-    value = config.get(name)
-    return value if isinstance(value, dict) else {}
-
-
 def chosen_provider(config: Json) -> tuple[str, Json]:
     name = str(config.get("model_provider", "openai"))
-    return name, table(table(config, "model_providers"), name)
+    return name, table(config, "model_providers", name)
 
 
 def find(home: str, config: Json, env: Mapping[str, str]) -> SignIn | None:

@@ -6,18 +6,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from confine.agents.protocol import Emit, Heard, Returned
+from confine.agents.protocol import THROTTLED, Emit, Heard, Returned
+from confine.agents.reading import listed, table
 from confine.agents.wording import describe_input, summarise_input
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Message
 from confine.model.text import clip, one_line
 
-# The items of a Codex turn, as the journal's events.
-
 _LONGEST_INPUT = 8000
 _MOST_TOKENS = 2**40
-_THROTTLED = ("usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "flexUnavailable")
-_THROTTLED_STATUS = (429, 503, 529)
+_THROTTLED_KINDS = ("usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "flexUnavailable")
+_MOST_CALLS = 256
 
 
 class Failure(Struct, rename="camel"):
@@ -29,8 +28,8 @@ class Failure(Struct, rename="camel"):
         kind = self.codex_error_info
         if isinstance(kind, dict):
             details = (detail for detail in kind.values() if isinstance(detail, dict))
-            return any(detail.get("httpStatusCode") in _THROTTLED_STATUS for detail in details)
-        return kind in _THROTTLED
+            return any(detail.get("httpStatusCode") in THROTTLED for detail in details)
+        return kind in _THROTTLED_KINDS
 
 
 class Change(Struct):
@@ -64,7 +63,7 @@ class Item(Struct, rename="camel"):
 
 
 def tool_call(item: Item) -> events.ToolCall | None:
-    given = item.arguments if isinstance(item.arguments, dict) else {}
+    given = table(item.arguments)
     match item.type:
         case "commandExecution":
             tool, summary, detail = "Bash", shell_line(item.command), ""
@@ -84,10 +83,7 @@ def tool_call(item: Item) -> events.ToolCall | None:
 
 
 def tool_result(item: Item) -> events.ToolResult:
-    content = item.result.get("content") if isinstance(item.result, dict) else None
-    parts = (
-        [str(part.get("text", "")) for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
+    parts = [str(part.get("text", "")) for part in listed(table(item.result).get("content"), dict)]
     text = item.error.message if item.error else item.aggregated_output or "\n".join(parts)
     failed = item.status in ("failed", "declined")
     return events.ToolResult(item.id, clip(text, TEXT_LIMIT), failed, "" if failed else _patch(item))
@@ -109,11 +105,6 @@ def shell_line(command: str) -> str:
 
 def _patch(item: Item) -> str:
     return clip("\n".join(change.as_patch for change in item.changes), TEXT_LIMIT)
-
-
-# One turn of Codex: its notifications, as the journal's events.
-
-_MOST_CALLS = 256
 
 
 class _Turn(Struct):

@@ -1,6 +1,5 @@
 """Reads the TOML that people write: forgiving about how it was saved, exact about where it is wrong."""
 
-import codecs
 import difflib
 import os
 import re
@@ -34,14 +33,13 @@ def read_bytes(path: str) -> bytes:
 
 
 def parse(path: str, data: bytes) -> "Table":
-    # Release 0.1.0 read UTF-16, so such files must keep opening.
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = re.sub(r"\r+\n?", "\n", data.decode(encoding))
+        text = re.sub(r"\r+\n?", "\n", data.decode("utf-8-sig"))
         return Table(tomllib.loads(text + "\n"), path)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise CrewError(f"{path}, line {line}: the text is not UTF-8.", "Save the file as UTF-8.") from None
+        fix = "Save the file as UTF-8. One in UTF-16, as PowerShell writes, converts with: iconv -f UTF-16 -t UTF-8"
+        raise CrewError(f"{path}, line {line}: the text is not UTF-8.", fix) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = next((hint for mark, hint in _PASTED.items() if mark in text), 'Text needs "straight quotes".')
         if str(error).startswith(("Cannot declare", "Cannot overwrite")):

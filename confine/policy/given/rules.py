@@ -1,20 +1,24 @@
 """Builds one worker's profile: every place it may touch, and why."""
 
 import os
+import sys
 from collections.abc import Iterator
 
 from msgspec import structs
 
+import confine
 from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import guards, host_layout, programs, trust
+from confine.policy import guards, host_layout, trust
 from confine.policy.given import checkouts, home, secrets, toolchains
 from confine.policy.needs import Needs, closed, private_backing
-from confine.policy.places import Places
+from confine.policy.places import Places, steps_to
 
 _LINKED = "a file that your agent's settings link to"
+_CREWS_OWN = "crew itself runs from here, outside the sandbox; to lift this, install crew elsewhere with pipx"
+_INSTALL_ELSEWHERE = "Use --checkout, or install crew outside that folder, for example with: pipx install ."
 
 
 def build_profile(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Profile:
@@ -52,7 +56,7 @@ def build_profile(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Pr
     rules += host_layout.aliases([*not_given, *stores, *fixed], so_far())
     _check_folder_is_open(rules, needs.folder)
     _check_closed_holds(so_far(), needs.folder, chosen)
-    rules += programs.protect_installation(so_far())
+    rules += _protect_installation(so_far())
     rules += home.state_folders(places, needs.private, so_far())
     rules += list(home.tool_rules(places, needs.private, so_far()))
     rules += list(home.settings_rules(needs.settings, needs.private, so_far()))
@@ -220,3 +224,30 @@ def _check_closed_holds(profile: Profile, folder: str, chosen: list[Rule]) -> No
             code: RefusalCode = "profile_invalid" if by_profile else "folder_overlaps_closed"
             reason = f"{rule.path} can't be kept closed inside the writable folder {outer.path} ({rule.reason})."
             raise Refused(code, reason, "Move it out, make a narrower folder writable, or use --checkout.", rule.path)
+
+
+def _protect_installation(profile: Profile) -> Iterator[Rule]:
+    """Keeps a worker from changing crew or its Python, where they lie in a writable place. Raises Refused."""
+    writable = [rule.path for rule in profile.rules if rule.access is Access.WRITE]
+    package = os.path.dirname(os.path.abspath(confine.__file__))
+    modules = [package, os.path.join(os.path.dirname(package), "tui"), *filter(os.path.isabs, sys.path)]
+    for folder in map(os.path.realpath, modules):
+        for place in writable:
+            if within(place, folder):
+                raise _exposed(place, f"crew loads its own code from {folder}")
+
+    protected: list[str] = []
+    for path in (sys.prefix, sys.base_prefix, *modules, sys.executable):
+        *links, real = steps_to(path)
+        for step in (*links, real):
+            if profile.decide(step).access is not Access.WRITE or any(within(step, done) for done in protected):
+                continue
+            if step in links or step in writable or not os.path.exists(step):  # no mount can hold these
+                raise _exposed(step, f"crew runs from {path}")
+            protected.append(step)
+    for path in protected:
+        yield Rule(path, Access.READ, _CREWS_OWN, guard=True, about="crew's own installation")
+
+
+def _exposed(path: str, how: str) -> Refused:
+    return Refused("crew_exposed", f"A worker could change {path}, and {how}.", _INSTALL_ELSEWHERE, path)

@@ -19,7 +19,6 @@ from confine.policy.given.tools import catalogue
 from confine.policy.needs import closed
 from confine.policy.places import Places, overlap
 
-SECRET = "a store of your keys or passwords"
 _STORES = (
     ".ssh", ".aws", ".gnupg", ".azure", ".kube", ".docker", ".git-credentials", ".pypirc", ".vault-token",
     ".password-store", ".config/gh", ".config/gcloud", ".config/op", ".config/git/credentials",
@@ -71,12 +70,11 @@ def rules(places: Places, writable: tuple[str, ...]) -> Iterator[Rule]:
     names = (*_STORES, *(_MAC_STORES if sys.platform == "darwin" else ()))
     stores = [path for name in names for path in places.in_home(name)]
     stores += [path for path in _named_by(places, _STORE_VARIABLES) if not any(overlap(path, top) for top in writable)]
-    reason = "workers are kept from secrets"
     for path in stores:
-        yield from closed(path, reason, about=SECRET)
+        yield from _store(path)
     for tool in catalogue().tools.values():
         for path in (path for name in tool.credentials for path in tool.locate(places, name)):
-            yield from (structs.replace(rule, readers=tool.programs) for rule in closed(path, reason, about=SECRET))
+            yield from _store(path, tool.programs)
     histories = [path for name in (*_HISTORIES, *_HISTORY_VARIABLES.values()) for path in places.in_home(name)]
     for path in filter(os.path.lexists, (*histories, *_named_by(places, _HISTORY_VARIABLES))):
         yield from closed(path, "it holds the commands that you typed", about="your shell's history")
@@ -104,7 +102,7 @@ def hands_over_a_secret(profile: Profile, path: str) -> bool:
     """Whether giving this would, as far as its rule or its words tell."""
     rule = profile.decide(path)
     holds_one = any(inner.redacted and within(inner.path, path) for inner in profile.rules)
-    return rule.about == SECRET or holds_one or _LIKE_A_SECRET.search(mentions.text_of(path)) is not None
+    return rule.secret or holds_one or _LIKE_A_SECRET.search(mentions.text_of(path)) is not None
 
 
 def conversation_in(path: str) -> str | None:
@@ -133,6 +131,11 @@ def files_holding(profile: Profile, folder: str, keys: Collection[str]) -> Itera
         is_readable = not profile.decide(os.path.realpath(path)).access.hides
         if is_readable and any(key in mentions.text_of(path) for key in keys):
             yield path
+
+
+def _store(path: str, readers: tuple[str, ...] = ()) -> Iterator[Rule]:
+    for rule in closed(path, "workers are kept from secrets", about="a store of your keys or passwords"):
+        yield structs.replace(rule, secret=True, readers=readers)
 
 
 def _named_by(places: Places, variables: Collection[str]) -> Iterator[str]:
