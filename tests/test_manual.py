@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and what it says of tests and guarantees is so."""
 
 import re
+import tomllib
 
 import pytest
 
@@ -34,3 +35,20 @@ def test_each_promise_names_a_test_that_exists():
 
 def test_the_table_of_guarantees_is_the_one_that_doctor_prints():
     assert [row for row in guarantees.table() if f"| {' | '.join(row)} |" not in SECURITY] == []
+
+
+def audited_files(text):
+    return re.findall(r"^\| \[`\S+`\]\((confine/\S+)\) \|", text, re.MULTILINE)
+
+
+def test_the_files_to_audit_are_those_of_the_import_contract():
+    contracts = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (contract,) = (one for one in contracts if one["type"] == "boundary")
+    listed = audited_files((PROJECT / "SECURITY.md").read_text())
+    assert listed == [module.replace(".", "/") + ".py" for module in contract["modules"]]
+    assert [path for path in listed if not (PROJECT / path).is_file()] == []
+
+
+def test_the_files_to_audit_on_bubblewrap_have_fewer_than_5000_lines():
+    listed = audited_files((PROJECT / "SECURITY.md").read_text().partition("### What Landlock replaces")[0])
+    assert 0 < sum((PROJECT / path).read_text().count("\n") for path in listed) < 5000

@@ -19,7 +19,7 @@ from confine.model.advice import Diagnosis
 from confine.model.errors import RUN_DOCTOR, CrewError
 from confine.model.spec import Spec
 from confine.model.text import one_line
-from confine.policy import programs, refusals
+from confine.policy import conversations, programs
 from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Store
@@ -56,7 +56,7 @@ def why_no_worker_can_start(places: Places) -> CrewError | None:
     """The quick part of the examination, for the dashboard's banner."""
     try:
         select.backend(places)
-        refusals.check_config(places)
+        conversations.check_config(places)
         _claude(places)
     except CrewError as error:
         return error
@@ -116,7 +116,7 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
 
 
 def _config(places: Places) -> str:
-    refusals.check_config(places)
+    conversations.check_config(places)
     return places.config if os.path.isdir(places.config) else f"{places.config} will be made for the first worker"
 
 

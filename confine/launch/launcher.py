@@ -27,7 +27,7 @@ from confine.model.denial import Report
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Message
 from confine.model.profile import Access
-from confine.policy import refusals, trust
+from confine.policy import conversations, trust
 from confine.policy.conversations import new_session_id
 from confine.policy.places import Places
 from confine.store.records import Record, Store
@@ -126,7 +126,7 @@ class Launcher:
         record, spec, store = self._record, self._record.spec(), Store(self._places)
         session_id = plan.agent and plan.agent.session_id
         if session_id and not store.claim_session(session_id, spec.name):
-            raise refusals.session_in_use(session_id)
+            raise conversations.session_in_use(session_id)
         if purpose != "check":
             trust.note_writable(self._places, [rule.path for rule in plan.profile.rules if rule.access is Access.WRITE])
             files.save(record.profile_path, plan.profile)

@@ -14,7 +14,7 @@ from confine.model.errors import Refused
 from confine.model.profile import Profile
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
 from confine.model.spec import Spec
-from confine.policy import hosts, mentions, refusals
+from confine.policy import conversations, hosts, mentions, refusals
 from confine.policy.given import checkouts, secrets, tool_settings
 from confine.policy.given.environment import passed_on, worker_environment
 from confine.policy.given.rules import build_profile
@@ -52,6 +52,7 @@ def plan_agent(
     folder = refusals.resolve_folder(places, spec.folder)
     if spec.launched or spec.lead:  # both store the real path
         refusals.check_not_swapped(places, spec.folder)
+    conversations.check_config(places)
     record = Record(places, spec.name)
     private, status = record.private, record.stored_status() if attached else None
     held = select.held(places)
@@ -89,6 +90,7 @@ def plan_agent(
     for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
     refusals.check_guarantees(held, shape, needs.agent)
     profile = build_profile(places, for_now, needs)
+    conversations.check_closed(places, profile, spec.session_id.lower() if spec.launched and spec.session_id else None)
     env = _environment(places, spec.name, shape, needs, profile)
     return Plan(
         folder=folder,
@@ -106,6 +108,7 @@ def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: N
     """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
     needs = structs.replace(needs, agent=AgentNeeds(), programs=tuple(filter(_is_program, needs.for_check)))
     profile = build_profile(places, shape, needs)
+    conversations.check_closed(places, profile)
     env = _environment(places, name, shape, needs, profile)
     return Plan(
         folder=needs.folder,

@@ -26,6 +26,11 @@ def parents(path: str) -> list[str]:
     return found
 
 
+def flattened(path: str) -> str:
+    """A file name that stands for a whole path."""
+    return path.replace("-", "--").replace("/", "-")[-200:]
+
+
 def follow_links(
     path: str,
     read_link: Callable[[str], str],

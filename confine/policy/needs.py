@@ -5,6 +5,7 @@ import os
 from msgspec import Struct
 
 from confine.model.credentials import KeptKey
+from confine.model.paths import flattened
 from confine.model.profile import Access, Rule
 
 
@@ -86,8 +87,3 @@ def closed(path: str, reason: str, *, about: str, locked: bool = False) -> list[
 def private_backing(private: str, kind: str, path: str) -> str:
     """Backing folders are siblings. One inside another could be swapped for a link before the next launch."""
     return f"{private}/{kind}{flattened(path)}"
-
-
-def flattened(path: str) -> str:
-    """A file name that stands for a whole path."""
-    return path.replace("-", "--").replace("/", "-")[-200:]

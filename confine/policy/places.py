@@ -10,6 +10,8 @@ from confine.model.paths import follow_links, parents, within
 
 SET_ASIDE = "CREW_ASIDE_"
 """Put before the name of a variable that crew's own Python must not see, but that is still the user's."""
+WORKERS_PATH = "CREW_WORKER_PATH"
+"""Holds a worker's PATH, for a login shell in it to put back."""
 _XDG = {
     ".cache": "XDG_CACHE_HOME",
     ".config": "XDG_CONFIG_HOME",

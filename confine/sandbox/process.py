@@ -14,9 +14,8 @@ from confine.model.denial import Denial, Report
 from confine.model.errors import RUN_DOCTOR, Refused
 from confine.model.profile import Access
 from confine.policy import hosts, programs
-from confine.policy.given.tool_settings import WORKERS_PATH
 from confine.policy.network import NetworkPolicy
-from confine.policy.places import Places
+from confine.policy.places import WORKERS_PATH, Places
 from confine.sandbox.base import Launch, Sandbox
 from confine.sandbox.network.gateway import Gateway
 

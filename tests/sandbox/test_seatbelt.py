@@ -14,7 +14,7 @@ from confine.launch.worker_plan import make_plan
 from confine.model.errors import Refused
 from confine.model.profile import Access
 from confine.model.spec import Spec
-from confine.policy.refusals import check_config
+from confine.policy.conversations import check_config
 from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox import process_tree
 from confine.sandbox.base import TREE_MARK

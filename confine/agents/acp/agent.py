@@ -11,7 +11,7 @@ from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import hosts, refusals
+from confine.policy import hosts
 from confine.policy.given import environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -30,7 +30,6 @@ class AcpAgent(Agent):
         path = setting.places.env.get("PATH")
         self._words = list(setting.spec.argv) or identity.split(setting.spec.agent)
         identity.check_command(self._words, path)
-        refusals.check_config(setting.places)
         self.scripts = [word for word in self._words[1:] if word.startswith("/")]
         self._known = _recognise(setting.places, self._words)
         self._folders = {state.real_folder(setting.places, folder): folder for folder in self._known.folders}

@@ -22,7 +22,7 @@ from confine.model.paths import within
 from confine.model.profile import Profile, Rule
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import SlashCommand
-from confine.policy import refusals
+from confine.policy import conversations
 from confine.policy.conversations import Session, new_session_id
 from confine.policy.given.environment import matches, passed_on
 from confine.policy.given.environment import warnings as variable_warnings
@@ -48,7 +48,7 @@ class ClaudeAgent(Agent):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._session = _choose_session(setting)
-        refusals.check_config(setting.places, self._session)
+        conversations.check_config(setting.places, self._session)
         self._earlier = self._session
         """Where its conversation so far is. That is another session if the user has carried it on outside crew."""
         self._ownership = Ownership(setting.places, self._session, setting.private)
@@ -225,7 +225,7 @@ def _choose_session(setting: Setting) -> Session:
     # The conversation will be the checkout's, whose path is not known yet.
     project = project_folder(setting.places, "/" if spec.awaits_checkout else setting.folder)
     session_id = new_session_id() if spec.session_id is None else spec.session_id.lower()
-    refusals.check_session_id(session_id)
+    conversations.check_session_id(session_id)
     if spec.session_id is not None and not spec.launched:
-        refusals.check_session_is_new(setting.places, session_id)
+        conversations.check_session_is_new(setting.places, session_id)
     return Session(session_id, project)

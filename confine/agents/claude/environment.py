@@ -6,8 +6,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 
 from confine.agents.base import Setting
 from confine.agents.claude import settings
-from confine.model.errors import CrewError
 from confine.agents.reading import Json, table
+from confine.model.errors import CrewError
 from confine.model.profile_spec import ProfileSpec
 from confine.model.text import encodable
 from confine.policy import hosts

@@ -15,7 +15,7 @@ from confine.model.denial import Denial
 from confine.model.events import Message
 from confine.model.profile import Profile, Rule
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import hosts, refusals
+from confine.policy import hosts
 from confine.policy.given import environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
@@ -35,7 +35,6 @@ class CodexAgent(Agent):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        refusals.check_config(setting.places)
         self._users_config = home.read_config(setting.places)
         self._home = home.backing(setting.private)
 

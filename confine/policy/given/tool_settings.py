@@ -11,12 +11,11 @@ from confine.model.credentials import without_logins
 from confine.policy import git_config, mentions
 from confine.policy.given.tools import SettingsFile, catalogue
 from confine.policy.needs import SettingsCopy
-from confine.policy.places import Places
+from confine.policy.places import WORKERS_PATH, Places
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
-WORKERS_PATH = "CREW_WORKER_PATH"
 _PROFILE = f'export PATH="${{{WORKERS_PATH}:-$PATH}}"\n'
 """A login shell sets PATH anew, and the user's start-up files, which would mend it, are not given."""
 _LONGEST = 2**20

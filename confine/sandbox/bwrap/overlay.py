@@ -17,9 +17,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from confine import files
-from confine.model.paths import parents, within
+from confine.model.paths import flattened, parents, within
 from confine.model.profile import Access, Rule
-from confine.policy.needs import flattened
 from confine.policy.verdicts import Verdicts, Visibility
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import fail
