@@ -13,7 +13,7 @@ from confine.agents import registry
 from confine.flags import projects
 from confine.host import client
 from confine.host.calls import Part, call
-from confine.launch.plan import load_shape
+from confine.launch.plan import load_profile_spec
 from confine.launch.worker_plan import make_plan
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.changes import Repository
@@ -75,10 +75,10 @@ class Machines(Part):
     def repository_at(self, folder: str) -> Repository | None:
         """The repository that a worker in this folder would get a checkout of."""
         from confine.workspace.git import repository
-        from confine.workspace.make import project
+        from confine.workspace.make import suitability
 
         try:
-            if not project.suits_a_checkout(self.places, folder):
+            if not suitability.suits_a_checkout(self.places, folder):
                 return None
             found = repository.Repository(self.places, folder)
             heads = [ref.removeprefix("refs/heads/") for ref in found.refs() if ref.startswith("refs/heads/")]
@@ -116,7 +116,7 @@ class Machines(Part):
 
     def profile_spec(self, profile: str, folder: str) -> ProfileSpec:
         """What a profile's name or file stands for in this folder."""
-        return load_shape(self.places, profile, folder)
+        return load_profile_spec(self.places, profile, folder)
 
     def profile_for(self, spec: Spec) -> Profile:
         """The profile that a new worker would get."""

@@ -31,7 +31,7 @@ def remove(record: Record, *, force: bool) -> None:
         _begin(record)
         workspace_of(places, record).remove(spec.checkout if spec else None)
     Store(places).release_sessions(record.name)
-    if spec and (sent_files := record.parcel(spec)):
+    if spec and (sent_files := record.sent_files(spec)):
         files.remove(sent_files)
     # The status goes before the spec, so that a removal that is cut off leaves a worker or nothing.
     for path in (record.private, record.status_path, _mark(record), record.spec_path, record.folder, _pointer(record)):

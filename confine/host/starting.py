@@ -17,7 +17,7 @@ from confine.keeper import liveness
 from confine.keeper.lifecycle.phase import Broke, Start
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for, first_inbox
 from confine.launch import hidden_checks
-from confine.launch.plan import load_shape
+from confine.launch.plan import load_profile_spec
 from confine.launch.worker_plan import preview
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.shown import Worker
@@ -175,12 +175,12 @@ def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
     """In place, an agent can wipe uncommitted work and stashes. One that only reads can't, and is better for them."""
     if spec.argv or spec.engine == "command":
         return False
-    from confine.workspace.make import project  # git
+    from confine.workspace.make import suitability  # git
 
-    if not project.suits_a_checkout(places, spec.folder):
+    if not suitability.suits_a_checkout(places, spec.folder):
         return False
     try:
-        return (spec.shape or load_shape(places, spec.profile, os.path.realpath(spec.folder))).writes_folder
+        return (spec.shape or load_profile_spec(places, spec.profile, os.path.realpath(spec.folder))).writes_folder
     except CrewError:  # its launch says what is wrong with the profile
         return True
 
@@ -189,10 +189,10 @@ def with_warnings(places: Places, spec: Spec) -> Spec:
     """One that another machine sent has them already. One with `--from` is not expected to have the user's files."""
     if not spec.awaits_checkout or spec.ticket or spec.sources:
         return spec
-    from confine.workspace.make import project  # git
+    from confine.workspace.make import suitability  # git
 
     try:
-        warnings = tuple(project.left_out(places, spec.folder, spec.crew.file if spec.crew else None))
+        warnings = tuple(suitability.left_out(places, spec.folder, spec.crew.file if spec.crew else None))
     except (CrewError, ValueError):  # its launch says what is wrong with the folder
         return spec
     return structs.replace(spec, warnings=warnings)

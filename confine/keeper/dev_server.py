@@ -32,7 +32,7 @@ from confine.workspace.make.project import PROJECT_FILE, run_line
 _KEPT = 16_000
 _TICK = 0.5
 _TICKS_BETWEEN_LOOKS = 6
-"""For ports, once it has one."""
+"""Between two looks for ports, once it has one."""
 _MOST_BLOCKS = 50
 
 
@@ -119,7 +119,7 @@ def _find(places: Places, spec: Spec) -> tuple[str, str]:
 
 
 def _free_port() -> int:
-    """So that two checkouts of one project can serve at once."""
+    """Each dev server gets its own port, so that two checkouts of one project can serve at once."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -262,7 +262,7 @@ class _Keeper:
         run = self._run
         assert run is not None
         self._recorder.record(event)
-        if self._terminal is None:  # a follower's news comes after the fact, from what the audit would look at
+        if self._terminal is None:  # a follower reads the saved conversation, which is what the audit checks
             run.audit.saw(event)
         if isinstance(event, events.TurnEnded):
             self._monitor.audit(run, thorough=True)
@@ -282,7 +282,7 @@ class _Keeper:
     def _handle_signals(self) -> None:
         def received(number: int) -> None:
             now, run = self._life.phase, self._run
-            if now.terms.foreground and run and now.stage == "running":  # then they are meant for the command
+            if now.terms.foreground and run and now.stage == "running":  # they are meant for the command
                 run.sandbox.signal(number)
             elif number in (signal.SIGTERM, signal.SIGINT):
                 self._apply(phase.Kill("Its keeper was told to stop."))

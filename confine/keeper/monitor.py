@@ -77,7 +77,7 @@ class Monitor:
                 self._recorder.note_ports(ports if self._life.phase.stage == "running" else {})
 
     async def follow_branches(self) -> None:
-        """An idle worker's checkout is brought up to date by whoever sends it a message."""
+        """Only while the worker is at work. An idle one's checkout is updated by whoever sends it a message."""
         seen, status = "", self._life.status
         while self._has_checkout:
             await asyncio.sleep(_IDLE_TICK if status.state == "idle" else TICK)

@@ -1,4 +1,4 @@
-"""A keeper's pen: every event goes to the journal, and updates the flags and the status's running figures."""
+"""Records for a keeper: every event goes to the journal, and updates the flags and the status's running figures."""
 
 import asyncio
 import os
@@ -31,7 +31,7 @@ _LAZY_SAVE = 1.0
 _SETTLE = 0.025
 """How long a denial waits, so that the tool call that caused it has been read first."""
 _SETTLE_IN_TERMINAL = 1.0
-"""There, tool calls are known only from a follower."""
+"""In the agent's own interface, a tool call is known only once it is in the saved conversation."""
 _MOST_TOLD = 5
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
@@ -75,11 +75,11 @@ class Recorder:
         self._save_within(_LAZY_SAVE)
 
     def watch(self, plan: Plan, spec: Spec, sandbox: Sandbox) -> None:
-        """A new sandbox stands."""
+        """Called for each new sandbox, before anything runs in it."""
         self._drain()
         self._settle, self._check = _SETTLE, spec.check or ""
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
-        variables = withheld_variables(self._record.places.env, plan.shape, plan.needs.agent)
+        variables = withheld_variables(self._record.places.env, plan.profile_spec, plan.needs.agent)
         self.ledger.watch(LaunchFacts(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
         self.status.folder, self.status.profile = plan.folder, plan.profile.name
         self.status.branch = spec.checkout.branch if spec.checkout else None
@@ -118,7 +118,7 @@ class Recorder:
         return "\n".join([_BLOCKED, *lines, _DONT_RETRY]) if lines else ""
 
     def spent(self, total: Spent) -> None:
-        """Counts only what is certain. The exact figure follows at the end of the turn."""
+        """Charges the lower bound of an estimate. The exact figure follows at the end of the turn."""
         status, at_least = self.status, max(total.dollars - total.margin, 0)
         if status.session_cost < at_least < _MOST_DOLLARS:
             self._charge(at_least - status.session_cost)
@@ -284,7 +284,7 @@ class Recorder:
 
 def _exposed_keys(plan: Plan) -> list[str]:
     key, paths = plan.needs.agent.key, []
-    with suppress(CrewError):  # its first call says so
+    with suppress(CrewError):  # the key can't be read, which the agent's first request will report
         held = [secret() for secret in key.secrets.values()] if key else []
         paths = list(secrets.files_holding(plan.profile, plan.folder, held)) if held else []
     fix = "To keep it from workers, take it out of that file and set it from a password manager."

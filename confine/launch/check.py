@@ -30,7 +30,7 @@ _TAKES_CODE = re.compile(r"-[a-z]*[ce]|--eval|--command")
 
 
 class Check:
-    """A check runs the worker's code, which could write the check down. So it gets a copy, which is thrown away."""
+    """A check runs the worker's code, which could save the check's text. So it runs in a copy that is thrown away."""
 
     def __init__(self, record: Record) -> None:
         self._places = record.places
@@ -53,10 +53,11 @@ class Check:
             line = _after_setup(line, spec.checkout.setup, os.path.relpath(workspace.folder, worker.folder))
         else:
             self._copy_folder(worker.folder)
-        shape = structs.replace(worker.shape, writable=(), readable=(*worker.shape.readable, *worker.shape.writable))
+        readable = (*worker.profile_spec.readable, *worker.profile_spec.writable)
+        profile_spec = structs.replace(worker.profile_spec, writable=(), readable=readable)
         needs = structs.replace(worker.needs, private=self._scratch, folder_copy=copy)
         needs = hidden_checks.open_to_check(self._places, spec, needs)
-        return structs.replace(plan_line(self._places, spec.name, line, shape, needs), private=worker.private)
+        return structs.replace(plan_line(self._places, spec.name, line, profile_spec, needs), private=worker.private)
 
     async def verdict(self, run: MeteredRun) -> events.Checked:
         try:
@@ -82,7 +83,7 @@ class Check:
 
 
 def _after_setup(check: str, setup: str | None, top: str) -> str:
-    """The copy has nothing that git ignores, so it is set up afresh. That is heard of only if it fails."""
+    """The copy has nothing that git ignores, so it is set up afresh. Its output is shown only if it fails."""
     if setup is None:
         return check
     failed = 'printf "The set-up line failed:\\n%s\\n" "$said"; exit 1'

@@ -34,7 +34,7 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
     paths = [path for path in paths if not any(within(path, top) for top in _SYSTEM)]
     if not paths:
         return CheckFiles()
-    shape = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_profile(places, spec.profile, folder)
+    profile_spec = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_profile(places, spec.profile, folder)
     closed = tuple(registry.closed_to_all(places, folder))
     usual = build_profile(places, BUILT_IN["read-only"], Needs(folder=folder, private=places.data, closed=closed))
     top = os.fsdecode(ask_git(places, folder, "rev-parse", "--show-toplevel") or b"").removesuffix("\n")
@@ -42,13 +42,13 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
     needed = [top]
     with suppress(CrewError):
         needed += [neighbour.folder for neighbour in project.neighbours(places, top)]
-    its_own = [*shape.writable, *([] if spec.wants_checkout else [folder])]
+    passed_over = [*_SYSTEM, *profile_spec.closed, *profile_spec.writable, *([] if spec.wants_checkout else [folder])]
 
     opened, hidden = [], []
     for path in paths:
         *links, real = steps_to(path)
         rule = usual.decide(real)
-        if within(places.home, real) or any(within(real, place) for place in (*_SYSTEM, *its_own, *shape.closed)):
+        if within(places.home, real) or any(within(real, place) for place in passed_over):
             continue
         if any(trust.workers_could_edit(places, os.path.dirname(link), []) for link in links):
             continue

@@ -40,10 +40,11 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
         return plan.profile.decide(path).access is not Access.CLOSED
 
     workspace = workspace_of(places, record)
-    limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.parcel(spec))
+    limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.sent_files(spec))
     starts = [_start_of(places, name) for name in spec.sources]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
-    if checkout.unmerged and not (registry.converses(spec.engine, foreground=False) and plan.shape.writes_folder):
+    can_resolve = registry.converses(spec.engine, foreground=False) and plan.profile_spec.writes_folder
+    if checkout.unmerged and not can_resolve:
         workspace.remove(checkout)
         left = checkout.unmerged[0]
         reason = f"{left.name} conflicts with the rest in {name_some(left.conflicts)}, and {spec.name} can't mend that."
@@ -66,7 +67,7 @@ def _start_of(places: Places, name: str) -> "str | Source":
 
 
 def follow(places: Places, record: Record) -> None:
-    """Old branches are no reason to stop a worker, so a failure here is passed over."""
+    """Brings the checkout's branches up to the user's. A failure is no reason to stop the worker, so it is ignored."""
     spec = record.spec()
     if spec.checkout:
         with suppress(CrewError, OSError):
@@ -85,7 +86,7 @@ def settle(places: Places, record: Record) -> list[Finding]:
     return findings
 
 
-def settle_after_visit(record: Record) -> None:
+def settle_unwatched(record: Record) -> None:
     """After a shell or the dev server, which have no keeper to flag what is found."""
     summary.mark_stale(record.private)
     settle(record.places, record)
@@ -109,7 +110,7 @@ def note_set_up(record: Record) -> None:
 def plan_at_top(record: Record, worker: Plan, line: str, private: str) -> Plan:
     """For a line that runs at the top of the checkout. It may write there, whatever the worker's profile is."""
     needs = structs.replace(worker.needs, folder=checkouts.folder_of(record.places, record.name), private=private)
-    return plan_line(record.places, record.name, line, structs.replace(worker.shape, writes_folder=True), needs)
+    return plan_line(record.places, record.name, line, structs.replace(worker.profile_spec, writes_folder=True), needs)
 
 
 def _setup_mark(record: Record) -> str:

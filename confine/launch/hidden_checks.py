@@ -22,7 +22,7 @@ _WAIT_OR_REMOVE = "Give it a checkout, or wait until that crew has ended. On ano
 
 
 class _SentAway(Struct):
-    """Of what this machine records about a worker on another."""
+    """The one field that matters here, of what this machine records about a worker on another."""
 
     checks: str | None = None
 
@@ -91,7 +91,7 @@ def files_in_use(places: Places, spec: Spec) -> list[str]:
     return [path for path, at_work in (crew_files(places) | scripts(places)).items() if at_work or path in own]
 
 
-def keep_from(places: Places, spec: Spec, shape: ProfileSpec, needs: Needs) -> Needs:
+def keep_from(places: Places, spec: Spec, profile_spec: ProfileSpec, needs: Needs) -> Needs:
     """A worker's needs, with all that it must not see closed. Raises Refused if closing files would not be enough."""
     folder = needs.folder
     has_checks = bool(spec.check or (spec.crew and spec.crew.has_checks))
@@ -106,12 +106,12 @@ def keep_from(places: Places, spec: Spec, shape: ProfileSpec, needs: Needs) -> N
         return structs.replace(needs, closed=(*needs.closed, *mirrors))
     from confine.workspace.make import hiding  # git
 
-    writable = [*shape.writable, *([folder] if shape.writes_folder and not spec.wants_checkout else [])]
+    writable = [*profile_spec.writable, *([folder] if profile_spec.writes_folder and not spec.wants_checkout else [])]
 
     def can_close(path: str) -> bool:
         return not within(folder, path) and not any(within(path, place) for place in writable)
 
-    hidden = list(hiding.files_to_hide(places, spec, folder, shape))
+    hidden = list(hiding.files_to_hide(places, spec, folder, profile_spec))
     in_use = [*hidden[:1], *(path for path, at_work in crews.items() if at_work)]
     for path in crews.keys() - set(hidden):
         if can_close(path):
@@ -122,7 +122,7 @@ def keep_from(places: Places, spec: Spec, shape: ProfileSpec, needs: Needs) -> N
 
     closed_scripts = []
     for path, at_work in named.items():
-        if can_close(path) and not any(within(given, path) for given in (*shape.readable, *writable)):
+        if can_close(path) and not any(within(given, path) for given in (*profile_spec.readable, *writable)):
             closed_scripts.append(path)
         elif at_work:
             reason = f"A hidden check that is in use names {path}, which this worker's folder or profile would open."

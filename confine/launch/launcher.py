@@ -6,7 +6,6 @@
 4. Release: let the command run, once the keeper says so.
 """
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -111,7 +110,7 @@ class Launcher:
             trust.note_in_use(places, spec.crew.file)
         plan = make_plan(places, spec, budget, attached=attached)
         check_machine(places, plan)
-        spec = structs.replace(spec, shape=plan.shape)
+        spec = structs.replace(spec, shape=plan.profile_spec)
         if spec.awaits_checkout:
             spec = checkout.create(places, record, spec, plan)
             files.save(record.spec_path, spec)
@@ -149,11 +148,10 @@ def _begin_merging(places: Places, record: Record) -> Message | None:
     spec = record.spec()
     if spec.launched or spec.checkout is None or not spec.checkout.unmerged:
         return None
+    from confine.workspace.land.updating import open_merge  # git
+
     first, *later = spec.checkout.unmerged
-    is_open = "git rev-parse -q --verify MERGE_HEAD"
-    title = shlex.quote(f"Merge the work of {first.name}")
-    merge = f"git merge -q --no-ff --no-commit --no-verify-signatures -m {title} {first.commit}"
-    code, output = run_line(places, record, f"{is_open} || {merge} || {is_open}")
+    code, output = run_line(places, record, open_merge(first.commit, f"Merge the work of {first.name}"))
     if code:
         reason = f"git could not merge the work of {first.name}: {' '.join(output.split())[-400:]}"
         raise CrewError(reason, f"Mend that in crew shell {spec.name}, then resume.")

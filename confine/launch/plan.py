@@ -29,13 +29,13 @@ Extend = Callable[[ProfileSpec, Needs], Needs]
 """Adds to a worker's needs what lies outside the core: places to close for hidden checks, and a project's folders."""
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class Plan(Struct, frozen=True):
     """All that is decided about one sandbox before it is made."""
 
     folder: str
     private: str
     """Where the back end notes what it must clear away, should this process be killed."""
-    shape: ProfileSpec
+    profile_spec: ProfileSpec
     agent: Agent | None
     """None for a shell line that runs on a worker's behalf."""
     needs: Needs
@@ -67,10 +67,8 @@ def plan_agent(
         latest_session=status.session_id if status else None,
     )
     agent = registry.agent_class(spec.engine)(setting)
-    shape = spec.shape or allowances.widen(places, load_shape(places, spec.profile, folder), folder)
-    shape = structs.replace(shape, mcp_servers=tuple(dict.fromkeys((*shape.mcp_servers, *spec.mcp_servers))))
-    shape = with_hosts(shape, record.allowed_hosts())
-    of_agent = _with_way_to_provider(setting, agent.needs(shape))
+    profile_spec = _choose_profile(record, spec, folder)
+    of_agent = _with_way_to_provider(setting, agent.needs(profile_spec))
     command = agent.command(budget)
     program = _find(places, command[0], folder)
     settings = tuple(tool_settings.copies(places, spec.users_folder(folder)))
@@ -84,42 +82,24 @@ def plan_agent(
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         users_copy=spec.checkout.repository if spec.checkout else None,
         settings=settings,
-        named_hosts=_named_hosts(places, shape, of_agent, settings),
+        named_hosts=_named_hosts(places, profile_spec, of_agent, settings),
     )
-    needs = extend(shape, needs)
-    for_now = structs.replace(shape, writes_folder=False) if spec.awaits_checkout else shape
-    refusals.check_guarantees(held, shape, needs.agent)
+    needs = extend(profile_spec, needs)
+    for_now = structs.replace(profile_spec, writes_folder=False) if spec.awaits_checkout else profile_spec
+    refusals.check_guarantees(held, profile_spec, needs.agent)
     profile = build_profile(places, for_now, needs)
     conversations.check_closed(places, profile, spec.session_id.lower() if spec.launched and spec.session_id else None)
-    env = _environment(places, spec.name, shape, needs, profile)
-    return Plan(
-        folder=folder,
-        private=private,
-        shape=shape,
-        agent=agent,
-        needs=needs,
-        profile=profile,
-        command=command,
-        env=env,
-    )
+    env = _environment(places, spec.name, profile_spec, needs, profile)
+    return Plan(folder, private, profile_spec, agent, needs, profile, command, env)
 
 
-def plan_line(places: Places, name: str, line: str, shape: ProfileSpec, needs: Needs) -> Plan:
+def plan_line(places: Places, name: str, line: str, profile_spec: ProfileSpec, needs: Needs) -> Plan:
     """For a shell line that runs on a worker's behalf, with nothing of its agent's, such as the sign-in."""
     needs = structs.replace(needs, agent=AgentNeeds(), programs=tuple(filter(_is_program, needs.for_check)))
-    profile = build_profile(places, shape, needs)
+    profile = build_profile(places, profile_spec, needs)
     conversations.check_closed(places, profile)
-    env = _environment(places, name, shape, needs, profile)
-    return Plan(
-        folder=needs.folder,
-        private=needs.private,
-        shape=shape,
-        agent=None,
-        needs=needs,
-        profile=profile,
-        command=shell(line),
-        env=env,
-    )
+    env = _environment(places, name, profile_spec, needs, profile)
+    return Plan(needs.folder, needs.private, profile_spec, None, needs, profile, shell(line), env)
 
 
 def check_machine(places: Places, plan: Plan) -> None:
@@ -131,12 +111,20 @@ def check_machine(places: Places, plan: Plan) -> None:
     select.backend(places)
 
 
-def load_shape(places: Places, reference: str, folder: str) -> ProfileSpec:
+def load_profile_spec(places: Places, reference: str, folder: str) -> ProfileSpec:
     if reference in BUILT_IN:
         return BUILT_IN[reference]
     from confine.policy.config import profile_files  # tomllib and difflib
 
     return profile_files.load_profile(places, reference, folder)
+
+
+def _choose_profile(record: Record, spec: Spec, folder: str) -> ProfileSpec:
+    """That of its earlier launches, or else the one that it names, with all that the user has allowed since."""
+    places = record.places
+    chosen = spec.shape or allowances.widen(places, load_profile_spec(places, spec.profile, folder), folder)
+    servers = tuple(dict.fromkeys((*chosen.mcp_servers, *spec.mcp_servers)))
+    return with_hosts(structs.replace(chosen, mcp_servers=servers), record.allowed_hosts())
 
 
 def _with_way_to_provider(setting: Setting, needs: AgentNeeds) -> AgentNeeds:
@@ -150,21 +138,23 @@ def _is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
-def _environment(places: Places, name: str, shape: ProfileSpec, needs: Needs, profile: Profile) -> dict[str, str]:
-    env = checkouts.environment(places, needs.folder, worker_environment(places.env, shape, name, needs.agent))
+def _environment(
+    places: Places, name: str, profile_spec: ProfileSpec, needs: Needs, profile: Profile
+) -> dict[str, str]:
+    env = checkouts.environment(places, needs.folder, worker_environment(places.env, profile_spec, name, needs.agent))
     return secrets.diversions(places, profile) | env
 
 
 def _named_hosts(
-    places: Places, shape: ProfileSpec, agent: AgentNeeds, settings: tuple[SettingsCopy, ...]
+    places: Places, profile_spec: ProfileSpec, agent: AgentNeeds, settings: tuple[SettingsCopy, ...]
 ) -> tuple[str, ...]:
-    """Only what no worker could have written counts, so a project's own settings don't."""
-    env = passed_on(places.env, shape, agent.passes) | shape.env
+    """The hosts that the user's own settings name. A project's settings don't count, since a worker can write them."""
+    env = passed_on(places.env, profile_spec, agent.passes) | profile_spec.env
     texts = (*(copy.text for copy in settings), *map(mentions.text_of, catalogue().system_settings), *env.values())
     return *hosts.of_proxies(env), *hosts.named_in(texts), *agent.named_hosts
 
 
 def _find(places: Places, program: str, folder: str) -> str | None:
-    """As the worker would find it. It only ever runs inside the sandbox."""
+    """Finds a program as the worker would. It need not be trusted, since it only runs inside the sandbox."""
     found = shutil.which(os.path.join(folder, program) if "/" in program else program, path=places.env.get("PATH"))
     return os.path.abspath(found) if found else None

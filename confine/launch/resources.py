@@ -47,8 +47,9 @@ class MeteredRun(Run):
         self._sampled = time.monotonic()
         self._cpu_seconds = self._cores = 0.0
         super().__init__(record, plan, report, foreground=foreground, terminal=terminal)
-        self._is_limited = bool(plan.shape.max_memory or plan.shape.max_processes)
-        self._scope = _enter_scope(record.places, plan.shape, self.sandbox.processes()) if self._is_limited else None
+        limits = plan.profile_spec
+        self._is_limited = bool(limits.max_memory or limits.max_processes)
+        self._scope = _enter_scope(record.places, limits, self.sandbox.processes()) if self._is_limited else None
 
     async def attend(self, protocol: Protocol, emit: Emit) -> int:
         async with asyncio.TaskGroup() as tasks:
@@ -86,13 +87,13 @@ class MeteredRun(Run):
         self.overrun = self.overrun or (self._scope.overrun() if self._scope else None)
 
     def _measure_overrun(self) -> str | None:
-        shape, processes = self.plan.shape, self._processes()
-        if shape.max_processes and len(processes) > shape.max_processes:
-            return _too_many_processes(shape)
+        limits, processes = self.plan.profile_spec, self._processes()
+        if limits.max_processes and len(processes) > limits.max_processes:
+            return _too_many_processes(limits)
         # The quick sum counts shared pages once for each process, so the slow one has to confirm it.
         measures = (_resident, _fair_share)
-        if shape.max_memory and all(sum(_ask(processes, measure)) > shape.max_memory for measure in measures):
-            return _too_much_memory(shape)
+        if limits.max_memory and all(sum(_ask(processes, measure)) > limits.max_memory for measure in measures):
+            return _too_much_memory(limits)
         return None
 
     def _processes(self) -> "list[psutil.Process]":
@@ -101,12 +102,12 @@ class MeteredRun(Run):
         return _ask(self.sandbox.processes(), psutil.Process)
 
 
-def _too_much_memory(shape: ProfileSpec) -> str:
-    return f"it used more than the {in_binary_units(shape.max_memory or 0)} of profile {shape.name}'s max_memory"
+def _too_much_memory(limits: ProfileSpec) -> str:
+    return f"it used more than the {in_binary_units(limits.max_memory or 0)} of profile {limits.name}'s max_memory"
 
 
-def _too_many_processes(shape: ProfileSpec) -> str:
-    return f"it ran more than the {shape.max_processes} processes of profile {shape.name}'s max_processes"
+def _too_many_processes(limits: ProfileSpec) -> str:
+    return f"it ran more than the {limits.max_processes} processes of profile {limits.name}'s max_processes"
 
 
 def _resident(process: "psutil.Process") -> int:
@@ -140,17 +141,17 @@ def _ask(subjects: list[S], question: Callable[[S], T]) -> list[T]:
 class Scope:
     """A scope of the user's systemd, in which the kernel holds a sandbox's limits between two measurements."""
 
-    def __init__(self, folder: str, shape: ProfileSpec) -> None:
+    def __init__(self, folder: str, limits: ProfileSpec) -> None:
         """`folder` is its cgroup."""
         self._folder = folder
-        self._shape = shape
+        self._limits = limits
 
     def overrun(self) -> str | None:
         """The limit at which the kernel has stepped in, as the end of a sentence."""
-        if self._shape.max_memory and self._count("memory.events", "oom_kill"):
-            return _too_much_memory(self._shape)
-        if self._shape.max_processes and self._count("pids.events", "max"):
-            return _too_many_processes(self._shape)
+        if self._limits.max_memory and self._count("memory.events", "oom_kill"):
+            return _too_much_memory(self._limits)
+        if self._limits.max_processes and self._count("pids.events", "max"):
+            return _too_many_processes(self._limits)
         return None
 
     def _count(self, name: str, event: str) -> int:
@@ -159,7 +160,7 @@ class Scope:
         return 0
 
 
-def _enter_scope(places: Places, shape: ProfileSpec, processes: list[int]) -> Scope | None:
+def _enter_scope(places: Places, limits: ProfileSpec, processes: list[int]) -> Scope | None:
     """Blocks. For a sandbox that has not been released. None where the user has no systemd that will do it."""
     if not processes or not os.path.exists(f"{places.env.get('XDG_RUNTIME_DIR', os.devnull)}/systemd"):
         return None
@@ -168,7 +169,7 @@ def _enter_scope(places: Places, shape: ProfileSpec, processes: list[int]) -> Sc
         busctl = programs.find(places, "busctl")
         if busctl is None:
             return None
-        command = [busctl, "--user", "call", *_request(unit, shape, processes)]
+        command = [busctl, "--user", "call", *_request(unit, limits, processes)]
         subprocess.run(command, env=programs.environment(places), capture_output=True, check=True, timeout=_PATIENCE)
     except (CrewError, OSError, subprocess.SubprocessError):
         return None
@@ -176,20 +177,20 @@ def _enter_scope(places: Places, shape: ProfileSpec, processes: list[int]) -> Sc
     while time.monotonic() < deadline:  # systemd answers first, and moves them afterwards
         groups = {_cgroup_of(process) for process in processes}
         if all(group.endswith(f"/{unit}") for group in groups):
-            return Scope(_CGROUPS + groups.pop(), shape)
+            return Scope(_CGROUPS + groups.pop(), limits)
         time.sleep(0.01)
     return None
 
 
-def _request(unit: str, shape: ProfileSpec, processes: list[int]) -> list[str]:
+def _request(unit: str, limits: ProfileSpec, processes: list[int]) -> list[str]:
     properties: list[tuple[object, ...]] = [
         ("PIDs", "au", len(processes), *processes),
         ("CollectMode", "s", "inactive-or-failed"),
     ]
-    if shape.max_memory:
-        properties += [("MemoryMax", "t", int(shape.max_memory * _HEADROOM)), ("MemorySwapMax", "t", 0)]
-    if shape.max_processes:
-        properties.append(("TasksMax", "t", shape.max_processes * _THREADS_EACH))
+    if limits.max_memory:
+        properties += [("MemoryMax", "t", int(limits.max_memory * _HEADROOM)), ("MemorySwapMax", "t", 0)]
+    if limits.max_processes:
+        properties.append(("TasksMax", "t", limits.max_processes * _THREADS_EACH))
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     words = [str(word) for entry in properties for word in entry]
     return [*manager, "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", str(len(properties)), *words, "0"]

@@ -111,8 +111,8 @@ class Run:
             stdio=self._pipes.theirs if self._pipes else given,
             owns_terminal=terminal is not None,
             speaks_protocol=self._converses or (terminal is not None and plan.agent is not None),
-            proxies=proxies_in({**places.env, **plan.needs.agent.from_settings, **plan.shape.env}),
-            allowed_hosts=partial(_allowed_hosts, record, plan.shape.name),
+            proxies=proxies_in({**places.env, **plan.needs.agent.from_settings, **plan.profile_spec.env}),
+            allowed_hosts=partial(_allowed_hosts, record, plan.profile_spec.name),
             keeper_log=record.log,
             provider=relay,
         )
@@ -182,7 +182,7 @@ class Run:
         self.sandbox.close()
 
     def findings(self, *, thorough: bool, running: bool = True) -> list[Finding]:
-        if thorough and works_in_place(self._places, self.plan.shape, self.plan.needs):
+        if thorough and works_in_place(self._places, self.plan.profile_spec, self.plan.needs):
             folder = self.plan.folder  # it may hold repositories that it did not have at the launch
             current = guards.guard_rules(self._places, folder, guards.find_repository(self._places, folder))
             self._guards.add(guards.held(current, self.plan.profile))

@@ -47,9 +47,9 @@ class SideSandbox:
             raise CrewError(f"{record.name} has not run yet.", f"Run: crew show {record.name}")
         worker = make_plan(places, spec, signs_in=False)
         self._record = record
-        private, self._lock = side_processes.take_place(record)
+        private, self._lock = side_processes.claim_folder(record)
         select.sweep(places, private)
-        plan = plan_line(places, record.name, "", worker.shape, structs.replace(worker.needs, private=private))
+        plan = plan_line(places, record.name, "", worker.profile_spec, structs.replace(worker.needs, private=private))
         plan = structs.replace(plan, command=list(command), env={**plan.env, **env})
         self.run = MeteredRun(record, plan, report, foreground=foreground, terminal=terminal)
         self.run.release()
@@ -62,7 +62,7 @@ class SideSandbox:
             watching.cancel()
         with suppress(CrewError, OSError):  # the worker has been removed
             if self._record.spec().checkout:
-                checkout.settle_after_visit(self._record)
+                checkout.settle_unwatched(self._record)
         os.close(self._lock)
         return code
 

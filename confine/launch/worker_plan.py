@@ -22,8 +22,8 @@ def make_plan(
 ) -> Plan:
     """Raises every refusal by policy. `budget` is what the worker may still spend."""
 
-    def extend(shape: ProfileSpec, needs: Needs) -> Needs:
-        needs = hidden_checks.keep_from(places, spec, shape, needs)
+    def extend(profile_spec: ProfileSpec, needs: Needs) -> Needs:
+        needs = hidden_checks.keep_from(places, spec, profile_spec, needs)
         return structs.replace(needs, beside=_neighbours(places, spec, needs.folder))
 
     if spec.checkout and os.path.isdir(spec.folder):
@@ -44,7 +44,7 @@ def preview(places: Places, spec: Spec) -> None:
 
 
 def _neighbours(places: Places, spec: Spec, folder: str) -> tuple[str, ...]:
-    """A worker in place gets them too. It needs no project file, so one that is not accepted does not stop it."""
+    """The folders that `beside` names. A worker in place can do without them, so there a bad file is ignored."""
     if spec.wants_checkout:
         return tuple(neighbour.folder for neighbour in spec.checkout.beside) if spec.checkout else ()
     top = next((place for place in (folder, *parents(folder)) if os.path.exists(f"{place}/.crew/project.toml")), None)

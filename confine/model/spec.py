@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from confine.model.events import FORMAT
 from confine.model.profile_spec import ProfileSpec
@@ -71,7 +71,7 @@ class Checkout(Struct, frozen=True):
     """The project's set-up line."""
     submodules: "tuple[Submodule, ...]" = ()
     unmerged: tuple[Unmerged, ...] = ()
-    parcel: str | None = None
+    sent_files: str | None = field(default=None, name="parcel")
     """The folder that its copied files come from, if they were sent by another machine."""
     worker: str | None = None
     """The worker's name, if the branch does not tell it."""

@@ -21,12 +21,12 @@ def withdraw(places: Places, allowance: ProjectAllowance) -> None:
     files.save(_path(places), [other for other in read(places) if other != allowance])
 
 
-def widen(places: Places, shape: ProfileSpec, folder: str) -> ProfileSpec:
-    """The shape for a new worker that starts in `folder`."""
+def widen(places: Places, profile_spec: ProfileSpec, folder: str) -> ProfileSpec:
+    """The profile for a new worker that starts in `folder`."""
     for allowance in read(places):
-        if allowance.profile == shape.name and within(folder, allowance.project) and _still_holds(allowance):
-            shape = widened(shape, allowance.verb, allowance.target)
-    return shape
+        if allowance.profile == profile_spec.name and within(folder, allowance.project) and _still_holds(allowance):
+            profile_spec = widened(profile_spec, allowance.verb, allowance.target)
+    return profile_spec
 
 
 def hosts_for(places: Places, profile: str, folder: str) -> tuple[str, ...]:

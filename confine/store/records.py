@@ -50,7 +50,7 @@ class Record:
         self.run_path = f"{self.folder}/run.json"
         """Exists while the project's run line runs for it."""
 
-    def parcel(self, spec: Spec) -> str | None:
+    def sent_files(self, spec: Spec) -> str | None:
         """Holds the files that another machine has sent for its checkout."""
         return f"{self.places.data}/parcels/{spec.ticket}" if spec.ticket else None
 

@@ -24,8 +24,8 @@ class Serving(Struct, frozen=True):
     own_ports: dict[int, int] = {}
 
 
-def take_place(record: Record) -> tuple[str, int]:
-    """A folder for a guest's private places, and its lock. They are used again, so a shell finds its old caches."""
+def claim_folder(record: Record) -> tuple[str, int]:
+    """A folder for one's private places, and its lock. Folders are used again, so a shell finds its old caches."""
     files.make_private_folder(record.private)
     files.remove(_leave_mark(record))
     for number in range(_MOST_AT_ONCE):
@@ -39,7 +39,7 @@ def count(record: Record) -> int:
     return sum(is_held(f"{record.private}/guest-{number}.lock") for number in range(_MOST_AT_ONCE))
 
 
-def ask_to_leave(record: Record) -> None:
+def _ask_to_leave(record: Record) -> None:
     open(_leave_mark(record), "wb").close()
 
 
@@ -77,7 +77,7 @@ def stop_serving(record: Record) -> None:
 
 def end_all(record: Record) -> None:
     if count(record):
-        ask_to_leave(record)
+        _ask_to_leave(record)
         _wait(record, lambda: not count(record))
 
 

@@ -1,4 +1,4 @@
-"""What stands, on the user's machine, for a checkout on another: a shadow with no files beside it.
+"""Stands in for a checkout on another machine: a shadow repository with no work tree.
 
 Work is fetched into it. From there it is reviewed and landed by the same code as any other.
 """
@@ -20,17 +20,17 @@ from confine.workspace.workspace import Workspace
 
 class RemoteCheckout(Workspace):
     @property
-    def _site(self) -> CheckoutPaths:
+    def _paths(self) -> CheckoutPaths:
         private = self._private
         return CheckoutPaths(f"{private}/empty", f"{private}/theirs", f"{private}/lent", f"{private}/git")
 
     def begin(self, checkout: Checkout) -> None:
-        """Until work is fetched, it stands for a checkout that has none."""
+        """Makes it. Until work is fetched, it looks like a checkout with no changes."""
         trust.note_repository(self._places, checkout.repository)
-        for folder in (self.folder, f"{self._site.git_folder}/objects"):
+        for folder in (self.folder, f"{self._paths.git_folder}/objects"):
             files.make_private_folder(folder)
         with self._turn():
-            shadow = Shadow(self._places, checkout, self._site)
+            shadow = Shadow(self._places, checkout, self._paths)
             tree = shadow.git("rev-parse", f"{checkout.base}^{{tree}}")
             shadow.notes.seen, shadow.notes.told = [], Snapshot(checkout.base, tree, tree, checkout.base)
             _follow(shadow)
@@ -66,5 +66,5 @@ class RemoteCheckout(Workspace):
 
 
 def _follow(shadow: Shadow) -> None:
-    shadow.notes.given = following.lend(shadow, ())
+    shadow.notes.given = following.share_refs(shadow, ())
     shadow.save()

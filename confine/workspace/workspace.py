@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from msgspec import structs
 
@@ -20,7 +20,7 @@ from confine.workspace.land import landing, publishing, transaction, updating
 from confine.workspace.make import following, project
 from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_checkout
 from confine.workspace.make.project import setup_line
-from confine.workspace.read import losses, reviewing
+from confine.workspace.read import nested, reviewing
 from confine.workspace.read.diffs import try_merge, work_state
 from confine.workspace.read.review_cache import ReviewCache
 from confine.workspace.read.work import Work, export
@@ -42,10 +42,10 @@ class Workspace:
 
     @property
     def folder(self) -> str:
-        return self._site.folder
+        return self._paths.folder
 
     @property
-    def _site(self) -> CheckoutPaths:
+    def _paths(self) -> CheckoutPaths:
         folder = checkouts.folder_of(self._places, self._name)
         return CheckoutPaths(
             folder, f"{folder}/.git", checkouts.alternates_folder(self._places, self._name), f"{self._private}/git"
@@ -82,7 +82,7 @@ class Workspace:
                 files.save(self._claim, self._root)
                 try:
                     self._make_folder(checkout)
-                    checkout = make_checkout(self._places, checkout, self._site, limits or Limits(), starts)
+                    checkout = make_checkout(self._places, checkout, self._paths, limits or Limits(), starts)
                     self._summarise(self._shadow(checkout))
                 except BaseException:
                     self._discard()
@@ -92,8 +92,9 @@ class Workspace:
     def _make_folder(self, checkout: Checkout) -> None:
         files.make_private_folder(self._root)
         if checkout.beside:
-            os.makedirs(self._site.lent, exist_ok=True)
-            os.symlink(project.nesting(checkout.repository, checkout.beside), f"{self._site.lent}/{checkouts.NESTING}")
+            os.makedirs(self._paths.alternates, exist_ok=True)
+            nesting = project.nesting(checkout.repository, checkout.beside)
+            os.symlink(nesting, f"{self._paths.alternates}/{checkouts.NESTING}")
             os.makedirs(self.folder)
             project.link_neighbours(self.folder, checkout.beside)
 
@@ -125,7 +126,7 @@ class Workspace:
 
         if os.path.isdir(self.folder):
             with self._turn():
-                migrate(self._places, checkout, self._site)
+                migrate(self._places, checkout, self._paths)
 
     # While it is in use
 
@@ -137,7 +138,7 @@ class Workspace:
     def disarm(self, checkout: Checkout) -> list[str]:
         """Put aside what git would run in repositories that the worker has made. Returns the paths."""
         with self._turn():
-            return losses.disarm(self._places, self._site, checkout)
+            return nested.disarm(self._places, self._paths, checkout)
 
     @contextmanager
     def read(self, checkout: Checkout) -> Iterator[Work]:
@@ -182,7 +183,7 @@ class Workspace:
             Work(work.shadow)
         return updated
 
-    # Bringing it home
+    # Landing
 
     def land(self, checkout: Checkout, how: Landing) -> Landed:
         """Merge all of the work, committed or not, or change nothing."""
@@ -200,7 +201,7 @@ class Workspace:
             if not work.entries:
                 raise CrewError(f"{self._name} has no work that your branch lacks.", f"Run: crew diff {self._name}")
             tip = landing.put_on_branch(work, branch)
-            losses.check_submodules(work.shadow, tip)
+            publishing.check_submodules(work.shadow, tip)
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
         self._push(work.shadow, remote, tip)
         title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]
@@ -246,23 +247,21 @@ class Workspace:
             files.make_private_folder(os.path.dirname(leaving))
             os.chmod(self._root, 0o700)
             os.rename(self._root, leaving)
-        for path in (leaving, self._site.lent, self._site.shadow, summary_path(self._private), self._claim):
+        for path in (leaving, self._paths.alternates, self._paths.shadow, summary_path(self._private), self._claim):
             files.remove(path)
 
-    @contextmanager
-    def _turn(self, check: Callable[[], None] = lambda: None) -> Iterator[None]:
-        with turn(f"{self._private}/git.lock", check):
-            yield
+    def _turn(self, check: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
+        return turn(f"{self._private}/git.lock", check)
 
     def _check_is_there(self) -> None:
-        """A reader that waited through a removal must not make its lock again, among files that are being deleted."""
+        """Also asked while waiting for a turn, so that no lock file is made in a folder that is being removed."""
         if not os.path.isdir(self.folder):
             raise CrewError(f"The checkout {self.folder} is gone.", f"Run: crew rm {self._name}")
 
     def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
         self._check_is_there()
         self._check_is_migrated()
-        return Shadow(self._places, checkout, self._site, repository)
+        return Shadow(self._places, checkout, self._paths, repository)
 
     def _check_is_migrated(self) -> None:
         checkouts.check_is_migrated(self._places, self._name)

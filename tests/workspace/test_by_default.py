@@ -96,7 +96,7 @@ def test_who_gets_one(world, line, folder, fields, wanted):
     world.repository()
     sh(world, line)
     spec = Spec(folder=f"{world.folder}/{folder}", **fields)
-    assert starting.placed(world.places, spec, None).wants_checkout is wanted
+    assert starting.with_checkout_chosen(world.places, spec, None).wants_checkout is wanted
 
 
 def test_the_form_offers_no_checkout_of_a_folder_that_git_ignores(world):

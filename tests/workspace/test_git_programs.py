@@ -1,4 +1,4 @@
-"""Whatever the user's git is set to run, crew's git runs nothing of a worker's. Plain git is the twin that does."""
+"""Whatever the user's git is set to run, crew's git runs nothing of a worker's. Plain git, as a control, does."""
 
 import re
 

@@ -15,13 +15,13 @@ class Reading:
     def __init__(self, job, since=None):
         with job.workspace.read(job.checkout) as work:
             self.overview = reviewing.since(work, since) if since else reviewing.look_again(work)
-            self.shelf = ReviewCache(work.shadow.site.shadow)
+            self.cache = ReviewCache(work.shadow.paths.shadow)
         self.version = self.overview.version
-        self.files = self.shelf.files(self.version, 0, 100)
+        self.files = self.cache.files(self.version, 0, 100)
 
     def lines(self, path, start=0, count=10**6):
         number = [file.path for file in self.files].index(path)
-        return self.shelf.lines(self.version, Spot(number, start), count)
+        return self.cache.lines(self.version, Spot(number, start), count)
 
     def text(self, path):
         return "\n".join(line.text for line in self.lines(path))
@@ -39,9 +39,9 @@ def test_every_line_has_its_true_numbers_wherever_reading_starts(world):
     assert len(lines) == reading.files[0].lines and reading.overview.size == Size(1, 600, 600)
     for start in (1, 2500, len(lines) - 3):
         assert reading.lines("long", start, 50) == lines[start : start + 50]
-    found = reading.shelf.search(reading.version, "LINE 29913 CH", Spot(0, 0))
+    found = reading.cache.search(reading.version, "LINE 29913 CH", Spot(0, 0))
     assert lines[found.line].text == "line 29913 changed"
-    assert reading.shelf.search(reading.version, "absent", found) is None
+    assert reading.cache.search(reading.version, "absent", found) is None
 
 
 def test_odd_files_are_listed_and_nothing_in_them_hides(world):
@@ -81,7 +81,7 @@ def test_what_changed_since_leaves_out_the_rest_and_the_users_own_commits(world)
     world.repository()
     job = Job(world, "echo one > a; echo one > b")
     first = Reading(job)
-    first.shelf.save_marks(Marks(commented_on=first.version))
+    first.cache.save_marks(Marks(commented_on=first.version))
     commit(world, "echo mine > mine")
     job.sh("echo two >> b")
     later = Reading(job, since=first.version)
@@ -95,5 +95,5 @@ def test_work_that_changed_after_it_was_read_is_not_merged(world):
     job.sh("echo '{\"unread\": 1}' > .mcp.json")
     assert "changed since you read it" in job.refusal(trust=True, reviewed=read)
     with pytest.raises(CrewError, match="has changed"):
-        Reading(job).shelf.files(read, 0, 1)
+        Reading(job).cache.files(read, 0, 1)
     assert "Merged" in job.land(trust=True, reviewed=Reading(job).version)

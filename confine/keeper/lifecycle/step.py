@@ -46,24 +46,155 @@ from confine.keeper.lifecycle.phase import (
     Wake,
 )
 from confine.model import events
-from confine.model.events import Ask, Ended, Message, TurnEnded
+from confine.model.events import Ended, Message, TurnEnded
 from confine.model.status import Outcome
+
+_IN_TERMINAL = "open in a terminal"
+GO_ON = "Your last turn did not finish. Check what is already done, and carry on with the task."
+_MOST_ASKS = 64
+_PAUSES = (5, 30, 120, 300, 900)
+"""Seconds, the last for each further one. The agent has already tried again by itself for some minutes."""
+_MOST_PAUSES = 50
+_LONGEST_PAUSE = 6 * 3600
+_LOST = "Its keeper ended without a word. Resume it to go on."
+
+
+def step(phase: Phase, given: Input) -> Move:
+    """The next phase, and what to do once that is stored. News that no longer applies changes nothing."""
+    if isinstance(given, Command):
+        return _command(phase, given)
+    if isinstance(given, FromAgent):
+        return _from_agent(phase, given)
+    return _from_crew(phase, given)
+
+
+def _command(phase: Phase, given: Command) -> Move:
+    match given:
+        case Start(message):
+            return _start(phase, message)
+        case Send(message):
+            return _send(phase, message)
+        case Clear():
+            return _clear(phase)
+        case Interrupt():
+            return _interrupt(phase)
+        case Reply():
+            return _reply(phase, given)
+        case Kill(detail):
+            return _stop(phase, Ended("killed", detail))
+        case Attach(may_interrupt):
+            return _attach(phase, interrupt=may_interrupt)
+        case SetCaps():
+            return phase, [Later() if phase.stage == "launching" else given]  # a launch writes the spec too
+    assert_never(given)
+
+
+def _from_agent(phase: Phase, given: FromAgent) -> Move:
+    if phase.stage != "running" or phase.check == "running" or phase.setting_up:
+        return phase, []
+    if phase.attached:
+        if isinstance(given, TurnOver):
+            return _turn_over_in_terminal(phase, given)
+        return _begin_turn(phase) if isinstance(given, events.TurnStarted) else phase, []
+    if phase.state == "starting":
+        return _ready(phase, given) if isinstance(given, Ready) else (phase, [])
+    match given:
+        case Heard(ids):
+            inbox = tuple(replace(one, heard=True) if one.id in ids else one for one in phase.inbox)
+            return replace(phase, inbox=inbox), []
+        case Returned(message_id):
+            inbox = tuple(replace(one, returned=True) if one.id == message_id else one for one in phase.inbox)
+            return replace(phase, inbox=inbox), []
+        case Background(tasks):
+            return replace(phase, background=tasks), []
+        case events.TurnStarted():
+            return _begin_turn(phase), []
+        case events.Asked(ask):
+            return replace(phase, state="needs_input", asks=(*phase.asks, ask)[-_MOST_ASKS:]), []
+        case events.Answered():
+            asks = tuple(ask for ask in phase.asks if ask.id != given.id)
+            state = "working" if phase.state == "needs_input" and not asks else phase.state
+            return replace(phase, state=state, asks=asks), []
+        case TurnOver():
+            return _turn_over(phase, given)
+    return phase, []
+
+
+def _from_crew(phase: Phase, given: FromCrew) -> Move:
+    match phase.stage, given:
+        case "resting", _:
+            pass
+        case "waiting", Queued(reason):
+            return replace(phase, state="queued", activity=reason), []
+        case "waiting", Admitted():
+            return replace(phase, state="starting", activity=""), []
+        case "waiting", KeeperBegan():
+            return _launch(phase)
+        case "launching", Confined():
+            return _confined(phase, given)
+        case "running", Wake(spare_id) if phase.retry_at is not None:
+            return _wake(phase, spare_id)
+        case _, Stop(ending):
+            return _stop(phase, ending)
+        case "running" | "stopping", Exited(code, last_words):
+            return _exited(phase, code, last_words)
+        case "running" | "stopping", Judged(failure) if phase.ending:
+            return _judged(phase, failure)
+        case _, Broke(ending):
+            return _finish(phase, phase.ending if phase.ending and phase.ending.state != "done" else ending)
+        case _, KeeperDied():
+            return _at_rest(phase, Ended("lost", _LOST)), []
+    return phase, []
+
+
+def _confined(phase: Phase, given: Confined) -> Move:
+    """The last moment at which a kill keeps anything from running."""
+    if phase.ending and phase.ending.state != "done":
+        ended, effects = _finish(phase, phase.ending)
+        return ended, [Discard(), *effects]
+    running = replace(phase, stage="running", attached=given.attached)
+    if given.briefing and not any(given.briefing.text in message.text for message in phase.inbox):
+        running = replace(running, inbox=(given.briefing, *phase.inbox))
+    if given.attached:
+        running = replace(running, state="idle", activity=_IN_TERMINAL)
+    elif given.setup:
+        running = replace(running, setting_up=True, activity="running the set-up line")
+    elif phase.check != "running" and not phase.terms.converses:
+        running = _begin_turn(running)
+    return running, [Release()]
+
+
+def _exited(phase: Phase, code: int, last_words: str) -> Move:
+    if phase.stage == "stopping":
+        return _conclude(phase, phase.ending) if phase.ending else _launch(phase)
+    if phase.attached:  # however it ended, the worker is crew's again
+        return _launch(replace(phase, attached=False))
+    if phase.setting_up:
+        failure = f"The set-up line exited with code {code}" + (f": {last_words}" if last_words else ".")
+        return _finish(phase, Ended("failed", failure, code)) if code else _launch(phase)
+    if not phase.terms.converses:
+        phase = replace(phase, outcome="errored" if code else "succeeded")
+    if code == 0 and phase.outcome == "succeeded" and not phase.inbox and not phase.background:
+        return _conclude(phase, Ended("done", exit_code=0))
+    words = last_words or phase.detail
+    return _finish(phase, Ended("failed", f"Exited with code {code}" + (f": {words}" if words else "."), code))
+
 
 # The moves that several inputs lead to.
 
 
-def launch(phase: Phase) -> Move:
+def _launch(phase: Phase) -> Move:
     fresh = replace(phase, activity="", asks=(), background=(), setting_up=False, retry_at=None)
     return replace(fresh, stage="launching", state="starting"), [Launch()]
 
 
-def restart(phase: Phase) -> Move:
+def _restart(phase: Phase) -> Move:
     """End the process that runs. Another is launched once it has gone."""
     stopping = replace(phase, stage="stopping", state="starting", activity="", asks=(), background=(), retry_at=None)
     return stopping, [StopProcess()]
 
 
-def begin_turn(phase: Phase) -> Phase:
+def _begin_turn(phase: Phase) -> Phase:
     """The outcome is `cut_off` from the start, since whatever cuts it off may get no chance to say so."""
     check = "pending" if phase.terms.has_check else None
     begun = replace(phase, outcome="cut_off", detail="", background=(), check=check, retry_at=None)
@@ -72,50 +203,50 @@ def begin_turn(phase: Phase) -> Phase:
     return replace(begun, state="working", activity="thinking")
 
 
-def deliver(phase: Phase, messages: Sequence[Message]) -> Move:
+def _deliver(phase: Phase, messages: Sequence[Message]) -> Move:
     """Say these as one message, which takes their place in the inbox."""
     joined = Message(messages[-1].id, "\n\n".join(message.text for message in messages))
     others = tuple(message for message in phase.inbox if message not in messages)
     phase = replace(phase, inbox=(*others, joined), earlier_outcome=phase.outcome, halted=False)
-    return begin_turn(phase), [Deliver(joined)]
+    return _begin_turn(phase), [Deliver(joined)]
 
 
-def stop(phase: Phase, ending: Ended) -> Move:
-    """The first reason to end stands, except that any other outranks `done`, which would let more begin."""
+def _stop(phase: Phase, ending: Ended) -> Move:
+    """The first reason to end stands. But any other outranks `done`, which would start a check or a later worker."""
     if phase.state == "lost" and ending.state == "killed":  # so that `crew up` leaves it be
-        return finish(phase, ending)
+        return _finish(phase, ending)
     if phase.stage == "resting" or (phase.ending and phase.ending.state != "done"):
         return phase, []
     if phase.stage == "waiting":
-        return finish(phase, ending)
+        return _finish(phase, ending)
     if phase.stage == "running":
         return replace(phase, stage="stopping", ending=ending, retry_at=None), [StopProcess()]
     return replace(phase, ending=ending), []
 
 
-def conclude(phase: Phase, ending: Ended) -> Move:
+def _conclude(phase: Phase, ending: Ended) -> Move:
     """The worker's own process is gone. Finished work goes to its check."""
     if ending.state != "done" or not phase.terms.has_check:
-        return finish(phase, ending)
+        return _finish(phase, ending)
     checking = replace(phase, stage="launching", state="working", check="running", ending=ending, asks=())
     return replace(checking, activity="running the hidden check"), [Launch(check=True)]
 
 
-def judged(phase: Phase, failure: Message | None) -> Move:
+def _judged(phase: Phase, failure: Message | None) -> Move:
     assert phase.ending is not None
     if phase.stage != "running":  # a check that was stopped has no verdict
-        return finish(phase, phase.ending)
+        return _finish(phase, phase.ending)
     if failure is None or phase.retried >= phase.terms.retries:
-        return finish(replace(phase, check="failed" if failure else "passed"), phase.ending)
+        return _finish(replace(phase, check="failed" if failure else "passed"), phase.ending)
     inbox = (*phase.inbox, failure) if phase.terms.converses else ()
-    return launch(replace(phase, inbox=inbox, check="pending", retried=phase.retried + 1, ending=None))
+    return _launch(replace(phase, inbox=inbox, check="pending", retried=phase.retried + 1, ending=None))
 
 
-def finish(phase: Phase, ending: Ended) -> Move:
-    return at_rest(phase, ending), [Finish(ending)]
+def _finish(phase: Phase, ending: Ended) -> Move:
+    return _at_rest(phase, ending), [Finish(ending)]
 
 
-def at_rest(phase: Phase, ending: Ended) -> Phase:
+def _at_rest(phase: Phase, ending: Ended) -> Phase:
     return replace(
         phase,
         stage="resting",
@@ -137,7 +268,7 @@ def at_rest(phase: Phase, ending: Ended) -> Phase:
 # What each thing that a person can ask for does, at each stage.
 
 
-def start(phase: Phase, message: Message | None) -> Move:
+def _start(phase: Phase, message: Message | None) -> Move:
     name = phase.terms.name
     if phase.stage != "resting":
         return phase, [Reject(f"{name} is already running.", f"Send it a message: crew send {name} TEXT")]
@@ -145,30 +276,30 @@ def start(phase: Phase, message: Message | None) -> Move:
         return phase, [Reject(f"{name} ran in the foreground.", "Run it again with crew exec.")]
     if message and not phase.terms.converses:
         return _takes_no_messages(phase)
-    # Whoever saw the last start fail will say the same again, and means it once.
+    # A person who saw the last start fail may repeat their message, and it must reach the agent only once.
     if message and not any(waiting.text == message.text and not waiting.heard for waiting in phase.inbox):
         phase = replace(phase, inbox=(*phase.inbox, message))
     return replace(phase, stage="waiting", state="starting", runs=phase.runs + 1, detail=""), [Dispatch()]
 
 
-def send(phase: Phase, message: Message) -> Move:
+def _send(phase: Phase, message: Message) -> Move:
     if not phase.terms.converses:
         return _takes_no_messages(phase)
     if any(known.id == message.id for known in phase.inbox):  # the keeper died before it could say so
-        return start(phase, None) if phase.stage == "resting" else (phase, [])
+        return _start(phase, None) if phase.stage == "resting" else (phase, [])
     if phase.stage == "resting":
-        return start(phase, message)
+        return _start(phase, message)
     if phase.check == "running":
         return _is_checking(phase)
     if phase.ending:
         return phase, [Later()]
     accepted = replace(phase, inbox=(*phase.inbox, message))
     if phase.stage == "running" and phase.state != "starting" and not phase.attached:
-        return deliver(phase, [*(waiting for waiting in phase.inbox if waiting.returned), message])
+        return _deliver(phase, [*(waiting for waiting in phase.inbox if waiting.returned), message])
     return accepted, []
 
 
-def clear(phase: Phase) -> Move:
+def _clear(phase: Phase) -> Move:
     if not phase.terms.clears:
         return _takes_no_messages(phase)
     if phase.check == "running":
@@ -182,13 +313,13 @@ def clear(phase: Phase) -> Move:
     owed = tuple(message for message in phase.inbox if not message.heard and not message.returned)
     fresh = replace(phase, outcome=outcome, inbox=owed, halted=False)
     if phase.stage == "running":
-        restarting, effects = restart(fresh)
+        restarting, effects = _restart(fresh)
         return restarting, [ForgetConversation(), *effects]
-    started, effects = start(fresh, None) if phase.stage == "resting" else (fresh, [])
+    started, effects = _start(fresh, None) if phase.stage == "resting" else (fresh, [])
     return started, [ForgetConversation(), *effects]
 
 
-def interrupt(phase: Phase) -> Move:
+def _interrupt(phase: Phase) -> Move:
     name = phase.terms.name
     if phase.stage == "resting":
         return phase, [Reject(f"{name} is not running.", f"Run: crew resume {name}")]
@@ -207,7 +338,7 @@ def interrupt(phase: Phase) -> Move:
     return replace(phase, halted=phase.halted or phase.state != "idle"), [Interrupt()]
 
 
-def reply(phase: Phase, given: Reply) -> Move:
+def _reply(phase: Phase, given: Reply) -> Move:
     name = phase.terms.name
     if phase.stage == "resting":
         return phase, [Reject(f"{name} has ended, and its request with it.", f"Run: crew resume {name}")]
@@ -216,7 +347,7 @@ def reply(phase: Phase, given: Reply) -> Move:
     return phase, [given]
 
 
-def attach(phase: Phase, *, interrupt: bool) -> Move:
+def _attach(phase: Phase, *, interrupt: bool) -> Move:
     name = phase.terms.name
     if not phase.terms.attaches:
         return phase, [Reject(f"{name} has no interface of its own.", f"Open a shell in it: crew shell {name}")]
@@ -228,19 +359,14 @@ def attach(phase: Phase, *, interrupt: bool) -> Move:
         if phase.state == "killed" and phase.outcome == "cut_off":  # a look at it must not set it going again
             unheard = tuple(message for message in phase.inbox if not message.heard)
             phase = replace(phase, outcome="interrupted", inbox=unheard)
-        return start(replace(phase, attached=True), None)
+        return _start(replace(phase, attached=True), None)
     if phase.setting_up or (phase.stage == "waiting" and phase.state == "queued"):
         return phase, [Reject(f"{name} is still {phase.state}.", f"Wait for it: crew wait {name}")]
     if phase.stage != "running" or phase.state == "starting":
         return phase, [Later()]
     if not interrupt and (phase.state in ("working", "needs_input") or phase.background):
         return phase, [Reject(f"{name} is at work.", f"To stop that and take over: crew attach --interrupt {name}")]
-    return restart(replace(phase, attached=True))
-
-
-def set_caps(phase: Phase, given: SetCaps) -> Move:
-    """A launch writes the spec as well, on a thread of its own."""
-    return phase, [Later() if phase.stage == "launching" else given]
+    return _restart(replace(phase, attached=True))
 
 
 def _is_attached(phase: Phase) -> Move:
@@ -259,69 +385,41 @@ def _is_checking(phase: Phase) -> Move:
 
 # What the agent's own news does to a running worker.
 
-IN_TERMINAL = "open in a terminal"
-GO_ON = "Your last turn did not finish. Check what is already done, and carry on with the task."
-_MOST_ASKS = 64
-_PAUSES = (5, 30, 120, 300, 900)
-"""Seconds, the last for each further one. The agent has already tried again by itself for some minutes."""
-_MOST_PAUSES = 50
-_LONGEST_PAUSE = 6 * 3600
 
-
-def ready(phase: Phase, greeting: Ready) -> Move:
+def _ready(phase: Phase, greeting: Ready) -> Move:
     """Say, as one message, all that the conversation lacks. If it lacks nothing, unfinished work is taken up again."""
     owed = [message for message in phase.inbox if message.id not in greeting.remembered]
     if owed or phase.inbox or phase.outcome in ("cut_off", "errored"):
-        return deliver(replace(phase, inbox=()), owed or [Message(greeting.spare_id, GO_ON)])
+        return _deliver(replace(phase, inbox=()), owed or [Message(greeting.spare_id, GO_ON)])
     if phase.outcome == "succeeded" and phase.terms.ends_when_idle:
-        return stop(phase, Ended("done"))
+        return _stop(phase, Ended("done"))
     return replace(phase, state="idle"), []
 
 
-def heard(phase: Phase, ids: frozenset[str]) -> Phase:
-    inbox = tuple(replace(message, heard=True) if message.id in ids else message for message in phase.inbox)
-    return replace(phase, inbox=inbox)
-
-
-def asked(phase: Phase, ask: Ask) -> Phase:
-    return replace(phase, state="needs_input", asks=(*phase.asks, ask)[-_MOST_ASKS:])
-
-
-def answered(phase: Phase, ask_id: str) -> Phase:
-    asks = tuple(ask for ask in phase.asks if ask.id != ask_id)
-    state = "working" if phase.state == "needs_input" and not asks else phase.state
-    return replace(phase, state=state, asks=asks)
-
-
-def returned(phase: Phase, message_id: str) -> Phase:
-    inbox = tuple(replace(message, returned=True) if message.id == message_id else message for message in phase.inbox)
-    return replace(phase, inbox=inbox)
-
-
-def over(phase: Phase, end: TurnOver) -> Move:
+def _turn_over(phase: Phase, end: TurnOver) -> Move:
     turn, ends_when_idle = end.turn, phase.terms.ends_when_idle
     inbox = tuple(message for message in phase.inbox if not _is_settled(message, turn))
     phase = replace(phase, asks=(), activity="", detail=turn.error, inbox=inbox, outcome=_outcome(phase, turn))
     came_late = not turn.fatal and any(not message.heard and not message.returned for message in inbox)
     owed = [message for message in inbox if message.returned] if phase.outcome == "succeeded" else []
     if came_late or owed:
-        phase = begin_turn(replace(phase, halted=False))
+        phase = _begin_turn(replace(phase, halted=False))
 
     if end.used_up:
-        return stop(phase, Ended("killed", end.used_up))
+        return _stop(phase, Ended("killed", end.used_up))
     if turn.out_of_budget:  # a cap has been raised since the launch
-        return restart(replace(phase, outcome="cut_off", detail=""))
+        return _restart(replace(phase, outcome="cut_off", detail=""))
     if came_late:  # the agent has it, and starts the next turn by itself
         return phase, []
     if owed:
-        return deliver(phase, owed)
+        return _deliver(phase, owed)
     if turn.throttled and phase.terms.waits_out_limits and phase.pauses < _MOST_PAUSES:
         return _pause(phase, end), []
     phase = replace(phase, pauses=0)
     if turn.fatal or (turn.error and ends_when_idle):
-        return stop(phase, Ended("failed", turn.error))
+        return _stop(phase, Ended("failed", turn.error))
     if ends_when_idle and phase.outcome == "succeeded":
-        return stop(replace(phase, state="working"), Ended("done"))
+        return _stop(replace(phase, state="working"), Ended("done"))
     awaits_tasks = ends_when_idle and phase.outcome == "cut_off" and phase.background
     return replace(phase, state="working" if awaits_tasks else "idle"), []
 
@@ -333,17 +431,17 @@ def _pause(phase: Phase, end: TurnOver) -> Phase:
     return replace(phase, state="queued", activity=words, detail="", pauses=phase.pauses + 1, retry_at=retry_at)
 
 
-def wake(phase: Phase, spare_id: str) -> Move:
+def _wake(phase: Phase, spare_id: str) -> Move:
     dropped = [message for message in phase.inbox if message.returned]
-    return deliver(phase, dropped or [Message(spare_id, GO_ON)])
+    return _deliver(phase, dropped or [Message(spare_id, GO_ON)])
 
 
-def over_in_terminal(phase: Phase, end: TurnOver) -> Move:
+def _turn_over_in_terminal(phase: Phase, end: TurnOver) -> Move:
     """A turn of the person's own. Whatever was cut off before it, they have now dealt with."""
     unheard = tuple(message for message in phase.inbox if not message.heard)
     phase = replace(phase, halted=False)
-    phase = replace(phase, state="idle", activity=IN_TERMINAL, inbox=unheard, outcome=_outcome(phase, end.turn))
-    return stop(phase, Ended("killed", end.used_up)) if end.used_up else (phase, [])
+    phase = replace(phase, state="idle", activity=_IN_TERMINAL, inbox=unheard, outcome=_outcome(phase, end.turn))
+    return _stop(phase, Ended("killed", end.used_up)) if end.used_up else (phase, [])
 
 
 def _is_settled(message: Message, turn: TurnEnded) -> bool:
@@ -361,125 +459,3 @@ def _outcome(phase: Phase, turn: TurnEnded) -> Outcome:
     if turn.local and phase.earlier_outcome:
         return phase.earlier_outcome
     return "succeeded"
-
-
-# Every change of a worker's state, as one pure function. docs/architecture.md draws it.
-
-_LOST = "Its keeper ended without a word. Resume it to go on."
-
-
-def step(phase: Phase, given: Input) -> Move:
-    """The next phase, and what to do once that is stored. News that no longer applies changes nothing."""
-    if isinstance(given, Command):
-        return _command(phase, given)
-    if isinstance(given, FromAgent):
-        return _from_agent(phase, given)
-    return _from_crew(phase, given)
-
-
-def _command(phase: Phase, given: Command) -> Move:
-    match given:
-        case Start(message):
-            return start(phase, message)
-        case Send(message):
-            return send(phase, message)
-        case Clear():
-            return clear(phase)
-        case Interrupt():
-            return interrupt(phase)
-        case Reply():
-            return reply(phase, given)
-        case Kill(detail):
-            return stop(phase, Ended("killed", detail))
-        case Attach(may_interrupt):
-            return attach(phase, interrupt=may_interrupt)
-        case SetCaps():
-            return set_caps(phase, given)
-    assert_never(given)
-
-
-def _from_agent(phase: Phase, given: FromAgent) -> Move:
-    if phase.stage != "running" or phase.check == "running" or phase.setting_up:
-        return phase, []
-    if phase.attached:
-        if isinstance(given, TurnOver):
-            return over_in_terminal(phase, given)
-        return begin_turn(phase) if isinstance(given, events.TurnStarted) else phase, []
-    if phase.state == "starting":
-        return ready(phase, given) if isinstance(given, Ready) else (phase, [])
-    match given:
-        case Heard(ids):
-            return heard(phase, ids), []
-        case Returned(message_id):
-            return returned(phase, message_id), []
-        case Background(tasks):
-            return replace(phase, background=tasks), []
-        case events.TurnStarted():
-            return begin_turn(phase), []
-        case events.Asked(ask):
-            return asked(phase, ask), []
-        case events.Answered():
-            return answered(phase, given.id), []
-        case TurnOver():
-            return over(phase, given)
-    return phase, []
-
-
-def _from_crew(phase: Phase, given: FromCrew) -> Move:
-    match phase.stage, given:
-        case "resting", _:
-            pass
-        case "waiting", Queued(reason):
-            return replace(phase, state="queued", activity=reason), []
-        case "waiting", Admitted():
-            return replace(phase, state="starting", activity=""), []
-        case "waiting", KeeperBegan():
-            return launch(phase)
-        case "launching", Confined():
-            return _confined(phase, given)
-        case "running", Wake(spare_id) if phase.retry_at is not None:
-            return wake(phase, spare_id)
-        case _, Stop(ending):
-            return stop(phase, ending)
-        case "running" | "stopping", Exited(code, last_words):
-            return _exited(phase, code, last_words)
-        case "running" | "stopping", Judged(failure) if phase.ending:
-            return judged(phase, failure)
-        case _, Broke(ending):
-            return finish(phase, phase.ending if phase.ending and phase.ending.state != "done" else ending)
-        case _, KeeperDied():
-            return at_rest(phase, Ended("lost", _LOST)), []
-    return phase, []
-
-
-def _confined(phase: Phase, given: Confined) -> Move:
-    """The last moment at which a kill keeps anything from running."""
-    if phase.ending and phase.ending.state != "done":
-        ended, effects = finish(phase, phase.ending)
-        return ended, [Discard(), *effects]
-    running = replace(phase, stage="running", attached=given.attached)
-    if given.briefing and not any(given.briefing.text in message.text for message in phase.inbox):
-        running = replace(running, inbox=(given.briefing, *phase.inbox))
-    if given.attached:
-        running = replace(running, state="idle", activity=IN_TERMINAL)
-    elif given.setup:
-        running = replace(running, setting_up=True, activity="running the set-up line")
-    elif phase.check != "running" and not phase.terms.converses:
-        running = begin_turn(running)
-    return running, [Release()]
-
-
-def _exited(phase: Phase, code: int, last_words: str) -> Move:
-    if phase.stage == "stopping":
-        return conclude(phase, phase.ending) if phase.ending else launch(phase)
-    if phase.attached:  # however it ended, the worker is crew's again
-        return launch(replace(phase, attached=False))
-    if phase.setting_up:
-        failure = f"The set-up line exited with code {code}" + (f": {last_words}" if last_words else ".")
-        return finish(phase, Ended("failed", failure, code)) if code else launch(phase)
-    if not phase.terms.converses:
-        phase = replace(phase, outcome="errored" if code else "succeeded")
-    if code == 0 and phase.outcome == "succeeded" and not phase.inbox and not phase.background:
-        return conclude(phase, Ended("done", exit_code=0))
-    words = last_words or phase.detail
-    return finish(phase, Ended("failed", f"Exited with code {code}" + (f": {words}" if words else "."), code))

@@ -23,8 +23,8 @@ from confine.store.records import Record
 _MOST_REFUSALS = 20
 
 
-class Pen(Protocol):
-    """What writes a worker's journal and status: a keeper's recorder, or a `PlainPen`."""
+class Writer(Protocol):
+    """What writes a worker's journal and status: a keeper's recorder, or a `_PlainWriter`."""
 
     def record(self, event: Event) -> None: ...
 
@@ -33,7 +33,7 @@ class Pen(Protocol):
     def failed(self, error: OSError) -> None: ...
 
 
-class PlainPen:
+class _PlainWriter:
     """For a worker that has no keeper. It holds no file open, and raises what goes wrong."""
 
     def __init__(self, record: Record, status: Status) -> None:
@@ -56,14 +56,14 @@ class PlainPen:
 class Lifecycle:
     """Only for whoever holds the worker's lock."""
 
-    def __init__(self, record: Record, status: Status, spec: Spec, pen: Pen | None = None) -> None:
+    def __init__(self, record: Record, status: Status, spec: Spec, writer: Writer | None = None) -> None:
         self.record = record
         self.status = status
-        self._pen = pen or PlainPen(record, status)
+        self._writer = writer or _PlainWriter(record, status)
         self._stored_inbox = record.inbox()
         status.caps, status.permission_mode = spec.caps, spec.permission_mode
         self.phase = Phase(
-            terms=terms_of(spec),
+            terms=_terms_of(spec),
             stage="waiting" if status.is_live else "resting",
             state=status.state,
             runs=status.runs,
@@ -86,7 +86,7 @@ class Lifecycle:
         except OSError as error:
             if isinstance(given, Send | Start):  # what can't be kept is not accepted
                 raise
-            self._pen.failed(error)
+            self._writer.failed(error)
         before, self.phase = self.phase, after
         self._show(before, at or time.time())
         for effect in effects:
@@ -96,11 +96,11 @@ class Lifecycle:
                 self._set_caps(effect)
             elif isinstance(effect, Finish):
                 self._finish(effect.ending)
-        self._pen.save()
+        self._writer.save()
         return effects
 
     def remember(self, permitted: Permitted) -> None:
-        """For later launches."""
+        """Stores what the user has permitted the agent, so that later launches don't ask again."""
         spec = self.record.spec()
         granted, mode = tuple(dict.fromkeys((*spec.granted, *permitted.rules))), permitted.mode or spec.permission_mode
         files.save(self.record.spec_path, replace(spec, granted=granted, permission_mode=mode))
@@ -117,7 +117,7 @@ class Lifecycle:
             status.worked += max(at - status.working_since, 0)
         is_at_work = phase.state == "working" or (phase.state == "idle" and phase.background)
         status.working_since = at if is_at_work and phase.check != "running" else None
-        # While the worker runs, the recorder keeps these two more up to date than the phase does.
+        # The recorder also sets the activity and the detail, so the phase overwrites them only when it changes.
         if (phase.state, phase.activity) != (before.state, before.activity):
             status.activity = phase.activity
         if (phase.state, phase.detail) != (before.state, before.detail):
@@ -150,7 +150,7 @@ class Lifecycle:
         if status.session_id:
             status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
         status.session_id, status.session_cost, status.context_used = None, 0, 0
-        self._pen.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
+        self._writer.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
 
     def _finish(self, ending: Ended) -> None:
         self.status.exit_code, self.status.blocked = ending.exit_code, ending.blocked
@@ -159,10 +159,10 @@ class Lifecycle:
         with suppress(OSError):
             files.remove(self.record.socket)
             files.remove(self.record.reserve)  # makes room to say why, should the disk be full
-        self._pen.record(replace(ending, time=round(time.time(), 3)))
+        self._writer.record(replace(ending, time=round(time.time(), 3)))
 
 
-def terms_of(spec: Spec) -> Terms:
+def _terms_of(spec: Spec) -> Terms:
     converses = registry.converses(spec.engine, foreground=bool(spec.argv))
     return Terms(
         name=spec.name,
@@ -179,7 +179,7 @@ def terms_of(spec: Spec) -> Terms:
 
 def first_inbox(spec: Spec) -> tuple[Message, ...]:
     """What waits for a worker that has no inbox yet: its task, until that has been sent."""
-    if spec.launched or not spec.task or not terms_of(spec).converses:
+    if spec.launched or not spec.task or not _terms_of(spec).converses:
         return ()
     return (Message(new_session_id(), spec.task, is_task=True),)
 

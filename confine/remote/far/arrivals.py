@@ -26,7 +26,7 @@ def settle(places: Places, order: Order) -> Spec:
         reason = f"{spec.folder} is a repository there, and you have no clone of it here to make a checkout from."
         fix = "Start in your own clone. Or let it change that folder itself: --in-place, or checkout = false."
         raise Refused("checkout_failed", reason, fix, spec.folder)
-    folder = Record(places, spec.name).parcel(spec)
+    folder = Record(places, spec.name).sent_files(spec)
     if folder and order.copied_files:
         import tarfile
 
@@ -42,7 +42,7 @@ def settle(places: Places, order: Order) -> Spec:
 def drop_unused_files(places: Places, spec: Spec) -> None:
     """The worker was not put on record, or was there already."""
     record = Record(places, spec.name)
-    folder, stored = record.parcel(spec), files.load(record.spec_path, Spec)
+    folder, stored = record.sent_files(spec), files.load(record.spec_path, Spec)
     if folder and not (stored and stored.ticket == spec.ticket):
         files.remove(folder)
 

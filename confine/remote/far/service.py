@@ -159,7 +159,7 @@ class Service(Part):
         try:
             return run_line(self.places, record, line)
         finally:
-            checkouts.settle_after_visit(record)
+            checkouts.settle_unwatched(record)
 
     @call("once")
     def remove_landed(self, name: str, work_id: str) -> None:

@@ -9,7 +9,7 @@ from msgspec import structs
 from confine.agents import registry
 from confine.host import starting
 from confine.launch import hidden_checks
-from confine.launch.plan import load_shape
+from confine.launch.plan import load_profile_spec
 from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Access
@@ -33,7 +33,7 @@ from confine.workspace.make.checkout import plan_checkout
 
 def plain_order(places: Places, spec: Spec) -> Order:
     """With its profile, which is read and trusted here, and with nothing of a checkout."""
-    shape = None if spec.profile in BUILT_IN else load_shape(places, spec.profile, spec.folder)
+    shape = None if spec.profile in BUILT_IN else load_profile_spec(places, spec.profile, spec.folder)
     crew = spec.crew and structs.replace(spec.crew, file=origin_of(places, spec.crew.file))
     return Order(spec=structs.replace(spec, host=None, crew=crew), home=places.home, shape=shape)
 

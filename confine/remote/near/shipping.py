@@ -50,7 +50,7 @@ def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None
     refs |= {f"refs/crew/sent/{commit}": commit for commit in (target, *(commits if named else ()))}
     refs |= {f"refs/heads/{branch}": target} if branch else {}
     tips = list(filter(_OBJECT_ID.fullmatch, link.call(Service.mirror_tips, place)))
-    with tempfile.TemporaryFile(dir=shadow.site.shadow, buffering=0) as pack:
+    with tempfile.TemporaryFile(dir=shadow.paths.shadow, buffering=0) as pack:
         count = objects.write_pack(shadow.git, {*refs.values(), *commits}, tips, pack)
         transfer = _upload(link, pack) if count else None
     shadow.notes.shared = list(dict.fromkeys([*shadow.notes.shared, target, *commits]))
@@ -72,20 +72,20 @@ def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None
 
 def _excludes(shadow: Shadow) -> str:
     """What the user's git ignores must not come back as work."""
-    own = shadow.in_folder(shadow.site.folder, shadow.index)("config", "core.excludesFile")
+    own = shadow.in_folder(shadow.paths.folder, shadow.index)("config", "core.excludesFile")
     return f"{read_text(own)}\n{read_text(f'{shadow.need_repository().common}/info/exclude')}"
 
 
 def send_files(link: Link, shadow: Shadow, may_read: Callable[[str], bool]) -> str | None:
     """The untracked files that a checkout gets. Returns their transfer, if there are any."""
-    repository, folder = shadow.need_repository(), f"{shadow.site.shadow}/outgoing"
+    repository, folder = shadow.need_repository(), f"{shadow.paths.shadow}/outgoing"
     asked = project.load_project(shadow.places, repository.top)
     wanted = project.files_to_bring(repository, asked, shadow.checkout.subfolder)
     try:
         brought = project.bring(repository.top, wanted, folder, may_read)
         if not brought:
             return None
-        with tempfile.TemporaryFile(dir=shadow.site.shadow) as packed:
+        with tempfile.TemporaryFile(dir=shadow.paths.shadow) as packed:
             with tarfile.open(fileobj=packed, mode="w") as archive:
                 for path in brought:
                     archive.add(f"{folder}/{path}", path, filter=_without_owner)
@@ -116,7 +116,7 @@ def fetch(link: Link, copy: RemoteCheckout, shadow: Shadow, name: str) -> wire.P
         return structs.replace(packed, work_id=have)
     if not _OBJECT_ID.fullmatch(packed.commit):
         raise garbled(link.name, wire.Garbled("a commit's name is not one"))
-    with tempfile.TemporaryFile(dir=shadow.site.shadow) as pack:
+    with tempfile.TemporaryFile(dir=shadow.paths.shadow) as pack:
         while True:
             data = link.call(Service.get, packed.transfer, pack.tell())
             pack.write(data)
@@ -145,7 +145,7 @@ def hand_over(places: Places, status: Status, workspace: Workspace, checkout: Ch
         start = workspace.offer(checkout, plan_checkout(places, folder, ""))
         assert start.holder is not None
         repository, shadow = Repository(places, folder), start.holder
-        objects.send(shadow.git, repository.git, [start.commit], repository.tips(), shadow.site.shadow, "--strict")
+        objects.send(shadow.git, repository.git, [start.commit], repository.tips(), shadow.paths.shadow, "--strict")
     except CrewError as error:
         raise Refused("checkout_failed", error.reason, error.fix) from None
     return start.commit

@@ -17,19 +17,18 @@ _MOST_TEXT = 2**26
 class CheckoutPaths(Struct, frozen=True):
     folder: str
     git_folder: str
-    lent: str
+    alternates: str
     """The user's objects and the worker's git settings. The worker can only read them."""
     shadow: str
     """crew's own repository for this checkout. No worker can reach it."""
 
     @property
     def worker_settings(self) -> str:
-        return f"{self.lent}/{checkouts.SETTINGS}"
+        return f"{self.alternates}/{checkouts.SETTINGS}"
 
     def of(self, submodule: Submodule) -> "CheckoutPaths":
-        inner = f"modules/{submodule.name}"
-        folder = f"{self.folder}/{submodule.path}"
-        return CheckoutPaths(folder, f"{self.git_folder}/{inner}", f"{self.lent}/{inner}", f"{self.shadow}/{inner}")
+        inner = (f"{place}/modules/{submodule.name}" for place in (self.git_folder, self.alternates, self.shadow))
+        return CheckoutPaths(f"{self.folder}/{submodule.path}", *inner)
 
     def nested(self, path: str) -> "CheckoutPaths | None":
         """The repository at a path, whoever made it, if its git folder is in the checkout too. Only for reading."""
@@ -39,8 +38,8 @@ class CheckoutPaths(Struct, frozen=True):
         is_inside = within(git_folder, self.folder) or within(git_folder, self.git_folder)
         if "\0" in link or not is_inside or os.path.realpath(git_folder) != git_folder:
             return None
-        site = CheckoutPaths(folder, git_folder, "", "")
-        return site if site.read("HEAD") else None
+        paths = CheckoutPaths(folder, git_folder, "", "")
+        return paths if paths.read("HEAD") else None
 
     def read(self, name: str) -> str:
         """A file of the worker's git folder, or nothing."""
@@ -51,7 +50,7 @@ class CheckoutPaths(Struct, frozen=True):
             return ""
 
     def refs(self) -> dict[str, str]:
-        """crew makes each checkout with refs as files, whatever the user's own repository has."""
+        """Read without git. crew makes each checkout with refs as files, whatever the user's own repository has."""
         packed = (line.partition(" ") for line in self.read("packed-refs").split("\n"))
         refs = {name: value for value, _, name in packed}
         for parent, _, names in os.walk(f"{self.git_folder}/refs"):

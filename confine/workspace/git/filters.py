@@ -27,31 +27,42 @@ class Drivers:
         self._shadow = shadow
         self._commit = commit
         self._repository = shadow.repository
-        self.large_files = f"{shadow.site.shadow}/lfs/objects"
+        self.large_files = f"{shadow.paths.shadow}/lfs/objects"
 
     @cached_property
-    def _desk(self) -> str:
-        desk = f"{self._shadow.site.shadow}/attributes"
-        if read_text(f"{desk}.of") != self._commit:
-            files.remove(f"{desk}.of")
-            files.remove(desk)
-            os.mkdir(desk)
+    def _folder(self) -> str:
+        folder = f"{self._shadow.paths.shadow}/attributes"
+        if read_text(f"{folder}.of") != self._commit:
+            files.remove(f"{folder}.of")
+            files.remove(folder)
+            os.mkdir(folder)
             git = self._shadow.git
             tree = git("ls-tree", "-r", "-z", self._commit)
             for blob, path in re.findall(r"(?<![^\0])100\d+ blob (\w+)\t((?:[^\0]*/)?\.gitattributes)\0", tree):
                 if ".." not in path.split("/"):
-                    write_text(f"{desk}/{path}", git.maybe("cat-file", "blob", blob) or "")
-            write_text(f"{desk}.of", self._commit)
-        return desk
+                    write_text(f"{folder}/{path}", git.maybe("cat-file", "blob", blob) or "")
+            write_text(f"{folder}.of", self._commit)
+        return folder
 
     @cached_property
-    def merging(self) -> Git:
-        """git for `merge-tree`."""
+    def _merging(self) -> Git:
+        """git with the user's attributes and merge drivers."""
         settings = {}
         if self._repository:
             chosen = self._repository.matching(r"merge\.(.*\.driver|default|renames|renamelimit|directoryrenames)")
             settings = {key: value for key, value in chosen.items() if not is_exposed(self._shadow.places, value)}
-        return self._shadow.in_folder(self._desk, f"{self._desk}.none").using(settings, HOME=self._shadow.places.home)
+        git = self._shadow.in_folder(self._folder, f"{self._folder}.none")
+        return git.using(settings, HOME=self._shadow.places.home)
+
+    def merge(self, ours: str, theirs: str, *options: str) -> tuple[str, tuple[str, ...]]:
+        """The tree that merging two commits gives, and the paths that conflict."""
+        how = ("--write-tree", "-z", "--name-only", "--no-messages", *options)
+        done = self._merging.run("merge-tree", *how, ours, theirs)
+        if done.returncode not in (0, 1) or not done.stdout:
+            raise self._shadow.git.failure("merge-tree", done.stderr)
+        tree, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
+        # Some conflicts name no file, such as that of a folder which was split in two.
+        return tree, tuple(conflicts or (["."] if done.returncode else []))
 
     def filtered(self, paths: Iterable[str], also: Git | None = None) -> dict[str, str]:
         """The paths that have one of the user's filters, with its name. Through `also`, other attributes add some."""
@@ -59,7 +70,7 @@ class Drivers:
         if not listed or not self._repository or not self._repository.filters:
             return {}
         found: dict[str, str] = {}
-        for git in filter(None, (also, self.merging)):
+        for git in filter(None, (also, self._merging)):
             fields = git.fields("check-attr", "-z", "--stdin", "filter", stdin=listed)
             pairs = zip(fields[::3], fields[2::3], strict=True)
             found |= {path: name for path, name in pairs if name in self._repository.filters}
@@ -82,7 +93,7 @@ class Drivers:
             group = [entry for entry in entries if names.get(entry.path) == name]
             git = self._through(name)
             if git is not None:
-                index = f"{self._desk}.index"
+                index = f"{self._folder}.index"
                 for leftover in (index, f"{index}.lock"):
                     files.remove(leftover)
                 git = git.using({"lfs.skipDownloadErrors": "true"}, GIT_INDEX_FILE=index)
@@ -99,14 +110,14 @@ class Drivers:
             started += [*repository.matching(r"lfs\.extension\..*").values(), *repository.transports().values()]
         if any(is_exposed(repository.places, command) for command in started):
             return None
-        write_text(f"{self._desk}.default", f"* filter={name}\n")
-        settings = {"core.attributesFile": f"{self._desk}.default", "core.bare": "false"}
+        write_text(f"{self._folder}.default", f"* filter={name}\n")
+        settings = {"core.attributesFile": f"{self._folder}.default", "core.bare": "false"}
         settings |= {"core.sparseCheckout": "false", "core.splitIndex": "false"}
-        git = self._shadow.as_user().using(settings, folder=self._desk, GIT_WORK_TREE=self._desk)
+        git = self._shadow.as_user().using(settings, folder=self._folder, GIT_WORK_TREE=self._folder)
         # git passes a file through as it is when a filter fails, unless the filter is required.
         if not any(key.endswith(".process") for key in commands):
             git = git.using({f"filter.{name}.{side}": "cat" for side in ("clean", "smudge")})
-        return git.using(commands | {f"filter.{name}.required": "true"}, GIT_INDEX_FILE=f"{self._desk}.none")
+        return git.using(commands | {f"filter.{name}.required": "true"}, GIT_INDEX_FILE=f"{self._folder}.none")
 
 
 def filter_failed(paths: list[str] | tuple[str, ...]) -> CrewError:

@@ -21,7 +21,7 @@ _POINTER = re.compile(r"version https://git-lfs\S+\n(?:ext-.*\n)*oid sha256:([0-
 _LONGEST_POINTER = 1024
 
 
-def link_objects(repository: Repository, lent: str) -> None:
+def link_objects(repository: Repository, alternates: str) -> None:
     """Give each object file a second name, which keeps it when the user's `git gc` drops the first."""
     stores = [repository.objects]
     if os.path.exists(f"{repository.objects}/info/alternates"):
@@ -30,17 +30,17 @@ def link_objects(repository: Repository, lent: str) -> None:
     for store in stores:
         for name in _folders(store):
             if len(name) == 2:
-                _link_files(f"{store}/{name}", f"{lent}/objects/{name}")
+                _link_files(f"{store}/{name}", f"{alternates}/objects/{name}")
         for ending in _PACK_PARTS:  # after the loose ones, which a gc may be packing right now
-            _link_files(f"{store}/pack", f"{lent}/objects/pack", ending)
+            _link_files(f"{store}/pack", f"{alternates}/objects/pack", ending)
 
 
-def link_large_files(repository: Repository, lent: str) -> None:
-    """LFS looks beside the objects that a repository borrows."""
+def link_large_files(repository: Repository, alternates: str) -> None:
+    """LFS looks for its objects next to each of a repository's alternates, so they are linked there."""
     store = large_file_store(repository)
     for outer in _folders(store):
         for inner in _folders(f"{store}/{outer}"):
-            _link_files(f"{store}/{outer}/{inner}", f"{lent}/lfs/objects/{outer}/{inner}")
+            _link_files(f"{store}/{outer}/{inner}", f"{alternates}/lfs/objects/{outer}/{inner}")
 
 
 def large_file_store(repository: Repository) -> str:

@@ -86,8 +86,8 @@ class Repository:
 
     def refs(self) -> dict[str, str]:
         """Branches, tags and remote-tracking refs. A symbolic one has the value `ref: NAME`."""
-        shape = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
-        lines = self.git("for-each-ref", shape, "refs/heads", "refs/tags", "refs/remotes").split("\n")
+        layout = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
+        lines = self.git("for-each-ref", layout, "refs/heads", "refs/tags", "refs/remotes").split("\n")
         return {name: value for name, _, value in (line.partition(" ") for line in lines if line)}
 
     def tips(self) -> list[str]:
@@ -159,7 +159,7 @@ class Repository:
             self.online().run(*counting)
 
     def _away(self) -> Git:
-        """A key file that is named from the top of the work tree has to be found from elsewhere too."""
+        """git in an empty folder. A signing key that is named from the top of the work tree gets its whole path."""
         keys = {key: f"{self.top}/{name}" for key, name in self.matching(r"user\.signingkey").items()}
         return self.git.away().using({key: path for key, path in keys.items() if os.path.isfile(path)})
 

@@ -42,27 +42,27 @@ _FIXED = {
 }
 
 
-def write_settings(repository: Repository, site: CheckoutPaths) -> None:
+def write_settings(repository: Repository, paths: CheckoutPaths) -> None:
     """Also fills the places that must exist for a sandbox to keep them read-only."""
     shared = [(key, value) for key, value in repository.settings if re.fullmatch(_INERT, key)]
     addresses = [(key, value) for key, value in repository.settings if re.fullmatch(_ADDRESSES, key)]
     shared += [(key, without_logins(url)) for key, url in addresses if "::" not in url.partition("/")[0]]
     shared += [*repository.identity.items(), *safety_settings(repository.settings)]
-    config = f"{site.git_folder}/config"
+    config = f"{paths.git_folder}/config"
     write_text(config, read_text(config) + render(shared))
-    write_text(f"{site.git_folder}/commondir", ".\n")
-    os.makedirs(f"{site.git_folder}/hooks", exist_ok=True)
+    write_text(f"{paths.git_folder}/commondir", ".\n")
+    os.makedirs(f"{paths.git_folder}/hooks", exist_ok=True)
 
     own = {"diff.ignoreSubmodules": "untracked", **repository.matching(_FOR_THE_WORKER)}
-    own["core.hooksPath"] = _lend_hooks(repository, site)
+    own["core.hooksPath"] = _hooks_for_worker(repository, paths)
     # A hook's `event` may have several values, and the user's own `enabled` must come last.
     hooks = [(key, "true") for key in hook_switches(repository.settings)]
     hooks += [pair for pair in repository.settings if pair[0].startswith("hook.")]
-    write_text(site.worker_settings, render([*own.items(), *hooks]))
+    write_text(paths.worker_settings, render([*own.items(), *hooks]))
     for name in ("info/exclude", "info/attributes"):
-        write_text(f"{site.git_folder}/{name}", read_text(f"{repository.common}/{name}"))
+        write_text(f"{paths.git_folder}/{name}", read_text(f"{repository.common}/{name}"))
     if os.path.isdir(keys := f"{repository.git_folder}/git-crypt"):
-        shutil.copytree(keys, f"{site.git_folder}/git-crypt", symlinks=True)
+        shutil.copytree(keys, f"{paths.git_folder}/git-crypt", symlinks=True)
 
 
 def safety_settings(users: list[Setting]) -> list[Setting]:
@@ -70,7 +70,7 @@ def safety_settings(users: list[Setting]) -> list[Setting]:
     return [*_FIXED.items(), *((key, "false") for key in hook_switches(users))]
 
 
-def _lend_hooks(repository: Repository, site: CheckoutPaths) -> str:
+def _hooks_for_worker(repository: Repository, paths: CheckoutPaths) -> str:
     """Where the worker's git finds the user's hooks."""
     if not within(repository.hooks, repository.common) and os.path.isdir(repository.hooks):
         inside = within(repository.hooks, repository.top)
@@ -78,7 +78,7 @@ def _lend_hooks(repository: Repository, site: CheckoutPaths) -> str:
     chosen = repository.matching(r"core\.hookspath").get("core.hookspath", "/")
     if not chosen.startswith(("/", "~", ".git/")):  # the set-up line may yet make it
         return chosen
-    copy = f"{site.git_folder}/worker-hooks"
+    copy = f"{paths.git_folder}/worker-hooks"
     if os.path.isdir(repository.hooks):
         shutil.copytree(repository.hooks, copy, symlinks=True, ignore=shutil.ignore_patterns("*.sample"))
     os.makedirs(copy, exist_ok=True)

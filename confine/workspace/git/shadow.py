@@ -82,15 +82,15 @@ class Notes(Struct):
 
 class Shadow:
     def __init__(
-        self, places: Places, checkout: Checkout, site: CheckoutPaths, repository: Repository | None = None
+        self, places: Places, checkout: Checkout, paths: CheckoutPaths, repository: Repository | None = None
     ) -> None:
-        self.places, self.checkout, self.site = places, checkout, site
+        self.places, self.checkout, self.paths = places, checkout, paths
         self.repository = repository or find_repository(places, checkout)
         identity = {"user.name": "crew", "user.email": "crew@localhost"}
-        self.git = Git(places, site.shadow, GIT_DIR=site.shadow).using(identity)
-        self.objects = f"{site.shadow}/objects"
-        self.index = f"{site.shadow}/index"
-        self._notes_path = f"{site.shadow}/notes.json"
+        self.git = Git(places, paths.shadow, GIT_DIR=paths.shadow).using(identity)
+        self.objects = f"{paths.shadow}/objects"
+        self.index = f"{paths.shadow}/index"
+        self._notes_path = f"{paths.shadow}/notes.json"
         notes = files.load(self._notes_path, Notes)
         self.notes = notes or self._begin()
         files.remove(f"{self.index}.lock")
@@ -102,9 +102,9 @@ class Shadow:
     @cached_property
     def submodules(self) -> "dict[str, Shadow]":
         """Those that crew checked out, and that are still there."""
-        sites = ((submodule, self.site.of(submodule)) for submodule in self.checkout.submodules)
-        present = ((submodule, site) for submodule, site in sites if os.path.lexists(f"{site.folder}/.git"))
-        return {submodule.path: Shadow(self.places, submodule.checkout, site) for submodule, site in present}
+        located = ((submodule, self.paths.of(submodule)) for submodule in self.checkout.submodules)
+        present = ((submodule, paths) for submodule, paths in located if os.path.lexists(f"{paths.folder}/.git"))
+        return {submodule.path: Shadow(self.places, submodule.checkout, paths) for submodule, paths in present}
 
     def need_repository(self) -> Repository:
         return self.repository or repository_of(self.places, self.checkout)
@@ -140,7 +140,7 @@ class Shadow:
     def in_folder(self, folder: str, index: str) -> Git:
         """git with a work tree, under the user's rules for line ends and ignored files, and with no filter."""
         settings = {"core.bare": "false", "core.untrackedCache": "false"}
-        if os.path.exists(f"{self.site.shadow}/info/sparse-checkout"):
+        if os.path.exists(f"{self.paths.shadow}/info/sparse-checkout"):
             settings["core.sparseCheckout"] = "true"
         if self.repository:
             settings |= self.repository.matching(rf"{CONVERSIONS}|core\.sparsecheckoutcone")
@@ -167,15 +167,15 @@ class Shadow:
             raise CrewError(error.reason, "Nothing was changed. Make `git commit -S` work, then try again.") from None
 
     def shallow_commits(self) -> str:
-        return read_text(f"{self.site.shadow}/shallow")
+        return read_text(f"{self.paths.shadow}/shallow")
 
     def _begin(self) -> Notes:
-        init_repository(self.git, self.site.shadow, self.checkout.base)
-        os.makedirs(f"{self.site.lent}/objects/pack", exist_ok=True)
+        init_repository(self.git, self.paths.shadow, self.checkout.base)
+        os.makedirs(f"{self.paths.alternates}/objects/pack", exist_ok=True)
         return Notes(seen=[self.checkout.base])
 
     def _borrow(self) -> None:
-        wanted = {"objects/info/alternates": f"{self.site.lent}/objects\n"}
+        wanted = {"objects/info/alternates": f"{self.paths.alternates}/objects\n"}
         if self.repository:
             common = self.repository.common
             wanted["objects/info/alternates"] += f"{self.repository.objects}\n"
@@ -183,8 +183,8 @@ class Shadow:
             ends = {*self.shallow_commits().split(), *read_text(f"{common}/shallow").split()}
             wanted["shallow"] = "".join(f"{commit}\n" for commit in sorted(ends))
         for name, text in wanted.items():
-            if read_text(f"{self.site.shadow}/{name}") != text:
-                write_text(f"{self.site.shadow}/{name}", text)
+            if read_text(f"{self.paths.shadow}/{name}") != text:
+                write_text(f"{self.paths.shadow}/{name}", text)
 
 
 def find_repository(places: Places, checkout: Checkout) -> Repository | None:

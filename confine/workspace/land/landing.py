@@ -16,39 +16,6 @@ from confine.workspace.land import transaction
 from confine.workspace.read import reviewing
 from confine.workspace.read.work import Work
 
-# Decides whether a branch of the user's may be given the work.
-
-
-def check_branch_name(repository: Repository, branch: str, worker: str) -> None:
-    ref = f"refs/heads/{branch}"
-    if branch.startswith("-") or branch == "HEAD" or repository.git.maybe("check-ref-format", ref) is None:
-        raise CrewError(f"{branch!r} can't be the name of a branch.", "Use a name such as fix/login.")
-    for other in repository.refs():
-        if other != ref and (within(ref, other) or within(other, ref)):
-            taken = other.removeprefix("refs/heads/")
-            reason = f"{repository.top} has a branch {taken}, so git can't make one named {branch}."
-            rename = f"git branch -m {shlex.quote(taken)} NEW"
-            raise CrewError(
-                reason, suggest("branch", worker, "Choose another name", f"NAME. Or rename yours: {rename}")
-            )
-
-
-def check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
-    """A branch that stands where crew left it may be replaced. One that the user has moved may only gain commits."""
-    notes, folders = work.shadow.notes, work.shadow.need_repository().work_trees()
-    if branch in folders:
-        reason = f"{branch} is checked out in {folders[branch]}."
-        raise CrewError(reason, suggest("merge", work.name, "Choose another name, or bring the work there with"))
-    if old is None:
-        return
-    is_as_left = notes.placed[branch] == old if branch in notes.placed else (old, old) in notes.handed
-    if branch not in notes.branches or not (is_as_left or work.shadow.git.contains(tip, old)):
-        reason = f"There is already a branch {branch}, with commits that crew did not put there."
-        raise CrewError(reason, suggest("branch", work.name, "Choose another name", "NAME"))
-
-
-# Brings work into the user's repository: onto their branch, or onto a branch of its own.
-
 
 def land(work: Work, how: Landing) -> Landed:
     """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
@@ -97,17 +64,44 @@ def put_on_branch(work: Work, branch: str) -> str:
     """Make or move a branch of the user's, and return its commit. Their files, index and HEAD stay as they are."""
     shadow, repository = work.shadow, work.shadow.need_repository()
     ref, notes = f"refs/heads/{branch}", shadow.notes
-    check_branch_name(repository, branch, work.name)
+    _check_branch_name(repository, branch, work.name)
     work.check_is_whole()
     tip, old = work.tip_for_a_branch(), repository.resolve(ref)
     if old != tip:
-        check_can_move(work, branch, old, tip)
+        _check_can_move(work, branch, old, tip)
         notes.branches = sorted({*notes.branches, branch})
         _hand_over(work, tip, tip, work.merge.target)
         repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
     notes.placed = notes.placed | {branch: tip}
     shadow.save()
     return tip
+
+
+def _check_branch_name(repository: Repository, branch: str, worker: str) -> None:
+    ref = f"refs/heads/{branch}"
+    if branch.startswith("-") or branch == "HEAD" or repository.git.maybe("check-ref-format", ref) is None:
+        raise CrewError(f"{branch!r} can't be the name of a branch.", "Use a name such as fix/login.")
+    for other in repository.refs():
+        if other != ref and (within(ref, other) or within(other, ref)):
+            taken = other.removeprefix("refs/heads/")
+            reason = f"{repository.top} has a branch {taken}, so git can't make one named {branch}."
+            rename = f"git branch -m {shlex.quote(taken)} NEW"
+            fix = suggest("branch", worker, "Choose another name", f"NAME. Or rename yours: {rename}")
+            raise CrewError(reason, fix)
+
+
+def _check_can_move(work: Work, branch: str, old: str | None, tip: str) -> None:
+    """A branch that stands where crew left it may be replaced. One that the user has moved may only gain commits."""
+    notes, folders = work.shadow.notes, work.shadow.need_repository().work_trees()
+    if branch in folders:
+        reason = f"{branch} is checked out in {folders[branch]}."
+        raise CrewError(reason, suggest("merge", work.name, "Choose another name, or bring the work there with"))
+    if old is None:
+        return
+    is_as_left = notes.placed[branch] == old if branch in notes.placed else (old, old) in notes.handed
+    if branch not in notes.branches or not (is_as_left or work.shadow.git.contains(tip, old)):
+        reason = f"There is already a branch {branch}, with commits that crew did not put there."
+        raise CrewError(reason, suggest("branch", work.name, "Choose another name", "NAME"))
 
 
 def _nothing_to_merge(work: Work, branch: str) -> Landed:
@@ -122,7 +116,7 @@ def _work_tree_of(shadow: Shadow) -> str | None:
 
 
 def _without_work_tree(work: Work) -> Landed:
-    """No other branch gets the work unasked, since it would get the first one's commits too."""
+    """The worker's work tree is gone. Merging into another branch would also bring it the first branch's commits."""
     checkout, branch = work.shadow.checkout, work.shadow.target_branch()
     work.check_is_whole()
     if not work.entries:
@@ -178,17 +172,17 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     brought = read_entries(git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
     drivers = Drivers(shadow, target)
     stored = [entry for entry in brought if entry.is_file]
-    names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.site.folder, shadow.index))
+    names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.paths.folder, shadow.index))
     _check_is_filtered(work, [entry for entry in stored if entry.path in names], names, target)
     large = [entry for entry in stored if names.get(entry.path) == LFS]
-    sources = [drivers.large_files, f"{shadow.site.git_folder}/lfs/objects", f"{shadow.site.lent}/lfs/objects"]
+    sources = [drivers.large_files, f"{shadow.paths.git_folder}/lfs/objects", f"{shadow.paths.alternates}/lfs/objects"]
     objects.send_large_files(git, large, sources, objects.large_file_store(repository))
     for path in {entry.path for entry in brought if entry.mode == SUBMODULE} & work.submodules.keys():
         inner = work.submodules[path]
         if inner.shadow.git.commits([inner.snapshot.tip], inner.shadow.tips()):
             _keep_if_recorded(work, inner, [carrier, target])
             put_on_branch(inner, shadow.checkout.branch)
-    objects.send(git, repository.git, [carrier], tips, shadow.site.shadow, "--strict")
+    objects.send(git, repository.git, [carrier], tips, shadow.paths.shadow, "--strict")
     notes = shadow.notes
     users = set(git.commits(notes.seen, tips)) - set(notes.own)
     notes.handed = [*notes.handed, (tip, carrier)]

@@ -1,4 +1,4 @@
-"""Gets a landing ready beside the user's files, and refuses one that would cost them anything."""
+"""Prepares a landing without touching the user's files, and refuses one that would overwrite anything of theirs."""
 
 import os
 import shutil
@@ -27,10 +27,10 @@ def prepare(repository: Repository, drivers: Drivers, old: str, new: str, folder
     repository.fetch_missing(old, new)
     os.mkdir(ready)
     # In an empty work tree, git writes just the files that change, and keeps whatever else the user has staged.
-    beside = git.using({"sparse.expectFilesOutsideOfPatterns": "true"}, folder=ready, GIT_WORK_TREE=ready)
-    beside("read-tree", "-m", "-u", old, new)
+    in_ready = git.using({"sparse.expectFilesOutsideOfPatterns": "true"}, folder=ready, GIT_WORK_TREE=ready)
+    in_ready("read-tree", "-m", "-u", old, new)
     written = [entry for entry in changed if entry.is_file and os.path.isfile(f"{ready}/{entry.path}")]
-    names = drivers.filtered((entry.path for entry in written), also=beside)
+    names = drivers.filtered((entry.path for entry in written), also=in_ready)
     failed = drivers.smudge(written, names, ready)
     if failed:
         raise filter_failed(failed)
@@ -51,7 +51,7 @@ def _check_no_edits(git: Git, drivers: Drivers, top: str, old: str, changed: lis
     touched = {entry.path: entry for entry in changed}
     staged = read_entries(git, "diff-index", "--cached", old)
     edited = {entry.path for entry in staged if entry.path in touched or entry.status == "U"}
-    # git takes these on trust, and so would miss an edit.
+    # git does not look at a file that is marked assume-unchanged or skip-worktree, so it would miss an edit there.
     marked = [line[2:] for line in git.fields("ls-files", "-z", "-v") if not line.startswith("H ")]
     present = [path for path in marked if path in touched and version(f"{top}/{path}") and path not in edited]
     stage(git, [Entry(path, ABSENT, touched[path].old_mode, "", touched[path].old_blob, "M") for path in present])
@@ -68,7 +68,7 @@ def _check_no_edits(git: Git, drivers: Drivers, top: str, old: str, changed: lis
 
 
 def _check_way_is_clear(top: str, changed: list[Entry]) -> None:
-    """Ignored files count: a `.env` is often the only copy."""
+    """Ignored files are in the way too, since one such as `.env` is often the only copy."""
     leaving = {entry.path for entry in changed if entry.old_mode not in (ABSENT, SUBMODULE)}
     harmless = {"", *(version(f"{top}/{path}") for path in leaving)}  # a disk may not tell `a` from `A`
     in_the_way: set[str] = set()

@@ -16,10 +16,10 @@ Runner = Callable[[str], tuple[int, str]]
 """Runs a shell line in the worker's sandbox. Returns its exit code and output."""
 
 
-def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -> Updated:
-    """`lend` lets a checkout on another machine read a commit. There, `run` starts at the top of that checkout."""
+def update(work: Work, run: Runner, send: Callable[[str], None] | None = None) -> Updated:
+    """`send` lets a checkout on another machine read a commit. There, `run` starts at the top of that checkout."""
     shadow = work.shadow
-    enter = [] if lend else [f"cd {shlex.quote(shadow.site.folder)}"]
+    enter = [] if send else [f"cd {shlex.quote(shadow.paths.folder)}"]
     branch = shadow.target_branch() or "HEAD"
     work.check_is_whole()
     merge = work.merge
@@ -35,14 +35,14 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
         result = merge.target
     else:
         result = shadow.commit_as_user(merge.tree, [tip, theirs], title)
-    if lend:
-        lend(result)
+    if send:
+        send(result)
     else:
-        following.lend_history(shadow, [result])
+        following.share_history(shadow, [result])
     # First the uncommitted work becomes a commit, which changes no file.
     steps = [f"git reset -q {tip} --"] if tip != work.snapshot.head else []
     if merge.conflicts:
-        steps += _stop_at_conflicts(theirs, title)
+        steps.append(open_merge(theirs, title))
     else:
         steps.append(f"git merge -q --ff-only --no-verify-signatures {result}")
     if shadow.checkout.submodules and not merge.conflicts:
@@ -50,7 +50,7 @@ def update(work: Work, run: Runner, lend: Callable[[str], None] | None = None) -
     code, output = run(" && ".join([*enter, *steps]))
     if code:
         reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
-        raise NeedsMending(reason, f"Merge {branch} with git", shadow.site.folder)
+        raise NeedsMending(reason, f"Merge {branch} with git", shadow.paths.folder)
     return Updated(work.name, branch, was_behind=True, conflicts=merge.conflicts)
 
 
@@ -63,7 +63,8 @@ def _stand_in(work: Work, title: str) -> str:
     return commit
 
 
-def _stop_at_conflicts(theirs: str, title: str) -> list[str]:
-    """Leave the checkout as `git merge` leaves it, for the worker to resolve and commit."""
-    line = f"git merge -q --no-ff --no-commit --no-verify-signatures -m {shlex.quote(title)} {theirs}"
-    return [f"{{ {line} || git rev-parse -q --verify MERGE_HEAD; }}"]
+def open_merge(theirs: str, title: str) -> str:
+    """A line that leaves a merge open at its conflicts, for the worker to resolve and commit. It may be run again."""
+    merge = f"git merge -q --no-ff --no-commit --no-verify-signatures -m {shlex.quote(title)} {theirs}"
+    is_open = "git rev-parse -q --verify MERGE_HEAD"
+    return f"{{ {is_open} || {merge} || {is_open}; }}"

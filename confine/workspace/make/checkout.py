@@ -18,48 +18,16 @@ from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.git.shadow import Shadow, init_repository
 from confine.workspace.make import following, project
 
-# Merges the several things that one checkout starts from.
+_OR_IN_PLACE = "or let the worker change the folder itself: --in-place, or checkout = false."
 
 
 class Start(Struct, frozen=True):
+    """One of the things that a checkout starts from."""
+
     name: str
     commit: str
     holder: Shadow | None = None
     """The shadow that has the commit, unless the user's repository does."""
-
-
-def gather(shadow: Shadow, first: Start, others: Sequence[Start]) -> tuple[str, tuple[Unmerged, ...]]:
-    """A commit with all that merges cleanly, and what is left for the worker. `shadow` then has all the commits."""
-    tip, unmerged = first.commit, []
-    for start in (first, *others):
-        if start.holder:
-            objects.send(start.holder.git, shadow.git, [start.commit], shadow.tips(), shadow.site.shadow)
-    for other in others:
-        if shadow.git.contains(tip, other.commit):
-            continue
-        if shadow.git.contains(other.commit, tip):
-            tip = other.commit
-            continue
-        tree, conflicts = _merge(shadow, tip, other.commit)
-        if conflicts:
-            unmerged.append(Unmerged(other.name, other.commit, conflicts))
-        else:
-            tip = shadow.commit_as_user(tree, [tip, other.commit], f"Merge the work of {other.name}")
-    return tip, tuple(unmerged)
-
-
-def _merge(shadow: Shadow, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
-    options = ("--write-tree", "-z", "--name-only", "--no-messages")
-    done = Drivers(shadow, shadow.target()).merging.run("merge-tree", *options, ours, theirs)
-    if done.returncode not in (0, 1) or not done.stdout:
-        raise shadow.git.failure("merge-tree", done.stderr)
-    tree, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
-    return tree, tuple(conflicts[:200] or (["."] if done.returncode else []))
-
-
-# Makes a worker's own repository, which works like the user's clone and can change nothing in it.
-
-_OR_IN_PLACE = "or let the worker change the folder itself: --in-place, or checkout = false."
 
 
 class Limits(Struct, frozen=True):
@@ -68,7 +36,7 @@ class Limits(Struct, frozen=True):
     hidden: Collection[str] = ()
     """Files that hold hidden checks."""
     may_read: Callable[[str], bool] = lambda path: True
-    parcel: str | None = None
+    sent_files: str | None = None
     """Holds all the files to copy in, if another machine has chosen and sent them."""
 
 
@@ -104,12 +72,12 @@ def plan_checkout(places: Places, folder: str, name: str, start: str | None = No
 
 
 def make_checkout(
-    places: Places, checkout: Checkout, site: CheckoutPaths, limits: Limits, starts: Sequence[Start] = ()
+    places: Places, checkout: Checkout, paths: CheckoutPaths, limits: Limits, starts: Sequence[Start] = ()
 ) -> Checkout:
     """Without `starts`, it starts from its base. Returns it with its true base and its submodules."""
     trust.note_repository(places, checkout.repository)
-    os.makedirs(site.folder, exist_ok=True)
-    shadow = Shadow(places, checkout, site)
+    os.makedirs(paths.folder, exist_ok=True)
+    shadow = Shadow(places, checkout, paths)
     repository, notes = shadow.need_repository(), shadow.notes
     starts = starts or [Start("HEAD", checkout.base)]
     holders = [start.holder for start in starts if start.holder]
@@ -118,25 +86,25 @@ def make_checkout(
         if repository.is_partial and start.holder is None:
             have = repository.git("hash-object", "-t", "tree", "--stdin") if repository.bare else "HEAD"
             repository.fetch_missing(have, start.commit)
-    base, unmerged = gather(shadow, starts[0], starts[1:])
+    base, unmerged = _merge_starts(shadow, starts[0], starts[1:])
     shadow.checkout = checkout = structs.replace(checkout, base=base, unmerged=unmerged)
-    notes.given = following.lend(shadow, limits.hidden)
+    notes.given = following.share_refs(shadow, limits.hidden)
     if holders or len(starts) > 1:
-        following.lend_history(shadow, [base, *(left.commit for left in unmerged)])
+        following.share_history(shadow, [base, *(left.commit for left in unmerged)])
     _make_git_folder(shadow)
-    write_files(shadow, checkout.base, site.folder, f"{site.git_folder}/index")
+    write_files(shadow, checkout.base, paths.folder, f"{paths.git_folder}/index")
 
-    if limits.parcel:
-        checkout = structs.replace(checkout, parcel=limits.parcel)
-        notes.brought = project.bring(limits.parcel, project.files_in(limits.parcel), site.folder, lambda _: True)
+    if limits.sent_files:
+        checkout = structs.replace(checkout, sent_files=limits.sent_files)
+        notes.brought = project.bring(limits.sent_files, project.files_in(limits.sent_files), paths.folder)
     else:
         wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
-        notes.brought = project.bring(repository.top, wanted, site.folder, limits.may_read)
+        notes.brought = project.bring(repository.top, wanted, paths.folder, limits.may_read)
     if any(path.endswith(project.CLAUDES_OWN) for path in notes.brought):
-        exclude = f"{site.git_folder}/info/exclude"
+        exclude = f"{paths.git_folder}/info/exclude"
         write_text(exclude, read_text(exclude) + "".join(f"\n**/{name}\n" for name in project.CLAUDES_OWN))
     shadow.save()
-    _make_start_folder(site, checkout)
+    _make_start_folder(paths, checkout)
     return structs.replace(checkout, submodules=_make_submodules(shadow, limits))
 
 
@@ -158,9 +126,29 @@ def write_files(shadow: Shadow, tree: str, folder: str, index: str) -> None:
         git.using(known).run("update-index", "-q", "--ignore-submodules", "--refresh")
 
 
+def _merge_starts(shadow: Shadow, first: Start, others: Sequence[Start]) -> tuple[str, tuple[Unmerged, ...]]:
+    """A commit with all that merges cleanly, and what is left for the worker. `shadow` then has all the commits."""
+    tip, unmerged = first.commit, []
+    for start in (first, *others):
+        if start.holder:
+            objects.send(start.holder.git, shadow.git, [start.commit], shadow.tips(), shadow.paths.shadow)
+    for other in others:
+        if shadow.git.contains(tip, other.commit):
+            continue
+        if shadow.git.contains(other.commit, tip):
+            tip = other.commit
+            continue
+        tree, conflicts = Drivers(shadow, shadow.target()).merge(tip, other.commit)
+        if conflicts:
+            unmerged.append(Unmerged(other.name, other.commit, conflicts[:200]))
+        else:
+            tip = shadow.commit_as_user(tree, [tip, other.commit], f"Merge the work of {other.name}")
+    return tip, tuple(unmerged)
+
+
 def _may_name_a_filter(shadow: Shadow, git: Git) -> bool:
     """Installing LFS defines a filter for every repository. Asking about each file is slow, so look for a use first."""
-    everywhere = [f"{shadow.site.shadow}/info/attributes", git.maybe("config", "core.attributesFile") or ""]
+    everywhere = [f"{shadow.paths.shadow}/info/attributes", git.maybe("config", "core.attributesFile") or ""]
     tracked = git.fields("ls-files", "-z", "--", ":(glob)**/.gitattributes")
     if any("filter" in read_text(path) for path in everywhere):
         return True
@@ -174,13 +162,13 @@ def _remote_branch(repository: Repository, name: str) -> str | None:
 
 
 def _make_git_folder(shadow: Shadow) -> None:
-    site, checkout, repository = shadow.site, shadow.checkout, shadow.need_repository()
-    init_repository(shadow.git, site.git_folder, checkout.base)
-    settings.write_settings(repository, site)
+    paths, checkout, repository = shadow.paths, shadow.checkout, shadow.need_repository()
+    init_repository(shadow.git, paths.git_folder, checkout.base)
+    settings.write_settings(repository, paths)
     refs = shadow.notes.given
     symbolic = {name: value for name, value in refs.items() if value.startswith("ref: ")}
     contents = {
-        "objects/info/alternates": f"{site.lent}/objects\n",
+        "objects/info/alternates": f"{paths.alternates}/objects\n",
         "packed-refs": "".join(f"{value} {name}\n" for name, value in refs.items() if name not in symbolic),
         **{name: f"{value}\n" for name, value in symbolic.items()},
         f"refs/heads/{checkout.branch}": f"{checkout.base}\n",
@@ -189,17 +177,17 @@ def _make_git_folder(shadow: Shadow) -> None:
     }
     if repository.is_on("core.sparsecheckout"):
         contents["info/sparse-checkout"] = read_text(f"{repository.git_folder}/info/sparse-checkout")
-        write_text(f"{site.shadow}/info/sparse-checkout", contents["info/sparse-checkout"])
+        write_text(f"{paths.shadow}/info/sparse-checkout", contents["info/sparse-checkout"])
     for name, text in contents.items():
         if text:
-            write_text(f"{site.git_folder}/{name}", text)
-    if site.git_folder != f"{site.folder}/.git":
-        write_text(f"{site.folder}/.git", f"gitdir: {os.path.relpath(site.git_folder, site.folder)}\n")
+            write_text(f"{paths.git_folder}/{name}", text)
+    if paths.git_folder != f"{paths.folder}/.git":
+        write_text(f"{paths.folder}/.git", f"gitdir: {os.path.relpath(paths.git_folder, paths.folder)}\n")
 
 
-def _make_start_folder(site: CheckoutPaths, checkout: Checkout) -> None:
+def _make_start_folder(paths: CheckoutPaths, checkout: Checkout) -> None:
     """The folder that the user started in may be new, and so not in the commit."""
-    start = os.path.normpath(f"{site.folder}/{checkout.subfolder}")
+    start = os.path.normpath(f"{paths.folder}/{checkout.subfolder}")
     if os.path.realpath(start) != start or os.path.isfile(start):
         reason = f"{checkout.subfolder} is not a folder in commit {checkout.base[:12]}."
         raise CrewError(reason, f"Start in {checkout.repository} instead.")
@@ -208,8 +196,8 @@ def _make_start_folder(site: CheckoutPaths, checkout: Checkout) -> None:
 
 def _make_submodules(shadow: Shadow, limits: Limits) -> tuple[Submodule, ...]:
     """Check out each submodule that the user has. The worker can fetch the others itself."""
-    site, checkout, places = shadow.site, shadow.checkout, shadow.places
-    git = Git(places, site.folder)  # no worker has been here yet
+    paths, checkout, places = shadow.paths, shadow.checkout, shadow.places
+    git = Git(places, paths.folder)  # no worker has been here yet
     names = _submodule_names(git, checkout.base)
     if not names:
         return ()
@@ -226,9 +214,9 @@ def _make_submodules(shadow: Shadow, limits: Limits) -> tuple[Submodule, ...]:
             continue
         planned = Checkout(inner.top, os.path.realpath(inner.objects), checkout.branch, commits[path])
         submodule = Submodule(name, path, planned)
-        if not _is_plain(name) or os.path.lexists(site.of(submodule).git_folder):
+        if not _is_plain(name) or os.path.lexists(paths.of(submodule).git_folder):
             continue
-        made.append(Submodule(name, path, make_checkout(places, planned, site.of(submodule), limits)))
+        made.append(Submodule(name, path, make_checkout(places, planned, paths.of(submodule), limits)))
     return tuple(made)
 
 

@@ -11,49 +11,49 @@ from confine.workspace.git.shadow import Shadow
 from confine.workspace.make.hiding import is_in_history
 
 
-def lend(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
+def share_refs(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
     """Give the checkout the objects of the user's refs, and return those refs. `hidden` are files with checks."""
     repository, checkout, notes = shadow.need_repository(), shadow.checkout, shadow.notes
     own = f"refs/heads/{checkout.branch}"
     refs = {name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))}
-    if _could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is lent
+    if _could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is shared
         for path in hidden:
             if is_in_history(shadow.places, path):
                 reason = f"{path} holds hidden checks and has been committed, so a checkout would show it."
                 raise CrewError(reason, "Take it out of that commit.")
         wanted = [value for value in refs.values() if not value.startswith("ref: ")]
-        lend_history(shadow, [checkout.base, *wanted])
+        share_history(shadow, [checkout.base, *wanted])
     else:
-        objects.link_objects(repository, shadow.site.lent)
-    objects.link_large_files(repository, shadow.site.lent)
+        objects.link_objects(repository, shadow.paths.alternates)
+    objects.link_large_files(repository, shadow.paths.alternates)
     tip = refs.get(f"refs/heads/{checkout.target}")
     if tip and tip not in notes.seen:
         notes.seen = [*notes.seen, tip]
     return refs
 
 
-def lend_history(shadow: Shadow, commits: list[str]) -> None:
+def share_history(shadow: Shadow, commits: list[str]) -> None:
     """Let the worker read commits that the shadow has."""
-    receiver = shadow.git.using(GIT_OBJECT_DIRECTORY=f"{shadow.site.lent}/objects")
-    objects.send(shadow.git, receiver, commits, shadow.notes.given_commits, shadow.site.shadow)
+    receiver = shadow.git.using(GIT_OBJECT_DIRECTORY=f"{shadow.paths.alternates}/objects")
+    objects.send(shadow.git, receiver, commits, shadow.notes.given_commits, shadow.paths.shadow)
 
 
 def follow(shadow: Shadow, hidden: Collection[str]) -> None:
     """Move each ref that the user has moved, unless the worker has moved it too, or is on it."""
     if shadow.repository is None:
         return
-    site, given = shadow.site, dict(shadow.notes.given)
-    refs = lend(shadow, hidden)
+    paths, given = shadow.paths, dict(shadow.notes.given)
+    refs = share_refs(shadow, hidden)
     ends = shadow.shallow_commits()
-    if ends and ends.split() != site.read("shallow").split():
+    if ends and ends.split() != paths.read("shallow").split():
         with suppress(OSError):
-            site.write("shallow", ends)
-    current, in_use = site.refs(), site.read("HEAD").removeprefix("ref: ")
+            paths.write("shallow", ends)
+    current, in_use = paths.refs(), paths.read("HEAD").removeprefix("ref: ")
     for name, value in refs.items():
         untouched = current.get(name) in (given.get(name), value)
         if value != given.get(name) and untouched and name != in_use:
             with suppress(OSError):  # the worker's git is busy with it, or has a branch in its way
-                site.write(name, f"{value}\n")
+                paths.write(name, f"{value}\n")
                 given[name] = value
     shadow.notes.given = given
     shadow.save()

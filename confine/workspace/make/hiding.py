@@ -15,15 +15,15 @@ from confine.workspace.git.shadow import find_repository
 _MOVE_IT = "Keep the crew file outside the repository, or leave it untracked and set checkout = true."
 
 
-def files_to_hide(places: Places, spec: Spec, folder: str, shape: ProfileSpec) -> tuple[str, ...]:
+def files_to_hide(places: Places, spec: Spec, folder: str, profile_spec: ProfileSpec) -> tuple[str, ...]:
     """The files that hold the crew's checks. Raises Refused if closing them would not be enough."""
     if spec.check and spec.check in spec.task:
         raise Refused("check_not_hidden", "The task quotes its own hidden check.", "Take the check out of the task.")
     if spec.crew is None or not spec.crew.has_checks:
         return ()
     path = spec.crew.file
-    writes_there = shape.writes_folder and not spec.wants_checkout and within(path, folder)
-    if writes_there or any(within(path, opened) for opened in shape.writable):
+    writes_there = profile_spec.writes_folder and not spec.wants_checkout and within(path, folder)
+    if writes_there or any(within(path, opened) for opened in profile_spec.writable):
         raise _exposed(path, "is in a folder that the worker can write to")
     if os.path.exists(path) and os.stat(path).st_nlink > 1:
         raise _exposed(path, "has a second name (a hard link)")

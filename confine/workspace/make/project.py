@@ -1,4 +1,4 @@
-"""What a project asks for its checkouts: `.crew/project.toml`, `.worktreeinclude`, and the files that they bring."""
+"""What a project asks for its checkouts in `.crew/project.toml` and `.worktreeinclude`: lines, files and folders."""
 
 import codecs
 import os
@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import Struct
 
 from confine import files
-from confine.model.changes import name_some
 from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.model.spec import Neighbour
@@ -19,56 +18,7 @@ from confine.policy.config import toml_file
 from confine.policy.git import listing
 from confine.policy.given.environment import holds_secret
 from confine.policy.places import Places, overlap, steps_to
-from confine.workspace.git.repository import NotInRepository, Repository
-
-# The folders beside a repository that its project needs, such as `../lib`.
-#
-# A checkout reaches them through real links, since Landlock has no mounts. Such a checkout lies deeper than others, in
-# a folder of its worker's own, so that the links of two projects, or a worker named `lib`, never meet.
-
-
-def find_neighbours(places: Places, top: str, names: tuple[str, ...], project_file: str) -> tuple[Neighbour, ...]:
-    """What each name leads to from the top of the user's work tree. Raises if it can't be shown."""
-    found = []
-    for name in names:
-        path = os.path.normpath(f"{top}/{name}")
-        *links, real = steps_to(path)
-        problem = None
-        if not os.path.isdir(real) or _depth(name) > top.count("/"):
-            problem = "is not a folder"
-        elif within(path, top) or overlap(real, top):
-            problem = "overlaps the repository itself"
-        elif within(places.home, real) or real.startswith(f"{places.home}/."):
-            problem = "is your home, or a hidden folder in it, where tools keep their sign-ins"
-        elif any(overlap(real, kept) for kept in (places.config, places.data, places.checkouts, places.mirrors)):
-            problem = "overlaps a folder of Claude's or of crew's"
-        elif any(trust.workers_could_edit(places, os.path.dirname(link_neighbours), []) for link_neighbours in links):
-            problem = "leads through a link that a worker could have made"
-        if problem:
-            raise CrewError(f"{project_file} asks for {name}, but {real} {problem}.", "Mend that, or take it out.")
-        found.append(Neighbour(name, real))
-    return tuple(found)
-
-
-def nesting(top: str, neighbours: tuple[Neighbour, ...]) -> str:
-    """Where a checkout lies in its worker's folder: the last names of the user's path, one for each `..`."""
-    depth = max((_depth(neighbour.name) for neighbour in neighbours), default=0)
-    return "/".join(top.split("/")[-depth:]) if depth else ""
-
-
-def link_neighbours(folder: str, neighbours: tuple[Neighbour, ...]) -> None:
-    """Make each name work from `folder`, a checkout or a copy of one that no worker is in yet."""
-    for neighbour in neighbours:
-        path = os.path.normpath(f"{folder}/{neighbour.name}")
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        os.symlink(neighbour.folder, path)
-
-
-def _depth(name: str) -> int:
-    return name.split("/").count("..")
-
-
-# What a project asks for its checkouts: `.crew/project.toml`, `.worktreeinclude`, and the files that they bring.
+from confine.workspace.git.repository import Repository
 
 PROJECT_FILE = ".crew/project.toml"
 _CLAUDES_SETTINGS = ".claude/settings.local.json"
@@ -113,8 +63,49 @@ def load_project(places: Places, top: str) -> Project:
 
 
 def neighbours(places: Places, top: str) -> tuple[Neighbour, ...]:
-    """Raises if one can't be shown, or the user has not accepted that."""
-    return find_neighbours(places, top, load_project(places, top).beside, f"{top}/{PROJECT_FILE}")
+    """The folders that `beside` names, such as `../lib`. Raises if one can't be shown, or has not been accepted."""
+    found = []
+    for name in load_project(places, top).beside:
+        path = os.path.normpath(f"{top}/{name}")
+        *links, real = steps_to(path)
+        problem = None
+        if not os.path.isdir(real) or _depth(name) > top.count("/"):
+            problem = "is not a folder"
+        elif within(path, top) or overlap(real, top):
+            problem = "overlaps the repository itself"
+        elif within(places.home, real) or real.startswith(f"{places.home}/."):
+            problem = "is your home, or a hidden folder in it, where tools keep their sign-ins"
+        elif any(overlap(real, kept) for kept in (places.config, places.data, places.checkouts, places.mirrors)):
+            problem = "overlaps a folder of Claude's or of crew's"
+        elif any(trust.workers_could_edit(places, os.path.dirname(link), []) for link in links):
+            problem = "leads through a link that a worker could have made"
+        if problem:
+            reason = f"{top}/{PROJECT_FILE} asks for {name}, but {real} {problem}."
+            raise CrewError(reason, "Mend that, or take it out.")
+        found.append(Neighbour(name, real))
+    return tuple(found)
+
+
+def nesting(top: str, neighbours: tuple[Neighbour, ...]) -> str:
+    """Where a checkout lies in its worker's folder: the last names of the user's path, one for each `..`.
+
+    It reaches its neighbours through real links, since Landlock has no mounts. Lying deeper keeps those links in a
+    folder of the worker's own, so that the links of two projects, or a worker named `lib`, never meet.
+    """
+    depth = max((_depth(neighbour.name) for neighbour in neighbours), default=0)
+    return "/".join(top.split("/")[-depth:]) if depth else ""
+
+
+def link_neighbours(folder: str, neighbours: tuple[Neighbour, ...]) -> None:
+    """Make each name work from `folder`, a checkout or a copy of one that no worker is in yet."""
+    for neighbour in neighbours:
+        path = os.path.normpath(f"{folder}/{neighbour.name}")
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.symlink(neighbour.folder, path)
+
+
+def _depth(name: str) -> int:
+    return name.split("/").count("..")
 
 
 def run_line(top: str) -> str | None:
@@ -166,7 +157,7 @@ def files_in(top: str) -> list[str]:
     return sorted(os.path.relpath(path, top) for path in paths if os.path.islink(path) or os.path.isfile(path))
 
 
-def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], bool]) -> list[str]:
+def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], bool] = lambda path: True) -> list[str]:
     """Copy files into a folder that no worker is in yet. A link is copied as a link. Returns the ones that came."""
     brought = []
     for path in paths:
@@ -220,52 +211,3 @@ def _hook_patterns(repository: Repository) -> tuple[str, ...]:
         return ()
     inner = os.path.relpath(repository.hooks, repository.top)
     return () if inner == "." else (f"/{inner}/",)
-
-
-# Whether a folder's workers get a checkout unless told otherwise, and what a checkout of it would lack.
-
-
-def suits_a_checkout(places: Places, folder: str) -> bool:
-    """A repository that git can't read counts, so that the start is refused and does not go on in place."""
-    folder = os.path.realpath(folder)
-    if not os.path.isdir(folder) or within(folder, places.checkouts):
-        return False
-    top = next((place for place in (folder, *parents(folder)) if _looks_like_a_repository(place)), None)
-    if top is None or within(places.home, top):  # a checkout of the home would hand over every tracked dot file
-        return False
-    try:
-        repository = Repository(places, folder)
-        if repository.bare:
-            return True
-        if folder != repository.top and repository.git.using(folder=folder, GIT_WORK_TREE=repository.top).maybe(
-            "check-ignore", "."
-        ):
-            return False
-        # Straight after `git init` there is nothing to start from, and nothing to lose.
-        return bool(repository.tips()) or os.listdir(repository.top) != [".git"]
-    except CrewError as error:
-        return not isinstance(error, NotInRepository)
-
-
-def left_out(places: Places, folder: str, crew_file: str | None) -> Iterator[str]:
-    """A warning for each thing that the user has and that a checkout of their HEAD will not."""
-    repository = Repository(places, folder)
-    if repository.bare or repository.resolve("HEAD") is None:
-        return
-    options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty", "--untracked-files=normal")
-    changed = [line[3:] for line in repository.git.fields("status", *options)]
-    # crew reads its own files from the user's folder, and copies Claude's in.
-    paths = [path for path in changed if not path.startswith(".crew/") and not path.endswith(CLAUDES_OWN)]
-    paths = [path for path in paths if f"{repository.top}/{path}" != crew_file]
-    if paths:
-        fix = "To include them, commit first, or use --in-place."
-        yield f"Your uncommitted changes are left out of its checkout: {name_some(paths, 3)}. {fix}"
-    uses_jj = os.path.isdir(f"{repository.top}/.jj")
-    if uses_jj and "jj" not in (load_project(places, repository.top).setup or "").split():
-        fix = 'For jj there, write setup = "jj git init --colocate" in .crew/project.toml.'
-        yield f"Its checkout is a git repository with no .jj, made from the parent of your working copy. {fix}"
-
-
-def _looks_like_a_repository(folder: str) -> bool:
-    is_bare = os.path.isfile(f"{folder}/HEAD") and os.path.isdir(f"{folder}/objects")
-    return is_bare or os.path.lexists(f"{folder}/.git")

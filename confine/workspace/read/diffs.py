@@ -1,4 +1,7 @@
-"""The patches and line counts of what a merge would bring. No attribute is read, and every file counts as text."""
+"""What merging the work would give: the tree, the conflicts, the patches and the line counts.
+
+Nothing of the user's is changed. For a patch no attribute is read, so a worker can't hide a file by calling it binary.
+"""
 
 import mimetypes
 import os
@@ -13,7 +16,11 @@ from confine.workspace.git.entries import SUBMODULE, between
 from confine.workspace.git.filters import Drivers
 from confine.workspace.git.shadow import Shadow, Snapshot
 
-# Works out what a merge would give. Changes nothing of the user's.
+OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_MOST_SHOWN = 64 * 2**20
+_FILE_START = re.compile(r"(?<![^\n])(?=diff --git )")
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udc80-\udcff]")
+_SAMPLE = 2**16
 
 
 class Merge(Struct, frozen=True):
@@ -39,19 +46,12 @@ def try_merge(shadow: Shadow, tip: str, target: str) -> Merge:
     tree = git("rev-parse", f"{target}^{{tree}}")
     ours = git.commit(tree, [target, *settled], "The target, as if it had what is settled") if settled else target
     bases = tuple((git.maybe("merge-base", "--all", ours, tip) or "").split())
-    merged, conflicts = tree, []
+    merged, conflicts = tree, tuple[str, ...]()
     if bases == (target,):
         merged = git("rev-parse", f"{tip}^{{tree}}")
     elif bases != (tip,):
-        merging = Drivers(shadow, target).merging
-        options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
-        done = merging.run("merge-tree", *options, ours, tip)
-        if done.returncode not in (0, 1) or not done.stdout:
-            raise git.failure("merge-tree", done.stderr)
-        merged, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
-        if done.returncode and not conflicts:  # such as a folder that was split in two
-            conflicts = ["."]
-    return Merge(target, tip, merged, tuple(conflicts), bases, settled, changes_files=merged != tree)
+        merged, conflicts = Drivers(shadow, target).merge(ours, tip, "--allow-unrelated-histories")
+    return Merge(target, tip, merged, conflicts, bases, settled, changes_files=merged != tree)
 
 
 def work_state(shadow: Shadow, merge: Merge) -> WorkState:
@@ -77,15 +77,6 @@ def _settled(shadow: Shadow, tip: str, target: str) -> tuple[str, ...]:
         return ()
     in_the_work = [commit for commit in git.commits([tip], [target]) if commit in found]
     return tuple(git("merge-base", "--independent", *in_the_work[:1000]).split()) if in_the_work else ()
-
-
-# The patches and line counts of what a merge would bring. No attribute is read, and every file counts as text.
-
-OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
-_MOST_SHOWN = 64 * 2**20
-_FILE_START = re.compile(r"(?<![^\n])(?=diff --git )")
-_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udc80-\udcff]")
-_SAMPLE = 2**16
 
 
 def span(shadow: Shadow, merge: Merge) -> tuple[str, str]:
@@ -157,19 +148,9 @@ def _only(shadow: Shadow, old: str, new: str, paths: set[str]) -> str:
 def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> str:
     """`above` is the path of the submodule that this is, with a slash."""
     git = shadow.git.using(GIT_LITERAL_PATHSPECS="1")
-    with tempfile.TemporaryFile(dir=shadow.site.shadow) as output:
-        git(
-            "diff-tree",
-            "-p",
-            *OPTIONS,
-            f"--src-prefix=a/{above}",
-            f"--dst-prefix=b/{above}",
-            old,
-            new,
-            "--",
-            *paths,
-            stdout=output,
-        )
+    prefixes = (f"--src-prefix=a/{above}", f"--dst-prefix=b/{above}")
+    with tempfile.TemporaryFile(dir=shadow.paths.shadow) as output:
+        git("diff-tree", "-p", *OPTIONS, *prefixes, old, new, "--", *paths, stdout=output)
         output.seek(0)
         text = os.fsdecode(output.read(_MOST_SHOWN))
         is_cut = bool(output.read(1))
@@ -188,7 +169,7 @@ def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> 
 
 
 def _fold_binary(patch: str) -> str:
-    """git calls a file binary for a single NUL, which a shell would skip. Here it takes much more."""
+    """git calls a file binary for a single NUL, and a shell still runs such a file. So only real data is folded."""
     header, _, hunks = patch.partition("\n@@")
     if "\0" not in hunks:
         return patch

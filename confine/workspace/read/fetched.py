@@ -58,7 +58,7 @@ def _check_names_nothing_else(shadow: Shadow, index: str, commit: str) -> None:
 
 
 def _is_of_bounded_size(git: Git, tree: str) -> bool:
-    """git is cut off by the closing of its pipe."""
+    """Lists the tree into a pipe that is closed at the limit, which makes git fail."""
     ours, theirs = os.pipe()
 
     def read() -> None:
@@ -83,7 +83,7 @@ def through_filters(shadow: Shadow, told: Snapshot) -> Snapshot:
     repository = shadow.repository
     if not repository or not repository.filters:
         return told
-    git, drivers = shadow.in_folder(shadow.site.folder, shadow.index), Drivers(shadow, shadow.target())
+    git, drivers = shadow.in_folder(shadow.paths.folder, shadow.index), Drivers(shadow, shadow.target())
     trees: list[str] = []
     unfiltered: set[str] = set()
     for tree in (told.tracked_tree, told.whole_tree):
@@ -107,8 +107,8 @@ def through_filters(shadow: Shadow, told: Snapshot) -> Snapshot:
 
 
 def _clean(shadow: Shadow, drivers: Drivers, entry: Entry, name: str) -> str | None:
-    """git has refused every path that would lead out of the folder."""
-    folder = f"{shadow.site.shadow}/unfiltered"
+    """The path is safe to write, since git has refused every one that would lead out of the folder."""
+    folder = f"{shadow.paths.shadow}/unfiltered"
     files.remove(folder)
     try:
         os.makedirs(os.path.dirname(f"{folder}/{entry.path}"))

@@ -1,4 +1,7 @@
-"""The versions of a change that are laid out for review, and a person's marks on them. Reading these starts no git."""
+"""The versions of a change that are laid out for review, and a person's marks on them. Reading these starts no git.
+
+Each version is a patch on disk, with an index by which any stretch of it is read at the same small cost.
+"""
 
 import os
 import re
@@ -15,8 +18,6 @@ from confine.model.changes import ChangedFile, Line, Marks, Overview, Spot, spel
 from confine.model.errors import CrewError
 from confine.workspace.read.diffs import is_data
 
-# A patch on disk, with an index by which any stretch of it is read at the same small cost.
-
 _PIECE = 2**15
 _LONGEST_LINE = 2**13
 _SAMPLE = 2**16
@@ -32,6 +33,9 @@ _IN_WORDS = {
     b"new mode 100755": "It is now executable.",
     b"new mode 100644": "It is no longer executable.",
 }
+_VERSION = re.compile("[0-9a-f]{32}")
+_MARKER = re.compile(r"(<{7}|>{7}) [0-9a-f]{40,64}")
+_SIDES = {"<": "your branch", ">": "the worker"}
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -181,13 +185,6 @@ class PatchFile:
         return os.pread(self._descriptor, end - start, start)
 
 
-# The versions of a change that are laid out for review, and a person's marks on them. Reading these starts no git.
-
-_VERSION = re.compile("[0-9a-f]{32}")
-_MARKER = re.compile(r"(<{7}|>{7}) [0-9a-f]{40,64}")
-_SIDES = {"<": "your branch", ">": "the worker"}
-
-
 class Listed(Struct, frozen=True, array_like=True, gc=False):
     file: ChangedFile
     section: Section
@@ -210,7 +207,7 @@ class Layout(Struct, frozen=True):
         return {self.file(number).file.path for number in range(len(self.encoded))}
 
 
-class Outdated(CrewError):
+class _Outdated(CrewError):
     def __init__(self) -> None:
         super().__init__("The work has changed since it was read.", "Read it again.")
 
@@ -235,7 +232,7 @@ class ReviewCache:
         try:
             return _load_layout(path, os.stat(path).st_mtime_ns)
         except FileNotFoundError:
-            raise Outdated from None
+            raise _Outdated from None
 
     def files(self, version: str, start: int, count: int) -> list[ChangedFile]:
         layout = self.layout(version)
@@ -303,11 +300,11 @@ class ReviewCache:
             with open(self._path(version, "patch"), "rb") as file:
                 yield PatchFile(file)
         except FileNotFoundError:
-            raise Outdated from None
+            raise _Outdated from None
 
     def _path(self, version: str, part: str) -> str:
         if not _VERSION.fullmatch(version):
-            raise Outdated
+            raise _Outdated
         return f"{self._folder}/{version}.{part}"
 
 
@@ -315,7 +312,7 @@ class ReviewCache:
 def _load_layout(path: str, modified: int) -> Layout:
     layout = files.load(path, Layout)
     if layout is None:
-        raise Outdated
+        raise _Outdated
     return layout
 
 

@@ -32,27 +32,24 @@ def prepare(shadow: Shadow, merge: Merge) -> Size | None:
 
 
 def look_again(work: Work) -> Overview:
-    """With all that only a fresh reading of the checkout can tell."""
-    overview = _lay_out(work.shadow, work.merge, work.guarded)
-    obstacle = work.obstacle()
-    notes = [*([obstacle.reason] if obstacle else []), *work.left_behind(), *([] if work.entries else work.elsewhere())]
-    return structs.replace(overview, notes=notes)
+    """The overview, with the notes that only a fresh reading of the checkout can give."""
+    return structs.replace(_lay_out(work.shadow, work.merge, work.guarded), notes=work.notes())
 
 
 def since(work: Work, earlier: str) -> Overview:
     """What has changed since the version `earlier`, leaving out the files that only the user's branch has changed."""
-    shadow, shelf = work.shadow, ReviewCache(work.shadow.site.shadow)
+    shadow, cache = work.shadow, ReviewCache(work.shadow.paths.shadow)
     whole = look_again(work)
     version = _digest(earlier, whole.version)
-    overview = shelf.overview(version)
+    overview = cache.overview(version)
     if overview is None:
-        before, now = shelf.layout(earlier), shelf.layout(whole.version)
+        before, now = cache.layout(earlier), cache.layout(whole.version)
         theirs = before.paths() | now.paths()
-        with shelf.new_patch(version) as patch:
+        with cache.new_patch(version) as patch:
             changed = _write(shadow, patch, before.tree, now.tree, work.guarded)
             listed = _in_order([each for each in changed if each.file.path in theirs])
         overview = structs.replace(whole, version=version, size=_size(listed), listed=len(listed), notes=[])
-        shelf.store(overview, Layout.of(now.tree, listed))
+        cache.store(overview, Layout.of(now.tree, listed))
     return structs.replace(overview, notes=whole.notes)
 
 
@@ -62,20 +59,20 @@ def check_is_as_reviewed(work: Work, version: str) -> None:
 
 
 def _lay_out(shadow: Shadow, merge: Merge, guarded: set[str] | None = None) -> Overview:
-    shelf, (old, new) = ReviewCache(shadow.site.shadow), diffs.span(shadow, merge)
+    cache, (old, new) = ReviewCache(shadow.paths.shadow), diffs.span(shadow, merge)
     entries = between(shadow.git, old, new) if merge.changes_files or merge.conflicts else []
     if guarded is None:
         guarded = runnable_among(shadow, [entry.path for entry in entries], new)
     version = _digest(entries, sorted(guarded), merge.conflicts and merge.tree)
-    overview = shelf.overview(version)
+    overview = cache.overview(version)
     if overview is None:
-        with shelf.new_patch(version) as patch:
+        with cache.new_patch(version) as patch:
             changed = list(_write(shadow, patch, old, new, guarded)) if entries else []
             listed = _in_order([*changed, *_conflicts(shadow, patch, merge)])
         conflicts, run = (list(map(spell_out_name, paths)) for paths in (merge.conflicts, sorted(guarded)))
         overview = Overview(version, _size(changed), len(listed), conflicts, run)
-        shelf.store(overview, Layout.of(new, listed))
-    shelf.make_current(version)
+        cache.store(overview, Layout.of(new, listed))
+    cache.make_current(version)
     return overview
 
 

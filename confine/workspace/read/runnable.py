@@ -71,7 +71,7 @@ def _inventory(repository: Repository, folders: set[str]) -> Iterator[str]:
 
 
 def _lifts_a_filter(shadow: Shadow, path: str, tree: str) -> bool:
-    """The user's next commit would then store as it is a file that they encrypt."""
+    """Without its filter, a file that the user encrypts would go into their next commit in the clear."""
 
     def rules(commit: str) -> set[str]:
         lines = (shadow.git.maybe("cat-file", "blob", f"{commit}:{path}") or "").splitlines()

@@ -17,55 +17,9 @@ from confine.workspace.git.repository import unfinished_operation
 from confine.workspace.git.shadow import Shadow, Snapshot
 from confine.workspace.read.fetched import through_filters
 
-# Tells a submodule that the worker has moved from one that git has left behind.
-#
-# A merge, rebase or switch changes the commit that is recorded for a submodule, and leaves its work tree where it was.
-# `git status` shows both cases alike, and to commit the second would undo the change.
-
-
-class Pointer:
-    """One submodule, whose work tree is not at the commit `recorded` that the index has for it."""
-
-    def __init__(self, shadow: Shadow, git: Git, path: str, recorded: str) -> None:
-        self._shadow, self._path, self._recorded = shadow, path, recorded
-        self._git = git.using(GIT_LITERAL_PATHSPECS="1")
-        self._first = self._git.maybe("rev-parse", "-q", "--verify", f"{shadow.checkout.base}:{path}")
-
-    def was_reached(self) -> bool:
-        """Whether the work tree has ever been at the recorded commit."""
-        site = self._shadow.site.nested(self._path)
-        moves = [line.partition("\t") for line in site.read("logs/HEAD").split("\n")] if site else []
-        reached = [move.split()[1:2] for move, _, why in moves if not why.startswith("clone:")]
-        return self._recorded == self._first or [self._recorded] in reached
-
-    def is_left_behind(self, actual: str, head: str) -> bool:
-        """Whether the work tree is at `actual` only because that was recorded before."""
-        if not self.was_reached():
-            return actual in self._history([head, *self._shadow.notes.seen])
-        # It has moved away from the recorded commit. That is not the worker's change if the record went there and back.
-        history = self._history([head])
-        return actual in history and self._recorded in history[: history.index(actual)]
-
-    def _history(self, tips: list[str]) -> list[str | None]:
-        """What was recorded at the checkout's start and since, oldest first."""
-        options = ("--ignore-missing", "--full-history", "--topo-order", "--reverse", "--stdin")
-        commits = self._git("rev-list", *options, "--", self._path, stdin=revisions(tips, [self._shadow.checkout.base]))
-        each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin", "--", self._path)
-        changes = read_entries(self._git, "diff-tree", *each_commit, stdin=revisions(commits.split(), ()))
-        return [self._first, *(entry.blob for entry in changes if entry.mode == SUBMODULE)]
-
-
-def pointers_in(git: Git, tree: str) -> dict[str, str]:
-    """The commit that a tree records for each submodule."""
-    lines = (line.partition("\t") for line in git.fields("ls-tree", "-r", "-d", "-z", tree))
-    return {path: summary.split()[2] for summary, _, path in lines if summary.startswith(SUBMODULE)}
-
-
-# Reads a worker's checkout, as `git add --all` and a commit would, without running anything that it wrote.
-
 
 def take_snapshot(shadow: Shadow) -> Snapshot:
-    site, notes = shadow.site, shadow.notes
+    paths, notes = shadow.paths, shadow.notes
     git, draft = (shadow.git, through_filters(shadow, notes.told)) if notes.told else _read_folder(shadow)
     parents = _parents(shadow, git, draft.head)
     latest, made_from = notes.latest, (draft.whole_tree, *parents)
@@ -73,7 +27,7 @@ def take_snapshot(shadow: Shadow) -> Snapshot:
         snapshot = structs.replace(draft, tip=latest.tip, parents=latest.parents)
     elif len(parents) == 1 and git("rev-parse", f"{parents[0]}^{{tree}}") == draft.whole_tree:
         snapshot = structs.replace(draft, tip=parents[0])
-    elif earlier := handed_as(shadow, git, draft.whole_tree, parents):
+    elif earlier := _handed_as(shadow, git, draft.whole_tree, parents):
         snapshot = structs.replace(draft, tip=earlier)
     else:
         tip = git.commit(draft.whole_tree, parents, _message(shadow))
@@ -81,19 +35,19 @@ def take_snapshot(shadow: Shadow) -> Snapshot:
     if snapshot != latest:
         # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
         known = [*shadow.tips(), shadow.checkout.base, *([latest.tip] if latest else [])]
-        objects.send(git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, site.shadow)
+        objects.send(git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, paths.shadow)
         notes.latest, notes.made_from = snapshot, made_from
         shadow.save()
     return snapshot
 
 
 def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
-    site = shadow.site
-    if not site.read("HEAD") or os.path.realpath(site.folder) != site.folder:
+    paths = shadow.paths
+    if not paths.read("HEAD") or os.path.realpath(paths.folder) != paths.folder:
         name = shadow.checkout.branch.removeprefix("crew/")
-        reason = f"The checkout {site.folder} is no longer a git repository."
+        reason = f"The checkout {paths.folder} is no longer a git repository."
         raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
-    reader = _Reader(shadow, site.head(site.refs()) or shadow.checkout.base)
+    reader = _Reader(shadow, paths.head(paths.refs()) or shadow.checkout.base)
     return reader.git, reader.read()
 
 
@@ -111,11 +65,11 @@ def seal_alone(shadow: Shadow, snapshot: Snapshot) -> str:
     git, parents = shadow.git, (snapshot.head,)
     if git("rev-parse", f"{snapshot.head}^{{tree}}") == snapshot.whole_tree:
         return snapshot.head
-    earlier = handed_as(shadow, git, snapshot.whole_tree, parents)
+    earlier = _handed_as(shadow, git, snapshot.whole_tree, parents)
     return earlier or shadow.commit_as_user(snapshot.whole_tree, parents, _message(shadow))
 
 
-def handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> str | None:
+def _handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> str | None:
     """The tip with this tree and these parents that the user has been given before."""
     if not shadow.notes.handed:
         return None
@@ -124,25 +78,31 @@ def handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> 
     return next((words[0] for words in map(str.split, listed) if words[1:] == [tree, *parents]), None)
 
 
-def reading_worker(site: CheckoutPaths, git: Git) -> Git:
+def pointers_in(git: Git, tree: str) -> dict[str, str]:
+    """The commit that a tree records for each submodule."""
+    lines = (line.partition("\t") for line in git.fields("ls-tree", "-r", "-d", "-z", tree))
+    return {path: summary.split()[2] for summary, _, path in lines if summary.startswith(SUBMODULE)}
+
+
+def reading_worker(paths: CheckoutPaths, git: Git) -> Git:
     """`git`, able to read the worker's objects too."""
-    path = f"{site.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
+    path = f"{paths.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
     return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
 
 
 def copy_index(shadow: Shadow, head: str) -> None:
     """Give the shadow a copy of the worker's index, or else the index of the commit `head`."""
-    site = shadow.site
+    paths = shadow.paths
     files.remove(shadow.index)
-    if os.path.lexists(f"{site.git_folder}/index"):
-        with open_plain(f"{site.git_folder}/index") as original, open(shadow.index, "wb") as copy:
+    if os.path.lexists(f"{paths.git_folder}/index"):
+        with open_plain(f"{paths.git_folder}/index") as original, open(shadow.index, "wb") as copy:
             shutil.copyfileobj(original, copy)
             written = os.fstat(original.fileno()).st_mtime_ns
         os.utime(shadow.index, ns=(written, written))  # git distrusts the entries that are as new as the index
-    elif os.path.exists(f"{site.shadow}/info/sparse-checkout"):
-        raise CrewError(f"The sparse checkout {site.folder} has no index.", "Have the worker run: git reset")
+    elif os.path.exists(f"{paths.shadow}/info/sparse-checkout"):
+        raise CrewError(f"The sparse checkout {paths.folder} has no index.", "Have the worker run: git reset")
     else:
-        reading_worker(site, shadow.in_folder(site.folder, shadow.index))("read-tree", head)
+        reading_worker(paths, shadow.in_folder(paths.folder, shadow.index))("read-tree", head)
 
 
 def _message(shadow: Shadow) -> str:
@@ -169,8 +129,8 @@ class _Reader:
 
     def __init__(self, shadow: Shadow, head: str) -> None:
         self._shadow, self._head = shadow, head
-        self._folder = shadow.site.folder
-        self.git = reading_worker(shadow.site, shadow.in_folder(self._folder, shadow.index))
+        self._folder = shadow.paths.folder
+        self.git = reading_worker(shadow.paths, shadow.in_folder(self._folder, shadow.index))
         self._target = shadow.target()
         self._drivers = Drivers(shadow, self._target)
         self._unfiltered: list[str] = []
@@ -196,7 +156,7 @@ class _Reader:
             tracked_tree=tracked_tree,
             whole_tree=git("write-tree", "--missing-ok") if others else tracked_tree,
             tip=self._head,
-            unfinished=unfinished_operation(self._shadow.site.git_folder),
+            unfinished=unfinished_operation(self._shadow.paths.git_folder),
             unresolved=tuple(unresolved),
             unfiltered=tuple(sorted(self._unfiltered)),
             nested=tuple(sorted(path.rstrip("/") for path in nested)),
@@ -210,7 +170,7 @@ class _Reader:
         for entry in changed:
             if entry.status != "M" or entry.mode != SUBMODULE:
                 continue
-            pointer = Pointer(self._shadow, self.git, entry.path, entry.old_blob)
+            pointer = _Gitlink(self._shadow, self.git, entry.path, entry.old_blob)
             if pointer.is_left_behind(self.git("rev-parse", f":0:{entry.path}"), self._head):
                 stage(self.git, [structs.replace(entry, blob=entry.old_blob)])
             elif not pointer.was_reached():
@@ -262,3 +222,39 @@ class _Reader:
         now = {entry.path: entry.blob for entry in read_entries(self.git, "diff-index", "--cached", self._head)}
         empty = self.git("hash-object", "--stdin")
         return any(blob not in (now.get(path), empty) for path, blob in versions.items())
+
+
+class _Gitlink:
+    """One submodule, whose work tree is not at the commit `recorded` that the index has for it.
+
+    Either the worker has moved it, or git has left it behind: a merge, rebase or switch changes the recorded commit and
+    not the work tree. `git status` shows both cases alike, and to commit the second would undo the change.
+    """
+
+    def __init__(self, shadow: Shadow, git: Git, path: str, recorded: str) -> None:
+        self._shadow, self._path, self._recorded = shadow, path, recorded
+        self._git = git.using(GIT_LITERAL_PATHSPECS="1")
+        self._first = self._git.maybe("rev-parse", "-q", "--verify", f"{shadow.checkout.base}:{path}")
+
+    def was_reached(self) -> bool:
+        """Whether the work tree has ever been at the recorded commit."""
+        paths = self._shadow.paths.nested(self._path)
+        moves = [line.partition("\t") for line in paths.read("logs/HEAD").split("\n")] if paths else []
+        reached = [move.split()[1:2] for move, _, why in moves if not why.startswith("clone:")]
+        return self._recorded == self._first or [self._recorded] in reached
+
+    def is_left_behind(self, actual: str, head: str) -> bool:
+        """Whether the work tree is at `actual` only because that was recorded before."""
+        if not self.was_reached():
+            return actual in self._history([head, *self._shadow.notes.seen])
+        # It has moved away from the recorded commit. That is not the worker's change if the record went there and back.
+        history = self._history([head])
+        return actual in history and self._recorded in history[: history.index(actual)]
+
+    def _history(self, tips: list[str]) -> list[str | None]:
+        """What was recorded at the checkout's start and since, oldest first."""
+        options = ("--ignore-missing", "--full-history", "--topo-order", "--reverse", "--stdin")
+        commits = self._git("rev-list", *options, "--", self._path, stdin=revisions(tips, [self._shadow.checkout.base]))
+        each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin", "--", self._path)
+        changes = read_entries(self._git, "diff-tree", *each_commit, stdin=revisions(commits.split(), ()))
+        return [self._first, *(entry.blob for entry in changes if entry.mode == SUBMODULE)]

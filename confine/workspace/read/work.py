@@ -61,7 +61,7 @@ class Work:
         return self.snapshot.tip
 
     def tip_for_a_branch(self) -> str:
-        """The tip may follow commits that were squashed and then rewritten. A merge leaves them out; a push won't."""
+        """The tip may follow commits that were squashed and then rewritten. A push must not publish those."""
         snapshot = self.snapshot
         followed = self.shadow.git.commits([snapshot.tip], [snapshot.head, self.shadow.target()])
         handed = {tip for tip, carrier in self.shadow.notes.handed if tip != carrier}
@@ -78,7 +78,6 @@ class Work:
         shadow, merge = self.shadow, self.merge
         self._read_submodules()
         patches = diffs.patches(shadow, self.snapshot, merge) if with_patches else ("", "", "")
-        obstacle = self.obstacle()
         return Changes(
             shadow.checkout.branch,
             self.only_copy(search=False) is None,
@@ -86,12 +85,14 @@ class Work:
             *patches,
             files=diffs.count_lines(shadow, merge, self.guarded),
             conflicts=list(merge.conflicts),
-            notes=[
-                *([obstacle.reason] if obstacle else []),
-                *self.left_behind(),
-                *([] if self.entries else self.elsewhere()),
-            ],
+            notes=self.notes(),
         )
+
+    def notes(self) -> list[str]:
+        """What a reader of the diff has to know, and can't see in it."""
+        obstacle = self.obstacle()
+        elsewhere = [] if self.entries else self.elsewhere()
+        return [*([obstacle.reason] if obstacle else []), *self.left_behind(), *elsewhere]
 
     def _read_submodules(self) -> None:
         """Reading one brings its commits into its shadow, where the diff looks for them."""
@@ -105,7 +106,7 @@ class Work:
 
     def obstacle(self) -> CrewError | None:
         """Why the work can't leave its checkout as it is."""
-        snapshot, folder = self.snapshot, self.shadow.site.folder
+        snapshot, folder = self.snapshot, self.shadow.paths.folder
         if snapshot.unfinished:
             reason = f"{self.name}'s checkout is in the middle of a git {snapshot.unfinished}."
             if snapshot.unfinished == "bisect":
@@ -143,7 +144,7 @@ class Work:
         linked = [entry.path for entry in self.entries if entry.mode == SUBMODULE]
         paths = [path for path in (*self.snapshot.nested, *linked) if path not in self.submodules]
         if not self.shadow.notes.told:
-            paths = [path for path in paths if os.path.lexists(f"{self.shadow.site.folder}/{path}/.git")]
+            paths = [path for path in paths if os.path.lexists(f"{self.shadow.paths.folder}/{path}/.git")]
         return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
 
     def only_copy(self, *, search: bool = True) -> Loss | None:
@@ -163,16 +164,16 @@ class Work:
         return [f"The checkout also has {loss.what}, which is not merged. {remedy}."] if loss else []
 
 
-# Makes a fresh copy of the work as it would land, with none of the worker's ignored files.
-
-
 def export(work: Work, folder: str) -> None:
-    """The worker must have ended. The copy gets the files that the checkout was brought, from the user's folder."""
+    """Makes a fresh copy of the work as it would land, with none of the worker's ignored files.
+
+    The worker must have ended. Files that were copied into the checkout are copied again from the user's folder.
+    """
     _write(work, folder)
     start = os.path.normpath(f"{folder}/{work.shadow.checkout.subfolder}")
     if os.path.realpath(start) == start and not os.path.lexists(start):
         os.makedirs(start)
-    theirs = work.shadow.site.git_folder
+    theirs = work.shadow.paths.git_folder
     shutil.copytree(theirs, f"{folder}/.git", symlinks=True, ignore=_not_files)
 
 
@@ -183,13 +184,13 @@ def _write(work: Work, folder: str) -> None:
         files.remove(leftover)
     os.makedirs(folder, exist_ok=True)
     write_files(shadow, work.snapshot.whole_tree, folder, index)
-    project.bring(shadow.checkout.parcel or shadow.checkout.repository, shadow.notes.brought, folder, lambda _: True)
+    project.bring(shadow.checkout.sent_files or shadow.checkout.repository, shadow.notes.brought, folder)
     for path, inner in work.submodules.items():
         place = f"{folder}/{path}"
         if os.path.realpath(place) == place and os.path.isdir(place) and not os.listdir(place):
             _write(inner, place)
-            site = inner.shadow.site
-            write_text(f"{place}/.git", f"gitdir: {os.path.relpath(site.git_folder, site.folder)}\n")
+            paths = inner.shadow.paths
+            write_text(f"{place}/.git", f"gitdir: {os.path.relpath(paths.git_folder, paths.folder)}\n")
 
 
 def _not_files(folder: str, names: list[str]) -> list[str]:
