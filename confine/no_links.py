@@ -9,15 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-_OPENAT2 = ctypes.c_long(437)
-"""The same on every architecture."""
 _NO_SYMLINKS = 4
 _POINT = getattr(os, "O_PATH", os.O_RDONLY)
 _How = ctypes.c_uint64 * 3
 _FOLDER = _How(_POINT | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _ANYTHING = _How(_POINT | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _SIZE = ctypes.c_size_t(24)
-_syscall = ctypes.CDLL(None, use_errno=True).syscall if sys.platform == "linux" else None
+_syscall = None
+if sys.platform == "linux":
+    from confine.syscalls import NUMBERS
+
+    _syscall, _OPENAT2 = ctypes.CDLL(None, use_errno=True).syscall, ctypes.c_long(NUMBERS["openat2"])
 
 
 def open_folder(path: str) -> int:

@@ -20,9 +20,9 @@ from confine.policy.given import secrets
 from confine.policy.places import Places
 
 MOST_ROWS = 2000
-MOST_ALIKE = 200
+_MOST_ALIKE = 200
 """After this many rows for one rule in one tool call, further paths share a row for each process."""
-MOST_OF_A_SEARCH = 3
+_MOST_OF_A_SEARCH = 3
 """The same, for what one command is refused only because it was not given."""
 _MOST_CALLS = 256
 _MOST_WORDS = 64
@@ -76,7 +76,7 @@ class Ledger:
     def __init__(self, worker: str, places: Places, earlier: list[Flag], describe: Describe) -> None:
         self._worker = worker
         self._variables = {**places.env, "HOME": places.home, "CLAUDE_CONFIG_DIR": places.config}
-        self._describe = lru_cache(MOST_ALIKE)(describe)
+        self._describe = lru_cache(_MOST_ALIKE)(describe)
         self._rows: dict[_Key, Flag] = {(flag.call, flag.path, flag.routine): flag for flag in earlier}
         self._next_id = max((flag.id for flag in earlier), default=0) + 1
         self._running: dict[str, _Call] = {}
@@ -280,7 +280,7 @@ class Ledger:
         is_a_search = not kind and row.severity == "low" and denial.operation == "read"
         group = (row.call, kind or row.rule, row.severity, denial.actor.command if is_a_search else "")
         self._alike[group] += 1
-        return self._alike[group] > (MOST_OF_A_SEARCH if is_a_search else MOST_ALIKE)
+        return self._alike[group] > (_MOST_OF_A_SEARCH if is_a_search else _MOST_ALIKE)
 
     def _row_for(self, denial: Denial, call: _Call | None, offset: int, source: Source) -> Flag:
         if denial.operation == "connect":

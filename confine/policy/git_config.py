@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from confine.policy.git import Setting, ask_git
 from confine.policy.places import Places
 
-LONGEST_CONFIG = 2**20
+_LONGEST_CONFIG = 2**20
 _HARMLESS = re.compile(
     r"branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base)|remote\..+\.(fetch|prune|tagopt)"
     r"|submodule\.(active|.+\.(active|branch))|user\.(name|email)|init\.defaultbranch|lfs\.repositoryformatversion"
@@ -36,10 +36,10 @@ def read(path: str) -> bytes | None:
         return None
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            text = file.read(LONGEST_CONFIG + 1)
+            text = file.read(_LONGEST_CONFIG + 1)
     except OSError:
         return None
-    return text if len(text) <= LONGEST_CONFIG else None
+    return text if len(text) <= _LONGEST_CONFIG else None
 
 
 def parse(places: Places, text: bytes | None) -> list[Setting] | None:

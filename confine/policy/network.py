@@ -59,7 +59,7 @@ def is_this_machine(address: Address) -> bool:
     return str(address) != "255.255.255.255"
 
 
-def is_the_internet(address: Address) -> bool:
+def _is_the_internet(address: Address) -> bool:
     return is_public(address) and not is_this_machine(address)
 
 
@@ -83,7 +83,7 @@ class NetworkPolicy:
 
     def is_open(self, address: Address, port: int) -> bool:
         """Whether it is open with no need to be listed."""
-        return not self.is_strict and (is_the_internet(address) or self.is_name_server(address, port))
+        return not self.is_strict and (_is_the_internet(address) or self.is_name_server(address, port))
 
     def entry_for(self, host: str, port: int) -> str | None:
         """The entry that lists a name, or an address as it is spelled."""
@@ -134,7 +134,7 @@ class NetworkPolicy:
 
     def _holds(self, entry: str | None, address: Address) -> bool:
         """Anybody may own a name under a wildcard and point it at this machine, so that opens only the internet."""
-        return entry is not None and (not entry.startswith("*") or is_the_internet(address))
+        return entry is not None and (not entry.startswith("*") or _is_the_internet(address))
 
     @cached_property
     def _name_servers(self) -> set[Address]:

@@ -24,7 +24,7 @@ _MOST_FILES, _MOST_BYTES = 4000, 64 * 2**20
 _SHORT_TEMP = "short-temp"
 
 
-class OwnHome:
+class _OwnHome:
     def __init__(self, profile: Profile, *, links_credentials: bool) -> None:
         """Without `links_credentials`, a tool's own credentials look absent, for a back end that can't empty them."""
         self._profile = profile
@@ -168,7 +168,7 @@ def _clone(source: str, target: str) -> None:
 def variables(launch: Launch, *, links_credentials: bool) -> dict[str, str]:
     """Points programs to their private places, for a back end that has no mounts. It also makes those places."""
     profile, env = launch.profile, launch.env
-    own = OwnHome(profile, links_credentials=links_credentials)
+    own = _OwnHome(profile, links_credentials=links_credentials)
     own.populate()
     temp = _short_temp(launch)
     found = {"TMPDIR": temp, "TMPPREFIX": f"{temp}/zsh", "TMUX_TMPDIR": temp, "XDG_RUNTIME_DIR": temp}

@@ -166,7 +166,8 @@ def test_the_supervisor_acts_on_no_path_whose_caller_was_killed_meanwhile(world,
     program = """if True:
         import ctypes, os, socket
         from confine.sandbox import entry
-        from confine.sandbox.linux import seccomp, syscalls
+        from confine.sandbox.linux import seccomp
+        from confine import syscalls
 
         ctypes.CDLL(None).prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # no new privileges
         code = seccomp.assemble({"setsid": seccomp.NOTIFY}, foreign=seccomp.ALLOW)

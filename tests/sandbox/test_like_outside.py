@@ -47,7 +47,7 @@ for _ in range(6000):
     libc.syscall(chance.choice(NUMBERS), *(ctypes.c_ulong(chance.choice(values)) for _ in range(6)))
 open("after", "w")
 """
-    from confine.sandbox.linux.syscalls import NUMBERS, OF_FILES
+    from confine.syscalls import NUMBERS, OF_FILES
 
     numbers = [NUMBERS[call] for call in OF_FILES if call in NUMBERS and not call.startswith("fch")]
     write(world.folder / "confine_numbers.py", f"NUMBERS = {numbers}")

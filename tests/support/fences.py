@@ -10,7 +10,7 @@ from pathlib import Path
 from confine.sandbox.landlock.ruleset import kernel_abi, restrict_this_thread
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, fail, if_among, if_any
-from confine.sandbox.linux.syscalls import NUMBERS
+from confine.syscalls import NUMBERS
 
 PUBLIC, PUBLIC_V6, PRIVATE = "198.51.100.7", "2001:db8::7", "10.9.8.7"
 """Addresses that the tests make in their own network namespace."""

@@ -91,7 +91,7 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     holder = (
         "import subprocess, sys; from confine.sandbox import entry;"
         "from confine.sandbox.bwrap import write_monitor; from confine.sandbox.linux import observer;"
-        "from confine.sandbox.linux.syscalls import NUMBERS;"
+        "from confine.syscalls import NUMBERS;"
         "fd = entry.install_filter(write_monitor.seccomp_filter(report_nesting=False), NUMBERS);"
         "observer.Observer(fd, lambda *call: None).start();"
         "subprocess.run(sys.argv[1:])"

@@ -50,7 +50,7 @@ class KnownAgent(Struct, frozen=True):
     """The files that it looks for in the folders above a project."""
 
 
-KNOWN = (
+_KNOWN = (
     KnownAgent(
         "gemini",
         "@google/gemini-cli",
@@ -88,11 +88,11 @@ def recognise(program: str, real_path: str) -> KnownAgent:
     """The agent that `program` names. One that is not known gets an empty `~/.<its name>`, and no variables."""
     package = re.sub(r"(?<=[^/])@[^/]*$", "", program)  # without a version
     name = os.path.basename(package)
-    for known in KNOWN:
+    for known in _KNOWN:
         is_its_command = name == known.command and not package.startswith("@")
         if is_its_command or package == known.package or f"/node_modules/{known.package}/" in real_path:
             return known
-    is_free = name.strip(".") and name not in ("ssh", "docker", *(known.command for known in KNOWN))
+    is_free = name.strip(".") and name not in ("ssh", "docker", *(known.command for known in _KNOWN))
     return KnownAgent("", folders=(StateFolder(f".{name}"),) if is_free else ())
 
 
@@ -102,7 +102,7 @@ def backing(private: str, folder: StateFolder) -> str:
 
 
 def closed_to_all(places: Places) -> Iterator[Rule]:
-    for known in KNOWN:
+    for known in _KNOWN:
         for folder in known.folders:
             what = f"{known.command}'s conversations and sign-in"
             yield Rule(real_folder(places, folder), Access.CLOSED, what, about=what)

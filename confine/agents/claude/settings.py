@@ -13,7 +13,7 @@ from confine.policy.places import Places
 
 USERS_FILES = ("settings.local.json", "settings.json")
 PROSE_FOLDERS = ("commands", "agents", "skills", "rules", "output-styles")
-PROJECT_FILES = (".claude/settings.local.json", ".claude/settings.json")
+_PROJECT_FILES = (".claude/settings.local.json", ".claude/settings.json")
 _MANAGED = "/etc/claude-code/managed-settings.json"
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper")
 INTERFACE_VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
@@ -61,7 +61,7 @@ def without_url_logins(found: Json) -> Json:
 
 
 def of_project(folder: str) -> list[Json]:
-    return [load(f"{folder}/{name}") for name in PROJECT_FILES]
+    return [load(f"{folder}/{name}") for name in _PROJECT_FILES]
 
 
 def in_force(places: Places, folder: str) -> list[Json]:

@@ -13,7 +13,7 @@ from confine.policy.config import toml_file
 from confine.policy.config.toml_file import Table
 from confine.policy.places import Places, steps_to
 
-MOST_HOSTS = 32
+_MOST_HOSTS = 32
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,23}")
 _TAKE_A_VALUE = "BbcDEeFIiJLlmOoPpQRSWw"
 _NOT_FOR_CREW = "ADfGLMNnOQRsVWwXY"
@@ -48,8 +48,8 @@ def read_hosts(places: Places, path: str, content: bytes) -> list[Address]:
     top = toml_file.parse(path, content)
     top.allow_only(("hosts",))
     hosts = top.table("hosts")
-    if len(hosts.values) > MOST_HOSTS:
-        raise top.error("hosts", f"has more than {MOST_HOSTS} hosts", "Use fewer.")
+    if len(hosts.values) > _MOST_HOSTS:
+        raise top.error("hosts", f"has more than {_MOST_HOSTS} hosts", "Use fewer.")
     addresses = []
     for name, values in hosts.values.items():
         if not isinstance(values, dict):

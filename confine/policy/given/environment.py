@@ -96,7 +96,7 @@ def warnings(
     """About the variables that a person would miss. `used` are those that the agent's hooks and MCP servers name."""
     users, given = {**env, **agent.from_settings}, worker_environment(env, profile_spec, "", agent)
     missing = {name for name in users.keys() - given.keys() if not matches(name, _NEVER)}
-    altered = {name for name in _altered(users, profile_spec, agent) if not is_proxy_with_login(name, users[name])}
+    altered = {name for name in _altered(users, profile_spec, agent) if not _is_proxy_with_login(name, users[name])}
     sentences = {
         "Workers get {} without the password or token in it.": altered,
         "The agent's hooks or MCP servers use {}, which workers don't get.": missing.intersection(used),
@@ -108,7 +108,7 @@ def warnings(
             yield f"{sentence.format(', '.join(sorted(names)))} {fix}"
 
 
-def is_proxy_with_login(name: str, value: str) -> bool:
+def _is_proxy_with_login(name: str, value: str) -> bool:
     """Whether this names a proxy that the keeper can sign in to for the worker."""
     is_http = "://" not in value or value.startswith(("http://", "https://"))
     return name in PROXY_VARIABLES and "@" in value and is_http

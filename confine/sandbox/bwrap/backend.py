@@ -28,15 +28,15 @@ from confine.sandbox.linux.broker import Broker
 from confine.sandbox.linux.callers import Callers
 from confine.sandbox.linux.observer import Answer, Observer
 from confine.sandbox.linux.procfs import ProcessHandle
-from confine.sandbox.linux.syscalls import NUMBERS
 from confine.sandbox.network.gateway import PROXY
 from confine.sandbox.process import Ancillary, EntrySandbox
+from confine.syscalls import NUMBERS
 
 if TYPE_CHECKING:
     from confine.sandbox.entry import Outcome, Plan
 
 
-ISOLATION = (
+_ISOLATION = (
     "--unshare-user", "--unshare-ipc", "--unshare-net",
     "--unshare-pid",  # ending the pid namespace ends detached children too
     "--cap-drop", "ALL",  # or root could unmount the gate
@@ -93,7 +93,7 @@ class BubblewrapSandbox(EntrySandbox):
 
         connection = gate_mount.mount(self.places, point)
         try:
-            self._start_bubblewrap([*ISOLATION, *view.arguments], entry, entry_fd, plan)
+            self._start_bubblewrap([*_ISOLATION, *view.arguments], entry, entry_fd, plan)
             self._finisher = helpers.Finisher(self.places)
             # libfuse loads while bubblewrap works.
             self._gate = gate_mount.serve(self.places, connection, partial(Gate, self._verdicts, view, self._callers))
@@ -209,7 +209,7 @@ class BubblewrapBackend(Backend):
     def _try_namespaces(self) -> None:
         """With nothing mounted there is nothing to run. Getting as far as trying shows that the namespaces work."""
         bwrap = system.tool(self.places, "bwrap")
-        command = [bwrap, *ISOLATION, "--proc", "/proc", "/none"]
+        command = [bwrap, *_ISOLATION, "--proc", "/proc", "/none"]
         trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
         if b"execvp" not in trial.stderr:
             raise system.bubblewrap_failed(trial.stderr.decode(errors="replace").strip().partition("\n")[0], bwrap)

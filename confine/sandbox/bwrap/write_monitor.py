@@ -18,7 +18,7 @@ from confine.sandbox.linux import procfs, seccomp
 from confine.sandbox.linux.broker import Broker
 from confine.sandbox.linux.callers import Callers
 from confine.sandbox.linux.observer import Answer, check_still_waiting
-from confine.sandbox.linux.syscalls import NEW_FILE, NEW_MOUNTS, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, Name
+from confine.syscalls import NEW_FILE, NEW_MOUNTS, NO_FOLLOW, NO_REPLACE, OF_FILES, WRITE_FLAGS, FileArgument
 
 _EXACT_NAME = os.O_EXCL | os.O_NOFOLLOW
 _UNIX_FAMILY = bytes([socket.AF_UNIX])  # how the two bytes that start such an address read as a string
@@ -87,7 +87,7 @@ class WriteMonitor:
                 return errno.EROFS if must_refuse else None
         return None
 
-    def _spelled(self, thread: int, name: Name, arguments: list[int]) -> tuple[Spelling, str] | None:
+    def _spelled(self, thread: int, name: FileArgument, arguments: list[int]) -> tuple[Spelling, str] | None:
         """The folder and the last component that a call names, unless they need no further look."""
         handle = name.folder_in(arguments)
         path = b"" if name.path is None else procfs.string_at(thread, arguments[name.path])
@@ -104,7 +104,7 @@ class WriteMonitor:
         return folder and (folder, os.fsdecode(leaf))
 
     def _read_only_target(
-        self, thread: int, folder: Spelling, leaf: str, name: Name, flags: int, *, renaming: bool
+        self, thread: int, folder: Spelling, leaf: str, name: FileArgument, flags: int, *, renaming: bool
     ) -> str | None:
         if not flags & WRITE_FLAGS:
             return None
@@ -122,7 +122,7 @@ class WriteMonitor:
             self._paths.forget()  # a new link, or a moved link or folder, changes where spellings lead
         return None
 
-    def _brokered(self, thread: int, path: str, name: Name, first: Name, arguments: list[int]) -> bool:
+    def _brokered(self, thread: int, path: str, name: FileArgument, first: FileArgument, arguments: list[int]) -> bool:
         source = self._spelled(thread, first, arguments) if name.intent == "replace" else None
         lock = source and self._paths.resolve(thread, *source, follow_last=False)
         check_still_waiting()
@@ -136,7 +136,7 @@ class WriteMonitor:
             return True
         return self._view.home_of(path) is not None  # it would go to the worker's own layer, and seem to have worked
 
-    def _note_socket(self, thread: int, name: Name, path: str) -> None:
+    def _note_socket(self, thread: int, name: FileArgument, path: str) -> None:
         """Some servers bind under one name, and move the socket to another."""
         if name.intent == "remove":
             self._is_moving_its_socket = path in self._own_sockets
@@ -158,7 +158,7 @@ class WriteMonitor:
         return errno.EACCES
 
 
-def _as_open_flags(thread: int, call: str, name: Name, arguments: list[int]) -> int:
+def _as_open_flags(thread: int, call: str, name: FileArgument, arguments: list[int]) -> int:
     """The call's flags, as `open` would put them."""
     given = name.flags_in(arguments)
     if name.intent == "open":
@@ -168,7 +168,7 @@ def _as_open_flags(thread: int, call: str, name: Name, arguments: list[int]) -> 
     return os.O_CREAT | (os.O_NOFOLLOW if name.intent == "change" and given & NO_FOLLOW else 0)
 
 
-def _would_change(path: str, name: Name, flags: int) -> bool:
+def _would_change(path: str, name: FileArgument, flags: int) -> bool:
     """False for a call that fails with or without a sandbox."""
     if os.path.lexists(path):
         return name.intent not in _ADDS_A_NAME and flags & NEW_FILE != NEW_FILE

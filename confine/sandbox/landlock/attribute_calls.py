@@ -19,7 +19,7 @@ from confine.sandbox.landlock.permissions import Permissions
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import fail, point_at
 from confine.sandbox.linux.observer import Answer, check_still_waiting
-from confine.sandbox.linux.syscalls import AT_CWD, EMPTY_PATH, NO_FOLLOW, call
+from confine.syscalls import AT_CWD, EMPTY_PATH, NO_FOLLOW, call
 
 _LONGEST_ATTRIBUTE = 65536
 _Times = ctypes.c_long * 4

@@ -21,9 +21,9 @@ from confine.sandbox.linux import procfs, seccomp
 from confine.sandbox.linux.callers import Callers
 from confine.sandbox.linux.observer import Observer
 from confine.sandbox.linux.procfs import ProcessHandle
-from confine.sandbox.linux.syscalls import NUMBERS
 from confine.sandbox.network.gateway import PROXY
 from confine.sandbox.process import EntrySandbox
+from confine.syscalls import NUMBERS
 
 if TYPE_CHECKING:
     from confine.sandbox.entry import Plan
@@ -42,7 +42,7 @@ _REAPER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "reaper.py")
 _PATIENCE = 10
 
 
-def usable_abi(env: Mapping[str, str]) -> int:
+def _usable_abi(env: Mapping[str, str]) -> int:
     """The kernel's, or the lower one that CREW_LANDLOCK_ABI names. Raises Refused."""
     if not seccomp.knows_this_machine():
         raise _unavailable(f"Landlock is not supported on {os.uname().machine}.", "Use x86-64 or arm64.")
@@ -177,10 +177,10 @@ class LandlockBackend(Backend):
     name = LandlockSandbox.backend
 
     def probe(self) -> str:
-        return f"Landlock ABI {usable_abi(self.places.env)}, with seccomp"
+        return f"Landlock ABI {_usable_abi(self.places.env)}, with seccomp"
 
     def start(self, launch: Launch, report: Report) -> Sandbox:
-        return LandlockSandbox(self.places, launch, report, usable_abi(self.places.env)).start()
+        return LandlockSandbox(self.places, launch, report, _usable_abi(self.places.env)).start()
 
     def sweep(self, private: str) -> None:
         """The reaper ends the worker by itself, unless it was killed along with the keeper."""

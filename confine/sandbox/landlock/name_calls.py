@@ -16,7 +16,7 @@ from confine.sandbox.linux import anchor, procfs
 from confine.sandbox.linux.anchor import Anchor, fail
 from confine.sandbox.linux.broker import Broker
 from confine.sandbox.linux.observer import Answer
-from confine.sandbox.linux.syscalls import EMPTY_PATH, FOLLOW, NO_REPLACE, REMOVE_FOLDER
+from confine.syscalls import EMPTY_PATH, FOLLOW, NO_REPLACE, REMOVE_FOLDER
 
 _PLAIN_KINDS = (0, stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK)
 _RENAME_FLAGS = (0, NO_REPLACE, 2)

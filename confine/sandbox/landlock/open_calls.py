@@ -18,7 +18,7 @@ from confine.sandbox.landlock.permissions import Intent, Permissions, Place
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail
 from confine.sandbox.linux.observer import AddFd, Answer
-from confine.sandbox.linux.syscalls import NEW_FILE, WRITE_FLAGS
+from confine.syscalls import NEW_FILE, WRITE_FLAGS
 
 _UNNAMED = os.O_TMPFILE & ~os.O_DIRECTORY
 _REMEMBERED_FOLDERS = 4096

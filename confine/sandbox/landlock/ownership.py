@@ -15,7 +15,7 @@ from confine.policy.places import read_link
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.observer import Answer, Result
-from confine.sandbox.linux.syscalls import AT_CWD, NO_FOLLOW, call
+from confine.syscalls import AT_CWD, NO_FOLLOW, call
 
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 _TERMINAL = re.compile(r"/dev/pts/(\d+)")

@@ -12,7 +12,7 @@ from confine.policy.places import read_link
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.observer import check_still_waiting
-from confine.sandbox.linux.syscalls import Name
+from confine.syscalls import FileArgument
 
 
 class Target(NamedTuple):
@@ -32,7 +32,7 @@ class PathArgument(NamedTuple):
     flags: int = 0
 
     @classmethod
-    def by(cls, name: Name, thread: int, arguments: list[int]) -> "PathArgument":
+    def by(cls, name: FileArgument, thread: int, arguments: list[int]) -> "PathArgument":
         address = None if name.path is None else arguments[name.path]
         return cls(thread, name.folder_in(arguments), address, name.flags_in(arguments))
 

@@ -19,7 +19,7 @@ from confine.policy.places import read_link
 from confine.policy.verdicts import Verdicts
 from confine.sandbox.base import Launch
 from confine.sandbox.linux.anchor import point_at
-from confine.sandbox.linux.syscalls import call
+from confine.syscalls import call
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx")
 _OWN = "the worker's own"

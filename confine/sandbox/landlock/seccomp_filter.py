@@ -8,7 +8,7 @@ from confine.sandbox.landlock.ruleset import SCOPES_SIGNALS, SCOPES_SOCKETS
 from confine.sandbox.landlock.shared_network import can_take_descriptors
 from confine.sandbox.linux import seccomp
 from confine.sandbox.linux.seccomp import ALLOW, NOTIFY, Program, fail, if_among, if_any
-from confine.sandbox.linux.syscalls import NEW_MOUNTS, OF_FILES, SOCKET_KIND
+from confine.syscalls import NEW_MOUNTS, OF_FILES, SOCKET_KIND
 
 _TIOCSTI, _TIOCLINUX, _TIOCGPTPEER, _FIOSETOWN, _SIOCSPGRP = 0x5412, 0x541C, 0x5441, 0x8901, 0x8902
 _SET_FILE_FLAGS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602)  # chattr's two, fs-verity, and the generation

@@ -28,8 +28,8 @@ from confine.sandbox.linux.anchor import fail
 from confine.sandbox.linux.broker import Broker
 from confine.sandbox.linux.callers import Callers
 from confine.sandbox.linux.observer import Answer
-from confine.sandbox.linux.syscalls import AT_CWD, OF_FILES
 from confine.sandbox.network.gateway import Gateway
+from confine.syscalls import AT_CWD, OF_FILES
 
 _CAPABILITIES_V3 = 0x20080522
 

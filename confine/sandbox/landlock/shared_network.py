@@ -21,9 +21,9 @@ from confine.sandbox.linux.callers import Callers
 from confine.sandbox.linux.connecting import FAMILIES, Connector, duplicate, for_socket
 from confine.sandbox.linux.observer import AddFd, Answer, Result, check_still_waiting
 from confine.sandbox.linux.procfs import ProcessHandle
-from confine.sandbox.linux.syscalls import call as system_call
 from confine.sandbox.network.datagrams import LARGEST, Datagrams
 from confine.sandbox.network.gateway import Destination, Gateway
+from confine.syscalls import call as system_call
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -19,7 +19,7 @@ from confine.sandbox.landlock.permissions import Permissions
 from confine.sandbox.linux import procfs
 from confine.sandbox.linux.anchor import Anchor, fail, point_at
 from confine.sandbox.linux.observer import AddFd, Answer, check_still_waiting
-from confine.sandbox.linux.syscalls import AT_CWD, SOCKET_KIND
+from confine.syscalls import AT_CWD, SOCKET_KIND
 
 _LONGEST_PATH = 107
 _MOST_DUMMIES = 4096

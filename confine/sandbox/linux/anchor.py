@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from confine.no_links import open_folder
-from confine.sandbox.linux.syscalls import call
+from confine.syscalls import call
 
 
 def fail(number: int) -> NoReturn:

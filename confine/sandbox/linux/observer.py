@@ -15,7 +15,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import NamedTuple
 
-from confine.sandbox.linux.syscalls import NAMES
+from confine.syscalls import NAMES
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _ID_VALID = 0x40082102

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from confine.model.denial import Actor, Operation
 from confine.policy.places import read_link
-from confine.sandbox.linux.syscalls import AT_CWD, NAMES, OF_FILES, WRITE_FLAGS, call
+from confine.syscalls import AT_CWD, NAMES, OF_FILES, WRITE_FLAGS, call
 
 _PATH_MAX = 4096
 _Buffer = ctypes.c_char * (_PATH_MAX + 1)

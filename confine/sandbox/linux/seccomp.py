@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Iterable, Mapping
 
-from confine.sandbox.linux.syscalls import NUMBERS
+from confine.syscalls import NUMBERS
 
 Instruction = tuple[int, int, int, int]
 Program = list[Instruction]
@@ -37,7 +37,7 @@ def if_among(
     return [_load(argument), (_AND, 0, 0, mask), *tests, *otherwise]
 
 
-def if_null(argument: int, then: Program, otherwise: Program) -> Program:
+def _if_null(argument: int, then: Program, otherwise: Program) -> Program:
     """For a pointer, of which both halves count."""
     high = [(_LOAD, 0, 0, 20 + 8 * argument), (_IF_EQUAL, 0, len(then), 0), *then]
     return [_load(argument), (_IF_EQUAL, 0, len(high), 0), *high, *otherwise]
@@ -49,7 +49,7 @@ def of_network() -> dict[str, Program]:
     return {
         "connect": NOTIFY,
         "listen": NOTIFY,
-        "sendto": if_any(3, _FAST_OPEN, no_fast_open, if_null(4, ALLOW, NOTIFY)),
+        "sendto": if_any(3, _FAST_OPEN, no_fast_open, _if_null(4, ALLOW, NOTIFY)),
         "sendmsg": if_any(2, _FAST_OPEN, no_fast_open, NOTIFY),
         "sendmmsg": if_any(3, _FAST_OPEN, no_fast_open, NOTIFY),
     }

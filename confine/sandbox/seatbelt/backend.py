@@ -26,7 +26,7 @@ from confine.sandbox.seatbelt.log_monitor import LogMonitor, stream_command
 if TYPE_CHECKING:
     from confine.sandbox.entry import Plan
 
-SANDBOX_EXEC = "/usr/bin/sandbox-exec"
+_SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _LOG_PATIENCE = 3.0
 _NO_MONITOR = "blocked attempts are not reported: `log stream` can't be read, which takes an admin user"
 
@@ -64,12 +64,12 @@ class SeatbeltSandbox(EntrySandbox):
             ports.append(listener.getsockname()[1])
             env |= self._proxy_variables(ports[-1], is_the_only_way=True)
             self.gateway.submit(self.gateway.accept_all(listener, Proxy(self.gateway).answer))
-        taken = sorted(set(ports_in_use()) - set(ports)) if profile.hosts is None else []
+        taken = sorted(set(_ports_in_use()) - set(ports)) if profile.hosts is None else []
 
         env |= variables(self.launch, self._tag)
         self._start_monitor()
         compiled = compile_profile(profile, home, self._tag, ports, taken)
-        self._popen([SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
+        self._popen([_SANDBOX_EXEC, *compiled.arguments, *entry], [entry_fd], plan)
         if self._monitor and self.launch.speaks_protocol:
             self._monitor.engine = self.process.pid
 
@@ -80,7 +80,7 @@ class SeatbeltSandbox(EntrySandbox):
         denying = f'(version 1)(allow default)(deny file-read* (literal (param "P")) (with message "{self._tag}"))'
         deadline = time.monotonic() + _LOG_PATIENCE
         while monitor.is_alive() and time.monotonic() < deadline:
-            command = [SANDBOX_EXEC, "-p", denying, f"-DP={self._canary}", "/bin/cat", self._canary]
+            command = [_SANDBOX_EXEC, "-p", denying, f"-DP={self._canary}", "/bin/cat", self._canary]
             subprocess.run(command, capture_output=True, env={})
             if monitor.heard.wait(0.1):
                 return
@@ -124,7 +124,7 @@ class SeatbeltSandbox(EntrySandbox):
             self._monitor = None
 
 
-def ports_in_use() -> list[int]:
+def _ports_in_use() -> list[int]:
     """Seatbelt can't tell the worker's own servers from the user's, so it closes the ports that are taken by now."""
     listing = subprocess.run(["/usr/sbin/netstat", "-an", "-p", "tcp"], capture_output=True, env={}).stdout
     return listening_ports(listing.decode(errors="replace"))
@@ -138,8 +138,8 @@ class SeatbeltBackend(Backend):
     name = SeatbeltSandbox.backend
 
     def probe(self) -> str:
-        trial = [SANDBOX_EXEC, "-p", '(version 1)(allow default)(deny file-read* (literal "/none"))', "/usr/bin/true"]
-        if not os.path.exists(SANDBOX_EXEC) or subprocess.run(trial, capture_output=True, env={}).returncode:
+        trial = [_SANDBOX_EXEC, "-p", '(version 1)(allow default)(deny file-read* (literal "/none"))', "/usr/bin/true"]
+        if not os.path.exists(_SANDBOX_EXEC) or subprocess.run(trial, capture_output=True, env={}).returncode:
             reason = "sandbox-exec does not work here."
             raise Refused("sandbox_unavailable", reason, "Run crew from a terminal that is not itself in a sandbox.")
         return "sandbox-exec runs"

@@ -54,7 +54,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 Intent = Literal["open", "create", "mkdir", "bind", "connect", "remove", "replace", "change"]
 
 
-class Name(NamedTuple):
+class FileArgument(NamedTuple):
     """Which arguments of a call name a file, and what the call means to do with it."""
 
     folder: int | None
@@ -72,48 +72,48 @@ class Name(NamedTuple):
         return self.implied if self.flags is None else arguments[self.flags] & 0xFFFFFFFF
 
 
-_CHANGE = (Name(None, 0, "change"),)
-_CHANGE_LINK = (Name(None, 0, "change", implied=NO_FOLLOW),)
-_CHANGE_OPEN = (Name(0, None, "change"),)
-OF_FILES: dict[str, tuple[Name, ...]] = {
-    "openat": (Name(0, 1, "open", flags=2),),
-    "openat2": (Name(0, 1, "open", flags=2),),  # that argument is the address of its flags
-    "open": (Name(None, 0, "open", flags=1),),
-    "creat": (Name(None, 0, "open", implied=os.O_CREAT | os.O_WRONLY | os.O_TRUNC),),
-    "mkdirat": (Name(0, 1, "mkdir"),),
-    "mkdir": (Name(None, 0, "mkdir"),),
-    "mknodat": (Name(0, 1, "create"),),
-    "mknod": (Name(None, 0, "create"),),
-    "unlinkat": (Name(0, 1, "remove", flags=2),),
-    "unlink": (Name(None, 0, "remove"),),
-    "rmdir": (Name(None, 0, "remove", implied=REMOVE_FOLDER),),
-    "renameat2": (Name(0, 1, "remove"), Name(2, 3, "replace", flags=4)),
-    "renameat": (Name(0, 1, "remove"), Name(2, 3, "replace")),
-    "rename": (Name(None, 0, "remove"), Name(None, 1, "replace")),
-    "linkat": (Name(2, 3, "create", flags=4),),
-    "link": (Name(None, 1, "create"),),
-    "symlinkat": (Name(1, 2, "create"),),
-    "symlink": (Name(None, 1, "create"),),
-    "bind": (Name(None, 1, "bind"),),
-    "connect": (Name(None, 1, "connect"),),
-    "fchmodat2": (Name(0, 1, "change", flags=3),),
-    "fchmodat": (Name(0, 1, "change"),),
+_CHANGE = (FileArgument(None, 0, "change"),)
+_CHANGE_LINK = (FileArgument(None, 0, "change", implied=NO_FOLLOW),)
+_CHANGE_OPEN = (FileArgument(0, None, "change"),)
+OF_FILES: dict[str, tuple[FileArgument, ...]] = {
+    "openat": (FileArgument(0, 1, "open", flags=2),),
+    "openat2": (FileArgument(0, 1, "open", flags=2),),  # that argument is the address of its flags
+    "open": (FileArgument(None, 0, "open", flags=1),),
+    "creat": (FileArgument(None, 0, "open", implied=os.O_CREAT | os.O_WRONLY | os.O_TRUNC),),
+    "mkdirat": (FileArgument(0, 1, "mkdir"),),
+    "mkdir": (FileArgument(None, 0, "mkdir"),),
+    "mknodat": (FileArgument(0, 1, "create"),),
+    "mknod": (FileArgument(None, 0, "create"),),
+    "unlinkat": (FileArgument(0, 1, "remove", flags=2),),
+    "unlink": (FileArgument(None, 0, "remove"),),
+    "rmdir": (FileArgument(None, 0, "remove", implied=REMOVE_FOLDER),),
+    "renameat2": (FileArgument(0, 1, "remove"), FileArgument(2, 3, "replace", flags=4)),
+    "renameat": (FileArgument(0, 1, "remove"), FileArgument(2, 3, "replace")),
+    "rename": (FileArgument(None, 0, "remove"), FileArgument(None, 1, "replace")),
+    "linkat": (FileArgument(2, 3, "create", flags=4),),
+    "link": (FileArgument(None, 1, "create"),),
+    "symlinkat": (FileArgument(1, 2, "create"),),
+    "symlink": (FileArgument(None, 1, "create"),),
+    "bind": (FileArgument(None, 1, "bind"),),
+    "connect": (FileArgument(None, 1, "connect"),),
+    "fchmodat2": (FileArgument(0, 1, "change", flags=3),),
+    "fchmodat": (FileArgument(0, 1, "change"),),
     "chmod": _CHANGE,
     "fchmod": _CHANGE_OPEN,
     "truncate": _CHANGE,
-    "fchownat": (Name(0, 1, "change", flags=4),),
+    "fchownat": (FileArgument(0, 1, "change", flags=4),),
     "chown": _CHANGE,
     "lchown": _CHANGE_LINK,
     "fchown": _CHANGE_OPEN,
-    "utimensat": (Name(0, 1, "change", flags=3),),
-    "futimesat": (Name(0, 1, "change"),),
+    "utimensat": (FileArgument(0, 1, "change", flags=3),),
+    "futimesat": (FileArgument(0, 1, "change"),),
     "utimes": _CHANGE,
     "utime": _CHANGE,
-    "setxattrat": (Name(0, 1, "change", flags=2),),
+    "setxattrat": (FileArgument(0, 1, "change", flags=2),),
     "setxattr": _CHANGE,
     "lsetxattr": _CHANGE_LINK,
     "fsetxattr": _CHANGE_OPEN,
-    "removexattrat": (Name(0, 1, "change", flags=2),),
+    "removexattrat": (FileArgument(0, 1, "change", flags=2),),
     "removexattr": _CHANGE,
     "lremovexattr": _CHANGE_LINK,
     "fremovexattr": _CHANGE_OPEN,
