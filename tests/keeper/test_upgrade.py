@@ -13,6 +13,7 @@ from tests.support.release import FIRST, RELEASES, TODAY, Installation
 from tests.support.world import PROJECT, command_line, pause_then, until, write
 from tui.demo.model import bash
 
+LINUX_BACK_ENDS = ("bubblewrap", "landlock")
 GATED_CREW = f"""
 limit = 1
 [defaults]
@@ -88,14 +89,30 @@ def test_crew_up_carries_on_after_a_release_was_upgraded_in_place_and_its_proces
     write(world.folder / "crew.toml", GATED_CREW)
     installed("up")
     until((world.folder / "ready").exists)
-    installed.install(TODAY)
+    keeper = background(world, "a")
+    keeper.suspend()
     background(world, "b" if version == FIRST else "confine.keeper.queue").kill()
-    until(lambda: world.status("b").state == "lost")
+    installed.install(TODAY)
+    keeper.kill()
+    until(lambda: [world.status(name).state for name in "ab"] == ["lost"] * 2)
     assert installed("kill", "a").stdout == "a: killed\n"
     write(world.folder / "go")
     installed("up")
     installed("resume", "a")
     assert [world.wait(name).state for name in "ab"] == ["done"] * 2
+
+
+@pytest.mark.parametrize("version", list(RELEASES)[1:])  # the first had no queue
+def test_the_queue_of_a_release_that_was_upgraded_in_place_goes_on_starting_workers(world, version):
+    installed = Installation(world, version)
+    write(world.folder / "crew.toml", GATED_CREW)
+    installed("up")
+    until((world.folder / "ready").exists)
+    keeper = background(world, "a")
+    keeper.suspend()  # or it might import a module, and report that in its log
+    installed.install(TODAY)
+    keeper.kill()
+    assert world.wait("b").state == "done"
 
 
 @pytest.mark.bubblewrap
@@ -106,8 +123,8 @@ def test_what_an_older_keeper_cannot_do_gets_an_error_with_the_fix(world):
     assert "crew kill w && crew resume w" in complaint
 
 
-@pytest.mark.linux
-def test_a_keeper_a_queue_and_a_dev_server_load_nothing_that_an_upgrade_replaced(world):
+@pytest.mark.parametrize("_", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in LINUX_BACK_ENDS])
+def test_a_keeper_a_queue_and_a_dev_server_load_nothing_that_an_upgrade_replaced(world, _):
     installed = Installation(world, TODAY)
     world.repository()
     write(world.folder / ".crew/project.toml", 'run = "echo serving; sleep 100"')

@@ -98,7 +98,7 @@ def run_as_on_macos(world, spec):
     verdicts, denied = Verdicts(plan.profile), []
     for operation, path in sorted(seen):
         denial = Denial(path, _AS_FLAGGED.get(operation, "read" if "read" in operation else "write"), _GIT)
-        is_probe = "read" in operation and verdicts.look(path).sight is Visibility.WITHHELD
+        is_probe = "read" in operation and verdicts.look(path).visibility is Visibility.WITHHELD
         if not (seatbelt.allows(operation, path) or is_probe or routine.covers(denial) or is_tool_noise(denial)):
             denied.append(f"{operation} {path}")
     return done, seen, denied
