@@ -25,7 +25,7 @@ from confine.keeper.lifecycle.phase import (
     Send,
     SetCaps,
 )
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.events import Answer, Message
 from confine.model.shown import Use
 from confine.model.spec import Caps
@@ -75,6 +75,8 @@ class Request(Struct, frozen=True):
 class Response(Struct, frozen=True):
     reason: str = ""
     fix: str = ""
+    suggestion: Suggestion | None = None
+    """The same fix, with the worker's name apart."""
     ending: bool = False
     """Nothing was done, because the worker is between two stages. Ask again."""
     run: int = 0
@@ -87,12 +89,17 @@ class Response(Struct, frozen=True):
     def to(cls, effects: Sequence[Effect], run: int) -> "Response":
         for effect in effects:
             if isinstance(effect, Reject):
-                return cls(effect.reason, effect.fix)
+                return cls.of(CrewError(effect.reason, effect.fix))
         return cls(ending=Later() in effects, run=run)
+
+    @classmethod
+    def of(cls, error: CrewError | OSError) -> "Response":
+        problem = CrewError.of(error)
+        return cls(problem.reason, problem.fix, problem.suggestion)
 
     def check(self) -> None:
         if self.reason:
-            raise CrewError(self.reason, self.fix)
+            raise CrewError(self.reason, self.suggestion or self.fix)
 
 
 def listen(path: str) -> socket.socket:
@@ -122,8 +129,7 @@ def respond(line: bytes, obey: Callable[[Request], Response]) -> bytes:
     try:
         response = obey(request) if request else Response("The keeper can't read that request.", "Upgrade crew.")
     except (CrewError, OSError) as error:
-        problem = CrewError.of(error)
-        response = Response(problem.reason, problem.fix)
+        response = Response.of(error)
     return files.encode(structs.replace(response, actions=get_args(Action))) + b"\n"
 
 
@@ -152,7 +158,7 @@ def ask(path: str, request: Request, handles: Sequence[int] = (), patience: floa
     except (ConnectionError, FileNotFoundError, BlockingIOError):
         return None
     except TimeoutError:
-        fix = f"If it is stopped or hung, end it: crew kill {request.name}"
+        fix = suggest("kill", request.name, "If it is stopped or hung, end it")
         raise NoAnswer("The worker's keeper does not answer.", fix) from None
     if response is None or response.ending:
         return None

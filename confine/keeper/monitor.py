@@ -56,7 +56,7 @@ class Monitor:
         """Returns whether the worker may go on."""
         used_up = self.limits.exceeded()
         if used_up:
-            self._apply(phase.Stop(Ended("killed", used_up)))
+            self._apply(phase.Stop(Ended("killed", used_up, capped=True)))
         return not used_up
 
     def audit(self, run: MeteredRun, *, thorough: bool, running: bool = True) -> None:

@@ -11,7 +11,7 @@ from confine.agents import registry
 from confine.launch import hidden_checks
 from confine.launch.plan import Plan, plan_line
 from confine.model.changes import name_some
-from confine.model.errors import CrewError, Refused
+from confine.model.errors import CrewError, Refused, suggest
 from confine.model.events import Finding
 from confine.model.profile import Access
 from confine.model.spec import Spec
@@ -62,7 +62,7 @@ def _start_of(places: Places, name: str) -> "str | Source":
     if other is None or other.checkout is None:
         return name
     if status and status.is_busy:
-        raise Refused("checkout_failed", f"{name} is still {status.state}.", f"Wait for it: crew wait {name}")
+        raise Refused("checkout_failed", f"{name} is still {status.state}.", suggest("wait", name, "Wait for it"))
     return workspace_of(places, record), other.checkout
 
 

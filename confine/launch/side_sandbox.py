@@ -17,7 +17,7 @@ from confine.launch.resources import MeteredRun
 from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.denial import Report
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.model.text import clip
 from confine.policy.places import Places
 from confine.sandbox import select
@@ -44,7 +44,7 @@ class SideSandbox:
         """Starts the command. Raises Refused."""
         spec, places = record.spec(), record.places
         if not spec.launched and spec.checkout is None:
-            raise CrewError(f"{record.name} has not run yet.", f"Run: crew show {record.name}")
+            raise CrewError(f"{record.name} has not run yet.", suggest("show", record.name))
         worker = make_plan(places, spec, signs_in=False)
         self._record = record
         private, self._lock = side_processes.claim_folder(record)

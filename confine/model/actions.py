@@ -11,7 +11,7 @@ from confine.model.events import Ask, State
 from confine.model.shown import Worker
 from confine.model.status import Verdict
 
-LifeCycleAction = Literal["resume", "send", "interrupt", "answer", "attach"]
+LifeCycleAction = Literal["resume", "send", "clear", "interrupt", "answer", "attach"]
 Action = LifeCycleAction | Literal[
     "kill", "remove", "land", "update", "branch", "pull_request", "review", "shell", "edit", "browse", "run",
     "stop_run", "cap", "send_back", "compare",
@@ -116,6 +116,11 @@ def _send(worker: Standing) -> Iterator[CrewError]:
         again = "Run it again with crew exec." if worker.foreground else again
         yield CrewError(f"{worker.name} is a command, and takes no messages.", again)
     yield from _while_checking(worker)
+
+
+def _clear(worker: Standing) -> Iterator[CrewError]:
+    yield from _send(worker)
+    yield from _while_attached(worker)
 
 
 def _interrupt(worker: Standing) -> Iterator[CrewError]:
@@ -247,6 +252,7 @@ def _wait_for(worker: Standing) -> Suggestion:
 _OBSTACLES: dict[Action, Callable[[Any], Iterator[CrewError]]] = {
     "resume": _resume,
     "send": _send,
+    "clear": _clear,
     "interrupt": _interrupt,
     "answer": _answer,
     "kill": _kill,

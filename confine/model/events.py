@@ -233,6 +233,7 @@ class Ended(_Event, frozen=True):
     exit_code: int | None = None
     refusal: Refusal | None = None
     blocked: bool = False
+    capped: bool = False
 
 
 Event = (

@@ -16,6 +16,8 @@ LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
 Verdict = Literal["pending", "running", "passed", "failed"]
+THROTTLED = "the service is limited or overloaded"
+"""Why a worker has a `retry_at`."""
 PULSE_SECONDS = 10
 PULSE_LENGTH = 6
 
@@ -106,6 +108,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """It is `queued` until then, because of a rate limit or an overloaded service."""
     blocked: bool = False
     """It `failed` only because one that it comes after went wrong, and starts by itself once that has passed."""
+    capped: bool = False
+    """It was `killed` by a cap on cost or time."""
     attached: bool = False
     """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
     ports: list[int] = []

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from confine import files
 from confine.locks import try_lock
-from confine.model.errors import CrewError, Suggestion
+from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.events import FORMAT, Flag, Message
 from confine.model.profile import Profile
 from confine.model.spec import Spec
@@ -60,7 +60,7 @@ class Record:
     def spec(self) -> Spec:
         spec = files.load(self.spec_path, Spec)
         if spec is None:
-            raise CrewError(f"{self.spec_path} is damaged.", f"Remove the worker: crew rm --force {self.name}")
+            raise CrewError(f"{self.spec_path} is damaged.", suggest("rm --force", self.name, "Remove the worker"))
         if spec.format > FORMAT:
             raise CrewError(f"Worker {self.name} was stored by a newer crew (format {spec.format}).", "Upgrade crew.")
         return spec

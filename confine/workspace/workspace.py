@@ -8,7 +8,7 @@ from msgspec import structs
 
 from confine import files
 from confine.model.changes import Changes, Landed, Landing, PullRequest, Updated, WorkState
-from confine.model.errors import CrewError, Refused
+from confine.model.errors import CrewError, Refused, suggest
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
 from confine.policy.places import Places
@@ -199,7 +199,7 @@ class Workspace:
         gh, remote = publishing.find_gh(self._places, self._name), publishing.remote_for(repository, branch)
         with transaction.exclusive(repository), self.read(checkout) as work:
             if not work.entries:
-                raise CrewError(f"{self._name} has no work that your branch lacks.", f"Run: crew diff {self._name}")
+                raise CrewError(f"{self._name} has no work that your branch lacks.", suggest("diff", self._name))
             tip = landing.put_on_branch(work, branch)
             publishing.check_submodules(work.shadow, tip)
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
@@ -230,7 +230,7 @@ class Workspace:
         with self.read(checkout) as work:
             lost = work.only_copy()
         if lost:
-            fix = f"{lost.remedy(self._name)}, or discard it: crew rm --force {self._name}"
+            fix = suggest("rm --force", self._name, f"{lost.remedy(self._name)}, or discard it")
             raise CrewError(f"{self._name} has work that is not merged: {lost.what}.", fix)
 
     def remove(self, checkout: Checkout | None) -> None:
@@ -256,7 +256,7 @@ class Workspace:
     def _check_is_there(self) -> None:
         """Also asked while waiting for a turn, so that no lock file is made in a folder that is being removed."""
         if not os.path.isdir(self.folder):
-            raise CrewError(f"The checkout {self.folder} is gone.", f"Run: crew rm {self._name}")
+            raise CrewError(f"The checkout {self.folder} is gone.", suggest("rm", self._name))
 
     def _shadow(self, checkout: Checkout, repository: Repository | None = None) -> Shadow:
         self._check_is_there()

@@ -84,7 +84,7 @@ def _how_to_finish(worker: Worker) -> str | Suggestion:
     name = worker.name
     if worker.asks:
         return suggest("show", name, "See what it asks")
-    if worker.state == "killed" and "cap" in worker.detail:
+    if worker.capped:
         return f"Raise the cap: crew resume {name} --max-cost USD, or --max-time TIME"
     if actions.applies("resume", worker) and (worker.waiting or worker.outcome in (None, "cut_off")):
         return suggest("resume", name)

@@ -10,6 +10,7 @@ from confine.model.changes import Size
 from confine.model.contacts import Contact
 from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
+from confine.model.status import THROTTLED
 
 ACCESS: dict[str, str] = {
     Access.READ: "read-only",
@@ -88,8 +89,7 @@ def doing(worker: Worker) -> str:
     if worker.asks:
         return asking(worker.asks[0], worker.folder)
     if worker.retry_at and worker.state == "queued":
-        cause = (worker.detail or worker.activity).partition("; tries again")[0]
-        return f"retries at {clock(worker.retry_at)}: {cause}".removesuffix(": ")
+        return f"retries at {clock(worker.retry_at)}: {THROTTLED}"
     if worker.background and worker.is_live:
         return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
     if worker.check in ("passed", "failed") and worker.state == "done":

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from confine.agents.protocol import Background, Heard, Returned
 from confine.model import events
+from confine.model.errors import Suggestion
 from confine.model.events import Answer, Ask, Ended, Message, State
 from confine.model.spec import Caps
 from confine.model.status import Outcome, Verdict
@@ -62,6 +63,28 @@ class Phase(Struct, frozen=True, kw_only=True):
     pauses: int = 0
     """How many turns in a row a rate limit has ended."""
     retry_at: float | None = None
+
+    # With these, `model/actions.py` can judge a phase as it does a worker that a client is shown.
+
+    @property
+    def name(self) -> str:
+        return self.terms.name
+
+    @property
+    def is_live(self) -> bool:
+        return self.stage != "resting"
+
+    @property
+    def converses(self) -> bool:
+        return self.terms.converses
+
+    @property
+    def attaches(self) -> bool:
+        return self.terms.attaches
+
+    @property
+    def foreground(self) -> bool:
+        return self.terms.foreground
 
 
 # What a person asks for.
@@ -229,7 +252,7 @@ class Finish(Struct, frozen=True):
 
 class Reject(Struct, frozen=True):
     reason: str
-    fix: str
+    fix: str | Suggestion
 
 
 class Later(Struct, frozen=True):

@@ -45,9 +45,10 @@ from confine.keeper.lifecycle.phase import (
     TurnOver,
     Wake,
 )
-from confine.model import events
+from confine.model import actions, events
+from confine.model.errors import suggest
 from confine.model.events import Ended, Message, TurnEnded
-from confine.model.status import Outcome
+from confine.model.status import THROTTLED, Outcome
 
 _IN_TERMINAL = "open in a terminal"
 GO_ON = "Your last turn did not finish. Check what is already done, and carry on with the task."
@@ -269,13 +270,11 @@ def _at_rest(phase: Phase, ending: Ended) -> Phase:
 
 
 def _start(phase: Phase, message: Message | None) -> Move:
-    name = phase.terms.name
-    if phase.stage != "resting":
-        return phase, [Reject(f"{name} is already running.", f"Send it a message: crew send {name} TEXT")]
-    if phase.terms.foreground and phase.runs:
-        return phase, [Reject(f"{name} ran in the foreground.", "Run it again with crew exec.")]
-    if message and not phase.terms.converses:
-        return _takes_no_messages(phase)
+    is_first_start = not phase.runs and phase.stage == "resting"
+    if not is_first_start and (rejected := _rejected(phase, "resume")):
+        return rejected
+    if message and (rejected := _rejected(phase, "send")):
+        return rejected
     # A person who saw the last start fail may repeat their message, and it must reach the agent only once.
     if message and not any(waiting.text == message.text and not waiting.heard for waiting in phase.inbox):
         phase = replace(phase, inbox=(*phase.inbox, message))
@@ -283,14 +282,12 @@ def _start(phase: Phase, message: Message | None) -> Move:
 
 
 def _send(phase: Phase, message: Message) -> Move:
-    if not phase.terms.converses:
-        return _takes_no_messages(phase)
     if any(known.id == message.id for known in phase.inbox):  # the keeper died before it could say so
         return _start(phase, None) if phase.stage == "resting" else (phase, [])
+    if rejected := _rejected(phase, "send"):
+        return rejected
     if phase.stage == "resting":
         return _start(phase, message)
-    if phase.check == "running":
-        return _is_checking(phase)
     if phase.ending:
         return phase, [Later()]
     accepted = replace(phase, inbox=(*phase.inbox, message))
@@ -300,12 +297,10 @@ def _send(phase: Phase, message: Message) -> Move:
 
 
 def _clear(phase: Phase) -> Move:
+    if rejected := _rejected(phase, "clear"):
+        return rejected
     if not phase.terms.clears:
-        return _takes_no_messages(phase)
-    if phase.check == "running":
-        return _is_checking(phase)
-    if phase.attached:
-        return _is_attached(phase)
+        return phase, [Reject(f"{phase.name}'s agent can't start a new conversation.", "Start another worker.")]
     if phase.stage in ("launching", "stopping"):
         return phase, [Later()]
     # A new conversation has nothing to go on with. What the agent never had is still owed to it.
@@ -320,17 +315,8 @@ def _clear(phase: Phase) -> Move:
 
 
 def _interrupt(phase: Phase) -> Move:
-    name = phase.terms.name
-    if phase.stage == "resting":
-        return phase, [Reject(f"{name} is not running.", f"Run: crew resume {name}")]
-    if not phase.terms.converses:
-        return phase, [Reject("A command worker has no turn to interrupt.", "Kill it instead.")]
-    if phase.check == "running":
-        return _is_checking(phase)
-    if phase.attached:
-        return _is_attached(phase)
-    if phase.state in ("queued", "starting"):
-        return phase, [Reject(f"{name} is still {phase.state}, and has no turn to interrupt.", "Kill it instead.")]
+    if rejected := _rejected(phase, "interrupt"):
+        return rejected
     if phase.stage != "running":
         return phase, [Later()]
     if phase.background and not phase.asks:  # only its tasks run, so no end of a turn may follow
@@ -339,48 +325,34 @@ def _interrupt(phase: Phase) -> Move:
 
 
 def _reply(phase: Phase, given: Reply) -> Move:
-    name = phase.terms.name
-    if phase.stage == "resting":
-        return phase, [Reject(f"{name} has ended, and its request with it.", f"Run: crew resume {name}")]
+    if rejected := _rejected(phase, "answer"):
+        return rejected
     if phase.stage != "running" or not any(ask.id == given.ask_id for ask in phase.asks):
-        return phase, [Reject("That request is no longer waiting.", f"Run: crew show {name}")]
+        return phase, [Reject("That request is no longer waiting.", suggest("show", phase.name))]
     return phase, [given]
 
 
 def _attach(phase: Phase, *, interrupt: bool) -> Move:
-    name = phase.terms.name
-    if not phase.terms.attaches:
-        return phase, [Reject(f"{name} has no interface of its own.", f"Open a shell in it: crew shell {name}")]
-    if phase.attached:
-        return _is_attached(phase)
-    if phase.check == "running":
-        return _is_checking(phase)
+    name = phase.name
+    if rejected := _rejected(phase, "attach"):
+        return rejected
     if phase.stage == "resting":
         if phase.state == "killed" and phase.outcome == "cut_off":  # a look at it must not set it going again
             unheard = tuple(message for message in phase.inbox if not message.heard)
             phase = replace(phase, outcome="interrupted", inbox=unheard)
         return _start(replace(phase, attached=True), None)
     if phase.setting_up or (phase.stage == "waiting" and phase.state == "queued"):
-        return phase, [Reject(f"{name} is still {phase.state}.", f"Wait for it: crew wait {name}")]
+        return phase, [Reject(f"{name} is still {phase.state}.", suggest("wait", name, "Wait for it"))]
     if phase.stage != "running" or phase.state == "starting":
         return phase, [Later()]
     if not interrupt and (phase.state in ("working", "needs_input") or phase.background):
-        return phase, [Reject(f"{name} is at work.", f"To stop that and take over: crew attach --interrupt {name}")]
+        return phase, [Reject(f"{name} is at work.", suggest("attach --interrupt", name, "To stop that and take over"))]
     return _restart(replace(phase, attached=True))
 
 
-def _is_attached(phase: Phase) -> Move:
-    return phase, [Reject(f"{phase.terms.name} is open in a terminal.", "Do it there, or leave that first.")]
-
-
-def _takes_no_messages(phase: Phase) -> Move:
-    name = phase.terms.name
-    fix = "Run it again with crew exec." if phase.terms.foreground else f"To run it again: crew resume {name}"
-    return phase, [Reject(f"{name} is a command, and takes no messages.", fix)]
-
-
-def _is_checking(phase: Phase) -> Move:
-    return phase, [Reject(f"{phase.terms.name} is running the hidden check.", "Try again after that.")]
+def _rejected(phase: Phase, action: actions.LifeCycleAction) -> Move | None:
+    found = actions.rejection(action, phase)
+    return (phase, [Reject(found.reason, found.suggestion or found.fix)]) if found else None
 
 
 # What the agent's own news does to a running worker.
@@ -406,7 +378,7 @@ def _turn_over(phase: Phase, end: TurnOver) -> Move:
         phase = _begin_turn(replace(phase, halted=False))
 
     if end.used_up:
-        return _stop(phase, Ended("killed", end.used_up))
+        return _stop(phase, Ended("killed", end.used_up, capped=True))
     if turn.out_of_budget:  # a cap has been raised since the launch
         return _restart(replace(phase, outcome="cut_off", detail=""))
     if came_late:  # the agent has it, and starts the next turn by itself
@@ -427,7 +399,7 @@ def _turn_over(phase: Phase, end: TurnOver) -> Move:
 def _pause(phase: Phase, end: TurnOver) -> Phase:
     wait = max(_PAUSES[min(phase.pauses, len(_PAUSES) - 1)], (end.turn.lifts_at or 0) - end.now)
     retry_at = end.now + min(wait, _LONGEST_PAUSE)
-    words = f"the service is limited or overloaded; tries again at {time.strftime('%T', time.localtime(retry_at))}"
+    words = f"{THROTTLED}; tries again at {time.strftime('%T', time.localtime(retry_at))}"
     return replace(phase, state="queued", activity=words, detail="", pauses=phase.pauses + 1, retry_at=retry_at)
 
 
@@ -441,7 +413,7 @@ def _turn_over_in_terminal(phase: Phase, end: TurnOver) -> Move:
     unheard = tuple(message for message in phase.inbox if not message.heard)
     phase = replace(phase, halted=False)
     phase = replace(phase, state="idle", activity=_IN_TERMINAL, inbox=unheard, outcome=_outcome(phase, end.turn))
-    return _stop(phase, Ended("killed", end.used_up)) if end.used_up else (phase, [])
+    return _stop(phase, Ended("killed", end.used_up, capped=True)) if end.used_up else (phase, [])
 
 
 def _is_settled(message: Message, turn: TurnEnded) -> bool:

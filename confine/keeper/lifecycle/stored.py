@@ -132,7 +132,7 @@ class Lifecycle:
         elif status.finished is None:
             status.finished = at
         if phase.stage != "resting":
-            status.exit_code, status.blocked = None, False
+            status.exit_code, status.blocked, status.capped = None, False, False
         if phase.stage != "running":
             status.ports = []
         if phase.check not in ("passed", "failed"):
@@ -153,7 +153,7 @@ class Lifecycle:
         self._writer.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
 
     def _finish(self, ending: Ended) -> None:
-        self.status.exit_code, self.status.blocked = ending.exit_code, ending.blocked
+        self.status.exit_code, self.status.blocked, self.status.capped = ending.exit_code, ending.blocked, ending.capped
         if ending.refusal:
             self.status.refusals = [*self.status.refusals, ending.refusal][-_MOST_REFUSALS:]
         with suppress(OSError):

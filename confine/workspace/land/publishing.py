@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from confine.model.changes import PullRequest, spell_out_name
 from confine.model.credentials import without_logins
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.policy import programs
 from confine.policy.git import revisions
 from confine.policy.places import Places
@@ -24,7 +24,9 @@ _REJECTED = b"! [rejected]"
 def find_gh(places: Places, name: str) -> str:
     program = programs.find(places, "gh")
     if program is None:
-        raise CrewError("gh, GitHub's command, is not installed.", f"Install it, or push yourself: crew branch {name}")
+        raise CrewError(
+            "gh, GitHub's command, is not installed.", suggest("branch", name, "Install it, or push yourself")
+        )
     return program
 
 

@@ -6,7 +6,7 @@ import threading
 from msgspec import structs
 
 from confine import files
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.policy.git import Git, GitFailed, Stream, revisions
 from confine.workspace.git import objects
 from confine.workspace.git.entries import Entry, between, stage
@@ -75,7 +75,7 @@ def _is_of_bounded_size(git: Git, tree: str) -> bool:
 def _unsound(shadow: Shadow, why: str) -> CrewError:
     name = shadow.checkout.worker
     reason = f"The work of {name} was not taken: {why.rstrip('.')}."
-    return CrewError(reason, f"Nothing was changed. Look at it there: crew shell {name}")
+    return CrewError(reason, suggest("shell", name, "Nothing was changed. Look at it there"))
 
 
 def through_filters(shadow: Shadow, told: Snapshot) -> Snapshot:

@@ -6,7 +6,7 @@ import shutil
 from msgspec import structs
 
 from confine import files
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.no_links import open_plain
 from confine.policy.git import Git, listing, revisions
 from confine.workspace.git import objects
@@ -46,7 +46,7 @@ def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
     if not paths.read("HEAD") or os.path.realpath(paths.folder) != paths.folder:
         name = shadow.checkout.branch.removeprefix("crew/")
         reason = f"The checkout {paths.folder} is no longer a git repository."
-        raise CrewError(reason, f"Copy out what you need, then run: crew rm --force {name}")
+        raise CrewError(reason, suggest("rm --force", name, "Copy out what you need, then run"))
     reader = _Reader(shadow, paths.head(paths.refs()) or shadow.checkout.base)
     return reader.git, reader.read()
 
