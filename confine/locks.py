@@ -1,9 +1,12 @@
 """File locks. The kernel lets go of one when its holder dies, so a held lock always means a live process."""
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+
+from confine import files
 
 _INHERITED: ContextVar[tuple[int, ...]] = ContextVar("inherited", default=())
 
@@ -47,3 +50,23 @@ def is_held(path: str) -> bool:
     if lock is not None:
         os.close(lock)
     return lock is None
+
+
+@contextmanager
+def turn(path: str, check: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`check` raises if there is no more reason to wait."""
+    import fcntl
+
+    while True:
+        check()
+        files.make_private_folder(os.path.dirname(path))
+        lock = try_lock(path)
+        if lock is not None:
+            break
+        time.sleep(0.02)
+    try:
+        with passed_on(lock):
+            yield
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # a daemon that git started may still have the descriptor
+        os.close(lock)

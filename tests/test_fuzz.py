@@ -11,7 +11,7 @@ import tomli_w
 
 from confine import files
 from confine.agents.claude.follower import TranscriptFollower
-from confine.agents.codex.follower import RolloutFollower
+from confine.agents.codex.rollout import RolloutFollower
 from confine.agents.codex.turn import Turn
 from confine.agents.protocol import Signal
 from confine.crews.crew_file import read_crew

@@ -35,16 +35,19 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
     return path, grants
 
 
-def _grants(shape: ProfileSpec) -> list[str]:
+def _grants(profile_spec: ProfileSpec) -> list[str]:
     lists = {
-        "writable": shape.writable,
-        "readable": shape.readable,
-        "closed": shape.closed,
-        "host": shape.hosts,
-        "passes": shape.pass_env,
-        "MCP server": shape.mcp_servers,
-        "sets": tuple(f"{name}={value}" for name, value in shape.env.items()),
+        "writable": profile_spec.writable,
+        "readable": profile_spec.readable,
+        "closed": profile_spec.closed,
+        "host": profile_spec.hosts,
+        "passes": profile_spec.pass_env,
+        "MCP server": profile_spec.mcp_servers,
+        "sets": tuple(f"{name}={value}" for name, value in profile_spec.env.items()),
     }
     grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
-    switches = {"nested sandboxes": shape.nested_sandboxes, "Claude's sign-in, for every process": shape.sign_in}
+    switches = {
+        "nested sandboxes": profile_spec.nested_sandboxes,
+        "Claude's sign-in, for every process": profile_spec.sign_in,
+    }
     return [*grants, *(label for label, is_on in switches.items() if is_on)]

@@ -61,9 +61,11 @@ class LeadTools:
         With `copies`, that many workers try the task apart, named NAME-1 and so on, and a list is returned."""
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
-        shape = self._reach.shape()
+        profile_spec = self._reach.profile_spec()
         if read_only:
-            shape = msgspec.structs.replace(shape, name=f"{shape.name}+read-only", writes_folder=False, writable=())
+            profile_spec = msgspec.structs.replace(
+                profile_spec, name=f"{profile_spec.name}+read-only", writes_folder=False, writable=()
+            )
         sources = [start_from] if isinstance(start_from, str) else start_from or []
         if not all(source.strip() and "\0" not in source for source in sources):
             raise CrewError("from has an empty name.", "Name a worker, a branch or a commit.")
@@ -72,7 +74,7 @@ class LeadTools:
             folder=os.path.realpath(os.path.join(self._reach.folder, folder)),
             task=task,
             engine=engine,
-            shape=shape,
+            profile_spec=profile_spec,
             model=model,
             retries=retries,
             check=check or None,

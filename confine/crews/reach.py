@@ -23,7 +23,7 @@ class Reach:
         self._profile = profile
         self.folder = folder
 
-    def shape(self) -> ProfileSpec:
+    def profile_spec(self) -> ProfileSpec:
         return self._host.machine.profile_spec(self._profile, self.folder)
 
     def sees(self, name: str) -> bool:
@@ -43,7 +43,9 @@ class Reach:
         if spec.lead is None:
             raise CrewError(f"{name} was started by the user, not by a lead.", "Ask the user.")
         extras = _extras(
-            spec.shape or self._host.machine.profile_spec(spec.profile, spec.folder), self.shape(), self.folder
+            spec.profile_spec or self._host.machine.profile_spec(spec.profile, spec.folder),
+            self.profile_spec(),
+            self.folder,
         )
         if extras:
             raise CrewError(f"{name} has a wider profile than this lead: it may {', '.join(extras)}.", "Ask the user.")
@@ -62,7 +64,7 @@ class Reach:
 
     def check_reading(self, spec: Spec) -> None:
         """A check gets the files that it names, and the lead gets its output."""
-        given = (self.folder, *self.shape().readable)
+        given = (self.folder, *self.profile_spec().readable)
         for path in spec.check_files.opened if spec.check_files else ():
             if not any(within(path, place) for place in given):
                 reason = f"The check names {path}, which is outside the lead's folder {self.folder}."
@@ -111,27 +113,27 @@ def _shed_rule(outer: Profile, inner: Profile, folder: str) -> Rule | None:
     return None
 
 
-def _extras(shape: ProfileSpec, limit: ProfileSpec, folder: str) -> list[str]:
-    """What `shape` allows and `limit` does not. Paths must match exactly, since naming a secret store opens it."""
-    extras = [f"write to {path}" for path in shape.writable if path not in limit.writable]
-    extras += [f"read {path}" for path in shape.readable if path not in (*limit.readable, *limit.writable)]
-    extras += [f"read {path}" for path in limit.closed if path not in shape.closed]
-    written = (*shape.writable, folder) if shape.writes_folder else shape.writable
+def _extras(profile_spec: ProfileSpec, limit: ProfileSpec, folder: str) -> list[str]:
+    """What it allows and `limit` does not. Paths must match exactly, since naming a secret store opens it."""
+    extras = [f"write to {path}" for path in profile_spec.writable if path not in limit.writable]
+    extras += [f"read {path}" for path in profile_spec.readable if path not in (*limit.readable, *limit.writable)]
+    extras += [f"read {path}" for path in limit.closed if path not in profile_spec.closed]
+    written = (*profile_spec.writable, folder) if profile_spec.writes_folder else profile_spec.writable
     kept_read_only = [path for path in limit.readable if any(within(path, top) for top in written)]
-    extras += [f"change {path}" for path in kept_read_only if path not in shape.readable]
-    if shape.writes_folder and not limit.writes_folder:
+    extras += [f"change {path}" for path in kept_read_only if path not in profile_spec.readable]
+    if profile_spec.writes_folder and not limit.writes_folder:
         extras.append("change its folder")
-    hosts = ["any host"] if shape.open_network and not limit.open_network else shape.hosts
+    hosts = ["any host"] if profile_spec.open_network and not limit.open_network else profile_spec.hosts
     extras += [f"connect to {host}" for host in hosts if host not in limit.hosts]
-    extras += [f"see ${name}" for name in shape.pass_env if name not in limit.pass_env]
-    extras += [f"see ${name}" for name, value in shape.env.items() if limit.env.get(name) != value]
-    if shape.nested_sandboxes and not limit.nested_sandboxes:
+    extras += [f"see ${name}" for name in profile_spec.pass_env if name not in limit.pass_env]
+    extras += [f"see ${name}" for name, value in profile_spec.env.items() if limit.env.get(name) != value]
+    if profile_spec.nested_sandboxes and not limit.nested_sandboxes:
         extras.append("start nested sandboxes")
-    if shape.sign_in and not limit.sign_in:
+    if profile_spec.sign_in and not limit.sign_in:
         extras.append("read Claude's sign-in")
     if "*" not in limit.mcp_servers:
-        extras += [f"use the MCP server {name}" for name in shape.mcp_servers if name not in limit.mcp_servers]
+        extras += [f"use the MCP server {name}" for name in profile_spec.mcp_servers if name not in limit.mcp_servers]
     for key in ("max_memory", "max_processes"):
-        if (getattr(shape, key) or math.inf) > (getattr(limit, key) or math.inf):
+        if (getattr(profile_spec, key) or math.inf) > (getattr(limit, key) or math.inf):
             extras.append(f"go past {key}")
     return extras

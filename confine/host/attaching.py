@@ -12,7 +12,7 @@ from confine import files
 from confine.host import client
 from confine.host.pty import Pty, is_at_terminal
 from confine.host.workers import Workers
-from confine.keeper import control, terminal
+from confine.keeper import control
 from confine.keeper.control import Request
 from confine.launch.side_sandbox import SideSandbox
 from confine.locks import try_lock
@@ -56,13 +56,13 @@ class _Offer:
         with suppress(OSError):
             connection, _ = self._sockets[0].accept()
             self._sockets.append(connection)
-            terminal.hand_over(connection, handle)
+            control.hand_over_terminal(connection, handle)
             self.taken.set()
 
 
 def shell(record: Record, command: Sequence[str]) -> int:
     pty = Pty() if is_at_terminal() else None
-    env = {key: record.places.env[key] for key in terminal.VARIABLES if key in record.places.env}
+    env = {key: record.places.env[key] for key in control.TERMINAL_VARIABLES if key in record.places.env}
     command = command or [record.places.env.get("SHELL") or "/bin/sh"]
     side = SideSandbox(record, command, env, foreground=pty is None, terminal=pty.theirs if pty else None)
     run = side.run

@@ -61,7 +61,7 @@ class Flags(AboutWorkers):
         if is_at_once:
             return self.workers.send(name, message) if message else worker
         self.workers.end_run(name)
-        return self.workers.resume_with(name, message, shape=allowance.shape)
+        return self.workers.resume_with(name, message, profile_spec=allowance.profile_spec)
 
     @call("quick", everywhere=True)
     def project_allowances(self) -> list[ProjectAllowance]:
@@ -78,7 +78,7 @@ def _propose(places: Places, record: Record, flag: Flag) -> Allowance:
     never = CrewError(f"{flag.path} can't be allowed: {flag.reason}.", "Conversations and crew's data stay closed.")
     if flag.routine and not flag.withheld:
         raise CrewError(f"The attempt on {flag.path} is routine housekeeping.", "Nothing needs allowing.")
-    if not flag.allowable or spec.shape is None or profile is None:
+    if not flag.allowable or spec.profile_spec is None or profile is None:
         raise never
     if flag.operation == "connect":
         status = record.stored_status()
@@ -89,7 +89,9 @@ def _propose(places: Places, record: Record, flag: Flag) -> Allowance:
         return structs.replace(_allowing(spec, "have", flag.path), is_secret=True)
     if flag.operation == "nest":
         nesting = _allowing(spec, "start", _NESTING)
-        make_plan(places, structs.replace(spec, shape=nesting.shape))  # refused where the back end can't nest
+        make_plan(
+            places, structs.replace(spec, profile_spec=nesting.profile_spec)
+        )  # refused where the back end can't nest
         return nesting
     path = os.path.realpath(flag.path)  # the person reads, and gives, what a link leads to
     if any(trust.workers_could_edit(places, link, []) for link in steps_to(flag.path)[:-1]):
@@ -97,7 +99,7 @@ def _propose(places: Places, record: Record, flag: Flag) -> Allowance:
     if not profile.can_open(path):
         raise never
     for allowance in _candidates(spec, path, flag.operation):
-        if _holds(places, spec, allowance.shape):
+        if _holds(places, spec, allowance.profile_spec):
             if conversation := secrets.conversation_in(allowance.target):
                 raise CrewError(f"{conversation} looks like a saved conversation.", "Those can never be allowed.")
             is_secret = any(secrets.hands_over_a_secret(profile, name) for name in (flag.path, allowance.target))
@@ -117,14 +119,14 @@ def _candidates(spec: Spec, path: str, operation: Operation) -> list[Allowance]:
 
 
 def _allowing(spec: Spec, verb: Verb, target: str, creates: Literal["file", "folder"] | None = None) -> Allowance:
-    assert spec.shape is not None
+    assert spec.profile_spec is not None
     project = spec.checkout.repository if spec.checkout else os.path.realpath(spec.folder)
-    return Allowance(verb, target, widened(spec.shape, verb, target), creates, project)
+    return Allowance(verb, target, widened(spec.profile_spec, verb, target), creates, project)
 
 
-def _holds(places: Places, spec: Spec, shape: ProfileSpec) -> bool:
+def _holds(places: Places, spec: Spec, profile_spec: ProfileSpec) -> bool:
     try:
-        make_plan(places, structs.replace(spec, shape=shape))
+        make_plan(places, structs.replace(spec, profile_spec=profile_spec))
     except Refused:
         return False
     return True
@@ -134,7 +136,7 @@ def _prepare(places: Places, spec: Spec, allowance: Allowance) -> None:
     if spec.argv:
         raise CrewError(f"{spec.name} ran in the foreground.", "Put the path in a profile, and run it again.")
     created = _create(allowance)
-    if not _holds(places, spec, allowance.shape):  # some names are closed only once they exist
+    if not _holds(places, spec, allowance.profile_spec):  # some names are closed only once they exist
         if created:
             files.remove(allowance.target)
         raise _must_stay_closed(allowance.target)

@@ -23,7 +23,28 @@ from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import Conversation, Machine, SlashCommand
 from confine.model.spec import Spec
 from confine.policy import hosts, programs
-from confine.policy.explain import explain_host, explain_path
+from confine.policy.network import NetworkPolicy
+
+
+def _explain_path(profile: Profile, path: str) -> Explanation:
+    rule = profile.decide(path := os.path.realpath(path))
+    fix = "List it under readable or writable in a profile." if profile.can_open(path) else "No profile can open it."
+    return Explanation(
+        path, rule.access, rule.path, rule.reason, profile.name, None if rule.access.allows_writes else fix
+    )
+
+
+def _explain_host(profile: Profile, host: str, port: int) -> Explanation:
+    address, policy = hosts.join(host, port), NetworkPolicy(profile)
+    if entry := policy.entry_for(host, port):
+        return Explanation(address, "open", entry, "this host is listed, or your settings name it", profile.name, None)
+    fix = "List it under hosts in a profile."
+    if policy.is_strict:
+        return Explanation(address, "closed", "network", "this host is not listed", profile.name, fix)
+    found = policy.look_up(host)
+    if found and not policy.usable(host, port, found):
+        return Explanation(address, "closed", "network", "local and private addresses are closed", profile.name, fix)
+    return Explanation(address, "open", "network", "the public internet is open", profile.name, None)
 
 
 class Machines(Part):
@@ -128,8 +149,8 @@ class Machines(Part):
         path = os.path.join(folder, os.path.expanduser(target))
         name, port = hosts.split(hosts.normalise(target) or "")
         if port and not os.path.lexists(path):
-            return explain_host(profile, name, port)
-        return explain_path(profile, path)
+            return _explain_host(profile, name, port)
+        return _explain_path(profile, path)
 
     # Health
 

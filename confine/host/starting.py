@@ -180,7 +180,9 @@ def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
     if not suitability.suits_a_checkout(places, spec.folder):
         return False
     try:
-        return (spec.shape or load_profile_spec(places, spec.profile, os.path.realpath(spec.folder))).writes_folder
+        return (
+            spec.profile_spec or load_profile_spec(places, spec.profile, os.path.realpath(spec.folder))
+        ).writes_folder
     except CrewError:  # its launch says what is wrong with the profile
         return True
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from confine.host import client
 from confine.host.calls import call
 from confine.host.workers import AboutWorkers
+from confine.keeper.control import TERMINAL_VARIABLES
 from confine.keeper.limits import Limits
-from confine.keeper.terminal import VARIABLES
 from confine.model.errors import CrewError, Suggestion
 from confine.model.paths import within
 from confine.model.shown import Worker
@@ -99,7 +99,7 @@ class Terminal(AboutWorkers):
         if self.places.env == Places.from_env().env:
             return command
         # This host has a made-up environment, as the demo's does. The user's own must not reach its workers.
-        env = {name: os.environ[name] for name in VARIABLES if name in os.environ}
+        env = {name: os.environ[name] for name in TERMINAL_VARIABLES if name in os.environ}
         env |= programs.keeper_environment(self.places)
         return ["/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items()), *command]
 

@@ -76,7 +76,9 @@ class Workers(Part):
         """What was asked of it, with its checkout and all that it has been allowed since."""
         record = self.store.find(name)
         spec = record.spec()
-        return structs.replace(spec, shape=spec.shape and with_hosts(spec.shape, record.allowed_hosts()))
+        return structs.replace(
+            spec, profile_spec=spec.profile_spec and with_hosts(spec.profile_spec, record.allowed_hosts())
+        )
 
     @call("quick")
     def profile(self, name: str) -> Profile | None:
@@ -87,7 +89,7 @@ class Workers(Part):
     def use(self, name: str) -> Use:
         """Its CPU, memory and private disk use. This walks folders, so ask it only for a worker that is on show."""
         record = self.store.find(name)
-        use, limits = Use(), record.spec().shape
+        use, limits = Use(), record.spec().profile_spec
         with suppress(CrewError):
             response = control.ask(record.socket, Request("measure", name))
             use = response.use if response and response.use else use
@@ -127,7 +129,7 @@ class Workers(Part):
         self, name: str, message: str | None = None, *, profile: str | None = None, caps: Caps | None = None
     ) -> Worker:
         """It keeps its profile, and each cap, unless another is given."""
-        changes: dict[str, Any] = {"profile": profile, "shape": None} if profile else {}
+        changes: dict[str, Any] = {"profile": profile, "profile_spec": None} if profile else {}
         return self.resume_with(name, message, caps, **changes)
 
     def resume_with(self, name: str, message: str | None, caps: Caps | None = None, **changes: Any) -> Worker:

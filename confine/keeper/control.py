@@ -1,12 +1,14 @@
 """The requests that whoever holds a worker takes on its socket: one line of JSON in, one line out.
 
+A person's pty gets from `crew attach` to a keeper as a descriptor, since a pty's name is soon another's.
+
 Keepers outlive an upgrade, so a client may meet one of any version. Actions and fields may be added, and never changed.
 """
 
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, get_args
 
 from msgspec import Struct, structs
@@ -30,12 +32,16 @@ from confine.model.events import Answer, Message
 from confine.model.shown import Use
 from confine.model.spec import Caps
 from confine.model.text import starts_afresh
+from confine.store.records import Record
 
 LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100
 _PATIENCE = 90.0
 
 Action = Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure"]
+TERMINAL_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG")
+"""What tells a program how to draw on this terminal."""
+_TERMINAL_PATIENCE = 5.0
 
 
 class NoAnswer(CrewError):
@@ -180,3 +186,40 @@ def _address(path: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="crew-", dir="/tmp") as short:
         os.symlink(os.path.dirname(path), f"{short}/w")
         yield f"{short}/w/{os.path.basename(path)}"
+
+
+class Terminal:
+    """The keeper's end. The connection stays open for as long as the person is there."""
+
+    def __init__(self, connection: socket.socket, handle: int, env: dict[str, str]) -> None:
+        self._connection = connection
+        self.handle = handle
+        """For the sandbox's stdio. Whoever starts that closes it."""
+        self.variables = {name: env.get(name) for name in TERMINAL_VARIABLES}
+
+    @property
+    def has_hung_up(self) -> bool:
+        try:
+            return not self._connection.recv(1)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def hand_over_terminal(connection: socket.socket, handle: int) -> None:
+    env = {name: os.environ[name][:200] for name in TERMINAL_VARIABLES if name in os.environ}
+    socket.send_fds(connection, [files.encode(env)], [handle])
+
+
+def collect_terminal(record: Record) -> Terminal | None:
+    """Blocks. None if the person has left."""
+    with suppress(OSError):
+        connection = connect(record.terminal, _TERMINAL_PATIENCE)
+        message, handles, _, _ = socket.recv_fds(connection, 2**16, 1)
+        if handles:
+            os.set_inheritable(handles[0], False)
+            connection.setblocking(False)
+            return Terminal(connection, handles[0], files.decode(message, dict[str, str]) or {})
+    return None

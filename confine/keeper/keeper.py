@@ -22,7 +22,7 @@ from confine.agents.protocol import (
     Signal,
     Spent,
 )
-from confine.keeper import control, dispatch, liveness, pinned_code, terminal
+from confine.keeper import control, dispatch, liveness, pinned_code
 from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle import phase
 from confine.keeper.lifecycle.phase import Effect, Input
@@ -74,7 +74,7 @@ class _Keeper:
         self._life = Lifecycle(record, status, record.spec(), self._recorder)
         self._monitor = Monitor(self._life, self._recorder, self._tasks, self._apply)
         self._launcher = Launcher(record, self._recorder.denied)
-        self._terminal: terminal.Terminal | None = None
+        self._terminal: control.Terminal | None = None
 
     async def keep(self) -> None:
         failure = await self._tasks.run(self._begin)
@@ -156,7 +156,7 @@ class _Keeper:
 
     def _prepare_worker(self, now: phase.Phase, budget: float | None) -> Prepared:
         """On the thread that launches. A person who asked for the agent's interface may have left since."""
-        self._terminal = terminal.collect(self._record) if now.attached else None
+        self._terminal = control.collect_terminal(self._record) if now.attached else None
         if self._terminal is None:
             return self._launcher.prepare_worker(budget, self._hear, self._life.status.session_id, now.inbox)
         try:
@@ -195,7 +195,7 @@ class _Keeper:
         asyncio.get_running_loop().call_later(_HOLDS_CALLER if self._life.phase.terms.converses else 0, self._on_ready)
         await self._exited(run, await self._watched(run, run.attend(protocol, self._hear)))
 
-    async def _attend_interface(self, run: MeteredRun, pty: terminal.Terminal, follower: Follower) -> None:
+    async def _attend_interface(self, run: MeteredRun, pty: control.Terminal, follower: Follower) -> None:
         async def follow() -> None:
             while not pty.has_hung_up:
                 for news in follower.news(running=True):

@@ -13,13 +13,12 @@ from confine.agents.protocol import Spent
 from confine.flags.ledger import MOST_ROWS, LaunchFacts, Ledger
 from confine.launch.plan import Plan
 from confine.model import events
-from confine.model.contacts import Contact, Contacts
 from confine.model.denial import Denial
 from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
 from confine.model.paths import parents
 from confine.model.spec import Spec
-from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Status
+from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Contact, Contacts, Status
 from confine.model.text import clip, one_line
 from confine.policy.given import secrets
 from confine.policy.given.environment import withheld_variables

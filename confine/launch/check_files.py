@@ -34,7 +34,9 @@ def named_by(places: Places, spec: Spec) -> CheckFiles:
     paths = [path for path in paths if not any(within(path, top) for top in _SYSTEM)]
     if not paths:
         return CheckFiles()
-    profile_spec = spec.shape or BUILT_IN.get(spec.profile) or profile_files.load_profile(places, spec.profile, folder)
+    profile_spec = (
+        spec.profile_spec or BUILT_IN.get(spec.profile) or profile_files.load_profile(places, spec.profile, folder)
+    )
     closed = tuple(registry.closed_to_all(places, folder))
     usual = build_profile(places, BUILT_IN["read-only"], Needs(folder=folder, private=places.data, closed=closed))
     top = os.fsdecode(ask_git(places, folder, "rev-parse", "--show-toplevel") or b"").removesuffix("\n")

@@ -110,7 +110,7 @@ class Launcher:
             trust.note_in_use(places, spec.crew.file)
         plan = make_plan(places, spec, budget, attached=attached)
         check_machine(places, plan)
-        spec = structs.replace(spec, shape=plan.profile_spec)
+        spec = structs.replace(spec, profile_spec=plan.profile_spec)
         if spec.awaits_checkout:
             spec = checkout.create(places, record, spec, plan)
             files.save(record.spec_path, spec)

@@ -122,7 +122,7 @@ def load_profile_spec(places: Places, reference: str, folder: str) -> ProfileSpe
 def _choose_profile(record: Record, spec: Spec, folder: str) -> ProfileSpec:
     """That of its earlier launches, or else the one that it names, with all that the user has allowed since."""
     places = record.places
-    chosen = spec.shape or allowances.widen(places, load_profile_spec(places, spec.profile, folder), folder)
+    chosen = spec.profile_spec or allowances.widen(places, load_profile_spec(places, spec.profile, folder), folder)
     servers = tuple(dict.fromkeys((*chosen.mcp_servers, *spec.mcp_servers)))
     return with_hosts(structs.replace(chosen, mcp_servers=servers), record.allowed_hosts())
 

@@ -21,21 +21,21 @@ class Explanation(Struct, frozen=True):
 Verb = Literal["read", "write to", "connect to", "start", "have"]
 
 
-def with_hosts(shape: ProfileSpec, hosts: list[str]) -> ProfileSpec:
-    return structs.replace(shape, hosts=tuple(dict.fromkeys((*shape.hosts, *hosts))))
+def with_hosts(profile_spec: ProfileSpec, hosts: list[str]) -> ProfileSpec:
+    return structs.replace(profile_spec, hosts=tuple(dict.fromkeys((*profile_spec.hosts, *hosts))))
 
 
-def widened(shape: ProfileSpec, verb: Verb, target: str) -> ProfileSpec:
+def widened(profile_spec: ProfileSpec, verb: Verb, target: str) -> ProfileSpec:
     if verb == "connect to":
-        return with_hosts(shape, [target])
+        return with_hosts(profile_spec, [target])
     if verb == "have":
-        return structs.replace(shape, pass_env=(*shape.pass_env, target.removeprefix("$")))
+        return structs.replace(profile_spec, pass_env=(*profile_spec.pass_env, target.removeprefix("$")))
     if verb == "start":
-        return structs.replace(shape, nested_sandboxes=True)
-    shape = structs.replace(shape, closed=tuple(path for path in shape.closed if path != target))
+        return structs.replace(profile_spec, nested_sandboxes=True)
+    profile_spec = structs.replace(profile_spec, closed=tuple(path for path in profile_spec.closed if path != target))
     if verb == "read":
-        return structs.replace(shape, readable=(*shape.readable, target))
-    return structs.replace(shape, writable=(*shape.writable, target))
+        return structs.replace(profile_spec, readable=(*profile_spec.readable, target))
+    return structs.replace(profile_spec, writable=(*profile_spec.writable, target))
 
 
 class ProjectAllowance(Struct, frozen=True, omit_defaults=True):
@@ -52,7 +52,7 @@ class ProjectAllowance(Struct, frozen=True, omit_defaults=True):
 class Allowance(Struct, frozen=True):
     verb: Verb
     target: str
-    shape: ProfileSpec
+    profile_spec: ProfileSpec
     creates: Literal["file", "folder"] | None = None
     project: str = ""
     """The worker's repository, or else its folder."""
@@ -67,7 +67,7 @@ class Allowance(Struct, frozen=True):
 
     @property
     def for_project(self) -> ProjectAllowance:
-        return ProjectAllowance(self.project, self.shape.name, self.verb, self.target)
+        return ProjectAllowance(self.project, self.profile_spec.name, self.verb, self.target)
 
     def __str__(self) -> str:
         return f"{self.verb} {self.target}"

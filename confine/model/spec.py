@@ -125,7 +125,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     """What its checkout lacks, as that stood when it was asked for."""
     check_files: CheckFiles | None = None
-    shape: ProfileSpec | None = None
+    profile_spec: ProfileSpec | None = field(default=None, name="shape")
     checkout: Checkout | None = None
     launched: bool = False
     granted: tuple[str, ...] = ()

@@ -3,15 +3,19 @@
 Whoever holds the worker's lock writes it. A client is shown a `Worker`, which adds what a host works out as it reads.
 """
 
+import threading
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from confine.model.contacts import Contact
 from confine.model.events import Ask, Flag, Refusal, State
 from confine.model.spec import Caps, Spec
 
+MOST_CONTACTS = 64
+OTHERS = "(other hosts)"
+_MOST_ADDRESSES = 4
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
@@ -29,6 +33,41 @@ _UNFINISHED: dict[Outcome | None, str | None] = {
     "cut_off": "its last turn or command was cut off",
     "succeeded": None,
 }
+
+
+class Contact(Struct, frozen=True):
+    host: str
+    """A name where one is known, and otherwise the address."""
+    port: int
+    count: int
+    addresses: tuple[str, ...] = ()
+    """Some of those that were really connected to. A name may be only what the worker said in its greeting."""
+
+
+class Contacts:
+    """Any thread may add to it."""
+
+    def __init__(self, earlier: Iterable[Contact] = ()) -> None:
+        self._known = {(contact.host, contact.port): contact for contact in earlier}
+        self._lock = threading.Lock()
+
+    def add(self, host: str, port: int, address: str | None) -> None:
+        self.merge([Contact(host[:253], port, 1, (address,) if address else ())])
+
+    def merge(self, contacts: Iterable[Contact]) -> None:
+        with self._lock:
+            for new in contacts:
+                has_room = (new.host, new.port) in self._known or len(self._known) < MOST_CONTACTS
+                host, port = (new.host, new.port) if has_room else (OTHERS, 0)
+                old = self._known.get((host, port), Contact(host, port, 0))
+                addresses = tuple(dict.fromkeys((*old.addresses, *new.addresses)))[:_MOST_ADDRESSES]
+                self._known[host, port] = Contact(host, port, old.count + new.count, addresses)
+
+    def take(self) -> list[Contact]:
+        """All that has been added since the last call."""
+        with self._lock:
+            known, self._known = self._known, {}
+        return list(known.values())
 
 
 class Status(Struct, kw_only=True, omit_defaults=True):
@@ -126,7 +165,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             state=state,
             engine=spec.engine,
             folder=spec.folder,
-            profile=spec.shape.name if spec.shape else spec.profile,
+            profile=spec.profile_spec.name if spec.profile_spec else spec.profile,
             created=created,
             task=spec.task[:500],
             session_id=spec.session_id if spec.launched else None,

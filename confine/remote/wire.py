@@ -96,7 +96,7 @@ class Order(Struct, frozen=True, kw_only=True):
 
     spec: Spec
     home: str
-    shape: ProfileSpec | None = None
+    profile_spec: ProfileSpec | None = None
     place: Place | None = None
     subfolder: str = ""
     copied_files: str | None = None

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from msgspec import structs
 
 from confine import files
+from confine.locks import turn
 from confine.model.changes import Changes, Landed, Landing, PullRequest, Updated, WorkState
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.workspace.git.checkout_paths import CheckoutPaths
-from confine.workspace.git.locking import turn
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow, repository_of
 from confine.workspace.land import landing, publishing, transaction, updating

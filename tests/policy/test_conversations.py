@@ -46,7 +46,7 @@ def test_a_rule_that_would_open_a_conversation_is_refused(world, monkeypatch, mi
     with pytest.raises(Refused, match="would leave your conversations open"):
         plan(world)
     with pytest.raises(Refused, match="would leave your conversations open"):
-        plan_line(world.places, "w", "true", worker.shape, worker.needs)
+        plan_line(world.places, "w", "true", worker.profile_spec, worker.needs)
 
 
 def test_the_same_rule_for_any_other_file_is_kept(world, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from confine.model.contacts import MOST_CONTACTS, OTHERS, Contacts
+from confine.model.status import MOST_CONTACTS, OTHERS, Contacts
 from confine.policy import hosts
 from confine.policy.network import is_public, plain
 

@@ -66,8 +66,8 @@ async def test_the_form_offers_the_users_mcp_servers_and_remembers_the_choice(wo
         await screen.sees("Started first")
         await screen.press("n", *"second", "enter")
         await screen.sees("Started second")
-    assert world.record("first").spec().shape.mcp_servers == ("tracker",)
-    assert world.record("second").spec().shape.mcp_servers == ("tracker",)
+    assert world.record("first").spec().profile_spec.mcp_servers == ("tracker",)
+    assert world.record("second").spec().profile_spec.mcp_servers == ("tracker",)
     assert Host(world.places).machine.mcp_servers(str(world.folder), "claude") == ["notes", "tracker"]
 
 

@@ -7,10 +7,9 @@ from msgspec import structs
 
 from confine.model import events
 from confine.model.changes import Size
-from confine.model.contacts import Contact
 from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
-from confine.model.status import THROTTLED
+from confine.model.status import THROTTLED, Contact
 
 ACCESS: dict[str, str] = {
     Access.READ: "read-only",

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from confine import files
 from confine.agents import hook_code, instructions, mcp_servers
-from confine.agents.acp import gemini, identity, settings, state
+from confine.agents.acp import gemini, identity, state
 from confine.agents.base import Agent, Capabilities, Setting
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import Json
@@ -46,8 +46,8 @@ class AcpAgent(Agent):
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, private = self.setting.places, self.setting.private
         with_settings = [real for real, folder in self._folders.items() if folder.copied]
-        self._settings = {real: settings.for_worker(real, profile_spec) for real in with_settings}
-        in_files = {name: value for real in with_settings for name, value in settings.variables(real).items()}
+        self._settings = {real: state.settings_for_worker(real, profile_spec) for real in with_settings}
+        in_files = {name: value for real in with_settings for name, value in state.variables_in(real).items()}
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
         env = {**places.env, **from_settings, **profile_spec.env}
         key, sets = gemini.keep_key(self.setting, profile_spec, env) if self._known.command == "gemini" else (None, {})
@@ -144,7 +144,7 @@ def _recognise(places: Places, words: Sequence[str]) -> state.KnownAgent:
 
 
 def _servers(folders: Iterable[str]) -> Json:
-    return {name: entry for folder in folders for name, entry in settings.servers(folder).items()}
+    return {name: entry for folder in folders for name, entry in state.servers_in(folder).items()}
 
 
 def _keys_left_out(env: Mapping[str, str], profile_spec: ProfileSpec) -> Iterator[str]:

@@ -6,11 +6,11 @@ from msgspec import structs
 
 from confine.agents import hook_code
 from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
-from confine.agents.claude import config_folder, environment, plugins, rules, servers, settings
-from confine.agents.claude.account import Account
+from confine.agents.claude import config_folder, environment, plugins, rules, settings
+from confine.agents.claude.account import Account, Servers, servers_of_user
 from confine.agents.claude.config_folder import ConfigFolder
+from confine.agents.claude.lines import UNASKED
 from confine.agents.claude.ownership import ConversationAudit, Ownership
-from confine.agents.claude.permissions import UNASKED
 from confine.agents.claude.rules import Routine
 from confine.agents.claude.sign_in import Keys, SignIn, is_claude
 from confine.agents.claude.transcript import describe, has_conversation, messages_held, project_folder
@@ -83,14 +83,14 @@ class ClaudeAgent(Agent):
 
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
-        return offered(servers.of_user(Account(places, folder), plugins.enabled(places, folder)))
+        return offered(servers_of_user(Account(places, folder), plugins.enabled(places, folder)))
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         setting, places, folder = self.setting, self.setting.places, self._users_folder
         installed = list(plugins.enabled(places, folder))
         self._keys = Keys(setting, profile_spec, folder, self._account.console_key)
         self._sign_in = SignIn(setting, profile_spec, runs_claude=self._runs_claude)
-        self._servers = servers.Servers(self._account, installed, profile_spec, folder, is_driven=self._is_driven)
+        self._servers = Servers(self._account, installed, profile_spec, folder, is_driven=self._is_driven)
         from_settings = environment.set_by(settings.of_user(places)) | environment.left_out_of_checkout(setting)
         env = {**places.env, **from_settings}
         passes = environment.passed(env, from_settings, signs_in=self._sign_in.is_given)

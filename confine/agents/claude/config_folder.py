@@ -12,7 +12,7 @@ from confine import files
 from confine.agents import hook_code, instructions
 from confine.agents.base import Setting
 from confine.agents.claude import plugins, rules, settings
-from confine.agents.claude.servers import Servers
+from confine.agents.claude.account import Servers
 from confine.agents.claude.transcript import has_conversation
 from confine.agents.reading import Json, table
 from confine.model.errors import Refused

@@ -9,8 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from confine import files
-from confine.agents.claude.lines import Body, ControlRequest, Line, blocks_of, tool_call, tool_results
-from confine.agents.claude.permissions import Request
+from confine.agents.claude.lines import Body, ControlRequest, Line, Request, blocks_of, tool_call, tool_results
 from confine.agents.protocol import THROTTLED, Background, Conversation, Emit, Greeted, Heard, Signal, Spent
 from confine.agents.streams import read_lines, stray_output, write_line
 from confine.agents.wording import FailureNotices

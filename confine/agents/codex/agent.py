@@ -123,7 +123,7 @@ class CodexAgent(Agent):
         )
 
     def follower(self) -> Follower:
-        from confine.agents.codex.follower import RolloutFollower
+        from confine.agents.codex.rollout import RolloutFollower
 
         return RolloutFollower(self._home, self.setting.latest_session)
 

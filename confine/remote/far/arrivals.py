@@ -57,20 +57,22 @@ def check_plan(places: Places, order: Order) -> None:
     check_machine(places, make_plan(places, _spec_here(places, order, folder)))
 
 
-def shape_here(places: Places, order: Order, folder: str) -> ProfileSpec:
-    shape = order.shape
-    assert shape is not None
+def profile_spec_here(places: Places, order: Order, folder: str) -> ProfileSpec:
+    profile_spec = order.profile_spec
+    assert profile_spec is not None
 
     def opened(paths: tuple[str, ...]) -> tuple[str, ...]:
         found = tuple(os.path.realpath(_path_here(places, order, path)) for path in paths)
         for path in found:
             if not os.path.exists(path) and not within(path, places.config):
-                reason = f"Profile {shape.name} opens {path}, which does not exist."
+                reason = f"Profile {profile_spec.name} opens {path}, which does not exist."
                 raise Refused("profile_invalid", reason, "Make it there, or take it out of the profile.", path)
         return found
 
-    closed = tuple(dict.fromkeys(found for path in shape.closed for found in _candidates(places, order, path)))
-    moved = structs.replace(shape, writable=opened(shape.writable), readable=opened(shape.readable), closed=closed)
+    closed = tuple(dict.fromkeys(found for path in profile_spec.closed for found in _candidates(places, order, path)))
+    moved = structs.replace(
+        profile_spec, writable=opened(profile_spec.writable), readable=opened(profile_spec.readable), closed=closed
+    )
     return allowances.widen(places, moved, folder)
 
 
@@ -78,8 +80,14 @@ def _spec_here(places: Places, order: Order, folder: str) -> Spec:
     spec, crew = order.spec, order.spec.crew
     if crew:  # its file is not here, and no file that is here may be taken for it
         crew = structs.replace(crew, file=f"{places.data}/crews/{crew.file}", has_checks=False)
-    shape = shape_here(places, order, folder) if order.shape else None
-    return structs.replace(spec, folder=folder, crew=crew, shape=shape, profile=shape.name if shape else spec.profile)
+    profile_spec = profile_spec_here(places, order, folder) if order.profile_spec else None
+    return structs.replace(
+        spec,
+        folder=folder,
+        crew=crew,
+        profile_spec=profile_spec,
+        profile=profile_spec.name if profile_spec else spec.profile,
+    )
 
 
 def _start_folder(places: Places, order: Order) -> str:

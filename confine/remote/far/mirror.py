@@ -7,12 +7,12 @@ import re
 import tomli_w
 
 from confine import files
+from confine.locks import turn
 from confine.policy.git import Git, Stream
 from confine.policy.places import Places
 from confine.remote.wire import Place, Push
 from confine.workspace.git import objects
 from confine.workspace.git.checkout_paths import read_text, write_text
-from confine.workspace.git.locking import turn
 from confine.workspace.git.shadow import init_repository
 from confine.workspace.make.project import PROJECT_FILE
 

@@ -72,10 +72,10 @@ class Service(Part):
     def resume(self, name: str, message: str | None, caps: Caps | None, order: wire.Order | None) -> Worker:
         """`order` brings another profile."""
         workers = self._host.workers
-        if order is None or order.shape is None:
+        if order is None or order.profile_spec is None:
             return workers.resume(name, message, profile=order.spec.profile if order else None, caps=caps)
-        shape = arrivals.shape_here(self.places, order, workers.spec(name).source_folder)
-        return workers.resume_with(name, message, caps, profile=shape.name, shape=shape)
+        profile_spec = arrivals.profile_spec_here(self.places, order, workers.spec(name).source_folder)
+        return workers.resume_with(name, message, caps, profile=profile_spec.name, profile_spec=profile_spec)
 
     @call("quick")
     def wait(self, name: str, seconds: float, background: bool) -> Worker:

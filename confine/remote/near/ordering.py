@@ -33,9 +33,9 @@ from confine.workspace.make.checkout import plan_checkout
 
 def plain_order(places: Places, spec: Spec) -> Order:
     """With its profile, which is read and trusted here, and with nothing of a checkout."""
-    shape = None if spec.profile in BUILT_IN else load_profile_spec(places, spec.profile, spec.folder)
+    profile_spec = None if spec.profile in BUILT_IN else load_profile_spec(places, spec.profile, spec.folder)
     crew = spec.crew and structs.replace(spec.crew, file=origin_of(places, spec.crew.file))
-    return Order(spec=structs.replace(spec, host=None, crew=crew), home=places.home, shape=shape)
+    return Order(spec=structs.replace(spec, host=None, crew=crew), home=places.home, profile_spec=profile_spec)
 
 
 def draft_order(there: SshHost, spec: Spec) -> Order:
@@ -82,7 +82,7 @@ def _prepare(there: SshHost, spec: Spec, recorded: list[Sent]) -> Order:
         return order
 
     checkout, commits = _plan(there, spec)
-    may_read = _reader(places, spec, order.shape or BUILT_IN[spec.profile])
+    may_read = _reader(places, spec, order.profile_spec or BUILT_IN[spec.profile])
     sent = structs.replace(sent, checkout=checkout, checks=_checks_of(spec))
     check_history(places, checkout.repository, sent.checks)
     recorded.append(sent)
@@ -127,7 +127,7 @@ def _checks_of(spec: Spec) -> str | None:
     return spec.crew.file if spec.crew and spec.crew.has_checks else None
 
 
-def _reader(places: Places, spec: Spec, shape: ProfileSpec) -> Callable[[str], bool]:
+def _reader(places: Places, spec: Spec, profile_spec: ProfileSpec) -> Callable[[str], bool]:
     """Which of the user's files the worker could read if it ran here."""
     folder = os.path.realpath(spec.folder)
     known = filter(None, (_checks_of(spec), *hidden_checks.crew_files(places)))
@@ -136,7 +136,7 @@ def _reader(places: Places, spec: Spec, shape: ProfileSpec) -> Callable[[str], b
     needs = Needs(folder=folder, private=f"{places.data}/private/{spec.name}", closed=closed, hidden=checks)
     scripts = tuple(path for path in hidden_checks.scripts(places) if not within(folder, path))
     needs = structs.replace(needs, check_scripts=scripts)
-    profile = build_profile(places, structs.replace(shape, writes_folder=False, writable=()), needs)
+    profile = build_profile(places, structs.replace(profile_spec, writes_folder=False, writable=()), needs)
     return lambda path: profile.decide(path).access is not Access.CLOSED
 
 

@@ -14,8 +14,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from confine.model.contacts import Contacts
 from confine.model.denial import Actor, Denial, Report
+from confine.model.status import Contacts
 from confine.policy import hosts
 from confine.policy.network import Address, NetworkPolicy, is_public, is_this_machine, spelled
 from confine.sandbox.network.names import Names, named_in

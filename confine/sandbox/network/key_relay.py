@@ -190,7 +190,7 @@ def _is_under(target: str, base: str) -> bool:
 
 
 async def _refuse(worker: Peer, refusal: TurnedDown) -> None:
-    """In the shape that both providers give their errors, so that the agent shows the words."""
+    """In the form that both providers give their errors, so that the agent shows the words."""
     body = json.dumps({"type": "error", "error": {"type": "api_error", "message": f"crew: {refusal.text}"}}).encode()
     await worker.respond(refusal.status, body, (b"Content-Type", b"application/json"))
     async with asyncio.timeout(_PATIENCE):  # closing on an unread body would reset the connection, answer and all

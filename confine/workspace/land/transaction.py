@@ -15,13 +15,13 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from confine import files
+from confine.locks import turn
 from confine.model.errors import CrewError
 from confine.policy.git import listing
 from confine.policy.places import Places
 from confine.workspace.git.checkout_paths import read_text
 from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, between, stage
 from confine.workspace.git.filters import Drivers
-from confine.workspace.git.locking import turn
 from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.land import staging
 

@@ -73,7 +73,7 @@ def _is_of_bounded_size(git: Git, tree: str) -> bool:
 
 
 def _unsound(shadow: Shadow, why: str) -> CrewError:
-    name = shadow.checkout.worker
+    name = shadow.checkout.worker or "the worker"
     reason = f"The work of {name} was not taken: {why.rstrip('.')}."
     return CrewError(reason, suggest("shell", name, "Nothing was changed. Look at it there"))
 
