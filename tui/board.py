@@ -179,7 +179,7 @@ class Board:
 
 def _headline(worker: Worker) -> object:
     flags = worker.flags, worker.newest_flag, worker.unreviewed
-    work = worker.work, worker.size, worker.ports, worker.unread
+    work = worker.work, worker.check, worker.overlaps, worker.size, worker.ports, worker.unread
     return worker.state, worker.session_id, worker.asks, actions.available(worker), worker.background, flags, work
 
 

@@ -20,6 +20,7 @@ def accept(places: Places, reference: str, folder: str) -> tuple[str, list[str]]
         project = read_project(path, content)
         grants = [f"copies {pattern} into checkouts" for pattern in project.copy]
         grants += [f"shows {name} to workers, read-only" for name in project.beside]
+        grants += [f"checks with: {project.check}"] if project.check else []
         grants += [f"sets up with: {project.setup}"] if project.setup else []
     elif os.path.realpath(path) == os.path.realpath(places.hosts_file):
         path = places.hosts_file

@@ -25,7 +25,7 @@ from confine.store.records import check_name
 MOST_WORKERS = 256
 _SHARED_KEYS = (
     "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
-    "retries", "host",
+    "retries", "feedback", "host",
 )  # fmt: skip
 
 
@@ -196,13 +196,15 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         start_from=sources[0] if sources else None,
         also_from=sources[1:],
         check=check,
-        retries=retries if check or "retries" in own.values else 0,
+        feedback=bool(holder("feedback").switch("feedback")),
         caps=_caps(holder("max_cost"), holder("max_time")),
         crew=crew,
         after=own.texts("after"),
         host=_host(places, holder("host")),
     )
-    return with_checkout_chosen(places, spec, holder("checkout").switch("checkout"))
+    checkout = holder("checkout").switch("checkout")
+    spec = with_checkout_chosen(places, spec, True if checkout is None and "copies" in own.values else checkout)
+    return structs.replace(spec, retries=retries if spec.has_check or "retries" in own.values else 0)
 
 
 def _host(places: Places, table: Table) -> str | None:

@@ -52,12 +52,14 @@ class LeadTools:
         start_from: _Sources = None,
         retries: int = 0,
         copies: int | None = None,
+        feedback: bool = False,
     ) -> Any:
         """Start a sandboxed worker. In a repository an agent gets its own git checkout of the last commit, without
         uncommitted changes. With `checkout` false it changes the folder itself. `check` is a shell command
         that the worker never sees, run on its result. `folder` must lie within the lead's own folder.
         `from` names workers, branches or commits: it waits for those workers, and its checkout starts from the
-        merge of their work. After a failed check it gets the end of the output and tries again, up to `retries` times.
+        merge of their work. After a failed check it tries again, up to `retries` times. It hears only that `check`
+        failed, unless `feedback` lets it have the end of the output.
         With `copies`, that many workers try the task apart, named NAME-1 and so on, and a list is returned."""
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
@@ -77,6 +79,7 @@ class LeadTools:
             profile_spec=profile_spec,
             model=model,
             retries=retries,
+            feedback=feedback,
             check=check or None,
             caps=Caps(max_cost_usd, max_seconds),
             lead=self._lead,
@@ -118,9 +121,9 @@ class LeadTools:
         return reports.worker(self._host.workers.send(name, text))
 
     def retry_worker(self, name: str) -> Any:
-        """Tell a worker that its check failed, with the end of the output but not the check, and let it try again."""
+        """Tell a worker that its check failed, or hand it its conflict with the user's branch, and let it try again."""
         self._reach.check_message(name)
-        return reports.worker(self._host.workers.send_back(name))
+        return reports.worker(self._host.work.send_back(name))
 
     def kill_worker(self, name: str) -> Any:
         """End a worker that a lead started in this folder, and all its processes. Nothing is deleted."""

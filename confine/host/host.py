@@ -6,6 +6,7 @@ from confine.host.flags import Flags
 from confine.host.machine import Machines
 from confine.host.starting import Starting
 from confine.host.terminal import Terminal
+from confine.host.verdicts import Verdicts
 from confine.host.work import Work
 from confine.host.workers import Journals, Workers
 from confine.policy.places import Places
@@ -20,6 +21,7 @@ class Host:
         self.machine = Machines(places, others)
         self.starting = Starting(self.workers)
         self.flags = Flags(self.workers)
-        self.work = Work(self.workers)
+        self.verdicts = Verdicts(self.workers)
+        self.work = Work(self.workers, self.verdicts, self.flags)
         self.terminal = Terminal(self.workers)
         self.dev_servers = DevServers(self.workers)

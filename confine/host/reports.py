@@ -46,6 +46,7 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "sandbox": shown.sandbox,
         "host": shown.host,
         "work": shown.work,
+        "overlaps": list(shown.overlaps),
         "lead": shown.lead,
         "crew": shown.crew,
         "monitor_problems": shown.monitor_problems,

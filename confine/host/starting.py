@@ -56,7 +56,7 @@ class Starting(AboutWorkers):
 
     def start_copies(self, spec: Spec, count: int) -> list[Worker]:
         """Several tries at one task, each in a checkout, named NAME-1 and so on. If a name is taken, none starts."""
-        first, *rest = copies_of(self._named(self._placed(spec)), count)
+        first, *rest = copies_of(self._named(self._placed(structs.replace(spec, wants_checkout=True))), count)
         for each in (first, *rest):
             self.check_name_is_free(each.name, each.host)
         started = [self.put_on_record(first, held=False)]
@@ -114,6 +114,7 @@ class Starting(AboutWorkers):
         return name
 
     def _placed(self, spec: Spec, *, draft: bool = False) -> Spec:
+        spec = with_open_check(self.places, spec)
         if self.others:
             return self.others.place(spec, draft=draft)
         if spec.host not in (None, THIS_HOST):
@@ -166,9 +167,22 @@ def copies_of(spec: Spec, count: int) -> list[Spec]:
 def with_checkout_chosen(places: Places, spec: Spec, checkout: bool | None) -> Spec:
     """With the choice between a checkout and the folder itself made. `checkout` is None if the user has made none."""
     if spec.sources or checkout is not None:
-        return structs.replace(spec, wants_checkout=bool(spec.sources or checkout))
+        return with_open_check(places, structs.replace(spec, wants_checkout=bool(spec.sources or checkout)))
     wanted = gets_checkout_by_default(places, spec)
-    return structs.replace(spec, wants_checkout=wanted, in_place_by_default=not wanted)
+    return with_open_check(places, structs.replace(spec, wants_checkout=wanted, in_place_by_default=not wanted))
+
+
+def with_open_check(places: Places, spec: Spec) -> Spec:
+    """One that another machine sent has it already."""
+    if not spec.awaits_checkout or spec.ticket or spec.open_check:
+        return spec
+    from confine.workspace.git.repository import Repository
+    from confine.workspace.make import project
+
+    try:
+        return structs.replace(spec, open_check=project.check_line(Repository(places, spec.folder)))
+    except (CrewError, ValueError):  # its launch says what is wrong with the folder or the file
+        return spec
 
 
 def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
@@ -205,7 +219,7 @@ def check_request(spec: Spec) -> None:
         check_message(spec.task)
     if not 0 <= spec.retries <= MOST_RETRIES:
         raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
-    if spec.retries and not spec.check:
+    if spec.retries and not spec.has_check:
         raise CrewError("Retries follow a failed check, and there is no check.", "Give it one, or no retries.")
     if len(spec.sources) > MOST_SOURCES:
         raise CrewError(f"A checkout can start from at most {MOST_SOURCES} things.", "Merge them in two steps.")

@@ -10,6 +10,7 @@ from confine import files
 from confine.agents import registry
 from confine.keeper import liveness
 from confine.launch.checkout import workspace_of
+from confine.model import checks
 from confine.model.errors import CrewError
 from confine.model.shown import Worker
 from confine.model.spec import Checkout, Spec
@@ -29,15 +30,31 @@ def shown(record: Record, status: Status) -> Worker:
     fields = structs.asdict(status)
     fields["converses"] = registry.converses(status.engine, foreground=status.foreground)
     fields["attaches"] = registry.attaches(status.engine, foreground=status.foreground)
-    if status.branch:
-        known = summary.read_summary(record.private)
-        fields |= {"work": known.state, "size": known.size, "work_id": known.work_id} if known else {"work": "none"}
-        if not status.repository and (checkout := _checkout_of(record)):
-            fields["repository"] = checkout.repository
     if serving := side_processes.serving(record):
         ports = list(dict.fromkeys((*serving.ports, *status.ports)))
         fields |= {"serving": True, "ports": ports, "own_ports": status.own_ports | serving.own_ports}
-    return Worker(**fields)
+    if status.branch is None:
+        return Worker(**fields)
+    known = summary.read_summary(record.private)
+    return with_summary(Worker(**fields), known, record.private) if known else Worker(**fields, work="none")
+
+
+def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker:
+    """With its work, and with the verdict that holds for what would land now."""
+    verdict = worker.check
+    if worker.checks and verdict in ("passed", "failed", "stale"):
+        tree = known.tree if known.state in ("ready", "conflicts") else worker.checks[-1].tree
+        verdict = checks.verdict_for(worker.checks, tree, known.own_tree)
+    return structs.replace(
+        worker,
+        work=known.state,
+        size=known.size,
+        work_id=worker.work_id or known.work_id,
+        tree=known.tree,
+        own_tree=known.own_tree,
+        overlaps=summary.overlaps(private, known),
+        check=verdict,
+    )
 
 
 def refresh_work(store: Store, statuses: Sequence[Status]) -> None:

@@ -17,7 +17,7 @@ from confine.keeper import control
 from confine.model.errors import CrewError
 from confine.model.shown import ProjectsChanged, Review, WatchFailed, Worker, WorkersChanged
 from confine.store.records import Record, Store
-from confine.workspace.summary import summary_path
+from confine.workspace.summary import read_summary, summary_path
 
 _RETRY_SECONDS = 2
 _WORK_SECONDS = 1.5
@@ -34,6 +34,8 @@ class LocalWatch(Watch):
         self._listener = listener
         self._workers: dict[str, Worker] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
+        self._unlanded_paths: dict[str, str] = {}
+        """For each worker, the file that changes when another one's work may have come to conflict with its own."""
         self._projects: Projects | None = None
         self._spent = 0.0
         self._turn = threading.Lock()
@@ -92,7 +94,7 @@ class LocalWatch(Watch):
         record = self._store.record(name)
         version = []
         paths = (record.status_path, record.reviewed_path, record.run_path, read_mark(record))
-        for path in (*paths, summary_path(record.private)):
+        for path in (*paths, summary_path(record.private), self._unlanded_paths.get(name, "")):
             with suppress(OSError):
                 found = os.stat(path)
                 version += [found.st_ino, found.st_mtime_ns, found.st_size]
@@ -106,6 +108,8 @@ class LocalWatch(Watch):
             return None
         if worker is None:
             return None
+        if worker.branch and (known := read_summary(record.private)):
+            self._unlanded_paths[name] = known.unlanded_path
         unreviewed = Review(record.flags(), record.reviewed()).unreviewed if worker.flags else []
         high = sum(flag.severity == "high" for flag in unreviewed)
         unread = worker.finished is not None and files.load(read_mark(record), float) != worker.finished

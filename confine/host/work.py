@@ -1,11 +1,11 @@
 """The calls that read a worker's work and land it.
 
-They always run on this machine, where the user's repository is. Only the four at the end differ for a worker on another
+They always run on this machine, where the user's repository is. Only those at the end differ for a worker on another
 machine, whose work is fetched first. git's modules are imported when they are needed, since a listing does without.
 """
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,31 +13,41 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from confine.host.calls import call
-from confine.host.workers import AboutWorkers
+from confine.host.flags import Flags
+from confine.host.verdicts import Progress, Verdicts
+from confine.host.workers import AboutWorkers, Workers
 from confine.launch import hidden_checks
 from confine.launch.checkout import workspace_of
-from confine.model import actions
+from confine.model import actions, checks
 from confine.model.changes import (
     Branched,
     ChangedFile,
     Changes,
     Landed,
     Landing,
+    LeftOut,
     Line,
     Marks,
     Overview,
     PullRequest,
+    Receipt,
     Spot,
+    Undone,
     Updated,
     name_some,
 )
 from confine.model.errors import CrewError, suggest
 from confine.model.shown import Worker
 from confine.model.spec import Checkout
+from confine.model.text import one_line
 
 if TYPE_CHECKING:
     from confine.workspace.read.review_cache import ReviewCache
     from confine.workspace.workspace import Workspace
+
+
+_MOST_TRIES = 3
+"""How often a landing is checked anew, because the work or the branch has changed while it was checked."""
 
 
 class Opened(NamedTuple):
@@ -49,6 +59,11 @@ class Opened(NamedTuple):
 
 
 class Work(AboutWorkers):
+    def __init__(self, workers: Workers, verdicts: Verdicts, flags: Flags) -> None:
+        super().__init__(workers)
+        self._verdicts = verdicts
+        self._flags = flags
+
     # Reading
 
     def changes(self, name: str, *, with_patches: bool = True) -> Changes:
@@ -68,6 +83,15 @@ class Work(AboutWorkers):
             overview = reviewing.since(work, since) if since else reviewing.look_again(work)
             return overview if work.entries else structs.replace(overview, notes=[*overview.notes, *elsewhere])
 
+    def receipt(self, name: str) -> Receipt:
+        workspace, checkout, *_ = self.open(name)
+        lines = filter(None, (workspace.open_check(checkout), self.workers.spec(name).check))
+        flags = [flag for flag in self._flags.of(name).flags if not flag.routine]
+        high = [flag.path for flag in flags if flag.severity == "high"]
+        with workspace.read(checkout) as work:
+            subjects = [line.partition(" ")[2] for line in work.own_commits()]
+            return Receipt(subjects, work.has_uncommitted(), work.tests_changed(lines), high, len(flags) - len(high))
+
     def changed_files(self, name: str, version: str, start: int, count: int) -> list[ChangedFile]:
         """Conflicts come first, and then the files that the user's tools will run."""
         return self.review_cache(name).files(version, start, count)
@@ -85,17 +109,94 @@ class Work(AboutWorkers):
     def set_marks(self, name: str, marks: Marks) -> None:
         self.review_cache(name).save_marks(marks)
 
+    # Checking
+
+    def check(self, name: str, progress: Progress = lambda worker: None) -> Worker:
+        """Run its checks again, on what would land."""
+        worker, tree, open_check = self.workers.checked("check", name), None, None
+        if worker.branch:
+            with _offering_to_send(worker):
+                workspace, checkout, *_ = self.open(name)
+                open_check = workspace.open_check(checkout)
+                if open_check is None and self.workers.spec(name).check is None:
+                    raise actions.no_check(name)
+                tree = workspace.merged_tree(checkout)
+            self.make_checkable(name, tree)
+        self._verdicts.judge(name, tree, open_check, progress)
+        return self.workers.get(name)
+
+    def send_back(self, name: str) -> Worker:
+        """Hand a worker its conflict or failed check. If that comes of the user's branch, it is updated first."""
+        worker = self.workers.get(name)
+        actions.check("send_back", worker)
+        failed_on_a_merge = worker.checks and worker.checks[-1].tree != worker.checks[-1].own_tree
+        if worker.work == "conflicts" or failed_on_a_merge:
+            is_told = bool(self.update(name).conflicts)
+            if is_told or worker.check != "failed":
+                return self.workers.get(name)
+        return self._verdicts.tell_of_failure(name)
+
     # Landing
 
-    def land(self, name: str, how: Landing | None = None) -> Landed:
-        """Merge a worker's work into the current branch."""
-        worker, how = self.workers.checked("land", name), how or Landing()
+    def land(self, name: str, how: Landing | None = None, progress: Progress = lambda worker: None) -> Landed:
+        """Merge a worker's work into the current branch, once its checks have passed on exactly the result."""
+        from confine.workspace.land.landing import Unchecked
+
+        worker, how = self.workers.get(name), how or Landing()
+        actions.check("land", worker)
         if not how.force and (doubt := actions.doubt(worker)):
             raise doubt
-        with _offering_to_send(worker):
-            workspace, checkout, _, elsewhere = self.open(name)
-            landed = workspace.land(checkout, how)
-        return structs.replace(landed, unfinished=worker.unfinished, notes=(*landed.notes, *elsewhere))
+        has_hidden_check = self.workers.spec(name).check is not None
+        for tries_left in reversed(range(_MOST_TRIES + 1)):
+            try:
+                with _offering_to_send(worker):
+                    workspace, checkout, _, elsewhere = self.open(name)
+                    open_check = None if how.force else workspace.open_check(checkout)
+                    is_checked = not how.force and bool(open_check or has_hidden_check)
+                    passed = checks.passed_trees(worker.checks, open_check) if is_checked else None
+                    landed = workspace.land(checkout, structs.replace(how, passed=passed))
+                break
+            except Unchecked as unchecked:
+                if not tries_left:
+                    raise
+                worker = self._checked_on(name, unchecked.tree, open_check, progress)
+        high = (flag for flag in self._flags.of(name).unreviewed if flag.severity == "high")
+        return structs.replace(
+            landed,
+            unfinished=worker.unfinished,
+            notes=(*landed.notes, *elsewhere),
+            is_checked=is_checked and landed.commit is not None,
+            high_flags=tuple(flag.path for flag in high),
+        )
+
+    def land_each(
+        self, names: Iterable[str], how: Landing, progress: Progress = lambda worker: None
+    ) -> Iterator[Landed | LeftOut]:
+        """In turn, so that each is checked together with those before it."""
+        for name in names:
+            try:
+                yield self.land(name, how, progress)
+            except (CrewError, OSError) as error:
+                problem = CrewError.of(error)
+                yield LeftOut(name, problem.reason, problem.fix)
+
+    def undo(self, folder: str) -> Undone:
+        """Take back the last landing in the repository that holds this folder."""
+        from confine.workspace.git.repository import Repository
+        from confine.workspace.land.undoing import undo
+
+        return undo(Repository(self.places, folder))
+
+    def _checked_on(self, name: str, tree: str, open_check: str | None, progress: Progress) -> Worker:
+        self.make_checkable(name, tree)
+        worker = self._verdicts.judge(name, tree, open_check, progress)
+        if worker.checks[-1].failed:
+            reason = (
+                f"{name} fails its check on the merged result: {one_line(checks.last_line(worker.check_output), 200)}"
+            )
+            command, lead = ("retry", "To send that back") if worker.converses else ("show", "For the output")
+            raise CrewError(reason, suggest(command, name, f"Nothing was merged. {lead}"))
+        return worker
 
     def branch(self, name: str, branch: str | None = None) -> Branched:
         """Put the work on a local branch."""
@@ -141,6 +242,10 @@ class Work(AboutWorkers):
         if spec.checkout is None:
             raise actions.no_checkout(name, spec.folder)
         return Opened(workspace_of(self.places, record), spec.checkout, spec.task)
+
+    @call("never")
+    def make_checkable(self, name: str, tree: str) -> None:
+        """See that the machine on which the worker's checks run has this tree. This one has."""
 
     @call("never")
     def review_cache(self, name: str, *, anew: bool = False) -> "ReviewCache":

@@ -112,6 +112,11 @@ class Workers(Part):
                 raise still_at_work(worker, timeout)
             time.sleep(client.POLL if waited < 5 else 0.2)
 
+    def wait_for_up_to(self, name: str, seconds: float, condition: Callable[[Worker], bool]) -> Worker:
+        """Returns after that long, however the worker stands."""
+        deadline = time.monotonic() + seconds
+        return self.wait_until(name, None, lambda worker: condition(worker) or time.monotonic() >= deadline)
+
     def watch(self, listener: Listener) -> Watch:
         """The workers, and the conversations in the projects folder. The first update of each kind holds them all."""
         here = partial(LocalWatch, self.store)
@@ -158,14 +163,6 @@ class Workers(Part):
             checkout.follow(self.places, record)
         client.request(self.store, request)
         return self.get(name)
-
-    @call("once")
-    def send_back(self, name: str) -> Worker:
-        """Tell a worker that its check failed, with the end of the output, and let it try again."""
-        from confine.launch.check import after_failed_check
-
-        worker = self.checked("send_back", name)
-        return self.send(name, after_failed_check(self.spec(name).check or "", worker.check_output))
 
     @call("once")
     def set_caps(self, name: str, caps: Caps) -> Worker:

@@ -107,7 +107,7 @@ def dispatch(places: Places, life: Lifecycle, lock: int) -> int | None:
     spec = life.record.spec()
     try:
         select.check_os()
-        verdict = Go() if life.phase.attached else Admission(Store(places)).decide(spec)
+        verdict = Go() if life.phase.attached or life.phase.recheck else Admission(Store(places)).decide(spec)
         if isinstance(verdict, Go):
             return admit(places, life, lock, verdict)
         preview(places, spec)  # a refusal should not have to wait its turn

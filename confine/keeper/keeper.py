@@ -31,7 +31,7 @@ from confine.keeper.monitor import TICK, Monitor
 from confine.keeper.recorder import Recorder
 from confine.keeper.supervisor import Supervisor
 from confine.launch import checkout
-from confine.launch.check import after_failed_check
+from confine.launch.check import feedback
 from confine.launch.launcher import Launcher, Prepared
 from confine.launch.resources import MeteredRun
 from confine.model import events
@@ -150,7 +150,8 @@ class _Keeper:
         if used_up:
             raise CrewError(used_up, "Resume it with a higher --max-cost or --max-time, or raise the crew's.")
         worker = partial(self._prepare_worker, self._life.phase, self._monitor.limits.budget())
-        prepared = await self._tasks.blocking(self._launcher.prepare_check if check else worker)
+        checks = partial(self._launcher.prepare_checks, self._life.phase.recheck)
+        prepared = await self._tasks.blocking(checks if check else worker)
         self._recorder.watch(prepared.run.plan, self._record.spec(), prepared.run.sandbox)
         self._apply(phase.Confined(prepared.purpose == "setup", prepared.purpose == "interface", prepared.briefing))
 
@@ -215,14 +216,25 @@ class _Keeper:
         await self._exited(run, code)
 
     async def _attend_check(self, run: MeteredRun) -> None:
-        check = self._launcher.check
-        self._launcher.release()
-        verdict = await self._watched(run, check.verdict(run))
-        await self._tasks.blocking(check.throw_away)
-        if self._life.phase.stage == "running":
-            self._recorder.record(verdict)
-        failure = Message(new_session_id(), after_failed_check(self._record.spec().check or "", verdict.output))
-        self._apply(phase.Judged(None if verdict.passed else failure))
+        """Each check has a sandbox of its own, so that the open one can't print the hidden one's files."""
+        checks = self._launcher.checks
+        self._on_ready()
+        while self._life.phase.stage == "running":
+            self._launcher.release()
+            await self._watched(run, checks.attend(run, self._recorder.note_progress))
+            if checks.result or self._life.phase.stage != "running":
+                break
+            run = (await self._tasks.blocking(self._launcher.prepare_next_check)).run
+            self._recorder.watch(run.plan, self._record.spec(), run.sandbox)
+        else:
+            run.discard()
+        await self._tasks.blocking(checks.throw_away)
+        failure = None
+        if checks.result and self._life.phase.stage == "running":
+            self._recorder.checked(checks.result, checks.output)
+            if checks.result.failed:
+                failure = Message(new_session_id(), feedback(self._record.spec(), checks.result, checks.output))
+        self._apply(phase.Judged(failure))
 
     async def _watched(self, run: MeteredRun, work: Coroutine[Any, Any, T], *more: Coroutine[Any, Any, None]) -> T:
         with self._tasks.meanwhile(self._monitor.watch(run), self._monitor.watch_ports(run), *more):

@@ -11,8 +11,10 @@ from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Spent
 from confine.flags.ledger import MOST_ROWS, LaunchFacts, Ledger
+from confine.launch.check import output_path
 from confine.launch.plan import Plan
 from confine.model import events
+from confine.model.checks import MOST_RUNS, CheckRun
 from confine.model.denial import Denial
 from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
@@ -76,7 +78,7 @@ class Recorder:
     def watch(self, plan: Plan, spec: Spec, sandbox: Sandbox) -> None:
         """Called for each new sandbox, before anything runs in it."""
         self._drain()
-        self._settle, self._check = _SETTLE, spec.check or ""
+        self._settle, self._check = _SETTLE, " ".join(filter(None, (spec.open_check, spec.check)))
         is_routine = plan.agent.is_routine if plan.agent else lambda _: False
         variables = withheld_variables(self._record.places.env, plan.profile_spec, plan.needs.agent)
         self.ledger.watch(LaunchFacts(plan.profile, plan.folder, is_routine, sandbox.resolve, tuple(variables)))
@@ -125,6 +127,17 @@ class Recorder:
             self.save()  # the other workers of its crew go by this
         elif total.dollars + total.margin < status.session_cost:  # a killed agent forgets what it had not saved
             status.session_cost = at_least
+
+    def note_progress(self, output: events.Output) -> None:
+        """A check's output is recorded at its end. Until then the row shows its last line."""
+        if line := one_line(output.text[-400:].rstrip().rpartition("\n")[2], 200):
+            self.status.activity = f"running its check: {line}"
+            self._save_within(_LAZY_SAVE)
+
+    def checked(self, run: CheckRun, output: str) -> None:
+        self.status.checks, self.status.has_fresh_verdict = [*self.status.checks, run][-MOST_RUNS:], True
+        self._write(lambda: files.save(output_path(self._record), output if run.failed else ""))
+        self.record(events.Checked(not run.failed, clip(output, events.TEXT_LIMIT)))
 
     def note_ports(self, ports: dict[int, int]) -> None:
         if self.status.own_ports != ports:

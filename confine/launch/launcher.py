@@ -15,13 +15,14 @@ from confine import files
 from confine.agents.base import Follower
 from confine.agents.protocol import Emit, Protocol
 from confine.launch import checkout
-from confine.launch.check import Check
+from confine.launch.check import Checks
 from confine.launch.checkout import workspace_of
 from confine.launch.plan import Plan, check_machine
 from confine.launch.resources import MeteredRun
 from confine.launch.side_sandbox import run_line
 from confine.launch.worker_plan import make_plan
 from confine.model.changes import name_some
+from confine.model.checks import Recheck
 from confine.model.denial import Report
 from confine.model.errors import CrewError, Refused
 from confine.model.events import Message
@@ -54,7 +55,7 @@ class Launcher:
         self._places = record.places
         self._record = record
         self._report = report
-        self.check = Check(record)
+        self.checks = Checks(record)
         self.latest: Prepared | None = None
         """Set on the thread that launches, so that a sandbox is closed even if nobody waited for it."""
 
@@ -81,9 +82,14 @@ class Launcher:
         self.latest = structs.replace(confined, follower=plan.agent.follower())
         return self.latest
 
-    def prepare_check(self) -> Prepared:
-        assert self.latest is not None
-        return self._confine("check", self.check.prepare(self.latest.run.plan))
+    def prepare_checks(self, recheck: Recheck | None) -> Prepared:
+        """For the first of them."""
+        worker = self.latest.run.plan if self.latest else make_plan(self._places, self._record.spec(), signs_in=False)
+        self.checks.begin(worker, recheck)
+        return self.prepare_next_check()
+
+    def prepare_next_check(self) -> Prepared:
+        return self._confine("check", self.checks.prepare_next())
 
     def release(self) -> None:
         """The session is stored first. Once an agent runs, a keeper's death must leave no conversation unrecorded."""
@@ -101,7 +107,7 @@ class Launcher:
     def clear_away(self) -> None:
         if self.latest:
             self.latest.run.sandbox.close()
-        self.check.throw_away()
+        self.checks.throw_away()
 
     def _plan(self, budget: float | None, *, attached: bool = False) -> Plan:
         """Also makes the checkout, which changes the plan: until then the folder is the user's repository."""

@@ -6,15 +6,16 @@ Each action has a function that yields its obstacles, the most telling first.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Protocol
 
+from confine.model import checks
+from confine.model.checks import Verdict
 from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.events import Ask, State
 from confine.model.shown import Worker
-from confine.model.status import Verdict
 
 LifeCycleAction = Literal["resume", "send", "clear", "interrupt", "answer", "attach"]
 Action = LifeCycleAction | Literal[
     "kill", "remove", "land", "update", "branch", "pull_request", "review", "shell", "edit", "browse", "run",
-    "stop_run", "cap", "send_back", "compare",
+    "stop_run", "cap", "send_back", "compare", "check",
 ]  # fmt: skip
 _PUBLISHED: tuple[Action, ...] = (
     "resume", "send", "interrupt", "answer", "kill", "remove", "land", "update", "attach", "shell", "run", "stop_run",
@@ -82,7 +83,9 @@ def rejection(action: LifeCycleAction, standing: Standing) -> CrewError | None:
 def doubt(worker: Worker, command: Literal["merge", "pr"] = "merge") -> CrewError | None:
     """Why its work lands only if the person insists."""
     name = worker.name
-    if worker.check in ("failed", "pending"):
+    # One that has failed on other files than would land now is checked again as it lands.
+    has_failed_here = worker.check == "failed" and (not worker.checks or checks.run_on(worker.checks, worker.tree))
+    if has_failed_here or worker.check == "pending":
         return CrewError(f"{name} has not passed its check.", suggest(f"{command} --force", name, "To go on anyway"))
     if worker.unfinished and worker.converses:
         fix = suggest(f"{command} --force", name, f"Let it finish (crew show {name}), or go on anyway")
@@ -92,6 +95,10 @@ def doubt(worker: Worker, command: Literal["merge", "pr"] = "merge") -> CrewErro
 
 def no_checkout(name: str, folder: str) -> CrewError:
     return CrewError(f"{name} has no checkout of its own.", f"It works in {folder}: use git there.")
+
+
+def no_check(name: str) -> CrewError:
+    return CrewError(f"{name} has no check.", 'Give every checkout one in .crew/project.toml: check = "make test"')
 
 
 def started_elsewhere(name: str) -> CrewError:
@@ -158,11 +165,21 @@ def _cap(worker: Worker) -> Iterator[CrewError]:
 
 
 def _send_back(worker: Worker) -> Iterator[CrewError]:
-    if worker.check != "failed":
-        yield CrewError(f"{worker.name} has not failed a check.", suggest("show", worker.name))
+    if worker.check != "failed" and worker.work != "conflicts":
+        yield CrewError(f"{worker.name} has not failed a check, and has no conflict.", suggest("show", worker.name))
     yield from _send(worker)
-    if worker.is_live:
-        yield CrewError(f"{worker.name} is already {worker.state} again.", _wait_for(worker))
+    if worker.is_busy or worker.asks:
+        yield CrewError(f"{worker.name} is already at work again.", _wait_for(worker))
+
+
+def _check(worker: Worker) -> Iterator[CrewError]:
+    name = worker.name
+    if worker.check is None and worker.branch is None:
+        yield no_check(name)
+    yield from _shell(worker)
+    yield from _while_attached(worker)
+    if worker.is_busy or worker.has_work_in_hand:
+        yield CrewError(f"{name} is still at work.", _wait_for(worker))
 
 
 def _compare(worker: Worker) -> Iterator[CrewError]:
@@ -237,7 +254,7 @@ def _update(worker: Worker) -> Iterator[CrewError]:
 
 def _while_checking(worker: Standing) -> Iterator[CrewError]:
     if worker.is_live and worker.check == "running":
-        yield CrewError(f"{worker.name} is running the hidden check.", "Try again after that.")
+        yield CrewError(f"{worker.name} is running its check.", "Try again after that.")
 
 
 def _while_attached(worker: Standing) -> Iterator[CrewError]:
@@ -260,6 +277,7 @@ _OBSTACLES: dict[Action, Callable[[Any], Iterator[CrewError]]] = {
     "cap": _cap,
     "send_back": _send_back,
     "compare": _compare,
+    "check": _check,
     "attach": _attach,
     "shell": _shell,
     "edit": _edit,

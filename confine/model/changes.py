@@ -21,6 +21,8 @@ class Landing(Struct, frozen=True, kw_only=True):
     """Although it changes files that the user's git or Claude will run."""
     reviewed: str | None = None
     """Only if the change is still this version, which a person has read."""
+    passed: frozenset[str] | None = None
+    """Only if the result is one of these trees, which have passed its checks."""
 
 
 class Landed(Struct, frozen=True):
@@ -41,6 +43,39 @@ class Landed(Struct, frozen=True):
     """Why the work can't be taken for finished."""
     notes: tuple[str, ...] = ()
     """What stays behind in the checkout."""
+    is_checked: bool = False
+    """Its checks have passed on exactly what has landed."""
+    high_flags: tuple[str, ...] = ()
+    """What its high flags are about, of those that nobody has reviewed."""
+
+
+class LeftOut(Struct, frozen=True):
+    """A worker that could not land, of several that were to."""
+
+    worker: str
+    reason: str
+    fix: str
+
+
+class Undone(Struct, frozen=True):
+    worker: str
+    branch: str
+    revert: str | None
+    """The new commit, if the branch could not simply go back."""
+    kept: str | None
+    """The ref that keeps the work, if its worker is gone."""
+
+
+class Receipt(Struct, frozen=True):
+    """What a review says of the work, beyond what a `Worker` does."""
+
+    commits: list[str]
+    """Their subjects, oldest first."""
+    has_uncommitted: bool
+    tests: list[str]
+    """The tests, and the scripts and settings of checks, that it has changed."""
+    high_flags: list[str]
+    low_flags: int
 
 
 class Branched(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -29,6 +30,12 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """How much its work changes."""
     work_id: str = ""
     """Changes when its checkout's commit or files do."""
+    tree: str = ""
+    """git's name for the files that a merge would give. Empty while its work conflicts with the user's branch."""
+    own_tree: str = ""
+    """The same for its own files."""
+    overlaps: tuple[str, ...] = ()
+    """The other workers whose unlanded work conflicts with its own."""
     serving: bool = False
     """The project's run line runs in its folder. `ports` then includes those of that line."""
     host: str | None = None
@@ -101,6 +108,14 @@ class HostChanged(Struct, frozen=True, tag=True):
 
 Update = WorkersChanged | ProjectsChanged | WatchFailed | HostChanged
 """What a host tells a client that watches it. Each update holds only what changed since the last."""
+
+
+def with_work_for(repository: str | None, workers: Iterable[Worker]) -> list[Worker]:
+    """Those that have something to merge into one work tree, or into any, oldest first."""
+    found = (worker for worker in workers if worker.work in ("ready", "conflicts") and worker.repository)
+    return sorted(
+        (worker for worker in found if repository in (None, worker.repository)), key=lambda each: each.created
+    )
 
 
 def spent_today(status: Status) -> float:

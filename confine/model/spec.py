@@ -106,6 +106,9 @@ class Spec(Struct, frozen=True, kw_only=True):
     also_from: tuple[str, ...] = ()
     """More of those, to be merged with the first."""
     check: str | None = None
+    """The hidden check."""
+    feedback: bool = False
+    """After a failure it is told the end of the hidden check's output, which may give the answers away."""
     retries: int = 0
     """How often it tries again by itself after a failed check."""
     copy_of: str | None = None
@@ -124,6 +127,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     # Filled in along the way, for the next launch.
     warnings: tuple[str, ...] = ()
     """What its checkout lacks, as that stood when it was asked for."""
+    open_check: str | None = None
+    """The project's check, as it stood when the worker was asked for."""
     check_files: CheckFiles | None = None
     profile_spec: ProfileSpec | None = field(default=None, name="shape")
     checkout: Checkout | None = None
@@ -152,9 +157,13 @@ class Spec(Struct, frozen=True, kw_only=True):
         return os.path.normpath(f"{self.checkout.repository}/{self.checkout.subfolder}")
 
     @property
+    def has_check(self) -> bool:
+        return self.check is not None or self.open_check is not None
+
+    @property
     def ends_when_idle(self) -> bool:
         """Others wait for a crew's worker, and a check needs a result that has stopped changing."""
-        return self.crew is not None or self.check is not None
+        return self.crew is not None or self.has_check
 
     def with_sources(self, sources: Sequence[str]) -> "Spec":
         return structs.replace(self, start_from=sources[0] if sources else None, also_from=tuple(sources[1:]))

@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from confine.model.checks import CheckRun, Recheck, Verdict
 from confine.model.events import Ask, Flag, Refusal, State
 from confine.model.spec import Caps, Spec
 
@@ -19,7 +20,6 @@ _MOST_ADDRESSES = 4
 LIVE: tuple[State, ...] = ("queued", "starting", "working", "needs_input", "idle")
 Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
-Verdict = Literal["pending", "running", "passed", "failed"]
 THROTTLED = "the service is limited or overloaded"
 """Why a worker has a `retry_at`."""
 PULSE_SECONDS = 10
@@ -121,6 +121,12 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     monitor_problems: list[str] = []
     check: Verdict | None = None
     check_output: str = ""
+    checks: list[CheckRun] = []
+    """The latest runs of its checks, oldest first."""
+    recheck: Recheck | None = None
+    """Set while only its checks are being run again."""
+    has_fresh_verdict: bool = False
+    """Its checks have run to their end since it was last started."""
     refusals: list[Refusal] = []
     warnings: list[str] = []
     """What the agent's settings call for, and its latest launch could not give."""
@@ -173,7 +179,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
             repository=spec.checkout.repository if spec.checkout else None,
             lead=spec.lead,
             crew=spec.crew.file if spec.crew else None,
-            check="pending" if spec.check else None,
+            check="pending" if spec.has_check else None,
             foreground=bool(spec.argv),
             caps=spec.caps,
             permission_mode=spec.permission_mode,

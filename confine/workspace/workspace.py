@@ -1,5 +1,6 @@
 """One worker's checkout, from its making to its removal."""
 
+import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -20,7 +21,7 @@ from confine.workspace.land import landing, publishing, transaction, updating
 from confine.workspace.make import following, project
 from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_checkout
 from confine.workspace.make.project import setup_line
-from confine.workspace.read import nested, reviewing
+from confine.workspace.read import nested, overlaps, reviewing
 from confine.workspace.read.diffs import try_merge, work_state
 from confine.workspace.read.review_cache import ReviewCache
 from confine.workspace.read.work import Work, export
@@ -168,13 +169,27 @@ class Workspace:
             finally:
                 files.remove(stale_path(self._private))
 
-    def export(self, checkout: Checkout, folder: str) -> str:
-        """Copy the work into `folder`, laid out as its checkout is. Returns the top of the copy."""
+    def export(self, checkout: Checkout, folder: str, tree: str | None) -> tuple[str, str, str]:
+        """Copy a tree, or else the worker's own files, into `folder`, laid out as its checkout is.
+
+        Returns the top of the copy, the tree that was copied, and that of the worker's own files.
+        """
         top = os.path.normpath(f"{folder}/{project.nesting(checkout.repository, checkout.beside)}")
         with self.read(checkout) as work:
-            export(work, top)
+            tree = tree or work.snapshot.whole_tree
+            export(work, top, tree)
         project.link_neighbours(top, checkout.beside)
-        return top
+        return top, tree, work.snapshot.whole_tree
+
+    def merged_tree(self, checkout: Checkout) -> str:
+        """What a merge would give. Raises if it would not succeed."""
+        with self.read(checkout) as work:
+            work.check_is_whole()
+            landing.check_no_conflict(work)
+            return work.merge.tree
+
+    def open_check(self, checkout: Checkout) -> str | None:
+        return project.check_line(repository_of(self._places, checkout))
 
     def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> Updated:
         self.follow(checkout, hidden)
@@ -270,16 +285,26 @@ class Workspace:
         repository, latest = shadow.repository, shadow.notes.latest
         folders = (repository.git_folder, repository.common) if repository else ()
         version, target = refs_version(folders), shadow.target()
-        state: WorkState = known.state if known else "none"
-        size = known.size if known else None
-        if latest and (known is None or known.target != target):
-            stuck = latest.unfinished or latest.unresolved
+        found = structs.replace(known or Summary("none"), target=target, git_folders=folders, version=version)
+        if latest and (known is None or known.target != target or not known.own_tree):
             merge = try_merge(shadow, latest.tip, target)
-            state = "conflicts" if stuck else work_state(shadow, merge)
-            size = reviewing.prepare(shadow, merge)
-        work_id = latest.id if latest else ""
-        files.save(summary_path(self._private), Summary(state, target, folders, version, size, work_id))
-        return state
+            state = "conflicts" if latest.unfinished or latest.unresolved else work_state(shadow, merge)
+            unlanded = f"{self._places.data}/unlanded/{_digest(shadow.checkout.objects)}.json"
+            found = structs.replace(
+                found,
+                state=state,
+                size=reviewing.prepare(shadow, merge),
+                tree="" if state == "conflicts" else merge.tree,
+                own_tree=latest.whole_tree,
+                unlanded_path=unlanded,
+            )
+            overlaps.note(shadow, self._name, unlanded, merge if state == "ready" else None)
+        files.save(summary_path(self._private), structs.replace(found, work_id=latest.id if latest else ""))
+        return found.state
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
 
 @contextmanager

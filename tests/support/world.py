@@ -112,6 +112,10 @@ class World:
         assert code is None or done.returncode == code, (done.returncode, done.stdout, done.stderr)
         return done
 
+    def background(self, *arguments):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([CREW, *arguments], env=self.env, cwd=self.folder, text=True, **pipes)
+
     def json(self, *arguments):
         return json.loads(self.crew(*arguments, "--json").stdout)
 

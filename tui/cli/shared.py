@@ -130,6 +130,7 @@ def cap_options(command: Command) -> Command:
     return cost(time(command))
 
 
+workers_argument = click.argument("names", nargs=-1, shell_complete=_names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for scripts.")
 host_option = click.option(
     "--host",

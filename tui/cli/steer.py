@@ -76,6 +76,7 @@ def _text(text: str) -> str:
     help="Start its checkout from a branch, tag, commit or worker. Repeat it to start from their merge.",
 )
 @click.option("--check", metavar="CMD", help="A command that it never sees, run on its result.")
+@click.option("--feedback", is_flag=True, help="Tell it the end of that command's output when it fails.")
 @click.option("--retries", type=click.IntRange(0, MOST_RETRIES), default=0, help="Tries again after a failed check.")
 @click.option("--copies", type=click.IntRange(1, MOST_COPIES), help="Several tries at once, named NAME-1 and so on.")
 @host_option
@@ -100,12 +101,14 @@ def start(
         raise click.UsageError("--agent goes with --engine acp.")
     if "" in sources:
         raise click.UsageError("--from is empty.")
-    if fields["retries"] and not fields["check"]:
-        raise click.UsageError("--retries goes with --check.")
+    if fields["feedback"] and not fields["check"]:
+        raise click.UsageError("--feedback goes with --check.")
     if checkout is False and (sources or copies):
         raise click.UsageError("--from and --copies need a checkout, so they don't go with --in-place.")
     host, spec = open_host(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
-    spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), checkout)
+    spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), True if copies else checkout)
+    if spec.retries and not spec.has_check:
+        raise click.UsageError("--retries goes with --check, or with a check in .crew/project.toml.")
     workers = host.starting.start_copies(spec, copies) if copies else [host.starting.start(spec)]
     for worker in workers:
         exit_unless_started(worker)
@@ -151,11 +154,12 @@ def interrupt(name: str) -> None:
 @click.command()
 @worker_argument()
 def retry(name: str) -> None:
-    """Send a failed check back to its worker.
+    """Send a failed check, or a conflict, back to its worker.
 
-    It gets the end of the check's output, and never the check.
+    It gets the whole output of the project's check. Of a hidden one it hears only that it failed, unless it was started
+    with --feedback.
     """
-    worker = open_host().workers.send_back(name)
+    worker = open_host().work.send_back(name)
     exit_unless_started(worker)
     say(outcomes.delay(worker) or f"{name} is trying again.")
 

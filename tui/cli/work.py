@@ -1,10 +1,24 @@
 """Commands for the work in checkouts."""
 
-import click
-from msgspec import to_builtins
+import os
+import sys
 
-from confine.model.changes import Landing
-from tui.cli.shared import json_option, open_host, print_json, say, worker_argument
+import click
+from msgspec import structs, to_builtins
+
+from confine.model.changes import Landing, LeftOut
+from confine.model.shown import Worker, with_work_for
+from confine.model.text import one_line
+from tui.cli.shared import (
+    complain,
+    json_option,
+    name_silent_hosts,
+    open_host,
+    print_json,
+    say,
+    worker_argument,
+    workers_argument,
+)
 from tui.look import outcomes
 
 
@@ -24,19 +38,60 @@ def diff(name: str, stat: bool, as_json: bool) -> None:
 
 @click.command()
 @worker_argument()
+def check(name: str) -> None:
+    """Run a worker's checks again, on what would land."""
+    worker = open_host().work.check(name, _Progress())
+    if worker.check_output:
+        say(worker.check_output)
+    say(outcomes.of_check(worker))
+    sys.exit(int(worker.check == "failed"))
+
+
+@click.command()
+@workers_argument
+@click.option("--all", "everyone", is_flag=True, help="Every worker with work for this repository, oldest first.")
 @click.option("--squash", is_flag=True, help="Make it one commit.")
 @click.option("--message", "-m", metavar="TEXT", help="The message of the merge commit, or of the one commit.")
 @click.option("--trust", is_flag=True, help="Accept changes to files that your git or Claude will run.")
-@click.option("--force", is_flag=True, help="Merge although its turn was cut off, or its check has not passed.")
-def merge(name: str, squash: bool, message: str | None, trust: bool, force: bool) -> None:
-    """Bring a worker's work to your current branch."""
+@click.option("--force", is_flag=True, help="Merge although its turn was cut off, and without its checks.")
+def merge(names: tuple[str, ...], everyone: bool, message: str | None, **how: bool) -> None:
+    """Bring workers' work to your current branch, each once its checks pass on the result.
+
+    Of several, one that can't land is left out, and the exit code is then 1.
+    """
+    if bool(names) == everyone:
+        raise click.UsageError("Name workers, or give --all.")
     if message is not None and not message.strip():
         raise click.UsageError("--message is empty.")
-    say(
-        outcomes.sentence(
-            open_host().work.land(name, Landing(force=force, squash=squash, message=message, trust=trust))
-        )
-    )
+    if message is not None and len(names) != 1:
+        raise click.UsageError("--message goes with one worker.")
+    host, landing = open_host(), structs.replace(Landing(message=message), **how)
+    if len(names) == 1:
+        say(outcomes.sentence(host.work.land(names[0], landing, _Progress())))
+        return
+    if everyone:
+        here = host.machine.repository_at(os.getcwd())
+        names = tuple(worker.name for worker in with_work_for(here.top if here else None, host.workers.all()))
+        name_silent_hosts(host)
+    left_out = []
+    for result in host.work.land_each(dict.fromkeys(names), landing, _Progress()):
+        if isinstance(result, LeftOut):
+            left_out.append(result.worker)
+            complain(f"{result.worker} is left out. {result.reason}", result.fix)
+        else:
+            say(outcomes.sentence(result))
+    if left_out or not names:
+        say(f"Left out: {', '.join(left_out)}." if names else "No worker has work to merge here.")
+    sys.exit(int(bool(left_out)))
+
+
+@click.command()
+def undo() -> None:
+    """Take back the last landing in this repository.
+
+    Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it.
+    """
+    say(outcomes.sentence(open_host().work.undo(os.getcwd())))
 
 
 @click.command()
@@ -60,3 +115,19 @@ def branch(name: str, branch_name: str | None) -> None:
 def pr(name: str, force: bool) -> None:
     """Push a worker's work as crew/NAME, and open a pull request with gh."""
     say(outcomes.sentence(open_host().work.pull_request(name, force=force)))
+
+
+class _Progress:
+    """Says on stderr whose checks run, and at a terminal what they last printed."""
+
+    def __init__(self) -> None:
+        self._said: tuple[str, int] | None = None
+        self._activity = ""
+
+    def __call__(self, worker: Worker) -> None:
+        if self._said != (worker.name, worker.runs):
+            self._said = worker.name, worker.runs
+            click.echo(f"Checking {worker.name} on what would land…", err=True)
+        if worker.activity != self._activity and sys.stderr.isatty():
+            self._activity = worker.activity
+            click.echo(f"  {one_line(worker.activity)}", err=True)

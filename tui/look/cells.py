@@ -13,6 +13,8 @@ def state(worker: Worker) -> Span:
         return f"stale {words.age(worker.stale_since)}", "warn"
     if worker.state == "done" and worker.check in ("passed", "failed"):
         return ("✓ passed", "good") if worker.check == "passed" else ("✗ check", "bad")
+    if worker.state == "done" and worker.check == "stale":
+        return "~ stale", "warn"
     if worker.attached:
         return "◉ attached", "accent"
     if worker.retry_at and worker.state == "queued":
@@ -34,7 +36,7 @@ def work(worker: Worker) -> Span:
     """What was known before the turn that is under way may no longer hold."""
     if worker.work in (None, "none") or worker.is_busy:
         return "", "dim"
-    return worker.work, WORK_TONES[worker.work]
+    return ("overlaps", "warn") if worker.overlaps else (worker.work, WORK_TONES[worker.work])
 
 
 def change(worker: Worker) -> Span:

@@ -42,7 +42,7 @@ def need_of(worker: Worker) -> Need | None:
         return Need(1, name, f"{name} has a high flag: press f")
     if worker.is_busy or worker.held or worker.blocked or worker.work == "landed":
         return None
-    if actions.applies("send_back", worker):
+    if worker.check == "failed" and actions.applies("send_back", worker):
         return Need(2, name, f"{name} failed its check: press B to send that back")
     if has_failed(worker) or _was_cut_short(worker):
         return Need(2, name, f"{name} {ending(worker)}")

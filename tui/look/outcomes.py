@@ -1,15 +1,21 @@
 """What came of a request, in the same words for the commands and the dashboard."""
 
-from confine.model import actions
-from confine.model.changes import Branched, Landed, PullRequest, Updated, name_some
+from confine.model import actions, checks
+from confine.model.changes import Branched, Landed, LeftOut, PullRequest, Undone, Updated, name_some
 from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.shown import Worker
 
 
-def sentence(result: Landed | Branched | Updated | PullRequest) -> str:
+def sentence(result: Landed | Undone | Branched | Updated | PullRequest) -> str:
     match result:
         case Landed():
             return " ".join(filter(None, (*_of_landing(result), *result.notes, _note(result.unfinished))))
+        case Undone(worker, branch, None, kept):
+            where = f"Its work is kept as {kept}." if kept else "Its work is still in its checkout."
+            return f"Took back {worker}'s landing: {branch} is where it was before. {where}"
+        case Undone(worker, branch, revert):
+            again = f"To have it again: git revert {(revert or '')[:12]}"
+            return f"{worker}'s landing was pushed or built on, so a new commit on {branch} reverts it. {again}"
         case Branched(worker, branch, unfinished):
             return f"{worker}'s work is on the branch {branch}. {_note(unfinished)}".rstrip()
         case Updated(worker, branch, was_behind=False):
@@ -23,12 +29,27 @@ def sentence(result: Landed | Branched | Updated | PullRequest) -> str:
             return url if is_new else f"The pull request already exists: {url}"
 
 
+def of_several(results: list[Landed | LeftOut]) -> str:
+    """For the dashboard's one line."""
+    landed = [result.worker for result in results if isinstance(result, Landed)]
+    left_out = [f"{result.worker} is left out: {result.reason}" for result in results if isinstance(result, LeftOut)]
+    return "\n".join([f"Merged {name_some(landed)}." if landed else "Nothing was merged.", *left_out])
+
+
+def of_check(worker: Worker) -> str:
+    return f"{worker.name} {'fails' if worker.check == 'failed' else 'passes'} its checks on what would land."
+
+
 def _of_landing(landed: Landed) -> list[str]:
     name, branch = landed.worker, landed.branch
     if landed.commit is None:
         what = f"what {name} has checked out" if landed.has_other_work else f"{name}'s work"
         return [f"{branch} already has all of {what}."]
     said = [f"Merged {name} into {branch}."]
+    if landed.is_checked:
+        said.append("Its checks passed on the result.")
+    if landed.high_flags:
+        said.append(f"Nobody has reviewed its high flag on {name_some(landed.high_flags, 3)}: crew flags {name}")
     if landed.had_to_squash:
         said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
     if landed.guarded:
@@ -76,7 +97,11 @@ def check_succeeded(worker: Worker) -> None:
         raise CrewError(f"{name} has not finished: {worker.unfinished}.{cause}", _how_to_finish(worker))
     if worker.check == "failed":
         raise CrewError(f"{name} failed its check.", suggest("show", name, "See the check's output"))
-    if worker.check not in (None, "passed"):
+    if worker.check == "stale":  # the user's branch has only moved on, unless its own files have changed too
+        own = checks.run_on(worker.checks, worker.own_tree)
+        if not own or own.failed:
+            raise CrewError(f"{name}'s work has changed since it was checked.", suggest("check", name))
+    elif worker.check not in (None, "passed"):
         raise CrewError(f"{name}'s check has not run to its end.", suggest("resume", name))
 
 

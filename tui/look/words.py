@@ -1,12 +1,11 @@
 """Numbers and states in words, the same in tables and on the dashboard."""
 
-import re
 import time
 
 from msgspec import structs
 
-from confine.model import events
-from confine.model.changes import Size
+from confine.model import checks, events
+from confine.model.changes import Size, name_some
 from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
 from confine.model.status import THROTTLED, Contact
@@ -91,14 +90,13 @@ def doing(worker: Worker) -> str:
         return f"retries at {clock(worker.retry_at)}: {THROTTLED}"
     if worker.background and worker.is_live:
         return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
+    if worker.overlaps and not worker.is_busy and worker.check != "failed":
+        return f"conflicts with {name_some(worker.overlaps, 3)}"
+    if worker.check == "stale" and worker.state == "done":
+        return "its check has not run on what would land now"
     if worker.check in ("passed", "failed") and worker.state == "done":
-        return f"check {worker.check}: {_verdict(worker.check_output)}".removesuffix(": ")
+        return f"check {worker.check}: {checks.last_line(worker.check_output)}".removesuffix(": ")
     return worker.detail or worker.activity or worker.result.strip().partition("\n")[0] or worker.task
-
-
-def _verdict(check_output: str) -> str:
-    """A test runner's last line, which says more than the exit code that follows it."""
-    return re.sub(r"\nexit code \d+$", "", check_output.strip()).rpartition("\n")[2]
 
 
 def flag_count(worker: Worker) -> str:
@@ -140,6 +138,7 @@ def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None)
             "work",
             worker.work and worker.work + (f": {extent(worker.size)}" if worker.size and worker.size.files else ""),
         ),
+        ("overlaps", ", ".join(worker.overlaps)),
         *(("serves", server) for server in servers(worker)),
         *(
             ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")

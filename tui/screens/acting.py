@@ -105,6 +105,7 @@ class Acting(View):
             "browse": steering.browse,
             "run": steering.run,
             "land": self.land,
+            "check": landings.check,
             "update": landings.update,
             "branch": landings.branch,
             "pull_request": landings.pull_request,

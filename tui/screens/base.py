@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _ACTIONS_OF_COMMANDS: dict[str | None, str] = {
     "update": "update", "send": "send", "resume": "resume", "cap": "cap", "kill": "kill", "branch": "branch",
-    "diff": "review",
+    "diff": "review", "retry": "send_back", "check": "check",
 }  # fmt: skip
 Row = TypeVar("Row")
 

@@ -5,8 +5,9 @@ from functools import partial
 from confine.model import actions
 from confine.model.changes import Landing, Overview, name_some
 from confine.model.errors import CrewError
-from confine.model.shown import Worker
+from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
+from tui.look import outcomes, words
 from tui.look.outcomes import sentence
 from tui.messages import Flash
 from tui.screens.requests import Requests
@@ -47,6 +48,37 @@ class Landings:
             text = "Its work conflicts with your current branch, and can't be merged until that is resolved."
             ways = {"U": "bring your branch in, and have the worker resolve it"} | {key: _WAYS[key] for key in "bp"}
         self._requests.choose(f"Merge {worker.name}?", text, ways, chosen)
+
+    def land_all(self, repository: str | None) -> None:
+        requests = self._requests
+        workers = [worker for worker in with_work_for(repository, requests.board.everyone) if not worker.is_busy]
+        names = [worker.name for worker in workers]
+
+        def merge() -> str:
+            try:
+                return outcomes.of_several(list(self._host.work.land_each(names, Landing())))
+            finally:
+                requests.board.refresh(*names)
+
+        if not names:
+            requests.app.post_message(Flash("No worker has work to merge."))
+            return
+        text = "Each lands in turn, once its checks pass on the result. B sends back one that is left out."
+        warnings = [warning for worker in workers for warning in _unreviewed(worker)]
+        requests.confirm(names[0], f"Merge {name_some(names)}?", "\n\n".join([text, *warnings]), merge)
+
+    def undo(self, folder: str) -> None:
+        requests = self._requests
+        text = "Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it."
+        question = f"Take back the last landing in {requests.board.machine.abbreviate(folder)}?"
+
+        def undo(_: str) -> None:
+            requests.in_order(("undo",), lambda: sentence(self._host.work.undo(folder)))
+
+        requests.choose(question, text, {"y": "yes"}, undo)
+
+    def check(self, worker: Worker) -> None:
+        self._requests.perform(worker.name, "check", lambda: outcomes.of_check(self._host.work.check(worker.name)))
 
     def update(self, worker: Worker) -> None:
         name = worker.name
@@ -93,6 +125,7 @@ class Landings:
         guarded = read.guarded if read else []
         reviewed = read.version if read else None
         how = Landing(force=bool(doubts), squash=squash, message=message, trust=bool(guarded), reviewed=reviewed)
+        doubts += _unreviewed(worker)
         if guarded:
             doubts.append(f"Your git or Claude will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
         others = [each.name for each in self._requests.board.copies_of(worker) if each.name != name]
@@ -133,6 +166,13 @@ class Landings:
     def _discard(self, name: str) -> str:
         self._host.workers.remove(name, force=True)
         return f"Removed {name}."
+
+
+def _unreviewed(worker: Worker) -> list[str]:
+    flags = words.plural(worker.unreviewed_high, "high flag")
+    return [f"{worker.name} has {flags} that you have not reviewed. In the list, f shows it."] * bool(
+        worker.unreviewed_high
+    )
 
 
 def _doubts(worker: Worker) -> list[str]:

@@ -13,20 +13,23 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from confine.model import actions
-from confine.model.changes import ChangedFile, Comment, Spot, as_message
+from confine.model.changes import ChangedFile, Comment, Receipt, Spot, as_message
 from confine.model.shown import Worker
 from confine.model.text import one_line
-from tui.asking import ask_then, begin
+from tui.asking import Answers, ask_then, begin
 from tui.messages import HoldKeys
+from tui.review import receipt
 from tui.review.change import Change
 from tui.review.reader import Reader, file_title, summary, warnings, why_empty
 from tui.screens.acting import Acting
 from tui.screens.base import Desk
 from tui.screens.requests import started
 from tui.widgets.bars import Line
-from tui.widgets.diff import DiffView, FileList, viewed_key
+from tui.widgets.diff import DiffView, FileList, ReceiptPanel, viewed_key
 
 _BESIDE_FROM = 110
+_ROOM_FOR_BOTH = 40
+"""On a screen with fewer lines, the receipt makes way for the diff at the first key."""
 _PATIENCE = 3
 """A comment that is typed ahead of its line must not be taken for keys."""
 
@@ -43,6 +46,9 @@ class ReviewView(Acting):
         Binding("d", "new", "new/all", tooltip="Show only what changed since your comments, or everything"),
         Binding("M", "steer('land')", "merge", tooltip="Merge or squash, and perhaps remove the worker"),
         Binding("U", "steer('update')", "update", tooltip="Bring your branch into its checkout"),
+        Binding("t", "receipt", "receipt", tooltip="Show or hide the receipt"),
+        Binding("V", "steer('check')", show=False, tooltip="Run its checks again, on what would land"),
+        Binding("B", "steer('send_back')", show=False, tooltip="Send its failed check or its conflict back to it"),
         Binding("slash", "search", "search", tooltip="Search the change"),
         Binding("b", "steer('branch')", "branch", tooltip="Put the work on a branch"),
         Binding("P", "steer('pull_request')", "PR", tooltip="Push the work, and open a pull request"),
@@ -69,13 +75,15 @@ class ReviewView(Acting):
         self._diff = DiffView()
         self._heading = Line(id="heading")
         self._warnings = Static(id="warnings")
+        self._receipt = ReceiptPanel()
+        self._receipts: Answers[Receipt] = Answers(self, self.update)
         self._warned = ""
         self._standing: object = None
         self._found: Spot | None = None
         """A match in a file that is still being fetched."""
 
     def body(self) -> Iterable[Widget]:
-        return [self._heading, self._warnings, Container(self._files, self._diff, id="panes")]
+        return [self._heading, self._warnings, self._receipt, Container(self._files, self._diff, id="panes")]
 
     @property
     def selected_name(self) -> str:
@@ -115,7 +123,19 @@ class ReviewView(Acting):
             self._warned = warned
             self._warnings.update(Content(warned))
             self._warnings.display = bool(warned)
+        if self._receipt.display:
+            version = standing, worker.work_id, worker.flags
+            read = self._receipts.get(worker.name, partial(self.host.work.receipt, worker.name), version)
+            self._receipt.show(receipt.rows(worker, read, self.board.machine.abbreviate))
         self._show_file()
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key not in ("t", "V", "M") and self.size.height < _ROOM_FOR_BOTH:
+            self._receipt.display = False
+
+    def action_receipt(self) -> None:
+        self._receipt.display = not self._receipt.display
+        self.update()
 
     def _show_file(self) -> None:
         reader, number, file = self._reader, self._files.current, self._file

@@ -29,7 +29,7 @@ class Steering(Requests):
         """`folder` is where new workers start by default."""
         super().__init__(app, board)
         self.landings = Landings(self)
-        self._folder = folder
+        self.folder = folder
         self._unsent: dict[str, str] = {}
         """Each worker's last message, if it was turned down. It is offered again."""
 
@@ -62,7 +62,7 @@ class Steering(Requests):
                 starting = self.submit(partial(start, order))
                 self.app.post_message(HoldKeys(starting.done, _START_PATIENCE))  # the next key is for the new row
 
-        self.app.push_screen(NewWorker(self.board, self._folder), submitted)
+        self.app.push_screen(NewWorker(self.board, self.folder), submitted)
 
     def resume(self, worker: Worker) -> None:
         verb = "Resumed" if worker.session_id else "Started"
@@ -94,10 +94,8 @@ class Steering(Requests):
         ask_then(self.app, lambda: self.host.machine.slash_commands(folder, worker.engine, worker.host), offer)
 
     def send_back(self, worker: Worker) -> None:
-        name = worker.name
-        self.perform(
-            name, "send back", lambda: started(self.host.workers.send_back(name), "Sent the failed check back to")
-        )
+        name, what = worker.name, "conflict" if worker.work == "conflicts" else "failed check"
+        self.perform(name, "send back", lambda: started(self.host.work.send_back(name), f"Sent the {what} back to"))
 
     def interrupt(self, worker: Worker) -> None:
         def interrupt() -> str:

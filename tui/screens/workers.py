@@ -39,7 +39,7 @@ class WorkersView(Acting, inherit_bindings=False):
         Binding("a", "answer", "answer", tooltip="Answer a waiting request or question"),
         Binding("N", "next", "next", tooltip="Go to the next worker that needs you"),
         Binding("n", "new", "new", tooltip="Start a new worker"),
-        Binding("B", "steer('send_back')", "send back", tooltip="Send its failed check back to this worker"),
+        Binding("B", "steer('send_back')", "send back", tooltip="Send its failed check or its conflict back to it"),
         Binding("R", "steer('review')", "review", tooltip="Review this worker's change"),
         Binding("equals_sign", "steer('compare')", "compare", tooltip="Compare the copies of this worker"),
         Binding("s", "steer('resume')", "start", tooltip="Start or resume this worker"),
@@ -50,6 +50,11 @@ class WorkersView(Acting, inherit_bindings=False):
         Binding("T", "app.open('tiles')", "tiles", tooltip="Watch several workers at once"),
         Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt this worker's turn"),
         Binding("M", "steer('land')", "merge", tooltip="Merge this worker's checkout"),
+        Binding(
+            "L", "land_all", show=False, tooltip="Merge all that are ready in its repository, each on a passing check"
+        ),
+        Binding("V", "steer('check')", show=False, tooltip="Run its checks again, on what would land"),
+        Binding("u", "undo", show=False, tooltip="Take back the last landing in its repository"),
         Binding("U", "steer('update')", "update", show=False, tooltip="Bring your branch into its checkout"),
         Binding("exclamation_mark", "steer('shell')", "shell", tooltip="Open a confined shell in its folder"),
         Binding("o", "steer('edit')", show=False, tooltip="Open its folder in your editor"),
@@ -167,11 +172,17 @@ class WorkersView(Acting, inherit_bindings=False):
             return self._attention.is_needed
         if action == "steer":
             return super().check_action(action, parameters)
-        return self.selected is not None or action in ("new", "back", "switch", "filter")
+        return self.selected is not None or action in ("new", "back", "switch", "filter", "undo")
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         reasons = {"answer": "No worker is waiting for an answer.", "next": "No worker needs you."}
         return reasons.get(action) or super().why_not(action, parameters)
+
+    def action_land_all(self) -> None:
+        self.steering.landings.land_all(self.selected.repository if self.selected else None)
+
+    def action_undo(self) -> None:
+        self.steering.landings.undo((self.selected and self.selected.repository) or self.steering.folder)
 
     def action_next(self) -> None:
         need = self._attention.next_need()

@@ -1,10 +1,12 @@
-"""The files of a change, and one file's diff with a cursor. Only the rows in view are asked for and drawn."""
+"""What a review shows: the receipt, the files of a change, and one file's diff. Only the rows in view are read."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from rich.text import Text
 from textual import events
 from textual.message import Message
+from textual.widgets import Static
 
 from confine.model.changes import ChangedFile, Comment, Spot
 from tui.conversation.blocks import Block, Key, Note
@@ -15,6 +17,7 @@ from tui.review.reader import Reader
 from tui.review.rows import DiffRow, Folded
 from tui.widgets.pager import TOP, Pager
 from tui.widgets.table import Column, Table
+from tui.widgets.toned import look_of
 
 _SIDE_BY_SIDE_FROM = 110
 _MOST_ROWS_KEPT = 600
@@ -227,3 +230,18 @@ class FileList(Table[int]):
 def viewed_key(file: ChangedFile) -> str:
     """A file that conflicts is listed twice. No path begins with a slash."""
     return "/" * (file.group == "conflict") + file.path
+
+
+class ReceiptPanel(Static):
+    def __init__(self) -> None:
+        super().__init__()
+        self.border_title = "Receipt"
+        self._rows: list[tuple[str, Span]] = []
+
+    def show(self, rows: list[tuple[str, Span]]) -> None:
+        """Each row is a label and what is said beside it, or a heading with no label."""
+        if rows != self._rows:
+            self._rows, look, text = rows, look_of(self), Text(no_wrap=True, overflow="ellipsis")
+            for label, (said, tone) in rows:
+                text.append(f"  {label:<9}" if label else "", look["dim"]).append(said, look[tone]).append("\n")
+            self.update(text[:-1])

@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from confine.agents.protocol import Background, Heard, Returned
 from confine.model import events
+from confine.model.checks import Recheck, Verdict
 from confine.model.errors import Suggestion
 from confine.model.events import Answer, Ask, Ended, Message, State
 from confine.model.spec import Caps
-from confine.model.status import Outcome, Verdict
+from confine.model.status import Outcome
 
 Stage = Literal["resting", "waiting", "launching", "running", "stopping"]
 """Who has the worker, and what exists of its process.
@@ -63,6 +64,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     pauses: int = 0
     """How many turns in a row a rate limit has ended."""
     retry_at: float | None = None
+    recheck: Recheck | None = None
 
     # With these, `model/actions.py` can judge a phase as it does a worker that a client is shown.
 
@@ -128,6 +130,10 @@ class SetCaps(Struct, frozen=True):
 
     own: Caps = Caps()
     crew: Caps | None = None
+
+
+class CheckAgain(Struct, frozen=True):
+    recheck: Recheck
 
 
 # What crew's own processes report.
@@ -205,7 +211,7 @@ class KeeperDied(Struct, frozen=True):
     pass
 
 
-Command = Start | Send | Clear | Interrupt | Reply | Kill | Attach | SetCaps
+Command = Start | Send | Clear | Interrupt | Reply | Kill | Attach | SetCaps | CheckAgain
 FromAgent = Ready | Heard | Returned | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
 FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Wake | Exited | Judged | Broke | KeeperDied
 Input = Command | FromAgent | FromCrew

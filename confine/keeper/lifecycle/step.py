@@ -11,6 +11,7 @@ from confine.keeper.lifecycle.phase import (
     Admitted,
     Attach,
     Broke,
+    CheckAgain,
     Clear,
     Command,
     Confined,
@@ -87,6 +88,9 @@ def _command(phase: Phase, given: Command) -> Move:
             return _attach(phase, interrupt=may_interrupt)
         case SetCaps():
             return phase, [Later() if phase.stage == "launching" else given]  # a launch writes the spec too
+        case CheckAgain(recheck):
+            waiting = replace(phase, stage="waiting", state="starting", runs=phase.runs + 1, detail="", check="running")
+            return _rejected(phase, "resume") or (replace(waiting, recheck=recheck), [Dispatch()])
     assert_never(given)
 
 
@@ -130,7 +134,7 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
         case "waiting", Admitted():
             return replace(phase, state="starting", activity=""), []
         case "waiting", KeeperBegan():
-            return _launch(phase)
+            return _launch_check(phase, Ended("done")) if phase.recheck else _launch(phase)
         case "launching", Confined():
             return _confined(phase, given)
         case "running", Wake(spare_id) if phase.retry_at is not None:
@@ -144,7 +148,7 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
         case _, Broke(ending):
             return _finish(phase, phase.ending if phase.ending and phase.ending.state != "done" else ending)
         case _, KeeperDied():
-            return _at_rest(phase, Ended("lost", _LOST)), []
+            return _finish(phase, Ended("lost", "" if phase.recheck else _LOST))[0], []
     return phase, []
 
 
@@ -229,21 +233,29 @@ def _conclude(phase: Phase, ending: Ended) -> Move:
     """The worker's own process is gone. Finished work goes to its check."""
     if ending.state != "done" or not phase.terms.has_check:
         return _finish(phase, ending)
+    return _launch_check(phase, ending)
+
+
+def _launch_check(phase: Phase, ending: Ended) -> Move:
     checking = replace(phase, stage="launching", state="working", check="running", ending=ending, asks=())
-    return replace(checking, activity="running the hidden check"), [Launch(check=True)]
+    return replace(checking, activity="running its check"), [Launch(check=True)]
 
 
 def _judged(phase: Phase, failure: Message | None) -> Move:
     assert phase.ending is not None
     if phase.stage != "running":  # a check that was stopped has no verdict
         return _finish(phase, phase.ending)
-    if failure is None or phase.retried >= phase.terms.retries:
+    if failure is None or phase.recheck or phase.retried >= phase.terms.retries:
         return _finish(replace(phase, check="failed" if failure else "passed"), phase.ending)
     inbox = (*phase.inbox, failure) if phase.terms.converses else ()
     return _launch(replace(phase, inbox=inbox, check="pending", retried=phase.retried + 1, ending=None))
 
 
 def _finish(phase: Phase, ending: Ended) -> Move:
+    if phase.recheck:  # whatever became of the checks, the worker itself has ended as it had before
+        before, verdict = phase.recheck.ending, phase.recheck.verdict if phase.check == "running" else phase.check
+        ending = replace(before, detail=ending.detail or before.detail)
+        phase = replace(phase, check=verdict, recheck=None)
     return _at_rest(phase, ending), [Finish(ending)]
 
 

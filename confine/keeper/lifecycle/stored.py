@@ -74,6 +74,7 @@ class Lifecycle:
             check=status.check,
             attached=status.attached,
             retried=status.retried,
+            recheck=status.recheck,
         )
 
     def apply(self, given: Input, at: float | None = None) -> list[Effect]:
@@ -125,6 +126,8 @@ class Lifecycle:
         status.state, status.runs, status.outcome, status.check = phase.state, phase.runs, phase.outcome, phase.check
         status.held = phase.stage == "resting" and phase.state == "queued"
         status.attached, status.retried, status.retry_at = phase.attached, phase.retried, phase.retry_at
+        status.recheck = phase.recheck
+        status.has_fresh_verdict &= phase.runs == before.runs
         status.asks, status.background = list(phase.asks), list(phase.background)
         status.waiting = sum(not message.heard for message in phase.inbox)
         if phase.state in ("queued", "starting", "working", "needs_input"):
@@ -135,7 +138,7 @@ class Lifecycle:
             status.exit_code, status.blocked, status.capped = None, False, False
         if phase.stage != "running":
             status.ports = []
-        if phase.check not in ("passed", "failed"):
+        if phase.check not in ("passed", "failed") and not phase.recheck:
             status.check_output = ""
 
     def _set_caps(self, given: SetCaps) -> None:
@@ -170,7 +173,7 @@ def _terms_of(spec: Spec) -> Terms:
         clears=converses and registry.agent_class(spec.engine).capabilities.clear,
         foreground=bool(spec.argv),
         ends_when_idle=spec.ends_when_idle,
-        has_check=spec.check is not None,
+        has_check=spec.has_check,
         attaches=registry.attaches(spec.engine, foreground=bool(spec.argv)),
         retries=spec.retries,
         waits_out_limits=spec.crew is not None,

@@ -79,11 +79,7 @@ class Service(Part):
 
     @call("quick")
     def wait(self, name: str, seconds: float, background: bool) -> Worker:
-        """Returns after that long, however the worker stands."""
-        deadline = time.monotonic() + seconds
-        return self._host.workers.wait_until(
-            name, None, lambda worker: worker.rests(background) or time.monotonic() >= deadline
-        )
+        return self._host.workers.wait_for_up_to(name, seconds, lambda worker: worker.rests(background))
 
     # Files on their way
 

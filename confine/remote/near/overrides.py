@@ -191,6 +191,17 @@ def _open(there: SshHost, name: str) -> Opened:
     return Opened(there.checkout_of(sent), checkout, sent.task, elsewhere)
 
 
+@_instead_of(Work.make_checkable)
+def _make_checkable(there: SshHost, name: str, tree: str) -> None:
+    from confine.remote.near import ordering, shipping
+
+    sent, checkout = there.sent_with_checkout(there.call(Workers.get, name))
+    ordering.check_history(there.places, checkout.repository, sent.checks)
+    with there.checkout_of(sent).shadow(checkout) as shadow:
+        commit = shadow.git.commit(tree, [shadow.target()], "To be checked")
+        shipping.push(there.link, shadow, [commit], named=False)
+
+
 @_instead_of(Work.review_cache)
 def _review_cache(there: SshHost, name: str, *, anew: bool = False) -> "ReviewCache":
     if anew or name not in there.last_opened:

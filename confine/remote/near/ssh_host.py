@@ -10,6 +10,7 @@ from msgspec import structs
 
 from confine import files
 from confine.host.calls import CALLS, Call
+from confine.host.views import with_summary
 from confine.model import actions
 from confine.model.advice import ProjectAllowance
 from confine.model.errors import CrewError
@@ -90,6 +91,7 @@ class SshHost:
             host=self.name,
             stale_since=None,
             is_forwarded=False,
+            overlaps=(),
             copy_of=told.copy_of and self.full(told.copy_of),
             refusals=[structs.replace(refusal, worker=name) for refusal in told.refusals],
             repository=sent.checkout.repository if sent and sent.checkout else None,
@@ -115,7 +117,7 @@ class SshHost:
             return worker
         known = summary.read_summary(self.register.private(sent))
         if known and self._is_fetched(worker, sent):
-            worker = structs.replace(worker, work=known.state, size=known.size)
+            worker = with_summary(worker, known, self.register.private(sent))
         return structs.replace(worker, branch=sent.checkout.branch)
 
     def work_version(self, worker: Worker) -> object:

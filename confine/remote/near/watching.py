@@ -82,6 +82,7 @@ class SshWatch(Watch):
         self._tunnels = Tunnels(there.places, there.link.address)
         self._told: dict[str, Worker] = {}
         """As the host has them, by its names for them."""
+        self._overlaps: dict[str, tuple[str, ...]] = {}
         self._latest = WorkersChanged([], [], False)
         self._stale_since: float | None = None
         self._is_live = False
@@ -163,6 +164,7 @@ class SshWatch(Watch):
 
     def _present(self, told: Worker) -> Worker:
         worker, since = self._there.present(told), self._stale_since
+        self._overlaps[told.name] = worker.overlaps
         near = self._tunnels.near_ends(worker.ports)
         own_ports = {ours: worker.own_ports.get(theirs, theirs) for theirs, ours in near.items()}
         worker = structs.replace(
@@ -182,6 +184,9 @@ class SshWatch(Watch):
                     self._there.catch_up(worker)
                     tried[name] = version if self._is_live else None
                     with self._turn:
+                        self._tell([name])
+                elif self._overlaps.get(name, ()) != self._there.present(worker).overlaps:
+                    with self._turn:  # another worker's work has changed
                         self._tell([name])
 
 

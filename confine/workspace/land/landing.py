@@ -17,6 +17,14 @@ from confine.workspace.read import reviewing
 from confine.workspace.read.work import Work
 
 
+class Unchecked(CrewError):
+    """Nothing but its checks stands in the way of a merge, and they have not passed on its result."""
+
+    def __init__(self, name: str, tree: str) -> None:
+        super().__init__(f"{name}'s work or your branch keeps changing while it is checked.", "Merge again.")
+        self.tree = tree
+
+
 def land(work: Work, how: Landing) -> Landed:
     """Merge all of the work, committed or not, or change nothing. Call it within `transaction.exclusive`."""
     shadow, name = work.shadow, work.name
@@ -35,6 +43,8 @@ def land(work: Work, how: Landing) -> Landed:
         shadow.save()
         return _nothing_to_merge(work, branch)
     _check_can_merge(work, branch, trusted=how.trust)
+    if how.passed is not None and merge.tree not in how.passed:
+        raise Unchecked(name, merge.tree)
 
     tip = merge.tip if squash else work.sealed_tip()
     may_fast_forward = repository.may_fast_forward(branch)
@@ -46,7 +56,8 @@ def land(work: Work, how: Landing) -> Landed:
         message = how.message or f"Merge branch '{shadow.checkout.branch}'"
         result = shadow.commit_as_user(merge.tree, [merge.target, tip], message)
     _hand_over(work, tip, result, merge.target)
-    intent = transaction.Intent(repository.top, branch, merge.target, result)
+    past = transaction.PastLanding(name, branch, merge.target, result, shadow.checkout, shadow.paths.shadow)
+    intent = transaction.Intent(repository.top, branch, merge.target, result, landing=past)
     transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
 
     return Landed(
@@ -142,14 +153,18 @@ def _destination(shadow: Shadow, name: str) -> tuple[str, Repository]:
     return branch, repository
 
 
+def check_no_conflict(work: Work) -> None:
+    if work.merge.conflicts:
+        fix = suggest("update", work.name, "Nothing was changed. To have the worker mend it")
+        raise CrewError(f"The work conflicts in {name_some(work.merge.conflicts)}.", fix)
+
+
 def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
     merge, name = work.merge, work.name
     if not merge.bases:
         reason = f"{name}'s work and {branch} share no history."
         raise CrewError(reason, suggest("branch", name, "Switch to the branch that it started from, or run"))
-    if merge.conflicts:
-        fix = suggest("update", name, "Nothing was changed. To have the worker mend it")
-        raise CrewError(f"The work conflicts in {name_some(merge.conflicts)}.", fix)
+    check_no_conflict(work)
     if work.guarded and not trusted:
         reason = f"The work changes what your git or Claude will run: {name_some(sorted(work.guarded), 50)}."
         raise CrewError(reason, suggest("merge --trust", name, f"Read those changes with crew diff {name}, then run"))

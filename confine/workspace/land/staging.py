@@ -63,8 +63,8 @@ def _check_no_edits(git: Git, drivers: Drivers, top: str, old: str, changed: lis
         if entry.path not in names or drivers.clean(top, entry.path, names[entry.path]) != entry.old_blob:
             edited.add(entry.path)
     if edited:
-        reason = f"{top} has uncommitted changes in {name_some(sorted(edited))}, which the work changes too."
-        raise CrewError(reason, "Commit or stash them, then merge again.")
+        reason = f"{top} has uncommitted changes in {name_some(sorted(edited))}, which this would change too."
+        raise CrewError(reason, "Commit or stash them, then try again.")
 
 
 def _check_way_is_clear(top: str, changed: list[Entry]) -> None:
@@ -85,7 +85,7 @@ def _check_way_is_clear(top: str, changed: list[Entry]) -> None:
         in_the_way.update(place for place in blocking if version(place) not in harmless)
     if in_the_way:
         named = name_some(sorted(os.path.relpath(path, top) for path in in_the_way))
-        raise CrewError(f"The work would overwrite the untracked file {named}.", "Move it, then merge again.")
+        raise CrewError(f"The work would overwrite the untracked file {named}.", "Move it, then try again.")
     for folder in (top, *sorted(folders)):
         if os.path.isdir(folder) and not os.path.islink(folder) and not os.access(folder, os.W_OK | os.X_OK):
             raise CrewError(f"The work changes files in {folder}, which is read-only.", f"Run: chmod u+w {folder}")

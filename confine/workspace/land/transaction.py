@@ -12,11 +12,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import files
 from confine.locks import turn
 from confine.model.errors import CrewError
+from confine.model.spec import Checkout
 from confine.policy.git import listing
 from confine.policy.places import Places
 from confine.workspace.git.checkout_paths import read_text
@@ -26,7 +27,19 @@ from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.land import staging
 
 _INDEX_PATIENCE = 5.0
+_MOST_REMEMBERED = 100
 _STAGE = "crew-landing"
+
+
+class PastLanding(Struct, frozen=True):
+    """What `undo` needs to know."""
+
+    worker: str
+    branch: str
+    old: str
+    new: str
+    checkout: Checkout
+    shadow: str
 
 
 class Intent(Struct, frozen=True):
@@ -36,6 +49,9 @@ class Intent(Struct, frozen=True):
     new: str
     before: dict[str, str] = {}
     """How each file stood. One that the user has changed since is never replaced."""
+    landing: PastLanding | None = None
+    undoes: str | None = None
+    """The new commit of the landing that this takes back."""
 
 
 @contextmanager
@@ -45,6 +61,17 @@ def exclusive(repository: Repository) -> Iterator[None]:
     with turn(_lock_path(path)):
         _settle(repository.places, path)
         yield
+
+
+def past_landings(repository: Repository) -> list[PastLanding]:
+    """Oldest first, without those that were taken back."""
+    return files.load(_landings_path(repository), list[PastLanding]) or []
+
+
+def forget_landing(repository: Repository, new: str | None, *instead: PastLanding) -> None:
+    kept = [*(landing for landing in past_landings(repository) if landing.new != new), *instead]
+    files.make_private_folder(os.path.dirname(_landings_path(repository)))
+    files.save(_landings_path(repository), kept[-_MOST_REMEMBERED:])
 
 
 def finish_landings(places: Places) -> None:
@@ -65,7 +92,7 @@ def advance(repository: Repository, drivers: Drivers, intent: Intent, why: str) 
             files.remove(_stage(repository))
             _lock_index(repository)
             before = staging.prepare(repository, drivers, intent.old, intent.new, _stage(repository))
-            files.save(path, Intent(intent.repository, intent.branch, intent.old, intent.new, before))
+            files.save(path, structs.replace(intent, before=before))
         if repository.branch() != intent.branch:
             raise CrewError(f"{repository.top} has just left {intent.branch}.", "Nothing was changed. Merge again.")
         with _undisturbed():
@@ -103,6 +130,8 @@ def _settle(places: Places, path: str) -> None:
             if _holds_index(repository):
                 os.unlink(f"{repository.git_folder}/index.lock")
             files.remove(_stage(repository))
+        if repository.resolve(f"refs/heads/{intent.branch}") == intent.new:
+            forget_landing(repository, intent.undoes or intent.new, *filter(None, [intent.landing]))
     files.remove(path)
 
 
@@ -211,6 +240,11 @@ def _stage(repository: Repository) -> str:
 
 def _intent_path(places: Places, common: str) -> str:
     return f"{places.data}/unfinished/{hashlib.sha256(os.fsencode(common)).hexdigest()[:32]}.landing"
+
+
+def _landings_path(repository: Repository) -> str:
+    name = os.path.basename(_intent_path(repository.places, repository.common))
+    return f"{repository.places.data}/landings/{name}.json"
 
 
 def _lock_path(intent_path: str) -> str:

@@ -31,13 +31,14 @@ class Project(Struct, frozen=True):
     setup: str | None = None
     run: str | None = None
     beside: tuple[str, ...] = ()
+    check: str | None = None
 
 
 def read_project(path: str, content: bytes) -> Project:
     table = toml_file.parse(path, content)
-    table.allow_only(("copy", "setup", "run", "beside"))
-    setup, run = ((table.text(key) or "").strip() or None for key in ("setup", "run"))
-    for key, line in (("setup", setup), ("run", run)):
+    table.allow_only(("copy", "setup", "run", "beside", "check"))
+    lines = {key: (table.text(key) or "").strip() or None for key in ("setup", "run", "check")}
+    for key, line in lines.items():
         if toml_file.NO_BREAK_SPACE in (line or ""):
             raise table.error(key, "has a no-break space, which a shell takes for a letter", "Type a plain space.")
     names = sorted({os.path.normpath(name) for name in table.texts("beside")})
@@ -45,7 +46,7 @@ def read_project(path: str, content: bytes) -> Project:
         if not name.startswith("../") or name.endswith("/.."):
             raise table.error("beside", f"can't have {name!r}", 'Name a folder outside the repository, as in "../lib".')
     outermost = (name for name in names if not any(within(name, other) for other in names if other != name))
-    return Project(table.texts("copy"), setup, run, tuple(outermost))
+    return Project(table.texts("copy"), lines["setup"], lines["run"], tuple(outermost), lines["check"])
 
 
 def load_project(places: Places, top: str) -> Project:
@@ -115,15 +116,27 @@ def run_line(top: str) -> str | None:
 
 
 def setup_line(repository: Repository, commit: str) -> str | None:
+    load_project(repository.places, repository.top)  # raises if it has yet to be accepted
+    return _users_project(repository, commit).setup
+
+
+def check_line(repository: Repository) -> str | None:
+    """Never a worker's version of it. It only ever runs in a sandbox, so it needs no accepting."""
+    return _users_project(repository, "HEAD").check
+
+
+def _users_project(repository: Repository, commit: str) -> Project:
     """From the user's own file. A bare or sparse repository may have it only in the commit."""
     path = f"{repository.top}/{PROJECT_FILE}"
-    if os.path.lexists(path) or not (repository.bare or repository.is_on("core.sparsecheckout")):
-        return load_project(repository.places, repository.top).setup
+    if os.path.lexists(path):
+        return read_project(path, toml_file.read_bytes(path))
+    if not (repository.bare or repository.is_on("core.sparsecheckout")):
+        return Project()
     reading = ("cat-file", "blob", f"{commit}:{PROJECT_FILE}")
     stored = repository.git.run(*reading)
     if stored.returncode and repository.is_partial and repository.git.maybe("ls-tree", commit, "--", PROJECT_FILE):
         stored = repository.online().run(*reading)
-    return None if stored.returncode else read_project(PROJECT_FILE, stored.stdout).setup
+    return Project() if stored.returncode else read_project(PROJECT_FILE, stored.stdout)
 
 
 def files_to_bring(repository: Repository, project: Project, subfolder: str) -> list[str]:

@@ -1,9 +1,11 @@
 """The work in a checkout at one moment, and what would become of it."""
 
 import os
+import re
 import shlex
 import shutil
 import stat
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec import structs
@@ -11,6 +13,7 @@ from msgspec import structs
 from confine import files
 from confine.model.changes import Changes, name_some, spell_out_name
 from confine.model.errors import CrewError
+from confine.policy.mentions import words_of
 from confine.workspace.git.checkout_paths import write_text
 from confine.workspace.git.entries import SUBMODULE, Entry, between
 from confine.workspace.git.filters import filter_failed
@@ -21,7 +24,12 @@ from confine.workspace.read import diffs
 from confine.workspace.read.diffs import Merge, try_merge
 from confine.workspace.read.losses import Loss, Losses
 from confine.workspace.read.runnable import runnable_among
-from confine.workspace.read.snapshot import seal, seal_alone, take_snapshot
+from confine.workspace.read.snapshot import pointers_in, seal, seal_alone, take_snapshot
+
+_OF_TESTS = re.compile(
+    r"(^|/)(tests?|specs?|__tests__|testdata|e2e|__snapshots__)/|(^|/)test[_-][^/]*$|[._-](tests?|spec)\.\w+$|Tests?\.\w+$"
+    r"|(^|/)(conftest\.py|pytest\.ini|tox\.ini|noxfile\.py|Makefile|justfile|(jest|vitest|playwright)\.config\.\w+)$"
+)
 
 
 class NeedsMending(CrewError):
@@ -87,6 +95,13 @@ class Work:
             conflicts=list(merge.conflicts),
             notes=self.notes(),
         )
+
+    def tests_changed(self, check_lines: Iterable[str]) -> list[str]:
+        """Work that changes these may have passed by changing what is asked of it."""
+        named = {os.path.normpath(word) for line in check_lines for word in words_of(line)}
+        start = self.shadow.checkout.subfolder
+        named |= {os.path.normpath(f"{start or '.'}/{word}") for word in named}
+        return [entry.path for entry in self.entries if entry.path in named or _OF_TESTS.search(entry.path)]
 
     def notes(self) -> list[str]:
         """What a reader of the diff has to know, and can't see in it."""
@@ -164,12 +179,12 @@ class Work:
         return [f"The checkout also has {loss.what}, which is not merged. {remedy}."] if loss else []
 
 
-def export(work: Work, folder: str) -> None:
-    """Makes a fresh copy of the work as it would land, with none of the worker's ignored files.
+def export(work: Work, folder: str, tree: str) -> None:
+    """Makes a fresh copy of a tree of the work, with none of the worker's ignored files.
 
     The worker must have ended. Files that were copied into the checkout are copied again from the user's folder.
     """
-    _write(work, folder)
+    _write(work, folder, tree)
     start = os.path.normpath(f"{folder}/{work.shadow.checkout.subfolder}")
     if os.path.realpath(start) == start and not os.path.lexists(start):
         os.makedirs(start)
@@ -177,18 +192,22 @@ def export(work: Work, folder: str) -> None:
     shutil.copytree(theirs, f"{folder}/.git", symlinks=True, ignore=_not_files)
 
 
-def _write(work: Work, folder: str) -> None:
+def _write(work: Work, folder: str, tree: str) -> None:
     shadow = work.shadow
     index = f"{shadow.index}.copy"
     for leftover in (index, f"{index}.lock"):
         files.remove(leftover)
     os.makedirs(folder, exist_ok=True)
-    write_files(shadow, work.snapshot.whole_tree, folder, index)
+    write_files(shadow, tree, folder, index)
     project.bring(shadow.checkout.sent_files or shadow.checkout.repository, shadow.notes.brought, folder)
+    ours, merged = (
+        pointers_in(shadow.git, each) if work.submodules else {} for each in (work.snapshot.whole_tree, tree)
+    )
     for path, inner in work.submodules.items():
         place = f"{folder}/{path}"
         if os.path.realpath(place) == place and os.path.isdir(place) and not os.listdir(place):
-            _write(inner, place)
+            # The user's branch may have moved the submodule.
+            _write(inner, place, inner.snapshot.whole_tree if ours.get(path) == merged.get(path) else merged[path])
             paths = inner.shadow.paths
             write_text(f"{place}/.git", f"gitdir: {os.path.relpath(paths.git_folder, paths.folder)}\n")
 

@@ -1,0 +1,90 @@
+"""Takes back the last landing in a repository, by the same transaction that made it."""
+
+import os
+import tempfile
+
+from msgspec import structs
+
+from confine import files
+from confine.model.changes import Undone, name_some
+from confine.model.errors import CrewError
+from confine.workspace.git import objects
+from confine.workspace.git.checkout_paths import CheckoutPaths
+from confine.workspace.git.filters import Drivers
+from confine.workspace.git.repository import Repository, unfinished_operation
+from confine.workspace.git.shadow import Notes, Shadow
+from confine.workspace.land import transaction
+from confine.workspace.land.transaction import Intent, PastLanding
+
+
+def undo(repository: Repository) -> Undone:
+    """The branch goes back to where it was. If the landing has been pushed or built on, a new commit reverts it."""
+    with transaction.exclusive(repository):
+        landing = _last_landing(repository)
+        repository = _work_tree_with(repository, landing)
+        head = repository.resolve(f"refs/heads/{landing.branch}") or ""
+        if not repository.git.contains(head, landing.new):
+            transaction.forget_landing(repository, landing.new)
+            reason = f"{landing.branch} no longer has {landing.worker}'s landing, {landing.new[:12]}, as crew made it."
+            raise CrewError(reason, "Take it back with git. The next crew undo is for the landing before it.")
+        # The worker may be gone, and with it the shadow that the landing went through.
+        with tempfile.TemporaryDirectory(dir=f"{repository.places.data}/landings") as scratch:
+            paths = CheckoutPaths(*(f"{scratch}/{part}" for part in ("empty", "theirs", "alternates", "git")))
+            checkout = structs.replace(landing.checkout, base=head, submodules=())
+            shadow = Shadow(repository.places, checkout, paths, repository)
+            revert = _revert(shadow, landing, head) if head != landing.new or _is_pushed(repository, landing) else None
+            kept = None if revert or _is_still_in_its_checkout(landing) else f"refs/crew/undone/{landing.new[:12]}"
+            if kept:
+                repository.git("update-ref", kept, landing.new)
+            intent = Intent(repository.top, landing.branch, head, revert or landing.old, undoes=landing.new)
+            transaction.advance(repository, Drivers(shadow, head), intent, "crew undo")
+    return Undone(landing.worker, landing.branch, revert, kept)
+
+
+def _last_landing(repository: Repository) -> PastLanding:
+    landings = transaction.past_landings(repository)
+    if not landings:
+        raise CrewError(f"crew has no landing to take back in {repository.top}.", "Run this where you merged.")
+    return landings[-1]
+
+
+def _work_tree_with(repository: Repository, landing: PastLanding) -> Repository:
+    if not repository.bare or repository.branch() != landing.branch:
+        folder = repository.work_trees().get(landing.branch)
+        if folder is None:
+            reason = f"The last landing, {landing.worker}'s, went to {landing.branch}, which is not checked out."
+            raise CrewError(reason, f"Switch to {landing.branch}, then run this again.")
+        repository = Repository.at(repository.places, folder)
+    if operation := unfinished_operation(repository.git_folder):
+        raise CrewError(f"{repository.top} is in the middle of a git {operation}.", "Finish or abort it first.")
+    return repository
+
+
+def _is_pushed(repository: Repository, landing: PastLanding) -> bool:
+    """Or tagged. The branch of the worker's own pull request does not count: it is not the user's history."""
+    holders = repository.git(
+        "for-each-ref", "--format=%(refname)", f"--contains={landing.new}", "refs/remotes", "refs/tags"
+    )
+    return any(not ref.endswith(f"/{landing.checkout.branch}") for ref in holders.split())
+
+
+def _is_still_in_its_checkout(landing: PastLanding) -> bool:
+    notes = files.load(f"{landing.shadow}/notes.json", Notes) if os.path.isdir(landing.shadow) else None
+    return notes is not None and any(carrier == landing.new for _, carrier in notes.handed)
+
+
+def _revert(shadow: Shadow, landing: PastLanding, head: str) -> str:
+    """Returns a commit on top of `head`, which the user's repository then has."""
+    git, repository = shadow.git, shadow.need_repository()
+    base = git.commit(f"{landing.new}^{{tree}}", [], "As it landed")
+    ours, theirs = (git.commit(f"{commit}^{{tree}}", [base], "A side") for commit in (head, landing.old))
+    tree, conflicts = Drivers(shadow, head).merge(ours, theirs)
+    if conflicts:
+        reason = f"Later commits change the same lines as {landing.worker}'s landing, in {name_some(conflicts)}."
+        by_hand = f"git diff --binary {landing.new[:12]} {landing.old[:12]} | git apply --3way"
+        raise CrewError(reason, f"Nothing was changed. To resolve that yourself: {by_hand}")
+    subject = git("log", "-1", "--format=%s", landing.new)
+    message = f'Revert "{subject}"\n\nThis reverts {landing.old[:12]}..{landing.new[:12]}, {landing.checkout.branch}.'
+    commit = shadow.commit_as_user(tree, [head], message)
+    objects.send(git, repository.git, [commit], repository.tips(), shadow.paths.shadow, "--strict")
+    return commit
