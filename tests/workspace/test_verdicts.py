@@ -105,15 +105,16 @@ def test_a_queue_lands_in_turn_leaves_out_what_would_break_and_is_undone(world):
 def test_a_worker_hears_all_of_the_open_check_and_nothing_of_the_hidden_one(world, feedback, is_told):
     answers = write(world.home / "grading/answers", "the answer is 42")
     project(world, f"seq 5000; cat {answers}; test -e mended")
-    world.model.scripts["the task"] = [bash("touch begun")]
+    world.model.scripts["build it"] = [bash("touch begun")]
     world.model.scripts["The project's check failed"] = [bash("touch mended")]
 
-    world.crew("start", "--name", "w", "--check", f"cat {answers}; false", "--retries", "2", *feedback, "the task")
+    world.crew("start", "--name", "w", "--check", f"cat {answers}; false", "--retries", "2", *feedback, "build it")
     world.wait()
 
     _, of_open, of_hidden = (prompt.text for prompt in world.events(events.Prompt))
     assert "\n".join(map(str, range(1, 5001))) in of_open
     assert "the answer is 42" not in of_open
+    assert of_hidden.startswith("A check of your work failed.")
     assert ("the answer is 42" in of_hidden) == is_told
 
 
