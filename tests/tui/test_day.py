@@ -47,7 +47,7 @@ def alive(world, name):
 async def test_one_key_leads_through_all_that_needs_the_person_and_reading_is_kept(world):
     on_record(world, "quiet")
     on_record(world, "unread", finished=time.time())
-    on_record(world, "checked", check="failed", cost_usd=1.5)
+    on_record(world, "checked", check="failed", cost_usd=1.5, day=time.strftime("%F"), day_cost=1.5)
     on_record(world, "capped", state="killed", detail="Its cost cap of $1.00 is used up.")
     on_record(world, "asking", state="needs_input", asks=[events.Ask("1", "Bash", "ls")])
     on_record(world, "limited", state="queued", retry_at=time.time() + 600, detail="rate limit")

@@ -17,6 +17,7 @@ SNAPSHOTS = Path(__file__).with_name("snapshots")
 FLAG = events.Flag(
     id=1, worker="fix-cart", time=0, path="/claude/history.jsonl", reason="every prompt that the lead has typed",
     process="cat", source="sandbox", count=2, command="cat history.jsonl", rule="/claude/history.jsonl", call="2",
+    about="every prompt that the lead has typed",
 )  # fmt: skip
 JOURNAL = [
     events.Prompt("Fix the total."),
