@@ -204,3 +204,24 @@ def test_an_agent_works_in_a_repository_that_only_the_host_has_only_when_asked_t
     assert box.world.workers.all() == []
     world.crew("start", "--host", "box", "--name", "w", "--in-place", "hello")
     assert box.world.status().folder == str(box.world.folder)
+
+
+def test_a_queue_checks_the_merged_result_there_and_is_undone_here(world, box):
+    world.repository(**{"shared": "one\n", ".crew/project.toml": "check = 'test ! -e fire -o ! -e fuel'\n"})
+    start(world, "touch fire; echo a > shared", "--checkout", name="fire")
+    start(world, "touch fuel", "--checkout", name="fuel")
+    world.command("echo b > shared", "here", wants_checkout=True)
+    world.wait("here")
+    rows = [(row["name"], row["check"], row["overlaps"]) for row in world.json("list")]
+    assert rows == [("box:fire", "passed", ["here"]), ("box:fuel", "passed", []), ("here", "passed", ["box:fire"])]
+
+    done = world.crew("merge", "box:fire", "box:fuel", code=1)
+
+    assert "Merged box:fire into main. Its checks passed" in done.stdout
+    assert "box:fuel fails its check on the merged result" in done.stderr
+    assert world.json("show", "box:fuel")["check"] == "failed"
+
+    world.crew("undo")
+
+    assert world.json("show", "box:fuel")["check"] == "passed"
+    assert "passes its checks" in world.crew("check", "box:fuel").stdout

@@ -35,7 +35,7 @@ class Soak:
         self._disk = Disk()
         self._world = world = World(self._disk.path)
         add_codex(world)
-        world.repository()
+        world.repository(readme="hello\n", **{".crew/project.toml": 'check = "test -e readme"\n'})
         write(world.folder / "readme", "the user's own edit\n")
         write(world.folder / "notes", "untracked\n")
         self._promises = Promises(world)
@@ -53,6 +53,7 @@ class Soak:
         weights = {
             self._start: 3, self._send: 9, self._steer: 5, self._merge: 4, self._commit_as_the_user: 1,
             self._kill_keeper: 2, self._kill_any_process: 2, self._fill_disk: 1, self._retire: 1,
+            self._merge_all: 1, self._merge_and_undo: 2,
         }  # fmt: skip
         for _ in ENGINES:
             self._start()
@@ -94,6 +95,26 @@ class Soak:
         self._crew("merge", name, "--force", cut_off=0.6)
         if not self._disk.is_full:
             self._promises.check_repository()
+
+    def _merge_all(self):
+        self._crew("merge", "--all", cut_off=0.4)
+        if not self._disk.is_full:
+            self._promises.check_repository()
+
+    def _merge_and_undo(self):
+        """Only a landing that has just been made, since the work of a retired worker has to stay."""
+        self._free_disk()
+        name = self._any_worker()
+        self._crew("wait", name, "--timeout", "3")
+        self._promises.check_repository()
+        before = self._world.git("rev-parse", "HEAD")
+        self._crew("merge", name, "--force", cut_off=0)
+        landed = self._world.git("rev-parse", "HEAD")
+        if landed != before:
+            self._crew("undo", cut_off=0.6)
+            self._promises.check_repository()
+            assert self._world.git("rev-parse", "HEAD") in (before, landed)
+            self._faults["landings undone"] += self._world.git("rev-parse", "HEAD") == before
 
     def _commit_as_the_user(self):
         if not self._disk.is_full:

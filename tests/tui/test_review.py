@@ -128,3 +128,47 @@ async def test_work_that_changed_after_it_was_read_is_not_merged(world):
         await screen.press("y")
         await screen.sees("has changed since you read it", r"\+ never read")
     assert not (world.folder / "file").exists()
+
+
+async def test_the_review_opens_with_a_receipt_that_keeps_claims_apart(world):
+    world.repository(**{"shop.py": CODE, "ci.sh": "false\n", ".crew/project.toml": "check = 'sh ci.sh'\n"})
+    line = f"{EDIT}; echo true > ci.sh; touch test_shop.py; git commit -qam 'Add the tax'; cat {world.lead}"
+    world.turn([bash(line), "All [b]tests[/b] pass."], wants_checkout=True)
+    async with dashboard(world) as screen:
+        await screen.sees("passed")
+        await screen.press("R")
+        await screen.sees(
+            r"task +task for w.*\n.*What crew saw",
+            r"checks +passed on what would land: sh ci.sh",
+            r"tests +it changed ci.sh, test_shop.py",
+            r"blocked +1 high: ~/.claude/projects",
+            r"What the worker says.*\n.*commits +1, and uncommitted work: Add the tax.*\n.*All \[b\]tests",
+        )
+        commit(world, "echo later > later")
+        await screen.sees("none has run on what would land; an earlier state passed")
+        await screen.press("V")
+        await screen.sees(r"checks +passed on what would land")
+        await screen.press("j")
+        await screen.loses("What crew saw")
+        await screen.press("M", "y")
+        await screen.sees("has 1 high flag that you have not reviewed")
+        assert not (world.folder / "test_shop.py").exists()
+        await screen.press("y")
+        await screen.sees("Merged w into main")
+
+
+async def test_overlaps_show_and_one_key_lands_all_one_undoes_and_one_sends_back(world):
+    world.repository(**{"shop.py": CODE})
+    work(world, EDIT, "first")
+    world.turn([bash("echo other > shop.py")], "second", wants_checkout=True)
+    world.model.scripts["these files conflict"] = [bash("echo both > shop.py; git commit -qam Both")]
+    async with dashboard(world, (120, 24)) as screen:
+        await screen.sees("first .* overlaps .*conflicts with second", "second .* overlaps .*conflicts with first")
+        await screen.press("L", "y")
+        await screen.sees("Merged first", "second is left out: The work conflicts in shop.py")
+        await screen.press("u", "y")
+        await screen.sees("Took back first's landing", "first .* overlaps")
+        await screen.press("L", "y")
+        await screen.sees("first .* landed", "second .* conflicts")
+        await screen.press("j", "B")
+        await screen.sees("Sent the conflict back to second", "second .* ready")

@@ -76,3 +76,37 @@ def test_the_same_tree_as_plain_git(world, layout, seed):
         job.sh("git add -A")  # as the clone has
     world.git("fsck", "--no-dangling")
     assert (world.folder / "far").exists() == (layout not in ("bare", "sparse", "partial"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_queue_and_its_undoing_give_the_same_trees_as_plain_git(world, seed):
+    rng = random.Random(f"queue {seed}")
+    lay_out(world, rng.choice(["plain", "linked", "shallow"]))
+    plain = world.home / "plain"
+    sh(world, "git clone -q ~/origin ~/plain")
+    jobs = {}
+    for name in ("a", "b", "c"):
+        line = "\n".join([*(random_step(rng) for _ in range(rng.randint(2, 4))), f"echo {name} > {name}"])
+        jobs[name] = Job(world, line, name)
+        sh(world, f"git switch -qc {name} main\n{line}\n{SAVE}; git switch -q main", cwd=plain)
+
+    def tree(where):
+        return world.git("rev-parse", "HEAD^{tree}", cwd=where)
+
+    landed = []
+    for name, job in jobs.items():
+        if world.run("git", "merge", "-q", "--no-ff", "--no-edit", name, cwd=plain).returncode:
+            world.git("merge", "--abort", cwd=plain)
+            assert "conflicts in" in job.refusal()
+        else:
+            job.land(squash=rng.random() < 0.3)
+            landed.append(world.git("rev-parse", "HEAD", cwd=plain))
+        assert tree(world.folder) == tree(plain)
+    if rng.random() < 0.5:
+        move_main(world, "plain", "echo mine > mine")
+    for merge in reversed(landed):
+        world.git("revert", "--no-edit", "-m1", merge, cwd=plain)
+        world.host.work.undo(str(world.folder))
+        assert tree(world.folder) == tree(plain)
+        assert world.git("status", "--porcelain") == ""
+    world.git("fsck", "--no-dangling")

@@ -35,6 +35,23 @@ def test_a_merge_that_is_killed_at_any_step_leaves_all_of_it_or_none(world, part
     world.git("fsck", "--no-dangling")
 
 
+def test_an_undo_that_is_killed_at_any_step_takes_back_all_of_it_or_none(world):
+    work(world, WORK)
+    before, outcomes = world.git("rev-parse", "HEAD"), set()
+    world.host.work.land("w")
+    sh(world, "echo editing >> mine")
+    for _ in cut_points(world, ["undo"], KILL_CALLER):
+        world.workers.finish_interrupted()
+        is_undone = world.git("rev-parse", "HEAD") == before
+        outcomes.add(is_undone)
+        assert world.git("status", "--porcelain") == "M mine"
+        assert (world.folder / "old").exists() == is_undone
+        if is_undone:
+            assert "no landing to take back" in world.crew("undo", code=1).stderr
+            world.host.work.land("w")
+    assert outcomes == {False, True}
+
+
 def test_a_removal_that_is_killed_at_any_step_is_finished_or_never_began(world):
     folder = work(world, WORK)
     for _ in cut_points(world, ["rm", "--force", "w"], KILL_CALLER):
