@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from confine.launch.check import after_failed_check
+from confine.launch.check import feedback
 from confine.model import events
 from confine.model.actions import applies
+from confine.model.spec import Spec
 from tests.support.lead import lead_in
 from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
@@ -182,10 +183,14 @@ async def test_a_lead_hands_on_retries_and_compares_but_reaches_no_further(world
 def test_a_check_that_is_quoted_in_its_output_is_taken_out(world, check):
     done = world.run("sh", "-c", check)
     output = done.stdout + done.stderr
-    assert "the-secret" in output and "the-secret" not in after_failed_check(check, output)
+    assert "the-secret" in output and "the-secret" not in feedback(
+        Spec(folder="", check=check, feedback=True), None, output
+    )
 
 
 @pytest.mark.fast
 def test_only_the_end_of_a_long_output_is_told():
-    told = after_failed_check("make test", "first\n" + "noise\n" * 5000 + "expected 42")
+    told = feedback(
+        Spec(folder="", check="make test", feedback=True), None, "first\n" + "noise\n" * 5000 + "expected 42"
+    )
     assert told.endswith("expected 42") and "first" not in told and len(told) < 2500

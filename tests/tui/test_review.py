@@ -86,7 +86,7 @@ async def test_conflicts_and_files_that_will_be_run_come_first_and_trust_is_aske
         await screen.sees("done +ready")
         commit(world, EDIT.replace("+ tax", "- rebate"))
         await screen.sees("done +conflicts", "1 conflicts")
-        await screen.press("R")
+        await screen.press("R", "t")
         await screen.sees(r"✗ shop.py.*\n +! .mcp.json.*\n +A a", "▌.*<<<<<<< your branch", "will run .mcp.json")
         await screen.press("M")
         await screen.sees("can't be merged until", "U  bring your branch in")

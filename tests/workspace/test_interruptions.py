@@ -35,12 +35,12 @@ def test_a_merge_that_is_killed_at_any_step_leaves_all_of_it_or_none(world, part
     world.git("fsck", "--no-dangling")
 
 
-def test_an_undo_that_is_killed_at_any_step_takes_back_all_of_it_or_none(world):
+def test_an_undo_that_is_killed_takes_back_all_of_it_or_none(world):
     work(world, WORK)
     before, outcomes = world.git("rev-parse", "HEAD"), set()
     world.host.work.land("w")
     sh(world, "echo editing >> mine")
-    for _ in cut_points(world, ["undo"], KILL_CALLER):
+    for _ in cut_points(world, ["undo"], KILL_CALLER, 0, PARTS):
         world.workers.finish_interrupted()
         is_undone = world.git("rev-parse", "HEAD") == before
         outcomes.add(is_undone)

@@ -69,6 +69,7 @@ def _blocked(worker: Worker, receipt: Receipt, abbreviate: Callable[[str], str])
 
 
 def _commits(receipt: Receipt) -> Span:
+    if not receipt.commits:
+        return "none; its work is uncommitted" if receipt.has_uncommitted else "none", "dim"
     subjects = "; ".join(one_line(subject) for subject in receipt.commits[:8])
-    count = f"{len(receipt.commits)}{', and uncommitted work' * receipt.has_uncommitted}"
-    return (f"{count}: {subjects}", "plain") if subjects else ("none", "dim")
+    return f"{len(receipt.commits)}{', and uncommitted work' * receipt.has_uncommitted}: {subjects}", "plain"

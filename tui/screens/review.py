@@ -130,7 +130,7 @@ class ReviewView(Acting):
         self._show_file()
 
     def on_key(self, event: events.Key) -> None:
-        if event.key not in ("t", "V", "M") and self.size.height < _ROOM_FOR_BOTH:
+        if event.key not in ("t", "V") and self.size.height < _ROOM_FOR_BOTH:
             self._receipt.display = False
 
     def action_receipt(self) -> None:

@@ -243,5 +243,5 @@ class ReceiptPanel(Static):
         if rows != self._rows:
             self._rows, look, text = rows, look_of(self), Text(no_wrap=True, overflow="ellipsis")
             for label, (said, tone) in rows:
-                text.append(f"  {label:<9}" if label else "", look["dim"]).append(said, look[tone]).append("\n")
+                text.append(f"{label:<9}" if label else "", look["dim"]).append(said, look[tone]).append("\n")
             self.update(text[:-1])
