@@ -93,6 +93,16 @@ need_recent_git() {
   micromamba create -q -y -p "$PWD/.tools/git" --override-channels -c conda-forge 'git>=2.45'
 }
 
+need_gh() {
+  [ ! -x .tools/gh/bin/gh ] || return 0
+  if command -v micromamba >/dev/null; then
+    echo "Installing into .tools: gh, from conda-forge" >&2
+    micromamba create -q -y -p "$PWD/.tools/gh" --override-channels -c conda-forge gh
+  else
+    command -v gh >/dev/null || fail "the tests need gh, GitHub's command. Install that, or micromamba."
+  fi
+}
+
 # In CI a tool that can't be had fails the run. Elsewhere, the tests that need it are named and left out.
 try() {
   if [ -n "${CREW_TEST_ALL:-}" ]; then "$@"; else ("$@") || echo "Going on without: $*" >&2; fi
@@ -107,6 +117,7 @@ try_test_tools() {
     [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat strace sshd:openssh-server
   fi
   try need_recent_git
+  try need_gh
   if command -v npm >/dev/null; then
     try need_node_package @google/gemini-cli@0.72.0
     try need_node_package @openai/codex@0.177.3 .tools/codex

@@ -78,7 +78,7 @@ class Board:
         self.machine = self.host.machine.paths()
         self.preferences = {key: self.host.machine.preference(key) for key in _PREFERENCES}
         self.other_hosts = self.host.machine.host_names()
-        self._watch = self.host.workers.watch(self._take)
+        self._watch = self.host.pull_requests.following(self.host.workers.watch(self._take))
         self._watch.refresh()
         oldest = min(self.everyone, key=lambda worker: (bool(worker.lead), worker.created, worker.name), default=None)
         if oldest:
@@ -179,7 +179,7 @@ class Board:
 
 def _headline(worker: Worker) -> object:
     flags = worker.flags, worker.newest_flag, worker.unreviewed
-    work = worker.work, worker.check, worker.overlaps, worker.size, worker.ports, worker.unread
+    work = worker.work, worker.check, worker.overlaps, worker.size, worker.ports, worker.unread, worker.pull_request
     return worker.state, worker.session_id, worker.asks, actions.available(worker), worker.background, flags, work
 
 

@@ -4,6 +4,7 @@ from confine.host.calls import OtherHosts
 from confine.host.dev_servers import DevServers
 from confine.host.flags import Flags
 from confine.host.machine import Machines
+from confine.host.pull_requests import PullRequests
 from confine.host.starting import Starting
 from confine.host.terminal import Terminal
 from confine.host.verdicts import Verdicts
@@ -23,5 +24,6 @@ class Host:
         self.flags = Flags(self.workers)
         self.verdicts = Verdicts(self.workers)
         self.work = Work(self.workers, self.verdicts, self.flags)
+        self.pull_requests = PullRequests(self.workers, self.work)
         self.terminal = Terminal(self.workers)
         self.dev_servers = DevServers(self.workers)

@@ -4,11 +4,12 @@ import json
 from datetime import datetime
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from confine.host.host import Host
 from confine.model import actions
 from confine.model.events import Flag, Refusal
+from confine.model.forge import PullStatus
 from confine.model.shown import Worker
 
 Report = dict[str, Any]
@@ -65,6 +66,7 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "attached": shown.attached,
         "ports": shown.ports,
         "serving": shown.serving,
+        "pull_request": shown.pull_request and _pull_request(shown.pull_request),
         "actions": actions.available(shown),
     }
     if whole:
@@ -76,6 +78,10 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
             "earlier_session_ids": shown.earlier_session_ids,
         }
     return report
+
+
+def _pull_request(status: PullStatus) -> Report:
+    return structs.asdict(status) | {"checked": status.checked and iso(status.checked)}
 
 
 def all_flags(host: Host, name: str | None, *, routine: bool) -> list[tuple[Flag, bool]]:

@@ -17,7 +17,7 @@ from confine.model.spec import Checkout, Spec
 from confine.model.status import Status
 from confine.store import side_processes
 from confine.store.records import Record, Store
-from confine.workspace import summary
+from confine.workspace import summary, tracking
 
 
 def look(record: Record) -> Worker | None:
@@ -36,11 +36,19 @@ def shown(record: Record, status: Status) -> Worker:
     if status.branch is None:
         return Worker(**fields)
     known = summary.read_summary(record.private)
-    return with_summary(Worker(**fields), known, record.private) if known else Worker(**fields, work="none")
+    worker = with_pull_request(Worker(**fields, work="none"), record.private)
+    return with_summary(worker, known, record.private) if known else worker
+
+
+def with_pull_request(worker: Worker, private: str) -> Worker:
+    tracked = tracking.read(private)
+    return structs.replace(worker, pull_request=tracked.status) if tracked else worker
 
 
 def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker:
     """With its work, and with the verdict that holds for what would land now."""
+    if worker.pull_request and tracking.has_merged(private, known.work_id):  # the user's branch may lack it for now
+        known = structs.replace(known, state="landed")
     verdict = worker.check
     if worker.checks and verdict in ("passed", "failed", "stale"):
         tree = known.tree if known.state in ("ready", "conflicts") else worker.checks[-1].tree

@@ -17,6 +17,7 @@ from confine.keeper import control
 from confine.model.errors import CrewError
 from confine.model.shown import ProjectsChanged, Review, WatchFailed, Worker, WorkersChanged
 from confine.store.records import Record, Store
+from confine.workspace import tracking
 from confine.workspace.summary import read_summary, summary_path
 
 _RETRY_SECONDS = 2
@@ -94,7 +95,8 @@ class LocalWatch(Watch):
         record = self._store.record(name)
         version = []
         paths = (record.status_path, record.reviewed_path, record.run_path, read_mark(record))
-        for path in (*paths, summary_path(record.private), self._unlanded_paths.get(name, "")):
+        of_work = summary_path(record.private), tracking.path_of(record.private)
+        for path in (*paths, *of_work, self._unlanded_paths.get(name, "")):
             with suppress(OSError):
                 found = os.stat(path)
                 version += [found.st_ino, found.st_mtime_ns, found.st_size]

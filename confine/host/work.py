@@ -29,7 +29,6 @@ from confine.model.changes import (
     Line,
     Marks,
     Overview,
-    PullRequest,
     Receipt,
     Spot,
     Undone,
@@ -42,6 +41,7 @@ from confine.model.spec import Checkout
 from confine.model.text import one_line
 
 if TYPE_CHECKING:
+    from confine.workspace.land.updating import Bringer
     from confine.workspace.read.review_cache import ReviewCache
     from confine.workspace.workspace import Workspace
 
@@ -115,7 +115,7 @@ class Work(AboutWorkers):
         """Run its checks again, on what would land."""
         worker, tree, open_check = self.workers.checked("check", name), None, None
         if worker.branch:
-            with _offering_to_send(worker):
+            with offering_to_send(worker):
                 workspace, checkout, *_ = self.open(name)
                 open_check = workspace.open_check(checkout)
                 if open_check is None and self.workers.spec(name).check is None:
@@ -149,7 +149,7 @@ class Work(AboutWorkers):
         has_hidden_check = self.workers.spec(name).check is not None
         for tries_left in reversed(range(_MOST_TRIES + 1)):
             try:
-                with _offering_to_send(worker):
+                with offering_to_send(worker):
                     workspace, checkout, _, elsewhere = self.open(name)
                     open_check = None if how.force else workspace.open_check(checkout)
                     is_checked = not how.force and bool(open_check or has_hidden_check)
@@ -201,26 +201,22 @@ class Work(AboutWorkers):
     def branch(self, name: str, branch: str | None = None) -> Branched:
         """Put the work on a local branch."""
         worker = self.workers.checked("branch", name)
-        with _offering_to_send(worker):
+        with offering_to_send(worker):
             workspace, checkout, *_ = self.open(name)
             branch = checkout.branch if branch is None else branch
             workspace.branch(checkout, branch)
         return Branched(name, branch, worker.unfinished)
 
-    def pull_request(self, name: str, *, force: bool = False) -> PullRequest:
-        """Push that branch, and open a pull request."""
-        worker = self.workers.checked("pull_request", name)
-        if not force and (doubt := actions.doubt(worker, "pr")):
-            raise doubt
-        with _offering_to_send(worker):
-            workspace, checkout, task, _ = self.open(name)
-            return workspace.pull_request(checkout, task)
-
     def update(self, name: str) -> Updated:
         """Bring the current branch into the checkout. A conflict goes to the worker as a message."""
         worker = self.workers.checked("update", name)
-        with _offering_to_send(worker):
+        with offering_to_send(worker):
             updated = self.merge_branch_in(name)
+        self.hand_over_conflicts(worker, updated)
+        return updated
+
+    def hand_over_conflicts(self, worker: Worker, updated: Updated) -> None:
+        name = worker.name
         if updated.conflicts and not worker.converses:
             reason = f"{updated.branch} conflicts with {name}'s work in {name_some(updated.conflicts)}."
             raise CrewError(reason, f"A command takes no messages: resolve it in {worker.folder}, and commit.")
@@ -231,7 +227,6 @@ class Work(AboutWorkers):
                 f"{name_some(updated.conflicts, 200)}. Resolve them so that both changes keep their purpose, "
                 "check that the result works, and commit the merge.",
             )
-        return updated
 
     # Where the work is
 
@@ -257,16 +252,18 @@ class Work(AboutWorkers):
         return self.review_cache(name).current()
 
     @call("never")
-    def merge_branch_in(self, name: str) -> Updated:
+    def merge_branch_in(self, name: str, bring: "Bringer | None" = None) -> Updated:
+        """The user's branch, unless `bring` merges something else."""
         from confine.launch.side_sandbox import run_line  # asyncio and the sandbox
+        from confine.workspace.land import updating
 
         record, (workspace, checkout, *_) = self.store.find(name), self.open(name)
         in_use = hidden_checks.files_in_use(self.places, record.spec())
-        return workspace.update(checkout, partial(run_line, self.places, record), in_use)
+        return workspace.update(checkout, partial(run_line, self.places, record), in_use, bring or updating.update)
 
 
 @contextmanager
-def _offering_to_send(worker: Worker) -> Iterator[None]:
+def offering_to_send(worker: Worker) -> Iterator[None]:
     """What a person would have to mend in the checkout, a worker that takes messages can be asked to."""
     from confine.workspace.read.work import NeedsMending
 

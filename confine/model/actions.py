@@ -15,7 +15,7 @@ from confine.model.shown import Worker
 LifeCycleAction = Literal["resume", "send", "clear", "interrupt", "answer", "attach"]
 Action = LifeCycleAction | Literal[
     "kill", "remove", "land", "update", "branch", "pull_request", "review", "shell", "edit", "browse", "run",
-    "stop_run", "cap", "send_back", "compare", "check",
+    "stop_run", "cap", "send_back", "compare", "check", "feedback",
 ]  # fmt: skip
 _PUBLISHED: tuple[Action, ...] = (
     "resume", "send", "interrupt", "answer", "kill", "remove", "land", "update", "attach", "shell", "run", "stop_run",
@@ -84,8 +84,8 @@ def doubt(worker: Worker, command: Literal["merge", "pr"] = "merge") -> CrewErro
     """Why its work lands only if the person insists."""
     name = worker.name
     # One that has failed on other files than would land now is checked again as it lands.
-    has_failed_here = worker.check == "failed" and (not worker.checks or checks.run_on(worker.checks, worker.tree))
-    if has_failed_here or worker.check == "pending":
+    is_checked_again = command == "merge" and worker.checks and not checks.run_on(worker.checks, worker.tree)
+    if (worker.check == "failed" and not is_checked_again) or worker.check == "pending":
         return CrewError(f"{name} has not passed its check.", suggest(f"{command} --force", name, "To go on anyway"))
     if worker.unfinished and worker.converses:
         fix = suggest(f"{command} --force", name, f"Let it finish (crew show {name}), or go on anyway")
@@ -99,6 +99,10 @@ def no_checkout(name: str, folder: str) -> CrewError:
 
 def no_check(name: str) -> CrewError:
     return CrewError(f"{name} has no check.", 'Give every checkout one in .crew/project.toml: check = "make test"')
+
+
+def no_pull_request(name: str) -> CrewError:
+    return CrewError(f"{name} has no pull request.", suggest("pr", name, "To open one"))
 
 
 def started_elsewhere(name: str) -> CrewError:
@@ -252,6 +256,15 @@ def _update(worker: Worker) -> Iterator[CrewError]:
         yield CrewError(f"{worker.name} is waiting for an answer.", suggest("show", worker.name))
 
 
+def _feedback(worker: Worker) -> Iterator[CrewError]:
+    name, pull = worker.name, worker.pull_request
+    if pull is None:
+        yield no_pull_request(name)
+    elif not pull.is_open:
+        yield CrewError(f"{name}'s pull request is {pull.state}.", suggest("pr", name, "To open another"))
+    yield from _send(worker)
+
+
 def _while_checking(worker: Standing) -> Iterator[CrewError]:
     if worker.is_live and worker.check == "running":
         yield CrewError(f"{worker.name} is running its check.", "Try again after that.")
@@ -288,5 +301,6 @@ _OBSTACLES: dict[Action, Callable[[Any], Iterator[CrewError]]] = {
     "land": _land,
     "branch": _land,
     "pull_request": _land,
+    "feedback": _feedback,
     "update": _update,
 }

@@ -87,6 +87,8 @@ class Branched(Struct, frozen=True):
 class PullRequest(Struct, frozen=True):
     url: str
     is_new: bool
+    has_additions: bool = False
+    """Others had added commits to its branch, which the checkout now has too."""
 
 
 class Updated(Struct, frozen=True):

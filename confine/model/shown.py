@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from confine.model.changes import Size, WorkState
 from confine.model.events import Event, Flag
+from confine.model.forge import PullStatus
 from confine.model.paths import within
 from confine.model.status import Status
 
@@ -40,6 +41,7 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """The project's run line runs in its folder. `ports` then includes those of that line."""
     host: str | None = None
     """The other machine that it is on."""
+    pull_request: PullStatus | None = None
 
     # Only a watch fills in the rest.
     unreviewed: int = 0

@@ -84,6 +84,11 @@ class Submodule(Struct, frozen=True):
     checkout: Checkout
 
 
+class Issue(Struct, frozen=True):
+    number: int
+    title: str
+
+
 class Spec(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     name: str = ""
@@ -123,6 +128,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Set by the machine that sent it here, which knows the worker by this."""
     mcp_servers: tuple[str, ...] = ()
     """The user's own MCP servers that were chosen for it, beside those that its profile names."""
+    issue: Issue | None = None
+    """The one on the forge that its task was taken from."""
 
     # Filled in along the way, for the next launch.
     warnings: tuple[str, ...] = ()

@@ -53,13 +53,15 @@ class RemoteCheckout(Workspace):
         shadow.save()
         files.save(fetched_path(self._private), work_id)
 
-    def update_there(self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]]) -> Updated:
+    def update_there(
+        self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]], bring: updating.Bringer
+    ) -> Updated:
         """`run` sends commits to the checkout, and runs a line in its sandbox."""
         commits: list[str] = []
         with self.shadow(checkout) as shadow:
             _follow(shadow)
         with self.read(checkout) as work:
-            return updating.update(work, lambda line: run(work.shadow, commits, line), commits.append)
+            return bring(work, lambda line: run(work.shadow, commits, line), commits.append)
 
     def _check_is_migrated(self) -> None:
         """The checkout itself is the other machine's to migrate."""

@@ -11,9 +11,12 @@ from confine import files
 from confine.locks import turn
 from confine.model.changes import Changes, Landed, Landing, PullRequest, Updated, WorkState
 from confine.model.errors import CrewError, Refused, suggest
+from confine.model.forge import Proposal
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
 from confine.policy.places import Places
+from confine.workspace.forge import opening, polling
+from confine.workspace.forge.gh import Gh
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow, repository_of
@@ -23,9 +26,11 @@ from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_c
 from confine.workspace.make.project import setup_line
 from confine.workspace.read import nested, overlaps, reviewing
 from confine.workspace.read.diffs import try_merge, work_state
+from confine.workspace.read.losses import Loss
 from confine.workspace.read.review_cache import ReviewCache
 from confine.workspace.read.work import Work, export
 from confine.workspace.summary import Summary, is_stale, read_summary, refs_version, stale_path, summary_path
+from confine.workspace.tracking import read as read_tracked
 
 Source = tuple["Workspace", Checkout]
 
@@ -191,10 +196,16 @@ class Workspace:
     def open_check(self, checkout: Checkout) -> str | None:
         return project.check_line(repository_of(self._places, checkout))
 
-    def update(self, checkout: Checkout, run: updating.Runner, hidden: Collection[str] = ()) -> Updated:
+    def update(
+        self,
+        checkout: Checkout,
+        run: updating.Runner,
+        hidden: Collection[str] = (),
+        bring: updating.Bringer = updating.update,
+    ) -> Updated:
         self.follow(checkout, hidden)
         with self.read(checkout) as work:
-            updated = updating.update(work, run)
+            updated = bring(work, run, None)
             Work(work.shadow)
         return updated
 
@@ -209,20 +220,17 @@ class Workspace:
         with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
             landing.put_on_branch(work, branch)
 
-    def pull_request(self, checkout: Checkout, task: str) -> PullRequest:
+    def pull_request(self, checkout: Checkout, asked: Proposal, wording: Proposal) -> PullRequest:
         repository, branch = repository_of(self._places, checkout), checkout.branch
-        gh, remote = publishing.find_gh(self._places, self._name), publishing.remote_for(repository, branch)
+        gh, remote = Gh(self._places, repository.online()), publishing.remote_for(repository, branch)
         with transaction.exclusive(repository), self.read(checkout) as work:
             if not work.entries:
                 raise CrewError(f"{self._name} has no work that your branch lacks.", suggest("diff", self._name))
             tip = landing.put_on_branch(work, branch)
             publishing.check_submodules(work.shadow, tip)
-            subjects = [line.partition(" ")[2] for line in work.own_commits()]
         self._push(work.shadow, remote, tip)
-        title = subjects[0] if len(subjects) == 1 else task.strip().partition("\n")[0]
-        body = "\n".join(f"- {subject}" for subject in subjects[:200]) or f"The work of {branch}."
-        base = work.shadow.target_branch() or checkout.target
-        return publishing.open_pull_request(repository, gh, branch, base, title[:72] or branch, body)
+        pushed = opening.Pushed(branch, work.shadow.target_branch() or checkout.target, tip, work.snapshot.id)
+        return opening.propose(self._places, gh, self._private, pushed, asked, wording)
 
     def _push(self, shadow: Shadow, remote: str, tip: str) -> None:
         repository, branch = shadow.need_repository(), shadow.checkout.branch
@@ -242,11 +250,18 @@ class Workspace:
     def check_can_remove(self, checkout: Checkout) -> None:
         if not os.path.isdir(self.folder):
             return
-        with self.read(checkout) as work:
-            lost = work.only_copy()
+        lost = self._only_copy(checkout)
+        if lost and polling.refresh(self._places, self._private):  # its pull request may have been merged since
+            lost = self._only_copy(checkout)
         if lost:
             fix = suggest("rm --force", self._name, f"{lost.remedy(self._name)}, or discard it")
             raise CrewError(f"{self._name} has work that is not merged: {lost.what}.", fix)
+
+    def _only_copy(self, checkout: Checkout) -> Loss | None:
+        tracked = read_tracked(self._private)
+        with self.read(checkout) as work:
+            work.shadow.notes.merged = list(tracked.merged) if tracked else []
+            return work.only_copy()
 
     def remove(self, checkout: Checkout | None) -> None:
         """Without `checkout`, only one that this worker is known to have begun. Safe to do again."""

@@ -7,6 +7,7 @@ import pytest
 
 from confine.model.changes import Landing
 from confine.model.errors import CrewError
+from confine.model.forge import Proposal
 from confine.policy.given import checkouts
 from confine.workspace.workspace import Workspace
 from tests.support.world import PROJECT, leave_out, need, write
@@ -121,7 +122,7 @@ class Job:
         self.workspace.branch(self.checkout, name or self.checkout.branch)
 
     def pull_request(self):
-        return sentence(self.workspace.pull_request(self.checkout, "The task"))
+        return sentence(self.workspace.pull_request(self.checkout, Proposal(), Proposal("The task")))
 
     def refusal(self, **how):
         """Why it does not land. Nothing of the user's may have changed."""

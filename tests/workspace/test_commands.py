@@ -143,8 +143,8 @@ def test_pr_pushes_a_branch_and_calls_gh(world):
     assert "no remote" in world.crew("pr", "w", code=1).stderr
     sh(world, "git clone -q --bare . ~/origin.git; git remote add origin ~/origin.git")
     assert world.crew("pr", "w").stdout == "https://example.invalid/1\n"
-    asked = "pr|create|--head|crew/w|--base|main|--title|Add new|--body|- Add new|"
-    assert (world.home / "asked").read_text().replace("\n", "|") == asked
+    asked = "pr|create|--head|crew/w|--base|main|--title|Add new|--body|### Commits||- Add new|"
+    assert (world.home / "asked").read_text().replace("\n", "|").startswith(asked)
     assert world.git("show", "crew/w:new", cwd=world.home / "origin.git") == "x" and not (world.folder / "new").exists()
     assert "on the branch other" in world.crew("branch", "w", "other").stdout
 

@@ -43,8 +43,12 @@ def list_(as_json: bool) -> None:
         print_json([reports.worker(worker) for worker in workers])
         return
     empty = "No workers here." if host.machine.silent_hosts() else "No workers yet. Start one with: crew start PROMPT"
-    headings = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
-    print_table(headings, list(map(_row, workers)), empty)
+    headings: tuple[str, ...] = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
+    rows = list(map(_row, workers))
+    if any(worker.pull_request for worker in workers):
+        headings = (*headings[:-1], "PR", headings[-1])
+        rows = [(*row[:-1], words.pull_request(each), row[-1]) for row, each in zip(rows, workers, strict=True)]
+    print_table(headings, rows, empty)
 
 
 def _row(worker: Worker) -> tuple[str, ...]:
@@ -58,6 +62,7 @@ def _row(worker: Worker) -> tuple[str, ...]:
 def show(name: str, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
     host = open_host()
+    host.pull_requests.poll(name)
     worker = host.workers.get(name)
     profile = host.workers.profile(name)
     rules = profile.rules if profile else ()

@@ -80,6 +80,10 @@ def exit_unless_started(worker: Worker) -> None:
     outcomes.check_started(worker)
 
 
+def text_or_stdin(text: str) -> str:
+    return os.fsdecode(sys.stdin.buffer.read()) if text == "-" else text
+
+
 def absolute(path: str) -> str:
     """Leaves `..` for the OS to resolve, since it may follow a link."""
     return os.path.join(os.getcwd(), os.path.expanduser(path)).removesuffix("/.")

@@ -26,6 +26,7 @@ from tui.cli.shared import (
     profile_option,
     profile_reference,
     say,
+    text_or_stdin,
     warn,
     worker_argument,
 )
@@ -47,10 +48,6 @@ def _launch_options(command: Command) -> Command:
 
 def _spec(folder: str, profile: str, **fields: Any) -> Spec:
     return Spec(folder=absolute(folder), profile=profile_reference(profile), **fields)
-
-
-def _text(text: str) -> str:
-    return os.fsdecode(sys.stdin.buffer.read()) if text == "-" else text
 
 
 @click.command()
@@ -79,12 +76,14 @@ def _text(text: str) -> str:
 @click.option("--feedback", is_flag=True, help="Tell it the end of that command's output when it fails.")
 @click.option("--retries", type=click.IntRange(0, MOST_RETRIES), default=0, help="Tries again after a failed check.")
 @click.option("--copies", type=click.IntRange(1, MOST_COPIES), help="Several tries at once, named NAME-1 and so on.")
+@click.option("--issue", type=click.IntRange(1, 2**31 - 1), metavar="NUMBER", help="Take the task from a GitHub issue.")
 @host_option
 @cap_options
 @json_option
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 def start(
-    prompt: str,
+    prompt: str | None,
+    issue: int | None,
     sources: tuple[str, ...],
     checkout: bool | None,
     copies: int | None,
@@ -95,8 +94,11 @@ def start(
 ) -> None:
     """Start a worker in the background.
 
-    For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin.
+    For the command engine, PROMPT is a shell line. A PROMPT of - is read from stdin. With --issue, PROMPT is
+    optional, and is added to the issue's text.
     """
+    if prompt is None and issue is None:
+        raise click.UsageError("Missing argument 'PROMPT'. Give it, or --issue NUMBER.")
     if fields["agent"] and fields["engine"] != "acp":
         raise click.UsageError("--agent goes with --engine acp.")
     if "" in sources:
@@ -105,7 +107,8 @@ def start(
         raise click.UsageError("--feedback goes with --check.")
     if checkout is False and (sources or copies):
         raise click.UsageError("--from and --copies need a checkout, so they don't go with --in-place.")
-    host, spec = open_host(), _spec(task=_text(prompt), caps=Caps(max_cost, max_time), **fields)
+    host, spec = open_host(), _spec(task=text_or_stdin(prompt or ""), caps=Caps(max_cost, max_time), **fields)
+    spec = host.pull_requests.from_issue(spec, issue) if issue else spec
     spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), True if copies else checkout)
     if spec.retries and not spec.has_check:
         raise click.UsageError("--retries goes with --check, or with a check in .crew/project.toml.")
@@ -137,7 +140,7 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
 @click.argument("text")
 def send(name: str, text: str) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
-    worker = open_host().workers.send(name, _text(text))
+    worker = open_host().workers.send(name, text_or_stdin(text))
     exit_unless_started(worker)
     delay = outcomes.delay(worker)
     if delay:
@@ -207,7 +210,7 @@ def resume(name: str, text: str | None, profile: str | None, max_cost: float | N
     """Start a worker again, in the same conversation."""
     worker = open_host().workers.resume(
         name,
-        _text(text) if text else None,
+        text_or_stdin(text) if text else None,
         profile=profile_reference(profile) if profile else None,
         caps=Caps(max_cost, max_time),
     )

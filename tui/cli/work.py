@@ -7,6 +7,7 @@ import click
 from msgspec import structs, to_builtins
 
 from confine.model.changes import Landing, LeftOut
+from confine.model.forge import Proposal
 from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
 from tui.cli.shared import (
@@ -16,6 +17,7 @@ from tui.cli.shared import (
     open_host,
     print_json,
     say,
+    text_or_stdin,
     worker_argument,
     workers_argument,
 )
@@ -112,9 +114,20 @@ def branch(name: str, branch_name: str | None) -> None:
 @click.command()
 @worker_argument()
 @click.option("--force", is_flag=True, help="Open it although its turn was cut off, or its check has not passed.")
-def pr(name: str, force: bool) -> None:
-    """Push a worker's work as crew/NAME, and open a pull request with gh."""
-    say(outcomes.sentence(open_host().work.pull_request(name, force=force)))
+@click.option("--draft", is_flag=True, help="Open it as a draft, or make it one.")
+@click.option("--title", metavar="TEXT", help="Default: from its issue, its one commit or its task.")
+@click.option("--body", metavar="TEXT", help="Default: from its task, commits and answer. - reads it from stdin.")
+@click.option("--feedback", is_flag=True, help="Push nothing: send its failed CI runs and open comments to the worker.")
+def pr(name: str, force: bool, draft: bool, title: str | None, body: str | None, feedback: bool) -> None:
+    """Push a worker's work as crew/NAME, and open or update its pull request with gh.
+
+    Commits that others have added to that branch are brought into the checkout first.
+    """
+    asked = Proposal(title, body and text_or_stdin(body), draft)
+    if feedback and (force or asked != Proposal()):
+        raise click.UsageError("--feedback goes with no other option.")
+    pulls = open_host().pull_requests
+    say(outcomes.sentence(pulls.send_feedback(name) if feedback else pulls.propose(name, asked, force=force)))
 
 
 class _Progress:

@@ -39,6 +39,15 @@ def work(worker: Worker) -> Span:
     return ("overlaps", "warn") if worker.overlaps else (worker.work, WORK_TONES[worker.work])
 
 
+def pull_request(worker: Worker) -> Span:
+    pull, text = worker.pull_request, words.pull_request(worker)
+    if pull is None or not pull.is_open:
+        return text, "dim"
+    if pull.has_feedback or pull.conflicts or pull.problem:
+        return text, "bad" if pull.ci == "failed" else "warn"
+    return text, "good" if pull.review == "approved" and pull.ci != "pending" else "plain"
+
+
 def change(worker: Worker) -> Span:
     size = worker.size
     if not size or not size.files:

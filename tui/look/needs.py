@@ -12,6 +12,7 @@ _KEYS_FOR_COMMANDS = {
     "rm": "Press D to remove it.",
     "shell": "Press ! for a shell.",
     "run": "Press S to start the project's.",
+    "pr": "Press P to open one.",
     "wait": "Let it finish, or press i to interrupt it.",
 }
 
@@ -46,6 +47,8 @@ def need_of(worker: Worker) -> Need | None:
         return Need(2, name, f"{name} failed its check: press B to send that back")
     if has_failed(worker) or _was_cut_short(worker):
         return Need(2, name, f"{name} {ending(worker)}")
+    if worker.pull_request and worker.pull_request.has_feedback and actions.applies("feedback", worker):
+        return Need(3, name, f"{name}'s pull request has feedback: press E to send it, or P to push what is mended")
     if worker.work == "conflicts":
         return Need(3, name, f"{name} conflicts with your branch: press R to see how, or U to have it resolved")
     if worker.work == "ready":

@@ -3,10 +3,12 @@
 from confine.model import actions, checks
 from confine.model.changes import Branched, Landed, LeftOut, PullRequest, Undone, Updated, name_some
 from confine.model.errors import CrewError, Suggestion, suggest
+from confine.model.forge import FeedbackSent
 from confine.model.shown import Worker
+from tui.look.words import plural
 
 
-def sentence(result: Landed | Undone | Branched | Updated | PullRequest) -> str:
+def sentence(result: Landed | Undone | Branched | Updated | PullRequest | FeedbackSent) -> str:
     match result:
         case Landed():
             return " ".join(filter(None, (*_of_landing(result), *result.notes, _note(result.unfinished))))
@@ -25,8 +27,14 @@ def sentence(result: Landed | Undone | Branched | Updated | PullRequest) -> str:
         case Updated(worker, branch):
             conflict = f"{branch} conflicts with {worker}'s work in {name_some(result.conflicts)}."
             return f"{conflict} {worker} has been asked to resolve that."
-        case PullRequest(url, is_new):
-            return url if is_new else f"The pull request already exists: {url}"
+        case PullRequest(url, is_new, has_additions):
+            brought = "Brought the commits that others had added into the checkout. " * has_additions
+            return brought + (url if is_new else f"The pull request already exists, and now has the work: {url}")
+        case FeedbackSent(worker, number, runs=0, comments=0):
+            return f"#{number} has no failed runs and no open comments, so nothing was sent to {worker}."
+        case FeedbackSent(worker, number, runs, comments, left_out):
+            sent = f"Sent {worker} {plural(runs, 'failed run')} and {plural(comments, 'comment')} from #{number}."
+            return sent + f" {left_out} of those did not fit: send again once the rest are resolved." * bool(left_out)
 
 
 def of_several(results: list[Landed | LeftOut]) -> str:

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from confine.model import checks, events
 from confine.model.changes import Size, name_some
+from confine.model.forge import PullStatus
 from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
 from confine.model.status import THROTTLED, Contact
@@ -99,6 +100,36 @@ def doing(worker: Worker) -> str:
     return worker.detail or worker.activity or worker.result.strip().partition("\n")[0] or worker.task
 
 
+def pull_request(worker: Worker) -> str:
+    """Its number, and the most pressing of what is known. A `?` says that this may be out of date."""
+    pull = worker.pull_request
+    if pull is None:
+        return ""
+    if pull.is_open:
+        ci = {"pending": "CI…", "passed": "CI✓", "failed": "CI✗", None: ""}[pull.ci]
+        reviews = (
+            "changes" * (pull.review == "changes_requested"),
+            plural(pull.comments, "comment") * bool(pull.comments),
+            "conflicts" * pull.conflicts,
+            "approved" * (pull.review == "approved"),
+        )
+        known = ("draft" * (pull.state == "draft"), ci, next(filter(None, reviews), ""))
+        return f"#{pull.number}{'?' * bool(pull.problem)} {' '.join(filter(None, known)) or 'open'}"
+    return f"#{pull.number} {pull.state}"
+
+
+def _about_pull_request(pull: PullStatus) -> str:
+    standing = (
+        pull.state,
+        pull.ci and f"CI {pull.ci}",
+        pull.review and {"required": "needs a review"}.get(pull.review, pull.review.replace("_", " ")),
+        pull.comments and plural(pull.comments, "open comment"),
+        pull.conflicts and "conflicts with its base",
+        pull.checked and f"as of {clock(pull.checked)}",
+    )
+    return "\n".join(filter(None, (pull.url, ", ".join(str(part) for part in standing if part), pull.problem)))
+
+
 def flag_count(worker: Worker) -> str:
     """A zero is never shown for a worker whose attempts could not be seen."""
     return f"{worker.flags or ''}?" if worker.monitor_problems else str(worker.flags)
@@ -139,6 +170,7 @@ def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None)
             worker.work and worker.work + (f": {extent(worker.size)}" if worker.size and worker.size.files else ""),
         ),
         ("overlaps", ", ".join(worker.overlaps)),
+        ("PR", _about_pull_request(worker.pull_request) if worker.pull_request else None),
         *(("serves", server) for server in servers(worker)),
         *(
             ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")

@@ -109,6 +109,7 @@ class Acting(View):
             "update": landings.update,
             "branch": landings.branch,
             "pull_request": landings.pull_request,
+            "feedback": landings.send_feedback,
             "review": lambda worker: self.app.post_message(OpenReview(worker.name)),
             "compare": lambda _: self.app.call_later(self.app.run_action, "open('copies')"),
         }

@@ -1,10 +1,12 @@
 """The ways in which a worker's work comes home, from the list or from a review."""
 
 from functools import partial
+from typing import Literal
 
 from confine.model import actions
 from confine.model.changes import Landing, Overview, name_some
 from confine.model.errors import CrewError
+from confine.model.forge import Proposal
 from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
 from tui.look import outcomes, words
@@ -19,7 +21,7 @@ _WAYS = {
     "Y": "merge, and remove the worker",
     "S": "squash, and remove the worker",
     "b": "put it on a branch, and leave your files alone",
-    "p": "push it, and open a pull request",
+    "p": "push it, and open or update its pull request",
 }
 
 
@@ -27,6 +29,8 @@ class Landings:
     def __init__(self, requests: Requests) -> None:
         self._requests = requests
         self._host = requests.host
+        self._unsent: dict[tuple[str, float], Proposal] = {}
+        """What the person wrote for a pull request that could not be opened."""
 
     def land(self, worker: Worker, read: Overview | None = None) -> None:
         """With what a person has `read`, only that is merged, and its guarded files can be trusted."""
@@ -100,13 +104,35 @@ class Landings:
         self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": worker.branch or ""}), named)
 
     def pull_request(self, worker: Worker) -> None:
-        name, doubts = worker.name, _doubts(worker)
-        text = "\n\n".join([f"{worker.branch} is pushed, and gh opens a pull request.", *doubts])
+        from tui.screens.pull_requests import PullRequestForm
 
-        def call() -> str:
-            return sentence(self._host.work.pull_request(name, force=bool(doubts)))
+        name, pull, doubts = worker.name, worker.pull_request, _doubts(worker, "pr")
 
-        self._requests.confirm(name, f"Open a pull request for {name}?", text, call)
+        def propose(asked: Proposal | None = None) -> str:
+            said = sentence(self._host.pull_requests.propose(name, asked, force=bool(doubts)))
+            self._unsent.pop((name, worker.created), None)
+            return said
+
+        def wording() -> Proposal:
+            return self._unsent.get((name, worker.created)) or self._host.pull_requests.wording(name)
+
+        def written(asked: Proposal | None) -> None:
+            if asked:
+                self._unsent[name, worker.created] = asked
+                self._requests.perform(name, "pull request", partial(propose, asked))
+
+        if pull and pull.is_open:
+            text = f"Commits that others have added to {worker.branch} go into the checkout. Then the work is pushed."
+            self._requests.confirm(name, f"Update pull request #{pull.number}?", "\n\n".join([text, *doubts]), propose)
+        else:
+            text = " ".join([f"crew will push {worker.branch}, and have gh open a pull request.", *doubts])
+            self._requests.app.push_screen(PullRequestForm(name, text, wording), written)
+
+    def send_feedback(self, worker: Worker) -> None:
+        name = worker.name
+        text = "It gets the logs of the failed CI runs and the open review comments, marked as untrusted text."
+        question = f"Send {name} the feedback on its pull request?"
+        self._requests.confirm(name, question, text, lambda: sentence(self._host.pull_requests.send_feedback(name)))
 
     def _ask_for_message(self, worker: Worker, read: Overview | None) -> None:
         from tui.screens.dialogs import Compose
@@ -175,7 +201,7 @@ def _unreviewed(worker: Worker) -> list[str]:
     )
 
 
-def _doubts(worker: Worker) -> list[str]:
+def _doubts(worker: Worker, command: Literal["merge", "pr"] = "merge") -> list[str]:
     """What the host would refuse, unless it is forced."""
-    doubt = actions.doubt(worker)
+    doubt = actions.doubt(worker, command)
     return [doubt.reason] if doubt else []

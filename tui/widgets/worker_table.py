@@ -68,6 +68,7 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     flags, work = fitted("FLAGS", cells.flags, 10), fitted("WORK", cells.work, 9)
     change, url = fitted("CHANGE", cells.change, 13), fitted("URL", _url, 19)
     repository = None if by_repository else fitted("REPO", _repository, max(width // 10, 8))
+    pull = fitted("PR", cells.pull_request, 26)
     ended = fitted("ENDED", _ended, 6)
     engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.engine, "dim"))
     profile: Column[Worker] = Column("PROFILE", 10, lambda worker: (worker.profile, "dim"))
@@ -78,12 +79,12 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     chosen = list(filter(None, (unread, name, state, flags, work, activity)))
     spare = width - 2 - sum(column.width + 1 for column in chosen)
     essential, rest = (url, change, cost, repository, ended), (worked, pulse, context)
-    for group, kept in ((essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 56)):
+    for group, kept in (((pull,), 6), (essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 56)):
         for column in group:
             if column and spare - column.width - 1 >= kept:
                 chosen.append(column)
                 spare -= column.width + 1
-    order = (unread, name, state, flags, work, change, repository, engine, profile, activity)
+    order = (unread, name, state, flags, work, pull, change, repository, engine, profile, activity)
     return [column for column in (*order, url, pulse, ended, worked, cost, context) if column and column in chosen]
 
 

@@ -32,6 +32,7 @@ from confine.threads import in_background
 
 if TYPE_CHECKING:
     from confine.workspace.git.shadow import Shadow
+    from confine.workspace.land.updating import Bringer
     from confine.workspace.read.review_cache import ReviewCache
 
 _WORK_PATIENCE = 10.0
@@ -218,8 +219,9 @@ def _known_overview(there: SshHost, name: str) -> Overview | None:
 
 
 @_instead_of(Work.merge_branch_in)
-def _merge_branch_in(there: SshHost, name: str) -> Updated:
+def _merge_branch_in(there: SshHost, name: str, bring: "Bringer | None" = None) -> Updated:
     from confine.remote.near import ordering, shipping
+    from confine.workspace.land import updating
 
     def run(shadow: "Shadow", commits: list[str], line: str) -> tuple[int, str]:
         shipping.push(there.link, shadow, commits, named=False)
@@ -228,7 +230,7 @@ def _merge_branch_in(there: SshHost, name: str) -> Updated:
     sent, checkout = there.sent_with_checkout(there.call(Workers.get, name))
     ordering.check_history(there.places, checkout.repository, sent.checks)
     there.fetch(sent)
-    return there.checkout_of(sent).update_there(checkout, run)
+    return there.checkout_of(sent).update_there(checkout, run, bring or updating.update)
 
 
 # Going into a worker runs crew there, on a connection of its own

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from confine import files
 from confine.host.calls import CALLS, Call
-from confine.host.views import with_summary
+from confine.host.views import with_pull_request, with_summary
 from confine.model import actions
 from confine.model.advice import ProjectAllowance
 from confine.model.errors import CrewError
@@ -92,6 +92,7 @@ class SshHost:
             stale_since=None,
             is_forwarded=False,
             overlaps=(),
+            pull_request=None,
             copy_of=told.copy_of and self.full(told.copy_of),
             refusals=[structs.replace(refusal, worker=name) for refusal in told.refusals],
             repository=sent.checkout.repository if sent and sent.checkout else None,
@@ -116,6 +117,7 @@ class SshHost:
         if not (sent and sent.checkout and worker.branch):
             return worker
         known = summary.read_summary(self.register.private(sent))
+        worker = with_pull_request(worker, self.register.private(sent))
         if known and self._is_fetched(worker, sent):
             worker = with_summary(worker, known, self.register.private(sent))
         return structs.replace(worker, branch=sent.checkout.branch)

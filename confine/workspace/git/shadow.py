@@ -65,6 +65,10 @@ class Notes(Struct):
     """Where crew left each of those."""
     pushed: dict[str, str] = {}
     """What crew last pushed, by the name of its remote-tracking ref."""
+    added: list[tuple[str, str]] = []
+    """Each time that others added to the pushed branch: what crew had pushed, and where they left the branch."""
+    merged: list[str] = []
+    """The pushed commits whose work the forge has merged."""
     brought: list[str] = []
     """Files that were copied in from the user's folder."""
     latest: Snapshot | None = None

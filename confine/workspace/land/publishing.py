@@ -1,33 +1,21 @@
-"""Pushes a branch with the user's own sign-in, if others could fetch all of it, and opens a pull request for it."""
+"""Pushes a branch with the user's own sign-in, if others could fetch all of it."""
 
 import os
 import shlex
 import subprocess
 from contextlib import suppress
 
-from confine.model.changes import PullRequest, spell_out_name
+from confine.model.changes import spell_out_name
 from confine.model.credentials import without_logins
-from confine.model.errors import CrewError, suggest
-from confine.policy import programs
+from confine.model.errors import CrewError
 from confine.policy.git import revisions
-from confine.policy.places import Places
 from confine.workspace.git.filters import LFS
 from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.read.losses import is_on_a_remote, remote_tips
 from confine.workspace.read.snapshot import pointers_in, reading_worker
 
-_TIMEOUT = 300
 _REJECTED = b"! [rejected]"
-
-
-def find_gh(places: Places, name: str) -> str:
-    program = programs.find(places, "gh")
-    if program is None:
-        raise CrewError(
-            "gh, GitHub's command, is not installed.", suggest("branch", name, "Install it, or push yourself")
-        )
-    return program
 
 
 def remote_for(repository: Repository, branch: str) -> str:
@@ -62,30 +50,6 @@ def _check_pushed(done: "subprocess.CompletedProcess[bytes]", remote: str, branc
     if done.returncode:
         said = " ".join(without_logins(os.fsdecode(done.stderr)).split())[:400]
         raise CrewError(f"The push to {remote} failed: {said}", f"The work is on the local branch {branch}.")
-
-
-def open_pull_request(
-    repository: Repository, gh: str, branch: str, base: str | None, title: str, body: str
-) -> PullRequest:
-    arguments = ["pr", "create", "--head", branch, *(["--base", base] if base else []), "--title", title]
-    git = repository.online()  # gh runs git and ssh itself
-    try:
-        done = subprocess.run(
-            [gh, *arguments, "--body", body],
-            cwd=git.folder,
-            env=git.environment() | {"GH_PROMPT_DISABLED": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        raise CrewError("gh did not answer.", f"{branch} is pushed. Run: gh pr create --head {branch}") from None
-    said = " ".join(done.stderr.split())[:400]
-    if done.returncode and "already exists" not in said:
-        raise CrewError(f"gh pr create failed: {said}", f"{branch} is pushed. Mend that, then run this again.")
-    # Either way, the address is the last thing that gh prints.
-    return PullRequest(done.stderr.split()[-1] if done.returncode else done.stdout.strip(), is_new=not done.returncode)
 
 
 def check_submodules(shadow: Shadow, tip: str, above: str = "") -> None:

@@ -14,6 +14,8 @@ from confine.workspace.read.work import NeedsMending, Work
 
 Runner = Callable[[str], tuple[int, str]]
 """Runs a shell line in the worker's sandbox. Returns its exit code and output."""
+Bringer = Callable[[Work, Runner, Callable[[str], None] | None], Updated]
+"""`update`, or the like for other commits."""
 
 
 def update(work: Work, run: Runner, send: Callable[[str], None] | None = None) -> Updated:

@@ -35,7 +35,7 @@ class Losses:
     def __init__(self, shadow: Shadow, snapshot: Snapshot) -> None:
         self._shadow, self._snapshot = shadow, snapshot
         self._git = reading_worker(shadow.paths, shadow.git)
-        tips, notes = shadow.tips(), shadow.notes
+        tips, notes = [*shadow.tips(), *shadow.notes.merged], shadow.notes
         carried = shadow.carried_to(tips)
         if any(map(self._has_it_all, carried)):  # on a branch other than the one that the tip is made for
             carried.append(snapshot.tip)

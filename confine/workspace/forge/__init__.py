@@ -1,0 +1,1 @@
+"""GitHub, reached through the user's own `gh`. All that comes from there is untrusted text."""
