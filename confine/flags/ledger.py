@@ -87,12 +87,13 @@ class Ledger:
             self._note_worth(key, flag)
         self._alike: Counter[tuple[str | None, ...]] = Counter()
         self._withheld = Withheld()
+        self._has_launched = False
         self._by_stop: dict[tuple[str, str], tuple[_Key, bool]] = {}
         """For a call and a closed component: its row, and whether only the engine has been seen there."""
 
     def watch(self, launch: LaunchFacts) -> None:
         """Judge what follows by a new launch."""
-        self._launch, self._profile = launch, launch.profile
+        self._launch, self._profile, self._has_launched = launch, launch.profile, True
         self._withheld.launch_began()
         self.calls_ended()
 
@@ -130,6 +131,8 @@ class Ledger:
 
         Nobody sees a program look for a variable, so each that was withheld is listed now.
         """
+        if not self._has_launched:
+            return []
         variables = [f"${name}" for name in self._launch.withheld_variables]
         for path in variables:
             if (None, path, True) not in self._rows:
