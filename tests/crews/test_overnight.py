@@ -15,6 +15,7 @@ model = "sonnet"
 task = "build the answer"
 check = "echo the check saw $(cat answer); grep -qx 42 answer # xyzzy"
 retries = 1
+feedback = true
 
 [workers.polish]
 engine = "codex"

@@ -84,6 +84,7 @@ def test_when_a_failed_worker_later_passes_those_that_waited_go_on(world):
         engine = "claude"
         task = "first try"
         check = "echo got $(cat answer); grep -q 42 answer # xyzzy"
+        feedback = true
         [workers.second]
         from = "build"
         task = "cp answer second"

@@ -57,10 +57,14 @@ class Soak:
         }  # fmt: skip
         for _ in ENGINES:
             self._start()
-        for _ in range(steps):
+        # Each kind of step comes at least once, so that a short run tries them all.
+        planned = [*weights, *self._random.choices(list(weights), list(weights.values()), k=steps - len(weights))]
+        self._random.shuffle(planned)
+        for step in planned:
             if self._disk.is_full and self._random.random() < 0.4:
                 self._free_disk()
-            (step,) = self._random.choices(list(weights), list(weights.values())) if self._workers else [self._start]
+            if not self._workers:
+                self._start()
             step()
             time.sleep(self._random.uniform(0, 0.4))
         while self._workers:

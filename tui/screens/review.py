@@ -17,7 +17,7 @@ from confine.model.changes import ChangedFile, Comment, Receipt, Spot, as_messag
 from confine.model.shown import Worker
 from confine.model.text import one_line
 from tui.asking import Answers, ask_then, begin
-from tui.messages import HoldKeys
+from tui.messages import FlashKind, HoldKeys
 from tui.review import receipt
 from tui.review.change import Change
 from tui.review.reader import Reader, file_title, summary, warnings, why_empty
@@ -133,6 +133,11 @@ class ReviewView(Acting):
     def on_key(self, event: events.Key) -> None:
         if event.key not in ("t", "V") and self.size.height < _ROOM_FOR_BOTH:
             self._receipt.display = False
+
+    def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
+        super().flash(text, kind, command)
+        if kind == "error":  # a merge is often refused because the work has changed
+            self._reader.look_again()
 
     def action_receipt(self) -> None:
         self._receipt.display = not self._receipt.display
