@@ -49,7 +49,9 @@ class PullRequests(AboutWorkers):
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
         return describe(self.places, self.workers.get(name), self.workers.spec(name), subjects)
 
-    def propose(self, name: str, asked: Proposal | None = None, *, force: bool = False) -> PullRequest:
+    def propose(
+        self, name: str, asked: Proposal | None = None, *, force: bool = False, verify: bool = True
+    ) -> PullRequest:
         """Push the work, with what others have added to its branch, and open or update its pull request."""
         worker, asked = self.workers.checked("pull_request", name), asked or Proposal()
         asked.check()
@@ -57,10 +59,11 @@ class PullRequests(AboutWorkers):
             raise doubt
         with offering_to_send(worker):
             self._check_is_not_merged(worker)
-            has_additions = self._bring_additions(worker)
+            has_additions = self._bring_additions(worker, verify=verify)
             wording = self.wording(name)
             workspace, checkout, *_ = self._work.open(name)
-            return structs.replace(workspace.pull_request(checkout, asked, wording), has_additions=has_additions)
+            opened = workspace.pull_request(checkout, asked, wording, verify=verify)
+        return structs.replace(opened, has_additions=has_additions)
 
     def send_feedback(self, name: str) -> FeedbackSent:
         """Send the worker its pull request's failed runs and open comments, as they are now."""
@@ -98,7 +101,7 @@ class PullRequests(AboutWorkers):
             reason = f"{name}'s pull request has been merged, with all of its work: {tracked.status.url}"
             raise CrewError(reason, suggest("rm", name, "To remove the worker"))
 
-    def _bring_additions(self, worker: Worker) -> bool:
+    def _bring_additions(self, worker: Worker, *, verify: bool) -> bool:
         """Returns whether there were any. A conflict goes to the worker, and raises."""
         from confine.workspace.land import additions
 
@@ -109,7 +112,7 @@ class PullRequests(AboutWorkers):
         if rounds:
             self.workers.checked("update", name)
         for _ in range(rounds):
-            updated = self._work.merge_branch_in(name, additions.bring)
+            updated = self._work.merge_branch_in(name, additions.bring, verify=verify)
             if updated.conflicts:
                 self._work.hand_over_conflicts(worker, updated)
                 reason = f"Commits on {updated.branch} conflict with {name}'s work, so nothing was pushed."

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from confine import files
 from confine.keeper import liveness
@@ -16,6 +17,7 @@ from confine.policy.places import Places
 from confine.store import side_processes
 from confine.store.records import Record, Store
 
+_UPDATE = ".update"
 _REMOVAL = ".removal"
 
 
@@ -39,7 +41,7 @@ def remove(record: Record, *, force: bool) -> None:
 
 
 def finish_interrupted(places: Places, remove: Callable[[str], None]) -> None:
-    """Finish the merges and removals that were cut off. With none, this is one look at a folder."""
+    """Finish or take back the merges, updates and removals that were cut off. With none, it is one look at a folder."""
     folder = f"{places.data}/unfinished"
     names = os.listdir(folder) if os.path.isdir(folder) else []
     if any(name.endswith(".landing") for name in names):
@@ -47,11 +49,27 @@ def finish_interrupted(places: Places, remove: Callable[[str], None]) -> None:
 
         finish_landings(places)
     for name in names:
+        if name.endswith(_UPDATE):
+            try:
+                _take_back_update(Record(places, name.removesuffix(_UPDATE)))
+            except CrewError:  # said once. From then on the work itself says that its update was cut off
+                files.remove(f"{folder}/{name}")
+                raise
+            files.remove(f"{folder}/{name}")
         if name.endswith(_REMOVAL):
             record = Record(places, name.removesuffix(_REMOVAL))
             if os.path.exists(_mark(record)) and record.exists():
                 remove(record.name)
             files.remove(f"{folder}/{name}")
+
+
+def _take_back_update(record: Record) -> None:
+    from confine.launch.side_sandbox import run_line  # asyncio and the sandbox
+
+    status = record.stored_status()
+    checkout = record.spec().checkout if status and not status.is_busy else None
+    if checkout:
+        workspace_of(record.places, record).take_back_update(checkout, partial(run_line, record.places, record))
 
 
 def spent_by_removed(places: Places, present: Sequence[Status]) -> float:

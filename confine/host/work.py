@@ -180,12 +180,13 @@ class Work(AboutWorkers):
                 problem = CrewError.of(error)
                 yield LeftOut(name, problem.reason, problem.fix)
 
-    def undo(self, folder: str) -> Undone:
+    def undo(self, folder: str, *, verify: bool = True) -> Undone:
         """Take back the last landing in the repository that holds this folder."""
+        from confine.launch.hook_sandbox import HookSandbox
         from confine.workspace.git.repository import Repository
         from confine.workspace.land.undoing import undo
 
-        return undo(Repository(self.places, folder))
+        return undo(Repository(self.places, folder), HookSandbox(self.places, ".undo") if verify else None)
 
     def _checked_on(self, name: str, tree: str, open_check: str | None, progress: Progress) -> Worker:
         self.make_checkable(name, tree)
@@ -198,20 +199,20 @@ class Work(AboutWorkers):
             raise CrewError(reason, suggest(command, name, f"Nothing was merged. {lead}"))
         return worker
 
-    def branch(self, name: str, branch: str | None = None) -> Branched:
+    def branch(self, name: str, branch: str | None = None, *, verify: bool = True) -> Branched:
         """Put the work on a local branch."""
         worker = self.workers.checked("branch", name)
         with offering_to_send(worker):
             workspace, checkout, *_ = self.open(name)
             branch = checkout.branch if branch is None else branch
-            workspace.branch(checkout, branch)
+            workspace.branch(checkout, branch, verify=verify)
         return Branched(name, branch, worker.unfinished)
 
-    def update(self, name: str) -> Updated:
+    def update(self, name: str, *, verify: bool = True) -> Updated:
         """Bring the current branch into the checkout. A conflict goes to the worker as a message."""
         worker = self.workers.checked("update", name)
         with offering_to_send(worker):
-            updated = self.merge_branch_in(name)
+            updated = self.merge_branch_in(name, verify=verify)
         self.hand_over_conflicts(worker, updated)
         return updated
 
@@ -252,14 +253,16 @@ class Work(AboutWorkers):
         return self.review_cache(name).current()
 
     @call("never")
-    def merge_branch_in(self, name: str, bring: "Bringer | None" = None) -> Updated:
+    def merge_branch_in(self, name: str, bring: "Bringer | None" = None, *, verify: bool = True) -> Updated:
         """The user's branch, unless `bring` merges something else."""
         from confine.launch.side_sandbox import run_line  # asyncio and the sandbox
         from confine.workspace.land import updating
 
         record, (workspace, checkout, *_) = self.store.find(name), self.open(name)
         in_use = hidden_checks.files_in_use(self.places, record.spec())
-        return workspace.update(checkout, partial(run_line, self.places, record), in_use, bring or updating.update)
+        return workspace.update(
+            checkout, partial(run_line, self.places, record), in_use, bring or updating.update, verify=verify
+        )
 
 
 @contextmanager

@@ -27,9 +27,10 @@ _DISARMED = "your git would have run what this names, or hung on it, so it was r
 
 
 def workspace_of(places: Places, record: Record) -> "Workspace":
+    from confine.launch.hook_sandbox import HookSandbox
     from confine.workspace.workspace import Workspace  # large, and a worker with no checkout needs none of it
 
-    return Workspace(places, record.name, record.private)
+    return Workspace(places, record.name, record.private, HookSandbox(places, record.name))
 
 
 def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
@@ -49,6 +50,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
         left = checkout.unmerged[0]
         reason = f"{left.name} conflicts with the rest in {name_some(left.conflicts)}, and {spec.name} can't mend that."
         raise Refused("checkout_failed", reason, "Start an agent that may write from them, and this one from that.")
+    checkout = structs.replace(checkout, title=spec.title)
     return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
 
 

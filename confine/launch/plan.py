@@ -82,7 +82,7 @@ def plan_agent(
         borrowed_objects=spec.checkout.objects if spec.checkout else None,
         users_copy=spec.checkout.repository if spec.checkout else None,
         settings=settings,
-        named_hosts=_named_hosts(places, profile_spec, of_agent, settings),
+        named_hosts=named_hosts(places, profile_spec, of_agent, settings),
     )
     needs = extend(profile_spec, needs)
     for_now = structs.replace(profile_spec, writes_folder=False) if spec.awaits_checkout else profile_spec
@@ -145,7 +145,7 @@ def _environment(
     return secrets.diversions(places, profile) | env
 
 
-def _named_hosts(
+def named_hosts(
     places: Places, profile_spec: ProfileSpec, agent: AgentNeeds, settings: tuple[SettingsCopy, ...]
 ) -> tuple[str, ...]:
     """The hosts that the user's own settings name. A project's settings don't count, since a worker can write them."""

@@ -15,6 +15,7 @@ from confine.launch import checkout
 from confine.launch.plan import plan_line
 from confine.launch.resources import MeteredRun
 from confine.launch.worker_plan import make_plan
+from confine.locks import turn
 from confine.model import events
 from confine.model.denial import Report
 from confine.model.errors import CrewError, suggest
@@ -88,10 +89,11 @@ def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
         run.release()
         return await asyncio.wait_for(run.attend_printing(collect), _LONGEST_LINE)
 
-    select.backend(places).sweep(private)
-    try:
-        return asyncio.run(attend()), output
-    except TimeoutError:
-        return 124, f"{output}\nstopped after {_LONGEST_LINE // 60} minutes"
-    finally:
-        files.remove(private)
+    with turn(f"{private}.lock"):  # on a host, the line of a client that was killed may still be running
+        select.backend(places).sweep(private)
+        try:
+            return asyncio.run(attend()), output
+        except TimeoutError:
+            return 124, f"{output}\nstopped after {_LONGEST_LINE // 60} minutes"
+        finally:
+            files.remove(private)

@@ -18,7 +18,9 @@ class Landing(Struct, frozen=True, kw_only=True):
     squash: bool = False
     message: str | None = None
     trust: bool = False
-    """Although it changes files that the user's git or Claude will run."""
+    """Although it changes files that the user's own tools will run."""
+    verify: bool = True
+    """Whether the user's hooks run."""
     reviewed: str | None = None
     """Only if the change is still this version, which a person has read."""
     passed: frozenset[str] | None = None
@@ -118,7 +120,7 @@ class FileChange(Struct, frozen=True):
     added: int
     removed: int
     guarded: bool
-    """The user's git or Claude would run it, so landing it takes `--trust`."""
+    """The user's own tools would run it, so landing it takes `--trust`."""
 
 
 class Changes(Struct, frozen=True):
@@ -153,7 +155,7 @@ class Changes(Struct, frozen=True):
         return {
             "Notes": "\n".join(self.notes),
             "Conflicts": "\n".join(map(spell_out_name, self.conflicts)),
-            "Run by your git or Claude (needs --trust)": "\n".join(map(spell_out_name, guarded)),
+            "Run by your own tools (needs --trust)": "\n".join(map(spell_out_name, guarded)),
         }
 
 

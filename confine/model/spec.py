@@ -7,6 +7,7 @@ from msgspec import Struct, field, structs
 
 from confine.model.events import FORMAT
 from confine.model.profile_spec import ProfileSpec
+from confine.model.text import clean
 
 MOST_COPIES = 16
 MOST_RETRIES = 20
@@ -76,6 +77,8 @@ class Checkout(Struct, frozen=True):
     worker: str | None = None
     """The worker's name, if the branch does not tell it."""
     beside: tuple[Neighbour, ...] = ()
+    title: str = ""
+    """What its worker was asked for, in a line, for the commits that crew makes."""
 
 
 class Submodule(Struct, frozen=True):
@@ -146,6 +149,12 @@ class Spec(Struct, frozen=True, kw_only=True):
     @property
     def sources(self) -> tuple[str, ...]:
         return () if self.start_from is None else (self.start_from, *self.also_from)
+
+    @property
+    def title(self) -> str:
+        """The task's first line. A command's task is a shell line, which explains nothing and may hold a key."""
+        first = self.task.strip().partition("\n")[0].lstrip("# ")
+        return "" if self.engine == "command" else " ".join(clean(first[:1000]).split())
 
     @property
     def awaits_checkout(self) -> bool:

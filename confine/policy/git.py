@@ -119,6 +119,12 @@ class Git:
         other._env = {key: value for key, value in self._env.items() if key not in _OFFLINE}
         return other
 
+    def replacing(self, refs: str) -> "Git":
+        """The same git, reading the object that the ref `refs`NAME names in place of NAME. Only for crew's own refs."""
+        other = self.using(GIT_REPLACE_REF_BASE=refs)
+        del other._env["GIT_NO_REPLACE_OBJECTS"]
+        return other
+
     def configured(self) -> list[Setting]:
         """Every setting of the user's in git's order, with includes followed."""
         if "settings" not in self._listed:

@@ -9,31 +9,14 @@ from msgspec import Struct, structs
 
 from confine.model.paths import parents, within
 from confine.model.profile import Access, Profile, Rule
-from confine.policy import mentions
-from confine.policy.git import NAMES_A_PROGRAM, ask_git
+from confine.policy import mentions, runnable
+from confine.policy.git import HOOK_EVENTS, NAMES_A_PROGRAM, ask_git
 from confine.policy.places import Places, steps_to
 
 _REASON = "the lead's git would run what is written here"
 _MOST_REPOSITORIES = 256
 _GITLINK = re.compile(rb"(?:^|\0)160000 [0-9a-f]+ \d\t([^\0]+)")
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
-_RUN_BY_THE_USER = {
-    "a start-up file of your shell": (
-        ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bashrc.d", ".profile", ".zshrc",
-        ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".kshrc", ".cshrc", ".tcshrc", ".login", ".inputrc",
-        ".config/fish",
-    ),
-    "a start-up file of your desktop or editor": (
-        ".xprofile", ".xinitrc", ".xsession", ".xsessionrc", ".pam_environment", ".tmux.conf", ".vimrc",
-        ".config/environment.d",
-    ),
-    "a folder of programs that your system starts": (
-        ".config/autostart", ".config/systemd", ".local/share/systemd", ".local/share/dbus-1",
-    ),
-    "the folder of your own commands": (".local/bin",),
-    "your git's config": (".gitconfig", ".config/git"),
-    "crew's own profiles and hosts": (".config/crew",),
-}  # fmt: skip
 
 
 class Repository(Struct, frozen=True):
@@ -81,7 +64,7 @@ def belongs_to(places: Places, folder: str, repository: Repository) -> bool:
 def inventory(
     places: Places, folder: str, repository: Repository | None, of_agents: Iterable[Rule], *, nested: bool = True
 ) -> Iterator[Rule]:
-    """All of it: for git, the agents and the shell. A worker in place can't change it, and a merge needs trust for it.
+    """For git, the agents and what `runnable` lists. A worker in place can't change it, and a merge needs trust for it.
 
     Without `nested`, the other repositories inside the folder are left out.
     """
@@ -90,7 +73,7 @@ def inventory(
     elif repository:
         yield from _of_repository(places, repository)
     yield from of_agents
-    yield from _linked_start_up_files(places)
+    yield from runnable.guard_rules(places, folder, has_hooks=bool(repository and _has_hooks(repository)))
 
 
 def guard_rules(places: Places, folder: str, repository: Repository | None) -> Iterator[Rule]:
@@ -128,12 +111,8 @@ def held(rules: Iterable[Rule], profile: Profile) -> list[Rule]:
     return [rule for rule in kept.values() if not is_covered(rule)]
 
 
-def _linked_start_up_files(places: Places) -> Iterator[Rule]:
-    """Guards, for a worker in the dotfiles repository that they lead to."""
-    reason = "your own programs would run what is written here"
-    for about, names in _RUN_BY_THE_USER.items():
-        for path in filter(os.path.islink, (path for name in names for path in places.in_home(name))):
-            yield Rule(path, Access.READ, reason, guard=True, about=about)
+def _has_hooks(repository: Repository) -> bool:
+    return any(os.access(f"{repository.hooks}/{event}", os.X_OK) for event in HOOK_EVENTS)
 
 
 def _of_repository(places: Places, repository: Repository) -> Iterator[Rule]:

@@ -14,8 +14,12 @@ from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.shadow import Shadow, Snapshot
 from confine.workspace.land import updating
 from confine.workspace.make import following
+from confine.workspace.read.work import Work
 from confine.workspace.summary import fetched_path, mark_stale
 from confine.workspace.workspace import Workspace
+
+RunThere = Callable[[Shadow, list[str], str], tuple[int, str]]
+"""Sends commits to the checkout, and runs a line in its sandbox."""
 
 
 class RemoteCheckout(Workspace):
@@ -54,14 +58,22 @@ class RemoteCheckout(Workspace):
         files.save(fetched_path(self._private), work_id)
 
     def update_there(
-        self, checkout: Checkout, run: Callable[[Shadow, list[str], str], tuple[int, str]], bring: updating.Bringer
+        self, checkout: Checkout, run: RunThere, bring: updating.Bringer, *, verify: bool = True
     ) -> Updated:
-        """`run` sends commits to the checkout, and runs a line in its sandbox."""
         commits: list[str] = []
         with self.shadow(checkout) as shadow:
             _follow(shadow)
-        with self.read(checkout) as work:
+        with self.read(checkout, verify=verify) as work:
             return bring(work, lambda line: run(work.shadow, commits, line), commits.append)
+
+    def take_back_there(self, checkout: Checkout, run: RunThere) -> bool:
+        """Returns whether an update had been cut off. The work then has to be fetched again."""
+        commits: list[str] = []
+        with self.shadow(checkout) as shadow:
+            if shadow.notes.updating is None:
+                return False
+            updating.take_back(Work(shadow), lambda line: run(shadow, commits, line), commits.append)
+        return True
 
     def _check_is_migrated(self) -> None:
         """The checkout itself is the other machine's to migrate."""

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 
 from msgspec import structs
 
@@ -20,7 +21,8 @@ from confine.workspace.forge.gh import Gh
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow, repository_of
-from confine.workspace.land import landing, publishing, transaction, updating
+from confine.workspace.hooks.stage import Sandbox
+from confine.workspace.land import landing, publishing, pushing, transaction, updating
 from confine.workspace.make import following, project
 from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_checkout
 from confine.workspace.make.project import setup_line
@@ -36,8 +38,9 @@ Source = tuple["Workspace", Checkout]
 
 
 class Workspace:
-    def __init__(self, places: Places, name: str, private: str) -> None:
-        """`private` is a folder of this worker's that no worker can reach."""
+    def __init__(self, places: Places, name: str, private: str, sandbox: Sandbox) -> None:
+        """`private` is a folder of this worker's that no worker can reach. The user's hooks run in `sandbox`."""
+        self._sandbox = sandbox
         self._places = places
         self._name = name
         self._private = private
@@ -113,7 +116,7 @@ class Workspace:
         """This checkout's work as a commit, for another to start from."""
         if checkout.objects != to.objects:
             raise CrewError(f"{self._name} works on {checkout.repository}.", "Start in that repository.")
-        with self.read(checkout) as work:
+        with self.read(checkout, verify=False) as work:  # the hooks judge that commit when it lands
             work.check_is_whole()
             return Start(self._name, work.sealed_tip(), work.shadow)
 
@@ -147,10 +150,10 @@ class Workspace:
             return nested.disarm(self._places, self._paths, checkout)
 
     @contextmanager
-    def read(self, checkout: Checkout) -> Iterator[Work]:
-        """The work as it is now. Commands on one checkout take turns."""
+    def read(self, checkout: Checkout, *, verify: bool = True) -> Iterator[Work]:
+        """The work as it is now. Commands on one checkout take turns. `verify` is for the user's hooks."""
         with self._turn(self._check_is_there):
-            work = Work(self._shadow(checkout))
+            work = Work(self._shadow(checkout), self._sandbox if verify else None)
             yield work
             with suppress(OSError):  # on a full disk, what was done is still done
                 self._summarise(work.shadow)
@@ -202,31 +205,47 @@ class Workspace:
         run: updating.Runner,
         hidden: Collection[str] = (),
         bring: updating.Bringer = updating.update,
+        *,
+        verify: bool = True,
     ) -> Updated:
+        self.take_back_update(checkout, run)
         self.follow(checkout, hidden)
-        with self.read(checkout) as work:
+        with self.read(checkout, verify=verify) as work:
             updated = bring(work, run, None)
             Work(work.shadow)
         return updated
+
+    def take_back_update(self, checkout: Checkout, run: updating.Runner) -> None:
+        """One that was cut off, if there is one."""
+        with self._turn():
+            shadow = self._shadow(checkout)
+            if shadow.notes.updating:
+                updating.take_back(Work(shadow), run)
+                self._summarise(Work(shadow).shadow)
 
     # Landing
 
     def land(self, checkout: Checkout, how: Landing) -> Landed:
         """Merge all of the work, committed or not, or change nothing."""
-        with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
+        with (
+            transaction.exclusive(repository_of(self._places, checkout)),
+            self.read(checkout, verify=how.verify) as work,
+        ):
             return landing.land(work, how)
 
-    def branch(self, checkout: Checkout, branch: str) -> None:
-        with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout) as work:
+    def branch(self, checkout: Checkout, branch: str, *, verify: bool = True) -> None:
+        with transaction.exclusive(repository_of(self._places, checkout)), self.read(checkout, verify=verify) as work:
             landing.put_on_branch(work, branch)
 
-    def pull_request(self, checkout: Checkout, asked: Proposal, wording: Proposal) -> PullRequest:
+    def pull_request(
+        self, checkout: Checkout, asked: Proposal, wording: Proposal, *, verify: bool = True
+    ) -> PullRequest:
         repository, branch = repository_of(self._places, checkout), checkout.branch
         gh, remote = Gh(self._places, repository.online()), publishing.remote_for(repository, branch)
-        with transaction.exclusive(repository), self.read(checkout) as work:
+        with transaction.exclusive(repository), self.read(checkout, verify=verify) as work:
             if not work.entries:
                 raise CrewError(f"{self._name} has no work that your branch lacks.", suggest("diff", self._name))
-            tip = landing.put_on_branch(work, branch)
+            tip = landing.put_on_branch(work, branch, partial(pushing.check, work, remote, branch))
             publishing.check_submodules(work.shadow, tip)
         self._push(work.shadow, remote, tip)
         pushed = opening.Pushed(branch, work.shadow.target_branch() or checkout.target, tip, work.snapshot.id)

@@ -2,10 +2,13 @@
 
 import itertools
 import os
+import sys
+import time
 
-from tests.benchmarks.measure import compare, timed
+from confine import files
+from tests.benchmarks.measure import compare, peak_with_children, result, timed
 from tests.support.checkouts import Job, commit, sh, work
-from tests.support.world import write
+from tests.support.world import CREW, write
 
 
 def checkout(world):
@@ -60,4 +63,25 @@ def many_checkouts(world):
     world.env = own
 
 
-BENCHMARKS = [checkout, many_checkouts]
+def binaries(world):
+    """Half is committed, in one file, and half is untracked. `text=auto` is what makes git load a file whole."""
+    world.repository(**{".gitattributes": "* text=auto\n"})
+    job = work(world, "echo 'print(1234)' > main.py")
+    noise = "data() { head -c 16 /dev/zero; head -c $1 /dev/urandom; }"
+    committed = "data 500M > a.bin; git -c core.compression=0 add a.bin; git commit -qm Data"
+    sh(world, f"{noise}; {committed}; data 400M > b.bin; for n in $(seq 124); do data 1M > c$n.bin; done", cwd=job)
+    review = "from confine.host.host import Host; Host().work.overview('w', fresh=True)"
+    commands = {
+        "crew diff with 1 GB of binaries, the first time": (CREW, "diff", "w"),
+        "crew diff --stat, likewise": (CREW, "diff", "--stat", "w"),
+        "laying out the review, likewise": (sys.executable, "-c", review),
+    }
+    for what, command in commands.items():
+        files.remove(f"{world.record().private}/git/review")
+        started = time.perf_counter()
+        peak = peak_with_children(command, world.env)
+        yield result(what, peak, " MB", 150, f"crew and its git together; {time.perf_counter() - started:.0f} s")
+    assert "print(1234)" in world.crew("diff", "w").stdout
+
+
+BENCHMARKS = [checkout, many_checkouts, binaries]

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import termios
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -69,6 +70,21 @@ def megabytes(process):
 
 def peak_megabytes(process):
     return int(_read(f"/proc/{process.pid}/status").partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def peak_with_children(command, env):
+    """In megabytes: the most that a command and its children were seen to hold at once, or that any one of them did."""
+    child = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
+    process, peak = psutil.Process(child.pid), 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            # Between fork and exec a child is counted with all of its parent's memory.
+            gits = [each for each in process.children(recursive=True) if each.name() == "git"]
+            peak = max(peak, sum(map(megabytes, (process, *gits))))
+        time.sleep(0.02)
+    child.returncode = os.waitstatus_to_exitcode(ended[1])
+    assert child.returncode == 0
+    return max(peak, ended[2].ru_maxrss * 1024 / 1e6)
 
 
 class Terminal:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from confine.launch.hook_sandbox import HookSandbox
 from confine.model.changes import Landing
 from confine.model.errors import CrewError
 from confine.model.forge import Proposal
@@ -77,11 +78,13 @@ def state_of(world):
 
 
 class Job:
-    """A checkout with no worker's record and no sandbox, which makes it quick."""
+    """A checkout with no worker's record, and no sandbox but that of the user's hooks, which makes it quick."""
 
     def __init__(self, world, line="", name="w", folder=None, **options):
         self.world = world
-        self.workspace = Workspace(world.places, name, str(world.data / "private" / name))
+        self.workspace = Workspace(
+            world.places, name, str(world.data / "private" / name), HookSandbox(world.places, name)
+        )
         self.checkout = self.workspace.create(str(folder or world.folder), **options)
         self.folder = Path(self.workspace.folder)
         if line:

@@ -3,7 +3,7 @@
 import pytest
 
 from confine.model.errors import CrewError
-from tests.support.checkouts import Job, add_origin, commit, sh
+from tests.support.checkouts import Job, add_origin, commit, sh, state_of
 
 WITH_SECRET = "echo fix > fix; echo key > secret; git add .; git commit -qm Fix"
 AMEND = "git rm -q secret; git commit -q --amend -m Clean"
@@ -40,10 +40,37 @@ def test_a_rebased_commit_is_pushed_once(world, origin):
     job = Job(world, WITH_SECRET)
     job.pull_request()
     commit(world, "echo x > ours")
+    world.git("push", "-q", "origin", "main")
     job.follow()
     job.sh("git rebase -q main")
     job.pull_request()
     assert world.git("log", "--format=%s", "crew/w", cwd=origin).split() == ["Fix", "Mine", "Start"]
+
+
+@pytest.mark.parametrize("line", ["true", "git rebase -q --force-rebase origin/main; git commit -q --amend -m Fix"])
+def test_the_users_unpushed_commits_are_published_only_by_the_user(world, origin, line):
+    commit(world, "echo private > wip", "Private")
+    job = Job(world, f"export GIT_COMMITTER_NAME=Other; {WITH_SECRET}; {line}")
+    before = state_of(world)
+    with pytest.raises(CrewError, match=r'on no remote: \w+ "Private"') as raised:
+        job.pull_request()
+    assert state_of(world) == before
+    assert world.git("log", "--all", "--format=%s", cwd=origin) == "Start"
+    sh(world, raised.value.fix.rpartition(": ")[2])
+    job.pull_request()
+    assert world.git("show", "crew/w:fix", cwd=origin) == "fix"
+
+
+def test_work_that_is_rebased_off_unpushed_commits_is_pushed(world, origin):
+    commit(world, "echo private > wip", "Private")
+    Job(world, f"{WITH_SECRET}; git rebase -q --onto origin/main main").pull_request()
+    assert world.git("log", "--all", "--format=%s", cwd=origin).split() == ["Fix", "Start"]
+
+
+def test_a_clone_with_no_tracking_refs_asks_the_remote_what_is_published(world, origin):
+    world.git("update-ref", "-d", "refs/remotes/origin/main")
+    Job(world, WITH_SECRET).pull_request()
+    assert world.git("show", "crew/w:fix", cwd=origin) == "fix"
 
 
 def test_a_branch_that_the_user_has_moved_is_kept_and_not_merged(world):

@@ -32,11 +32,11 @@ def define_hook(world, command, *events, scope="--local"):
 
 
 @pytest.mark.parametrize("scope", ["--local", "--global"])
-def test_no_hook_from_config_runs_when_work_is_landed_or_pushed(world, mark, config_hooks, scope):
+def test_no_hook_from_config_runs_unconfined_when_work_is_landed_or_pushed(world, mark, config_hooks, scope):
     add_origin(world)
     job = Job(world, "echo new > new")
     events = ("post-index-change", "reference-transaction", "pre-push", "post-merge")
-    define_hook(world, "! test -e tool || sh tool", *events, scope=scope)
+    define_hook(world, "sh tool || true", *events, scope=scope)
     job.pull_request()
     job.land()
     assert (world.folder / "new").exists()

@@ -1,13 +1,13 @@
-"""A merge or a removal that is cut off at any step, or that meets another."""
+"""A merge, an update or a removal that is cut off at any step, or that meets another."""
 
 import os
 import subprocess
 
 import pytest
 
-from tests.support.checkouts import commit, sh, work
+from tests.support.checkouts import Job, commit, sh, work
 from tests.support.cutting import KILL_CALLER, cut_points
-from tests.support.world import CREW
+from tests.support.world import CREW, until, write
 
 WORK = "echo more >> readme; rm old; mkdir -p a/b; echo x > a/b/new; ln -s readme link"
 PARTS = 2
@@ -50,6 +50,57 @@ def test_an_undo_that_is_killed_takes_back_all_of_it_or_none(world):
             assert "no landing to take back" in world.crew("undo", code=1).stderr
             world.host.work.land("w")
     assert outcomes == {False, True}
+
+
+class Killed(BaseException):
+    pass
+
+
+HALF_WRITTEN = "touch .git/index.lock; echo ours > ours; rm mine; printf ne > old; echo later > since"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "done", "conflicts"),
+    [
+        ("true", "true", ()),
+        ("true", HALF_WRITTEN, ()),
+        ("true", "{line}; touch .git/HEAD.lock", ()),
+        ("echo theirs > old", HALF_WRITTEN, ("old",)),
+        ("echo theirs > old", "{line}", ("old",)),
+    ],
+)
+def test_an_update_that_is_cut_off_is_taken_back_and_done_again(world, theirs, done, conflicts):
+    job = Job(world, f"echo more >> readme; {theirs}")
+    commit(world, "echo ours > ours; rm mine; echo new > old")
+
+    def run_and_die(line):
+        job.sh(done.format(line=line))
+        raise Killed
+
+    with pytest.raises(Killed):
+        job.workspace.update(job.checkout, run_and_die)
+    if done == HALF_WRITTEN:
+        assert "was cut off. Run: crew update w" in job.refusal()
+    assert job.update().conflicts == conflicts
+    job.sh("echo new > old; git commit -qam Resolved --allow-empty")
+    assert job.paths() == (["readme", "since"] if done == HALF_WRITTEN else ["readme"])
+
+
+def test_the_next_command_takes_back_an_update_that_was_killed_in_its_sandbox(world):
+    write(world.bin / "slow", "#!/bin/sh\n[ ! -e .git/stall ] || { mv .git/stall .git/stalled; sleep 600; }; cat")
+    sh(world, f"chmod +x {world.bin}/slow; git config filter.slow.smudge slow")
+    commit(world, "echo 'z filter=slow' > .gitattributes")
+    folder = work(world, "echo more >> readme; touch .git/stall")
+    commit(world, "echo new | tee old > z")
+    update = subprocess.Popen([CREW, "update", "w"], env=world.env)
+    until((folder / ".git/stalled").exists)
+    update.kill()
+    update.wait()
+    assert (folder / "old").read_text() == "new\n"
+    assert [file["path"] for file in world.json("diff", "w")["files"]] == ["readme"]
+    assert (folder / "old").read_text() == "old\n"
+    world.crew("update", "w")
+    assert (folder / "z").read_text() == "new\n"
 
 
 def test_a_removal_that_is_killed_at_any_step_is_finished_or_never_began(world):

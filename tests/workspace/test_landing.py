@@ -1,8 +1,10 @@
 """What a merge does to the user's repository, and when it refuses."""
 
 import pytest
+from msgspec import structs
 
 from confine.model.errors import CrewError
+from confine.model.spec import Spec
 from tests.support.checkouts import Job, commit, sh, state_of
 from tests.support.world import need, write
 
@@ -66,7 +68,7 @@ def test_an_unfinished_operation_is_refused_by_name(world, line, words):
 def test_squash_makes_one_commit_and_later_work_lands_on_top(world):
     job = Job(world, TWO_COMMITS + "; echo three > three")
     job.land(squash=True)
-    assert world.git("log", "--format=%B", "-1") == "Add the work of crew/w\n\n- Add one\n- Add two"
+    assert world.git("log", "--format=%B", "-1") == "Add one, three and two\n\n- Add one\n- Add two"
     assert world.git("rev-list", "--count", "HEAD") == "2" and job.loss() is None and job.state() == "landed"
     job.sh("echo changed > one; rm two")
     job.land(message="Tidy up")
@@ -109,6 +111,9 @@ def test_crews_commits_are_signed_if_the_user_signs(world):
         ("true", "pkg/.mcp.json"),
         ("true", ".codex/config.toml"),
         ("true", "pkg/.codex/hooks.json"),
+        ("mkdir c; touch c/x; ln -s $PWD/c ~/.config", "c/nvim/init.lua"),
+        ("touch mine; mkdir -p ~/.config/fish/conf.d; ln -s $PWD/mine ~/.config/fish/conf.d/mine.fish", "mine"),
+        ("touch tool; mkdir -p ~/.local/bin; ln -s $PWD/tool ~/.local/bin/tool", "tool"),
         ("touch bashrc; ln -s $PWD/bashrc ~/.bashrc", "bashrc"),
         ("mkdir fish; touch fish/x; mkdir -p ~/.config; ln -s $PWD/fish ~/.config/fish", "fish/conf.d/new.fish"),
         ("""touch go.sh; echo '{"command": "$CLAUDE_PROJECT_DIR/go.sh"}' > .mcp.json""", "go.sh"),
@@ -120,6 +125,53 @@ def test_a_file_that_the_users_tools_will_run_is_named_and_needs_trust(world, se
     assert [file.path for file in job.changes().files if file.guarded] == [path]
     assert path in (words := job.refusal(force=True)) and "--trust" in words
     assert path in job.land(trust=True) and "# new" in (world.folder / path).read_text()
+
+
+def test_what_agents_editors_and_ci_run_needs_trust_and_their_other_files_do_not(world):
+    run = [
+        ".crew/project.toml", ".envrc", ".gemini/settings.json", ".github/workflows/ci.yml", ".gitlab-ci.yml",
+        ".pre-commit-config.yaml", ".vscode/tasks.json", ".worktreeinclude", "opencode.json", "pkg/.ENVRC",
+    ]  # fmt: skip
+    inert = [".github/CODEOWNERS", ".vscode/extensions.json", "docs/envrc"]
+    job = Job(world, f"for path in {' '.join(run + inert)}; do mkdir -p $(dirname $path); echo '# x' > $path; done")
+    assert [file.path for file in job.changes().files if file.guarded] == run
+
+
+def test_a_link_in_place_of_an_editors_folder_needs_trust(world):
+    job = Job(world, "mkdir -p pkg/mine; touch pkg/mine/tasks.json; ln -s mine pkg/.vscode")
+    assert "pkg/.vscode, pkg/mine/tasks.json" in job.refusal()
+
+
+@pytest.mark.parametrize("setting", ["merge.ff only", "branch.main.mergeOptions --ff-only"])
+def test_no_merge_commit_is_made_where_only_fast_forwards_are_allowed(world, setting):
+    sh(world, f"git config {setting}")
+    first, second = Job(world, TWO_COMMITS), Job(world, "echo x > new; git add .; git commit -qm New", "second")
+    assert "only fast-forwards" in first.refusal(message="Both")
+    commit(world, "echo y > ours")
+    assert "rebase on main, or make the work one commit: crew merge --squash w" in first.refusal()
+    first.land(squash=True)
+    second.follow()
+    second.sh("git rebase -q main")
+    second.land()
+    assert world.git("log", "--format=%s").splitlines() == ["New", "Add one and two", "Mine", "Start"]
+
+
+@pytest.mark.parametrize(
+    ("task", "line", "squash", "message"),
+    [
+        ("# Fix the \x1b[31mparser.\nIt drops tabs.", "echo x > new", False, "Fix the parser"),
+        ("Fix it", TWO_COMMITS, True, "Fix it\n\n- Add one\n- Add two"),
+        ("Fix it", f"{TWO_COMMITS}; rm other; echo x > readme", False, "Update other and readme"),
+        ("Fix it. " + "x" * 65, "echo x > new", False, "Fix it\n\nFix it.\n" + "x" * 65),
+        ("", "touch \"$(printf 'a\\033b')\"", False, "Add a\\x1bb"),
+        ("", "touch a; git add a; git commit -qm \"$(printf 'A\\033[2Jb\\007')\"", True, "Ab\ufffd"),
+    ],
+)
+def test_a_message_comes_from_the_task_and_the_work(world, task, line, squash, message):
+    job = Job(world, line)
+    job.checkout = structs.replace(job.checkout, title=Spec(folder="", task=task).title)
+    job.land(squash=squash)
+    assert world.git("log", "-1", "--format=%B") == message
 
 
 def test_a_link_in_place_of_the_hooks_folder_needs_trust(world):

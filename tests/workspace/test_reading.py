@@ -3,6 +3,7 @@
 import pytest
 
 from confine.model.changes import FileChange
+from confine.workspace.read import diffs
 from tests.support.checkouts import Job, commit, sh
 
 
@@ -121,5 +122,31 @@ def test_a_moved_repository_is_named_and_the_work_can_still_be_read(world):
 def test_a_copy_for_a_check_holds_what_would_land(world):
     commit(world, "echo '*.out' > .gitignore")
     job = Job(world, "echo new > new; echo built > left.out; rm readme")
-    job.workspace.export(job.checkout, str(copy := world.root / "copy"))
+    job.workspace.export(job.checkout, str(copy := world.root / "copy"), None)
     assert sorted(path.name for path in copy.iterdir()) == [".git", ".gitignore", "build.sh", "new"]
+
+
+@pytest.mark.parametrize("then", ["true", "git -c core.compression=0 add .; git commit -qm Data"])
+def test_a_large_binary_is_only_named_and_hides_no_source(world, then, monkeypatch):
+    monkeypatch.setattr(diffs, "_MOST_SHOWN", 2**20)
+    archive = "{ echo '#!/bin/sh'; echo 'echo payload'; head -c 2M /dev/zero; } > install"
+    job = Job(world, f"head -c 9M /dev/zero > a.bin; {archive}; echo 'print(1234)' > main.py; {then}")
+    shown = job.shown()
+    assert "Binary files /dev/null and b/a.bin differ" in shown
+    assert job.sh("git hash-object a.bin")[:7] in shown
+    assert "+echo payload\n+\n+THE REST OF THIS FILE IS NOT SHOWN: it has 2 MiB" in shown
+    assert "+print(1234)" in shown
+    assert [(file.path, file.added) for file in job.changes().files if file.path != "install"] == [
+        ("a.bin", 0),
+        ("main.py", 1),
+    ]
+    job.land()
+    assert (world.folder / "a.bin").read_bytes() == bytes(9 * 2**20)
+
+
+def test_a_large_object_under_a_forged_name_is_not_taken(world):
+    job = Job(world, "head -c 9M /dev/zero > a.bin; git -c core.compression=0 add .; git commit -qm Data")
+    other = job.sh("yes | head -c 9M | git -c core.compression=0 hash-object -w --stdin")
+    name = job.sh("git rev-parse HEAD:a.bin")
+    job.sh(f"cp -f .git/objects/{other[:2]}/{other[2:]} .git/objects/{name[:2]}/{name[2:]}; rm a.bin")
+    job.refusal()

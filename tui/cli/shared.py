@@ -41,7 +41,10 @@ def say(text: str) -> None:
 
 
 def complain(reason: str, fix: str) -> None:
-    click.echo(f"crew: {one_line(reason)}\nfix: {one_line(fix)}", err=True)
+    """A reason may end in a colon, and then quote the lines of a program, such as a hook."""
+    cause, quotes, quoted = reason.partition(":\n")
+    lines = "".join(f"\n  | {one_line(line)}" for line in quoted.split("\n"))
+    click.echo(f"crew: {one_line(cause)}{quotes and ':' + lines}\nfix: {one_line(fix)}", err=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -23,6 +23,8 @@ from tui.cli.shared import (
 )
 from tui.look import outcomes
 
+no_verify_option = click.option("--no-verify", is_flag=True, help="Skip your git hooks.")
+
 
 @click.command()
 @worker_argument()
@@ -54,9 +56,10 @@ def check(name: str) -> None:
 @click.option("--all", "everyone", is_flag=True, help="Every worker with work for this repository, oldest first.")
 @click.option("--squash", is_flag=True, help="Make it one commit.")
 @click.option("--message", "-m", metavar="TEXT", help="The message of the merge commit, or of the one commit.")
-@click.option("--trust", is_flag=True, help="Accept changes to files that your git or Claude will run.")
+@click.option("--trust", is_flag=True, help="Accept changes to files that your own tools will run.")
 @click.option("--force", is_flag=True, help="Merge although its turn was cut off, and without its checks.")
-def merge(names: tuple[str, ...], everyone: bool, message: str | None, **how: bool) -> None:
+@no_verify_option
+def merge(names: tuple[str, ...], everyone: bool, message: str | None, no_verify: bool, **how: bool) -> None:
     """Bring workers' work to your current branch, each once its checks pass on the result.
 
     Of several, one that can't land is left out, and the exit code is then 1.
@@ -67,7 +70,7 @@ def merge(names: tuple[str, ...], everyone: bool, message: str | None, **how: bo
         raise click.UsageError("--message is empty.")
     if message is not None and len(names) != 1:
         raise click.UsageError("--message goes with one worker.")
-    host, landing = open_host(), structs.replace(Landing(message=message), **how)
+    host, landing = open_host(), structs.replace(Landing(message=message, verify=not no_verify), **how)
     if len(names) == 1:
         say(outcomes.sentence(host.work.land(names[0], landing, _Progress())))
         return
@@ -88,27 +91,30 @@ def merge(names: tuple[str, ...], everyone: bool, message: str | None, **how: bo
 
 
 @click.command()
-def undo() -> None:
+@no_verify_option
+def undo(no_verify: bool) -> None:
     """Take back the last landing in this repository.
 
     Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it.
     """
-    say(outcomes.sentence(open_host().work.undo(os.getcwd())))
+    say(outcomes.sentence(open_host().work.undo(os.getcwd(), verify=not no_verify)))
 
 
 @click.command()
 @worker_argument()
-def update(name: str) -> None:
+@no_verify_option
+def update(name: str, no_verify: bool) -> None:
     """Bring your current branch into a worker's checkout. A conflict goes to the worker."""
-    say(outcomes.sentence(open_host().work.update(name)))
+    say(outcomes.sentence(open_host().work.update(name, verify=not no_verify)))
 
 
 @click.command()
 @worker_argument()
 @click.argument("branch_name", metavar="[BRANCH]", required=False)
-def branch(name: str, branch_name: str | None) -> None:
+@no_verify_option
+def branch(name: str, branch_name: str | None, no_verify: bool) -> None:
     """Put a worker's work on a local branch (default: crew/NAME), and leave your files alone."""
-    say(outcomes.sentence(open_host().work.branch(name, branch_name)))
+    say(outcomes.sentence(open_host().work.branch(name, branch_name, verify=not no_verify)))
 
 
 @click.command()
@@ -118,16 +124,20 @@ def branch(name: str, branch_name: str | None) -> None:
 @click.option("--title", metavar="TEXT", help="Default: from its issue, its one commit or its task.")
 @click.option("--body", metavar="TEXT", help="Default: from its task, commits and answer. - reads it from stdin.")
 @click.option("--feedback", is_flag=True, help="Push nothing: send its failed CI runs and open comments to the worker.")
-def pr(name: str, force: bool, draft: bool, title: str | None, body: str | None, feedback: bool) -> None:
+@no_verify_option
+def pr(
+    name: str, force: bool, draft: bool, title: str | None, body: str | None, feedback: bool, no_verify: bool
+) -> None:
     """Push a worker's work as crew/NAME, and open or update its pull request with gh.
 
     Commits that others have added to that branch are brought into the checkout first.
     """
     asked = Proposal(title, body and text_or_stdin(body), draft)
-    if feedback and (force or asked != Proposal()):
+    if feedback and (force or no_verify or asked != Proposal()):
         raise click.UsageError("--feedback goes with no other option.")
     pulls = open_host().pull_requests
-    say(outcomes.sentence(pulls.send_feedback(name) if feedback else pulls.propose(name, asked, force=force)))
+    result = pulls.send_feedback(name) if feedback else pulls.propose(name, asked, force=force, verify=not no_verify)
+    say(outcomes.sentence(result))
 
 
 class _Progress:

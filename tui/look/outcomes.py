@@ -61,7 +61,7 @@ def _of_landing(landed: Landed) -> list[str]:
     if landed.had_to_squash:
         said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
     if landed.guarded:
-        said.append(f"Your git or Claude will run its changes to {name_some(landed.guarded)}.")
+        said.append(f"Your own tools will run its changes to {name_some(landed.guarded)}.")
     if landed.moves_submodule:
         said.append("It moves a submodule: run git submodule update.")
     return said

@@ -132,7 +132,7 @@ def warnings(reader: Reader) -> str:
     if whole and whole.conflicts:
         said.append(f"✗ Conflicts in {name_some(whole.conflicts, 3)}. U has the worker resolve that.")
     if whole and whole.guarded:
-        said.append(f"! Your git or Claude will run {name_some(whole.guarded, 3)}.")
+        said.append(f"! Your own tools will run {name_some(whole.guarded, 3)}.")
     return clean("\n".join([*said, *(whole.notes if whole else [])]))
 
 

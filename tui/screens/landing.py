@@ -153,7 +153,7 @@ class Landings:
         how = Landing(force=bool(doubts), squash=squash, message=message, trust=bool(guarded), reviewed=reviewed)
         doubts += _unreviewed(worker)
         if guarded:
-            doubts.append(f"Your git or Claude will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
+            doubts.append(f"Your own tools will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
         others = [each.name for each in self._requests.board.copies_of(worker) if each.name != name]
 
         def merge() -> str:

@@ -11,7 +11,7 @@ from confine.model.errors import RefusalCode, Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule, in_order
 from confine.model.profile_spec import ProfileSpec
-from confine.policy import guards, host_layout, trust
+from confine.policy import guards, host_layout
 from confine.policy.given import checkouts, home, secrets, toolchains
 from confine.policy.needs import Needs, closed, private_backing
 from confine.policy.places import Places, steps_to
@@ -44,13 +44,14 @@ def build_profile(places: Places, profile_spec: ProfileSpec, needs: Needs) -> Pr
     def so_far() -> Profile:
         return Profile(profile_spec.name, in_order(rules))
 
-    repository = None if _is_own_checkout(places, needs) else guards.find_repository(places, needs.folder)
+    has_own_git = _is_own_checkout(places, needs) or bool(needs.folder_copy and needs.users_copy)
+    repository = None if has_own_git else guards.find_repository(places, needs.folder)
     rules += _rest_of_repository(places, needs.folder, repository, so_far())
     if works_in_place(places, profile_spec, needs):
         git_folder = list(guards.git_folder_rules(places, needs.folder, repository))
         if git_folder and not so_far().decide(git_folder[0].path).is_closed_by_name:
             rules += git_folder
-        guarded = [*guards.inventory(places, needs.folder, repository, needs.guards), *_own_files(places, needs)]
+        guarded = guards.inventory(places, needs.folder, repository, needs.guards)
         rules += [_with_own_layer(rule, needs.private) for rule in guards.held(guarded, so_far())]
         rules += chosen
     rules += host_layout.aliases([*not_given, *stores, *fixed], so_far())
@@ -85,14 +86,6 @@ def _with_own_layer(rule: Rule, private: str) -> Rule:
     if rule.access is not Access.COPY:
         return rule
     return structs.replace(rule, backing=private_backing(private, "home", rule.path), seed="clone")
-
-
-def _own_files(places: Places, needs: Needs) -> Iterator[Rule]:
-    """A worker must not loosen what confines the next."""
-    reason = "it decides what later workers may do"
-    for path in (f"{needs.folder}/.crew", f"{needs.folder}/crew.toml", *trust.files_in_use(places)):
-        if os.path.lexists(path):
-            yield Rule(path, Access.READ, reason, guard=True, about="a profile or crew file")
 
 
 def _users_copy(places: Places, needs: Needs) -> Iterator[Rule]:

@@ -82,8 +82,9 @@ def _prepare(there: SshHost, spec: Spec, recorded: list[Sent]) -> Order:
         return order
 
     checkout, commits = _plan(there, spec)
-    may_read = _reader(places, spec, order.profile_spec or BUILT_IN[spec.profile])
-    sent = structs.replace(sent, checkout=checkout, checks=_checks_of(spec))
+    profile_spec = order.profile_spec or BUILT_IN[spec.profile]
+    may_read = _reader(places, spec, profile_spec)
+    sent = structs.replace(sent, checkout=checkout, checks=_checks_of(spec), profile_spec=profile_spec)
     check_history(places, checkout.repository, sent.checks)
     recorded.append(sent)
     copy = there.checkout_of(sent)
@@ -108,7 +109,7 @@ def _plan(there: SshHost, spec: Spec) -> tuple[Checkout, dict[str, str]]:
     except CrewError as error:
         raise Refused("checkout_failed", error.reason, error.fix, folder) from None
     commits = {reference: checkout.base for reference, checkout in zip(references, planned, strict=False)}
-    return structs.replace(planned[0], worker=there.full(spec.name)), commits
+    return structs.replace(planned[0], worker=there.full(spec.name), title=spec.title), commits
 
 
 def check_history(places: Places, folder: str, own: str | None) -> None:

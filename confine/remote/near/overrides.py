@@ -20,6 +20,7 @@ from confine.host.workers import Journals, Workers, check_message, still_at_work
 from confine.model.advice import Diagnosis
 from confine.model.changes import Overview, Updated
 from confine.model.errors import CrewError, Unreachable, suggest
+from confine.model.profile_spec import BUILT_IN
 from confine.model.shown import PAGE_BYTES, Page, Worker
 from confine.model.spec import Caps, Spec
 from confine.model.text import in_binary_units, one_line
@@ -159,7 +160,10 @@ def _resume(
 
         folder = there.call(Workers.get, name).repository or there.places.home
         order = plain_order(there.places, Spec(folder=folder, profile=profile))
-    return there.call(Service.resume, name, message, caps, order)
+    worker = there.call(Service.resume, name, message, caps, order)
+    if order and (sent := there.register.of(worker)):
+        there.register.add(structs.replace(sent, profile_spec=order.profile_spec or BUILT_IN[order.spec.profile]))
+    return worker
 
 
 @_instead_of(Workers.send)
@@ -219,7 +223,7 @@ def _known_overview(there: SshHost, name: str) -> Overview | None:
 
 
 @_instead_of(Work.merge_branch_in)
-def _merge_branch_in(there: SshHost, name: str, bring: "Bringer | None" = None) -> Updated:
+def _merge_branch_in(there: SshHost, name: str, bring: "Bringer | None" = None, *, verify: bool = True) -> Updated:
     from confine.remote.near import ordering, shipping
     from confine.workspace.land import updating
 
@@ -230,7 +234,9 @@ def _merge_branch_in(there: SshHost, name: str, bring: "Bringer | None" = None) 
     sent, checkout = there.sent_with_checkout(there.call(Workers.get, name))
     ordering.check_history(there.places, checkout.repository, sent.checks)
     there.fetch(sent)
-    return there.checkout_of(sent).update_there(checkout, run, bring or updating.update)
+    if there.checkout_of(sent).take_back_there(checkout, run):
+        there.fetch(sent)
+    return there.checkout_of(sent).update_there(checkout, run, bring or updating.update, verify=verify)
 
 
 # Going into a worker runs crew there, on a connection of its own

@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from confine import files
+from confine.model.profile_spec import ProfileSpec
 from confine.model.spec import Checkout
 from confine.model.status import Status
 from confine.policy.places import Places
@@ -26,6 +27,8 @@ class Sent(Struct, frozen=True, kw_only=True):
     """Its crew's file, if that holds hidden checks."""
     sources: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    profile_spec: ProfileSpec | None = None
+    """Confines the user's hooks when they run here on its work."""
 
 
 def origin_of(places: Places, path: str) -> str:
@@ -53,6 +56,7 @@ class Register:
         Store(self._places).create()
         files.make_private_folder(self.private(sent))
         files.save(f"{self.private(sent)}/sent.json", sent)
+        self._known.pop(f"{sent.name}.{sent.ticket}", None)
 
     def of(self, status: Status) -> Sent | None:
         """The name and the ticket must have been checked, since they make a path."""

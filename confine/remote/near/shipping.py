@@ -85,6 +85,9 @@ def send_files(link: Link, shadow: Shadow, may_read: Callable[[str], bool]) -> s
         brought = project.bring(repository.top, wanted, folder, may_read)
         if not brought:
             return None
+        shadow.notes.brought = brought
+        shadow.notes.fingerprints = project.fingerprints(folder, brought, shadow.checkout.base)
+        shadow.save()
         with tempfile.TemporaryFile(dir=shadow.paths.shadow) as packed:
             with tarfile.open(fileobj=packed, mode="w") as archive:
                 for path in brought:

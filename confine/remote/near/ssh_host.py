@@ -14,6 +14,7 @@ from confine.host.views import with_pull_request, with_summary
 from confine.model import actions
 from confine.model.advice import ProjectAllowance
 from confine.model.errors import CrewError
+from confine.model.profile_spec import BUILT_IN
 from confine.model.shown import Review, Worker
 from confine.model.spec import Checkout, Spec
 from confine.policy.config.hosts_file import Address
@@ -143,9 +144,13 @@ class SshHost:
                 self.checkout_of(sent).state(sent.checkout)
 
     def checkout_of(self, sent: Sent) -> "RemoteCheckout":
+        from confine.launch.hook_sandbox import HookSandbox
         from confine.workspace.remote_checkout import RemoteCheckout  # a listing does without git's modules
 
-        return RemoteCheckout(self.places, self.full(sent.name), self.register.private(sent))
+        name = self.full(sent.name)
+        # An earlier release did not record the profile, which may have closed the network.
+        sandbox = HookSandbox(self.places, name, sent.profile_spec or BUILT_IN["strict"])
+        return RemoteCheckout(self.places, name, self.register.private(sent), sandbox)
 
     def fetch(self, sent: Sent) -> list[str]:
         """Returns what the host says of work that is elsewhere in the checkout."""

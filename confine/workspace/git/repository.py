@@ -68,13 +68,17 @@ class Repository:
     def is_on(self, key: str) -> bool:
         return bool(self.matching(re.escape(key))) and self.git.maybe("config", "--type=bool", key) == "true"
 
-    def may_fast_forward(self, branch: str) -> bool:
-        """Whether `git merge` on that branch would. A branch's own options go before `merge.ff`."""
+    def fast_forwarding(self, branch: str) -> str:
+        """The option that `git merge` on that branch would go by. A branch's own go before `merge.ff`."""
         options = dict(self.settings).get(f"branch.{branch}.mergeoptions", "").split()
-        chosen = [option for option in options if option in ("--ff", "--no-ff", "--ff-only")]
+        chosen = [option for option in options if option.strip("'\"") in ("--ff", "--no-ff", "--ff-only")]
         if chosen:
-            return chosen[-1] != "--no-ff"
-        return not self.matching(r"merge\.ff") or self.git.maybe("config", "--type=bool", "merge.ff") != "false"
+            return chosen[-1].strip("'\"")
+        setting = self.matching(r"merge\.ff").get("merge.ff")
+        if setting == "only":
+            return "--ff-only"
+        is_off = setting is not None and self.git.maybe("config", "--type=bool", "merge.ff") == "false"
+        return "--no-ff" if is_off else "--ff"
 
     @property
     def is_partial(self) -> bool:
@@ -134,7 +138,7 @@ class Repository:
         if self.matching(r"push\.gpgsign"):
             self._check_programs(self.matching(SIGNERS))
         git = self.online()
-        for url in self.git("remote", "get-url", "--push", "--all", "--", remote).split("\n"):
+        for url in self.push_addresses(remote):
             path = self.places.expand(url.removeprefix("file://"), self.top)
             found = next(filter(os.path.exists, (path, f"{path}.git")), None)
             if found:
@@ -142,6 +146,9 @@ class Repository:
                 # A relative address would otherwise be looked for beside the empty work tree.
                 git = git if url.startswith(("/", "~", "file://")) else git.using({f"url.{path}.insteadOf": url})
         return git
+
+    def push_addresses(self, remote: str) -> list[str]:
+        return self.git("remote", "get-url", "--push", "--all", "--", remote).split("\n")
 
     def transports(self) -> dict[str, str]:
         """The commands through which git reaches a remote, by the setting or variable that names each."""

@@ -10,8 +10,10 @@ from msgspec import Struct
 from confine import files
 from confine.model.errors import CrewError
 from confine.model.spec import Checkout
+from confine.model.text import clean
 from confine.policy.git import Git
 from confine.policy.places import Places
+from confine.workspace.git import blobs
 from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
 from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.git.settings import CONVERSIONS
@@ -46,6 +48,16 @@ class Snapshot(Struct, frozen=True):
         return hashlib.sha256(files.encode((self.head, self.tracked_tree, self.whole_tree, rest))).hexdigest()[:32]
 
 
+class Updating(Struct, frozen=True):
+    """An update that has begun to change the checkout, and is not known to have ended."""
+
+    head: str
+    tip: str
+    """All of the work, as it was before."""
+    result: str
+    conflicts: tuple[str, ...]
+
+
 class Notes(Struct):
     """What crew remembers of a checkout."""
 
@@ -71,6 +83,13 @@ class Notes(Struct):
     """The pushed commits whose work the forge has merged."""
     brought: list[str] = []
     """Files that were copied in from the user's folder."""
+    fingerprints: dict[str, str] = {}
+    """Those files, by the name that git would have given each when it was copied."""
+    delivered: list[str] = []
+    """The commits that first reached the user's repository from this checkout."""
+    unverified: list[str] = []
+    """Those that went there under `--no-verify`. The hooks still judge them before they go further."""
+    updating: Updating | None = None
     latest: Snapshot | None = None
     made_from: tuple[str, ...] = ()
     """The tree and parents of the latest tip."""
@@ -91,7 +110,7 @@ class Shadow:
         self.places, self.checkout, self.paths = places, checkout, paths
         self.repository = repository or find_repository(places, checkout)
         identity = {"user.name": "crew", "user.email": "crew@localhost"}
-        self.git = Git(places, paths.shadow, GIT_DIR=paths.shadow).using(identity)
+        self.git = Git(places, paths.shadow, GIT_DIR=paths.shadow).using(identity | blobs.FRUGAL)
         self.objects = f"{paths.shadow}/objects"
         self.index = f"{paths.shadow}/index"
         self._notes_path = f"{paths.shadow}/notes.json"
@@ -160,7 +179,8 @@ class Shadow:
         return repository.git.using(repository.identity, GIT_OBJECT_DIRECTORY=self.objects)
 
     def commit_as_user(self, tree: str, parents: list[str] | tuple[str, ...], message: str) -> str:
-        repository = self.need_repository()
+        """Runs no hook; `Hooks.commit` does. The message may quote a worker, so it loses its control characters."""
+        repository, message = self.need_repository(), clean(message)
         signing = repository.signing()
         if signing is None:
             return self.as_user().commit(tree, parents, message)

@@ -1,7 +1,6 @@
 """Brings commits that others have pushed to a worker's branch into its checkout, so that its next push keeps them."""
 
 import os
-import shlex
 from collections.abc import Callable
 
 from confine.model.changes import Updated
@@ -10,7 +9,6 @@ from confine.model.errors import CrewError
 from confine.workspace.git.filters import Drivers
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.land import publishing, updating
-from confine.workspace.make import following
 from confine.workspace.read.work import NeedsMending, Work
 
 
@@ -35,33 +33,21 @@ def bring(work: Work, run: updating.Runner, send: Callable[[str], None] | None =
     lacking = _lacking(work)
     if not lacking:
         return Updated(work.name, branch, was_behind=False)
-
-    def carry_out(commits: list[str], steps: list[str]) -> None:
-        for commit in commits:
-            send(commit) if send else following.share_history(shadow, [commit])
-        code, output = run(" && ".join([*([] if send else [f"cd {shlex.quote(folder)}"]), *steps]))
-        if code:
-            reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
-            raise NeedsMending(reason, f"Merge {commits[-1]} with git", folder)
-
     (base, theirs), tip = lacking[0], work.tip_for_a_branch()
-    # First the uncommitted work becomes a commit, which changes no file.
-    commit_all = [f"git reset -q {tip} --"] if tip != work.snapshot.head else []
     if not git.contains(theirs, base):  # a merge would publish again what they took out
-        carry_out([base, tip, theirs], commit_all or ["true"])
+        for commit in (base, theirs):
+            updating.share(shadow, commit, send)
+        updating.move(work, run, send, tip, tip)
         reason = f"Somebody has rewritten {branch}, so nothing was pushed."
         raise NeedsMending(reason, f"Run git rebase --onto {theirs[:12]} {base[:12]}", folder)
     if not git.contains(tip, base):  # only their own changes are wanted, and not what the worker has taken back since
-        tip = shadow.commit_as_user(f"{tip}^{{tree}}", [tip, base], f"Supersede the earlier version of {branch}")
-        commit_all = [f"git reset -q {tip} --"]
-    title, result, conflicts = f"Merge branch '{branch}'", theirs, tuple[str, ...]()
+        title = f"Merge the earlier version of {branch}, which this one supersedes"
+        tip = work.hooks.commit(f"{tip}^{{tree}}", [tip, base], title, is_merge=True)
+    merging = None
     if not git.contains(theirs, tip):
-        tree, conflicts = Drivers(shadow, shadow.target()).merge(tip, theirs)
-        result = theirs if conflicts else shadow.commit_as_user(tree, [tip, theirs], title)
-    forward = f"git merge -q --ff-only --no-verify-signatures {result}"
-    submodules = ["{ git submodule -q update --recursive --no-fetch || true; }"] if shadow.checkout.submodules else []
-    steps = [updating.open_merge(theirs, title)] if conflicts else [forward, *submodules]
-    carry_out([tip, result], [*commit_all, *steps])
+        merging = updating.Merging(f"Merge branch '{branch}'", *Drivers(shadow, shadow.target()).merge(tip, theirs))
+    updating.move(work, run, send, tip, theirs, merging)
+    conflicts = merging.conflicts if merging else ()
     return Updated(work.name, branch, was_behind=True, conflicts=conflicts)
 
 

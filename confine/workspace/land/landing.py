@@ -2,17 +2,18 @@
 
 import os
 import shlex
+from collections.abc import Callable
 
 from confine.model.changes import Landed, Landing, name_some, spell_out_name
 from confine.model.errors import CrewError, suggest
 from confine.model.paths import within
 from confine.policy.git import revisions
-from confine.workspace.git import objects
+from confine.workspace.git import messages, objects
 from confine.workspace.git.entries import SUBMODULE, Entry, between, read_entries
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import Repository, unfinished_operation
 from confine.workspace.git.shadow import Shadow
-from confine.workspace.land import transaction
+from confine.workspace.land import copied, transaction
 from confine.workspace.read import reviewing
 from confine.workspace.read.work import Work
 
@@ -46,15 +47,7 @@ def land(work: Work, how: Landing) -> Landed:
     if how.passed is not None and merge.tree not in how.passed:
         raise Unchecked(name, merge.tree)
 
-    tip = merge.tip if squash else work.sealed_tip()
-    may_fast_forward = repository.may_fast_forward(branch)
-    if squash or (how.message and may_fast_forward and not work.own_commits()):
-        result = shadow.commit_as_user(merge.tree, [merge.target], how.message or _squash_message(work))
-    elif merge.bases == (merge.target,) and may_fast_forward and not how.message:
-        result = tip
-    else:
-        message = how.message or f"Merge branch '{shadow.checkout.branch}'"
-        result = shadow.commit_as_user(merge.tree, [merge.target, tip], message)
+    tip, result = _commit(work, how, branch, squash=squash)
     _hand_over(work, tip, result, merge.target)
     past = transaction.PastLanding(name, branch, merge.target, result, shadow.checkout, shadow.paths.shadow)
     intent = transaction.Intent(repository.top, branch, merge.target, result, landing=past)
@@ -71,8 +64,38 @@ def land(work: Work, how: Landing) -> Landed:
     )
 
 
-def put_on_branch(work: Work, branch: str) -> str:
-    """Make or move a branch of the user's, and return its commit. Their files, index and HEAD stay as they are."""
+def _commit(work: Work, how: Landing, branch: str, *, squash: bool) -> tuple[str, str]:
+    """The tip of the work, and the commit that the user's branch is to have. Their hooks have passed both."""
+    merge, name = work.merge, work.name
+    policy = work.shadow.need_repository().fast_forwarding(branch)
+    if squash or (how.message and policy != "--no-ff" and not work.own_commits()):
+        commit = work.hooks.commit(merge.tree, [merge.target], how.message or _squash_message(work), branch)
+        copied.check(work.shadow, [commit])
+        return merge.tip, commit
+    fast_forwards = merge.bases == (merge.target,) and policy != "--no-ff" and not how.message
+    if policy == "--ff-only" and not fast_forwards:
+        why = "--message" if merge.bases == (merge.target,) else f"{branch} has moved on, so {name}'s work"
+        reason = f"{why} would take a merge commit, and your git allows only fast-forwards into {branch}."
+        lead = f"Nothing was changed. Have the worker rebase on {branch}, or make the work one commit"
+        raise CrewError(reason, suggest("merge --squash", name, "To word one commit" if how.message else lead))
+    tip = work.sealed_tip()
+    _check_history(work, tip)
+    if fast_forwards:
+        return tip, tip
+    message = how.message or f"Merge branch '{work.shadow.checkout.branch}'"
+    return tip, work.hooks.commit(merge.tree, [merge.target, tip], message, branch, is_merge=True)
+
+
+def _check_history(work: Work, tip: str) -> None:
+    copied.check(work.shadow, work.shadow.git.commits([tip], [work.merge.target, *work.shadow.notes.seen]))
+    work.hooks.check_history(tip)
+
+
+def put_on_branch(work: Work, branch: str, check: Callable[[str], None] = lambda tip: None) -> str:
+    """Make or move a branch of the user's, and return its commit. Their files, index and HEAD stay as they are.
+
+    `check` may refuse that commit before anything has changed.
+    """
     shadow, repository = work.shadow, work.shadow.need_repository()
     ref, notes = f"refs/heads/{branch}", shadow.notes
     _check_branch_name(repository, branch, work.name)
@@ -80,6 +103,9 @@ def put_on_branch(work: Work, branch: str) -> str:
     tip, old = work.tip_for_a_branch(), repository.resolve(ref)
     if old != tip:
         _check_can_move(work, branch, old, tip)
+    _check_history(work, tip)
+    check(tip)
+    if old != tip:
         notes.branches = sorted({*notes.branches, branch})
         _hand_over(work, tip, tip, work.merge.target)
         repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
@@ -166,16 +192,17 @@ def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
         raise CrewError(reason, suggest("branch", name, "Switch to the branch that it started from, or run"))
     check_no_conflict(work)
     if work.guarded and not trusted:
-        reason = f"The work changes what your git or Claude will run: {name_some(sorted(work.guarded), 50)}."
+        reason = f"The work changes what your own tools will run: {name_some(sorted(work.guarded), 50)}."
         raise CrewError(reason, suggest("merge --trust", name, f"Read those changes with crew diff {name}, then run"))
 
 
 def _squash_message(work: Work) -> str:
     commits = work.own_commits()
-    if len(commits) == 1 and not work.has_uncommitted():
-        return work.shadow.git("log", "-1", "--format=%B", work.snapshot.head)
-    subjects = "".join(f"\n- {line.partition(' ')[2]}" for line in commits)
-    return f"Add the work of {work.shadow.checkout.branch}\n{subjects}"
+    is_one = len(commits) == 1 and not work.has_uncommitted()
+    if is_one and (message := work.shadow.git("log", "-1", "--format=%B", work.snapshot.head).strip()):
+        return message
+    subjects = [line.partition(" ")[2] for line in commits]
+    return messages.of_squash(work.shadow, work.merge.target, work.merge.tree, subjects)
 
 
 def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
@@ -201,6 +228,7 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     notes = shadow.notes
     users = set(git.commits(notes.seen, tips)) - set(notes.own)
     notes.handed = [*notes.handed, (tip, carrier)]
+    notes.delivered = sorted({*notes.delivered, *git.commits([carrier], [*tips, *notes.seen])})
     notes.own = sorted({*notes.own, *git.commits([carrier], [target])} - users)
     shadow.save()
 

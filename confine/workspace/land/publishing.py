@@ -31,7 +31,7 @@ def remote_for(repository: Repository, branch: str) -> str:
 def push(repository: Repository, remote: str, branch: str, tip: str, replaceable: str | None) -> None:
     """The remote's branch loses commits only if it stands at `replaceable`.
 
-    No hook runs, since one may be, or may run, a file of a worker's. LFS's would have sent the large files.
+    No hook runs here, outside a sandbox: `pushing.check` has run them. LFS's would have sent the large files.
     """
     git, ref = repository.pushing_to(remote), f"refs/heads/{branch}"
     if LFS in repository.filters and os.path.isdir(f"{repository.common}/lfs/objects"):

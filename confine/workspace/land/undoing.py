@@ -13,12 +13,17 @@ from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.filters import Drivers
 from confine.workspace.git.repository import Repository, unfinished_operation
 from confine.workspace.git.shadow import Notes, Shadow
+from confine.workspace.hooks.running import Hooks
+from confine.workspace.hooks.stage import Sandbox
 from confine.workspace.land import transaction
 from confine.workspace.land.transaction import Intent, PastLanding
 
 
-def undo(repository: Repository) -> Undone:
-    """The branch goes back to where it was. If the landing has been pushed or built on, a new commit reverts it."""
+def undo(repository: Repository, sandbox: Sandbox | None) -> Undone:
+    """The branch goes back to where it was. If the landing has been pushed or built on, a new commit reverts it.
+
+    The user's hooks judge that commit, if there is a `sandbox` for them.
+    """
     with transaction.exclusive(repository):
         landing = _last_landing(repository)
         repository = _work_tree_with(repository, landing)
@@ -32,7 +37,8 @@ def undo(repository: Repository) -> Undone:
             paths = CheckoutPaths(*(f"{scratch}/{part}" for part in ("empty", "theirs", "alternates", "git")))
             checkout = structs.replace(landing.checkout, base=head, submodules=())
             shadow = Shadow(repository.places, checkout, paths, repository)
-            revert = _revert(shadow, landing, head) if head != landing.new or _is_pushed(repository, landing) else None
+            must_stay = head != landing.new or _is_pushed(repository, landing)
+            revert = _revert(shadow, landing, head, sandbox) if must_stay else None
             kept = None if revert or _is_still_in_its_checkout(landing) else f"refs/crew/undone/{landing.new[:12]}"
             if kept:
                 repository.git("update-ref", kept, landing.new)
@@ -73,7 +79,7 @@ def _is_still_in_its_checkout(landing: PastLanding) -> bool:
     return notes is not None and any(carrier == landing.new for _, carrier in notes.handed)
 
 
-def _revert(shadow: Shadow, landing: PastLanding, head: str) -> str:
+def _revert(shadow: Shadow, landing: PastLanding, head: str, sandbox: Sandbox | None) -> str:
     """Returns a commit on top of `head`, which the user's repository then has."""
     git, repository = shadow.git, shadow.need_repository()
     base = git.commit(f"{landing.new}^{{tree}}", [], "As it landed")
@@ -85,6 +91,6 @@ def _revert(shadow: Shadow, landing: PastLanding, head: str) -> str:
         raise CrewError(reason, f"Nothing was changed. To resolve that yourself: {by_hand}")
     subject = git("log", "-1", "--format=%s", landing.new)
     message = f'Revert "{subject}"\n\nThis reverts {landing.old[:12]}..{landing.new[:12]}, {landing.checkout.branch}.'
-    commit = shadow.commit_as_user(tree, [head], message)
+    commit = Hooks(shadow, sandbox).commit(tree, [head], message, landing.branch)
     objects.send(git, repository.git, [commit], repository.tips(), shadow.paths.shadow, "--strict")
     return commit

@@ -1,14 +1,23 @@
 """Brings the user's branch into a checkout.
 
 crew makes the commits, so that they follow the user's signing. The checkout's files are changed by the worker's own
-git in its sandbox, since only there may the links and settings that it has left be followed.
+git in its sandbox, since only there may the links and settings that it has left be followed. That can't be
+one step, so crew first notes what it is about to do, and takes back an update that was cut off.
 """
 
+import os
 import shlex
 from collections.abc import Callable
+from typing import NamedTuple
 
+from msgspec import structs
+
+from confine import files
 from confine.model.changes import Updated
 from confine.model.errors import CrewError
+from confine.workspace.git.entries import Entry, between, stage
+from confine.workspace.git.shadow import Shadow, Updating
+from confine.workspace.land import copied
 from confine.workspace.make import following
 from confine.workspace.read.work import NeedsMending, Work
 
@@ -17,11 +26,19 @@ Runner = Callable[[str], tuple[int, str]]
 Bringer = Callable[[Work, Runner, Callable[[str], None] | None], Updated]
 """`update`, or the like for other commits."""
 
+_SUBMODULES = "{ git submodule -q update --recursive --no-fetch || true; }"
+_DROP_LOCKS = "find .git -name objects -prune -o -name '*.lock' -type f -exec rm -f {} +"
+
+
+class Merging(NamedTuple):
+    title: str
+    tree: str
+    conflicts: tuple[str, ...]
+
 
 def update(work: Work, run: Runner, send: Callable[[str], None] | None = None) -> Updated:
     """`send` lets a checkout on another machine read a commit. There, `run` starts at the top of that checkout."""
     shadow = work.shadow
-    enter = [] if send else [f"cd {shlex.quote(shadow.paths.folder)}"]
     branch = shadow.target_branch() or "HEAD"
     work.check_is_whole()
     merge = work.merge
@@ -32,28 +49,104 @@ def update(work: Work, run: Runner, send: Callable[[str], None] | None = None) -
 
     tip = work.sealed_tip()
     title = f"Merge branch '{branch}' into {shadow.checkout.branch}"
-    theirs = _stand_in(work, title) if merge.settled else merge.target
     if merge.is_contained and shadow.git.contains(merge.target, tip):
-        result = merge.target
+        move(work, run, send, tip, merge.target)
     else:
-        result = shadow.commit_as_user(merge.tree, [tip, theirs], title)
-    if send:
-        send(result)
+        theirs = _stand_in(work, title) if merge.settled else merge.target
+        move(work, run, send, tip, theirs, Merging(title, merge.tree, merge.conflicts))
+    return Updated(work.name, branch, was_behind=True, conflicts=merge.conflicts)
+
+
+def move(
+    work: Work, run: Runner, send: Callable[[str], None] | None, tip: str, theirs: str, merging: Merging | None = None
+) -> None:
+    """Put the checkout on `tip`, a commit of all its work, and then fast-forward to `theirs` or merge that."""
+    shadow, head, result = work.shadow, work.snapshot.head, theirs
+    copied.check(shadow, [tip] if tip != head else [])
+    steps = [f"git reset -q {tip} --"] if tip != head else []  # changes no file
+    if merging and merging.conflicts:  # this commit only carries both sides there, and the worker makes the real one
+        result = shadow.git.commit(merging.tree, [tip, theirs], merging.title)
+        steps.append(open_merge(theirs, merging.title))
     else:
-        following.share_history(shadow, [result])
-    # First the uncommitted work becomes a commit, which changes no file.
-    steps = [f"git reset -q {tip} --"] if tip != work.snapshot.head else []
-    if merge.conflicts:
-        steps.append(open_merge(theirs, title))
-    else:
+        if merging:
+            result = work.hooks.commit(merging.tree, [tip, theirs], merging.title, is_merge=True)
         steps.append(f"git merge -q --ff-only --no-verify-signatures {result}")
-    if shadow.checkout.submodules and not merge.conflicts:
-        steps.append("{ git submodule -q update --recursive --no-fetch || true; }")
+        steps += [_SUBMODULES] if shadow.checkout.submodules else []
+    share(shadow, result, send)
+    _note(work, Updating(head, tip, result, merging.conflicts if merging else ()))
+    _carry_out(work, run, steps)
+
+
+def take_back(work: Work, run: Runner, send: Callable[[str], None] | None = None) -> None:
+    """Undo what an update that was cut off has written, unless its branch has moved. Safe to do again."""
+    shadow, snapshot, begun = work.shadow, work.snapshot, work.shadow.notes.updating
+    assert begun is not None
+    steps = [f'test "$(git rev-parse HEAD)" = {snapshot.head}', _DROP_LOCKS]
+    if snapshot.head in (begun.head, begun.tip):
+        git = shadow.git
+        now = git.commit(snapshot.whole_tree, [begun.tip], "As the update left it")
+        before = git.commit(_without_update(work, begun), [now], "Without the update")
+        share(shadow, before, send)
+        steps += [f"git reset -q {now} -- .", f"git read-tree -m -u {now} {before}", f"git reset -q {begun.tip} --"]
+    elif snapshot.head != begun.result:  # the worker has gone on from there
+        _note(work, None)
+        return
+    elif shadow.checkout.submodules:
+        steps.append(_SUBMODULES)
+    _carry_out(work, run, steps)
+
+
+def _without_update(work: Work, begun: Updating) -> str:
+    """The tree of the checkout, less what git wrote. A file that somebody has edited since stays as it is."""
+    shadow, whole = work.shadow, work.snapshot.whole_tree
+    found = {entry.path: entry for entry in between(shadow.git, begun.tip, whole)}
+
+    def is_gits(planned: Entry) -> bool:
+        actual = found[planned.path]
+        if not actual.is_file or actual.blob == planned.blob:
+            return True
+        written, meant = (shadow.git.run("cat-file", "blob", entry.blob).stdout for entry in (actual, planned))
+        return meant.startswith(written) or (planned.path in begun.conflicts and b"<<<<<<< " in written)
+
+    undone = [entry for entry in work.half_updated() if is_gits(entry)]
+    index = f"{shadow.index}.update"
+    for leftover in (index, f"{index}.lock"):
+        files.remove(leftover)
+    git = shadow.git.using(GIT_INDEX_FILE=index)
+    git("read-tree", whole)
+    stage(git, [structs.replace(entry, mode=entry.old_mode, blob=entry.old_blob) for entry in undone])
+    return git("write-tree", "--missing-ok")
+
+
+def share(shadow: Shadow, commit: str, send: Callable[[str], None] | None) -> None:
+    """Let the worker read a commit."""
+    if send:
+        send(commit)
+    else:
+        following.share_history(shadow, [commit])
+
+
+def _carry_out(work: Work, run: Runner, steps: list[str]) -> None:
+    shadow = work.shadow
+    enter = [] if shadow.notes.told else [f"cd {shlex.quote(shadow.paths.folder)}"]
     code, output = run(" && ".join([*enter, *steps]))
     if code:
         reason = f"git could not update {work.name}'s checkout: {' '.join(output.split())[-400:]}"
-        raise NeedsMending(reason, f"Merge {branch} with git", shadow.paths.folder)
-    return Updated(work.name, branch, was_behind=True, conflicts=merge.conflicts)
+        raise NeedsMending(reason, "Find what stops git there, and mend it", shadow.paths.folder)
+    _note(work, None)
+
+
+def _note(work: Work, begun: Updating | None) -> None:
+    """The mark has the next crew command look at this checkout. One on another machine waits for its next update."""
+    shadow = work.shadow
+    mark = f"{shadow.places.data}/unfinished/{work.name}.update"
+    if begun and not shadow.notes.told:
+        files.make_private_folder(os.path.dirname(mark))
+        files.save(mark, True)
+    shadow.notes.updating = begun
+    shadow.save()
+    if begun is None:
+        files.remove(mark)
 
 
 def _stand_in(work: Work, title: str) -> str:

@@ -100,6 +100,7 @@ def make_checkout(
     else:
         wanted = project.files_to_bring(repository, project.load_project(places, repository.top), checkout.subfolder)
         notes.brought = project.bring(repository.top, wanted, paths.folder, limits.may_read)
+    notes.fingerprints = project.fingerprints(paths.folder, notes.brought, checkout.base)
     if any(path.endswith(project.CLAUDES_OWN) for path in notes.brought):
         exclude = f"{paths.git_folder}/info/exclude"
         write_text(exclude, read_text(exclude) + "".join(f"\n**/{name}\n" for name in project.CLAUDES_OWN))

@@ -16,7 +16,7 @@ def share_refs(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
     repository, checkout, notes = shadow.need_repository(), shadow.checkout, shadow.notes
     own = f"refs/heads/{checkout.branch}"
     refs = {name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))}
-    if _could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is shared
+    if could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is shared
         for path in hidden:
             if is_in_history(shadow.places, path):
                 reason = f"{path} holds hidden checks and has been committed, so a checkout would show it."
@@ -61,6 +61,7 @@ def follow(shadow: Shadow, hidden: Collection[str]) -> None:
         follow(inner, hidden)
 
 
-def _could_hold(repository: Repository, hidden: Collection[str]) -> bool:
+def could_hold(repository: Repository, hidden: Collection[str]) -> bool:
+    """Whether one of these files may be among the repository's objects."""
     trees = [repository.top, *repository.work_trees().values()] if hidden else []
     return any(within(path, tree) for path in hidden for tree in trees)

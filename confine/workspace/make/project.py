@@ -4,6 +4,7 @@ import codecs
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -18,12 +19,14 @@ from confine.policy.config import toml_file
 from confine.policy.git import listing
 from confine.policy.given.environment import holds_secret
 from confine.policy.places import Places, overlap, steps_to
+from confine.workspace.git import blobs
 from confine.workspace.git.repository import Repository
 
 PROJECT_FILE = ".crew/project.toml"
 _CLAUDES_SETTINGS = ".claude/settings.local.json"
 CLAUDES_OWN = ("CLAUDE.local.md", _CLAUDES_SETTINGS)
 _CLAUDES_IF_IGNORED = (".claude", ".mcp.json")
+_TOO_SHORT_TO_TELL = 4
 
 
 class Project(Struct, frozen=True):
@@ -192,6 +195,16 @@ def bring(top: str, paths: list[str], folder: str, may_read: Callable[[str], boo
                 os.fchmod(copy.fileno(), os.fstat(original.fileno()).st_mode & 0o777)
         brought.append(path)
     return brought
+
+
+def fingerprints(folder: str, paths: list[str], like: str) -> dict[str, str]:
+    """Each file's path, by the name that git would give it. One as short as `{}` could be anybody's."""
+    found = {}
+    for path in paths:
+        with suppress(OSError), open_plain(f"{folder}/{path}") as file:
+            if os.fstat(file.fileno()).st_size > _TOO_SHORT_TO_TELL:
+                found[blobs.name_of(file, like)] = path
+    return found
 
 
 def _without_secret_variables(content: bytes) -> bytes:

@@ -3,7 +3,6 @@
 Nothing of the user's is changed. For a patch no attribute is read, so a worker can't hide a file by calling it binary.
 """
 
-import mimetypes
 import os
 import re
 import tempfile
@@ -15,12 +14,12 @@ from confine.policy.git import Git
 from confine.workspace.git.entries import SUBMODULE, between
 from confine.workspace.git.filters import Drivers
 from confine.workspace.git.shadow import Shadow, Snapshot
+from confine.workspace.read import stand_ins
+from confine.workspace.read.stand_ins import is_data
 
 OPTIONS = ("-r", "-M", "--text", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _MOST_SHOWN = 64 * 2**20
 _FILE_START = re.compile(r"(?<![^\n])(?=diff --git )")
-_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udc80-\udcff]")
-_SAMPLE = 2**16
 
 
 class Merge(Struct, frozen=True):
@@ -110,9 +109,12 @@ def count_lines(shadow: Shadow, merge: Merge, guarded: set[str]) -> list[FileCha
 
 def _count(shadow: Shadow, old: str, new: str, guarded: set[str], above: str = "") -> list[FileChange]:
     counts, moved = [], moved_submodules(shadow, old, new)
-    for field in shadow.git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new):
+    git, data = stand_ins.for_diff(shadow, old, new)
+    for field in git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new):
         added, removed, path = field.split("\t", 2)
-        if added == "-":  # git counts no lines in a file with a NUL
+        if path in data:
+            added = removed = "0"
+        elif added == "-":  # git counts no lines in a file with a NUL
             lines = _patch(shadow, old, new, path).partition("\n@@")[2].split("\n")
             added, removed = (str(sum(line.startswith(sign) for line in lines)) for sign in "+-")
         counts.append(FileChange(above + path, int(added), int(removed), above + path in guarded))
@@ -147,7 +149,7 @@ def _only(shadow: Shadow, old: str, new: str, paths: set[str]) -> str:
 
 def _patch(shadow: Shadow, old: str, new: str, *paths: str, above: str = "") -> str:
     """`above` is the path of the submodule that this is, with a slash."""
-    git = shadow.git.using(GIT_LITERAL_PATHSPECS="1")
+    git, _ = stand_ins.for_diff(shadow, old, new, *paths)
     prefixes = (f"--src-prefix=a/{above}", f"--dst-prefix=b/{above}")
     with tempfile.TemporaryFile(dir=shadow.paths.shadow) as output:
         git("diff-tree", "-p", *OPTIONS, *prefixes, old, new, "--", *paths, stdout=output)
@@ -179,17 +181,3 @@ def _fold_binary(patch: str) -> str:
         return patch
     header, old, new = header.rsplit("\n", 2)
     return f"{header}\nBinary files {old[4:].rstrip()} and {new[4:].rstrip()} differ\n"
-
-
-def is_data(name: str, sides: list[str]) -> bool:
-    """Whether a file is no text, either before or after its change."""
-    kind = mimetypes.guess_type(name)[0] or ""
-    is_source = kind.startswith("text/") or kind.endswith(("script", "json", "xml", "sh"))
-    return not is_source and all(map(_is_binary, filter(None, sides)))
-
-
-def _is_binary(content: str) -> bool:
-    sample = content[:_SAMPLE]
-    # A shell refuses a script with a NUL in its first line, and the formats of images and archives have one early.
-    starts_as_data = bool(_NOT_TEXT.search(sample.partition("\n")[0])) or sample.startswith("%PDF-")
-    return starts_as_data and not sample.startswith("#") and len(_NOT_TEXT.findall(sample)) * 10 > len(sample)

@@ -16,7 +16,7 @@ from msgspec import Raw, Struct, json
 from confine import files
 from confine.model.changes import ChangedFile, Line, Marks, Overview, Spot, spell_out
 from confine.model.errors import CrewError
-from confine.workspace.read.diffs import is_data
+from confine.workspace.read.stand_ins import is_data
 
 _PIECE = 2**15
 _LONGEST_LINE = 2**13

@@ -13,7 +13,7 @@ from confine.model.changes import ChangedFile, Group, Overview, Size, spell_out_
 from confine.model.errors import CrewError
 from confine.workspace.git.entries import between
 from confine.workspace.git.shadow import Shadow
-from confine.workspace.read import diffs
+from confine.workspace.read import diffs, stand_ins
 from confine.workspace.read.diffs import Merge
 from confine.workspace.read.review_cache import Layout, Listed, PatchFile, ReviewCache, Section
 from confine.workspace.read.runnable import runnable_among
@@ -86,7 +86,7 @@ def _write(
     shadow: Shadow, patch: BinaryIO, old: str, new: str, guarded: set[str], *paths: str, above: str = ""
 ) -> Iterator[Listed]:
     """Add to the patch. `above` is the path of the submodule that this is, with a slash."""
-    git = shadow.git.using(GIT_LITERAL_PATHSPECS="1")
+    git, _ = stand_ins.for_diff(shadow, old, new, *paths)
     start = os.fstat(patch.fileno()).st_size
     git("diff-tree", "-p", *diffs.OPTIONS, old, new, "--", *paths, stdout=patch)
     sections = PatchFile(patch).index(start, os.fstat(patch.fileno()).st_size)

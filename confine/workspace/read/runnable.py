@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 
 from confine.agents import registry
-from confine.model.paths import within
-from confine.policy import guards, trust
+from confine.model.paths import parents, within
+from confine.policy import guards, runnable, trust
 from confine.policy.git import NAMES_A_PROGRAM
 from confine.policy.mentions import text_of, words_of
 from confine.policy.places import Places, steps_to
@@ -20,17 +20,14 @@ from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow
 
 _CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json")
-_HOOK_MANAGERS = re.compile(r"\.pre-commit-config\.ya?ml|\.?lefthook(-local)?\.(ya?ml|toml|json)|\.husky/.*", re.DOTALL)
-"""Their hooks only pass on to what these files say."""
-_CONFINES_WORKERS = re.compile(r"(.*/)?(\.crew/profiles(/.*)?|crew\.toml)", re.IGNORECASE | re.DOTALL)
 
 
 def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     """`tree` is what the work tree would become. A path counts if it is such a file, lies in one, or leads to one."""
     if not paths:
         return set()
-    agents_names = _names_that_agents_load(shadow.places)
-    found = {path for path in paths if agents_names.intersection(path.casefold().split("/"))}
+    names = {*_names_that_agents_load(shadow.places), *(name for kind in runnable.IN_A_PROJECT for name in kind.names)}
+    found = set(filter(_at_any_depth(names).search, paths))
     repository = shadow.repository
     if repository is None or repository.bare:
         return found
@@ -39,23 +36,30 @@ def runnable_among(shadow: Shadow, paths: list[str], tree: str) -> set[str]:
     hooks = [hook for hook in _entries(repository.hooks) if not hook.endswith(".sample")]
     configured_hooks = repository.matching(r"hook\..*\.command").values()
     hooks += [path for command in configured_hooks for path in _files_named(repository, command, top)]
-    found |= {path for path in paths if (hooks or configured_hooks) and _HOOK_MANAGERS.fullmatch(path)}
-    found |= {path for path in paths if _CONFINES_WORKERS.fullmatch(path)}
     found |= {path for path in paths if path.endswith(".gitattributes") and _lifts_a_filter(shadow, path, tree)}
     named = {
         *_inventory(repository, folders),
         *trust.files_in_use(repository.places),
+        *(path for _, path in runnable.start_up_files(repository.places)),
+        *(f"{folder}/{name}" for folder in folders for name in names),
         *_mentioned_for_git(repository, hooks),
         *_mentioned_for_claude(repository, folders),
     }
     steps = {step for path in named for step in steps_to(path)}
     inside = {os.path.relpath(step, top) for step in steps if within(step, top) and step != top}
-    inside |= set(_new_link_targets(shadow, tree, [path for path in paths if path in found or _touches(path, inside)]))
-    return found | {path for path in paths if _touches(path, inside)}
+    found |= _touching(paths, inside)
+    return found | _touching(paths, set(_new_link_targets(shadow, tree, sorted(found))))
+
+
+def _at_any_depth(names: set[str]) -> re.Pattern[str]:
+    """The user may open any folder as a project. A link such as `.vscode` counts for what it would lead to."""
+    whole = "|".join(map(re.escape, sorted(names)))
+    leading = "|".join(sorted({re.escape(name.partition("/")[0]) for name in names}))
+    return re.compile(rf"(?:\A|/)(?:(?:{whole})(?:/|\Z)|(?:{leading})\Z)", re.IGNORECASE)
 
 
 def _names_that_agents_load(places: Places) -> set[str]:
-    """Such as `.claude`. They count at any depth, since the user may start an agent in any folder."""
+    """Such as `.claude`."""
     paths = (rule.path for rule in registry.guards_in(places, os.devnull))
     return {os.path.basename(path) for path in paths if os.path.dirname(path) == os.devnull}
 
@@ -85,9 +89,12 @@ def _lifts_a_filter(shadow: Shadow, path: str, tree: str) -> bool:
     return bool(before - after) or not only_adds
 
 
-def _touches(path: str, places: set[str]) -> bool:
-    path = path.casefold()  # as the disk may
-    return any(within(path, place.casefold()) or within(place.casefold(), path) for place in places)
+def _touching(paths: list[str], places: set[str]) -> set[str]:
+    """Those that are one of the places, lie in one, or lead to one. Case does not count, as it may not on the disk."""
+    whole = {f"/{place.casefold()}" for place in places}
+    leading = {parent for place in whole for parent in parents(place)}
+    spelled = ((path, f"/{path.casefold()}") for path in paths)
+    return {path for path, name in spelled if name in leading or not whole.isdisjoint((name, *parents(name)))}
 
 
 def _mentioned_for_git(repository: Repository, hooks: list[str]) -> Iterator[str]:

@@ -9,12 +9,13 @@ from confine import files
 from confine.model.errors import CrewError, suggest
 from confine.no_links import open_plain
 from confine.policy.git import Git, listing, revisions
-from confine.workspace.git import objects
+from confine.workspace.git import blobs, messages, objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import unfinished_operation
 from confine.workspace.git.shadow import Shadow, Snapshot
+from confine.workspace.hooks.running import Hooks
 from confine.workspace.read.fetched import through_filters
 
 
@@ -30,15 +31,26 @@ def take_snapshot(shadow: Shadow) -> Snapshot:
     elif earlier := _handed_as(shadow, git, draft.whole_tree, parents):
         snapshot = structs.replace(draft, tip=earlier)
     else:
-        tip = git.commit(draft.whole_tree, parents, _message(shadow))
+        tip = git.commit(draft.whole_tree, parents, messages.of_uncommitted(shadow, git, draft.head, draft.whole_tree))
         snapshot = structs.replace(draft, tip=tip, parents=parents)
     if snapshot != latest:
         # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
         known = [*shadow.tips(), shadow.checkout.base, *([latest.tip] if latest else [])]
-        objects.send(git, shadow.git, [snapshot.tip, snapshot.tracked_tree], known, paths.shadow)
+        wanted = [snapshot.tip, snapshot.tracked_tree]
+        objects.send(git, shadow.git, wanted, [*known, *_take_large_blobs(shadow, git, wanted, known)], paths.shadow)
         notes.latest, notes.made_from = snapshot, made_from
         shadow.save()
     return snapshot
+
+
+def _take_large_blobs(shadow: Shadow, git: Git, wanted: list[str], known: list[str]) -> list[str]:
+    """Returns the large blobs of the work that the shadow then holds, and that need not be packed for it."""
+    options = ("--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing", "--stdin")
+    reached = git("rev-list", *options, stdin=revisions(wanted, known)).split()
+    large = [name for name, size in blobs.sizes(git, reached).items() if size > blobs.LARGE]
+    for name in set(large) - set(objects.present(shadow.git, large) if large else ()):
+        blobs.copy_loose(f"{shadow.paths.git_folder}/objects", shadow.objects, name)
+    return objects.present(shadow.git, large) if large else []
 
 
 def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
@@ -51,22 +63,27 @@ def _read_folder(shadow: Shadow) -> tuple[Git, Snapshot]:
     return reader.git, reader.read()
 
 
-def seal(shadow: Shadow, snapshot: Snapshot) -> Snapshot:
+def seal(shadow: Shadow, snapshot: Snapshot, hooks: Hooks) -> Snapshot:
     """Make crew's commit of the uncommitted work in the user's name, and signed if they sign."""
     if snapshot.parents:
-        tip = shadow.commit_as_user(snapshot.whole_tree, snapshot.parents, _message(shadow))
+        tip = _commit(shadow, snapshot, snapshot.parents, hooks)
         snapshot = shadow.notes.latest = structs.replace(snapshot, tip=tip, parents=())
         shadow.save()
     return snapshot
 
 
-def seal_alone(shadow: Shadow, snapshot: Snapshot) -> str:
+def seal_alone(shadow: Shadow, snapshot: Snapshot, hooks: Hooks) -> str:
     """A commit of all the work, with only the history that the worker has now."""
     git, parents = shadow.git, (snapshot.head,)
     if git("rev-parse", f"{snapshot.head}^{{tree}}") == snapshot.whole_tree:
         return snapshot.head
     earlier = _handed_as(shadow, git, snapshot.whole_tree, parents)
-    return earlier or shadow.commit_as_user(snapshot.whole_tree, parents, _message(shadow))
+    return earlier or _commit(shadow, snapshot, parents, hooks)
+
+
+def _commit(shadow: Shadow, snapshot: Snapshot, parents: tuple[str, ...], hooks: Hooks) -> str:
+    message = messages.of_uncommitted(shadow, shadow.git, snapshot.head, snapshot.whole_tree)
+    return hooks.commit(snapshot.whole_tree, parents, message)
 
 
 def _handed_as(shadow: Shadow, git: Git, tree: str, parents: tuple[str, ...]) -> str | None:
@@ -105,10 +122,6 @@ def copy_index(shadow: Shadow, head: str) -> None:
         reading_worker(paths, shadow.in_folder(paths.folder, shadow.index))("read-tree", head)
 
 
-def _message(shadow: Shadow) -> str:
-    return f"Add the uncommitted work of {shadow.checkout.branch}"
-
-
 def _parents(shadow: Shadow, git: Git, head: str) -> tuple[str, ...]:
     """The tip follows what the user's branch has taken before, so that the same change is not merged twice.
 
@@ -141,6 +154,7 @@ class _Reader:
         changed = read_entries(git, "diff-files")
         unresolved = sorted({entry.path for entry in changed if entry.status == "U"})
         gone = {entry.path for entry in changed if entry.status == "D" or not self._can_be_stored(entry.path)}
+        gone |= self._copies_in_index()
         edited = {entry.path for entry in changed} - gone
         staged = read_entries(git, "diff-index", "--cached", self._head) if changed else []
         self._update("--force-remove", gone)
@@ -177,6 +191,15 @@ class _Reader:
                 bypassed.append((entry.path, entry.old_blob))
         return tuple(bypassed)
 
+    def _copies_in_index(self) -> set[str]:
+        """The files that crew copied in are not work, even if the worker has added them."""
+        brought = self._shadow.notes.brought
+        if not brought:
+            return set()
+        unlike_target = read_entries(self.git, "diff-index", "--cached", self._target)
+        added = {entry.path for entry in unlike_target if entry.status == "A"}
+        return added.intersection(brought)
+
     def _can_be_stored(self, path: str) -> bool:
         """A pipe or a socket can't."""
         return any(test(f"{self._folder}/{path}") for test in (os.path.isfile, os.path.islink, os.path.isdir))
@@ -201,11 +224,17 @@ class _Reader:
             if blob is None:
                 self._unfiltered.append(path)
             else:
-                mode = "100755" if os.lstat(f"{self._folder}/{path}").st_mode & 0o100 else "100644"
-                cleaned.append(Entry(path, ABSENT, mode, "", blob, "M"))
+                cleaned.append(self._entry(path, blob))
+        for path in paths.intersection(plain_files) - names.keys():
+            if blob := blobs.store_large_binary(self._shadow.git, f"{self._folder}/{path}", self._head):
+                cleaned.append(self._entry(path, blob))
         # Not `git add`: it runs git inside nested repositories, under their config.
         self._update("--add", paths - {entry.path for entry in cleaned})
         stage(self.git, cleaned)
+
+    def _entry(self, path: str, blob: str) -> Entry:
+        mode = "100755" if os.lstat(f"{self._folder}/{path}").st_mode & 0o100 else "100644"
+        return Entry(path, ABSENT, mode, "", blob, "M")
 
     def _is_plain_file(self, path: str) -> bool:
         return os.path.isfile(f"{self._folder}/{path}") and not os.path.islink(f"{self._folder}/{path}")

@@ -12,12 +12,14 @@ from msgspec import structs
 
 from confine import files
 from confine.model.changes import Changes, name_some, spell_out_name
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, suggest
 from confine.policy.mentions import words_of
 from confine.workspace.git.checkout_paths import write_text
 from confine.workspace.git.entries import SUBMODULE, Entry, between
 from confine.workspace.git.filters import filter_failed
 from confine.workspace.git.shadow import Shadow
+from confine.workspace.hooks.running import Hooks
+from confine.workspace.hooks.stage import Sandbox
 from confine.workspace.make import project
 from confine.workspace.make.checkout import write_files
 from confine.workspace.read import diffs
@@ -41,8 +43,11 @@ class NeedsMending(CrewError):
 
 
 class Work:
-    def __init__(self, shadow: Shadow) -> None:
+    def __init__(self, shadow: Shadow, sandbox: Sandbox | None = None) -> None:
+        """The user's hooks judge the commits that are made of it, if there is a `sandbox` for them."""
         self.shadow = shadow
+        self._sandbox = sandbox
+        self.hooks = Hooks(shadow, sandbox)
         self.name = shadow.checkout.worker or shadow.checkout.branch.removeprefix("crew/")
         self.snapshot = take_snapshot(shadow)
 
@@ -62,10 +67,10 @@ class Work:
 
     @cached_property
     def submodules(self) -> "dict[str, Work]":
-        return {path: Work(shadow) for path, shadow in self.shadow.submodules.items()}
+        return {path: Work(shadow, self._sandbox) for path, shadow in self.shadow.submodules.items()}
 
     def sealed_tip(self) -> str:
-        self.snapshot = seal(self.shadow, self.snapshot)
+        self.snapshot = seal(self.shadow, self.snapshot, self.hooks)
         return self.snapshot.tip
 
     def tip_for_a_branch(self) -> str:
@@ -74,7 +79,7 @@ class Work:
         followed = self.shadow.git.commits([snapshot.tip], [snapshot.head, self.shadow.target()])
         handed = {tip for tip, carrier in self.shadow.notes.handed if tip != carrier}
         if set(followed) - {snapshot.tip} or snapshot.tip in handed.intersection(followed):
-            return seal_alone(self.shadow, snapshot)
+            return seal_alone(self.shadow, snapshot, self.hooks)
         return self.sealed_tip()
 
     def own_commits(self) -> list[str]:
@@ -122,6 +127,8 @@ class Work:
     def obstacle(self) -> CrewError | None:
         """Why the work can't leave its checkout as it is."""
         snapshot, folder = self.snapshot, self.shadow.paths.folder
+        if self.half_updated():
+            return CrewError(f"An update of {self.name}'s checkout was cut off.", suggest("update", self.name))
         if snapshot.unfinished:
             reason = f"{self.name}'s checkout is in the middle of a git {snapshot.unfinished}."
             if snapshot.unfinished == "bisect":
@@ -152,6 +159,14 @@ class Work:
                 return NeedsMending(reason, request, folder)
         return None
 
+    def half_updated(self) -> list[Entry]:
+        """What an update that was cut off was to change, and may have. That is not the worker's work."""
+        git, begun = self.shadow.git, self.shadow.notes.updating
+        if begun is None or self.snapshot.head not in (begun.head, begun.tip):
+            return []
+        changed = {entry.path for entry in between(git, begun.tip, self.snapshot.whole_tree)}
+        return [entry for entry in between(git, begun.tip, begun.result) if entry.path in changed]
+
     def has_uncommitted(self) -> bool:
         return self.shadow.git("rev-parse", f"{self.snapshot.head}^{{tree}}") != self.snapshot.whole_tree
 
@@ -160,7 +175,12 @@ class Work:
         paths = [path for path in (*self.snapshot.nested, *linked) if path not in self.submodules]
         if not self.shadow.notes.told:
             paths = [path for path in paths if os.path.lexists(f"{self.shadow.paths.folder}/{path}/.git")]
-        return [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
+        said = [f"{spell_out_name(path)} is a repository of its own: its files stay in the checkout." for path in paths]
+        if brought := self.shadow.notes.brought:
+            dropped = between(self.shadow.git, self.snapshot.head, self.snapshot.whole_tree)
+            if copies := sorted({entry.path for entry in dropped if entry.status == "D"}.intersection(brought)):
+                said.append(f"{name_some(copies)} came from your folder, and is left out although it was committed.")
+        return said
 
     def only_copy(self, *, search: bool = True) -> Loss | None:
         """What would be lost with the checkout. With `search`, ignored folders are looked through for repositories."""

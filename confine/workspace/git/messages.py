@@ -1,0 +1,48 @@
+"""Words the commits that crew makes, from the task and from the work. `Shadow.commit_as_user` cleans them."""
+
+import os
+import textwrap
+
+from confine.model.changes import spell_out_name
+from confine.policy.git import Git
+from confine.workspace.git.entries import between
+from confine.workspace.git.shadow import Shadow
+
+_WIDTH = 72
+_VERBS = {"A": "Add", "D": "Remove"}
+_MOST_LISTED = 200
+
+
+def of_uncommitted(shadow: Shadow, git: Git, head: str, tree: str) -> str:
+    """The task describes it only while it is all of the work. `git` can read both the commit and the tree."""
+    is_all = head == shadow.checkout.base and not shadow.notes.handed
+    return _of_task(shadow.checkout.title) if is_all and shadow.checkout.title else _of_files(git, head, tree)
+
+
+def of_squash(shadow: Shadow, old: str, new: str, subjects: list[str]) -> str:
+    """Once a part of the work has landed, the task has been used up."""
+    title = "" if shadow.carried_to([old]) else shadow.checkout.title
+    opening = _of_task(title) if title else _of_files(shadow.git, old, new)
+    return opening + "\n" + "".join(f"\n- {subject}" for subject in subjects[:_MOST_LISTED])
+
+
+def _of_task(title: str) -> str:
+    """A line that is too long for a subject is cut after its first sentence or at a word, and follows in full."""
+    sentence = title.partition(". ")[0].rstrip(".:") if len(title) > _WIDTH else title.rstrip(".:")
+    subject = textwrap.wrap(sentence, _WIDTH - 3, break_on_hyphens=False)[0] + "..." if sentence[_WIDTH:] else sentence
+    return f"{subject}\n\n{textwrap.fill(title, _WIDTH)}" if len(title) > _WIDTH else subject or title
+
+
+def _of_files(git: Git, old: str, new: str) -> str:
+    entries = between(git, old, new)
+    if not entries:
+        return "Join the work with what has landed"
+    statuses = {entry.status for entry in entries}
+    verb = _VERBS.get(statuses.pop(), "Update") if len(statuses) == 1 else "Update"
+    *others, last = paths = [spell_out_name(entry.path) for entry in entries]
+    first, folder = os.path.basename(paths[0]), os.path.commonpath(paths)
+    choices = [f"{', '.join(others)} and {last}"] if others else [last, first]
+    if others:
+        choices += [f"{len(paths)} files in {folder}" if folder else f"{first} and {len(others)} more"]
+    fitting = (choice for choice in choices if len(verb) + len(choice) < _WIDTH)
+    return f"{verb} {next(fitting, f'{len(paths)} files' if others else 'a file')}"
