@@ -190,7 +190,7 @@ class Workers(Part):
     def end_run(self, name: str) -> None:
         """Returns once every process of the run that it met is gone, even if another run has begun."""
         worker = self.get(name, with_work=False)
-        if worker.is_live or worker.state == "lost":
+        if worker.is_live or worker.state == "lost" or worker.blocked:
             killing.kill(self.store.find(name))
 
     @call("once")

@@ -96,6 +96,7 @@ def test_when_a_failed_worker_later_passes_those_that_waited_go_on(world):
         task = "true"
         """,
     )
+    assert world.wait("unwanted").blocked
     world.crew("kill", "unwanted")
     assert world.wait("third").blocked and "failed its check" in world.status("second").detail
     assert applies("send_back", world.status("build"))

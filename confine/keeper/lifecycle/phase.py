@@ -65,6 +65,8 @@ class Phase(Struct, frozen=True, kw_only=True):
     """How many turns in a row a rate limit has ended."""
     retry_at: float | None = None
     recheck: Recheck | None = None
+    blocked: bool = False
+    """It last ended because one that it comes after went wrong, and would start by itself once that has passed."""
 
     # With these, `model/actions.py` can judge a phase as it does a worker that a client is shown.
 

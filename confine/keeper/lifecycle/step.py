@@ -218,7 +218,8 @@ def _deliver(phase: Phase, messages: Sequence[Message]) -> Move:
 
 def _stop(phase: Phase, ending: Ended) -> Move:
     """The first reason to end stands. But any other outranks `done`, which would start a check or a later worker."""
-    if phase.state == "lost" and ending.state == "killed":  # so that `crew up` leaves it be
+    may_start_again = phase.stage == "resting" and (phase.state == "lost" or phase.blocked)
+    if may_start_again and ending.state == "killed":  # so that neither `crew up` nor an earlier worker starts it
         return _finish(phase, ending)
     if phase.stage == "resting" or (phase.ending and phase.ending.state != "done"):
         return phase, []
@@ -265,6 +266,7 @@ def _at_rest(phase: Phase, ending: Ended) -> Phase:
         stage="resting",
         state=ending.state,
         detail=ending.detail,
+        blocked=ending.blocked,
         activity="",
         asks=(),
         background=(),

@@ -75,6 +75,7 @@ class Lifecycle:
             attached=status.attached,
             retried=status.retried,
             recheck=status.recheck,
+            blocked=status.blocked,
         )
 
     def apply(self, given: Input, at: float | None = None) -> list[Effect]:
