@@ -55,6 +55,11 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """When that machine was last heard from, if it no longer answers."""
 
     @property
+    def rivals(self) -> list[str]:
+        """Its overlaps, but for the other tries at its task. Only one of those is meant to land."""
+        return [name for name in self.overlaps if name.rpartition("-")[0] != self.copy_of]
+
+    @property
     def urls(self) -> list[str]:
         """Where a browser on this machine finds its servers."""
         return [f"http://localhost:{port}" for port in self.ports] if self.is_forwarded or not self.host else []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Struct
 
 from confine.model.denial import Report
-from confine.model.profile import Profile
+from confine.model.profile import Access, Profile
 from confine.policy.places import Places
 
 if TYPE_CHECKING:
@@ -44,6 +44,12 @@ class Launch(Struct, frozen=True, kw_only=True):
     keeper_log: str = ""
     """Where this worker's keepers write their errors. By that, the servers of its other sandboxes are told."""
     provider: "Provider | None" = None
+
+    @property
+    def folder_without_mounts(self) -> str:
+        """Where the command starts on a back end that can't put a throwaway copy under the real folder's name."""
+        around = self.profile.decide(self.folder)
+        return around.stand_in(self.folder) if around.access is Access.PRIVATE else self.folder
 
 
 class Sandbox(ABC):

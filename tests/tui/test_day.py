@@ -224,7 +224,7 @@ async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
     world.repository()
     write(world.config / "commands/tidy.md", "---\ndescription: Tidies up\n---\nmake a file")
     world.model.scripts["make a file"] = [bash('echo "${PWD##*/}" > made'), "Made."]
-    world.model.scripts["not the second"] = [bash("echo 2 >> made"), "Mended."]
+    world.model.scripts["A check of your work failed"] = [bash("echo 2 >> made"), "Mended."]
     async with dashboard(world, (100, 30)) as screen:
         await screen.press("n", *"/ti")
         await screen.sees("/tidy .*Tidies up")

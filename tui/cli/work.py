@@ -150,7 +150,7 @@ class _Progress:
     def __call__(self, worker: Worker) -> None:
         if self._said != (worker.name, worker.runs):
             self._said = worker.name, worker.runs
-            click.echo(f"Checking {worker.name} on what would land…", err=True)
+            click.echo(f"Checking {worker.name}{' on what would land' * bool(worker.branch)}…", err=True)
         if worker.activity != self._activity and sys.stderr.isatty():
             self._activity = worker.activity
             click.echo(f"  {one_line(worker.activity)}", err=True)

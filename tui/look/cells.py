@@ -36,7 +36,7 @@ def work(worker: Worker) -> Span:
     """What was known before the turn that is under way may no longer hold."""
     if worker.work in (None, "none") or worker.is_busy:
         return "", "dim"
-    return ("overlaps", "warn") if worker.overlaps else (worker.work, WORK_TONES[worker.work])
+    return ("overlaps", "warn") if worker.rivals else (worker.work, WORK_TONES[worker.work])
 
 
 def pull_request(worker: Worker) -> Span:

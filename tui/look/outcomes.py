@@ -45,7 +45,8 @@ def of_several(results: list[Landed | LeftOut]) -> str:
 
 
 def of_check(worker: Worker) -> str:
-    return f"{worker.name} {'fails' if worker.check == 'failed' else 'passes'} its checks on what would land."
+    verb = "fails" if worker.check == "failed" else "passes"
+    return f"{worker.name} {verb} its checks{' on what would land' * bool(worker.branch)}."
 
 
 def _of_landing(landed: Landed) -> list[str]:

@@ -91,8 +91,8 @@ def doing(worker: Worker) -> str:
         return f"retries at {clock(worker.retry_at)}: {THROTTLED}"
     if worker.background and worker.is_live:
         return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
-    if worker.overlaps and not worker.is_busy and worker.check != "failed":
-        return f"conflicts with {name_some(worker.overlaps, 3)}"
+    if worker.rivals and not worker.is_busy and worker.check != "failed":
+        return f"conflicts with {name_some(worker.rivals, 3)}"
     if worker.check == "stale" and worker.state == "done":
         return "its check has not run on what would land now"
     if worker.check in ("passed", "failed") and worker.state == "done":

@@ -44,8 +44,7 @@ class Layout:
     def __init__(self, launch: Launch) -> None:
         profile = launch.profile
         around = profile.decide(launch.folder)
-        self.folder = around.stand_in(launch.folder) if around.access is Access.PRIVATE else launch.folder
-        """Where the worker starts. A throwaway copy can't be put under the real folder's name."""
+        self.folder = launch.folder_without_mounts
         rules = [
             structs.replace(rule, access=Access.READ) if rule is around and self.folder != launch.folder else rule
             for rule in profile.rules

@@ -57,6 +57,7 @@ class SeatbeltSandbox(EntrySandbox):
 
     def _spawn(self, entry: list[str], entry_fd: int, channel: socket.socket, plan: "Plan") -> None:
         profile, env = self.launch.profile, plan["env"]
+        plan["folder"] = env["PWD"] = self.launch.folder_without_mounts
         home = os.path.realpath(env.get("HOME", "/"))
         ports = hosts.loopback_ports(profile.local_hosts if profile.hosts is None else profile.hosts)
         if self.gateway.needs_proxy or self.gateway.provider:
