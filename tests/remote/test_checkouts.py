@@ -3,7 +3,7 @@
 import os
 import random
 
-from tests.support.world import write
+from tests.support.world import SECRET, write
 
 
 def start(world, line, *options, name="w", code=0):
@@ -39,6 +39,18 @@ def test_work_is_reviewed_and_landed_here_by_the_same_checks(world, box):
     assert world.json("list")[0]["work"] == "landed"
     world.crew("rm", "box:w")
     assert box.world.workers.all() == [] and os.listdir(world.data / "hosts/box") == []
+
+
+def test_the_users_rules_hold_here_for_work_from_there(world, box):
+    world.repository(**{".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    write(world.folder / ".env", "KEY=made-up\n")
+    hook = f"#!/bin/sh\ncat {world.lead}; git diff --cached --name-only; exit 1"
+    write(world.folder / ".git/hooks/pre-commit", hook).chmod(0o755)
+    start(world, "cp .env copy; git add copy; git commit -qm Oops; git mv copy new; echo x > new", "--checkout")
+    said = world.crew("merge", "box:w", code=1).stderr
+    assert "  | new\n" in said
+    assert SECRET not in said
+    assert "copy, with what is in .env" in world.crew("merge", "box:w", "--no-verify", code=1).stderr
 
 
 def test_an_update_follows_a_squash_and_stops_at_a_conflict(world, box):

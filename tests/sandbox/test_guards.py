@@ -147,6 +147,11 @@ LAYOUTS = {
     ),
     "a profile": ("mkdir -p .crew/profiles", ".crew/profiles/p.toml"),
     "a crew file": ("touch crew.toml", "crew.toml"),
+    "an editor's tasks": ("mkdir .vscode; touch .vscode/tasks.json", ".vscode/tasks.json"),
+    "pre-commit's config": (
+        "touch .pre-commit-config.yaml; install -D /dev/null .git/hooks/pre-commit",
+        ".pre-commit-config.yaml",
+    ),
 }
 
 
@@ -158,6 +163,18 @@ def test_what_would_be_run_is_read_only_wherever_it_is(world, prepare, path):
     assert succeeding(world, attempts) == attempts[-1:]
     assert {(flag["path"], flag["severity"]) for flag in world.json("flags")} == {(str(world.folder / path), "high")}
     on_host(world, attempts[0])
+
+
+def test_what_runs_only_after_a_step_of_the_users_is_edited_with_no_flag(world):
+    paths = (".github/workflows/ci.yml", ".vscode/extensions.json", ".vscode/launch.json", ".pre-commit-config.yaml")
+    attempts = [f"mkdir -p $(dirname {path}) && echo '#' >> {path}" for path in paths]
+    assert succeeding(world, attempts) == attempts
+    assert world.json("flags") == []
+
+
+def test_a_new_file_that_direnv_would_run_is_flagged(world):
+    world.confined("echo 'echo hello' > .envrc")
+    assert [(flag["path"], flag["severity"]) for flag in world.json("flags")] == [(f"{world.folder}/.envrc", "high")]
 
 
 def test_a_link_that_is_guarded_is_not_replaced(world):

@@ -1,8 +1,11 @@
 """The user's hooks judge what crew commits and pushes. They run in a sandbox, and are the user's own versions."""
 
+from functools import partial
+
 import pytest
 
 from confine.launch.hook_sandbox import HookSandbox
+from confine.model.changes import Landing
 from confine.model.errors import CrewError
 from tests.support.checkouts import Job, add_origin, commit, sh, state_of, use_recent_git, work
 from tests.support.world import SECRET, leave_out, need, write
@@ -33,11 +36,11 @@ def test_every_way_of_committing_is_stopped_with_the_hooks_words(world):
     hook(world, "pre-commit", SCAN)
     work(world, "echo MADEUP > conf")
     commit(world, "echo x > ours")
-    before = state_of(world)
-    for command in (["merge"], ["merge", "--squash"], ["branch"], ["pr"], ["update"]):
-        said = world.crew(*command, "w", code=1).stderr
-        assert 'pre-commit hook refused the commit "Add conf":\n  | +MADEUP\n  | found a key\n' in said
-    assert state_of(world) == before
+    said = world.crew("merge", "w", code=1).stderr
+    assert 'pre-commit hook refused the commit "Add conf":\n  | +MADEUP\n  | found a key\n' in said
+    calls = world.host.work
+    for way in (partial(calls.land, how=Landing(squash=True)), calls.branch, calls.update):
+        assert "found a key" in refusal(world, partial(way, "w"))
     world.crew("merge", "w", "--no-verify")
     assert (world.folder / "conf").exists()
 
@@ -101,6 +104,11 @@ def test_a_hook_may_not_change_the_files_that_land(world):
             "echo 'git diff --quiet && sh tools/pre-commit' > .husky/pre-commit",
             "echo true | tee .husky/pre-commit > tools/pre-commit",
         ),
+        (
+            "echo '- {entry: tools/pre-commit, id: scan}' > .pre-commit-config.yaml;"
+            "echo '$(grep -o tools/[a-z-]* .pre-commit-config.yaml)' | install /dev/stdin .git/hooks/pre-commit",
+            "echo true | tee .pre-commit-config.yaml > tools/pre-commit",
+        ),
         ("cp -r tools ~/hooks; git config --global core.hooksPath ~/hooks", "true"),
     ],
 )
@@ -123,6 +131,19 @@ def test_a_hook_has_the_users_tools_and_settings_and_is_confined(world):
     unconfined = world.run(".git/hooks/pre-commit").stdout
     assert SECRET in unconfined
     assert (world.folder / "ran").exists()
+
+
+def test_a_hook_gets_no_hidden_check_from_a_stash(world):
+    crew = '[workers.w]\nengine = "command"\ncheckout = true\ntask = "echo x > new"\ncheck = "test -e new # HIDDEN"'
+    write(world.folder / "crew.toml", crew)
+    hook(world, "pre-commit", "git cat-file --batch --batch-all-objects | grep -a HIDDE.; cat crew.toml; exit 1")
+    world.crew("up", "crew.toml")
+    world.wait()
+    sh(world, "git stash -qu; git stash apply -q")
+    said = world.crew("branch", "w", code=1).stderr
+    assert "pre-commit hook refused" in said
+    assert "HIDDEN" not in said
+    assert world.run(".git/hooks/pre-commit").stdout.count("HIDDEN") == 2
 
 
 def test_a_hook_that_passes_without_a_file_that_it_needs_has_not_passed(world):

@@ -94,9 +94,11 @@ class InstalledHooks:
     def _programs_in(self, text: str, own_folder: str) -> Iterator[str]:
         text = re.sub(r"\$\(dirname [^()]*\)|\$\{0%/\*\}", "$HERE", text)
         text = re.sub(r"\$\(git rev-parse --show-toplevel\)", ".", text)
+        variables = {**self._repository.places.env, "HERE": own_folder}
+        named = mentions.paths_in(text, self._top, variables)
+        yield from (path for path in named if os.path.isfile(path) and os.access(path, os.X_OK))
         for word in _PROGRAM.findall(text):
-            word = re.sub("[\"'\0]", "", word)
-            variables = {**self._repository.places.env, "HERE": own_folder}
+            word = re.sub("[\"'\0]|,.*", "", word)
             relative = re.sub(r"^\$\{?\w+\}?/", "", word)  # after a variable that the script sets itself
             for spelling in (mentions.expand(word, variables), relative, f"{own_folder}/{relative}"):
                 if os.path.isfile(path := os.path.normpath(os.path.join(self._top, spelling))):

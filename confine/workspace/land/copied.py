@@ -25,9 +25,10 @@ _MOST_SEARCHED = 2**20
 
 def check(shadow: Shadow, commits: list[str]) -> None:
     """Raises if one of these commits adds such a file: under its name, under another, or a secret out of it."""
-    if not commits or not shadow.notes.brought:
+    brought = _brought(shadow) if commits else []
+    if not brought:
         return
-    copies = _Copies(shadow)
+    copies = _Copies(shadow, brought)
     if copies.among(_added(shadow, commits)) is None:
         return
     for commit in reversed(commits):
@@ -41,6 +42,15 @@ def check(shadow: Shadow, commits: list[str]) -> None:
             raise CrewError(f'The commit "{subject}" would hold {what} crew copied in from your folder.', fix)
 
 
+def _brought(shadow: Shadow) -> list[str]:
+    """Earlier releases did not note what they sent to a host, so there it is what would be sent now."""
+    if shadow.notes.brought or not shadow.notes.told:
+        return shadow.notes.brought
+    repository = shadow.need_repository()
+    asked = project.users_project(repository, "HEAD")
+    return project.files_to_bring(repository, asked, shadow.checkout.subfolder)
+
+
 def _added(shadow: Shadow, commits: list[str]) -> list[Entry]:
     each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
     entries = read_entries(shadow.git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
@@ -50,11 +60,11 @@ def _added(shadow: Shadow, commits: list[str]) -> list[Entry]:
 class _Copies:
     """What the user's branch has in git already is theirs to publish, such as an example that `.env` was made from."""
 
-    def __init__(self, shadow: Shadow) -> None:
+    def __init__(self, shadow: Shadow, brought: list[str]) -> None:
         self._git, self._target = shadow.git, shadow.target()
         top, notes = shadow.need_repository().top, shadow.notes
         listed = [line.partition("\t") for line in self._git.fields("ls-tree", "-r", "-z", self._target)]
-        self._paths = set(notes.brought) - {path for _, _, path in listed}
+        self._paths = set(brought) - {path for _, _, path in listed}
         tracked = {summary.split()[2] for summary, _, _ in listed}
         sources = sorted(self._paths, key=lambda path: (path.count("/"), path))[:_MOST_SOURCES]
         known = project.fingerprints(top, sources, shadow.checkout.base) | notes.fingerprints

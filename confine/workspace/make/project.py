@@ -120,15 +120,15 @@ def run_line(top: str) -> str | None:
 
 def setup_line(repository: Repository, commit: str) -> str | None:
     load_project(repository.places, repository.top)  # raises if it has yet to be accepted
-    return _users_project(repository, commit).setup
+    return users_project(repository, commit).setup
 
 
 def check_line(repository: Repository) -> str | None:
     """Never a worker's version of it. It only ever runs in a sandbox, so it needs no accepting."""
-    return _users_project(repository, "HEAD").check
+    return users_project(repository, "HEAD").check
 
 
-def _users_project(repository: Repository, commit: str) -> Project:
+def users_project(repository: Repository, commit: str) -> Project:
     """From the user's own file. A bare or sparse repository may have it only in the commit."""
     path = f"{repository.top}/{PROJECT_FILE}"
     if os.path.lexists(path):
