@@ -109,13 +109,19 @@ def test_a_hook_may_not_change_the_files_that_land(world):
             "echo '$(grep -o tools/[a-z-]* .pre-commit-config.yaml)' | install /dev/stdin .git/hooks/pre-commit",
             "echo true | tee .pre-commit-config.yaml > tools/pre-commit",
         ),
-        ("cp -r tools ~/hooks; git config --global core.hooksPath ~/hooks", "true"),
+        ("mkdir -p ~/.config/git; cp -r tools ~/.config/git; git config core.hooksPath ~/.config/git/tools", "true"),
     ],
 )
 def test_the_hooks_are_the_users_versions(world, install, disarm):
     hook(world, "pre-commit", SCAN.replace("MADEUP", "^+MADEUP"), "tools")
     sh(world, f"{install}; {COMMIT} Hooks")
     assert "found a key" in refusal(world, Job(world, f"{disarm}; echo MADEUP > conf").branch)
+
+
+def test_a_hook_in_a_closed_place_is_not_passed_over(world):
+    hook(world, "pre-commit", "exit 0", world.home / ".ssh/hooks")
+    world.git("config", "core.hooksPath", world.home / ".ssh/hooks")
+    assert "pre-commit" in Job(world, "echo x > new").refusal()
 
 
 def test_a_hook_has_the_users_tools_and_settings_and_is_confined(world):

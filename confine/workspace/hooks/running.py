@@ -68,7 +68,7 @@ class Hooks:
         """Returns the message as the hooks have left it."""
         subject = one_line(commit.message.partition("\n")[0], 72)
         with Stage(self._shadow, self._installed, branch or self._shadow.checkout.branch) as stage:
-            steps = _steps(stage, commit, "new", prepares=True)
+            steps = self._steps(stage, commit, "new", prepares=True)
             steps.append(f"git diff-index --cached -z --name-only {commit.tree} >.git/crew/changed")
             if refused := self._run(stage, [*commit.parents, commit.tree], steps):
                 hook, said = refused
@@ -105,7 +105,9 @@ class Hooks:
     def _judge_again(self, names: list[str], tip: str) -> None:
         commits = {name: self._read(name) for name in names}
         with Stage(self._shadow, self._installed, self._shadow.checkout.branch) as stage:
-            steps = [step for name, commit in commits.items() for step in _steps(stage, commit, name, prepares=False)]
+            steps = [
+                step for name, commit in commits.items() for step in self._steps(stage, commit, name, prepares=False)
+            ]
             if refused := self._run(stage, [tip], steps):
                 hook, said = refused
                 name = stage.result("crew/commit") if stage.result("crew/commit") in commits else names[-1]
@@ -141,6 +143,28 @@ class Hooks:
             if refused := self._run(stage, [tip], steps):
                 raise _refusal(f"Your pre-push hook refused to push {branch}", refused[1], _MEND)
 
+    def _steps(self, stage: Stage, commit: _Commit, name: str, *, prepares: bool) -> list[str]:
+        """With `prepares`, the message is still open to `prepare-commit-msg`."""
+        person, _, rest = commit.author.partition("<")
+        address, _, date = rest.partition("> ")
+        author = (f"GIT_AUTHOR_NAME={person.strip()}", f"GIT_AUTHOR_EMAIL={address}", f"GIT_AUTHOR_DATE=@{date}")
+        first, *others = commit.parents or [""]
+        file, message = f".git/{commit.message_file}", stage.lend(f"message-{name}", commit.message.rstrip() + "\n")
+        state = [f"cat {message} >{file}", *(f"echo {parent} >>.git/MERGE_HEAD" for parent in others)]
+
+        def call(event: str, *arguments: str) -> list[str]:
+            return [shlex.join(["commit_hook", event, *arguments])] if self._has(event) else []
+
+        judge = call(commit.first_hook)
+        return [
+            f"echo {name} >.git/crew/commit",
+            f"enter '{first}' {commit.tree}",
+            f"export {shlex.join(author)}",
+            *([*judge, *state] if commit.first_hook == "pre-merge-commit" else [*state, *judge]),
+            *(call("prepare-commit-msg", file, "merge" if others else "message") if prepares else []),
+            *call("commit-msg", file),
+        ]
+
     def _run(self, stage: Stage, wanted: Sequence[str], steps: list[str]) -> tuple[str, str] | None:
         """The hook that has refused, and its words."""
         assert self._sandbox is not None
@@ -154,25 +178,6 @@ class Hooks:
             fix = "List that under `readable` in a profile, and resume the worker with --profile."
             raise _refusal(what, ran.output, fix)
         return (hook, ran.output) if ran.code else None
-
-
-def _steps(stage: Stage, commit: _Commit, name: str, *, prepares: bool) -> list[str]:
-    """With `prepares`, the message is still open to `prepare-commit-msg`."""
-    person, _, rest = commit.author.partition("<")
-    address, _, date = rest.partition("> ")
-    author = (f"GIT_AUTHOR_NAME={person.strip()}", f"GIT_AUTHOR_EMAIL={address}", f"GIT_AUTHOR_DATE=@{date}")
-    first, *others = commit.parents or [""]
-    file, message = f".git/{commit.message_file}", stage.lend(f"message-{name}", commit.message.rstrip() + "\n")
-    state = [f"cat {message} >{file}", *(f"echo {parent} >>.git/MERGE_HEAD" for parent in others)]
-    judge = [f"commit_hook {commit.first_hook}"]
-    return [
-        f"echo {name} >.git/crew/commit",
-        f"enter '{first}' {commit.tree}",
-        f"export {shlex.join(author)}",
-        *([*judge, *state] if commit.first_hook == "pre-merge-commit" else [*state, *judge]),
-        *([f"commit_hook prepare-commit-msg {file} {'merge' if others else 'message'}"] if prepares else []),
-        f"commit_hook commit-msg {file}",
-    ]
 
 
 def _refusal(what: str, said: str, fix: str) -> CrewError:

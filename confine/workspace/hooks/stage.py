@@ -30,17 +30,19 @@ set -eu
 export GIT_LFS_SKIP_SMUDGE=1 GIT_LFS_SKIP_PUSH=1 GIT_EDITOR=:
 exec </dev/null
 
+quiet_git() { git -c core.hooksPath=/dev/null "$@"; }
+
 # enter PARENT TREE: the tree is staged on top of the parent. The hooks' own files are the user's, which git is told
 # to overlook, or a hook that sets unstaged changes aside would bring the worker's back.
 enter() {
     rm -f .git/MERGE_HEAD .git/MERGE_MSG .git/crew/hook
-    if [ -n "$1" ]; then git update-ref HEAD "$1"; else git update-ref -d HEAD; fi
-    git -c core.hooksPath=/dev/null read-tree --reset -u "$2"
+    if [ -n "$1" ]; then quiet_git update-ref HEAD "$1"; else quiet_git update-ref -d HEAD; fi
+    quiet_git read-tree --reset -u "$2"
     xargs -0 rm -rf -- <"$lent/replaced"
     cp -RPp "$lent/files/." .
     link_tools
-    git update-index -q --refresh >/dev/null || :
-    git diff-files -z --name-only --ignore-submodules | git update-index -z --assume-unchanged --stdin
+    quiet_git update-index -q --refresh >/dev/null || :
+    git diff-files -z --name-only --ignore-submodules | quiet_git update-index -z --assume-unchanged --stdin
 }
 
 # On a back end with mounts, the folder is there already.
@@ -56,10 +58,11 @@ hook() {
     rm .git/crew/hook
 }
 
+# git fails if it can't find the hook, as when the sandbox keeps it from that folder.
 commit_hook() {
     name=$1
     shift
-    hook "$name" env GIT_INDEX_FILE=.git/index git hook run --ignore-missing "$name" -- "$@"
+    hook "$name" env GIT_INDEX_FILE=.git/index git hook run "$name" -- "$@"
 }
 """
 
