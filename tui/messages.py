@@ -7,6 +7,7 @@ from typing import Literal
 from textual.message import Message
 
 from confine.model.errors import CrewError
+from confine.model.text import clip
 
 FlashKind = Literal["plain", "aside", "alert", "error"]
 """An aside comes unbidden, and gives way to an error that is showing."""
@@ -27,7 +28,7 @@ class Flash(Message):
     def of(cls, error: CrewError | OSError) -> "Flash":
         problem = CrewError.of(error)
         command = problem.suggestion.command if problem.suggestion else None
-        return cls(f"{problem.reason}\nFix: {problem.fix}", "error", command)
+        return cls(f"{clip(problem.reason, 600)}\nFix: {problem.fix}", "error", command)
 
 
 @dataclass
