@@ -15,7 +15,7 @@ from confine.agents.codex.rollout import RolloutFollower
 from confine.agents.codex.turn import Turn
 from confine.agents.protocol import Signal
 from confine.crews.crew_file import read_crew
-from confine.launch.check import after_failed_check
+from confine.launch.check import feedback
 from confine.launch.worker_plan import make_plan
 from confine.model import events, text
 from confine.model.errors import CrewError
@@ -147,7 +147,10 @@ SHORT_TEXTS = [
     ("http://me:word@proxy.test:3128", proxy),
     ("10.0.0.0/8, [::1]:80 .a.test:443", lambda exempt: proxy("proxy.test", exempt)),
     ("sh -c '~/a ${B:-c}' >> \"d e\"", lambda line: list(mentions.scripts_in(line, "/", {"HOME": "/h"}))),
-    ("python3 -c 'assert answer == 42'", lambda check: after_failed_check(check, f"{check}: failed")),
+    (
+        "python3 -c 'assert answer == 42'",
+        lambda check: feedback(Spec(folder="", check=check, feedback=True), None, check),
+    ),
     ("3 duplicate reports for Sandbox: cat(12) deny(1) file-read-data /a\nTAG", denials),
 ]
 
