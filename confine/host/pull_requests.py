@@ -47,12 +47,15 @@ class PullRequests(AboutWorkers):
         workspace, checkout, *_ = self._work.open(name)
         with workspace.read(checkout) as work:
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
-        return describe(self.places, self.workers.get(name), self.workers.spec(name), subjects)
+            of_all = work.shadow.git("log", "-1", "--format=%s", work.snapshot.tip)
+        return describe(self.places, self.workers.get(name), self.workers.spec(name), subjects, of_all)
 
     def propose(
         self, name: str, asked: Proposal | None = None, *, force: bool = False, verify: bool = True
     ) -> PullRequest:
         """Push the work, with what others have added to its branch, and open or update its pull request."""
+        from confine.workspace.land import additions
+
         worker, asked = self.workers.checked("pull_request", name), asked or Proposal()
         asked.check()
         if not force and (doubt := actions.doubt(worker, "pr")):
@@ -63,6 +66,10 @@ class PullRequests(AboutWorkers):
             wording = self.wording(name)
             workspace, checkout, *_ = self._work.open(name)
             opened = workspace.pull_request(checkout, asked, wording, verify=verify)
+        if opened.has_commit_of_crews:
+            with suppress(CrewError):  # it is pushed all the same
+                self.workers.checked("update", name)
+                self._work.merge_branch_in(name, additions.adopt)
         return structs.replace(opened, has_additions=has_additions)
 
     def send_feedback(self, name: str) -> FeedbackSent:

@@ -217,6 +217,8 @@ def with_warnings(places: Places, spec: Spec) -> Spec:
 def check_request(spec: Spec) -> None:
     if not spec.argv:
         check_message(spec.task)
+    if spec.check is not None and not spec.check.strip():
+        raise CrewError("The check is empty, so any work would pass it.", "Give a command, or leave the check out.")
     if not 0 <= spec.retries <= MOST_RETRIES:
         raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
     if spec.retries and not spec.has_check:

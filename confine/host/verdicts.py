@@ -26,9 +26,13 @@ class Verdicts(AboutWorkers):
     def judge(self, name: str, tree: str | None, open_check: str | None, progress: Progress) -> Worker:
         """Returns once the checks have passed or failed on `tree`, which is None for a worker with no checkout."""
         worker = self.begin(name, tree, open_check)
-        while worker.is_live and worker.recheck:
-            progress(worker)
-            worker = self.await_end(name, _TICK)
+        try:
+            while worker.is_live and worker.recheck:
+                progress(worker)
+                worker = self.await_end(name, _TICK)
+        except KeyboardInterrupt:
+            self.workers.kill(name)
+            raise
         if not worker.has_fresh_verdict:
             reason = f"{name}'s check did not run to its end. {worker.detail}".rstrip()
             raise CrewError(reason, suggest("check", name, "To try again"))

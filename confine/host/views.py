@@ -49,10 +49,12 @@ def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker
     """With its work, and with the verdict that holds for what would land now."""
     if worker.pull_request and tracking.has_merged(private, known.work_id):  # the user's branch may lack it for now
         known = structs.replace(known, state="landed")
-    verdict = worker.check
+    verdict, output = worker.check, worker.check_output
     if worker.checks and verdict in ("passed", "failed", "stale"):
         tree = known.tree if known.state in ("ready", "conflicts") else worker.checks[-1].tree
         verdict = checks.verdict_for(worker.checks, tree, known.own_tree)
+        if checks.run_on(worker.checks, tree) not in (None, worker.checks[-1]):  # only the last run's is kept
+            output = ""
     return structs.replace(
         worker,
         work=known.state,
@@ -61,7 +63,9 @@ def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker
         tree=known.tree,
         own_tree=known.own_tree,
         overlaps=summary.overlaps(private, known),
+        to_mend=known.to_mend,
         check=verdict,
+        check_output=output,
     )
 
 

@@ -35,7 +35,7 @@ from confine.model.changes import (
     Updated,
     name_some,
 )
-from confine.model.errors import CrewError, suggest
+from confine.model.errors import CrewError, Mendable, suggest
 from confine.model.shown import Worker
 from confine.model.spec import Checkout
 from confine.model.text import one_line
@@ -126,9 +126,11 @@ class Work(AboutWorkers):
         return self.workers.get(name)
 
     def send_back(self, name: str) -> Worker:
-        """Hand a worker its conflict or failed check. If that comes of the user's branch, it is updated first."""
+        """Tell a worker what keeps its work from landing. If that comes of the user's branch, it is updated first."""
         worker = self.workers.get(name)
         actions.check("send_back", worker)
+        if worker.work != "conflicts" and worker.check != "failed":
+            return self.workers.send(name, worker.to_mend)
         failed_on_a_merge = worker.checks and worker.checks[-1].tree != worker.checks[-1].own_tree
         if worker.work == "conflicts" or failed_on_a_merge:
             is_told = bool(self.update(name).conflicts)
@@ -181,12 +183,19 @@ class Work(AboutWorkers):
                 yield LeftOut(name, problem.reason, problem.fix)
 
     def undo(self, folder: str, *, verify: bool = True) -> Undone:
-        """Take back the last landing in the repository that holds this folder."""
+        """Take back the last landing in the work tree that holds this folder."""
         from confine.launch.hook_sandbox import HookSandbox
-        from confine.workspace.git.repository import Repository
-        from confine.workspace.land.undoing import undo
+        from confine.workspace.land import undoing
 
-        return undo(Repository(self.places, folder), HookSandbox(self.places, ".undo") if verify else None)
+        sandbox = HookSandbox(self.places, ".undo") if verify else None
+        return undoing.undo(undoing.repository_at(self.places, folder), sandbox)
+
+    def last_landing(self, folder: str) -> tuple[str, str]:
+        """The worker and the branch of the one that `undo` would take back."""
+        from confine.workspace.land import undoing
+
+        landing = undoing.last_landing(undoing.repository_at(self.places, folder))
+        return landing.worker, landing.branch
 
     def _checked_on(self, name: str, tree: str, open_check: str | None, progress: Progress) -> Worker:
         self.make_checkable(name, tree)
@@ -280,3 +289,7 @@ def offering_to_send(worker: Worker) -> Iterator[None]:
         else:
             raise
         raise CrewError(error.reason, fix) from None
+    except Mendable as error:
+        if not worker.converses:
+            raise
+        raise CrewError(error.reason, suggest("retry", worker.name, f"{error.fix} To send it back")) from None

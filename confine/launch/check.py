@@ -53,7 +53,7 @@ class Checks:
         self._worker, self._tree, self._own_tree = worker, recheck.tree if recheck else None, ""
         self._open_check, self.result = recheck.open_check if recheck else spec.open_check, None
         lines: dict[CheckKind, str | None] = {"open": self._open_check, "hidden": spec.check}
-        self._ahead = [(kind, line) for kind, line in lines.items() if line]
+        self._ahead = [(kind, line) for kind, line in lines.items() if line is not None]
 
     def prepare_next(self) -> Plan:
         """Blocks, to make the copy. The plan has no sign-in, and nothing writable that the worker will see again."""

@@ -169,7 +169,7 @@ def _cap(worker: Worker) -> Iterator[CrewError]:
 
 
 def _send_back(worker: Worker) -> Iterator[CrewError]:
-    if worker.check != "failed" and worker.work != "conflicts":
+    if worker.check != "failed" and worker.work != "conflicts" and not worker.to_mend:
         yield CrewError(f"{worker.name} has not failed a check, and has no conflict.", suggest("show", worker.name))
     yield from _send(worker)
     if worker.is_busy or worker.asks:
@@ -238,6 +238,8 @@ def _stop_run(worker: Worker) -> Iterator[CrewError]:
 
 
 def _review(worker: Worker) -> Iterator[CrewError]:
+    if worker.branch is None and worker.state == "refused":
+        yield CrewError(f"{worker.name} was refused, and has no work.", suggest("show", worker.name))
     if worker.branch is None:
         yield no_checkout(worker.name, worker.folder)
 

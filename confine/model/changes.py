@@ -91,6 +91,8 @@ class PullRequest(Struct, frozen=True):
     is_new: bool
     has_additions: bool = False
     """Others had added commits to its branch, which the checkout now has too."""
+    has_commit_of_crews: bool = False
+    """crew had to commit some of the work."""
 
 
 class Updated(Struct, frozen=True):

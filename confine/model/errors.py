@@ -73,6 +73,14 @@ class CrewError(Exception):
         return cls(f"{where}{error.strerror or error}.", "Check the path's permissions and the free space on its disk.")
 
 
+class Mendable(CrewError):
+    """Work can't land as it is, for a reason that its worker could mend. `request` asks it to."""
+
+    def __init__(self, reason: str, fix: str | Suggestion, request: str) -> None:
+        super().__init__(reason, fix)
+        self.request = request
+
+
 class Blocked(CrewError):
     """A worker can't start, because one that it comes after went wrong."""
 

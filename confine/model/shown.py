@@ -37,6 +37,8 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """The same for its own files."""
     overlaps: tuple[str, ...] = ()
     """The other workers whose unlanded work conflicts with its own."""
+    to_mend: str = ""
+    """Why its work, as it is now, was refused when it was to land, in words for the worker."""
     serving: bool = False
     """The project's run line runs in its folder. `ports` then includes those of that line."""
     host: str | None = None
@@ -58,6 +60,11 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     def rivals(self) -> list[str]:
         """Its overlaps, but for the other tries at its task. Only one of those is meant to land."""
         return [name for name in self.overlaps if name.rpartition("-")[0] != self.copy_of]
+
+    @property
+    def is_in_review(self) -> bool:
+        """Its work is on its way through a pull request, and so not among all that is merged here."""
+        return self.pull_request is not None and self.pull_request.is_open
 
     @property
     def urls(self) -> list[str]:

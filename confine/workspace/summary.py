@@ -19,6 +19,7 @@ class Summary(Struct, frozen=True):
     tree: str = ""
     """What a merge would give, if it would succeed."""
     own_tree: str = ""
+    to_mend: str = ""
     unlanded_path: str = ""
     """Its repository's list of unlanded work."""
 

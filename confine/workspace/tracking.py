@@ -21,8 +21,8 @@ class Tracked(Struct, frozen=True, kw_only=True):
     """The forge's own id for it."""
     pushed: str = ""
     """The commit that crew last pushed."""
-    work_id: str = ""
-    """Of the work that this commit holds."""
+    work_ids: tuple[str, ...] = ()
+    """Of the work that this commit holds, before and after the checkout is put on it."""
     carried: str = ""
     """The last pushed commit that is known to have reached the pull request. A push after its merge does not."""
     merged: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ def read(private: str) -> Tracked | None:
 def has_merged(private: str, work_id: str) -> bool:
     """Whether the forge has merged all of this work."""
     tracked = read(private)
-    return tracked is not None and tracked.pushed in tracked.merged and tracked.work_id == work_id
+    return tracked is not None and tracked.pushed in tracked.merged and work_id in tracked.work_ids
 
 
 def folders(places: Places) -> dict[str, str]:

@@ -11,7 +11,7 @@ from msgspec import structs
 from confine import files
 from confine.locks import turn
 from confine.model.changes import Changes, Landed, Landing, PullRequest, Updated, WorkState
-from confine.model.errors import CrewError, Refused, suggest
+from confine.model.errors import CrewError, Mendable, Refused, suggest
 from confine.model.forge import Proposal
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
@@ -154,7 +154,14 @@ class Workspace:
         """The work as it is now. Commands on one checkout take turns. `verify` is for the user's hooks."""
         with self._turn(self._check_is_there):
             work = Work(self._shadow(checkout), self._sandbox if verify else None)
-            yield work
+            try:
+                yield work
+            except Mendable as refusal:
+                told = f"The user could not take your work, and was told:\n\n{refusal.reason}\n\n{refusal.request}."
+                work.shadow.notes.to_mend = {work.snapshot.id: told}
+                work.shadow.save()
+                self._summarise(work.shadow)
+                raise
             with suppress(OSError):  # on a full disk, what was done is still done
                 self._summarise(work.shadow)
 
@@ -248,8 +255,10 @@ class Workspace:
             tip = landing.put_on_branch(work, branch, partial(pushing.check, work, remote, branch))
             publishing.check_submodules(work.shadow, tip)
         self._push(work.shadow, remote, tip)
-        pushed = opening.Pushed(branch, work.shadow.target_branch() or checkout.target, tip, work.snapshot.id)
-        return opening.propose(self._places, gh, self._private, pushed, asked, wording)
+        work_ids = work.snapshot.id, work.snapshot.on_commit(tip).id
+        pushed = opening.Pushed(branch, work.shadow.target_branch() or checkout.target, tip, work_ids)
+        opened = opening.propose(self._places, gh, self._private, pushed, asked, wording)
+        return structs.replace(opened, has_commit_of_crews=tip != work.snapshot.head)
 
     def _push(self, shadow: Shadow, remote: str, tip: str) -> None:
         repository, branch = shadow.need_repository(), shadow.checkout.branch
@@ -333,7 +342,9 @@ class Workspace:
                 unlanded_path=unlanded,
             )
             overlaps.note(shadow, self._name, unlanded, merge if state == "ready" else None)
-        files.save(summary_path(self._private), structs.replace(found, work_id=latest.id if latest else ""))
+        work_id = latest.id if latest else ""
+        to_mend = shadow.notes.to_mend.get(work_id, "")
+        files.save(summary_path(self._private), structs.replace(found, work_id=work_id, to_mend=to_mend))
         return found.state
 
 

@@ -165,8 +165,10 @@ async def test_overlaps_show_and_one_key_lands_all_one_undoes_and_one_sends_back
     async with dashboard(world, (120, 24)) as screen:
         await screen.sees("first .* overlaps .*conflicts with second", "second .* overlaps .*conflicts with first")
         await screen.press("L", "y")
-        await screen.sees("Merged first", "second is left out: The work conflicts in shop.py")
-        await screen.press("u", "y")
+        await screen.sees("Merged first", "Left out: second", "second: The work conflicts in shop.py")
+        await screen.press("u")
+        await screen.sees("Take back first's landing", "It went to main")
+        await screen.press("y")
         await screen.sees("Took back first's landing", "first .* overlaps")
         await screen.press("L", "y")
         await screen.sees("first .* landed", "second .* conflicts")

@@ -9,6 +9,7 @@ from confine.model.changes import Landing
 from confine.model.errors import CrewError
 from tests.support.checkouts import Job, add_origin, commit, sh, state_of, use_recent_git, work
 from tests.support.world import SECRET, leave_out, need, write
+from tui.demo.model import bash
 
 SCAN = "if git diff --cached | grep MADEUP; then echo found a key; exit 1; fi"
 COMMIT = "git add -A; git commit -q --no-verify -m"
@@ -43,6 +44,23 @@ def test_every_way_of_committing_is_stopped_with_the_hooks_words(world):
         assert "found a key" in refusal(world, partial(way, "w"))
     world.crew("merge", "w", "--no-verify")
     assert (world.folder / "conf").exists()
+
+
+def test_a_refusal_goes_back_to_the_agent_on_request(world):
+    hook(world, "pre-commit", SCAN)
+    world.turn([bash("echo MADEUP > conf")], wants_checkout=True)
+    world.model.scripts["Mend that"] = [bash("echo fine > conf")]
+    assert "To send it back: crew retry w" in world.crew("merge", "w", code=1).stderr
+    assert "send_back" in world.json("show", "w")["actions"]
+    assert "found a key" not in world.sent_to_model().replace(SCAN, "")
+
+    world.crew("retry", "w")
+    world.wait()
+
+    assert r"+MADEUP\nfound a key" in world.sent_to_model()
+    assert "send_back" not in world.json("show", "w")["actions"]
+    world.crew("merge", "w")
+    assert (world.folder / "conf").read_text() == "fine\n"
 
 
 def test_hooks_see_what_git_would_show_them(world):

@@ -100,6 +100,20 @@ async def test_an_issue_becomes_a_pull_request_whose_feedback_and_conflicts_reac
     assert pushed(world, forge, "rev-parse", "crew/w") == theirs
 
 
+def test_a_second_push_of_uncommitted_work_adds_to_the_first_and_a_merge_of_all_waits(world, forge):
+    folder = work(world, "echo 1 > one")
+    world.host.pull_requests.propose("w")
+    first = pushed(world, forge, "rev-parse", "crew/w")
+    write(folder / "two", "2\n")
+
+    world.host.pull_requests.propose("w")
+
+    assert forge.pulls[1]["title"] == "Add one"
+    assert pushed(world, forge, "log", "-1", "--format=%P %s", "crew/w") == f"{first} Add two"
+    assert "Left to an open pull request: w." in world.crew("merge", "--all").stdout
+    assert not (world.folder / "one").exists()
+
+
 def test_a_reviewers_commits_are_kept_through_an_amend_and_a_reset(world, forge):
     folder = work(world, f"echo key > secret; {FIX}")
     pulls = world.host.pull_requests

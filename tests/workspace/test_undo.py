@@ -108,3 +108,31 @@ def test_it_needs_the_branch_that_was_landed_on(world):
 
     with pytest.raises(CrewError, match="went to main, which is not checked out"):
         undo(world)
+
+
+def test_another_work_trees_landing_is_left_alone(world):
+    world.repository()
+    other = world.home / "other"
+    world.git("worktree", "add", "-qb", "feature", str(other))
+    Job(world, "echo 1 > first", "first").land()
+    Job(world, "echo 2 > second", "second", folder=other).land()
+
+    assert undo(world).worker == "first"
+
+    with pytest.raises(CrewError) as raised:
+        undo(world)
+    assert raised.value.fix == f"Run this in {other}."
+    assert (other / "second").exists()
+
+
+def test_reverted_work_is_not_said_to_be_there(world):
+    world.repository()
+    job = Job(world, TWO_COMMITS)
+    job.land()
+    commit(world, "later", "mine\n")
+    revert = undo(world).revert
+
+    assert job.refusal().endswith(f"git revert {revert[:12]}")
+
+    world.git("revert", "--no-edit", revert)
+    assert "already has all" in job.land()

@@ -1,5 +1,7 @@
 """What lands is what was checked: alone, in a queue, and after the work or the branch has changed."""
 
+import signal
+
 import pytest
 
 from confine.model import events
@@ -97,6 +99,7 @@ def test_a_queue_lands_in_turn_leaves_out_what_would_break_and_is_undone(world):
     world.crew("undo")
 
     assert [(row["work"], row["check"]) for row in world.json("list")] == [("ready", "passed")] * 4
+    assert world.status("uses").check_output == ""  # the failure was that of another tree
     world.crew("rm", "--force", "clashes")
     assert world.json("show", "renames")["overlaps"] == []
 
@@ -142,6 +145,11 @@ def test_a_check_at_landing_is_confined_flagged_and_can_be_killed(world):
         world.crew("kill", "w")
         assert "did not run to its end" in merging.communicate()[1]
 
+    with world.background("merge", "w") as merging:
+        until(lambda: world.status().activity == "running its check: waiting" and world.status().is_live)
+        merging.send_signal(signal.SIGINT)
+        merging.communicate()
+
     assert (world.status().state, world.status().check) == ("done", "stale")
     assert [flag.path for flag in world.flags()] == [str(world.lead)]
     assert not (world.folder / "use2.sh").exists()
@@ -153,3 +161,4 @@ def test_landing_names_a_high_flag_that_nobody_has_reviewed(world):
 
     assert f"Nobody has reviewed its high flag on {world.lead}" in world.crew("merge", "w").stdout
     assert "w has no check" in world.crew("check", "w", code=1).stderr
+    assert "The check is empty" in world.crew("start", "--check", " ", "task", code=1).stderr

@@ -157,7 +157,7 @@ def interrupt(name: str) -> None:
 @click.command()
 @worker_argument()
 def retry(name: str) -> None:
-    """Send a failed check, or a conflict, back to its worker.
+    """Send a failed check, a conflict or a hook's refusal back to its worker.
 
     It gets the whole output of the project's check. Of a hidden one it hears only that it failed, unless it was started
     with --feedback.

@@ -76,8 +76,11 @@ def merge(names: tuple[str, ...], everyone: bool, message: str | None, no_verify
         return
     if everyone:
         here = host.machine.repository_at(os.getcwd())
-        names = tuple(worker.name for worker in with_work_for(here.top if here else None, host.workers.all()))
+        workers = with_work_for(here.top if here else None, host.workers.all())
+        names = tuple(worker.name for worker in workers if not worker.is_in_review)
         name_silent_hosts(host)
+        if in_review := outcomes.of_reviews(workers):
+            say(in_review)
     left_out = []
     for result in host.work.land_each(dict.fromkeys(names), landing, _Progress()):
         if isinstance(result, LeftOut):
@@ -93,7 +96,7 @@ def merge(names: tuple[str, ...], everyone: bool, message: str | None, no_verify
 @click.command()
 @no_verify_option
 def undo(no_verify: bool) -> None:
-    """Take back the last landing in this repository.
+    """Take back the last landing in this work tree.
 
     Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it.
     """
@@ -119,7 +122,7 @@ def branch(name: str, branch_name: str | None, no_verify: bool) -> None:
 
 @click.command()
 @worker_argument()
-@click.option("--force", is_flag=True, help="Open it although its turn was cut off, or its check has not passed.")
+@click.option("--force", is_flag=True, help="Open it although its turn was cut off, or its check failed.")
 @click.option("--draft", is_flag=True, help="Open it as a draft, or make it one.")
 @click.option("--title", metavar="TEXT", help="Default: from its issue, its one commit or its task.")
 @click.option("--body", metavar="TEXT", help="Default: from its task, commits and answer. - reads it from stdin.")

@@ -45,6 +45,8 @@ def need_of(worker: Worker) -> Need | None:
         return None
     if worker.check == "failed" and actions.applies("send_back", worker):
         return Need(2, name, f"{name} failed its check: press B to send that back")
+    if worker.to_mend and actions.applies("send_back", worker):
+        return Need(2, name, f"{name}'s work was refused: press B to send that back")
     if has_failed(worker) or _was_cut_short(worker):
         return Need(2, name, f"{name} {ending(worker)}")
     if worker.pull_request and worker.pull_request.has_feedback and actions.applies("feedback", worker):

@@ -5,6 +5,7 @@ from confine.model.changes import Branched, Landed, LeftOut, PullRequest, Undone
 from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.forge import FeedbackSent
 from confine.model.shown import Worker
+from confine.model.text import one_line
 from tui.look.words import plural
 
 
@@ -38,10 +39,21 @@ def sentence(result: Landed | Undone | Branched | Updated | PullRequest | Feedba
 
 
 def of_several(results: list[Landed | LeftOut]) -> str:
-    """For the dashboard's one line."""
+    """For the dashboard's few lines. Raises if any was left out, and names all of those before the first reason."""
     landed = [result.worker for result in results if isinstance(result, Landed)]
-    left_out = [f"{result.worker} is left out: {result.reason}" for result in results if isinstance(result, LeftOut)]
-    return "\n".join([f"Merged {name_some(landed)}." if landed else "Nothing was merged.", *left_out])
+    left_out = {result.worker: result.reason.split(":\n")[0] for result in results if isinstance(result, LeftOut)}
+    said = f"Merged {name_some(landed)}." if landed else "Nothing was merged."
+    if left_out:
+        reasons = [f"{name}: {one_line(reason, 120)}" for name, reason in left_out.items()]
+        fix = "B sends one back, and M says all of why it does not land."
+        raise CrewError("\n".join([f"{said} Left out: {name_some(list(left_out), 32)}.", *reasons[:2]]), fix)
+    return said
+
+
+def of_reviews(workers: list[Worker]) -> str:
+    """What is said of those that a merge of all passes over."""
+    names = [worker.name for worker in workers if worker.is_in_review]
+    return f"Left to an open pull request: {name_some(names)}." if names else ""
 
 
 def of_check(worker: Worker) -> str:

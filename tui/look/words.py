@@ -91,6 +91,10 @@ def doing(worker: Worker) -> str:
         return f"retries at {clock(worker.retry_at)}: {THROTTLED}"
     if worker.background and worker.is_live:
         return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
+    if worker.work == "conflicts" and not worker.is_busy:
+        return "conflicts with your branch"
+    if worker.to_mend and not worker.is_busy:
+        return "its work was refused when it was to land"
     if worker.rivals and not worker.is_busy and worker.check != "failed":
         return f"conflicts with {name_some(worker.rivals, 3)}"
     if worker.check == "stale" and worker.state == "done":

@@ -25,7 +25,10 @@ def rows(worker: Worker, receipt: Receipt | None, abbreviate: Callable[[str], st
         ("task", (one_line(worker.task), "plain")),
         ("", ("What crew saw", "strong")),
         ("checks", _checks(worker)),
-        ("tests", _tests(receipt) if receipt else reading),
+        (
+            "tests",
+            _tests(worker, receipt) if receipt else reading,
+        ),
         ("blocked", _blocked(worker, receipt, abbreviate) if receipt else reading),
         ("reached", (reached, "plain") if reached else ("no host", "dim")),
         ("cost", (f"{words.spent(worker)}, {words.duration(worker.seconds)}", "plain")),
@@ -50,7 +53,9 @@ def _checks(worker: Worker) -> Span:
     return f"passed on what would land: {', '.join(filter(None, names.values()))}", "good"
 
 
-def _tests(receipt: Receipt) -> Span:
+def _tests(worker: Worker, receipt: Receipt) -> Span:
+    if worker.work == "landed":
+        return "its work has landed", "dim"
     if not receipt.tests:
         return "it changed no test or check script", "dim"
     return f"it changed {name_some(receipt.tests, 3)}", "warn"

@@ -9,9 +9,10 @@ from confine.model.errors import CrewError
 from confine.model.forge import Proposal
 from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
+from tui.asking import ask_then
 from tui.look import outcomes, words
 from tui.look.outcomes import sentence
-from tui.messages import Flash
+from tui.messages import READ_PATIENCE, Flash, HoldKeys
 from tui.screens.requests import Requests
 
 _WAYS = {
@@ -55,7 +56,8 @@ class Landings:
 
     def land_all(self, repository: str | None) -> None:
         requests = self._requests
-        workers = [worker for worker in with_work_for(repository, requests.board.everyone) if not worker.is_busy]
+        found = [worker for worker in with_work_for(repository, requests.board.everyone) if not worker.is_busy]
+        workers, in_review = [worker for worker in found if not worker.is_in_review], outcomes.of_reviews(found)
         names = [worker.name for worker in workers]
 
         def merge() -> str:
@@ -65,21 +67,25 @@ class Landings:
                 requests.board.refresh(*names)
 
         if not names:
-            requests.app.post_message(Flash("No worker has work to merge."))
+            requests.app.post_message(Flash(in_review or "No worker has work to merge."))
             return
         text = "Each lands in turn, once its checks pass on the result. B sends back one that is left out."
-        warnings = [warning for worker in workers for warning in _unreviewed(worker)]
-        requests.confirm(names[0], f"Merge {name_some(names)}?", "\n\n".join([text, *warnings]), merge)
+        said = [text, in_review, *(warning for worker in workers for warning in _unreviewed(worker))]
+        requests.confirm(names[0], f"Merge {name_some(names)}?", "\n\n".join(filter(None, said)), merge)
 
     def undo(self, folder: str) -> None:
         requests = self._requests
         text = "Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it."
-        question = f"Take back the last landing in {requests.board.machine.abbreviate(folder)}?"
 
         def undo(_: str) -> None:
             requests.in_order(("undo",), lambda: sentence(self._host.work.undo(folder)))
 
-        requests.choose(question, text, {"y": "yes"}, undo)
+        def confirm(landing: tuple[str, str]) -> None:
+            where = f"It went to {landing[1]}, in {requests.board.machine.abbreviate(folder)}."
+            requests.choose(f"Take back {landing[0]}'s landing?", f"{where} {text}", {"y": "yes"}, undo)
+
+        is_over = ask_then(requests.app, partial(self._host.work.last_landing, folder), confirm)
+        requests.app.post_message(HoldKeys(is_over, READ_PATIENCE))
 
     def check(self, worker: Worker) -> None:
         self._requests.perform(worker.name, "check", lambda: outcomes.of_check(self._host.work.check(worker.name)))

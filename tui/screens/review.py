@@ -48,7 +48,7 @@ class ReviewView(Acting):
         Binding("U", "steer('update')", "update", tooltip="Bring your branch into its checkout"),
         Binding("t", "receipt", "receipt", tooltip="Show or hide the receipt"),
         Binding("V", "steer('check')", show=False, tooltip="Run its checks again, on what would land"),
-        Binding("B", "steer('send_back')", show=False, tooltip="Send its failed check or its conflict back to it"),
+        Binding("B", "steer('send_back')", show=False, tooltip="Send back what keeps its work from landing"),
         Binding("slash", "search", "search", tooltip="Search the change"),
         Binding("b", "steer('branch')", "branch", tooltip="Put the work on a branch"),
         Binding("P", "steer('pull_request')", "PR", tooltip="Open or update its pull request"),

@@ -94,7 +94,8 @@ class Steering(Requests):
         ask_then(self.app, lambda: self.host.machine.slash_commands(folder, worker.engine, worker.host), offer)
 
     def send_back(self, worker: Worker) -> None:
-        name, what = worker.name, "conflict" if worker.work == "conflicts" else "failed check"
+        name = worker.name
+        what = "conflict" if worker.work == "conflicts" else "failed check" if worker.check == "failed" else "refusal"
         self.perform(name, "send back", lambda: started(self.host.work.send_back(name), f"Sent the {what} back to"))
 
     def interrupt(self, worker: Worker) -> None:

@@ -24,14 +24,14 @@ class Pushed(NamedTuple):
     branch: str
     base: str | None
     tip: str
-    work_id: str
+    work_ids: tuple[str, ...]
 
 
 def propose(places: Places, gh: Gh, private: str, pushed: Pushed, asked: Proposal, wording: Proposal) -> PullRequest:
     """`wording` stands in for what was not `asked`, if the pull request is new."""
 
     def with_push(tracked: Tracked | None) -> Tracked | None:
-        return tracked and structs.replace(tracked, pushed=pushed.tip, work_id=pushed.work_id, due=0.0, pause=0.0)
+        return tracked and structs.replace(tracked, pushed=pushed.tip, work_ids=pushed.work_ids, due=0.0, pause=0.0)
 
     def following(url: re.Match[str], earlier: Tracked | None) -> Tracked | None:
         if earlier and earlier.status.url == url[0]:

@@ -23,8 +23,8 @@ _CHECKS = {
 }
 
 
-def describe(places: Places, worker: Worker, spec: Spec, subjects: list[str]) -> Proposal:
-    """`subjects` are those of the worker's own commits."""
+def describe(places: Places, worker: Worker, spec: Spec, subjects: list[str], newest: str = "") -> Proposal:
+    """`subjects` are those of the worker's own commits. The `newest` commit may be crew's, of uncommitted work."""
 
     def public(text: str) -> str:
         return clip(_without_paths(places, worker, _without_check(worker, spec, clean(text))), _LONGEST_PART).strip()
@@ -37,6 +37,7 @@ def describe(places: Places, worker: Worker, spec: Spec, subjects: list[str]) ->
         *subjects * (len(subjects) == 1),
         task.partition("\n")[0],
         *subjects,
+        public(newest),
     ]
     title = next(filter(None, titles), f"The work of {worker.branch}")
     more = len(subjects) - _MOST_COMMITS

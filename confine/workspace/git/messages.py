@@ -26,6 +26,23 @@ def of_squash(shadow: Shadow, old: str, new: str, subjects: list[str]) -> str:
     return opening + "\n" + "".join(f"\n- {subject}" for subject in subjects[:_MOST_LISTED])
 
 
+def of_revert(subject: str, old: str, new: str, branch: str) -> str:
+    return f'Revert "{subject}"\n\nThis reverts {old[:12]}..{new[:12]}, {branch}.'
+
+
+def revert_of(shadow: Shadow, target: str) -> str | None:
+    """The commit by which `undo` has taken some of this work out of `target`, unless that was reverted in turn."""
+
+    def saying(words: str, since: str) -> str:
+        return shadow.git("log", "-1", "--format=%H", "--fixed-strings", f"--grep={words}", target, f"^{since}")
+
+    for _, carrier in reversed(shadow.notes.handed):
+        revert = saying(f"..{carrier[:12]}, {shadow.checkout.branch}.", carrier)
+        if revert and not saying(f"This reverts commit {revert[:7]}", revert):
+            return revert
+    return None
+
+
 def _of_task(title: str) -> str:
     """A line that is too long for a subject is cut after its first sentence or at a word, and follows in full."""
     sentence = title.partition(". ")[0].rstrip(".:") if len(title) > _WIDTH else title.rstrip(".:")

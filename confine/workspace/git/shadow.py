@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from confine import files
 from confine.model.errors import CrewError
@@ -46,6 +46,10 @@ class Snapshot(Struct, frozen=True):
         """The same for the same work, whatever commit crew has made of it."""
         rest = (self.unfinished, self.unresolved, self.nested, self.staged_only)
         return hashlib.sha256(files.encode((self.head, self.tracked_tree, self.whole_tree, rest))).hexdigest()[:32]
+
+    def on_commit(self, commit: str) -> "Snapshot":
+        """As it will be once the checkout is on this commit of all its work."""
+        return structs.replace(self, head=commit, tracked_tree=self.whole_tree, staged_only=False)
 
 
 class Updating(Struct, frozen=True):
@@ -89,6 +93,8 @@ class Notes(Struct):
     """The commits that first reached the user's repository from this checkout."""
     unverified: list[str] = []
     """Those that went there under `--no-verify`. The hooks still judge them before they go further."""
+    to_mend: dict[str, str] = {}
+    """What to tell the worker of the last refusal of its work, by the id that the work had."""
     updating: Updating | None = None
     latest: Snapshot | None = None
     made_from: tuple[str, ...] = ()

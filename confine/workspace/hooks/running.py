@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from confine.model.changes import name_some
 from confine.model.credentials import without_logins
-from confine.model.errors import CrewError
+from confine.model.errors import CrewError, Mendable
 from confine.model.text import clean, clip, one_line
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.hooks.installed import InstalledHooks
@@ -72,12 +72,15 @@ class Hooks:
             steps.append(f"git diff-index --cached -z --name-only {commit.tree} >.git/crew/changed")
             if refused := self._run(stage, [*commit.parents, commit.tree], steps):
                 hook, said = refused
-                fix = _MEND if hook == commit.first_hook else "Have the worker commit, or use crew merge --message."
-                raise _refusal(f'Your {hook} hook refused the commit "{subject}"', said, fix)
+                fix, request = _MEND, "Mend that"
+                if hook != commit.first_hook:
+                    fix = "Have the worker commit, or use crew merge --message."
+                    request = "Commit your work, with a message that passes"
+                raise _refusal(f'Your {hook} hook refused the commit "{subject}"', said, fix, request)
             if changed := stage.result("crew/changed").split("\0")[:-1]:
                 reason = f"Your hooks rewrite {name_some(changed)}, so the commit would not hold what was checked."
                 fix = f"Nothing was changed. Have the worker format those files as the hooks do, and commit. {_OR_SKIP}"
-                raise CrewError(reason, fix)
+                raise Mendable(reason, fix, "Format those files as the hooks do, and commit")
             message = self._shadow.git("stripspace", stdin=stage.result(commit.message_file))
         if not message:
             raise _refusal("Your hooks left the commit without a message", "", "Mend the hook.")
@@ -113,7 +116,7 @@ class Hooks:
                 name = stage.result("crew/commit") if stage.result("crew/commit") in commits else names[-1]
                 subject = one_line(commits[name].message.partition("\n")[0], 72)
                 fix = "Have the worker amend that commit. crew merge --squash brings only the files as they are now."
-                raise _refusal(f'Your {hook} hook refused the commit {name[:12]} "{subject}"', said, fix)
+                raise _refusal(f'Your {hook} hook refused the commit {name[:12]} "{subject}"', said, fix, "Amend it")
         self._passed.update(names)
 
     def _read(self, name: str) -> _Commit:
@@ -141,7 +144,7 @@ class Hooks:
                     hook = '"$(git rev-parse --path-format=absolute --git-path hooks)/pre-push"'
                     steps.append(f"hook pre-push {hook} {arguments} <{updates}")
             if refused := self._run(stage, [tip], steps):
-                raise _refusal(f"Your pre-push hook refused to push {branch}", refused[1], _MEND)
+                raise _refusal(f"Your pre-push hook refused to push {branch}", refused[1], _MEND, "Mend that")
 
     def _steps(self, stage: Stage, commit: _Commit, name: str, *, prepares: bool) -> list[str]:
         """With `prepares`, the message is still open to `prepare-commit-msg`."""
@@ -180,6 +183,8 @@ class Hooks:
         return (hook, ran.output) if ran.code else None
 
 
-def _refusal(what: str, said: str, fix: str) -> CrewError:
+def _refusal(what: str, said: str, fix: str, request: str | None = None) -> CrewError:
+    """With a `request` if the worker could mend it."""
     words = clip(clean(said).strip(), _MOST_SAID)
-    return CrewError(f"{what}:\n{words}" if words else f"{what}.", f"Nothing was changed. {fix} {_OR_SKIP}")
+    reason, fix = f"{what}:\n{words}" if words else f"{what}.", f"Nothing was changed. {fix} {_OR_SKIP}"
+    return Mendable(reason, fix, request) if request else CrewError(reason, fix)

@@ -1,4 +1,4 @@
-"""Brings commits that others have pushed to a worker's branch into its checkout, so that its next push keeps them."""
+"""Brings what was added to a worker's pushed branch into its checkout, so that the next push keeps it."""
 
 import os
 from collections.abc import Callable
@@ -49,6 +49,16 @@ def bring(work: Work, run: updating.Runner, send: Callable[[str], None] | None =
     updating.move(work, run, send, tip, theirs, merging)
     conflicts = merging.conflicts if merging else ()
     return Updated(work.name, branch, was_behind=True, conflicts=conflicts)
+
+
+def adopt(work: Work, run: updating.Runner, send: Callable[[str], None] | None = None) -> Updated:
+    """Put the checkout on the pushed commit of its uncommitted work. The next push would otherwise replace that."""
+    shadow, snapshot, branch = work.shadow, work.snapshot, work.shadow.checkout.branch
+    tip = shadow.notes.placed[branch]
+    is_behind = tip != snapshot.head and shadow.git("rev-parse", f"{tip}^{{tree}}") == snapshot.whole_tree
+    if is_behind and shadow.git.contains(tip, snapshot.head):
+        updating.move(work, run, send, tip, tip)
+    return Updated(work.name, branch, is_behind)
 
 
 def _lacking(work: Work) -> list[tuple[str, str]]:

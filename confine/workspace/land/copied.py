@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from confine.model.changes import spell_out_name
-from confine.model.errors import CrewError
+from confine.model.errors import Mendable
 from confine.model.text import one_line
 from confine.policy.git import revisions
 from confine.policy.given.environment import holds_secret
@@ -39,7 +39,8 @@ def check(shadow: Shadow, commits: list[str]) -> None:
             fix = f"Have the worker take {path} out of that commit; a later commit does not undo it."
             if path == source or not shadow.git.maybe("rev-parse", f"{commits[0]}:{found[0]}"):
                 fix += " crew merge --squash brings the work without it."
-            raise CrewError(f'The commit "{subject}" would hold {what} crew copied in from your folder.', fix)
+            reason = f'The commit "{subject}" would hold {what} crew copied in from your folder.'
+            raise Mendable(reason, fix, f"Take {path} out of that commit, since a later one does not undo it")
 
 
 def _brought(shadow: Shadow) -> list[str]:

@@ -34,6 +34,9 @@ def land(work: Work, how: Landing) -> Landed:
     branch, repository = _destination(shadow, name)
     shadow.repository = repository
     work.check_is_whole()
+    if revert := messages.revert_of(shadow, work.merge.target):
+        reason = f"crew undo has reverted {name}'s work on {branch}, so a merge would not bring it."
+        raise CrewError(reason, f"To have it again, first run: git revert {revert[:12]}")
     if how.reviewed:
         reviewing.check_is_as_reviewed(work, how.reviewed)
     merge = work.merge
@@ -109,7 +112,7 @@ def put_on_branch(work: Work, branch: str, check: Callable[[str], None] = lambda
         notes.branches = sorted({*notes.branches, branch})
         _hand_over(work, tip, tip, work.merge.target)
         repository.git("update-ref", "-m", f"crew branch {work.name}", ref, tip, old or "", detached=True)
-    notes.placed = notes.placed | {branch: tip}
+    notes.placed, notes.to_mend = notes.placed | {branch: tip}, {}
     shadow.save()
     return tip
 
@@ -227,7 +230,7 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     objects.send(git, repository.git, [carrier], tips, shadow.paths.shadow, "--strict")
     notes = shadow.notes
     users = set(git.commits(notes.seen, tips)) - set(notes.own)
-    notes.handed = [*notes.handed, (tip, carrier)]
+    notes.handed, notes.to_mend = [*notes.handed, (tip, carrier)], {}
     notes.delivered = sorted({*notes.delivered, *git.commits([carrier], [*tips, *notes.seen])})
     notes.own = sorted({*notes.own, *git.commits([carrier], [target])} - users)
     shadow.save()

@@ -1,4 +1,4 @@
-"""Takes back the last landing in a repository, by the same transaction that made it."""
+"""Takes back the last landing in a work tree, by the same transaction that made it."""
 
 import os
 import tempfile
@@ -7,11 +7,12 @@ from msgspec import structs
 
 from confine import files
 from confine.model.changes import Undone, name_some
-from confine.model.errors import CrewError
-from confine.workspace.git import objects
+from confine.model.errors import CrewError, Mendable
+from confine.policy.places import Places
+from confine.workspace.git import messages, objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.filters import Drivers
-from confine.workspace.git.repository import Repository, unfinished_operation
+from confine.workspace.git.repository import NotInRepository, Repository, unfinished_operation
 from confine.workspace.git.shadow import Notes, Shadow
 from confine.workspace.hooks.running import Hooks
 from confine.workspace.hooks.stage import Sandbox
@@ -25,7 +26,7 @@ def undo(repository: Repository, sandbox: Sandbox | None) -> Undone:
     The user's hooks judge that commit, if there is a `sandbox` for them.
     """
     with transaction.exclusive(repository):
-        landing = _last_landing(repository)
+        landing = last_landing(repository)
         repository = _work_tree_with(repository, landing)
         head = repository.resolve(f"refs/heads/{landing.branch}") or ""
         if not repository.git.contains(head, landing.new):
@@ -47,11 +48,21 @@ def undo(repository: Repository, sandbox: Sandbox | None) -> Undone:
     return Undone(landing.worker, landing.branch, revert, kept)
 
 
-def _last_landing(repository: Repository) -> PastLanding:
-    landings = transaction.past_landings(repository)
-    if not landings:
-        raise CrewError(f"crew has no landing to take back in {repository.top}.", "Run this where you merged.")
-    return landings[-1]
+def repository_at(places: Places, folder: str) -> Repository:
+    try:
+        return Repository(places, folder)
+    except NotInRepository:
+        raise CrewError(f"{folder} is in no git repository.", "Run this where you merged.") from None
+
+
+def last_landing(repository: Repository) -> PastLanding:
+    """One on a branch that another work tree has checked out is that work tree's to take back."""
+    landings, folders = transaction.past_landings(repository), repository.work_trees()
+    theirs = set() if repository.bare else folders.keys() - {repository.branch()}
+    if ours := [landing for landing in landings if landing.branch not in theirs]:
+        return ours[-1]
+    where = f"in {folders[landings[-1].branch]}" if landings else "where you merged"
+    raise CrewError(f"crew has no landing to take back in {repository.top}.", f"Run this {where}.")
 
 
 def _work_tree_with(repository: Repository, landing: PastLanding) -> Repository:
@@ -90,7 +101,10 @@ def _revert(shadow: Shadow, landing: PastLanding, head: str, sandbox: Sandbox | 
         by_hand = f"git diff --binary {landing.new[:12]} {landing.old[:12]} | git apply --3way"
         raise CrewError(reason, f"Nothing was changed. To resolve that yourself: {by_hand}")
     subject = git("log", "-1", "--format=%s", landing.new)
-    message = f'Revert "{subject}"\n\nThis reverts {landing.old[:12]}..{landing.new[:12]}, {landing.checkout.branch}.'
-    commit = Hooks(shadow, sandbox).commit(tree, [head], message, landing.branch)
+    message = messages.of_revert(subject, landing.old, landing.new, landing.checkout.branch)
+    try:
+        commit = Hooks(shadow, sandbox).commit(tree, [head], message, landing.branch)
+    except Mendable as refusal:  # no worker could mend a revert
+        raise CrewError(refusal.reason, "Nothing was changed. To skip your hooks: crew undo --no-verify") from None
     objects.send(git, repository.git, [commit], repository.tips(), shadow.paths.shadow, "--strict")
     return commit

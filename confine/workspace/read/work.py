@@ -12,7 +12,7 @@ from msgspec import structs
 
 from confine import files
 from confine.model.changes import Changes, name_some, spell_out_name
-from confine.model.errors import CrewError, suggest
+from confine.model.errors import CrewError, Mendable, suggest
 from confine.policy.mentions import words_of
 from confine.workspace.git.checkout_paths import write_text
 from confine.workspace.git.entries import SUBMODULE, Entry, between
@@ -34,12 +34,11 @@ _OF_TESTS = re.compile(
 )
 
 
-class NeedsMending(CrewError):
+class NeedsMending(Mendable):
     """Its fix is for a person to do. A worker that takes messages can be sent `request` instead."""
 
     def __init__(self, reason: str, request: str, folder: str) -> None:
-        super().__init__(reason, f"{request}, in {spell_out_name(folder)}.")
-        self.request = request
+        super().__init__(reason, f"{request}, in {spell_out_name(folder)}.", request)
 
 
 class Work:
