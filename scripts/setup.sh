@@ -114,7 +114,7 @@ try_test_tools() {
   if can_be_root || [ "$(uname)" != Linux ] || [ -n "${CREW_TEST_ALL:-}" ]; then
     try need_sandbox
     try need_programs git-lfs git-crypt ssh-keygen:openssh-client tmux curl cc:gcc npm
-    [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat strace sshd:openssh-server
+    [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat strace tcsh sshd:openssh-server
   fi
   try need_recent_git
   try need_gh

@@ -29,6 +29,8 @@ from confine.store.records import Record, Store, check_name
 
 __all__ = ["ENGINES", "PERMISSION_MODES"]  # for clients, which offer these and may not import the agents
 MOST_SOURCES = 32
+_LONGEST_LINE = 128_000
+"""Linux passes a program no argument of more than 128 KiB."""
 
 
 class NameTaken(CrewError):
@@ -219,6 +221,11 @@ def check_request(spec: Spec) -> None:
         check_message(spec.task)
     if spec.check is not None and not spec.check.strip():
         raise CrewError("The check is empty, so any work would pass it.", "Give a command, or leave the check out.")
+    for line in (spec.check, spec.agent, spec.task if spec.engine == "command" and not spec.argv else None):
+        if len(os.fsencode(line or "")) > _LONGEST_LINE:
+            raise CrewError(
+                f"A shell line is longer than {_LONGEST_LINE:,} bytes.", "Put it in a script, and run that."
+            )
     if not 0 <= spec.retries <= MOST_RETRIES:
         raise CrewError(f"A worker can't have {spec.retries} retries.", f"Give it from 0 to {MOST_RETRIES}.")
     if spec.retries and not spec.has_check:

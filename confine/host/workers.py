@@ -239,6 +239,10 @@ class Journals(Part):
 def check_message(text: str) -> None:
     if not text.strip() or "\0" in text:
         raise CrewError("The task or message is empty, or holds a NUL.", "Say in plain text what the worker should do.")
+    check_length(text)
+
+
+def check_length(text: str) -> None:
     if len(text) > LONGEST_MESSAGE:
         raise CrewError(f"The text is longer than {LONGEST_MESSAGE:,} characters.", "Put it in a file, and name that.")
 

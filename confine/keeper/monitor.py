@@ -43,6 +43,7 @@ class Monitor:
             await asyncio.sleep(_IDLE_TICK if status.state == "idle" and not status.background else TICK)
             if self._life.phase.stage != "running":
                 return
+            self._recorder.note_time()
             fault = run.sandbox.fault()
             if fault:
                 self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))

@@ -20,7 +20,7 @@ from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
 from confine.model.paths import parents
 from confine.model.spec import Spec
-from confine.model.status import PULSE_LENGTH, PULSE_SECONDS, Contact, Contacts, Status
+from confine.model.status import CLOCK_SECONDS, PULSE_LENGTH, PULSE_SECONDS, Contact, Contacts, Status
 from confine.model.text import clip, one_line
 from confine.policy.given import secrets
 from confine.policy.given.environment import withheld_variables
@@ -127,6 +127,12 @@ class Recorder:
             self.save()  # the other workers of its crew go by this
         elif total.dollars + total.margin < status.session_cost:  # a killed agent forgets what it had not saved
             status.session_cost = at_least
+
+    def note_time(self) -> None:
+        status, now = self.status, time.time()
+        if status.working_since:
+            status.worked, status.working_since = status.worked_by(now), now
+            self._save_within(CLOCK_SECONDS)
 
     def note_progress(self, output: events.Output) -> None:
         """A check's output is recorded at its end. Until then the row shows its last line."""

@@ -13,6 +13,7 @@ from confine.launch.plan import Plan
 from confine.launch.run import Run
 from confine.model.denial import Report
 from confine.model.errors import CrewError
+from confine.model.paths import parents
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import Use
 from confine.model.text import in_binary_units
@@ -28,6 +29,10 @@ T = TypeVar("T")
 _MOST_PORTS = 16
 _SHORTEST_SAMPLE = 0.5
 _MEASURE_EVERY = 0.2
+_FASTEST_GROWTH = 4 * 2**30
+"""In bytes a second. A worker that is far from its limit is measured less often."""
+_SHARE_OF_MEMORY = 2 / 3
+"""The limit if the profile names none. It leaves room to overshoot, short of three quarters."""
 _CGROUPS = "/sys/fs/cgroup"
 _PATIENCE = 2.0
 _HEADROOM = 1.25
@@ -37,7 +42,7 @@ _THREADS_EACH = 32
 
 
 class MeteredRun(Run):
-    """A run that can be measured, and that is ended when it passes a limit of its profile. Measuring blocks."""
+    """A run that can be measured, and that is ended when it passes a limit. Measuring blocks."""
 
     def __init__(
         self, record: Record, plan: Plan, report: Report, *, foreground: bool = False, terminal: int | None = None
@@ -48,8 +53,10 @@ class MeteredRun(Run):
         self._cpu_seconds = self._cores = 0.0
         super().__init__(record, plan, report, foreground=foreground, terminal=terminal)
         limits = plan.profile_spec
-        self._is_limited = bool(limits.max_memory or limits.max_processes)
-        self._scope = _enter_scope(record.places, limits, self.sandbox.processes()) if self._is_limited else None
+        is_limited = limits.max_memory or limits.max_processes
+        self._scope = _enter_scope(record.places, limits, self.sandbox.processes()) if is_limited else None
+        self._most_memory = limits.max_memory or int(machine_memory() * _SHARE_OF_MEMORY)
+        self._resident = 0
 
     async def attend(self, protocol: Protocol, emit: Emit) -> int:
         async with asyncio.TaskGroup() as tasks:
@@ -75,8 +82,9 @@ class MeteredRun(Run):
 
     async def _hold_limits(self) -> None:
         """The processes get no time to end by themselves, since each moment may cost the machine more."""
-        while self._is_limited:
-            await asyncio.sleep(_MEASURE_EVERY)
+        while True:
+            room = 0 if self.plan.profile_spec.max_processes else self._most_memory - self._resident
+            await asyncio.sleep(max(room / _FASTEST_GROWTH, _MEASURE_EVERY))
             self.overrun = (self._scope and self._scope.overrun()) or await asyncio.to_thread(self._measure_overrun)
             if self.overrun:
                 self.sandbox.close()
@@ -91,9 +99,9 @@ class MeteredRun(Run):
         if limits.max_processes and len(processes) > limits.max_processes:
             return _too_many_processes(limits)
         # The quick sum counts shared pages once for each process, so the slow one has to confirm it.
-        measures = (_resident, _fair_share)
-        if limits.max_memory and all(sum(_ask(processes, measure)) > limits.max_memory for measure in measures):
-            return _too_much_memory(limits)
+        self._resident = sum(_ask(processes, _resident))
+        if self._resident > self._most_memory and sum(_ask(processes, _fair_share)) > self._most_memory:
+            return _too_much_memory(limits, self._most_memory)
         return None
 
     def _processes(self) -> "list[psutil.Process]":
@@ -102,8 +110,21 @@ class MeteredRun(Run):
         return _ask(self.sandbox.processes(), psutil.Process)
 
 
-def _too_much_memory(limits: ProfileSpec) -> str:
-    return f"it used more than the {in_binary_units(limits.max_memory or 0)} of profile {limits.name}'s max_memory"
+def machine_memory() -> int:
+    """Or less, if crew runs in a container or a slice that has less."""
+    own = _cgroup_of(os.getpid())
+    paths = [f"{_CGROUPS}{group}/memory.max" for group in (own, *parents(own or "/"))]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in (*paths, f"{_CGROUPS}/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError), open(path) as file:
+            limits.append(int(file.read()))
+    return min(limits)
+
+
+def _too_much_memory(limits: ProfileSpec, most: int) -> str:
+    if limits.max_memory:
+        return f"it used more than the {in_binary_units(most)} of profile {limits.name}'s max_memory"
+    return f"it used more than {in_binary_units(most)}, two thirds of the memory. A profile's max_memory changes that"
 
 
 def _too_many_processes(limits: ProfileSpec) -> str:
@@ -149,7 +170,7 @@ class Scope:
     def overrun(self) -> str | None:
         """The limit at which the kernel has stepped in, as the end of a sentence."""
         if self._limits.max_memory and self._count("memory.events", "oom_kill"):
-            return _too_much_memory(self._limits)
+            return _too_much_memory(self._limits, self._limits.max_memory)
         if self._limits.max_processes and self._count("pids.events", "max"):
             return _too_many_processes(self._limits)
         return None

@@ -24,6 +24,10 @@ THROTTLED = "the service is limited or overloaded"
 """Why a worker has a `retry_at`."""
 PULSE_SECONDS = 10
 PULSE_LENGTH = 6
+CLOCK_SECONDS = 2.0
+"""How often a keeper stores the working time."""
+_LONGEST_STRETCH = 5.0
+"""If no keeper has done so for longer than this, the machine was asleep. That is not working time."""
 
 
 _UNFINISHED: dict[Outcome | None, str | None] = {
@@ -104,6 +108,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """What it spent on that day."""
     worked: float = 0.0
     working_since: float | None = None
+    """While it is at work: the moment up to which `worked` counts."""
     context_used: int = 0
     context_window: int = 0
     tokens: int = 0
@@ -229,4 +234,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     @property
     def seconds(self) -> float:
         """Time spent working, which leaves out waiting for a person or a turn."""
-        return self.worked + (max(time.time() - self.working_since, 0) if self.working_since else 0)
+        return self.worked_by(time.time())
+
+    def worked_by(self, moment: float) -> float:
+        stretch = moment - self.working_since if self.working_since else 0
+        return self.worked + (stretch if 0 < stretch <= _LONGEST_STRETCH else 0)

@@ -1,6 +1,9 @@
 """Makes text from workers safe to store and to show."""
 
+import base64
+import os
 import re
+from collections.abc import Sequence
 
 # Terminal strings (OSC, DCS and kin) stop at the line's end, so that an unterminated one can't hide later output.
 _ESCAPES = re.compile(r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[ -/]*[0-~]")
@@ -64,3 +67,12 @@ def parse_seconds(text: str) -> float | None:
     found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([smh]?)", text.strip().lower())
     seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1) if found else 0
     return seconds or None
+
+
+def pack_words(words: Sequence[str]) -> str:
+    """As one word that no shell would change."""
+    return base64.b64encode(b"".join(os.fsencode(word) + b"\0" for word in words)).decode()
+
+
+def unpack_words(packed: str) -> tuple[str, ...]:
+    return tuple(map(os.fsdecode, base64.b64decode(packed).split(b"\0")[:-1]))

@@ -1,5 +1,6 @@
 """What the back ends share: start the entry program, judge its self-test, and only then let the worker run."""
 
+import errno
 import marshal
 import os
 import socket
@@ -11,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from confine.model.denial import Denial, Report
-from confine.model.errors import RUN_DOCTOR, Refused
+from confine.model.errors import RUN_DOCTOR, CrewError, Refused
 from confine.model.profile import Access
 from confine.policy import hosts, programs
 from confine.policy.network import NetworkPolicy
@@ -72,6 +73,8 @@ class EntrySandbox(Sandbox):
                 error = channel.recv(4096)  # the channel closes on a successful exec
             except ConnectionError:
                 return  # it was killed meanwhile, and its exit code says so
+        if error == os.strerror(errno.E2BIG).encode():
+            raise CrewError("The command is too long for the system to run.", "Put it in a script, and run that.")
         if error:
             program = self.launch.command[0]
             reason = f"Can't run {program} in the sandbox: {error.decode(errors='replace')}."

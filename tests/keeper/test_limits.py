@@ -1,15 +1,17 @@
-"""Limits on memory and processes, and what a worker takes of the machine."""
+"""Limits on memory, processes and time, and what a worker takes of the machine."""
 
 import shlex
 import sys
+import time
 
 import pytest
 
 from confine.launch.resources import Scope
 from confine.model.errors import Refused
 from confine.model.profile_spec import ProfileSpec
+from confine.model.spec import Caps
 from confine.policy.config.profile_files import load_profile
-from tests.support.world import until, write
+from tests.support.world import CREW, pause_then, until, write
 
 
 def holding(megabytes, seconds):
@@ -31,6 +33,33 @@ def test_a_worker_over_a_limit_is_stopped_and_says_so_and_one_under_it_is_not(wo
     assert (hog.state, swarm.state, modest.state) == ("killed", "killed", "done")
     assert "100 MiB of profile small's max_memory" in hog.detail and "20 processes" in swarm.detail
     until(lambda: not world.leftovers())
+
+
+@pytest.mark.linux
+@pytest.mark.bubblewrap
+def test_by_default_a_worker_gets_two_thirds_of_the_memory(world):
+    """The machine is made small as a container's is, by what its cgroup says."""
+    start = f"{CREW} start --engine command --name"
+    script = f"""mount -t tmpfs none /sys/fs/cgroup; echo {300 * 2**20} > /sys/fs/cgroup/memory.max
+        {start} hog {shlex.quote(holding(210, 100))}; {start} modest {shlex.quote(holding(100, 1))}"""
+
+    world.run("unshare", "-rm", "sh", "-c", script)
+
+    assert "more than 200 MiB, two thirds of the memory" in world.wait("hog").detail
+    assert world.wait("modest").state == "done"
+
+
+def test_time_asleep_is_not_working_time(world):
+    world.command(pause_then("true"), caps=Caps(seconds=5.5))
+    until((world.folder / "ready").exists)
+    keeper = world.keeper()
+    keeper.suspend()
+    time.sleep(6)
+    keeper.resume()
+
+    world.go()
+
+    assert world.status().state == "done"
 
 
 @pytest.mark.linux

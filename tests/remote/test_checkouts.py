@@ -2,8 +2,11 @@
 
 import os
 import random
+import shlex
 
-from tests.support.world import SECRET, write
+import pytest
+
+from tests.support.world import SECRET, until, write
 
 
 def start(world, line, *options, name="w", code=0):
@@ -237,3 +240,19 @@ def test_a_queue_checks_the_merged_result_there_and_is_undone_here(world, box):
 
     assert world.json("show", "box:fuel")["check"] == "passed"
     assert "passes its checks" in world.crew("check", "box:fuel").stdout
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("megabytes", [3, 6])
+def test_an_upload_that_does_not_fit_leaves_the_hosts_disk_as_it_was(world, box, megabytes):
+    """The larger one fails on its way, and the smaller as git takes it in."""
+    world.repository()
+    commit(world, big=random.Random(1).randbytes(megabytes * 10**6))
+    disk, left = box.world.home / "small", box.world.home / "left"
+    disk.mkdir()
+    session = f'mount -t tmpfs -o size=5m none {disk}; CREW_HOME={disk}/data sh -c "$0"; du -sk {disk} > {left}'
+    write(box.profile, f'exec unshare -rm sh -c {shlex.quote(session)} "$0"')
+
+    assert "No space left" in start(world, "true", "--checkout", code=1).stderr
+
+    assert int(until(lambda: left.exists() and left.read_text()).split()[0]) < 100

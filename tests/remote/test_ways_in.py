@@ -43,3 +43,13 @@ def test_through_the_manuals_log_in_shell_and_the_printed_fix_can_be_pasted(worl
     write(profile, f"PATH={box.world.bin}:$PATH")
     assert "box:w" in world.crew("list").stdout
     assert world.run("sh", "-c", fix[fix.index("ssh -F") :]).stdout == world.crew("--version").stdout
+
+
+def test_words_arrive_unchanged_through_a_log_in_shell_that_is_not_sh(world, box):
+    world.crew("start", "--host", "box", "--name", "w", "--engine", "command", "true")
+    write(box.profile, f'exec {need("tcsh")} -fc "$0"')
+    words = ["it's", "two\nlines", "!bang", "a\\\\b", "", "--packed", "$HOME é"]
+
+    printed = world.crew("shell", "box:w", "--", "printf", "%s|", *words).stdout
+
+    assert printed == "|".join([*words, ""])

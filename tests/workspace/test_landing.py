@@ -163,6 +163,7 @@ def test_no_merge_commit_is_made_where_only_fast_forwards_are_allowed(world, set
         ("Fix it", TWO_COMMITS, True, "Fix it\n\n- Add one\n- Add two"),
         ("Fix it", f"{TWO_COMMITS}; rm other; echo x > readme", False, "Update other and readme"),
         ("Fix it. " + "x" * 65, "echo x > new", False, "Fix it\n\nFix it.\n" + "x" * 65),
+        ("", "echo x > a; git add a; git commit -qm \"$(printf 'A\\033[2J\\033]0;t\\007')\"", True, "A"),
         ("", "touch \"$(printf 'a\\033b')\"", False, "Add a\\x1bb"),
         ("", "touch a; git add a; git commit -qm \"$(printf 'A\\033[2Jb\\007')\"", True, "Ab\ufffd"),
     ],

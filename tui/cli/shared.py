@@ -11,6 +11,7 @@ import click
 
 from confine.host.host import Host
 from confine.host.reports import to_json
+from confine.host.workers import LONGEST_MESSAGE, check_length
 from confine.model.profile_spec import is_path
 from confine.model.shown import Worker
 from confine.model.spec import ANY_HOST
@@ -84,7 +85,11 @@ def exit_unless_started(worker: Worker) -> None:
 
 
 def text_or_stdin(text: str) -> str:
-    return os.fsdecode(sys.stdin.buffer.read()) if text == "-" else text
+    if text != "-":
+        return text
+    given = os.fsdecode(sys.stdin.buffer.read(4 * LONGEST_MESSAGE + 1)) if sys.stdin else ""
+    check_length(given)
+    return given
 
 
 def absolute(path: str) -> str:

@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from confine.model.text import unpack_words
 from tui.cli.shared import exit_unless_started, open_host, say, worker_argument
 
 
@@ -31,12 +32,13 @@ def attach(name: str, interrupt: bool, quiet: bool) -> None:
 @click.command()
 @worker_argument()
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-def shell(name: str, command: tuple[str, ...]) -> None:
+@click.option("--packed", default="", hidden=True)  # the command, from a client on another machine
+def shell(name: str, command: tuple[str, ...], packed: str) -> None:
     """Open a shell in a worker's folder, confined by its profile.
 
     To run a command there instead, give it after --. The exit code is the command's.
     """
-    code = open_host().terminal.shell(name, command)
+    code = open_host().terminal.shell(name, command or unpack_words(packed))
     sys.stderr.flush()
     os._exit(code)  # the gate's threads need no farewell
 

@@ -115,8 +115,7 @@ class Lifecycle:
 
     def _show(self, before: Phase, at: float) -> None:
         phase, status = self.phase, self.status
-        if status.working_since:
-            status.worked += max(at - status.working_since, 0)
+        status.worked = status.worked_by(at)
         is_at_work = phase.state == "working" or (phase.state == "idle" and phase.background)
         status.working_since = at if is_at_work and phase.check != "running" else None
         # The recorder also sets the activity and the detail, so the phase overwrites them only when it changes.

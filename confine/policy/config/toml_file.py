@@ -12,6 +12,10 @@ from confine.model.errors import CrewError
 
 MAX_BYTES = 256 * 1024
 MAX_ITEMS = 256
+_MOST_PARTS = 100
+_KEY_PART = r"""(?:(?<![\w-])[\w-]++|(?<!\\)"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{_MOST_PARTS}}}")
+"""tomllib takes time and memory by the square of a key's parts."""
 NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _PASTED = {
     NO_BREAK_SPACE: "The file has no-break spaces, as text from a web page does: type plain ones.",
@@ -35,6 +39,8 @@ def read_bytes(path: str) -> bytes:
 def parse(path: str, data: bytes) -> "Table":
     try:
         text = re.sub(r"\r+\n?", "\n", data.decode("utf-8-sig"))
+        if _DEEP_KEY.search(text):
+            raise CrewError(f"{path} has a key of more than {_MOST_PARTS} dotted parts.", "Mend that line.")
         return Table(tomllib.loads(text + "\n"), path)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
@@ -45,6 +51,8 @@ def parse(path: str, data: bytes) -> "Table":
         if str(error).startswith(("Cannot declare", "Cannot overwrite")):
             hint = "A table or a key may stand only once."
         raise CrewError(f"{path} is not valid TOML: {error}.", f"Mend that line. {hint}") from None
+    except ValueError:  # Python converts no number of thousands of digits
+        raise CrewError(f"{path} has a number that is too long.", "Write a smaller one.") from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -32,10 +32,15 @@ def settle(places: Places, order: Order) -> Spec:
 
         path = short_lived(places, "transfers", order.copied_files)
         files.make_private_folder(folder)
-        with tarfile.open(path) as archive:
-            archive.extraction_filter = lambda member, path: member
-            archive.extractall(folder)
-        files.remove(path)
+        try:
+            with tarfile.open(path) as archive:
+                archive.extraction_filter = lambda member, path: member
+                archive.extractall(folder)
+        except OSError:
+            files.remove(folder)
+            raise
+        finally:
+            files.remove(path)
     return spec
 
 

@@ -85,9 +85,14 @@ class Service(Part):
 
     @call("slow")
     def put(self, transfer: str, offset: int, data: bytes) -> None:
-        with open(os.open(self._transfer(transfer), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-            file.seek(offset)
-            file.write(data)
+        path = self._transfer(transfer)
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.seek(offset)
+                file.write(data)
+        except OSError:
+            files.remove(path)
+            raise
 
     @call("slow")
     def get(self, transfer: str, offset: int) -> bytes:
@@ -124,8 +129,8 @@ class Service(Part):
             mirror.take(push, None)
             return
         with open(self._transfer(push.pack), "rb") as pack:
+            self.drop(push.pack)  # from here on it goes with this process, however that ends
             mirror.take(push, pack)
-        self.drop(push.pack)
 
     @call("slow")
     def pack_work(self, name: str, known_as: str, have: str, shared: list[str]) -> wire.Packed:
@@ -139,8 +144,12 @@ class Service(Part):
             if snapshot.id == have:
                 return packed
             transfer, commit = os.urandom(16).hex(), fetched.wrap(work.shadow, snapshot)
-            with open(self._transfer(transfer), "w+b", buffering=0) as pack:
-                objects.write_pack(work.shadow.git, [commit], shared, pack)
+            try:
+                with open(self._transfer(transfer), "w+b", buffering=0) as pack:
+                    objects.write_pack(work.shadow.git, [commit], shared, pack)
+            except BaseException:
+                self.drop(transfer)
+                raise
         state = {key: getattr(snapshot, key) for key in ("unfinished", "unresolved", "nested")}
         return structs.replace(packed, commit=commit, transfer=transfer, **state)
 

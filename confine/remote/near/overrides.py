@@ -23,7 +23,7 @@ from confine.model.errors import CrewError, Unreachable, suggest
 from confine.model.profile_spec import BUILT_IN
 from confine.model.shown import PAGE_BYTES, Page, Worker
 from confine.model.spec import Caps, Spec
-from confine.model.text import in_binary_units, one_line
+from confine.model.text import in_binary_units, one_line, pack_words
 from confine.remote import wire
 from confine.remote.far.service import Service
 from confine.remote.near.connection import SSH_FAILED, garbled, ssh_argv, ssh_environment
@@ -257,7 +257,8 @@ def _shell(there: SshHost, name: str, command: Sequence[str]) -> int:
     from confine.host.pty import is_at_terminal
 
     there.call(Workers.get, name)  # what is wrong with the host or the name is said better than ssh would
-    words = ["shell", there.short(name), "--", *command]
+    # The user's log-in shell there reads this line, and csh or fish would read quotes otherwise than sh does.
+    words = ["shell", there.short(name), *(["--packed", pack_words(command)] if command else [])]
     if is_at_terminal():
         return _on_terminal(there, words)
     argv = ssh_argv(there.places, there.link.address, words)

@@ -105,9 +105,13 @@ def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def _upload(link: Link, file: Stream) -> str:
     transfer, offset = os.urandom(16).hex(), 0
-    while data := file.read(wire.CHUNK):
-        link.call(Service.put, transfer, offset, data)
-        offset += len(data)
+    try:
+        while data := file.read(wire.CHUNK):
+            link.call(Service.put, transfer, offset, data)
+            offset += len(data)
+    except KeyboardInterrupt:
+        link.mention(Service.drop, transfer)
+        raise
     return transfer
 
 

@@ -171,8 +171,7 @@ class SshWatch(Watch):
             worker, ports=list(near.values()), own_ports=own_ports, is_forwarded=True, stale_since=since
         )
         if since and worker.working_since:  # its clock stops on the screen
-            worked = worker.worked + max(since - worker.working_since, 0)
-            return structs.replace(worker, worked=worked, working_since=None)
+            return structs.replace(worker, worked=worker.worked_by(since), working_since=None)
         return worker
 
     def _follow_work(self) -> None:
