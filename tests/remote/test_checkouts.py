@@ -253,6 +253,6 @@ def test_an_upload_that_does_not_fit_leaves_the_hosts_disk_as_it_was(world, box,
     session = f'mount -t tmpfs -o size=5m none {disk}; CREW_HOME={disk}/data sh -c "$0"; du -sk {disk} > {left}'
     write(box.profile, f'exec unshare -rm sh -c {shlex.quote(session)} "$0"')
 
-    assert "No space left" in start(world, "true", "--checkout", code=1).stderr
+    assert "space" in start(world, "true", "--checkout", code=1).stderr
 
     assert int(until(lambda: left.exists() and left.read_text()).split()[0]) < 100

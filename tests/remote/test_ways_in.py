@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.sshd import list_hosts
-from tests.support.world import CREW, PROJECT, write
+from tests.support.world import CREW, PROJECT, need, write
 
 
 @pytest.fixture
@@ -46,7 +46,6 @@ def test_through_the_manuals_log_in_shell_and_the_printed_fix_can_be_pasted(worl
 
 
 def test_words_arrive_unchanged_through_a_log_in_shell_that_is_not_sh(world, box):
-    world.crew("start", "--host", "box", "--name", "w", "--engine", "command", "true")
     write(box.profile, f'exec {need("tcsh")} -fc "$0"')
     words = ["it's", "two\nlines", "!bang", "a\\\\b", "", "--packed", "$HOME é"]
 
