@@ -140,7 +140,8 @@ class LeadTools:
         """The blocked attempts of one worker, or of all in the lead's folder."""
         if name:
             self._reach.check_read(name)
-        return self._in_sight(reports.flags(self._host, name, routine=False))
+        workers = [self._host.workers.get(name, with_work=False)] if name else self._host.workers.all()
+        return self._in_sight(reports.flags([self._host.flags.of(each.name) for each in workers], routine=False))
 
     def list_refusals(self) -> Any:
         """Why workers in the lead's folder were refused, each with its fix."""

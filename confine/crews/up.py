@@ -13,6 +13,7 @@ from confine.model.errors import CrewError, suggest
 from confine.model.shown import Worker
 from confine.model.spec import Crew, Spec
 from confine.policy.places import Places
+from confine.store import tally
 from confine.store.records import Store
 
 
@@ -35,6 +36,9 @@ def bring_up(host: Host, specs: list[Spec]) -> Iterator[tuple[Worker, bool]]:
         if spec.crew and host.workers.look(spec.name):
             _pass_on_caps(host.workers.store, spec.name, spec.crew)
     for spec in specs:
+        if not host.workers.look(spec.name) and tally.was_done_and_removed(host.workers.store, spec):
+            yield Worker.done_and_removed(spec), False
+            continue
         try:
             yield _start_unless_it_ran(host, spec), True
         except NameTaken:

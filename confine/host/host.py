@@ -1,5 +1,6 @@
 """All that a client may do with workers, in parts. `calls.py` says how a call reaches another machine."""
 
+from confine.host.archive import Archive
 from confine.host.calls import OtherHosts
 from confine.host.dev_servers import DevServers
 from confine.host.flags import Flags
@@ -27,3 +28,4 @@ class Host:
         self.pull_requests = PullRequests(self.workers, self.work)
         self.terminal = Terminal(self.workers)
         self.dev_servers = DevServers(self.workers)
+        self.archive = Archive(self.workers)

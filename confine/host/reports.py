@@ -10,7 +10,8 @@ from confine.host.host import Host
 from confine.model import actions
 from confine.model.events import Flag, Refusal
 from confine.model.forge import PullStatus
-from confine.model.shown import Worker
+from confine.model.removed import Removed
+from confine.model.shown import Review, Worker
 
 Report = dict[str, Any]
 
@@ -84,22 +85,24 @@ def _pull_request(status: PullStatus) -> Report:
     return structs.asdict(status) | {"checked": status.checked and iso(status.checked)}
 
 
-def all_flags(host: Host, name: str | None, *, routine: bool) -> list[tuple[Flag, bool]]:
-    """The flags of one worker or of all, oldest first, each with whether it is reviewed."""
-    found = []
-    for each in [host.workers.get(name, with_work=False)] if name else host.workers.all():
-        review = host.flags.of(each.name)
-        found += [(flag, flag.id in review.reviewed) for flag in review.flags if routine or not flag.routine]
-    return sorted(found, key=lambda pair: pair[0].time)
+def removed(gone: Removed, *, whole: bool = False) -> Report:
+    own = {"task": gone.worker.task, "removed": iso(gone.time), "archived_as": gone.reference, "actions": []}
+    return worker(gone.worker, whole=whole) | own
 
 
-def flags(host: Host, name: str | None, *, routine: bool) -> list[Report]:
-    return [_flag(flag, reviewed=reviewed) for flag, reviewed in all_flags(host, name, routine=routine)]
+def all_flags(reviews: list[Review], *, routine: bool) -> list[tuple[Flag, bool]]:
+    """Oldest first, each with whether it is reviewed."""
+    found = ((flag, flag.id in review.reviewed) for review in reviews for flag in review.flags)
+    return sorted((pair for pair in found if routine or not pair[0].routine), key=lambda pair: pair[0].time)
 
 
-def withheld(host: Host, name: str) -> list[Report]:
+def flags(reviews: list[Review], *, routine: bool) -> list[Report]:
+    return [_flag(flag, reviewed=reviewed) for flag, reviewed in all_flags(reviews, routine=routine)]
+
+
+def withheld(review: Review) -> list[Report]:
     """What a worker's tools looked for and were not given."""
-    found = (pair for pair in all_flags(host, name, routine=True) if pair[0].withheld)
+    found = (pair for pair in all_flags([review], routine=True) if pair[0].withheld)
     return [_flag(flag, reviewed=reviewed) | {"missed": flag.missed} for flag, reviewed in found]
 
 

@@ -3,7 +3,6 @@
 Those that only read a journal or a profile give nothing for a worker that is gone, since one may be removed any time.
 """
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +29,7 @@ from confine.model.shown import PAGE_BYTES, Page, Use, Worker
 from confine.model.spec import Caps, Spec
 from confine.policy.conversations import new_session_id
 from confine.policy.given.environment import WORKER_MARK
-from confine.store import journal, side_processes
+from confine.store import disk, journal, side_processes
 
 LONGEST_MESSAGE = 100_000
 
@@ -95,7 +94,7 @@ class Workers(Part):
             use = response.use if response and response.use else use
         if limits:
             use = structs.replace(use, max_memory=limits.max_memory, max_processes=limits.max_processes)
-        return structs.replace(use, disk=_size_of(record.private))
+        return structs.replace(use, disk=disk.size_of(record.private))
 
     @call("never")
     def wait(self, name: str, timeout: float | None, *, background: bool = False) -> Worker:
@@ -194,18 +193,18 @@ class Workers(Part):
             killing.kill(self.store.find(name))
 
     @call("once")
-    def remove(self, name: str, *, force: bool = False) -> None:
-        """Forget a worker and delete its checkout."""
+    def remove(self, name: str, *, force: bool = False, purge: bool = False) -> list[str]:
+        """Move a worker to the archive, or with `purge` delete it. Returns warnings."""
         record = self.store.find(name)
         if force and self.get(name, with_work=False).is_live:
             self.end_run(name)
         with client.at_rest(record, partial(self.checked, "remove", name)):
-            removal.remove(record, force=force)
+            return removal.remove(record, force=force, purge=purge)
 
     def finish_interrupted(self) -> None:
         if WORKER_MARK not in self.places.env:
             liveness.migrate_all(self.store)
-            removal.finish_interrupted(self.places, self.remove)
+            removal.finish_interrupted(self.places)
 
 
 class AboutWorkers(Part):
@@ -254,19 +253,3 @@ def still_at_work(worker: Worker, timeout: float) -> CrewError:
 def _sending(name: str, text: str) -> Request:
     check_message(text)
     return Request("send", name, text, new_session_id())
-
-
-def _size_of(top: str) -> int:
-    """A worker writes here, so no link is followed. Nor is a mount, which may be a gate that is being set up."""
-    total, ahead = 0, [top]
-    with suppress(OSError):
-        device = os.lstat(top).st_dev
-        while ahead:
-            with suppress(OSError), os.scandir(ahead.pop()) as entries:
-                for entry in entries:
-                    with suppress(OSError):
-                        found = entry.stat(follow_symlinks=False)
-                        total += found.st_blocks * 512
-                        if entry.is_dir(follow_symlinks=False) and found.st_dev == device:
-                            ahead.append(entry.path)
-    return total

@@ -25,6 +25,7 @@ from confine.model.status import Status
 from confine.policy import programs
 from confine.policy.places import Places
 from confine.sandbox import select
+from confine.store import tally
 from confine.store.records import Record, Store
 
 _PATIENCE = 60.0
@@ -59,7 +60,7 @@ class Admission:
     def decide(self, spec: Spec) -> Wait | Go:
         """Raises Blocked if a worker that it waits for has gone wrong."""
         earlier = () if spec.launched or spec.checkout else spec.after
-        unfinished = [name for name in earlier if not self._is_done(name)]
+        unfinished = [name for name in earlier if not self._is_done(name, spec)]
         if unfinished:
             return Wait(f"waiting for {unfinished[0]}")
         if spec.crew is None or spec.crew.limit is None:
@@ -73,12 +74,15 @@ class Admission:
             self._full.add(spec.crew)
         return Wait(f"waiting for a turn ({spec.crew.limit} at once)")
 
-    def _is_done(self, name: str) -> bool:
+    def _is_done(self, name: str, successor: Spec) -> bool:
         if name in self._queued:
             return False
         if name not in self._seen:
             self._seen[name] = liveness.status_of(self._store.record(name))
         status = self._seen[name]
+        is_of_its_crew = status and successor.crew and status.crew == successor.crew.file
+        if not is_of_its_crew and tally.removed_predecessor(self._store, successor, name):
+            return True
         if status and status.is_live:
             return _has_finished_alone(status)
         problem = _went_wrong(status)

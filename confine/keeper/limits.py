@@ -1,9 +1,12 @@
 """A worker's caps on cost and time, and its crew's."""
 
+from contextlib import suppress
+
 from confine.keeper import liveness
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.store.records import Store
+from confine.store.tally import Sheet, Spent, Tally, key_of
 
 
 class Limits:
@@ -11,30 +14,49 @@ class Limits:
         self._store = store
         self._spec = spec
         self._status = status
+        self._tally = Tally(store, spec.crew.file) if spec.crew else None
+        self._summed: tuple[Sheet, Spent] | None = None
 
     def reload(self) -> None:
         self._spec = self._store.record(self._spec.name).spec()
 
     def budget(self) -> float | None:
         """The dollars left."""
-        left = [caps.cost_usd - sum(s.cost_usd for s in group) for _, caps, group in self._capped() if caps.cost_usd]
+        left = [caps.cost_usd - spent.cost_usd for _, caps, spent in self._capped() if caps.cost_usd]
         return min(left, default=None)
 
     def exceeded(self) -> str | None:
-        for whose, caps, group in self._capped():
-            if caps.cost_usd and sum(status.cost_usd for status in group) >= caps.cost_usd:
+        for whose, caps, spent in self._capped():
+            if caps.cost_usd and spent.cost_usd >= caps.cost_usd:
                 places = 2 if round(caps.cost_usd, 2) == caps.cost_usd else 4
                 return f"{whose} cost cap of ${caps.cost_usd:.{places}f} is used up."
-            if caps.seconds and sum(status.seconds for status in group) >= caps.seconds:
+            if caps.seconds and spent.seconds >= caps.seconds:
                 return f"{whose} time cap of {caps.seconds:g} s is used up."
         return None
 
-    def _capped(self) -> list[tuple[str, Caps, list[Status]]]:
-        """Each set of caps that applies, with the workers whose use counts against it."""
-        capped = [("Its", self._spec.caps, [self._status])]
-        crew = self._spec.crew
-        if crew and crew.caps != Caps():
-            everyone = liveness.statuses(self._store)
-            others = [status for status in everyone if status.crew == crew.file and status.name != self._status.name]
-            capped.append(("Its crew's", crew.caps, [self._status, *others]))
+    def _capped(self) -> list[tuple[str, Caps, Spent]]:
+        """Each set of caps that applies, with what counts against it."""
+        capped = [("Its", self._spec.caps, Spent.sum_of([self._status]))]
+        crew, tally = self._spec.crew, self._tally
+        if crew and tally:
+            if self._status.is_live and self._status.name not in tally.read().running:
+                with suppress(OSError):  # a full disk stops the worker by way of its journal
+                    tally.join(self._status.name)  # also with no cap, since the crew's file may be given one later
+            if crew.caps != Caps():
+                capped.append(("Its crew's", crew.caps, self._spent_by_crew(tally)))
         return capped
+
+    def _spent_by_crew(self, tally: Tally) -> Spent:
+        sheet = tally.read()
+        names = [name for name in sheet.running if name != self._status.name]
+        found = (liveness.status_of(self._store.record(name)) for name in names)
+        others = [status for status in found if status and status.crew == self._status.crew]
+        if sum(status.is_live for status in others) < len(names):
+            with suppress(OSError):
+                tally.settle()
+        if tally.read() is not sheet:  # one of them may have been removed just now, with its share
+            return self._spent_by_crew(tally)
+        if self._summed is None or self._summed[0] is not sheet:
+            read_anew = {key_of(status) for status in (self._status, *others)}
+            self._summed = sheet, Spent.sum_of(share for key, share in sheet.shares.items() if key not in read_anew)
+        return Spent.sum_of([self._summed[1], self._status, *others])

@@ -17,6 +17,7 @@ from confine.model.profile import Access
 from confine.model.spec import Spec
 from confine.policy.given import checkouts
 from confine.policy.places import Places
+from confine.store import tally
 from confine.store.records import Record, Store
 from confine.workspace import summary
 
@@ -42,7 +43,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
 
     workspace = workspace_of(places, record)
     limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.sent_files(spec))
-    starts = [_start_of(places, name) for name in spec.sources]
+    starts = [_start_of(places, name) for name in sources_of(places, spec)]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
     can_resolve = registry.converses(spec.engine, foreground=False) and plan.profile_spec.writes_folder
     if checkout.unmerged and not can_resolve:
@@ -52,6 +53,18 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
         raise Refused("checkout_failed", reason, "Start an agent that may write from them, and this one from that.")
     checkout = structs.replace(checkout, title=spec.title)
     return structs.replace(spec, checkout=checkout, folder=workspace.start_folder(checkout))
+
+
+def sources_of(places: Places, spec: Spec) -> list[str]:
+    """What its checkout starts from. A commit stands in for each worker that has been removed. Raises Refused."""
+    sources = []
+    for name in spec.sources:
+        removed = tally.removed_predecessor(Store(places), spec, name)
+        if removed and removed.commit is None:
+            reason = f"{spec.name} starts from {name}, which was removed with work that is not merged."
+            raise Refused("checkout_failed", reason, suggest("restore", name, "Bring that back"))
+        sources.append((removed and removed.commit) or name)
+    return sources
 
 
 def _start_of(places: Places, name: str) -> "str | Source":
@@ -107,6 +120,10 @@ def setup_owed(record: Record, spec: Spec) -> str | None:
 
 def note_set_up(record: Record) -> None:
     files.save(_setup_mark(record), True)
+
+
+def owe_setup(record: Record) -> None:
+    files.remove(_setup_mark(record))
 
 
 def plan_at_top(record: Record, worker: Plan, line: str, private: str) -> Plan:

@@ -5,7 +5,7 @@ import os
 from msgspec import structs
 
 from confine.launch import hidden_checks
-from confine.launch.checkout import workspace_of
+from confine.launch.checkout import sources_of, workspace_of
 from confine.launch.plan import Plan, check_machine, plan_agent
 from confine.model.errors import CrewError
 from confine.model.paths import parents
@@ -37,7 +37,8 @@ def preview(places: Places, spec: Spec) -> None:
     check_machine(places, plan)
     if spec.awaits_checkout:
         workspace = workspace_of(places, Record(places, spec.name))
-        references = [name for name in spec.sources if name == spec.name or not Store(places).has_checkout(name)]
+        sources = sources_of(places, spec)
+        references = [name for name in sources if name == spec.name or not Store(places).has_checkout(name)]
         workspace.plan(plan.folder, references[0] if references else None)
         for reference in references[1:]:
             workspace.plan(plan.folder, reference)

@@ -11,6 +11,7 @@ from confine.model.changes import Size, WorkState
 from confine.model.events import Event, Flag
 from confine.model.forge import PullStatus
 from confine.model.paths import within
+from confine.model.spec import Spec
 from confine.model.status import Status
 
 Entry = tuple[int, Event]
@@ -55,6 +56,12 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """It is on another machine, and its `ports` are this machine's, which lead there."""
     stale_since: float | None = None
     """When that machine was last heard from, if it no longer answers."""
+    is_removed: bool = False
+    """It stands for a worker of a crew that had passed, and is no longer on record."""
+
+    @classmethod
+    def done_and_removed(cls, spec: Spec) -> "Worker":
+        return cls(name=spec.name, state="done", engine=spec.engine, folder="", profile="", created=0, is_removed=True)
 
     @property
     def rivals(self) -> list[str]:

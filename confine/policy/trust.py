@@ -62,7 +62,7 @@ def exposed_places(places: Places) -> list[str]:
     """Every place that may hold something that a worker wrote."""
     exposed = [places.projects]
     for data in {places.data, os.path.realpath(places.usual_data)}:
-        exposed += [f"{data}/private", f"{data}-checkouts"]
+        exposed += [f"{data}/private", f"{data}/archive", f"{data}-checkouts"]
         exposed += files.read_lines(f"{data}/writable") + files.read_lines(f"{data}/repositories")
     return exposed
 

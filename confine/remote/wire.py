@@ -88,6 +88,7 @@ class Push(Struct, frozen=True, kw_only=True):
     attributes: str = ""
     identity: dict[str, str] = {}
     setup: str | None = None
+    teardown: str | None = None
     run: str | None = None
 
 

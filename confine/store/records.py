@@ -26,12 +26,12 @@ def check_name(name: str) -> None:
 class Record:
     """One worker's files."""
 
-    def __init__(self, places: Places, name: str) -> None:
+    def __init__(self, places: Places, name: str, archived_in: str | None = None) -> None:
         data = places.data
         self.places = places
         self.name = name
-        self.folder = f"{data}/workers/{name}"
-        self.private = f"{data}/private/{name}"
+        self.folder = f"{archived_in}/record" if archived_in else f"{data}/workers/{name}"
+        self.private = f"{archived_in}/private" if archived_in else f"{data}/private/{name}"
         """Apart from the rest, so that a worker's temp files don't wake whoever watches the records."""
         self.spec_path = f"{self.folder}/spec.json"
         self.status_path = f"{self.folder}/status.json"
@@ -49,6 +49,8 @@ class Record:
         """The socket on which `crew attach` offers its pty."""
         self.run_path = f"{self.folder}/run.json"
         """Exists while the project's run line runs for it."""
+        self.removal_mark = f"{self.folder}/removing"
+        """Its removal has begun. A link names its place in the archive, and an empty file means that it gets none."""
 
     def sent_files(self, spec: Spec) -> str | None:
         """Holds the files that another machine has sent for its checkout."""
@@ -142,7 +144,11 @@ class Store:
         if _NAME.fullmatch(name) and record.exists():
             return record
         import difflib
+        import glob
 
+        if _NAME.fullmatch(name) and glob.glob(f"{glob.escape(self.places.data)}/archive/{name}@*/record"):
+            back = suggest("restore", name, "It was removed. To bring it back")
+            raise CrewError(f"There is no worker named {name!r}.", back)
         close = difflib.get_close_matches(name, self.names(), n=1)
         fix = Suggestion("Did you mean ", close[0], "?") if close else "Run: crew list"
         raise CrewError(f"There is no worker named {name!r}.", fix)

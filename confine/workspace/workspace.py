@@ -16,11 +16,13 @@ from confine.model.forge import Proposal
 from confine.model.spec import Checkout
 from confine.policy.given import checkouts
 from confine.policy.places import Places
+from confine.store import disk
 from confine.workspace.forge import opening, polling
 from confine.workspace.forge.gh import Gh
+from confine.workspace.git import objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
 from confine.workspace.git.repository import Repository
-from confine.workspace.git.shadow import Shadow, repository_of
+from confine.workspace.git.shadow import Shadow, find_repository, repository_of
 from confine.workspace.hooks.stage import Sandbox
 from confine.workspace.land import landing, publishing, pushing, transaction, updating
 from confine.workspace.make import following, project
@@ -296,6 +298,38 @@ class Workspace:
         if checkout or os.path.exists(self._claim):
             with self._turn():
                 self._discard()
+
+    def teardown_line(self, checkout: Checkout) -> str | None:
+        """Never a worker's version of it."""
+        repository = find_repository(self._places, checkout)
+        return project.users_project(repository, "HEAD").teardown if repository else None
+
+    def leave_start(self, checkout: Checkout, even_unmerged: bool) -> str | None:
+        """A commit in the user's repository that has this work, for a checkout to start from once this one is gone."""
+        with self.read(checkout, verify=False) as work:
+            shadow, is_merged = work.shadow, not (work.merge.changes_files or work.merge.conflicts)
+            if is_merged and not checkout.repository.startswith(f"{self._places.mirrors}/"):
+                return shadow.target()
+            if not even_unmerged:
+                return None
+            work.check_is_whole()
+            tip, repository = work.sealed_tip(), shadow.need_repository()
+            objects.send(shadow.git, repository.git, [tip], repository.tips(), shadow.paths.shadow, "--strict")
+            return tip
+
+    def put_away(self, checkout: Checkout | None, folder: str) -> None:
+        """Like `remove`, but its files and the objects that it borrows are moved into `folder`."""
+        if checkout or os.path.exists(self._claim):
+            with self._turn():
+                disk.move(self._root, f"{folder}/files")
+                disk.move(self._paths.alternates, f"{folder}/lent")
+
+    def take_back(self, folder: str) -> None:
+        """From where `put_away` has put it. Safe to do again."""
+        if os.path.isdir(f"{folder}/lent"):
+            files.remove(self._paths.alternates)
+        disk.move(f"{folder}/lent", self._paths.alternates)
+        disk.move(f"{folder}/files", self._root)
 
     def _discard(self) -> None:
         """The folder leaves its place in one step, so that no half-deleted one is ever read as work."""

@@ -41,7 +41,7 @@ def test_work_is_reviewed_and_landed_here_by_the_same_checks(world, box):
     assert [(world.folder / name).read_text() for name in "abc"] == ["two\n", "three\n", "new\n"]
     assert world.json("list")[0]["work"] == "landed"
     world.crew("rm", "box:w")
-    assert box.world.workers.all() == [] and os.listdir(world.data / "hosts/box") == []
+    assert box.world.workers.all() == [] and os.listdir(world.data / "hosts/box") == [".removed"]
 
 
 def test_the_users_rules_hold_here_for_work_from_there(world, box):

@@ -14,14 +14,15 @@ import psutil
 
 KILL_KEEPER, KILL_SANDBOX, KILL_CALLER = "keeper", "sandbox", "caller"
 STEPS = ("os.rename", "os.symlink", "subprocess.Popen", "socket.bind", "socket.__new__", "_thread.start_new_thread")
+ON_DISK = STEPS[:2]
 
 
-def cut_points(world, arguments, victim, share=0, shares=1):
+def cut_points(world, arguments, victim, share=0, shares=1, steps=STEPS):
     """Runs `crew ARGUMENTS` once for each step, killing the victim just before it. Yields after each cut."""
     python, struck = world.root / "cutting-python", world.root / "struck"
     for step in itertools.count(share + 1, shares):
         helper = f'[ "$1" != -I ] || exec {os.path.realpath(sys.executable)} "$@"'
-        cutter = f'exec {sys.executable} -P {__file__} {python} {struck} {victim} {step} "$@"'
+        cutter = f'exec {sys.executable} -P {__file__} {python} {struck} {victim} {step} {",".join(steps)} "$@"'
         python.write_text(f"#!/bin/sh\n{helper}\n{cutter}\n")
         python.chmod(0o755)
         done = world.run(python, "-m", "tui", *arguments)
@@ -33,12 +34,12 @@ def cut_points(world, arguments, victim, share=0, shares=1):
         yield step
 
 
-def main(python, struck, victim, step, *arguments):
+def main(python, struck, victim, step, steps, *arguments):
     module, *rest = arguments[arguments.index("-m") + 1 :]
     counter = itertools.count(1)
 
     def strike(event, details):
-        if event in STEPS and (module == "tui") == (victim == KILL_CALLER) and next(counter) == int(step):
+        if event in steps.split(",") and (module == "tui") == (victim == KILL_CALLER) and next(counter) == int(step):
             open(struck, "w").close()
             for process in psutil.Process().children() if victim == KILL_SANDBOX else [psutil.Process()]:
                 with contextlib.suppress(psutil.Error):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.checkouts import Job, commit, sh, work
-from tests.support.cutting import KILL_CALLER, cut_points
+from tests.support.cutting import KILL_CALLER, ON_DISK, cut_points
 from tests.support.world import CREW, until, write
 
 WORK = "echo more >> readme; rm old; mkdir -p a/b; echo x > a/b/new; ln -s readme link"
@@ -105,12 +105,12 @@ def test_the_next_command_takes_back_an_update_that_was_killed_in_its_sandbox(wo
 
 def test_a_removal_that_is_killed_at_any_step_is_finished_or_never_began(world):
     folder = work(world, WORK)
-    for _ in cut_points(world, ["rm", "--force", "w"], KILL_CALLER):
-        if world.json("list"):
-            assert len(world.json("diff", "w")["files"]) == 4
-        else:
+    for _ in cut_points(world, ["rm", "--force", "w"], KILL_CALLER, steps=ON_DISK):
+        world.workers.finish_interrupted()
+        if not world.workers.all():
             assert not folder.exists() and not list(folder.parent.glob(".*/w"))
-            work(world, WORK)
+            world.host.archive.restore("w", None)
+        assert len(world.host.work.changes("w", with_patches=False).files) == 4
 
 
 def test_merges_take_turns(world):

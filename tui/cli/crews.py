@@ -9,6 +9,7 @@ from confine.host.host import Host
 from tui.cli.shared import (
     REFUSED,
     complain,
+    open_host,
     profile_option,
     profile_reference,
     say,
@@ -20,7 +21,8 @@ from tui.look import words
 @click.command()
 @click.argument("file", type=click.Path(readable=False), default="crew.toml")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its workers, starting none.")
-def up(file: str, dry_run: bool) -> None:
+@click.option("--again", is_flag=True, help="Forget its removed workers: redo their tasks, and drop their cost.")
+def up(file: str, dry_run: bool, again: bool) -> None:
     """Start the crew in FILE (default: crew.toml)."""
     from confine.crews.crew_file import load_crew
     from confine.crews.up import bring_up, check_file_is_hidden
@@ -37,6 +39,8 @@ def up(file: str, dry_run: bool) -> None:
             say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
         return
     check_file_is_hidden(host.places, specs)
+    if again and specs[0].crew:
+        open_host().archive.forget_removed(specs[0].crew.file)
     refused = False
     warnings: dict[str, None] = {}
     if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
@@ -51,6 +55,7 @@ def up(file: str, dry_run: bool) -> None:
             refused = True
         else:
             why = f" ({words.doing(worker)})" if worker.state in ("queued", "failed") else ""
+            why += " (and removed; to do it anew: crew up --again)" * worker.is_removed
             say(f"{worker.name}: {'' if fresh else 'already '}{worker.state}{why}")
             warnings |= dict.fromkeys(worker.warnings if fresh else ())
     warn(warnings)

@@ -13,11 +13,13 @@ from confine.host.host import Host
 from confine.model import events
 from confine.model.errors import CrewError, Unreachable
 from confine.model.paths import within
+from confine.model.removed import split_reference
 from confine.model.shown import Worker
 from confine.model.spec import Spec
 from confine.model.text import clean, one_line
 from tui.cli.shared import (
     absolute,
+    archived_option,
     complain,
     json_option,
     name_silent_hosts,
@@ -29,14 +31,18 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
-from tui.look import words
+from tui.look import removed, words
 
 
 @click.command("list")
+@click.option("--archived", is_flag=True, help="List the removed ones.")
 @json_option
-def list_(as_json: bool) -> None:
+def list_(archived: bool, as_json: bool) -> None:
     """List the workers."""
     host = open_host()
+    if archived:
+        _list_removed(host, as_json)
+        return
     workers = host.workers.all()
     name_silent_hosts(host)
     if as_json:
@@ -51,6 +57,19 @@ def list_(as_json: bool) -> None:
     print_table(headings, rows, empty)
 
 
+def _list_removed(host: Host, as_json: bool) -> None:
+    found = host.archive.all()
+    name_silent_hosts(host)
+    if as_json:
+        print_json([reports.removed(each) for each in found])
+        return
+    rows = [
+        (each.reference, words.clock(each.time), *_row(each.worker)[1:5], each.worker.work or "-", each.worker.task)
+        for each in found
+    ]
+    print_table(("NAME", "REMOVED", "STATE", "ENGINE", "FLAGS", "COST", "WORK", "TASK"), rows, "The archive is empty.")
+
+
 def _row(worker: Worker) -> tuple[str, ...]:
     used = words.spent(worker), words.duration(worker.seconds)
     return worker.name, worker.state, worker.engine, words.flag_count(worker), *used, words.doing(worker)
@@ -58,25 +77,33 @@ def _row(worker: Worker) -> tuple[str, ...]:
 
 @click.command()
 @worker_argument()
+@archived_option
 @json_option
-def show(name: str, as_json: bool) -> None:
+def show(name: str, archived: bool, as_json: bool) -> None:
     """Show a worker's session, folders and profile rules."""
     host = open_host()
-    host.pull_requests.poll(name)
-    worker = host.workers.get(name)
-    profile = host.workers.profile(name)
+    kept = host.archive.get(*split_reference(name)) if archived else None
+    if kept:
+        worker, profile, review = kept.removed.worker, kept.profile, kept.review
+    else:
+        host.pull_requests.poll(name)
+        worker, profile, review = host.workers.get(name), host.workers.profile(name), host.flags.of(name)
     rules = profile.rules if profile else ()
     if as_json:
         listed = [{"path": rule.path, "access": rule.access.value, "reason": rule.reason} for rule in rules]
-        more = {"rules": listed, "hosts": profile and profile.hosts, "use": structs.asdict(host.workers.use(name))}
-        more["contacted"] = to_builtins(worker.contacted)
-        more["withheld"] = reports.withheld(host, name)
-        print_json(reports.worker(worker, whole=True) | more)
+        more = {"rules": listed, "hosts": profile and profile.hosts, "contacted": to_builtins(worker.contacted)}
+        more["withheld"] = reports.withheld(review)
+        if kept:
+            more |= {"receipt": to_builtins(kept.receipt), "left_out": kept.left_out}
+            print_json(reports.removed(kept.removed, whole=True) | more)
+        else:
+            print_json(reports.worker(worker, whole=True) | more | {"use": structs.asdict(host.workers.use(name))})
         return
-    for label, value in words.facts(worker, profile, host.machine.modes(worker.prepared_folders, worker.host)):
+    facts = words.facts(worker, profile, host.machine.modes(worker.prepared_folders, worker.host))
+    for label, value in (*facts, *(removed.facts(kept) if kept else ())):
         say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
     machine = host.machine.paths(worker.host)
-    for number, flag in enumerate(flag for flag in host.flags.of(name).flags if flag.withheld):
+    for number, flag in enumerate(flag for flag in review.flags if flag.withheld):
         what = one_line(f"#{flag.id} {machine.abbreviate(flag.path)}, from {flag.process}")
         say(f"{'' if number else 'withheld':<10}{what}")
     say("")
@@ -87,21 +114,26 @@ def show(name: str, as_json: bool) -> None:
 @click.command()
 @worker_argument(required=False)
 @click.option("--all", "routine", is_flag=True, help="Include routine probes.")
+@archived_option
 @json_option
-def flags(name: str | None, routine: bool, as_json: bool) -> None:
+def flags(name: str | None, routine: bool, archived: bool, as_json: bool) -> None:
     """List blocked attempts."""
-    host = open_host()
-    workers = [host.workers.get(name)] if name else host.workers.all()
+    host, workers = open_host(), []
+    if archived:
+        reviews = [host.archive.get(*split_reference(name)).review] if name else host.archive.flags()
+    else:
+        workers = [host.workers.get(name)] if name else host.workers.all()
+        reviews = [host.flags.of(worker.name) for worker in workers]
     name_silent_hosts(host)
     blind = [worker for worker in workers if worker.monitor_problems]
     for worker in blind:
         complain(f"{worker.name}: {'; '.join(worker.monitor_problems)}.", "Run: crew doctor")
     if as_json:
-        print_json(reports.flags(host, name, routine=routine))
+        print_json(reports.flags(reviews, routine=routine))
         return
     rows = [
         (words.clock(f.time), f.worker, str(f.id), f.severity, f.process, str(f.count), f.path, _explained(f))
-        for f, _ in reports.all_flags(host, name, routine=routine)
+        for f, _ in reports.all_flags(reviews, routine=routine)
     ]
     headings = ("TIME", "WORKER", "#", "RANK", "PROCESS", "COUNT", "PATH", "REASON")
     print_table(headings, rows, "The monitor is unavailable." if blind else "No blocked attempts.")
@@ -132,10 +164,11 @@ def refusals(as_json: bool) -> None:
 @click.command()
 @worker_argument()
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the worker ends.")
-def logs(name: str, follow: bool) -> None:
+@archived_option
+def logs(name: str, follow: bool, archived: bool) -> None:
     """Print a worker's output."""
-    mid_line = False
-    for batch in _batches(open_host(), name, follow=follow):
+    host, mid_line = open_host(), False
+    for batch in _archived_batches(host, name) if archived else _batches(host, name, follow=follow):
         for event in batch:
             text = clean(_log_text(event))
             flows = isinstance(event, events.Output) or (isinstance(event, events.Text) and event.continues)
@@ -145,6 +178,13 @@ def logs(name: str, follow: bool) -> None:
         sys.stdout.flush()
     if mid_line:
         click.echo()
+
+
+def _archived_batches(host: Host, reference: str) -> Iterator[list[events.Event]]:
+    found, cursor = host.archive.get(*split_reference(reference)).removed, 0
+    while (page := host.archive.read_forward(found.worker.name, found.number, cursor)).end != cursor:
+        yield [event for _, event in page.entries]
+        cursor = page.end
 
 
 def _batches(host: Host, name: str, *, follow: bool) -> Iterator[list[events.Event]]:

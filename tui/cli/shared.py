@@ -150,3 +150,4 @@ host_option = click.option(
     shell_complete=_hosts,
     help="A machine in hosts.toml, or any: the one with most free memory.",
 )
+archived_option = click.option("--archived", is_flag=True, help="Of removed workers. NAME@NUMBER picks an earlier one.")

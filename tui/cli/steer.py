@@ -17,7 +17,6 @@ from tui.cli.shared import (
     Command,
     absolute,
     cap_options,
-    complain,
     exit_unless_started,
     host_option,
     json_option,
@@ -239,22 +238,6 @@ def allow(name: str, flag: int, project: bool) -> None:
     delay = outcomes.delay(worker)
     then = f".\n{delay}" if delay else "." if allowance.is_live else ", and is resumed."
     say(f"{name} may now {allowance}{then}")
-
-
-@click.command()
-@click.argument("names", nargs=-1, required=True)
-@click.option("--force", is_flag=True, help="Kill it first, and discard work that is not merged.")
-def rm(names: tuple[str, ...], force: bool) -> None:
-    """Forget workers and delete their checkouts. Transcripts stay."""
-    host = open_host()
-    failed = False
-    for name in names:
-        try:
-            host.workers.remove(name, force=force)
-        except CrewError as error:
-            complain(error.reason, error.fix)
-            failed = True
-    sys.exit(int(failed))
 
 
 def _answer(name: str, allow: bool, texts: tuple[str, ...], *, to_question: bool | None, always: bool = False) -> None:

@@ -8,9 +8,11 @@ from msgspec import structs, to_builtins
 
 from confine.model.changes import Landing, LeftOut
 from confine.model.forge import Proposal
+from confine.model.removed import split_reference
 from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
 from tui.cli.shared import (
+    archived_option,
     complain,
     json_option,
     name_silent_hosts,
@@ -29,10 +31,14 @@ no_verify_option = click.option("--no-verify", is_flag=True, help="Skip your git
 @click.command()
 @worker_argument()
 @click.option("--stat", is_flag=True, help="List the files, with their line counts.")
+@archived_option
 @json_option
-def diff(name: str, stat: bool, as_json: bool) -> None:
+def diff(name: str, stat: bool, archived: bool, as_json: bool) -> None:
     """Show what merging a worker's checkout would bring."""
-    changes = open_host().work.changes(name, with_patches=not stat)
+    host = open_host()
+    changes = (
+        host.archive.changes(*split_reference(name)) if archived else host.work.changes(name, with_patches=not stat)
+    )
     if as_json:
         print_json(to_builtins(changes))
         return

@@ -132,11 +132,11 @@ class Steering(Requests):
         def remove(key: str) -> str:
             if worker.is_live:
                 self.host.workers.kill(name)
-            self.host.workers.remove(name, force=key == "X")
-            return f"Removed {name}."
+            warnings = self.host.workers.remove(name, force=key == "X")
+            return " ".join((f"Removed {name}.", *warnings))
 
         text = f"It is still {worker.state.replace('_', ' ')}, and is stopped first. " * worker.is_live
-        text += "Its journal, flags and checkout go. Its transcript stays."
+        text += "Its output, flags and files go to the archive, where Z finds them."
         options = {"y": "yes"}
         if worker.branch and worker.work != "landed":
             options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, and discard that work"}

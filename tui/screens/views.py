@@ -5,6 +5,7 @@ from collections.abc import Callable
 from confine.model.shown import Worker
 from tui.screens.activity import ActivityView
 from tui.screens.allowances import AllowancesView
+from tui.screens.archive import ArchiveView
 from tui.screens.base import Desk, View
 from tui.screens.copies import CopiesView
 from tui.screens.flags import FlagsView
@@ -17,6 +18,7 @@ def make(name: str, desk: Desk, selected: Worker | None) -> View:
     makers: dict[str, Callable[[], View]] = {
         "activity": lambda: ActivityView(desk),
         "allowances": lambda: AllowancesView(desk),
+        "archive": lambda: ArchiveView(desk),
         "copies": lambda: CopiesView(desk, selected),
         "flags": lambda: FlagsView(desk),
         "projects": lambda: ProjectsView(desk, selected),

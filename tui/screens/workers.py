@@ -71,6 +71,7 @@ class WorkersView(Acting, inherit_bindings=False):
         Binding("p", "app.open('projects')", "projects", tooltip="See the conversations in the projects folder"),
         Binding("w", "app.open('activity')", "whole crew", tooltip="See the whole crew's activity"),
         Binding("D", "steer('remove')", "remove", tooltip="Remove this worker from the list"),
+        Binding("Z", "app.open('archive')", show=False, tooltip="See the removed workers, and restore one"),
         Binding("c", "copy", "copy", tooltip="Copy the selection, the picked block or the last answer"),
         Binding("C", "copy_session", show=False, tooltip="Copy the session id"),
         Binding("F", "follow", show=False, tooltip="Follow the end of the output"),

@@ -81,10 +81,14 @@ def profile_spec_here(places: Places, order: Order, folder: str) -> ProfileSpec:
     return allowances.widen(places, moved, folder)
 
 
+def crew_file_here(places: Places, origin: str) -> str:
+    return f"{places.data}/crews/{origin}"
+
+
 def _spec_here(places: Places, order: Order, folder: str) -> Spec:
     spec, crew = order.spec, order.spec.crew
     if crew:  # its file is not here, and no file that is here may be taken for it
-        crew = structs.replace(crew, file=f"{places.data}/crews/{crew.file}", has_checks=False)
+        crew = structs.replace(crew, file=crew_file_here(places, crew.file), has_checks=False)
     profile_spec = profile_spec_here(places, order, folder) if order.profile_spec else None
     return structs.replace(
         spec,

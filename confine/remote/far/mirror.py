@@ -59,7 +59,8 @@ class Mirror:
                 self._git("update-ref", "-d", old)
 
     def _lay_out(self, push: Push) -> None:
-        lines = {key: line for key, line in (("setup", push.setup), ("run", push.run)) if line}
+        given = {"setup": push.setup, "run": push.run, "teardown": push.teardown}
+        lines = {key: line for key, line in given.items() if line}
         contents = {
             f"{self._common}/info/exclude": push.excludes,
             f"{self._common}/info/attributes": push.attributes,

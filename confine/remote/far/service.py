@@ -167,14 +167,22 @@ class Service(Part):
             checkouts.settle_unwatched(record)
 
     @call("once")
-    def remove_landed(self, name: str, work_id: str) -> None:
+    def remove_landed(self, name: str, work_id: str, purge: bool) -> list[str]:
         """The user's repository has this work. Anything else that would be lost still stops the removal."""
         workspace, checkout = self._workspace(name)
         with workspace.read(checkout) as work:
             if work.snapshot.id == work_id:
                 work.shadow.notes.handed = [*work.shadow.notes.handed, (work.snapshot.tip, work.shadow.target())]
                 work.shadow.save()
-        self._host.workers.remove(name)
+        return self._host.workers.remove(name, purge=purge)
+
+    @call("slow")
+    def tickets(self) -> set[str]:
+        return self._host.archive.tickets()
+
+    @call("once")
+    def forget_removed(self, origin: str) -> None:
+        self._host.archive.forget_removed(arrivals.crew_file_here(self.places, origin))
 
     def _workspace(self, name: str) -> tuple["Workspace", Checkout]:
         record = self.store.find(name)

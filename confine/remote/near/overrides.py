@@ -8,10 +8,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait as wait_for_all
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import structs
 
+from confine.host.archive import Archive
 from confine.host.calls import Call
 from confine.host.starting import Starting
 from confine.host.terminal import Terminal
@@ -21,12 +23,15 @@ from confine.model.advice import Diagnosis
 from confine.model.changes import Overview, Updated
 from confine.model.errors import CrewError, Unreachable, suggest
 from confine.model.profile_spec import BUILT_IN
+from confine.model.removed import Holding
 from confine.model.shown import PAGE_BYTES, Page, Worker
 from confine.model.spec import Caps, Spec
 from confine.model.text import in_binary_units, one_line, pack_words
 from confine.remote import wire
 from confine.remote.far.service import Service
+from confine.remote.near import copies
 from confine.remote.near.connection import SSH_FAILED, garbled, ssh_argv, ssh_environment
+from confine.remote.near.sent import origin_of
 from confine.remote.near.ssh_host import SshHost
 from confine.remote.near.untrusted import MOST_WORKERS
 from confine.threads import in_background
@@ -146,7 +151,7 @@ def _put_on_record(there: SshHost, spec: Spec, *, held: bool, again: bool = Fals
 
     with ordering(there, [spec]) as (order,):
         worker = there.call(Service.start, spec.name, order, held)
-    there.register.forget_all(spec.name, but=order.spec.ticket)
+    there.register.retire_all(spec.name, but=order.spec.ticket)
     return worker
 
 
@@ -173,17 +178,49 @@ def _send(there: SshHost, name: str, text: str) -> Worker:
 
 
 @_instead_of(Workers.remove)
-def _remove(there: SshHost, name: str, *, force: bool = False) -> None:
+def _remove(there: SshHost, name: str, *, force: bool = False, purge: bool = False) -> list[str]:
     """Only this machine knows whether the work has landed."""
-    worker = None if force else there.call(Workers.get, name)
-    if worker and worker.repository and not worker.is_live and there.call(Service.has_checkout, name):
+    worker = there.call(Workers.get, name, with_work=not force)
+    if not force and worker.repository and not worker.is_live and there.call(Service.has_checkout, name):
         sent, checkout = there.sent_with_checkout(worker)
         there.fetch(sent)
         there.checkout_of(sent).check_can_remove(checkout)
-        there.call(Service.remove_landed, name, there.checkout_of(sent).fetched_id)
+        warnings = there.call(Service.remove_landed, name, there.checkout_of(sent).fetched_id, purge)
     else:
-        there.call(Workers.remove, name, force=force)
-    there.register.forget_all(there.short(name))
+        warnings = there.call(Workers.remove, name, force=force, purge=purge)
+    if purge and (purged := there.register.of(worker)):
+        there.register.forget(purged)
+    there.register.retire_all(there.short(name))
+    with suppress(CrewError, OSError):
+        copies.expire(there)
+    return warnings
+
+
+# The archive
+
+
+@_instead_of(Archive.read_forward)
+def _read_archived(there: SshHost, name: str, number: int, cursor: int) -> Page:
+    page = there.call(Archive.read_forward, name, number, cursor)
+    return _checked(there, page, fits=page.start == cursor)
+
+
+@_instead_of(Archive.purge)
+def _purge(there: SshHost, name: str, number: int) -> None:
+    ticket = there.call(Archive.get, name, number).removed.worker.ticket
+    there.call(Archive.purge, name, number)
+    copies.drop(there, ticket)
+
+
+@_instead_of(Archive.prune)
+def _prune(there: SshHost, older_than: float | None, dry_run: bool) -> list[Holding]:
+    return [*there.call(Archive.prune, older_than, dry_run), copies.prune(there, older_than, dry_run=dry_run)]
+
+
+@_instead_of(Archive.forget_removed)
+def _forget_removed(there: SshHost, crew_file: str) -> list[None]:
+    there.call(Service.forget_removed, origin_of(there.places, crew_file))
+    return []
 
 
 # Work is fetched, and then read and landed here

@@ -65,6 +65,7 @@ def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None
         attributes=read_text(f"{repository.common}/info/attributes"),
         identity=repository.identity,
         setup=project.setup_line(repository, checkout.base),
+        teardown=project.users_project(repository, checkout.base).teardown,
         run=project.run_line(repository.top),
     )
     link.call(Service.take_push, order)

@@ -39,9 +39,13 @@ def _bring_up_on(there: SshHost, specs: list[Spec]) -> list[tuple[Worker, bool]]
     with ordering(there, specs) as orders:
         results = there.call(Service.bring_up, orders)
     asked_for = {there.full(spec.name) for spec in specs}
+    unused = {order.spec.ticket for order in orders} - {worker.ticket for worker, _ in results}
+    for sent in there.register.all():
+        if sent.ticket in unused:
+            there.register.forget(sent)
     for worker, _ in results:
         if worker.name in asked_for:
-            there.register.forget_all(there.short(worker.name), but=worker.ticket)
+            there.register.retire_all(there.short(worker.name), but=worker.ticket)
     return results
 
 

@@ -15,6 +15,7 @@ from confine.model import actions
 from confine.model.advice import ProjectAllowance
 from confine.model.errors import CrewError
 from confine.model.profile_spec import BUILT_IN
+from confine.model.removed import Archived, Found, Holding, Removed, Restored
 from confine.model.shown import Review, Worker
 from confine.model.spec import Checkout, Spec
 from confine.policy.config.hosts_file import Address
@@ -75,16 +76,30 @@ class SshHost:
                 raise CrewError(reason, "Run: crew doctor")
             case Worker():
                 return self.present(value)
+            case Restored():
+                return structs.replace(value, worker=self.present(value.worker))
+            case Removed():
+                worker = structs.replace(value.worker, name=self.full(value.worker.name), host=self.name)
+                return structs.replace(value, worker=worker)
+            case Archived():
+                removed, review = self._from_here(value.removed, None), self._from_here(value.review, None)
+                return structs.replace(value, removed=removed, review=review)
+            case Found():
+                return structs.replace(value, worker=self.full(value.worker))
+            case Holding():
+                return structs.replace(value, host=self.name)
             case Spec() if about:
                 return structs.replace(value, name=self.full(about), host=self.name)
-            case Review() if about:
-                return Review([structs.replace(flag, worker=self.full(about)) for flag in value.flags], value.reviewed)
+            case Review():
+                flags = [structs.replace(flag, worker=self.full(about or flag.worker)) for flag in value.flags]
+                return Review(flags, value.reviewed)
             case ProjectAllowance():
                 return structs.replace(value, host=self.name)
         return value
 
     def present(self, told: Worker) -> Worker:
         """Which repository its work is for, and what it started from, is taken from this machine's records alone."""
+        self.register.recall(told, self.full(told.name))
         name, sent = self.full(told.name), self.register.of(told)
         worker = structs.replace(
             told,

@@ -35,12 +35,13 @@ class Project(Struct, frozen=True):
     run: str | None = None
     beside: tuple[str, ...] = ()
     check: str | None = None
+    teardown: str | None = None
 
 
 def read_project(path: str, content: bytes) -> Project:
     table = toml_file.parse(path, content)
-    table.allow_only(("copy", "setup", "run", "beside", "check"))
-    lines = {key: (table.text(key) or "").strip() or None for key in ("setup", "run", "check")}
+    table.allow_only(("copy", "setup", "run", "beside", "check", "teardown"))
+    lines = {key: (table.text(key) or "").strip() or None for key in ("setup", "run", "check", "teardown")}
     for key, line in lines.items():
         if toml_file.NO_BREAK_SPACE in (line or ""):
             raise table.error(key, "has a no-break space, which a shell takes for a letter", "Type a plain space.")
@@ -49,7 +50,7 @@ def read_project(path: str, content: bytes) -> Project:
         if not name.startswith("../") or name.endswith("/.."):
             raise table.error("beside", f"can't have {name!r}", 'Name a folder outside the repository, as in "../lib".')
     outermost = (name for name in names if not any(within(name, other) for other in names if other != name))
-    return Project(table.texts("copy"), lines["setup"], lines["run"], tuple(outermost), lines["check"])
+    return Project(copy=table.texts("copy"), beside=tuple(outermost), **lines)
 
 
 def load_project(places: Places, top: str) -> Project:

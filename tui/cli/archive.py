@@ -1,0 +1,117 @@
+"""Commands that remove workers, bring them back, search them all, and free disk."""
+
+import sys
+
+import click
+from msgspec import to_builtins
+
+from confine.host import reports
+from confine.model.errors import CrewError
+from confine.model.removed import DAY, Holding, Kind, split_reference
+from confine.model.text import one_line, parse_seconds
+from tui.cli.shared import complain, json_option, name_silent_hosts, open_host, print_json, print_table, say, warn
+from tui.look import removed, words
+
+_KINDS: dict[Kind, str] = {
+    "workers": "workers",
+    "exec": "finished exec runs",
+    "archive": "removed workers",
+    "mirrors": "mirrors of sent repositories",
+    "copies": "copies here of its workers",
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@click.option("--force", is_flag=True, help="Kill it first, and remove it although its work is not merged.")
+@click.option("--purge", is_flag=True, help="Keep nothing in the archive. NAME@NUMBER deletes one that is there.")
+def rm(names: tuple[str, ...], force: bool, purge: bool) -> None:
+    """Remove workers and their checkouts. They stay in the archive for 30 days, and transcripts for good."""
+    host = open_host()
+    failed = False
+    for reference in names:
+        name, number = split_reference(reference)
+        try:
+            if number is None:
+                warn(host.workers.remove(name, force=force, purge=purge))
+            elif purge:
+                host.archive.purge(name, number)
+            else:
+                raise CrewError(
+                    f"{reference} is in the archive.", f"To delete it for good: crew rm --purge {reference}"
+                )
+        except CrewError as error:
+            complain(error.reason, error.fix)
+            failed = True
+    sys.exit(int(failed))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--name", "new_name", metavar="NEW", help="Default: its own name, or NAME-restored if that is taken.")
+@json_option
+def restore(name: str, new_name: str | None, as_json: bool) -> None:
+    """Bring back a removed worker. Of several with one name that is the latest, and NAME@NUMBER picks another."""
+    restored = open_host().archive.restore(*split_reference(name), new_name)
+    if as_json:
+        print_json(reports.worker(restored.worker) | {"left_out": restored.left_out})
+    else:
+        say(removed.of_restore(restored))
+
+
+@click.command()
+@click.argument("text")
+@json_option
+def search(text: str, as_json: bool) -> None:
+    """Find a text, in any case, in the tasks and output of all workers, removed ones too.
+
+    The exit code is 1 if it is nowhere.
+    """
+    host = open_host()
+    found = host.archive.search(text)
+    name_silent_hosts(host)
+    if as_json:
+        print_json(to_builtins(found))
+    elif found:
+        more = "… and more, which crew logs has"
+        lines = ((each.worker, line) for each in found for line in (*each.lines, *[more] * each.has_more))
+        say("\n".join(f"{one_line(worker)}: {one_line(line)}" for worker, line in lines))
+    sys.exit(int(not found))
+
+
+def _age(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    text = text.strip().lower()
+    if text in ("0", "0s", "0m", "0h", "0d"):
+        return 0
+    seconds = parse_seconds(text[:-1] + "s" if text.endswith("d") else text)
+    if seconds is None:
+        raise click.BadParameter(f"{text!r} is not a time. Write 0, 90s, 30m, 2h or 7d.")
+    return seconds * DAY if text.endswith("d") else seconds
+
+
+@click.command()
+@click.option("--older-than", callback=_age, metavar="TIME", help="Such as 7d, 12h or 0. Default: keep_days, or 30d.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
+@json_option
+def prune(older_than: float | None, dry_run: bool, as_json: bool) -> None:
+    """Say what takes up disk, here and on each host, and free what is no longer needed."""
+    host = open_host()
+    holdings = host.archive.prune(older_than, dry_run)
+    name_silent_hosts(host)
+    if as_json:
+        print_json(to_builtins(holdings))
+        return
+    headings = ("WHAT", "COUNT", "SIZE", "TO FREE" if dry_run else "FREED")
+    print_table(headings, [_row(holding) for holding in holdings if holding.count], "There are no workers.")
+    total = words.size(sum(holding.freed_size for holding in holdings))
+    say(f"Would free {total}." if dry_run else f"Freed {total}.")
+    if runs := sum(holding.count - holding.freed_count for holding in holdings if holding.kind == "exec"):
+        say(f"{'Would move' if dry_run else 'Moved'} {words.plural(runs, 'younger exec run')} to the archive.")
+
+
+def _row(holding: Holding) -> tuple[str, ...]:
+    what = f"{holding.host}: " * bool(holding.host) + _KINDS[holding.kind]
+    freed = f"{holding.freed_count:,}, {words.size(holding.freed_size)}" if holding.freed_count else "-"
+    return what, f"{holding.count:,}", words.size(holding.size), freed
