@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -32,6 +32,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """It can be restarted in a new conversation."""
     models: bool = False
     """It takes the name of a model."""
+    counted_in: Literal["dollars", "tokens"] | None = None
+    """The unit in which it reports what it spends, and so in which a cap holds."""
     attach: bool = False
     """It has an interface of its own that can open the worker's conversation."""
 

@@ -2,6 +2,7 @@
 
 import graphlib
 import os
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -12,7 +13,7 @@ from confine.launch import hidden_checks
 from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.profile_spec import BUILT_IN, is_path
-from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, Caps, Crew, Spec
+from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, MOST_TOKENS, THIS_HOST, Caps, Crew, Spec
 from confine.model.text import parse_seconds
 from confine.policy import trust
 from confine.policy.config import profile_files, toml_file
@@ -25,7 +26,7 @@ from confine.store.records import check_name
 MOST_WORKERS = 256
 _SHARED_KEYS = (
     "engine", "agent", "model", "profile", "folder", "permission_mode", "checkout", "from", "max_cost", "max_time",
-    "retries", "feedback", "host",
+    "max_tokens", "retries", "feedback", "host",
 )  # fmt: skip
 
 
@@ -56,7 +57,7 @@ def check_placing(specs: list[Spec], path: str) -> None:
     crew = specs[0].crew
     if crew and crew.caps != Caps() and len(set(hosts.values())) > 1:
         reason = f"{path}: the crew has a cap, which no machine could hold for workers on another."
-        raise CrewError(reason, "Move max_cost and max_time under [defaults], or give all workers the same host.")
+        raise CrewError(reason, "Move the caps under [defaults], or give all workers the same host.")
 
 
 def load_crew(places: Places, path: str) -> list[Spec]:
@@ -96,7 +97,7 @@ def _is_trusted(places: Places, path: str, content: bytes, specs: list[Spec]) ->
 
 def read_crew(places: Places, path: str, content: bytes) -> list[Spec]:
     top = toml_file.parse(path, content)
-    top.allow_only(("limit", "max_cost", "max_time", "defaults", "workers"))
+    top.allow_only(("limit", "max_cost", "max_time", "max_tokens", "defaults", "workers"))
     defaults, workers = top.table("defaults"), top.table("workers")
     defaults.allow_only(_SHARED_KEYS)
     if not 0 < len(workers.values) <= MOST_WORKERS:
@@ -108,7 +109,7 @@ def read_crew(places: Places, path: str, content: bytes) -> list[Spec]:
     if limit is not None and not limit.is_integer():
         raise top.error("limit", "must be a whole number", "Write limit = 2.")
     has_checks = any(table.text("check") for table in tables.values())
-    crew = Crew(path, int(limit) if limit else None, _caps(top, top), has_checks)
+    crew = Crew(path, int(limit) if limit else None, _caps(lambda key: top), has_checks)
     groups = {name: _copies(_spec(places, crew, name, table, defaults), table) for name, table in tables.items()}
     specs: dict[str, Spec] = {}
     for name, group in groups.items():
@@ -197,7 +198,7 @@ def _spec(places: Places, crew: Crew, name: str, own: Table, defaults: Table) ->
         also_from=sources[1:],
         check=check,
         feedback=bool(holder("feedback").switch("feedback")),
-        caps=_caps(holder("max_cost"), holder("max_time")),
+        caps=_caps(holder),
         crew=crew,
         after=own.texts("after"),
         host=_host(places, holder("host")),
@@ -226,9 +227,10 @@ def _default_model(defaults: Table, engine: str) -> str | None:
     return model if engine == meant_for else None
 
 
-def _caps(for_cost: Table, for_time: Table) -> Caps:
+def _caps(holder: Callable[[str], Table]) -> Caps:
+    for_time, tokens = holder("max_time"), holder("max_tokens").whole_number("max_tokens", 1, MOST_TOKENS)
     written = for_time.values.get("max_time")
     time = None if written is None else parse_seconds(str(written))
     if written is not None and time is None:
         raise for_time.error("max_time", f"can't be {written!r}", 'Write seconds, or text such as "30m" or "2h".')
-    return Caps(for_cost.number("max_cost"), time)
+    return Caps(holder("max_cost").number("max_cost"), time, tokens)

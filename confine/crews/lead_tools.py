@@ -53,6 +53,7 @@ class LeadTools:
         retries: int = 0,
         copies: int | None = None,
         feedback: bool = False,
+        max_tokens: int | None = None,
     ) -> Any:
         """Start a sandboxed worker. In a repository an agent gets its own git checkout of the last commit, without
         uncommitted changes. With `checkout` false it changes the folder itself. `check` is a shell command
@@ -61,7 +62,7 @@ class LeadTools:
         merge of their work. After a failed check it tries again, up to `retries` times. It hears only that `check`
         failed, unless `feedback` lets it have the end of the output.
         With `copies`, that many workers try the task apart, named NAME-1 and so on, and a list is returned."""
-        if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds)):
+        if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds, max_tokens)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
         profile_spec = self._reach.profile_spec()
         if read_only:
@@ -81,7 +82,7 @@ class LeadTools:
             retries=retries,
             feedback=feedback,
             check=check or None,
-            caps=Caps(max_cost_usd, max_seconds),
+            caps=Caps(max_cost_usd, max_seconds, max_tokens),
             lead=self._lead,
         )
         spec = starting.with_checkout_chosen(

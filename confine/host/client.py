@@ -48,11 +48,10 @@ def request(store: Store, request: Request) -> int:
 
 def _obey_here(record: Record, lock: int, request: Request) -> int:
     command = request.command()
-    assert command is not None
     try:
-        life = life_of(record)
+        life = life_of(record).amended(request.spec) if request.spec else life_of(record)
         run = life.phase.runs
-        news = apply(life, lock, command)
+        news = apply(life, lock, command) if command else None
     finally:
         os.close(lock)
     await_keeper(record, news)

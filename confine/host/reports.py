@@ -59,6 +59,7 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "high_flags": shown.high_flags,
         "max_cost": shown.caps.cost_usd,
         "max_time": shown.caps.seconds,
+        "max_tokens": shown.caps.tokens,
         "from": shown.sources,
         "copy_of": shown.copy_of,
         "retries": shown.retries,

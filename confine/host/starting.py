@@ -14,6 +14,7 @@ from confine.host import client
 from confine.host.calls import call
 from confine.host.workers import AboutWorkers, check_message
 from confine.keeper import liveness
+from confine.keeper.control import Request
 from confine.keeper.lifecycle.phase import Broke, Start
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for, first_inbox
 from confine.launch import hidden_checks
@@ -89,6 +90,10 @@ class Starting(AboutWorkers):
             news = None if held else client.apply(life, lock, Start())
         client.await_keeper(life.record, news)
         return self.workers.get(spec.name)
+
+    def amend(self, spec: Spec) -> None:
+        """Give a worker of this machine another spec. One that has begun keeps its own."""
+        client.request(self.store, Request("amend", spec.name, spec=_completed(self.store, spec)))
 
     @call("never")
     def check_plan(self, spec: Spec) -> None:

@@ -20,6 +20,7 @@ from confine.keeper.control import Request, Response
 from confine.keeper.lifecycle.phase import Start
 from confine.keeper.lifecycle.step import step
 from confine.launch import checkout
+from confine.launch.caps import check_one_holds
 from confine.model import actions
 from confine.model.advice import with_hosts
 from confine.model.errors import CrewError, suggest
@@ -166,8 +167,10 @@ class Workers(Part):
     @call("once")
     def set_caps(self, name: str, caps: Caps) -> Worker:
         """Change the caps that are given, at once if it runs. One that a cap has ended still needs `resume`."""
-        if not all(cap is None or 0 < cap < float("inf") for cap in (caps.cost_usd, caps.seconds)):
+        if not all(cap is None or 0 < cap < float("inf") for cap in structs.astuple(caps)):
             raise CrewError("A cap must be above zero.", "Leave it out to keep it as it is.")
+        spec = self.store.find(name).spec()
+        check_one_holds(structs.replace(spec, caps=caps.over(spec.caps)))
         client.request(self.store, Request("caps", name, caps=caps))
         return self.get(name)
 

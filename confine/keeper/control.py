@@ -30,7 +30,7 @@ from confine.keeper.lifecycle.phase import (
 from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.events import Answer, Message
 from confine.model.shown import Use
-from confine.model.spec import Caps
+from confine.model.spec import Caps, Spec
 from confine.model.text import starts_afresh
 from confine.store.records import Record
 
@@ -38,7 +38,7 @@ LONGEST_REQUEST = 2**24
 _LONGEST_SOCKET_PATH = 100
 _PATIENCE = 90.0
 
-Action = Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure"]
+Action = Literal["send", "interrupt", "answer", "kill", "audit", "adopt", "attach", "caps", "measure", "amend"]
 TERMINAL_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "COLORFGBG")
 """What tells a program how to draw on this terminal."""
 _TERMINAL_PATIENCE = 5.0
@@ -60,6 +60,7 @@ class Request(Struct, frozen=True):
     interrupt: bool = False
     caps: Caps = Caps()
     crew_caps: Caps | None = None
+    spec: Spec | None = None
 
     def command(self) -> Command | None:
         match self.action:

@@ -84,6 +84,10 @@ class Queue:
         worker = self._waiting.get(request.name)
         if worker is None:
             return Response(ending=True)
+        if request.action == "amend" and request.spec:
+            life = worker.life.amended(request.spec)
+            self._waiting[request.name] = _Waiting(worker.places, life.record.spec(), life, worker.lock)
+            return Response()
         command = request.command()
         effects = worker.life.apply(command) if command else []
         if worker.life.phase.stage == "resting":

@@ -281,7 +281,10 @@ class Recorder:
         status = self.status
         status.context_used = usage.context_used or status.context_used
         status.context_window = usage.context_window or status.context_window
-        status.tokens = usage.session_tokens or status.tokens
+        if usage.session_tokens:
+            if status.earlier_tokens + usage.session_tokens < status.tokens:
+                status.earlier_tokens = status.tokens
+            status.tokens = status.earlier_tokens + usage.session_tokens
         cost = usage.session_cost
         if cost is not None and 0 < cost < _MOST_DOLLARS:
             # The agent's figure is a running total, which starts again when a killed session is resumed.

@@ -4,8 +4,8 @@ import os
 
 from msgspec import structs
 
-from confine.launch import hidden_checks
 from confine.launch.checkout import sources_of, workspace_of
+from confine.launch import caps, hidden_checks
 from confine.launch.plan import Plan, check_machine, plan_agent
 from confine.model.errors import CrewError
 from confine.model.paths import parents
@@ -23,6 +23,8 @@ def make_plan(
     """Raises every refusal by policy. `budget` is what the worker may still spend."""
 
     def extend(profile_spec: ProfileSpec, needs: Needs) -> Needs:
+        if signs_in:
+            caps.check_one_holds(spec, has_sign_in=profile_spec.sign_in)
         needs = hidden_checks.keep_from(places, spec, profile_spec, needs)
         return structs.replace(needs, beside=_neighbours(places, spec, needs.folder))
 

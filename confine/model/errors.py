@@ -23,6 +23,7 @@ RefusalCode = Literal[
     "profile_not_accepted",
     "checkout_failed",
     "check_not_hidden",
+    "cap_cannot_hold",
     "crew_exposed",
     "engine_missing",
     "sandbox_unavailable",

@@ -11,16 +11,18 @@ from confine.model.text import clean
 
 MOST_COPIES = 16
 MOST_RETRIES = 20
+MOST_TOKENS = 10**12
 ANY_HOST, THIS_HOST = "any", "local"
 
 
 class Caps(Struct, frozen=True, omit_defaults=True):
     cost_usd: float | None = None
     seconds: float | None = None
+    tokens: int | None = None
 
     def over(self, earlier: "Caps") -> "Caps":
         """These caps, with the earlier ones where these say nothing."""
-        return Caps(self.cost_usd or earlier.cost_usd, self.seconds or earlier.seconds)
+        return Caps(self.cost_usd or earlier.cost_usd, self.seconds or earlier.seconds, self.tokens or earlier.tokens)
 
 
 class Crew(Struct, frozen=True):

@@ -112,7 +112,9 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     context_used: int = 0
     context_window: int = 0
     tokens: int = 0
-    """Used by its conversation, if its agent counts in those."""
+    """Used by all of its conversations, if its agent counts in those."""
+    earlier_tokens: int = 0
+    """Those of them from before its agent's own count began again."""
     pulse: dict[int, int] = {}
     """Events in each recent stretch of PULSE_SECONDS."""
     flags: int = 0
@@ -159,7 +161,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     blocked: bool = False
     """It `failed` only because one that it comes after went wrong, and starts by itself once that has passed."""
     capped: bool = False
-    """It was `killed` by a cap on cost or time."""
+    """It was `killed` by a cap."""
     attached: bool = False
     """A person has the agent's own interface open. It counts as `idle`, and messages wait."""
     ports: list[int] = []

@@ -40,7 +40,7 @@ def test_it_works_follows_up_resumes_and_clears_with_no_flag(world):
     world.repository()
     write(world.home / ".codex/AGENTS.md", "The user's own instructions.")
     steps = [bash("echo made | tee file"), bash(PATCH), bash(SEARCH), "All **done** now."]
-    first = world.turn(steps, engine="codex", profile="strict", model="chosen", caps=Caps(cost_usd=1))
+    first = world.turn(steps, engine="codex", profile="strict", model="chosen", caps=Caps(1, tokens=10**6))
     assert (first.state, first.result, first.tokens, first.context_used) == ("idle", "All **done** now.", 4000, 1000)
     calls, results = world.events(events.ToolCall), world.events(events.ToolResult)
     assert [(call.tool, call.summary) for call in calls[:2]] == [

@@ -5,6 +5,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from typing import Any, TypeVar
 
 import click
@@ -14,7 +15,7 @@ from confine.host.reports import to_json
 from confine.host.workers import LONGEST_MESSAGE, check_length
 from confine.model.profile_spec import is_path
 from confine.model.shown import Worker
-from confine.model.spec import ANY_HOST
+from confine.model.spec import ANY_HOST, MOST_TOKENS, Caps
 from confine.model.text import clean, one_line, parse_seconds
 from tui.look import outcomes
 
@@ -136,10 +137,18 @@ def profile_option(default: str | None, text: str) -> Callable[[Command], Comman
     return click.option("--profile", default=default, metavar="NAME|FILE", shell_complete=_profiles, help=text)
 
 
-def cap_options(command: Command) -> Command:
+def cap_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets them as `caps`."""
+
+    @wraps(command)
+    def with_caps(max_cost: float | None, max_time: float | None, max_tokens: int | None, **others: Any) -> None:
+        command(caps=Caps(max_cost, max_time, max_tokens), **others)
+
+    count = click.IntRange(1, MOST_TOKENS)
+    tokens = click.option("--max-tokens", type=count, metavar="N", help="For an agent that reports no dollars.")
     time = click.option("--max-time", callback=_seconds, metavar="TIME", help="Stop after working this long: 30m, 2h.")
     cost = click.option("--max-cost", type=float, callback=_dollars, metavar="USD", help="Stop at this cost.")
-    return cost(time(command))
+    return cost(time(tokens(with_caps)))
 
 
 workers_argument = click.argument("names", nargs=-1, shell_complete=_names)

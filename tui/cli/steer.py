@@ -86,8 +86,6 @@ def start(
     sources: tuple[str, ...],
     checkout: bool | None,
     copies: int | None,
-    max_cost: float | None,
-    max_time: float | None,
     as_json: bool,
     **fields: Any,
 ) -> None:
@@ -106,7 +104,7 @@ def start(
         raise click.UsageError("--feedback goes with --check.")
     if checkout is False and (sources or copies):
         raise click.UsageError("--from and --copies need a checkout, so they don't go with --in-place.")
-    host, spec = open_host(), _spec(task=text_or_stdin(prompt or ""), caps=Caps(max_cost, max_time), **fields)
+    host, spec = open_host(), _spec(task=text_or_stdin(prompt or ""), **fields)
     spec = host.pull_requests.from_issue(spec, issue) if issue else spec
     spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), True if copies else checkout)
     if spec.retries and not spec.has_check:
@@ -169,13 +167,11 @@ def retry(name: str) -> None:
 @click.command()
 @worker_argument()
 @cap_options
-def cap(name: str, max_cost: float | None, max_time: float | None) -> None:
+def cap(name: str, caps: Caps) -> None:
     """Change a worker's caps, even while it runs."""
-    if max_cost is None and max_time is None:
-        raise click.UsageError("Give --max-cost or --max-time.")
-    caps = open_host().workers.set_caps(name, Caps(max_cost, max_time)).caps
-    limits = [caps.cost_usd and words.money(caps.cost_usd), caps.seconds and words.duration(caps.seconds)]
-    say(f"{name} stops at {' or '.join(limit for limit in limits if limit)}.")
+    if caps == Caps():
+        raise click.UsageError("Give --max-cost, --max-time or --max-tokens.")
+    say(f"{name} stops at {' or '.join(words.limits(open_host().workers.set_caps(name, caps).caps))}.")
 
 
 @click.command()
@@ -205,13 +201,13 @@ def kill(name: str) -> None:
 @profile_option(None, "Default: the profile it had.")
 @cap_options
 @click.argument("text", required=False)
-def resume(name: str, text: str | None, profile: str | None, max_cost: float | None, max_time: float | None) -> None:
+def resume(name: str, text: str | None, profile: str | None, caps: Caps) -> None:
     """Start a worker again, in the same conversation."""
     worker = open_host().workers.resume(
         name,
         text_or_stdin(text) if text else None,
         profile=profile_reference(profile) if profile else None,
-        caps=Caps(max_cost, max_time),
+        caps=caps,
     )
     exit_unless_started(worker)
     warn(worker.warnings)

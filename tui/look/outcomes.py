@@ -131,7 +131,7 @@ def _how_to_finish(worker: Worker) -> str | Suggestion:
     if worker.asks:
         return suggest("show", name, "See what it asks")
     if worker.capped:
-        return f"Raise the cap: crew resume {name} --max-cost USD, or --max-time TIME"
+        return f"Raise the cap: crew resume {name} --max-cost USD, --max-time TIME or --max-tokens N"
     if actions.applies("resume", worker) and (worker.waiting or worker.outcome in (None, "cut_off")):
         return suggest("resume", name)
     if actions.applies("send", worker):

@@ -9,6 +9,7 @@ from confine.model.changes import Size, name_some
 from confine.model.forge import PullStatus
 from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
+from confine.model.spec import Caps
 from confine.model.status import THROTTLED, Contact
 
 ACCESS: dict[str, str] = {
@@ -150,11 +151,17 @@ def spent(worker: Worker) -> str:
     return f"{worker.tokens:,} tokens" if worker.tokens and not worker.cost_usd else money(worker.cost_usd)
 
 
+def limits(caps: Caps) -> list[str]:
+    return [
+        *([money(caps.cost_usd)] if caps.cost_usd else []),
+        *([duration(caps.seconds)] if caps.seconds else []),
+        *([plural(caps.tokens, "token")] if caps.tokens else []),
+    ]
+
+
 def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
     """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
     context = f"{worker.context_used:,} of {worker.context_window:,} tokens" if worker.context_window else None
-    cost_cap = money(worker.caps.cost_usd) if worker.caps.cost_usd else None
-    time_cap = duration(worker.caps.seconds) if worker.caps.seconds else None
     lines = [
         ("name", worker.name),
         ("stale", f"{worker.host} was last heard at {clock(worker.stale_since)}" if worker.stale_since else None),
@@ -188,7 +195,7 @@ def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None)
         ("lead", worker.lead),
         ("crew", worker.crew),
         ("used", f"{spent(worker)}, {duration(worker.seconds)}"),
-        ("caps", ", ".join(filter(None, (cost_cap, time_cap)))),
+        ("caps", ", ".join(limits(worker.caps))),
         ("retries", f"{worker.retried} of {worker.retries} used" if worker.retries else None),
         ("retry at", clock(worker.retry_at) if worker.retry_at else None),
         ("finished", clock(worker.finished) if worker.finished else None),

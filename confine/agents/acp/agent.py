@@ -20,10 +20,7 @@ _PROVIDER = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com",
 
 
 class AcpAgent(Agent):
-    capabilities = Capabilities(
-        converses=True,
-        clear=True,
-    )
+    capabilities = Capabilities(converses=True, clear=True, counted_in="tokens")
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)

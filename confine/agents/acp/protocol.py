@@ -94,6 +94,7 @@ class AcpProtocol(Conversation):
         self._ask_ids = map(str, itertools.count(1))
         self._open_calls: set[str] = set()
         self._said = ""
+        self._tokens = 0
         self._continues = False
         self._in_turn = False
         self._turns = 0
@@ -205,7 +206,9 @@ class AcpProtocol(Conversation):
             self._follow(update)
         elif isinstance(update, schema.UsageUpdate):
             cost = update.cost.amount if update.cost and update.cost.currency == "USD" else None
-            self.emit(events.Usage(cost, min(update.used, 2**40), min(update.size, 2**40)))
+            used = min(update.used, 2**40)
+            self._tokens = min(self._tokens + used, 2**40)  # each call sends the whole context again
+            self.emit(events.Usage(cost, used, min(update.size, 2**40), self._tokens))
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any

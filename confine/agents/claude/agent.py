@@ -41,7 +41,7 @@ _BEFORE_COMMANDS = "before-commands.sh"
 
 
 class ClaudeAgent(Agent):
-    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True)
+    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True, counted_in="dollars")
     program = "claude"
     install_fix = "Install Claude Code (npm install -g @anthropic-ai/claude-code), or add it to PATH."
 

@@ -29,7 +29,7 @@ _TIPS = "raw.githubusercontent.com:443"
 
 
 class CodexAgent(Agent):
-    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True)
+    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True, counted_in="tokens")
     program = "codex"
     install_fix = "Install Codex (npm install -g @openai/codex), or add it to PATH."
 
@@ -101,7 +101,7 @@ class CodexAgent(Agent):
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterator[str]:
         spec = self.setting.spec
         if spec.caps.cost_usd or (spec.crew and spec.crew.caps.cost_usd):
-            yield "Codex reports tokens and no dollars, so no cost cap counts this worker. Cap its time instead."
+            yield "Codex reports tokens and no dollars, so no cost cap counts this worker. Its other caps hold."
         if spec.permission_mode == "plan":
             yield "Codex has no plan mode here, so it asks before it acts. Profile read-only keeps it from writing."
         yield from self._warnings

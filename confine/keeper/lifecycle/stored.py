@@ -21,6 +21,11 @@ from confine.store.journal import JournalWriter
 from confine.store.records import Record
 
 _MOST_REFUSALS = 20
+_OF_A_CHECKOUT = ("checkout", "folder", "wants_checkout", "start_from", "also_from", "after", "ticket")
+_FROM_THE_SPEC = (
+    "engine", "folder", "profile", "task", "check", "caps", "permission_mode", "sources", "retries", "ticket",
+    "warnings",
+)  # fmt: skip
 
 
 class Writer(Protocol):
@@ -101,6 +106,22 @@ class Lifecycle:
         self._writer.save()
         return effects
 
+    def amended(self, asked: Spec) -> "Lifecycle":
+        """The same worker with another spec, unless it has begun. It keeps its messages, and any checkout."""
+        stored, status = self.record.spec(), self.status
+        if stored.launched:
+            return self
+        kept = _OF_A_CHECKOUT if stored.checkout else ()
+        spec = replace(asked, **{field: getattr(stored, field) for field in kept})
+        messages = [message for message in self.phase.inbox if not message.is_task]
+        files.save(self.record.inbox_path, (*first_inbox(spec), *messages))
+        files.save(self.record.spec_path, spec)
+        anew = Status.of(spec, status.state, status.created)
+        for field in _FROM_THE_SPEC:
+            setattr(status, field, getattr(anew, field))
+        self._writer.save()
+        return Lifecycle(self.record, status, spec)
+
     def remember(self, permitted: Permitted) -> None:
         """Stores what the user has permitted the agent, so that later launches don't ask again."""
         spec = self.record.spec()
@@ -153,6 +174,7 @@ class Lifecycle:
         if status.session_id:
             status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
         status.session_id, status.session_cost, status.context_used = None, 0, 0
+        status.earlier_tokens = status.tokens
         self._writer.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
 
     def _finish(self, ending: Ended) -> None:
