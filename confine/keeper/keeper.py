@@ -149,7 +149,7 @@ class _Keeper:
         used_up = None if check else self._monitor.limits.exceeded()
         if used_up:
             raise CrewError(
-                used_up, "Resume it with a higher --max-cost, --max-time or --max-tokens, or raise the crew's."
+                used_up, "Resume it with a higher --max-cost or other cap, or raise the crew's."
             )
         worker = partial(self._prepare_worker, self._life.phase, self._monitor.limits.budget())
         checks = partial(self._launcher.prepare_checks, self._life.phase.recheck)
