@@ -21,6 +21,7 @@ from confine.launch import hidden_checks
 from confine.launch.plan import load_profile_spec
 from confine.launch.worker_plan import preview
 from confine.model.errors import CrewError, Refused, suggest
+from confine.model.events import Ended, Refusal
 from confine.model.shown import Worker
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
 from confine.model.status import Status
@@ -90,6 +91,12 @@ class Starting(AboutWorkers):
             news = None if held else client.apply(life, lock, Start())
         client.await_keeper(life.record, news)
         return self.workers.get(spec.name)
+
+    def refuse(self, spec: Spec, refusal: Refusal) -> None:
+        """Put a worker of this machine on record as refused, for a person to review."""
+        with self._claim(spec, again=False) as (life, _):
+            life.apply(Start())
+            life.apply(Broke(Ended("refused", refusal.reason, refusal=refusal)))
 
     def amend(self, spec: Spec) -> None:
         """Give a worker of this machine another spec. One that has begun keeps its own."""

@@ -148,9 +148,7 @@ class _Keeper:
     async def _confine(self, *, check: bool) -> None:
         used_up = None if check else self._monitor.limits.exceeded()
         if used_up:
-            raise CrewError(
-                used_up, "Resume it with a higher --max-cost or other cap, or raise the crew's."
-            )
+            raise CrewError(used_up, "Resume it with a higher --max-cost or other cap, or raise the crew's.")
         worker = partial(self._prepare_worker, self._life.phase, self._monitor.limits.budget())
         checks = partial(self._launcher.prepare_checks, self._life.phase.recheck)
         prepared = await self._tasks.blocking(checks if check else worker)
@@ -282,7 +280,7 @@ class _Keeper:
             self._monitor.audit(run, thorough=True)
             self._monitor.mark_checkout()
             self._tasks.spawn(self._monitor.settle_checkout())
-            self._apply(phase.TurnOver(event, self._monitor.limits.exceeded(), time.time()))
+            self._apply(phase.TurnOver(event, self._monitor.limits.after(event), time.time()))
             if self._life.status.state == "idle" and not self._life.phase.terms.ends_when_idle:
                 self._tasks.spawn(self._tasks.blocking(self._revive_dependents))
         elif isinstance(event, events.TurnStarted | events.Asked | events.Answered):

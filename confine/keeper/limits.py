@@ -1,8 +1,9 @@
-"""A worker's caps on cost and time, and its crew's."""
+"""A worker's caps on cost, time and tokens, and its crew's."""
 
 from contextlib import suppress
 
 from confine.keeper import liveness
+from confine.model.events import TurnEnded
 from confine.model.spec import Caps, Spec
 from confine.model.status import Status
 from confine.store.records import Store
@@ -32,7 +33,17 @@ class Limits:
                 return f"{whose} cost cap of ${caps.cost_usd:.{places}f} is used up."
             if caps.seconds and spent.seconds >= caps.seconds:
                 return f"{whose} time cap of {caps.seconds:g} s is used up."
+            if caps.tokens and spent.tokens >= caps.tokens:
+                return f"{whose} cap of {caps.tokens:,} tokens is used up."
         return None
+
+    def after(self, turn: TurnEnded) -> str | None:
+        """Only a whole turn shows that an agent does not report what it uses."""
+        caps = self._spec.caps.over(self._spec.crew.caps if self._spec.crew else Caps())
+        is_counted = caps.seconds or self._status.tokens or self._status.cost_usd
+        if caps.tokens and not is_counted and not (turn.error or turn.local or turn.interrupted):
+            return "Its agent reports no tokens, so only a cap on time can hold it."
+        return self.exceeded()
 
     def _capped(self) -> list[tuple[str, Caps, Spent]]:
         """Each set of caps that applies, with what counts against it."""

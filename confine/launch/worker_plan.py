@@ -4,8 +4,8 @@ import os
 
 from msgspec import structs
 
-from confine.launch.checkout import sources_of, workspace_of
 from confine.launch import caps, hidden_checks
+from confine.launch.checkout import sources_of, workspace_of
 from confine.launch.plan import Plan, check_machine, plan_agent
 from confine.model.errors import CrewError
 from confine.model.paths import parents

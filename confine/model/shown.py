@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from confine.model.changes import Size, WorkState
-from confine.model.events import Event, Flag
+from confine.model.events import Event, Flag, Refusal
 from confine.model.forge import PullStatus
 from confine.model.paths import within
 from confine.model.spec import Spec
@@ -159,6 +159,17 @@ class Machine(Struct, frozen=True):
         if self.home == "/" or not within(path, self.home):
             return path
         return "~" + path.removeprefix(self.home)
+
+
+class Move(Struct, frozen=True):
+    """What `crew up` does about one worker."""
+
+    name: str
+    action: Literal["start", "amend", "leave", "drop"]
+    """To `start` is also to try again, or to resume a lost agent. One that waits and has left the file is dropped."""
+    unapplied: tuple[str, ...] = ()
+    """The keys of the file that the worker does not follow, since it has begun."""
+    refusal: Refusal | None = None
 
 
 class Page(Struct, frozen=True):

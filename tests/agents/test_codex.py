@@ -218,3 +218,15 @@ def test_its_conversation_goes_on_under_the_other_back_end(world):
         world.env["CREW_SANDBOX"] = backend
         assert say(world, f"now on {backend}", ["Here."]).result == "Here." and "First." in str(world.requests[-1])
     assert "now on landlock" in str(world.requests[-1]) and world.flags() == []
+
+
+def test_a_cap_on_tokens_holds_where_one_on_cost_is_refused(world):
+    world.model.scripts["the job"] = [bash("true"), bash("true"), bash("sleep 100")]
+    start = ("start", "--name", "w", "--engine", "codex", "--max-cost", "1", "the job")
+    assert "Give it --max-tokens or --max-time" in world.crew(*start, code=125).stderr
+    assert world.requests == []
+
+    world.crew(*start, "--max-tokens", "1500")
+
+    assert world.wait().detail == "Its cap of 1,500 tokens is used up."
+    assert "is used up" in world.crew("send", "w", "/clear", code=1).stderr

@@ -1,13 +1,15 @@
 """Crew files, queues, caps and hidden checks."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 
 from confine.crews.crew_file import load_crew
+from confine.launch.caps import check_one_holds
 from confine.model import events
 from confine.model.errors import CrewError
-from confine.model.spec import Caps
+from confine.model.spec import Caps, Crew, Spec
 from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
 
@@ -41,15 +43,75 @@ def test_order_and_limit_hold_with_no_dashboard_and_twice_starts_nothing_twice(w
     assert (world.folder / "order").read_text() == "a\nb\nlast\n"
 
 
-def test_one_refusal_stops_only_those_that_wait_on_it_and_they_start_once_it_is_mended(world):
-    workers = '[workers.bad]\ntask = "true"\nfolder = "later"\n[workers.next]\ntask = "true"\nafter = "bad"\n'
-    crew_file(world, f'{COMMANDS}{workers}[workers.fine]\ntask = "true"\n')
-    assert "bad: The start folder" in world.crew("up", code=125).stderr
-    assert world.wait("fine").state == "done" and "after bad, which was refused" in world.wait("next").detail
+def test_one_refusal_starts_none_and_a_dry_run_finds_each(world):
+    workers = '[workers.fine]\ntask = "true"\n[workers.bad]\ntask = "true"\nfolder = "later"\nafter = "fine"\n'
+    crew_file(world, f'{COMMANDS}{workers}[workers.worse]\ntask = "true"\ncheckout = true\n')
+    for options, recorded in ((["--dry-run"], {}), ([], {"bad": "refused", "worse": "refused"})):
+        said = world.crew("up", *options, code=125).stderr
+        assert "bad: The start folder" in said
+        assert "worse: git finds no repository" in said
+        assert states(world) == recorded
     (world.folder / "later").mkdir()
+    world.repository()
     world.crew("up")
-    assert world.wait("next").state == "done"
-    assert len(world.events(events.Launched, "fine")) == 1
+    assert [world.wait(name).state for name in ("fine", "bad", "worse")] == ["done"] * 3
+
+
+def test_edits_reach_those_that_have_not_run_and_the_rest_are_named(world):
+    def worker(name, task, more=""):
+        return f'[workers.{name}]\ntask = "echo {task} >> order"\nafter = "a"\n{more}\n'
+
+    crew_file(world, COMMANDS + gated("a") + worker("b", "old") + worker("c", "dropped") + worker("d", "old"))
+    world.crew("up")
+    world.workers.kill("d")
+    edited = gated("a").replace("echo a", "echo A") + worker("new", "new") + worker("d", "d")
+    crew_file(world, COMMANDS + edited + worker("b", "b", "max_time = 99").replace('"a"', '"new"'))
+    assert "Would be killed: c" in world.crew("up", "--dry-run").stdout
+    assert world.status("b").task == "echo old >> order"
+
+    done = world.crew("up")
+
+    assert "b: edited, queued" in done.stdout
+    assert done.stderr.count("warning") == 1
+    assert "a has begun, so this is not applied from the file: task." in done.stderr
+    write(world.folder / "go-a")
+    assert world.wait("b").caps.seconds == 99
+    world.workers.resume("d")
+    world.wait("d")
+    assert (world.folder / "order").read_text().split() == ["a", "new", "b", "d"]
+    assert "edited" not in world.crew("up").stdout
+
+
+def test_a_waiting_agent_gets_its_new_task_and_keeps_its_messages(world):
+    text = gated("a") + 'engine = "command"\n[workers.w]\nafter = "a"\ntask = "the old task"'
+    crew_file(world, text)
+    world.crew("up")
+    world.workers.send("w", "a remark")
+    crew_file(world, text.replace("old", "new"))
+    world.crew("up")
+    write(world.folder / "go-a")
+    world.wait()
+    assert [prompt.text for prompt in world.events(events.Prompt)] == ["the new task\n\na remark"]
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("engine", "task", "caps", "holds"),
+    [
+        ("codex", "x", Caps(1), False),
+        ("codex", "x", Caps(1, tokens=9), True),
+        ("acp", "x", Caps(1), False),
+        ("acp", "x", Caps(1, 60), True),
+        ("claude", "x", Caps(tokens=9), False),
+        ("claude", "x", Caps(1, tokens=9), True),
+        ("command", "make test", Caps(1), True),
+        ("command", "cat task | claude -p", Caps(1), False),
+    ],
+)
+def test_a_cap_that_would_count_nothing_is_refused(engine, task, caps, holds):
+    for fields in ({"caps": caps}, {"crew": Crew("crew.toml", caps=caps)}):
+        with nullcontext() if holds else pytest.raises(CrewError, match="cap would not stop it"):
+            check_one_holds(Spec(folder="", engine=engine, task=task, **fields))
 
 
 def test_a_queued_worker_can_be_killed(world):
@@ -110,8 +172,8 @@ def test_a_repositorys_crew_file_reaches_no_further_until_accepted(world):
         load_crew(world.places, str(world.folder / "crew.toml"))
 
 
-@pytest.mark.fast
 def test_the_example_is_a_valid_crew_file(world):
+    world.repository()
     crew_file(world, (PROJECT / "assets/crew.toml").read_text())
     assert "review: claude" in world.crew("up", "--dry-run").stdout and world.json("list") == []
 

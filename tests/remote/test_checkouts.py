@@ -155,7 +155,13 @@ def test_a_crew_is_spread_over_machines_and_each_part_keeps_its_order(world, box
     file = write(world.folder / "crew.toml", text)
     assert "box:second: " in world.crew("up").stdout
     world.crew("wait", "--ok", "box:second")
-    assert world.crew("up").stdout.count("already done") == 3
+    again = world.crew("up")
+    assert (again.stdout.count("already done"), again.stderr) == (3, "")
+    write(file, text.replace("cp first", "mv first") + '[workers.new]\nengine = "command"\ntask = "true"')
+    assert "box:second has begun, so this is not applied from the file: task." in world.crew("up", "--dry-run").stderr
+    write(file, file.read_text() + '\n[workers.bad]\nhost = "box"\ntask = "true"\ncheckout = false\nfolder = "none"')
+    assert "box:bad: There is no folder" in world.crew("up", code=125).stderr
+    assert len(world.json("list")) == 3
     assert {worker["crew"] for worker in world.json("list")} == {str(file)}
     world.crew("merge", "box:second")
     assert (world.folder / "second").read_text() == "1\n"

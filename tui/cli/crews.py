@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 import click
 
 from confine.host.host import Host
+from confine.model.shown import Move, Worker
+from confine.model.spec import Spec
 from tui.cli.shared import (
     REFUSED,
     complain,
@@ -20,46 +23,80 @@ from tui.look import words
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False), default="crew.toml")
-@click.option("--dry-run", is_flag=True, help="Check the file and list its workers, starting none.")
+@click.option("--dry-run", is_flag=True, help="Find what would be refused, and list the workers. Start none.")
 @click.option("--again", is_flag=True, help="Forget its removed workers: redo their tasks, and drop their cost.")
 def up(file: str, dry_run: bool, again: bool) -> None:
-    """Start the crew in FILE (default: crew.toml)."""
+    """Start the crew in FILE (default: crew.toml), or apply edits to those of it that have not run."""
+    from confine.crews import up as crews
     from confine.crews.crew_file import load_crew
-    from confine.crews.up import bring_up, check_file_is_hidden
 
-    host = Host()
+    host, file = Host(), os.path.realpath(file)
     specs = load_crew(host.places, file)
+    crews.check_file_is_hidden(host.places, specs)
+    if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
+        from confine.remote.near.spreading import Spread
+
+        spread = Spread(host.places, file, specs)
+        moves, results = spread.plan(again=again), spread.bring_up()
+    else:
+        moves, results = crews.plan(host, file, specs, again=again), crews.bring_up(host, file, specs)
     if dry_run:
-        for spec in specs:
-            after = f", after {', '.join(spec.after)}" if spec.after else ""
-            after += f", from {', '.join(spec.sources)}" if spec.sources else ""
-            after += f", retries {spec.retries}" if spec.retries else ""
-            after += f", on {spec.host}" if spec.host else ""
-            place = f"a checkout of {spec.folder}" if spec.wants_checkout else spec.folder
-            say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
+        _describe(specs, moves)
+        _exit_if_refused(moves)
         return
-    check_file_is_hidden(host.places, specs)
-    if again and specs[0].crew:
-        open_host().archive.forget_removed(specs[0].crew.file)
+    if any(move.refusal for move in moves):
+        crews.record_refusals(host, specs, moves)
+        _exit_if_refused(moves)
+    if again:
+        open_host().archive.forget_removed(file)
+    _report(results)
+
+
+def _describe(specs: list[Spec], moves: list[Move]) -> None:
+    for spec in specs:
+        after = f", after {', '.join(spec.after)}" if spec.after else ""
+        after += f", from {', '.join(spec.sources)}" if spec.sources else ""
+        after += f", retries {spec.retries}" if spec.retries else ""
+        after += f", on {spec.host}" if spec.host else ""
+        place = f"a checkout of {spec.folder}" if spec.wants_checkout else spec.folder
+        say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
+    for action, what in {"amend": "get the edits", "leave": "be left alone", "drop": "be killed"}.items():
+        if names := [move.name for move in moves if move.action == action]:
+            say(f"Would {what}: {', '.join(names)}")
+    warn(_unapplied(move.name, move) for move in moves if move.unapplied)
+
+
+def _exit_if_refused(moves: list[Move]) -> None:
+    refusals = {move.name: move.refusal for move in moves if move.refusal}
+    for name, refusal in refusals.items():
+        complain(f"{name}: {refusal.reason}", refusal.fix)
+    if refusals:
+        say("Nothing was started.")
+        sys.exit(REFUSED)
+
+
+def _report(results: Iterable[tuple[Worker, Move]]) -> None:
     refused = False
     warnings: dict[str, None] = {}
-    if any(spec.host or ":" in source for spec in specs for source in ("", *spec.sources)):
-        from confine.remote.near.spreading import bring_up_everywhere
-
-        results = bring_up_everywhere(host.places, specs)
-    else:
-        results = bring_up(host, specs)
-    for worker, fresh in results:
+    for worker, move in results:
         if worker.state == "refused":
             complain(f"{worker.name}: {worker.refusals[-1].reason}", worker.refusals[-1].fix)
             refused = True
         else:
             why = f" ({words.doing(worker)})" if worker.state in ("queued", "failed") else ""
             why += " (and removed; to do it anew: crew up --again)" * worker.is_removed
-            say(f"{worker.name}: {'' if fresh else 'already '}{worker.state}{why}")
-            warnings |= dict.fromkeys(worker.warnings if fresh else ())
+            why += ", since the file no longer has it" * (move.action == "drop")
+            how = {"amend": "edited, ", "leave": "already "}.get(move.action, "")
+            say(f"{worker.name}: {how}{worker.state}{why}")
+            warnings |= dict.fromkeys(worker.warnings if move.action == "start" else ())
+        warnings |= dict.fromkeys([_unapplied(worker.name, move)] if move.unapplied else ())
     warn(warnings)
     sys.exit(REFUSED if refused else 0)
+
+
+def _unapplied(name: str, move: Move) -> str:
+    fix = "Tell it with crew send or crew cap, or remove it and run crew up --again."
+    return f"{name} has begun, so this is not applied from the file: {', '.join(move.unapplied)}. {fix}"
 
 
 @click.command()

@@ -52,14 +52,20 @@ def drop_unused_files(places: Places, spec: Spec) -> None:
         files.remove(folder)
 
 
-def check_plan(places: Places, order: Order) -> None:
+def draft(places: Places, order: Order) -> Spec:
     """Nothing has been sent yet, so an empty folder stands in for a mirror."""
     if order.place is None:
-        preview(places, settle(places, order))
-        return
+        return _spec_here(places, order, _path_here(places, order, order.spec.folder))
     folder = f"{places.mirrors}/empty"
     files.make_private_folder(folder)
-    check_machine(places, make_plan(places, _spec_here(places, order, folder)))
+    return _spec_here(places, order, folder)
+
+
+def check_plan(places: Places, order: Order) -> None:
+    if order.place is None:
+        preview(places, settle(places, order))
+    else:
+        check_machine(places, make_plan(places, draft(places, order)))
 
 
 def profile_spec_here(places: Places, order: Order, folder: str) -> ProfileSpec:

@@ -16,8 +16,8 @@ from confine.launch import checkout as checkouts
 from confine.launch.checkout import workspace_of
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError, suggest
-from confine.model.shown import Worker
-from confine.model.spec import Caps, Checkout
+from confine.model.shown import Move, Worker
+from confine.model.spec import Caps, Checkout, Spec
 from confine.remote import wire
 from confine.remote.far import arrivals
 from confine.remote.far.receipts import short_lived
@@ -57,13 +57,25 @@ class Service(Part):
         finally:
             arrivals.drop_unused_files(self.places, spec)
 
+    @call("slow")
+    def plan_up(self, file: str, orders: list[wire.Order], again: bool) -> list[Move]:
+        from confine.crews.up import plan
+
+        by_name = {order.spec.name: order for order in orders}
+
+        def try_out(spec: Spec) -> None:
+            arrivals.check_plan(self.places, by_name[spec.name])
+
+        specs = [arrivals.draft(self.places, order) for order in orders]
+        return plan(self._host, arrivals.crew_file_here(self.places, file), specs, again=again, try_out=try_out)
+
     @call("once")
-    def bring_up(self, orders: list[wire.Order]) -> list[tuple[Worker, bool]]:
+    def bring_up(self, file: str, orders: list[wire.Order]) -> list[tuple[Worker, Move]]:
         from confine.crews.up import bring_up
 
         specs = [arrivals.settle(self.places, order) for order in orders]
         try:
-            return list(bring_up(self._host, specs))
+            return list(bring_up(self._host, arrivals.crew_file_here(self.places, file), specs))
         finally:
             for spec in specs:
                 arrivals.drop_unused_files(self.places, spec)

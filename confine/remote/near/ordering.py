@@ -44,6 +44,7 @@ def draft_order(there: SshHost, spec: Spec) -> Order:
     if not spec.wants_checkout:
         return order
     checkout, _ = _plan(there, spec)
+    check_history(there.places, checkout.repository, _checks_of(spec))
     return structs.replace(
         order, place=shipping.place_of(Repository.at(there.places, checkout.repository), checkout.base)
     )

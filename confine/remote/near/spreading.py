@@ -4,40 +4,68 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from confine.crews import up
 from confine.crews.crew_file import together
-from confine.crews.up import bring_up
 from confine.host.host import Host
-from confine.model.shown import Worker
+from confine.model.shown import Move, Worker
 from confine.model.spec import ANY_HOST, Spec
 from confine.policy.places import Places
 from confine.remote.far.service import Service
 from confine.remote.near.hosts import Hosts
-from confine.remote.near.ordering import ordering
+from confine.remote.near.ordering import draft_order, ordering
+from confine.remote.near.sent import origin_of
 from confine.remote.near.ssh_host import SshHost
 
 _MEMORY_OF_A_WORKER = 2**30
 """Taken off a host's free memory for each worker placed there, since that has not begun to use any yet."""
 
 
-def bring_up_everywhere(places: Places, specs: list[Spec]) -> Iterator[tuple[Worker, bool]]:
-    """Nothing starts unless every machine that is needed answers."""
-    hosts = Hosts(places)
-    parts: dict[str | None, list[Spec]] = {}
-    placed = _place(hosts, specs)
-    for spec in specs:
-        parts.setdefault(placed[spec.name], []).append(structs.replace(spec, host=placed[spec.name]))
-    for needed in filter(None, parts):
-        hosts.find(needed).link.connect()
-    for name, part in parts.items():
-        if name is None:
-            yield from bring_up(Host(places), list(map(hosts.place, part)))
-        else:
-            yield from _bring_up_on(hosts.find(name), [hosts.place(_with_full_sources(spec)) for spec in part])
+class Spread:
+    """As the functions of `crews.up`, for all machines."""
+
+    def __init__(self, places: Places, file: str, specs: list[Spec]) -> None:
+        self._places, self._file, self._hosts = places, file, Hosts(places)
+        self._parts: dict[str | None, list[Spec]] = {None: []}
+        placed = _place(self._hosts, specs)
+        for spec in specs:
+            here = structs.replace(spec, host=placed[spec.name])
+            self._parts.setdefault(here.host, []).append(_with_full_sources(here) if here.host else here)
+
+    def plan(self, *, again: bool) -> list[Move]:
+        """Raises unless every machine that is needed answers."""
+        hosts, moves = self._hosts, []
+        for name, part in self._parts.items():
+            if name is None:
+                moves += up.plan(Host(self._places), self._file, part, again=again, try_out=self._try_here)
+            else:
+                moves += self._plan_on(hosts.find(name), part, again=again)
+        return moves
+
+    def bring_up(self) -> Iterator[tuple[Worker, Move]]:
+        for name, part in self._parts.items():
+            specs = list(map(self._hosts.place, part))
+            if name is None:
+                yield from up.bring_up(Host(self._places), self._file, specs)
+            else:
+                yield from _bring_up_on(self._hosts.find(name), self._file, specs)
+
+    def _try_here(self, spec: Spec) -> None:
+        Host(self._places).starting.check_plan(self._hosts.place(spec, draft=True))
+
+    def _plan_on(self, there: SshHost, specs: list[Spec], *, again: bool) -> list[Move]:
+        orders = []
+        for spec in specs:
+            others = [source for source in spec.sources if not source.startswith(there.full(""))]
+            order = draft_order(there, self._hosts.place(spec.with_sources(others), draft=True))
+            as_sent = order.spec.with_sources([name.removeprefix(there.full("")) for name in spec.sources])
+            orders.append(structs.replace(order, spec=as_sent))
+        moves = there.call(Service.plan_up, origin_of(self._places, self._file), orders, again)
+        return [structs.replace(move, name=there.full(move.name)) for move in moves]
 
 
-def _bring_up_on(there: SshHost, specs: list[Spec]) -> list[tuple[Worker, bool]]:
+def _bring_up_on(there: SshHost, file: str, specs: list[Spec]) -> list[tuple[Worker, Move]]:
     with ordering(there, specs) as orders:
-        results = there.call(Service.bring_up, orders)
+        results = there.call(Service.bring_up, origin_of(there.places, file), orders)
     asked_for = {there.full(spec.name) for spec in specs}
     unused = {order.spec.ticket for order in orders} - {worker.ticket for worker, _ in results}
     for sent in there.register.all():
