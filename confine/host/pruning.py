@@ -69,6 +69,9 @@ def prune(workers: Workers, older_than: float | None, *, dry_run: bool) -> list[
     holdings = [free(kind, items, dry_run=dry_run) for kind, items in kinds.items()]
     if not dry_run:
         archive.clear_away(places)
+        for entry in archive.entries(places):
+            if entry.time <= now - min(age, GRACE) and not entry.exists():  # a removal was killed before it began
+                entry.remove_if_empty()
         for name in younger_runs:  # out of the list and rid of their caches. Their output and flags stay
             with suppress(CrewError):
                 workers.remove(name)

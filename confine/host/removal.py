@@ -141,9 +141,10 @@ def _slim(entry: Entry, spec: Spec | None) -> None:
         from confine.workspace.archiving import ArchivedCheckout  # git
 
         checkout = ArchivedCheckout(entry.places, entry.checkout, kept.private, spec.checkout)
-        if rebuildable := farewell.last_look(kept).rebuildable:
+        rebuildable = farewell.last_look(kept).rebuildable
+        if not all(path.endswith(("cache", "cache__")) for path in rebuildable):  # a cache fills again by itself
             owe_setup(kept)
-            checkout.drop(rebuildable)
+        checkout.drop(rebuildable)
         checkout.thin_out()
 
 

@@ -6,8 +6,9 @@ the first search writes the text beside it, and later ones add what is new.
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import IO
 
 from confine import files
@@ -62,7 +63,7 @@ def lines_with(path: str, text: str) -> list[str]:
     sought = folded.encode() if text.isascii() else None
     for block in _blocks(path, len(text) * 4):
         # Folding the case of bytes is several times quicker, and the same for a text in ASCII.
-        if sought in block.lower() if sought else folded in block.decode(errors="replace").casefold():
+        if _holds(block.lower(), sought) if sought else folded in block.decode(errors="replace").casefold():
             for line in block.decode(errors="replace").split("\n"):
                 if (at := line.casefold().find(folded)) >= 0:
                     start, end = max(at - _CONTEXT, 0), at + len(text) + _CONTEXT
@@ -70,6 +71,19 @@ def lines_with(path: str, text: str) -> list[str]:
                     if len(found) > MOST_LINES:
                         return list(found)
     return list(found)
+
+
+def _holds(block: bytes, sought: bytes) -> bool:
+    return _memmem()(block, len(block), sought, len(sought)) is not None
+
+
+@cache
+def _memmem() -> Callable[[bytes, int, bytes, int], int | None]:
+    """The C library's search is several times quicker than Python's."""
+    import ctypes
+
+    kinds = (ctypes.c_char_p, ctypes.c_size_t)
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, *kinds, *kinds)(("memmem", ctypes.CDLL(None)))
 
 
 def _blocks(path: str, overlap: int) -> Iterator[bytes]:

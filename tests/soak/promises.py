@@ -69,7 +69,7 @@ class Promises:
     def check_nothing_is_left(self):
         world = self._world
         until(lambda: not world.leftovers())
-        places = [world.data / name for name in ("workers", "private", "sessions", "unfinished")]
+        places = [world.data / name for name in ("workers", "private", "sessions", "unfinished", "archive")]
         left = [path for place in (*places, world.root / "data-checkouts") for path in place.glob("[!.]*")]
         left += (world.root / "data-checkouts").glob(".*/*")
         left += filter(_is_abandoned, _crews_temporary_files() - self._temporary)

@@ -54,6 +54,7 @@ class Soak:
             self._start: 3, self._send: 9, self._steer: 5, self._merge: 4, self._commit_as_the_user: 1,
             self._kill_keeper: 2, self._kill_any_process: 2, self._fill_disk: 1, self._retire: 1,
             self._merge_all: 1, self._merge_and_undo: 2,
+            self._remove_and_restore: 1, self._prune: 1,
         }  # fmt: skip
         for _ in ENGINES:
             self._start()
@@ -69,6 +70,7 @@ class Soak:
             time.sleep(self._random.uniform(0, 0.4))
         while self._workers:
             self._retire()
+        self._world.crew("prune", "--older-than", "0")
         self._promises.check_nothing_is_left()
         return dict(self._faults + self._promises.kept)
 
@@ -119,6 +121,20 @@ class Soak:
             self._promises.check_repository()
             assert self._world.git("rev-parse", "HEAD") in (before, landed)
             self._faults["landings undone"] += self._world.git("rev-parse", "HEAD") == before
+
+    def _remove_and_restore(self):
+        """Its retirement later shows that nothing of it was lost on the way."""
+        world, name = self._world, self._any_worker()
+        self._crew("rm", "--force", name, cut_off=0.5)
+        self._free_disk()
+        for cut_off in (0.6, 0):
+            world.crew("list")  # finishes what was cut off
+            if name in [each.worker.name for each in world.host.archive.all()]:
+                assert self._crew("restore", name, cut_off=cut_off) or cut_off
+                self._faults["restores"] += 1
+
+    def _prune(self):
+        self._crew("prune", "--older-than", "0", cut_off=0.5)
 
     def _commit_as_the_user(self):
         if not self._disk.is_full:
