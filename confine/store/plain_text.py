@@ -23,6 +23,7 @@ _HEAD = 20
 """The file begins with how much of the journal it covers, in so many bytes."""
 _BLOCK = 2**17
 _CONTEXT = 120
+_LAST_LINES = 8
 
 
 def path_of(record: Record) -> str:
@@ -49,10 +50,11 @@ def catch_up(record: Record) -> None:
 
 
 def last_lines(record: Record) -> str:
+    """The first line that is read is the task's, or is cut."""
     with suppress(OSError), open(path_of(record), "rb") as file:
         start = max(file.seek(0, os.SEEK_END) - 2000, _HEAD)
         file.seek(start)
-        return "\n".join(file.read().decode(errors="replace").splitlines()[start > _HEAD :][-MOST_LINES:])
+        return "\n".join(file.read().decode(errors="replace").splitlines()[1:][-_LAST_LINES:])
     return ""
 
 

@@ -164,7 +164,11 @@ class Soak:
     # What goes wrong
 
     def _kill_keeper(self):
-        self._kill([process for process in self._world.processes() if "confine.keeper" in command_line(process)])
+        for _ in range(8):
+            if keepers := [each for each in self._world.processes() if "confine.keeper" in command_line(each)]:
+                return self._kill(keepers)
+            self._free_disk()
+            self._send()  # so that there is one to kill
 
     def _kill_any_process(self):
         self._kill(self._world.processes())

@@ -10,7 +10,7 @@ async def test_a_removed_worker_is_found_restored_and_deleted(world):
         world.workers.remove(name)
     async with dashboard(world) as board:
         await board.press("Z")
-        await board.sees(r"Removed workers \(2\)", "one@1", r"ended on.*\n.*\[b\]last words of two")
+        await board.sees(r"Removed workers \(2\)", "one@1", r"output +\[b\]last words of two")
 
         await board.press("D")
         await board.sees("Delete two@1 for good")

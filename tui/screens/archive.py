@@ -28,8 +28,8 @@ class ArchiveView(Listing[Removed]):
     def make_table(self) -> Table[Removed]:
         columns: list[Column[Removed]] = [
             Column("REMOVED", 7, lambda row: (words.short_clock(row.time), "dim")),
-            Column("NAME", 18, lambda row: (row.reference, "strong"), keep_end=True),
-            Column("STATE", 7, lambda row: (row.worker.state, "plain")),
+            Column("NAME", 24, lambda row: (row.reference, "strong"), keep_end=True),
+            Column("STATE", 7, lambda row: (row.worker.state, "plain"), needs=100),
             Column("WORK", 9, lambda row: (row.worker.work or "", "dim")),
             Column("FLAGS", 5, lambda row: (words.flag_count(row.worker), "warn" if row.worker.flags else "dim")),
             Column("TASK", 0, lambda row: (row.worker.task, "plain")),
@@ -50,9 +50,9 @@ class ArchiveView(Listing[Removed]):
             ("task", worker.task),
             ("work", words.extent(worker.size) if worker.size and worker.size.files else ""),
             ("check", worker.check or ""),
-            ("used", f"{words.spent(worker)}, {words.duration(worker.seconds)}"),
+            ("ended", f"{worker.state}, after {words.duration(worker.seconds)} and {words.spent(worker)}"),
             *(removed.facts(archived) if archived else ()),
-            ("ended on", archived.last_output if archived else ""),
+            ("output", archived.last_output if archived else ""),
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
