@@ -134,7 +134,7 @@ def test_a_start_with_a_checkout_that_is_cut_off_at_any_step_can_be_resumed_or_r
             world.workers.resume("w")
             assert world.wait().state == "done", world.status().detail
         world.wait()
-        world.crew("rm", "w")
+        world.crew("rm", "--purge", "w")
         assert not list(world.root.glob("data*/**/w")) and not list(world.data.glob("sessions/*"))
 
 

@@ -166,7 +166,8 @@ class Soak:
     def _kill_keeper(self):
         for _ in range(8):
             if keepers := [each for each in self._world.processes() if "confine.keeper" in command_line(each)]:
-                return self._kill(keepers)
+                self._kill(keepers)
+                break
             self._free_disk()
             self._send()  # so that there is one to kill
 
