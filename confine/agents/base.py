@@ -14,6 +14,7 @@ from confine.model.profile import Profile, Rule
 from confine.model.profile_spec import ProfileSpec
 from confine.model.shown import SlashCommand
 from confine.model.spec import Spec
+from confine.model.turns import Said
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
@@ -64,6 +65,22 @@ class Setting(Struct, frozen=True, kw_only=True):
     def seen_as(self, path: str, backing: str) -> str:
         """The name under which the worker finds a private place. Without mounts, that is where its files really are."""
         return path if self.held.private_names else backing
+
+
+class Home(Struct, frozen=True):
+    """What says where one worker's conversations are saved."""
+
+    folder: str
+    private: str
+
+
+class Copying(Struct, frozen=True):
+    """The start of a saved conversation, and the worker that is to go on from it. That one is not running."""
+
+    places: Places
+    said: Said
+    source: Home
+    target: Home
 
 
 class Audit:
@@ -147,6 +164,11 @@ class Agent(ABC):
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         """The names of the user's own servers that a worker can be given. `command` is an ACP agent's."""
         return ()
+
+    @classmethod
+    def copy_conversation(cls, copying: Copying) -> str | None:
+        """For a rewind or a fork. Returns the id of the copy, or None if this agent can't go back there."""
+        return None
 
     @abstractmethod
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds: ...

@@ -131,6 +131,8 @@ def _extras(profile_spec: ProfileSpec, limit: ProfileSpec, folder: str) -> list[
         extras.append("start nested sandboxes")
     if profile_spec.sign_in and not limit.sign_in:
         extras.append("read Claude's sign-in")
+    if limit.checkpoints and not profile_spec.checkpoints:
+        extras.append("work with no checkpoints")
     if "*" not in limit.mcp_servers:
         extras += [f"use the MCP server {name}" for name in profile_spec.mcp_servers if name not in limit.mcp_servers]
     for key in ("max_memory", "max_processes"):

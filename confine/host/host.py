@@ -8,6 +8,7 @@ from confine.host.machine import Machines
 from confine.host.pull_requests import PullRequests
 from confine.host.starting import Starting
 from confine.host.terminal import Terminal
+from confine.host.turns import Turns
 from confine.host.verdicts import Verdicts
 from confine.host.work import Work
 from confine.host.workers import Journals, Workers
@@ -25,6 +26,7 @@ class Host:
         self.flags = Flags(self.workers)
         self.verdicts = Verdicts(self.workers)
         self.work = Work(self.workers, self.verdicts, self.flags)
+        self.turns = Turns(self.workers, self.starting, self.work)
         self.pull_requests = PullRequests(self.workers, self.work)
         self.terminal = Terminal(self.workers)
         self.dev_servers = DevServers(self.workers)

@@ -12,6 +12,7 @@ from confine.model.events import Flag, Refusal
 from confine.model.forge import PullStatus
 from confine.model.removed import Removed
 from confine.model.shown import Review, Worker
+from confine.model.turns import Turn
 
 Report = dict[str, Any]
 
@@ -49,6 +50,7 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "host": shown.host,
         "work": shown.work,
         "overlaps": list(shown.overlaps),
+        "turns": shown.turns,
         "lead": shown.lead,
         "crew": shown.crew,
         "monitor_problems": shown.monitor_problems,
@@ -80,6 +82,23 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
             "earlier_session_ids": shown.earlier_session_ids,
         }
     return report
+
+
+def turn(listed: Turn) -> Report:
+    size = listed.size
+    return {
+        "turn": listed.number,
+        "kind": listed.kind,
+        "time": iso(listed.began),
+        "prompt": listed.prompt,
+        "to": listed.to,
+        "outcome": listed.outcome,
+        "commit": listed.commit,
+        "files": size and size.files,
+        "added": size and size.added,
+        "removed": size and size.removed,
+        "kept": not listed.dropped,
+    }
 
 
 def _pull_request(status: PullStatus) -> Report:

@@ -70,7 +70,7 @@ class Starting(AboutWorkers):
 
     def run_in_foreground(self, spec: Spec) -> Worker:
         """Be the keeper of `spec.argv`, which gets this process's stdio."""
-        with self._claim(self._named(spec), again=False) as (life, _):
+        with self.claim(self._named(spec), again=False) as (life, _):
             life.apply(Start())
             try:
                 select.check_os()
@@ -85,7 +85,7 @@ class Starting(AboutWorkers):
     @call("never")
     def put_on_record(self, spec: Spec, *, held: bool, again: bool = False) -> Worker:
         """Start it too, unless it is `held`. `again` also takes over a worker that was lost before it started."""
-        with self._claim(spec, again=again) as (life, lock):
+        with self.claim(spec, again=again) as (life, lock):
             if held:
                 files.save(life.record.status_path, life.status)
             news = None if held else client.apply(life, lock, Start())
@@ -141,7 +141,7 @@ class Starting(AboutWorkers):
         return spec if spec.name else structs.replace(spec, name=self.reserve_name(spec.host))
 
     @contextmanager
-    def _claim(self, spec: Spec, *, again: bool) -> Iterator[tuple[Lifecycle, int]]:
+    def claim(self, spec: Spec, *, again: bool) -> Iterator[tuple[Lifecycle, int]]:
         """The new worker, at rest, and its lock. The first step of its life cycle stores its status."""
         client.check_not_a_worker(self.places)
         check_name(spec.name)

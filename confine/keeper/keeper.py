@@ -30,6 +30,7 @@ from confine.keeper.lifecycle.stored import Lifecycle, ending_for
 from confine.keeper.monitor import TICK, Monitor
 from confine.keeper.recorder import Recorder
 from confine.keeper.supervisor import Supervisor
+from confine.keeper.turns import Turns
 from confine.launch import checkout
 from confine.launch.check import feedback
 from confine.launch.launcher import Launcher, Prepared
@@ -73,6 +74,7 @@ class _Keeper:
         self._recorder = Recorder(record, status, self._disk_failed)
         self._life = Lifecycle(record, status, record.spec(), self._recorder)
         self._monitor = Monitor(self._life, self._recorder, self._tasks, self._apply)
+        self._turns = Turns(self._life, self._recorder, self._tasks, self._apply)
         self._launcher = Launcher(record, self._recorder.denied)
         self._terminal: control.Terminal | None = None
 
@@ -128,11 +130,13 @@ class _Keeper:
                 self._tasks.spawn(run.stop())
             case phase.Deliver(message) if conversation:
                 self._monitor.mark_checkout()
+                self._turns.begin(message.text)
+                message = self._turns.with_news(message)
                 self._hear(events.Prompt(message.text))
                 self._recorder.record(events.TurnStarted())
-                conversation.send(message)
+                self._turns.then(partial(conversation.send, message))
             case phase.Interrupt() if conversation:
-                conversation.interrupt()
+                self._turns.then(conversation.interrupt)
             case phase.Reply(ask_id, answer) if conversation:
                 conversation.answer(ask_id, answer)
                 self._hear(events.Answered(ask_id, str(answer)))
@@ -153,6 +157,9 @@ class _Keeper:
         checks = partial(self._launcher.prepare_checks, self._life.phase.recheck)
         prepared = await self._tasks.blocking(checks if check else worker)
         self._recorder.watch(prepared.run.plan, self._record.spec(), prepared.run.sandbox)
+        if prepared.purpose == "agent" and not self._life.phase.converses:
+            self._turns.begin(self._record.spec().task)
+            await self._turns.settled()
         self._apply(phase.Confined(prepared.purpose == "setup", prepared.purpose == "interface", prepared.briefing))
 
     def _prepare_worker(self, now: phase.Phase, budget: float | None) -> Prepared:
@@ -245,7 +252,9 @@ class _Keeper:
         if is_set_up:
             checkout.note_set_up(self._record)
         else:
+            self._turns.end("cut_off" if self._life.phase.converses else "errored" if code else "succeeded")
             await self._monitor.settle_checkout()
+            await self._turns.settled()
         fault = run.sandbox.fault()
         if fault:
             self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
@@ -261,7 +270,10 @@ class _Keeper:
                 self._life.status.session_id = session_id
                 self._apply(phase.Ready(remembered, new_session_id()))
                 self._on_ready()
-            case Heard() | Returned() | Background():
+            case Heard(ids):
+                self._turns.heard(ids)
+                self._apply(news)
+            case Returned() | Background():
                 self._apply(news)
             case Spent():
                 self._recorder.spent(news)
@@ -276,11 +288,17 @@ class _Keeper:
         self._recorder.record(event)
         if self._terminal is None:  # a follower reads the saved conversation, which is what the audit checks
             run.audit.saw(event)
+        if isinstance(event, events.TurnStarted):
+            self._turns.begin()
+        elif isinstance(event, events.Prompt) and self._terminal:
+            self._turns.begin(event.text)
         if isinstance(event, events.TurnEnded):
+            self._turns.end("errored" if event.error else "interrupted" if event.interrupted else "succeeded")
             self._monitor.audit(run, thorough=True)
             self._monitor.mark_checkout()
             self._tasks.spawn(self._monitor.settle_checkout())
             self._apply(phase.TurnOver(event, self._monitor.limits.after(event), time.time()))
+            self._turns.go_on()
             if self._life.status.state == "idle" and not self._life.phase.terms.ends_when_idle:
                 self._tasks.spawn(self._tasks.blocking(self._revive_dependents))
         elif isinstance(event, events.TurnStarted | events.Asked | events.Answered):

@@ -22,6 +22,7 @@ from confine.store.records import Record, Store
 from confine.workspace import summary
 
 if TYPE_CHECKING:
+    from confine.workspace.make.checkout import Start
     from confine.workspace.workspace import Source, Workspace
 
 _DISARMED = "your git would have run what this names, or hung on it, so it was renamed to end in .disarmed"
@@ -34,8 +35,8 @@ def workspace_of(places: Places, record: Record) -> "Workspace":
     return Workspace(places, record.name, record.private, HookSandbox(places, record.name))
 
 
-def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
-    """Returns the spec of a worker that starts in its new checkout."""
+def create(places: Places, record: Record, spec: Spec, plan: Plan, start: "str | Start | None" = None) -> Spec:
+    """Returns the spec of a worker that starts in its new checkout. `start` takes the place of the spec's sources."""
     from confine.workspace.make.checkout import Limits  # git
 
     def may_read(path: str) -> bool:
@@ -43,7 +44,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan) -> Spec:
 
     workspace = workspace_of(places, record)
     limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.sent_files(spec))
-    starts = [_start_of(places, name) for name in sources_of(places, spec)]
+    starts = [start] if start else [_start_of(places, name) for name in sources_of(places, spec)]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
     can_resolve = registry.converses(spec.engine, foreground=False) and plan.profile_spec.writes_folder
     if checkout.unmerged and not can_resolve:

@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from confine import files
 from confine.agents.base import Follower
 from confine.agents.protocol import Emit, Protocol
-from confine.launch import checkout
+from confine.launch import checkout, checkpoints
 from confine.launch.check import Checks
 from confine.launch.checkout import workspace_of
 from confine.launch.plan import Plan, check_machine
@@ -125,6 +125,7 @@ class Launcher:
             spec = structs.replace(spec, checkout=workspace_of(places, record).with_current_setup(spec.checkout))
         files.save(record.spec_path, spec)
         checkout.follow(places, record)
+        checkpoints.prepare(record, plan.folder, attached=attached)
         return plan
 
     def _confine(self, purpose: Purpose, plan: Plan, pty: int | None = None) -> Prepared:

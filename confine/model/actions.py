@@ -15,7 +15,7 @@ from confine.model.shown import Worker
 LifeCycleAction = Literal["resume", "send", "clear", "interrupt", "answer", "attach"]
 Action = LifeCycleAction | Literal[
     "kill", "remove", "land", "update", "branch", "pull_request", "review", "shell", "edit", "browse", "run",
-    "stop_run", "cap", "send_back", "compare", "check", "feedback",
+    "stop_run", "cap", "send_back", "compare", "check", "feedback", "turns", "rewind", "fork",
 ]  # fmt: skip
 _PUBLISHED: tuple[Action, ...] = (
     "resume", "send", "interrupt", "answer", "kill", "remove", "land", "update", "attach", "shell", "run", "stop_run",
@@ -99,6 +99,11 @@ def no_checkout(name: str, folder: str) -> CrewError:
 
 def no_check(name: str) -> CrewError:
     return CrewError(f"{name} has no check.", 'Give every checkout one in .crew/project.toml: check = "make test"')
+
+
+def no_checkpoints(name: str) -> CrewError:
+    reason = f"crew keeps no checkpoints for {name}."
+    return CrewError(reason, "There are none under crew exec, in place under read-only, or with checkpoints = false.")
 
 
 def no_pull_request(name: str) -> CrewError:
@@ -189,6 +194,24 @@ def _check(worker: Worker) -> Iterator[CrewError]:
 def _compare(worker: Worker) -> Iterator[CrewError]:
     if worker.copy_of is None:
         yield CrewError(f"{worker.name} has no copies.", "The form for a new worker starts several tries at one task.")
+
+
+# Going back
+
+
+def _turns(worker: Worker) -> Iterator[CrewError]:
+    if worker.foreground:
+        yield no_checkpoints(worker.name)
+    yield from _shell(worker)
+
+
+def _rewind(worker: Worker) -> Iterator[CrewError]:
+    yield from _turns(worker)
+    yield from _while_attached(worker)
+    yield from _while_checking(worker)
+    if worker.is_busy or worker.has_work_in_hand:
+        command = "interrupt" if applies("interrupt", worker) else "kill"
+        yield CrewError(f"{worker.name} is still at work.", suggest(command, worker.name, "Wait for it, or run"))
 
 
 # Going into a worker
@@ -292,6 +315,9 @@ _OBSTACLES: dict[Action, Callable[[Any], Iterator[CrewError]]] = {
     "cap": _cap,
     "send_back": _send_back,
     "compare": _compare,
+    "turns": _turns,
+    "rewind": _rewind,
+    "fork": _turns,
     "check": _check,
     "attach": _attach,
     "shell": _shell,

@@ -22,6 +22,7 @@ RefusalCode = Literal[
     "profile_invalid",
     "profile_not_accepted",
     "checkout_failed",
+    "checkpoint_failed",
     "check_not_hidden",
     "cap_cannot_hold",
     "crew_exposed",

@@ -21,12 +21,14 @@ class ProfileSpec(Struct, frozen=True, omit_defaults=True):
     """Whether every process gets the agent's sign-in, as a script that runs Claude itself needs."""
     mcp_servers: tuple[str, ...] = ()
     """The user's own MCP servers and connectors that it gets, by name. `*` stands for all."""
+    checkpoints: bool = True
+    """Whether the files and commits of each turn are kept."""
 
     @property
     def widens(self) -> bool:
         """Whether this gives a worker anything that the built-in profile below it does not."""
         given = (self.writable, self.readable, self.hosts, self.env, self.pass_env, self.mcp_servers)
-        return any(given) or self.nested_sandboxes or self.sign_in
+        return any(given) or self.nested_sandboxes or self.sign_in or not self.checkpoints
 
 
 BUILT_IN = {

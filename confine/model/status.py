@@ -141,6 +141,10 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """It was run by `crew exec`."""
     runs: int = 0
     """How often it has been started or resumed."""
+    turns: int = 0
+    """The number of its latest turn that has a checkpoint."""
+    saving: bool = False
+    """A turn has ended, and its checkpoint is being taken."""
     outcome: Outcome | None = None
     background: list[str] = []
     """The agent's background tasks that were still running when its turn ended."""
@@ -215,7 +219,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
 
     def rests(self, background: bool) -> bool:
         """Whether a wait for it is over. With `background`, its background tasks must have ended too."""
-        return not self.is_busy and not (background and self.is_live and self.background)
+        return not self.is_busy and not (self.is_live and (self.saving or (background and self.background)))
 
     @property
     def has_work_in_hand(self) -> bool:

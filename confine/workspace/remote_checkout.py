@@ -3,8 +3,7 @@
 Work is fetched into it. From there it is reviewed and landed by the same code as any other.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from confine import files
 from confine.model.changes import Updated
@@ -38,12 +37,6 @@ class RemoteCheckout(Workspace):
             tree = shadow.git("rev-parse", f"{checkout.base}^{{tree}}")
             shadow.notes.seen, shadow.notes.told = [], Snapshot(checkout.base, tree, tree, checkout.base)
             _follow(shadow)
-
-    @contextmanager
-    def shadow(self, checkout: Checkout) -> Iterator[Shadow]:
-        """To send objects from it, or fetch work into it."""
-        with self._turn(self._check_is_there):
-            yield self._shadow(checkout)
 
     @property
     def fetched_id(self) -> str:

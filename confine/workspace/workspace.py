@@ -28,7 +28,7 @@ from confine.workspace.land import landing, publishing, pushing, transaction, up
 from confine.workspace.make import following, project
 from confine.workspace.make.checkout import Limits, Start, make_checkout, plan_checkout
 from confine.workspace.make.project import setup_line
-from confine.workspace.read import nested, overlaps, reviewing
+from confine.workspace.read import nested, overlaps, reviewing, tidying
 from confine.workspace.read.diffs import try_merge, work_state
 from confine.workspace.read.losses import Loss
 from confine.workspace.read.review_cache import ReviewCache
@@ -76,9 +76,9 @@ class Workspace:
     def create(
         self,
         folder: str,
-        start: str | Source | None = None,
+        start: str | Source | Start | None = None,
         limits: Limits | None = None,
-        also: Sequence[str | Source] = (),
+        also: Sequence[str | Source | Start] = (),
     ) -> Checkout:
         """Make the checkout from the repository that holds `folder`, in place of any half-made one. Raises Refused.
 
@@ -109,7 +109,9 @@ class Workspace:
             os.makedirs(self.folder)
             project.link_neighbours(self.folder, checkout.beside)
 
-    def _start(self, folder: str, start: str | Source, planned: Checkout) -> Start:
+    def _start(self, folder: str, start: str | Source | Start, planned: Checkout) -> Start:
+        if isinstance(start, Start):
+            return start
         if isinstance(start, str):
             return Start(start, plan_checkout(self._places, folder, self._name, start).base)
         return start[0].offer(start[1], planned)
@@ -166,6 +168,12 @@ class Workspace:
                 raise
             with suppress(OSError):  # on a full disk, what was done is still done
                 self._summarise(work.shadow)
+
+    @contextmanager
+    def shadow(self, checkout: Checkout) -> Iterator[Shadow]:
+        """With the checkout's turn, and without reading its files."""
+        with self._turn(self._check_is_there):
+            yield self._shadow(checkout)
 
     def review_cache(self) -> ReviewCache:
         return ReviewCache(f"{self._private}/git")
@@ -379,6 +387,8 @@ class Workspace:
         work_id = latest.id if latest else ""
         to_mend = shadow.notes.to_mend.get(work_id, "")
         files.save(summary_path(self._private), structs.replace(found, work_id=work_id, to_mend=to_mend))
+        with suppress(CrewError, OSError):  # nothing is lost, and the next reading tries again
+            tidying.drop_old_work(shadow, found.unlanded_path, found.tree)
         return found.state
 
 

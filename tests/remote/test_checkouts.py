@@ -44,6 +44,20 @@ def test_work_is_reviewed_and_landed_here_by_the_same_checks(world, box):
     assert box.world.workers.all() == [] and os.listdir(world.data / "hosts/box") == [".removed"]
 
 
+def test_a_worker_there_is_rewound_and_forked_and_the_fork_lands_here(world, box):
+    world.repository()
+    start(world, "echo run >> count; git add count; git commit -qm Run", "--checkout")
+    world.crew("resume", "box:w")
+    world.crew("wait", "box:w")
+    assert [turn["added"] for turn in world.json("turns", "box:w")] == [0, 1, 1]
+    assert "crew rewind box:w 2" in world.crew("rewind", "box:w", "0").stdout
+    assert world.json("diff", "box:w")["files"] == []
+    fork = world.json("fork", "box:w", "1", "--name", "f")
+    assert (fork["name"], fork["from"], fork["work"]) == ("box:f", ["box:w"], "ready")
+    world.crew("merge", "box:f")
+    assert (world.folder / "count").read_text() == "run\n"
+
+
 def test_the_users_rules_hold_here_for_work_from_there(world, box):
     world.repository(**{".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
     write(world.folder / ".env", "KEY=made-up\n")

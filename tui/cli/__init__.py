@@ -9,7 +9,7 @@ import click
 from confine import __version__
 from confine.host.host import Host
 from confine.model.errors import CrewError, Refused
-from tui.cli import archive, crews, inspect, setup, steer, visit, work
+from tui.cli import archive, crews, inspect, setup, steer, turns, visit, work
 from tui.cli.shared import REFUSED, complain, open_host
 
 
@@ -38,7 +38,7 @@ def crew(context: click.Context) -> None:
         sys.exit(app.return_code)
 
 
-for module in (steer, visit, inspect, crews, work, archive, setup):
+for module in (steer, turns, visit, inspect, crews, work, archive, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             crew.add_command(command)

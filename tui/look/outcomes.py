@@ -6,6 +6,7 @@ from confine.model.errors import CrewError, Suggestion, suggest
 from confine.model.forge import FeedbackSent
 from confine.model.shown import Worker
 from confine.model.text import one_line
+from confine.model.turns import WentBack
 from tui.look.words import plural
 
 
@@ -36,6 +37,28 @@ def sentence(result: Landed | Undone | Branched | Updated | PullRequest | Feedba
         case FeedbackSent(worker, number, runs, comments, left_out):
             sent = f"Sent {worker} {plural(runs, 'failed run')} and {plural(comments, 'comment')} from #{number}."
             return sent + f" {left_out} of those did not fit: send again once the rest are resolved." * bool(left_out)
+
+
+def of_rewind(name: str, went: WentBack) -> str:
+    what = "files and conversation are" if went.forgets else "files are"
+    said = [f"{name}'s {what} back at the {f'end of turn {went.turn}' if went.turn else 'start'}."]
+    if went.converses and not went.forgets:
+        said.append("Its conversation can't go back, so it is told what happened with your next message.")
+    if went.kept:
+        said.append(f"You changed {name_some(went.kept)} since, so that stays as you left it.")
+    return " ".join([*said, *_not_written(went), f"To take this back: crew rewind {name} {went.undo}"])
+
+
+def of_fork(name: str, fork: Worker, went: WentBack) -> str:
+    said = [f"Forked {fork.name} from turn {went.turn} of {name}."]
+    if went.converses and not went.forgets:
+        said.append("The conversation can't be copied, so it is told what was asked with your next message.")
+    then = f"It waits for: crew send {fork.name} TEXT" if went.converses else f"To run it: crew resume {fork.name}"
+    return " ".join([*said, *_not_written(went), then])
+
+
+def _not_written(went: WentBack) -> list[str]:
+    return [f"Something is in the way of {name_some(went.skipped)}, which stays as it is."] if went.skipped else []
 
 
 def of_several(results: list[Landed | LeftOut]) -> str:

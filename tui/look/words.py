@@ -11,6 +11,7 @@ from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
 from confine.model.spec import Caps
 from confine.model.status import THROTTLED, Contact
+from confine.model.turns import Turn
 
 ACCESS: dict[str, str] = {
     Access.READ: "read-only",
@@ -65,6 +66,23 @@ def count(number: int) -> str:
 
 def extent(change: Size) -> str:
     return f"{plural(change.files, 'file')}, +{change.added:,} -{change.removed:,}"
+
+
+def change_of(turn: Turn) -> str:
+    if turn.size is None:
+        return "cut off" if turn.outcome else "under way"
+    return f"{plural(turn.size.files, 'file')}, {extent(turn.size)}" if turn.size.files else "-"
+
+
+def no_change(turn: Turn) -> str:
+    """Why there is no patch to show."""
+    if turn.dropped:
+        return "Its checkpoint has made room for newer ones."
+    return "No file changed." if turn.end else "That turn has not ended."
+
+
+def prompt_of(turn: Turn) -> str:
+    return f"(no longer kept) {turn.title}" if turn.dropped else turn.title
 
 
 def plural(number: int, noun: str) -> str:

@@ -112,6 +112,7 @@ class Acting(View):
             "feedback": landings.send_feedback,
             "review": lambda worker: self.app.post_message(OpenReview(worker.name)),
             "compare": lambda _: self.app.call_later(self.app.run_action, "open('copies')"),
+            "turns": lambda _: self.app.call_later(self.app.run_action, "open('timeline')"),
         }
         worker = self.selected
         if worker and _applies(action, worker):

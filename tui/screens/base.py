@@ -15,7 +15,7 @@ from textual.widgets import Static
 
 from confine.model.text import clean, one_line
 from tui.board import Board
-from tui.conversation.blocks import fact_blocks
+from tui.conversation.blocks import Block, fact_blocks
 from tui.messages import FlashKind, GoTo
 from tui.screens.steering import Steering
 from tui.widgets.bars import Keys, Summary
@@ -168,6 +168,9 @@ class Listing(View, Generic[Row]):
     def facts(self, row: Row) -> list[tuple[str, str]]:
         raise NotImplementedError
 
+    def detail(self, row: Row) -> Sequence[Block]:
+        return fact_blocks([fact for fact in self.facts(row) if fact[1]])
+
     def searchable(self, row: Row) -> str:
         return " ".join(column.cell(row)[0] for column in self.table.columns)
 
@@ -201,8 +204,7 @@ class Listing(View, Generic[Row]):
 
     def _show_detail(self, *, from_top: bool) -> None:
         row = self.table.current
-        facts = [] if row is None else self.facts(row)
-        self._detail.show(fact_blocks([fact for fact in facts if fact[1]]), from_top=from_top)
+        self._detail.show([] if row is None else self.detail(row), from_top=from_top)
 
     def on_input_changed(self) -> None:
         self.update()

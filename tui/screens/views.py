@@ -12,6 +12,7 @@ from tui.screens.flags import FlagsView
 from tui.screens.projects import ProjectsView
 from tui.screens.refusals import RefusalsView
 from tui.screens.tiles import TilesView
+from tui.screens.timeline import TimelineView
 
 
 def make(name: str, desk: Desk, selected: Worker | None) -> View:
@@ -24,5 +25,6 @@ def make(name: str, desk: Desk, selected: Worker | None) -> View:
         "projects": lambda: ProjectsView(desk, selected),
         "refusals": lambda: RefusalsView(desk),
         "tiles": lambda: TilesView(desk),
+        "timeline": lambda: TimelineView(desk, selected),
     }
     return makers[name]()

@@ -63,6 +63,7 @@ class WorkersView(Acting, inherit_bindings=False):
         Binding("O", "steer('browse')", "open", tooltip="Open its server in your browser"),
         Binding("S", "steer('run')", show=False, tooltip="Start or stop the project's run line in its folder"),
         Binding("dollar_sign", "steer('cap')", show=False, tooltip="Change its cost and time caps"),
+        Binding("H", "steer('turns')", show=False, tooltip="See its turns, and rewind or fork from one"),
         Binding("l", "filter", "filter", tooltip="Filter the list"),
         Binding("b", "group", show=False, tooltip="Group the list by repository, or by lead"),
         Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),

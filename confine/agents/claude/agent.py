@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from msgspec import structs
 
 from confine.agents import hook_code
-from confine.agents.base import Agent, Audit, Capabilities, Follower, Setting
+from confine.agents.base import Agent, Audit, Capabilities, Copying, Follower, Setting
 from confine.agents.claude import config_folder, environment, plugins, rules, settings
 from confine.agents.claude.account import Account, Servers, servers_of_user
 from confine.agents.claude.config_folder import ConfigFolder
@@ -13,7 +13,7 @@ from confine.agents.claude.lines import UNASKED
 from confine.agents.claude.ownership import ConversationAudit, Ownership
 from confine.agents.claude.rules import Routine
 from confine.agents.claude.sign_in import Keys, SignIn, is_claude
-from confine.agents.claude.transcript import describe, has_conversation, messages_held, project_folder
+from confine.agents.claude.transcript import describe, has_conversation, messages_held, project_folder, size_at
 from confine.agents.mcp_servers import hosts_in, offered
 from confine.agents.protocol import Emit, Protocol
 from confine.model.denial import Denial
@@ -84,6 +84,20 @@ class ClaudeAgent(Agent):
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return offered(servers_of_user(Account(places, folder), plugins.enabled(places, folder)))
+
+    @classmethod
+    def copy_conversation(cls, copying: Copying) -> str | None:
+        places, said = copying.places, copying.said
+        old = Session(said.session_id, project_folder(places, copying.source.folder))
+        new = Session(new_session_id(), project_folder(places, copying.target.folder))
+        conversations.check_config(places, new)
+        ownership = Ownership(places, old, copying.source.private)
+        size = size_at(old, said.until, ownership.own_part())
+        if not has_conversation(old, size):
+            return None
+        config_folder.make_session_folders(places, new)
+        ownership.copy_own_part(size, new, said.until)
+        return new.id
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         setting, places, folder = self.setting, self.setting.places, self._users_folder

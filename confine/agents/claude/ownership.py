@@ -23,6 +23,7 @@ from confine.agents.base import Audit
 from confine.agents.claude.transcript import lines_from
 from confine.model import events
 from confine.model.events import Event, Finding
+from confine.no_links import open_plain
 from confine.policy.conversations import Session, files_of
 from confine.policy.places import Places
 
@@ -102,22 +103,27 @@ class Ownership:
             end += len(line)
         return (end if first_later is None else first_later) if is_taken else None
 
-    def copy_own_part(self, size: int, new: Session) -> None:
-        """The worker wrote these files and is not running. No link in them is followed."""
+    def copy_own_part(self, size: int, new: Session, until: float | None = None) -> None:
+        """The worker wrote these files, so no link is followed. With `until`, the cost so far is left out."""
         old_id, new_id = self._session.id.encode(), new.id.encode()
         with open(os.open(new.transcript, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as copy:
             for line in lines_from(self._session, 0, size):
+                if until and line.startswith(b'{"type":"cost-state"'):
+                    continue
                 # The model's thinking is signed, so in its own words the old id stays.
                 where = rb'(?<="sessionId":")' if b'"type":"assistant"' in line else b""
                 copy.write(re.sub(where + old_id, new_id, line))
-        side, until = self._session.side_folder, self._mark.at if self._mark else 0
+        side, until = self._session.side_folder, until or (self._mark.at if self._mark else 0)
         for folder, _, names in () if os.path.islink(side) else os.walk(side):
             for path in (f"{folder}/{name}" for name in names):
                 found = os.lstat(path)
                 if stat.S_ISREG(found.st_mode) and found.st_nlink == 1 and found.st_mtime <= until:
                     target = new.side_folder + path.removeprefix(side)
                     files.make_private_folder(os.path.dirname(target))
-                    shutil.copy2(path, target)
+                    with suppress(OSError), open_plain(path) as original, open(target, "xb") as copy:
+                        shutil.copyfileobj(original, copy)
+                        copy.flush()
+                        os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
     def begin(self, *, tells_turns: bool) -> None:
         """For a launch. Where crew is not told of turns, it takes the worker to be at work throughout."""

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -31,6 +32,7 @@ class _Attachment(Struct):
 class _Record(Struct):
     type: str = ""
     uuid: str | None = None
+    timestamp: datetime | None = None
     attachment: _Attachment | None = None
     """How a message is saved that arrived in the middle of a turn."""
 
@@ -50,6 +52,17 @@ def messages_held(session: Session, ids: set[str], end: int | None = None) -> fr
 
 def has_conversation(session: Session, end: int | None = None) -> bool:
     return any(record.type in ("user", "assistant") for record in _records(session, end))
+
+
+def size_at(session: Session, moment: float, end: int | None) -> int:
+    """How much of it is from before that moment. Claude saves late, so the file's size then would be too little."""
+    size = 0
+    for line in lines_from(session, 0, end):
+        record = files.decode(line, _Record)
+        if record and record.timestamp and record.timestamp.timestamp() > moment:
+            break
+        size += len(line)
+    return size
 
 
 def lines_from(session: Session, offset: int, end: int | None = None) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from confine.agents import certificates, hook_code, mcp_servers
-from confine.agents.base import Agent, Capabilities, Follower, Setting
+from confine.agents.base import Agent, Capabilities, Copying, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import table
@@ -49,6 +49,11 @@ class CodexAgent(Agent):
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
         return mcp_servers.offered(table(home.read_config(places), "mcp_servers"))
+
+    @classmethod
+    def copy_conversation(cls, copying: Copying) -> str | None:
+        homes = (home.backing(each.private) for each in (copying.source, copying.target))
+        return rollout.copy_until(copying, *homes)
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, users = self.setting.places, self._users_config

@@ -1,24 +1,29 @@
 """Reads the conversations that Codex saves in a worker's home. The worker writes there, so no link is followed."""
 
 import os
+import re
 import shlex
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from confine import files
-from confine.agents.base import Follower
+from confine.agents.base import Copying, Follower
 from confine.agents.codex import turn
 from confine.agents.protocol import Greeted, Signal
 from confine.agents.reading import saved_lines
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Event
 from confine.model.text import clip
-from confine.policy.conversations import is_session_id
+from confine.model.turns import Said
+from confine.no_links import entered
+from confine.policy.conversations import is_session_id, new_session_id
 
 _ID_LENGTH = 36
 _SPEECH = ("UserMessage", "AgentMessage")
@@ -27,6 +32,7 @@ _SPEECH = ("UserMessage", "AgentMessage")
 class Record(Struct):
     type: str = ""
     payload: dict[str, Any] = {}
+    timestamp: datetime | None = None
 
 
 def sizes(home: str) -> dict[str, int]:
@@ -53,6 +59,36 @@ def messages_held(home: str, thread: str, ids: set[str]) -> frozenset[str]:
         return frozenset()
     items = (record.payload.get("item", record.payload) for record, _ in records(home, thread))
     return frozenset(ids & {str(item.get("client_id")) for item in items if isinstance(item, dict)})
+
+
+def copy_until(copying: Copying, home: str, target: str) -> str | None:
+    """Make a new thread of the turns that had begun by then. Codex fills its databases from the file."""
+    said = copying.said
+    if not exists(home, said.session_id):
+        return None
+    thread, name = new_session_id(), f"rollout-{time.strftime('%FT%H-%M-%S')}"
+    # Codex looks into the folder that a thread names, and a fork's source is closed to it.
+    old, new = (files.encode(each.folder)[1:-1] for each in (copying.source, copying.target))
+    old_folder = re.compile(re.escape(old) + rb"(?![\w.-])")
+    files.make_private_folder(target)
+    with entered(f"{target}/sessions/{time.strftime('%Y/%m/%d')}", make_below=target) as into:
+        handle = os.open(f"{name}-{thread}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=into)
+    with open(handle, "wb") as copy:
+        for line in _lines_until(said, home):
+            copy.write(old_folder.sub(lambda _: new, line.replace(said.session_id.encode(), thread.encode())))
+    return thread
+
+
+def _lines_until(said: Said, home: str) -> Iterator[bytes]:
+    for found, folder, name, _ in _files(home):
+        if found == said.session_id:
+            for line, _ in saved_lines(name, 0, folder):
+                record = files.decode(line, Record) or Record()
+                is_later = record.timestamp and record.timestamp.timestamp() + 0.001 > said.until
+                if is_later and record.payload.get("type") == "task_started":
+                    return
+                yield line
+            return
 
 
 def _files(home: str) -> Iterator[tuple[str, int, str, int]]:

@@ -213,9 +213,18 @@ class KeeperDied(Struct, frozen=True):
     pass
 
 
+class Rewound(Struct, frozen=True):
+    """While it rests, it has been given the files of an earlier turn, which had ended like this."""
+
+    outcome: Outcome | None
+    words: str
+    is_over: bool = True
+    """False while the files are still being written."""
+
+
 Command = Start | Send | Clear | Interrupt | Reply | Kill | Attach | SetCaps | CheckAgain
 FromAgent = Ready | Heard | Returned | Background | TurnOver | events.TurnStarted | events.Asked | events.Answered
-FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Wake | Exited | Judged | Broke | KeeperDied
+FromCrew = Queued | Admitted | KeeperBegan | Confined | Stop | Wake | Exited | Judged | Broke | KeeperDied | Rewound
 Input = Command | FromAgent | FromCrew
 
 

@@ -38,6 +38,7 @@ from confine.keeper.lifecycle.phase import (
     Reject,
     Release,
     Reply,
+    Rewound,
     Send,
     SetCaps,
     Start,
@@ -127,6 +128,8 @@ def _from_agent(phase: Phase, given: FromAgent) -> Move:
 
 def _from_crew(phase: Phase, given: FromCrew) -> Move:
     match phase.stage, given:
+        case "resting", Rewound():
+            return _rewound(phase, given), []
         case "resting", _:
             pass
         case "waiting", Queued(reason):
@@ -150,6 +153,14 @@ def _from_crew(phase: Phase, given: FromCrew) -> Move:
         case _, KeeperDied():
             return _finish(phase, Ended("lost", "" if phase.recheck else _LOST))[0], []
     return phase, []
+
+
+def _rewound(phase: Phase, given: Rewound) -> Phase:
+    """Nothing of a later turn is taken up again. What the model never had is still owed to it."""
+    outcome = "interrupted" if given.outcome in ("cut_off", "errored") else given.outcome
+    owed = tuple(message for message in phase.inbox if not message.heard and not message.returned)
+    check = "pending" if phase.terms.has_check else phase.check
+    return replace(phase, outcome=outcome, inbox=owed, check=check, detail=given.words)
 
 
 def _confined(phase: Phase, given: Confined) -> Move:

@@ -9,7 +9,18 @@ from msgspec.structs import replace
 from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Permitted
-from confine.keeper.lifecycle.phase import Effect, Finish, ForgetConversation, Input, Phase, Send, SetCaps, Start, Terms
+from confine.keeper.lifecycle.phase import (
+    Effect,
+    Finish,
+    ForgetConversation,
+    Input,
+    Phase,
+    Rewound,
+    Send,
+    SetCaps,
+    Start,
+    Terms,
+)
 from confine.keeper.lifecycle.step import step
 from confine.model import events
 from confine.model.errors import Blocked, CrewError, Refused
@@ -86,7 +97,7 @@ class Lifecycle:
     def apply(self, given: Input, at: float | None = None) -> list[Effect]:
         """Take one step and store it. Returns what is left to do."""
         after, effects = step(self.phase, given)
-        if after == self.phase and not effects:
+        if after == self.phase and not effects and not isinstance(given, Rewound):
             return effects
         try:
             self._store_inbox(after.inbox)
@@ -96,6 +107,8 @@ class Lifecycle:
             self._writer.failed(error)
         before, self.phase = self.phase, after
         self._show(before, at or time.time())
+        if isinstance(given, Rewound) and given.is_over:
+            self._writer.record(events.Notice(given.words))
         for effect in effects:
             if isinstance(effect, ForgetConversation):
                 self._forget_conversation()

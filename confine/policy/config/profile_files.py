@@ -15,7 +15,7 @@ from confine.policy.places import Places
 
 _KEYS = (
     "extends", "writable", "readable", "closed", "hosts", "env", "pass_env", "nested_sandboxes", "max_memory",
-    "max_processes", "sign_in", "mcp_servers",
+    "max_processes", "sign_in", "mcp_servers", "checkpoints",
 )  # fmt: skip
 _LEAST_MEMORY = 32 * 2**20
 _MOST_PROCESSES = 1_000_000
@@ -81,6 +81,7 @@ def read_profile(places: Places, path: str, content: bytes) -> ProfileSpec:
         max_processes=table.whole_number("max_processes", 1, _MOST_PROCESSES),
         sign_in=bool(table.switch("sign_in")),
         mcp_servers=table.texts("mcp_servers"),
+        checkpoints=table.switch("checkpoints") is not False,
     )
     for opened in (*profile_spec.writable, *profile_spec.readable):
         if not os.path.exists(opened) and not within(opened, places.config):

@@ -14,6 +14,7 @@ from confine.model.errors import CrewError, Refused
 from confine.model.paths import within
 from confine.model.profile import Access
 from confine.model.profile_spec import BUILT_IN, ProfileSpec
+from confine.model.shown import Worker
 from confine.model.spec import Checkout, Spec
 from confine.policy import refusals
 from confine.policy.given.rules import build_profile
@@ -25,6 +26,7 @@ from confine.remote.near.sent import Sent, origin_of
 from confine.remote.near.ssh_host import SshHost
 from confine.remote.wire import Order
 from confine.store.records import check_name
+from confine.workspace.git import objects
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.make import hiding
@@ -67,6 +69,32 @@ def ordering(there: SshHost, specs: list[Spec]) -> Iterator[list[Order]]:
         if isinstance(error, Unconfirmed):
             reason = f"{there.name} was lost while the checkout was being sent, so nothing has started."
             raise CrewError(reason, "Start it again.") from None
+        raise
+
+
+@contextmanager
+def recording_fork(there: SshHost, source: Worker, name: str) -> Iterator[str | None]:
+    """Gives the ticket of a fork that the host is about to make, whose work is for the repository of its source."""
+    check_name(name)
+    theirs = there.register.of(source)
+    if theirs is None or theirs.checkout is None:
+        yield None
+        return
+    checkout = structs.replace(theirs.checkout, branch=f"crew/{name}", worker=there.full(name))
+    sent = structs.replace(theirs, name=name, ticket=os.urandom(16).hex(), checkout=checkout, sources=(source.name,))
+    there.register.add(sent)
+    try:
+        copy = there.checkout_of(sent)
+        copy.begin(checkout)
+        with there.checkout_of(theirs).shadow(theirs.checkout) as old, copy.shadow(checkout) as new:
+            # The host's own commits are not here for this worker, so it has to send them again.
+            new.notes.shared = objects.present(new.git, old.notes.shared)
+            new.notes.brought, new.notes.fingerprints = old.notes.brought, old.notes.fingerprints
+            new.save()
+        yield sent.ticket
+    except (CrewError, OSError) as error:
+        if not isinstance(error, Unconfirmed):
+            there.register.forget(sent)
         raise
 
 

@@ -17,6 +17,7 @@ from confine.host.archive import Archive
 from confine.host.calls import Call
 from confine.host.starting import Starting
 from confine.host.terminal import Terminal
+from confine.host.turns import Turns
 from confine.host.work import Opened, Work
 from confine.host.workers import Journals, Workers, check_message, still_at_work
 from confine.model.advice import Diagnosis
@@ -27,6 +28,7 @@ from confine.model.removed import Holding
 from confine.model.shown import PAGE_BYTES, Page, Worker
 from confine.model.spec import Caps, Spec
 from confine.model.text import in_binary_units, one_line, pack_words
+from confine.model.turns import WentBack
 from confine.remote import wire
 from confine.remote.far.service import Service
 from confine.remote.near import copies
@@ -221,6 +223,16 @@ def _prune(there: SshHost, older_than: float | None, dry_run: bool) -> list[Hold
 def _forget_removed(there: SshHost, crew_file: str) -> list[None]:
     there.call(Service.forget_removed, origin_of(there.places, crew_file))
     return []
+
+
+@_instead_of(Turns.fork_there)
+def _fork(there: SshHost, name: str, turn: int | None, new_name: str, ticket: str | None = None) -> WentBack:
+    from confine.remote.near.ordering import recording_fork
+
+    with recording_fork(there, there.call(Workers.get, name), new_name) as ticket:
+        went = there.call(Turns.fork_there, name, turn, new_name, ticket)
+    there.register.forget_all(new_name, but=ticket)
+    return went
 
 
 # Work is fetched, and then read and landed here

@@ -4,6 +4,7 @@ git streams a blob that is over `core.bigFileThreshold`, with two exceptions tha
 file whose line ends it might convert, and it maps the whole of a loose object.
 """
 
+import errno
 import hashlib
 import os
 import threading
@@ -22,6 +23,7 @@ FRUGAL = {
     "core.bigFileThreshold": str(LARGE), "core.packedGitWindowSize": "8m", "core.packedGitLimit": "32m",
     "core.deltaBaseCacheLimit": "32m", "pack.windowMemory": "16m", "pack.threads": "2",
 }  # fmt: skip
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _CHUNK = 2**20
 _SNIFFED = 8000
 """git calls a file binary if it has a NUL within this many bytes."""
@@ -45,6 +47,25 @@ def openings(git: Git, sized: dict[str, int], most: int) -> Iterator[tuple[str, 
     for name in sized.keys() - small.keys():
         with _output_of(git, "cat-file", "blob", name) as pipe:
             yield name, sized[name], _read_exactly(pipe, most)
+
+
+def copy_each(git: Git, names: list[str]) -> Iterator[Iterator[bytes]]:
+    """The contents of each blob in turn, in pieces. What is left unread of one is skipped."""
+
+    def pieces(pipe: IO[bytes], size: int) -> Iterator[bytes]:
+        for offset in range(0, size, _CHUNK):
+            yield _read_exactly(pipe, min(size - offset, _CHUNK))
+
+    with _output_of(git, "cat-file", "--batch", stdin=revisions(names, ())) as pipe:
+        for name in names:
+            size = pipe.readline().rpartition(b" ")[2].strip()
+            if not size.isdigit():
+                raise CrewError(f"git could not read the file {name}.", "Check the disk, and try again.")
+            content = pieces(pipe, int(size))
+            yield content
+            for _ in content:
+                pass
+            pipe.read(1)
 
 
 def _read_exactly(pipe: IO[bytes], count: int) -> bytes:
@@ -88,6 +109,33 @@ def store(objects: str, content: bytes, like: str) -> str:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         files.write_anew(f"{objects}/tmp_obj_crew", zlib.compress(data))
         os.replace(f"{objects}/tmp_obj_crew", path)
+    return name
+
+
+def store_file(objects: str, file: IO[bytes], like: str) -> str:
+    """As `store`, for a file of any size. Of one that is being written it takes what is there at first."""
+    left, draft = os.fstat(file.fileno()).st_size, f"{objects}/tmp_obj_crew"
+    if left <= _CHUNK:
+        return store(objects, file.read(left), like)
+    start = b"blob %d\0" % left
+    sample = os.pread(file.fileno(), 2**16, left // 2)
+    digest, stream = _hash(like, start), zlib.compressobj(int(len(zlib.compress(sample, 1)) < 0.9 * len(sample)))
+    try:
+        with open(draft, "wb") as copy:
+            copy.write(stream.compress(start))
+            while left:
+                chunk = file.read(min(left, _CHUNK))
+                if not chunk:
+                    raise OSError("The file has shrunk")
+                digest.update(chunk)
+                copy.write(stream.compress(chunk))
+                left -= len(chunk)
+            copy.write(stream.flush())
+        name = digest.hexdigest()
+        os.makedirs(f"{objects}/{name[:2]}", exist_ok=True)
+        os.replace(draft, f"{objects}/{name[:2]}/{name[2:]}")
+    finally:
+        files.remove(draft)
     return name
 
 

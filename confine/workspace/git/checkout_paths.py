@@ -67,7 +67,7 @@ class CheckoutPaths(Struct, frozen=True):
         """Replace a file of the worker's git folder under git's own lock. Raises OSError if git holds that."""
         parent, leaf = os.path.split(f"{self.git_folder}/{name}")
         with entered(parent, make_below=self.git_folder) as folder:
-            if self.read(f"{name}.lock") == text.strip():  # crew was killed at this very step
+            if text and self.read(f"{name}.lock") == text.strip():  # crew was killed at this very step
                 os.unlink(f"{leaf}.lock", dir_fd=folder)
             lock = os.open(f"{leaf}.lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
             try:

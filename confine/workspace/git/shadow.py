@@ -101,6 +101,8 @@ class Notes(Struct):
     """The tree and parents of the latest tip."""
     told: Snapshot | None = None
     """For a checkout on another machine: what was last fetched from there. It stands in for the folder."""
+    settled: int = 0
+    """The size of the shadow's objects when they were last compacted."""
     shared: list[str] = []
     """The commits that such a machine is known to have."""
 

@@ -234,6 +234,11 @@ class ReviewCache:
         except FileNotFoundError:
             raise _Outdated from None
 
+    def trees(self) -> list[str]:
+        """Of the versions that are kept."""
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        return [self.layout(name.partition(".")[0]).tree for name in names if name.endswith(".layout")]
+
     def files(self, version: str, start: int, count: int) -> list[ChangedFile]:
         layout = self.layout(version)
         return [layout.file(number).file for number in range(start, min(start + count, len(layout.encoded)))]

@@ -1,0 +1,114 @@
+"""Opens a worker's timeline, and refuses a launch that would change the user's folder with no way back."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from confine import files
+from confine.locks import turn
+from confine.model.errors import CrewError, Refused, suggest
+from confine.model.spec import Spec
+from confine.model.turns import Said, Turn
+from confine.policy import guards
+from confine.policy.given import checkouts
+from confine.store.records import Record
+
+if TYPE_CHECKING:
+    from confine.workspace.checkpoints.store import Store
+    from confine.workspace.checkpoints.timeline import Timeline
+
+WITHOUT = "To go on with no way back, use a profile that has: checkpoints = false"
+
+
+def are_kept(spec: Spec) -> bool:
+    """Not under `crew exec`, which has no turns, nor in a folder that the worker can only read."""
+    profile = spec.profile_spec
+    return bool(profile and profile.checkpoints and not spec.argv and (spec.checkout or profile.writes_folder))
+
+
+def turns_of(record: Record) -> list[Turn]:
+    return files.load(record.turns_path, list[Turn]) or []
+
+
+def said_so_far(session_id: str | None) -> Said | None:
+    return Said(session_id, time.time()) if session_id else None
+
+
+@contextmanager
+def timeline_of(record: Record, folder: str | None = None) -> Iterator["Timeline"]:
+    """Those who use it take turns. `folder` is the real one of a worker in place that has not been launched yet."""
+    from confine.workspace.checkpoints.store import Store  # git, which a listing does without
+    from confine.workspace.checkpoints.timeline import Timeline
+
+    def check_exists() -> None:
+        if not record.exists():
+            raise CrewError(f"{record.name} has just been removed.", "Run: crew list")
+
+    with turn(f"{record.checkpoints}.lock", check_exists):
+        spec = record.spec()
+        store = Store.open(record.places, record.checkpoints) if os.path.exists(record.turns_path) else None
+        if store is None:
+            files.remove(record.turns_path)
+            store = _for_checkout(record, spec) if spec.checkout else _in_place(record, folder or spec.folder)
+        yield Timeline(record.name, store, record.turns_path, in_place=spec.checkout is None)
+
+
+def prepare(record: Record, folder: str, *, attached: bool) -> None:
+    """Before a sandbox is made. Raises Refused. A checkout's first checkpoint comes later, while its agent starts."""
+    spec = record.spec()
+    if not spec.launched:  # they would be those of an earlier try, which may have had another folder
+        files.remove(record.turns_path)
+    turns = turns_of(record)
+    check_not_half_rewound(record.name, turns)
+    if turns or not are_kept(spec) or (spec.checkout and not attached):
+        return
+    status = record.stored_status()
+    try:
+        with timeline_of(record, folder) as timeline:
+            timeline.start(said_so_far(status.session_id if status and spec.launched else None))
+    except (CrewError, OSError) as error:
+        files.remove(record.checkpoints)
+        if spec.checkout is None:
+            problem = CrewError.of(error)
+            raise Refused("checkpoint_failed", problem.reason, f"{problem.fix} {WITHOUT}", folder) from None
+
+
+def check_not_half_rewound(name: str, turns: list[Turn]) -> None:
+    if turns and turns[-1].kind == "rewind" and not turns[-1].end:
+        fix = suggest("rewind", name, "Finish it", str(turns[-1].to))
+        raise Refused("checkpoint_failed", f"A rewind of {name} was cut off.", fix)
+
+
+def _for_checkout(record: Record, spec: Spec) -> "Store":
+    from confine.workspace.checkpoints.store import TOP, Store
+
+    assert spec.checkout is not None
+    places, base = record.places, spec.checkout.base
+    top = checkouts.folder_of(places, record.name)
+    store = Store.create(places, record.checkpoints, top, "sha256" if len(base) == 64 else "sha1")
+    store.notes.git_folders = {TOP: (f"{top}/.git", f"{top}/.git")}
+    store.notes.shared = [base]
+    lent = checkouts.alternates_folder(places, record.name)
+    store.borrow([f"{lent}/objects", *(f"{lent}/modules/{inner.name}/objects" for inner in spec.checkout.submodules)])
+    return store
+
+
+def _in_place(record: Record, folder: str) -> "Store":
+    """Where the repository is gets settled now, before the worker could point anywhere else."""
+    from confine.policy.git import ask_git
+    from confine.workspace.checkpoints.store import TOP, Store
+
+    places = record.places
+    repository = guards.find_repository(places, folder)
+    is_its_own = repository and (repository.top == folder or any(guards.git_folder_rules(places, folder, repository)))
+    if repository is None or not is_its_own:
+        return Store.create(places, record.checkpoints, folder, "sha1")
+    is_sha256 = ask_git(places, folder, "rev-parse", "--show-object-format") == b"sha256\n"
+    store = Store.create(places, record.checkpoints, folder, "sha256" if is_sha256 else "sha1")
+    store.notes.subfolder = f"{folder}/".removeprefix(f"{repository.top}/")
+    store.notes.is_reftable = os.path.isdir(f"{repository.common}/reftable")
+    if guards.belongs_to(places, folder, repository) or repository.common == f"{folder}/.git":
+        store.notes.git_folders = {TOP: (repository.git_folder, repository.common)}
+    return store

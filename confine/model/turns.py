@@ -1,0 +1,59 @@
+"""A worker's turns. `Turn` is stored, so fields may be added, with defaults, and never changed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from confine.model.changes import Size
+from confine.model.status import Outcome
+
+Kind = Literal["start", "turn", "edits", "rewind"]
+"""`edits` are changes to a checkout that no turn made. A rewind lists them first, so that it can be taken back."""
+
+
+class Said(Struct, frozen=True):
+    """A conversation, as far as it had come at one moment."""
+
+    session_id: str
+    until: float
+
+
+class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    number: int
+    kind: Kind
+    began: float
+    prompt: str = ""
+    """Empty if the agent went on by itself."""
+    to: int | None = None
+    """The turn that a rewind went back to."""
+    outcome: Outcome | None = None
+    size: Size | None = None
+    start: str = ""
+    """The checkpoint from before it."""
+    end: str = ""
+    """The checkpoint from after it. Empty until it has ended."""
+    commit: str | None = None
+    """What was checked out at its end."""
+    said: Said | None = None
+    dropped: bool = False
+    """Its checkpoints have made room for newer ones."""
+
+    @property
+    def title(self) -> str:
+        titles = {"start": "(the start)", "edits": "(changes outside a turn)", "rewind": f"(back to turn {self.to})"}
+        return titles.get(self.kind) or self.prompt or "(it went on by itself)"
+
+
+class WentBack(Struct, frozen=True, kw_only=True):
+    """What came of a rewind or a fork."""
+
+    turn: int
+    forgets: bool
+    """Its conversation is as it was then too. Otherwise an agent is told what happened."""
+    converses: bool
+    undo: int | None = None
+    """The turn that holds what was there before a rewind."""
+    kept: tuple[str, ...] = ()
+    """Files and refs that stay as they are, because the user has changed them too."""
+    skipped: tuple[str, ...] = ()
+    """Files that could not be written."""

@@ -1,0 +1,155 @@
+"""Puts a checkpoint back into its folder. Each write goes through no link, whatever has been left there."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from confine import files
+from confine.model.errors import CrewError
+from confine.no_links import entered
+from confine.policy.git import listing
+from confine.workspace.checkpoints.git_folder import GitFolder, State, remove_emptied
+from confine.workspace.checkpoints.store import TOP, Checkpoint, Store
+from confine.workspace.git import blobs, objects, packing
+from confine.workspace.git.checkout_paths import read_text
+from confine.workspace.git.entries import ABSENT, LINK, Entry, between
+
+_DRAFT = ".crew-is-writing"
+_LOCKS = ("index.lock", "HEAD.lock", "packed-refs.lock")
+
+
+def in_the_way(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
+    """The ignored files that a restore would write over."""
+    added = (entry.path for entry in between(store.git, now.tree, goal.tree) if entry.old_mode == ABSENT)
+    return [path for path in added if os.path.lexists(f"{store.folder}/{path}")]
+
+
+def git_locks(store: Store) -> list[str]:
+    folders = {folder for pair in store.notes.git_folders.values() for folder in pair}
+    return sorted(path for folder in folders for name in _LOCKS if os.path.lexists(path := f"{folder}/{name}"))
+
+
+def restore(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
+    """`now` is how the folder stands. Returns the files that could not be written. It is safe to do again."""
+    skipped = _restore_files(store, between(store.git, now.tree, goal.tree))
+    for path, state in goal.repositories.items():
+        if state.head:
+            _restore_repository(store, path, now.repositories.get(path, State()), state)
+    return skipped
+
+
+def _restore_files(store: Store, changes: list[Entry]) -> list[str]:
+    """The rules for ignoring go first. A file that they hide may be one of the user's that no checkpoint had then."""
+    rules = [entry for entry in changes if os.path.basename(entry.path) == ".gitignore"]
+    written = [entry for entry in changes if entry.mode != ABSENT]
+    list(_write_each(store, [entry for entry in rules if entry.mode != ABSENT]))
+    gone = {entry.path for entry in changes if entry.mode == ABSENT}
+    skipped = [path for entry in rules if entry.mode == ABSENT for path in _delete(store, entry.path)]
+    needed = {entry.path for entry in written}
+    needed |= {path[:end] for path in needed for end, letter in enumerate(path) if letter == "/"}
+    for path in gone - (store.ignored(gone) - needed):
+        skipped += _delete(store, path)
+    return sorted({*skipped, *_write_each(store, written)})
+
+
+def _delete(store: Store, path: str) -> list[str]:
+    """Returns the path if it stays."""
+    parent, leaf = os.path.split(f"{store.folder}/{path}")
+    try:
+        with suppress(FileNotFoundError), entered(parent) as folder:
+            os.unlink(leaf, dir_fd=folder)
+    except OSError:
+        return [path]
+    remove_emptied(parent, store.folder)
+    return []
+
+
+def _write_each(store: Store, entries: list[Entry]) -> Iterator[str]:
+    """Yields the paths that could not be written."""
+    private = set(store.notes.private)
+    contents = blobs.copy_each(store.git, [entry.blob for entry in entries]) if entries else iter(())
+    for entry, content in zip(entries, contents, strict=True):
+        parent, leaf = os.path.split(f"{store.folder}/{entry.path}")
+        try:
+            with entered(parent, make_below=store.folder) as folder:
+                _write(folder, leaf, entry.mode, content, is_private=entry.path in private)
+        except OSError as error:
+            if error.errno in blobs.NO_ROOM:
+                raise
+            yield entry.path
+
+
+def _write(folder: int, name: str, mode: str, content: Iterator[bytes], *, is_private: bool) -> None:
+    earlier = None
+    with suppress(FileNotFoundError):
+        earlier = os.lstat(name, dir_fd=folder)
+    with suppress(FileNotFoundError):
+        os.unlink(_DRAFT, dir_fd=folder)
+    try:
+        if mode == LINK:
+            os.symlink(b"".join(content), _DRAFT, dir_fd=folder)
+        else:
+            bits = (0o777 if mode == "100755" else 0o666) & (0o700 if is_private else 0o777)
+            with open(os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, bits, dir_fd=folder), "wb") as file:
+                file.writelines(content)
+                if earlier and stat.S_ISREG(earlier.st_mode) and not is_private:
+                    usual = earlier.st_mode & 0o666
+                    os.fchmod(file.fileno(), usual | (usual & 0o444) >> 2 if mode == "100755" else usual)
+        if earlier and stat.S_ISDIR(earlier.st_mode):
+            os.rmdir(name, dir_fd=folder)
+        os.rename(_DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(_DRAFT, dir_fd=folder)
+
+
+def _restore_repository(store: Store, path: str, now: State, goal: State) -> None:
+    repository, top = store.git_folder(path), os.path.normpath(f"{store.folder}/{path}")
+    own = repository.own.git_folder
+    if own.startswith(f"{store.folder}/"):  # the worker may have removed all of it
+        with entered(own, make_below=store.folder), entered(top, make_below=store.folder) as folder:
+            if path != TOP and not os.path.lexists(f"{top}/.git"):
+                with open(os.open(".git", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                    file.write(os.fsencode(f"gitdir: {os.path.relpath(own, top)}\n"))
+    _restore_objects(store, repository, goal)
+    repository.write(now, goal)
+    if goal.staged and (now.staged, now.unmerged) != (goal.staged, goal.unmerged):
+        _restore_index(store, repository, now, goal)
+
+
+def _restore_objects(store: Store, repository: GitFolder, goal: State) -> None:
+    """All of the history is looked at, unless the repository only borrows it, since any part may have been deleted."""
+    with entered(repository.objects, make_below=repository.common.git_folder):
+        theirs = store.git.using(GIT_OBJECT_DIRECTORY=repository.objects)
+    is_borrowed = os.path.exists(f"{repository.objects}/info/alternates")
+    needed = packing.reached(store.git, goal.tips, objects.present(theirs, store.notes.shared) if is_borrowed else ())
+    with packing.pack_of_missing(store.git, theirs, needed, store.path) as pack:
+        if pack is None:
+            return
+        outgoing = f"{store.path}/outgoing"
+        files.remove(outgoing)
+        os.mkdir(outgoing)
+        try:
+            index = objects.receive(store.git.using(GIT_OBJECT_DIRECTORY=outgoing), pack)
+            for part in (f"{index.removesuffix('.idx')}.pack", index):
+                with open(part, "rb") as content:
+                    repository.put(os.path.basename(part), content)
+        finally:
+            files.remove(outgoing)
+
+
+def _restore_index(store: Store, repository: GitFolder, now: State, goal: State) -> None:
+    """Only the entries that differ, so that the rest keep their file times and their marks of a sparse checkout."""
+    git, empty = store.copy_of_index(repository), store.notes.empty_tree
+    if not now.staged or git.run("diff-tree", "-r", "--quiet", now.staged, goal.staged).returncode > 1:
+        git, now = store.scratch(), State(staged=empty)
+    conflicted = {line.partition("\t")[2] for line in (*now.unmerged, *goal.unmerged)}
+    lines = [f"0 {'0' * len(empty)}\t{path}" for path in conflicted]
+    lines += (f"{entry.mode} {entry.blob}\t{entry.path}" for entry in between(git, now.staged, goal.staged))
+    git("update-index", "--add", "--replace", "-z", "--index-info", stdin=listing([*lines, *goal.unmerged]))
+    git("update-index", "--no-split-index", "--force-write-index")
+    try:
+        repository.own.write("index", read_text(f"{store.path}/scratch"))
+    except FileExistsError:
+        raise CrewError(f"git is at work in {store.folder}.", "Rewind again once it has ended.") from None

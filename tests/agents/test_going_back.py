@@ -1,0 +1,107 @@
+"""Rewinds and forks of real workers, judged by their files and by what the model is sent next."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.codex import add_codex
+from tests.support.world import write
+from tui.demo.model import bash
+
+
+def tell(world, name, text):
+    """Returns the last request that the model got for this message."""
+    world.workers.send(name, text)
+    assert world.wait(name).state == "idle", world.logs(name)
+    return json.dumps([request for request in world.requests if text in json.dumps(request)][-1])
+
+
+def names_in(world, name):
+    return sorted(path.name for path in Path(world.status(name).folder).glob("[!.]*"))
+
+
+@pytest.mark.parametrize("engine", ["claude", "codex"])
+def test_files_and_conversation_go_back_together(world, engine):
+    add_codex(world)
+    world.repository()
+    world.model.scripts["prompt-2"] = [bash("git rm -q one; git commit -qm Bad; echo later > two"), "answer-2"]
+    first = [bash("echo 1 > one; git add one; git commit -qm Good; echo 1 > draft"), "answer-1"]
+    source = Path(world.turn(first, engine=engine, wants_checkout=True).folder)
+    tell(world, "w", "prompt-2")
+    listed = [(turn["turn"], turn["prompt"], turn["files"]) for turn in world.json("turns", "w")]
+    assert listed == [(0, "", 0), (1, "task for w", 2), (2, "prompt-2", 2)]
+    bad, spent = world.git("rev-parse", "HEAD", cwd=source), world.status().cost_usd
+
+    assert "To take this back: crew rewind w 2" in world.crew("rewind", "w", "1").stdout
+    assert names_in(world, "w") == ["draft", "one", "readme"]
+    assert world.git("log", "--format=%s", cwd=source).split() == ["Good", "Start"]
+    assert (world.wait().state, world.status().cost_usd) == ("idle", spent)
+    sent = tell(world, "w", "prompt-3")
+    assert re.findall(r"(?:prompt|answer)-\d", sent) == ["answer-1", "prompt-3"]
+
+    world.model.scripts["prompt-4"] = [bash(f"cat {source}/one; git cat-file -t {bad}; pwd > where"), "answer-4"]
+    fork = world.json("fork", "w", "1", "--name", "f")
+    assert (fork["branch"], fork["turns"], fork["cost_usd"]) == ("crew/f", 0, 0)
+    sent = tell(world, "f", "prompt-4")
+    assert re.findall(r"(?:prompt|answer)-\d", sent) == ["answer-1", "prompt-4"]
+    assert "could not get object info" in sent
+    assert [flag.path for flag in world.flags("f")] == [f"{source}/one"]
+    assert Path(fork["folder"], "where").read_text().strip() == fork["folder"]
+
+    world.crew("kill", "w")
+    world.crew("rewind", "w", "2")
+    assert names_in(world, "w") == ["draft", "readme", "two"]
+    sent = tell(world, "w", "prompt-5")
+    assert re.findall(r"(?:prompt|answer)-\d", sent) == ["answer-1", "prompt-2", "answer-2", "prompt-5"]
+    assert world.json("list")[0]["turns"] == 6
+
+    world.crew("rm", "--force", "w")
+    world.crew("merge", "f")
+    assert world.git("ls-files").split() == ["draft", "one", "readme", "where"]
+    assert "Good" in world.git("log", "--format=%s")
+
+
+def test_an_agent_that_cannot_go_back_is_told_what_happened(world, gemini):
+    world.turn(["answer-1"], **gemini)
+    tell(world, "w", "prompt-2")
+    assert "conversation can't go back" in world.crew("rewind", "w", "1").stdout
+    sent = tell(world, "w", "prompt-3")
+    assert 'back to how they were after you answered \\"task for w\\"' in sent
+    assert tell(world, "w", "prompt-4").count("[From crew]") == 1
+    assert "had no commit in git" in world.crew("fork", "w", code=1).stderr
+
+
+def test_a_command_in_place_is_rewound_and_forked(world):
+    world.repository(**{"src/a": "one\n", "top": "one\n"})
+    folder = write(world.folder / "src/mine", "uncommitted\n").parent
+    line = f"cat {world.data}/private/w/checkpoints/notes.json; echo two > a; git commit -qam Two; mv mine moved"
+    world.command(line, folder=str(folder))
+    assert world.wait().state == "done"
+    assert "empty_tree" not in world.logs()
+    assert "empty_tree" in (world.data / "private/w/checkpoints/notes.json").read_text()
+
+    fork = Path(world.json("fork", "w")["folder"])
+    assert sorted(path.name for path in fork.iterdir()) == ["a", "moved"]
+    assert world.git("status", "--short", cwd=fork) == "?? moved"
+    assert "has no turn 7" in world.crew("rewind", "w", "7", code=1).stderr
+    assert "already a worker named w" in world.crew("fork", "w", "--name", "w", code=1).stderr
+    world.crew("rewind", "w", "0")
+    assert world.git("status", "--short").splitlines() == ["?? src/mine"]
+    assert world.git("log", "--format=%s") == "Start"
+
+
+def test_a_folder_that_is_too_large_runs_only_when_asked(world):
+    with open(world.folder / "huge", "wb") as huge:
+        huge.truncate(3 * 2**30)
+    start = ("start", "--name", "w", "--engine", "command", "touch ran")
+    said = world.crew(*start, code=125).stderr
+    assert "more than 2 GiB" in said
+    assert "checkpoints = false" in said
+    assert not (world.folder / "ran").exists()
+    world.profile("bare", "checkpoints = false")
+    world.crew(*start, "--profile", "bare")
+    world.wait()
+    assert (world.folder / "ran").exists()
+    assert "keeps no checkpoints for w" in world.crew("rewind", "w", "0", code=1).stderr

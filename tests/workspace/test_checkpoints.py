@@ -1,0 +1,219 @@
+"""What a checkpoint keeps and a rewind puts back. A plain shell plays the worker, which makes these quick."""
+
+import os
+import random
+import time
+
+import pytest
+
+from confine import files
+from confine.launch import checkpoints, going_back
+from confine.model.errors import CrewError, Refused
+from confine.model.profile_spec import BUILT_IN
+from confine.model.spec import Spec
+from confine.store.records import Record
+from confine.workspace.checkpoints import store, timeline
+from confine.workspace.git import packing
+from tests.support.checkouts import Job, commit, lay_out, sh
+from tests.support.world import SECRET, write
+
+pytestmark = pytest.mark.fast
+GIT_STATE = "git for-each-ref; git rev-parse --symbolic-full-name HEAD; git stash list; git status --short; git diff"
+
+
+class Player:
+    """Takes turns as a keeper would."""
+
+    def __init__(self, world, folder=None, job=None):
+        self.world, self.folder, self.job = world, job.folder if job else folder or world.folder, job
+        self.record = Record(world.places, "w")
+        os.makedirs(self.record.folder)
+        spec = Spec(name="w", folder=str(self.folder), profile_spec=BUILT_IN["default"], checkout=job and job.checkout)
+        files.save(self.record.spec_path, spec)
+        checkpoints.prepare(self.record, str(self.folder), attached=False)
+
+    def sh(self, line):
+        return self.job.sh(line) if self.job else sh(self.world, line, self.folder)
+
+    def turn(self, line, *, ends=True):
+        with checkpoints.timeline_of(self.record) as turns:
+            turns.begin(line, None)
+            self.sh(line)
+            if ends:
+                turns.end(line, "succeeded", None)
+                turns.tidy()
+
+    def rewind(self, number):
+        with checkpoints.timeline_of(self.record) as turns:
+            kept, skipped = going_back.rewind(self.record, turns, number, None, lambda: None)
+            turns.finish_rewind("succeeded", None)
+        assert not skipped
+        return kept
+
+    def files(self):
+        found = (path for path in self.folder.rglob("*") if ".git" not in path.parts and not path.is_dir())
+        return {
+            str(path.relative_to(self.folder)): (path.lstat().st_mode, path.is_symlink() or path.read_bytes())
+            for path in found
+        }
+
+    def state(self):
+        return self.files(), self.sh(f"{GIT_STATE}; git diff --cached")
+
+
+@pytest.fixture
+def world(world):
+    yield world
+    files.remove(str(world.data / "workers"))  # its records have no status
+
+
+@pytest.mark.parametrize("layout", ["plain", "subfolder", "linked", "sparse", "shallow", "sha256", "reftable"])
+def test_in_place_the_users_files_stashes_and_branches_come_back(world, layout):
+    player_folder = lay_out(world, layout)
+    mine = """git switch -qc side; echo s > side; git add side; git commit -qm Side; git switch -q main
+        echo one > stashed; git add stashed; git stash -q; echo two > stashed; git add stashed; git stash -q
+        echo staged > both; git add both; echo edited > both; printf 'a\\r\\n' > untracked; git pack-refs --all
+        echo key > private; chmod 600 private; ln -s nowhere link; echo kept > forced.log; git add -f forced.log"""
+    sh(world, mine, player_folder)
+    player = Player(world, player_folder)
+    before = player.state()
+    player.turn(
+        """git reset -q --hard; git clean -qfd; git stash clear; git branch -qD side; git tag -d v1
+        git switch -qc side/new; echo new > new; git add new; git commit -qm New
+        git reflog expire --expire=now --all; git gc -q --prune=now"""
+    )
+    after = player.state()
+    assert player.rewind(0) == []
+    assert player.state() == before
+    assert player.sh("git show side:./side stash@{1}:./stashed").split() == ["s", "one"]
+    player.sh("git fsck --no-dangling")
+    player.sh("git rm -qf forced.log")  # once it is ignored again, no rewind would delete it
+    player.rewind(1)
+    assert player.state() == after
+
+
+def test_a_folder_outside_git_comes_back_with_the_repositories_in_it(world):
+    write(world.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
+    sh(
+        world,
+        """echo '*.tmp' > .gitignore; echo mine > ignored.tmp; mkdir -p deep/er node_modules; echo x > deep/er/file
+        echo '* text eol=crlf' > .gitattributes; printf 'odd' > "$(printf 'na\\377me\\n:')"; echo x > node_modules/x
+        git init -q inner; cd inner; echo 1 > a; git add a; git commit -qm One; echo 2 > a; git stash -q; echo 3 > a""",
+    )
+    player, outside = Player(world), write(world.home / "outside/er/file", SECRET)
+    before, inner = player.files(), player.sh(f"cd inner; {GIT_STATE}")
+    player.turn(f"rm -rf inner deep na* .gitignore; ln -s {outside.parents[1]} deep; mkdir inner; mkfifo pipe")
+    player.sh("rm pipe")
+    player.rewind(0)
+    assert player.files() == before, "the ignored file stays, although the worker had made it count"
+    assert player.sh(f"cd inner; {GIT_STATE}") == inner
+    assert outside.read_text() == SECRET
+    with checkpoints.timeline_of(player.record) as turns:
+        assert SECRET not in turns.store.git("cat-file", "--batch-all-objects", "--batch")
+        assert "node_modules" not in turns.store.git("ls-files")
+
+
+def test_what_the_user_did_between_turns_and_since_stays(world):
+    world.repository(long="".join(f"{n}\n" for n in range(20)), same="start\n", gone="start\n")
+    player = Player(world)
+    player.turn("sed -i 's/^1$/worker/' long; echo worker > same; echo worker > new; git branch workers")
+    player.sh("sed -i 's/^18$/user/' long; echo user > between; git branch users")
+    player.turn("echo again > between; echo worker > second; git add second; git commit -qm Second")
+    player.sh("echo user > same; rm gone; echo user > put-away; git stash -qu -- put-away")
+    before = player.state()
+
+    assert player.rewind(0) == ["same"]
+    contents = {name: content.decode() for name, (_, content) in player.files().items()}
+    assert "user" in contents["long"]
+    assert "worker" not in contents.pop("long")
+    assert contents == {"same": "user\n", "between": "user\n"}
+    assert player.sh("git branch --format='%(refname:short)'; git log --format=%s").split() == [
+        "main",
+        "users",
+        "Start",
+    ]
+    assert player.sh("git show stash^3:put-away") == "user"
+    player.rewind(2)
+    assert player.state() == before
+
+    player.sh("git add between; git commit -qm Mine")
+    assert "refs/heads/main" in player.rewind(1)
+    assert player.sh("git log --format=%s").split() == ["Mine", "Second", "Start"]
+
+
+def test_after_a_keepers_death_what_changes_later_is_the_users(world):
+    player = Player(world)
+    player.turn("echo worker > theirs", ends=False)
+    time.sleep(0.05)
+    died = time.time() - 2 * timeline.HEARTBEAT
+    time.sleep(0.05)
+    os.utime(f"{player.record.checkpoints}/alive", (died, died))
+    player.sh("echo user > mine")
+    player.rewind(0)
+    assert list(player.files()) == ["mine"]
+
+
+def test_a_checkout_goes_back_exactly_even_from_the_middle_of_a_merge(world):
+    world.repository(a="one\n", **{".gitattributes": "*.bat eol=crlf\n", "run.bat": "x\n"})
+    player = Player(world, job=Job(world))
+    player.turn("echo two > a; git commit -qam Two; echo draft > b")
+    first = player.files(), player.sh("git log --oneline; git status --short")
+    commit(world, "echo mine > a")
+    player.job.follow()
+    player.turn("rm run.bat; git stash -qu; ! git merge -q main")
+    player.sh("echo by-hand > c; touch .git/index.lock")
+    second = player.state(), player.sh("cat .git/MERGE_HEAD")
+    player.rewind(1)
+    assert (player.files(), player.sh("git log --oneline; git status --short")) == first
+    assert player.sh("git rev-parse main; git stash list") == world.git("rev-parse", "main")
+    assert player.job.paths() == ["a", "b"]
+    assert [turn.kind for turn in checkpoints.turns_of(player.record)] == ["start", "turn", "turn", "edits", "rewind"]
+    player.rewind(3)
+    assert (player.state(), player.sh("cat .git/MERGE_HEAD")) == second
+
+    player.sh("echo both > a; git commit -qam Merge")
+    player.job.land()
+    with player.job.workspace.shadow(player.job.checkout) as shadow, pytest.raises(CrewError, match="would undo them"):
+        going_back.check_undoes_nothing_of_users(shadow, "w", 1, checkpoints.turns_of(player.record)[1].commit)
+
+
+def test_a_folder_past_the_limit_is_refused(world, monkeypatch):
+    monkeypatch.setattr(store, "MOST_FILES", 3)
+    sh(world, "touch a b c d")
+    with pytest.raises(Refused, match="more than 3 files"):
+        Player(world)
+    write(world.folder / ".gitignore", "a\nb\n")
+    files.remove(str(world.data / "workers"))
+    assert len(checkpoints.turns_of(Player(world).record)) == 1
+
+
+def test_old_turns_make_room_and_the_users_changes_outlast_them(world, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_GROWTH", 2**20)
+    monkeypatch.setattr(packing, "_SLACK", 2**17)
+    write(world.folder / "data", "first")
+    player = Player(world)
+    for number in range(10):
+        player.turn("head -c 300000 /dev/urandom > data")
+        player.sh(f"echo user > mine-{number}")
+    assert packing.size_of(f"{player.record.checkpoints}/objects") < 1.5 * 2**20
+    with pytest.raises(CrewError, match="has made room"):
+        player.rewind(1)
+    player.rewind(0)
+    assert sorted(player.files()) == ["data", *(f"mine-{number}" for number in range(10))]
+    assert (world.folder / "data").read_text() == "first"
+
+
+def test_ten_versions_of_a_file_take_the_room_of_a_few(world, monkeypatch):
+    monkeypatch.setattr(packing, "_SLACK", 2**19)
+    world.repository()
+    player = Player(world, job=Job(world))
+    write(player.folder / "data", bytes(16) + random.Random(0).randbytes(2**19 - 16))
+    for number in range(10):
+        player.turn(f"echo {number} >> data")
+        player.job.workspace.changes(player.job.checkout, with_patches=False)
+    for kept in ("checkpoints", "git"):
+        assert packing.size_of(f"{player.record.private}/{kept}/objects") < 4 * 2**19, kept
+    player.rewind(2)
+    assert (player.folder / "data").read_bytes()[2**19 :] == b"0\n1\n"
+    player.job.land()
+    assert (world.folder / "data").read_bytes()[2**19 :] == b"0\n1\n"
