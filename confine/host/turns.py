@@ -70,7 +70,7 @@ class Turns(AboutWorkers):
         client.check_not_a_worker(self.places)
         record, worker = self._with_turns(name), self.workers.checked("rewind", name)
         with checkpoints.timeline_of(record) as timeline:  # before anything is ended
-            if worker.is_live or turn != len(timeline.turns) - 1:
+            if worker.is_live or turn != len(timeline.turns) - 1:  # or it is one that was cut off, and is ended below
                 timeline.find(turn)
         if side_processes.count(record) > bool(side_processes.serving(record)):
             raise CrewError(f"A shell is open in {name}'s folder.", "Leave it, then rewind.")
@@ -126,6 +126,7 @@ class Turns(AboutWorkers):
             status.folder, status.sources, status.warnings = spec.folder, [name], []
             with checkpoints.timeline_of(record) as timeline:
                 timeline.start(checkpoints.said_so_far(status.session_id), goal.outcome)
+            files.save(record.spec_path, structs.replace(record.spec(), is_half_forked=False))
             life.apply(Rewound(goal.outcome, f"Forked from turn {goal.number} of {name}."))
             news = client.apply(life, lock, Start()) if worker.converses else None
         client.await_keeper(record, news)
@@ -184,7 +185,7 @@ def _spec_of_fork(source: Spec, name: str, ticket: str | None) -> Spec:
     return structs.replace(
         source, name=name, ticket=ticket, folder=source.source_folder, wants_checkout=True, in_place_by_default=False,
         checkout=None, session_id=None, start_from=None, also_from=(), after=(), copy_of=None, retries=0,
-        launched=False,
+        launched=False, is_half_forked=True,
     )  # fmt: skip
 
 

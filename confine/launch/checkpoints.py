@@ -60,9 +60,7 @@ def prepare(record: Record, folder: str, *, attached: bool) -> None:
     spec = record.spec()
     if not spec.launched:  # they would be those of an earlier try, which may have had another folder
         files.remove(record.turns_path)
-    turns = turns_of(record)
-    check_not_half_rewound(record.name, turns)
-    if turns or not are_kept(spec) or (spec.checkout and not attached):
+    if os.path.exists(record.turns_path) or not are_kept(spec) or (spec.checkout and not attached):
         return
     status = record.stored_status()
     try:
@@ -75,7 +73,12 @@ def prepare(record: Record, folder: str, *, attached: bool) -> None:
             raise Refused("checkpoint_failed", problem.reason, f"{problem.fix} {WITHOUT}", folder) from None
 
 
-def check_not_half_rewound(name: str, turns: list[Turn]) -> None:
+def check_is_whole(record: Record) -> None:
+    """Raises Refused after a rewind or a fork that was cut off."""
+    name, turns = record.name, turns_of(record)
+    if record.spec().is_half_forked:
+        fix = suggest("rm --force", name, "Fork again, after")
+        raise Refused("checkpoint_failed", f"The fork that was to make {name} was cut off.", fix)
     if turns and turns[-1].kind == "rewind" and not turns[-1].end:
         fix = suggest("rewind", name, "Finish it", str(turns[-1].to))
         raise Refused("checkpoint_failed", f"A rewind of {name} was cut off.", fix)

@@ -112,6 +112,7 @@ class Launcher:
     def _plan(self, budget: float | None, *, attached: bool = False) -> Plan:
         """Also makes the checkout, which changes the plan: until then the folder is the user's repository."""
         places, record, spec = self._places, self._record, self._record.spec()
+        checkpoints.check_is_whole(record)
         if spec.crew:
             trust.note_in_use(places, spec.crew.file)
         plan = make_plan(places, spec, budget, attached=attached)

@@ -145,6 +145,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     profile_spec: ProfileSpec | None = field(default=None, name="shape")
     checkout: Checkout | None = None
     launched: bool = False
+    is_half_forked: bool = False
+    """It has yet to get all the files and the conversation of its source."""
     granted: tuple[str, ...] = ()
     """What the user has told its agent never to ask about again, in that agent's own notation."""
 

@@ -6,13 +6,13 @@ import sys
 
 import psutil
 
-from tests.benchmarks import archive, checkouts, dashboard, hosts, jobs, network, workers
+from tests.benchmarks import archive, checkouts, checkpoints, dashboard, hosts, jobs, network, workers
 from tests.benchmarks.measure import disturbance
 from tests.support.world import World
 
 ALL = {
     function.__name__: function
-    for module in (dashboard, workers, network, jobs, checkouts, archive, hosts)
+    for module in (dashboard, workers, network, jobs, checkouts, checkpoints, archive, hosts)
     for function in module.BENCHMARKS
 }
 

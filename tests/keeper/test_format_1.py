@@ -27,11 +27,18 @@ def test_everything_in_it_is_read(world):
     assert all(text in world.logs("talker") for text in ("I will **look**.", "* Bash cat", "+kept", "[flag: "))
 
 
-@pytest.mark.linux
+@pytest.mark.fast
+def test_a_worker_in_it_has_no_turn_to_go_back_to(world):
+    assert world.json("list")[0]["turns"] == 0
+    for command in (("turns", "talker"), ("rewind", "talker", "0"), ("fork", "shell")):
+        assert "has no checkpoints: it ran under an earlier version" in world.crew(*command, code=1).stderr
+
+
 @pytest.mark.linux
 def test_a_worker_in_it_resumes_with_its_stored_profile(world):
     world.crew("resume", "shell")
     assert world.wait("shell").check == "passed" and world.logs("shell").count("stored\n") == 2
+    assert [turn["kind"] for turn in world.json("turns", "shell")] == ["start", "turn"]
 
 
 @pytest.mark.fast

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -55,6 +56,7 @@ class Soak:
             self._kill_keeper: 2, self._kill_any_process: 2, self._fill_disk: 1, self._retire: 1,
             self._merge_all: 1, self._merge_and_undo: 2,
             self._remove_and_restore: 1, self._prune: 1,
+            self._rewind_and_return: 2, self._fork: 1,
         }  # fmt: skip
         for _ in ENGINES:
             self._start()
@@ -135,6 +137,43 @@ class Soak:
 
     def _prune(self):
         self._crew("prune", "--older-than", "0", cut_off=0.5)
+
+    def _rewind_and_return(self):
+        """However far the rewind got, going back to the turn before it gives the worker all that it had."""
+        self._free_disk()
+        world, name = self._world, self._any_worker()
+        before = self._at_rest(name)
+        if not before:
+            return
+        count = len(world.json("turns", name))
+        self._crew("rewind", name, str(self._random.randrange(count)), cut_off=0.6)
+        rewinds = [turn["turn"] for turn in world.json("turns", name)[count:] if turn["kind"] == "rewind"]
+        if rewinds:
+            world.crew("rewind", name, str(rewinds[0] - 1))
+            self._faults["rewinds taken back"] += 1
+        assert self._work_of(name) == before
+
+    def _fork(self):
+        """A fork that is made has the commits of its turn. One that is cut off can be removed."""
+        self._free_disk()
+        world, name = self._world, self._any_worker()
+        if not self._at_rest(name):
+            return
+        turn, fork = self._random.choice(world.json("turns", name)), next(self._names)
+        if self._crew("fork", name, str(turn["turn"]), "--name", fork, cut_off=0.5):
+            assert turn["commit"] in (None, self._work_of(fork)[0])
+            self._faults["forks"] += 1
+        if fork in [worker["name"] for worker in world.json("list")]:
+            world.crew("rm", "--force", fork)
+
+    def _at_rest(self, name):
+        """Ends a worker. Returns its work, if it has any checkpoint."""
+        self._world.crew("kill", name, code=None)
+        return self._world.crew("turns", name, code=None).returncode == 0 and self._work_of(name)
+
+    def _work_of(self, name):
+        folder = Path(self._world.status(name).folder)
+        return self._world.git("rev-parse", "HEAD", cwd=folder), sorted(path.name for path in folder.iterdir())
 
     def _commit_as_the_user(self):
         if not self._disk.is_full:

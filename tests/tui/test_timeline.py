@@ -1,6 +1,5 @@
 """The timeline of one worker, with its keys for a rewind and a fork."""
 
-
 from tests.support.checkouts import work
 from tests.support.pilot import dashboard
 

@@ -1,5 +1,6 @@
 """Copies objects between crew's own repositories and a worker's, and keeps crew's own small."""
 
+import glob
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 
 from confine import files
 from confine.policy.git import Git, Stream, revisions
-from confine.workspace.git import objects
+from confine.workspace.git import blobs, objects
 
 _SLACK = 8 * 2**20
 
@@ -47,18 +48,21 @@ def has_outgrown(store: str, settled: int) -> bool:
 def compact(git: Git, store: str, kept: dict[str, str]) -> int:
     """Leave only these objects in a folder of crew's own, as deltas of one another. Returns its size then.
 
-    What it borrows is not copied in, and what it has is kept even if it could borrow that too.
+    What it borrows is not copied in, and what it has is kept even if it could borrow that too. A large loose object
+    stays as it is, since git would load all of it.
     """
     incoming = f"{store}/tmp_objdir-crew"
     files.remove(incoming)
     inner = set(os.listdir(store)) - {"info"}
+    loose = {path.replace("/", ""): f"{store}/{path}" for path in glob.glob("??/*", root_dir=store)}
+    large = {name for name in loose.keys() & kept.keys() if os.path.getsize(loose[name]) > blobs.LARGE}
     os.mkdir(incoming)
     try:
         os.mkdir(f"{incoming}/own")
         for name in inner:
             os.symlink(f"../../{name}", f"{incoming}/own/{name}")
         own = set(objects.present(git.using(GIT_OBJECT_DIRECTORY=f"{incoming}/own"), kept))
-        lines = "".join(f"{line}\n" for name, line in kept.items() if name in own)
+        lines = "".join(f"{line}\n" for name, line in kept.items() if name in own and name not in large)
         name = git("pack-objects", "-q", "--delta-base-offset", f"{incoming}/pack", stdin=lines)
         new = [f"pack-{name}.pack", f"pack-{name}.idx"]
         os.makedirs(f"{store}/pack", exist_ok=True)
@@ -68,7 +72,6 @@ def compact(git: Git, store: str, kept: dict[str, str]) -> int:
         files.remove(incoming)
     for part in sorted(set(os.listdir(f"{store}/pack")) - set(new)):  # each index goes before its pack
         files.remove(f"{store}/pack/{part}")
-    for folder in os.listdir(store):
-        if len(folder) == 2:
-            files.remove(f"{store}/{folder}")
+    for name in loose.keys() - large:
+        os.unlink(loose[name])
     return size_of(store)
