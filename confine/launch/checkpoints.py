@@ -60,6 +60,9 @@ def prepare(record: Record, folder: str, *, attached: bool) -> None:
     spec = record.spec()
     if not spec.launched:  # they would be those of an earlier try, which may have had another folder
         files.remove(record.turns_path)
+    if spec.checkout is None and spec.folder != folder and os.path.exists(record.turns_path):
+        with timeline_of(record) as timeline:
+            timeline.store.move(folder)
     if os.path.exists(record.turns_path) or not are_kept(spec) or (spec.checkout and not attached):
         return
     status = record.stored_status()

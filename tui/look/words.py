@@ -71,7 +71,7 @@ def extent(change: Size) -> str:
 def change_of(turn: Turn) -> str:
     if turn.size is None:
         return "cut off" if turn.outcome else "under way"
-    return f"{plural(turn.size.files, 'file')}, {extent(turn.size)}" if turn.size.files else "-"
+    return extent(turn.size) if turn.size.files else "-"
 
 
 def no_change(turn: Turn) -> str:

@@ -107,6 +107,18 @@ class Store:
     def save(self) -> None:
         files.save(f"{self.path}/notes.json", self.notes)
 
+    def move(self, folder: str) -> None:
+        """The user has left a link to it where it was. What differs there counts as their change."""
+        notes = self.notes
+        old, new = (f"{each}/".removesuffix(notes.subfolder) for each in (notes.folder, folder))
+
+        def moved(path: str) -> str:
+            return new + path.removeprefix(old) if path.startswith(old) else path
+
+        notes.git_folders = {path: (moved(own), moved(common)) for path, (own, common) in notes.git_folders.items()}
+        notes.folder = folder
+        self.save()
+
     def borrow(self, stores: Iterable[str]) -> None:
         self.notes.borrowed = [*self.notes.borrowed, *stores]
         lines = (os.path.relpath(store, self.objects) for store in self.notes.borrowed)
