@@ -94,7 +94,7 @@ class Starting(AboutWorkers):
 
     def refuse(self, spec: Spec, refusal: Refusal) -> None:
         """Put a worker of this machine on record as refused, for a person to review."""
-        with self._claim(spec, again=False) as (life, _):
+        with self.claim(spec, again=False) as (life, _):
             life.apply(Start())
             life.apply(Broke(Ended("refused", refusal.reason, refusal=refusal)))
 

@@ -79,7 +79,7 @@ class Turns(AboutWorkers):
         with client.at_rest(record, partial(self.workers.checked, "resume", name)) as lock:
             life = client.life_of(record)
             with checkpoints.timeline_of(record) as timeline:
-                said = checkpoints.said_so_far(life.status.session_id)
+                said = checkpoints.said_so_far(life.status)
                 begun = partial(life.apply, Rewound("cut_off", "A rewind was cut off.", is_over=False))
                 kept, skipped = going_back.rewind(record, timeline, turn, said, begun)
                 goal, undone = timeline.turns[turn], timeline.turns[-1].number - 1
@@ -108,7 +108,7 @@ class Turns(AboutWorkers):
         worker, theirs = self.workers.checked("fork", name), source.spec()
         with checkpoints.timeline_of(source) as timeline:
             if not worker.is_live and timeline.turns[-1].kind == "turn" and not timeline.turns[-1].end:
-                timeline.close_cut_off(timeline.store.take(), checkpoints.said_so_far(worker.session_id))
+                timeline.close_cut_off(timeline.store.take(), checkpoints.said_so_far(worker))
             goal = timeline.find(max(one.number for one in timeline.turns if one.end) if turn is None else turn)
             going_back.check_can_fork(timeline, goal)
         with self._new_worker(_spec_of_fork(theirs, new_name, ticket)) as (life, lock):
@@ -125,7 +125,7 @@ class Turns(AboutWorkers):
             status.branch, status.repository = spec.checkout.branch, spec.checkout.repository
             status.folder, status.sources, status.warnings = spec.folder, [name], []
             with checkpoints.timeline_of(record) as timeline:
-                timeline.start(checkpoints.said_so_far(status.session_id), goal.outcome)
+                timeline.start(checkpoints.said_so_far(status), goal.outcome)
             files.save(record.spec_path, structs.replace(record.spec(), is_half_forked=False))
             life.apply(Rewound(goal.outcome, f"Forked from turn {goal.number} of {name}."))
             news = client.apply(life, lock, Start()) if worker.converses else None
@@ -177,6 +177,7 @@ class Turns(AboutWorkers):
         files.save(record.spec_path, structs.replace(spec, session_id=session_id))
         status.earlier_session_ids = [*status.earlier_session_ids, *filter(None, [status.session_id])]
         status.session_id, status.session_cost, status.context_used, status.result = session_id, 0, 0, ""
+        status.earlier_tokens = status.tokens - (goal.said.tokens if goal.said else 0)
         return True
 
 

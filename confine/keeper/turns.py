@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -44,8 +43,7 @@ class Turns:
             self._prompts += filter(None, [prompt])
         elif checkpoints.are_kept(self._record.spec()):
             self._prompts = [prompt] if prompt else []
-            status = self._life.status
-            said = checkpoints.said_so_far(status.session_id if self._has_talked else None)
+            said = checkpoints.said_so_far(self._life.status if self._has_talked else None)
             self._has_talked = self._life.phase.converses
             self._hold_messages(partial(self._begin, prompt, said))
 
@@ -55,7 +53,7 @@ class Turns:
             return
         status, later = self._life.status, [one.text for one in self._life.phase.inbox if not one.heard]
         prompts = [text for text in self._prompts if text not in later] or self._prompts
-        said = Said(status.session_id, time.time()) if status.session_id and self._life.phase.converses else None
+        said = checkpoints.said_so_far(status if self._life.phase.converses else None)
         self._prompts, self._ending, status.saving = None, self._ending + 1, True
         self._in_order(partial(self._end, "\n\n".join(prompts), outcome, said))
 

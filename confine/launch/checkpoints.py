@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from confine import files
 from confine.locks import turn
 from confine.model.errors import CrewError, Refused, suggest
-from confine.model.spec import Spec
+from confine.model.spec import Checkout, Spec
+from confine.model.status import Status
 from confine.model.turns import Said, Turn
 from confine.policy import guards
 from confine.policy.given import checkouts
@@ -32,8 +33,10 @@ def turns_of(record: Record) -> list[Turn]:
     return files.load(record.turns_path, list[Turn]) or []
 
 
-def said_so_far(session_id: str | None) -> Said | None:
-    return Said(session_id, time.time()) if session_id else None
+def said_so_far(status: Status | None) -> Said | None:
+    if status is None or status.session_id is None:
+        return None
+    return Said(status.session_id, time.time(), status.tokens - status.earlier_tokens)
 
 
 @contextmanager
@@ -52,6 +55,9 @@ def timeline_of(record: Record, folder: str | None = None) -> Iterator["Timeline
         if store is None:
             files.remove(record.turns_path)
             store = _for_checkout(record, spec) if spec.checkout else _in_place(record, folder or spec.folder)
+        elif spec.checkout and store.folder != (top := checkouts.folder_of(record.places, record.name)):
+            store.borrow(_lent(record, spec.checkout))  # it has come back from the archive under another name
+            store.move(top)
         yield Timeline(record.name, store, record.turns_path, in_place=spec.checkout is None)
 
 
@@ -65,10 +71,9 @@ def prepare(record: Record, folder: str, *, attached: bool) -> None:
             timeline.store.move(folder)
     if os.path.exists(record.turns_path) or not are_kept(spec) or (spec.checkout and not attached):
         return
-    status = record.stored_status()
     try:
         with timeline_of(record, folder) as timeline:
-            timeline.start(said_so_far(status.session_id if status and spec.launched else None))
+            timeline.start(said_so_far(record.stored_status() if spec.launched else None))
     except (CrewError, OSError) as error:
         files.remove(record.checkpoints)
         if spec.checkout is None:
@@ -96,9 +101,13 @@ def _for_checkout(record: Record, spec: Spec) -> "Store":
     store = Store.create(places, record.checkpoints, top, "sha256" if len(base) == 64 else "sha1")
     store.notes.git_folders = {TOP: (f"{top}/.git", f"{top}/.git")}
     store.notes.shared = [base]
-    lent = checkouts.alternates_folder(places, record.name)
-    store.borrow([f"{lent}/objects", *(f"{lent}/modules/{inner.name}/objects" for inner in spec.checkout.submodules)])
+    store.borrow(_lent(record, spec.checkout))
     return store
+
+
+def _lent(record: Record, checkout: Checkout) -> list[str]:
+    lent = checkouts.alternates_folder(record.places, record.name)
+    return [f"{lent}/objects", *(f"{lent}/modules/{inner.name}/objects" for inner in checkout.submodules)]
 
 
 def _in_place(record: Record, folder: str) -> "Store":

@@ -16,6 +16,8 @@ class Said(Struct, frozen=True):
 
     session_id: str
     until: float
+    tokens: int = 0
+    """What it had used by then, which a copy goes on counting from."""
 
 
 class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -46,6 +46,7 @@ def test_files_and_conversation_go_back_together(world, engine):
     assert (fork["branch"], fork["turns"], fork["cost_usd"]) == ("crew/f", 0, 0)
     sent = tell(world, "f", "prompt-4")
     assert re.findall(r"(?:prompt|answer)-\d", sent) == ["answer-1", "prompt-4"]
+    assert world.status("f").tokens == (2000 if engine == "codex" else 0), "only its own two calls count"
     assert "could not get object info" in sent
     assert [flag.path for flag in world.flags("f")] == [f"{source}/one"]
     assert Path(fork["folder"], "where").read_text().strip() == fork["folder"]
@@ -76,11 +77,12 @@ def test_an_agent_that_cannot_go_back_is_told_what_happened(world, gemini):
 def test_a_command_in_place_is_rewound_and_forked(world):
     world.repository(**{"src/a": "one\n", "top": "one\n"})
     folder = write(world.folder / "src/mine", "uncommitted\n").parent
-    line = f"cat {world.data}/private/w/checkpoints/notes.json; echo two > a; git commit -qam Two; mv mine moved"
+    notes = world.data / "private/w/checkpoints/notes.json"
+    line = f"cat {notes}; echo two > a; git commit -qam Two; mv mine moved || rm moved"
     world.command(line, folder=str(folder))
     assert world.wait().state == "done"
     assert "empty_tree" not in world.logs()
-    assert "empty_tree" in (world.data / "private/w/checkpoints/notes.json").read_text()
+    assert "empty_tree" in notes.read_text()
 
     fork = Path(world.json("fork", "w")["folder"])
     assert sorted(path.name for path in fork.iterdir()) == ["a", "moved"]
@@ -90,6 +92,13 @@ def test_a_command_in_place_is_rewound_and_forked(world):
     world.crew("rewind", "w", "0")
     assert world.git("status", "--short").splitlines() == ["?? src/mine"]
     assert world.git("log", "--format=%s") == "Start"
+
+    world.crew("resume", "worker-2")
+    world.wait("worker-2")
+    world.crew("rm", "--force", "worker-2")
+    world.crew("restore", "worker-2", "--name", "back")
+    world.crew("rewind", "back", "0")
+    assert names_in(world, "back") == ["a", "moved"]
 
 
 def test_a_folder_that_is_too_large_runs_only_when_asked(world):

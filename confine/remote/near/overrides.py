@@ -231,7 +231,7 @@ def _fork(there: SshHost, name: str, turn: int | None, new_name: str, ticket: st
 
     with recording_fork(there, there.call(Workers.get, name), new_name) as ticket:
         went = there.call(Turns.fork_there, name, turn, new_name, ticket)
-    there.register.forget_all(new_name, but=ticket)
+    there.register.retire_all(new_name, but=ticket)
     return went
 
 

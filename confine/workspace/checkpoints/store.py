@@ -81,9 +81,8 @@ class Store:
 
     def __init__(self, places: Places, path: str, notes: Notes) -> None:
         self.places, self.path, self.notes = places, path, notes
-        self.folder, self.objects = notes.folder, f"{path}/objects"
+        self.objects = f"{path}/objects"
         self.git = Git(places, path, GIT_DIR=path).using(blobs.FRUGAL | _SETTINGS)
-        self._in_folder = self.git.using({"index.skipHash": "true"}, folder=self.folder, GIT_WORK_TREE=self.folder)
         for lock in glob.glob(f"{glob.escape(path)}/*.lock"):
             files.remove(lock)
 
@@ -104,11 +103,19 @@ class Store:
         empty = hashlib.new(hash_name, b"tree 0\0", usedforsecurity=False).hexdigest()
         return cls(places, path, Notes(folder=folder, empty_tree=empty))
 
+    @property
+    def folder(self) -> str:
+        return self.notes.folder
+
+    @property
+    def _in_folder(self) -> Git:
+        return self.git.using({"index.skipHash": "true"}, folder=self.folder, GIT_WORK_TREE=self.folder)
+
     def save(self) -> None:
         files.save(f"{self.path}/notes.json", self.notes)
 
     def move(self, folder: str) -> None:
-        """The user has left a link to it where it was. What differs there counts as their change."""
+        """The folder is there now. What differs in it counts as the user's change."""
         notes = self.notes
         old, new = (f"{each}/".removesuffix(notes.subfolder) for each in (notes.folder, folder))
 
@@ -120,7 +127,7 @@ class Store:
         self.save()
 
     def borrow(self, stores: Iterable[str]) -> None:
-        self.notes.borrowed = [*self.notes.borrowed, *stores]
+        self.notes.borrowed = list(stores)
         lines = (os.path.relpath(store, self.objects) for store in self.notes.borrowed)
         write_text(f"{self.objects}/info/alternates", "".join(f"{line}\n" for line in lines))
 
