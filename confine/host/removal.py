@@ -185,7 +185,7 @@ def _carry_on(
     record: Record, pointer: str, has_begun: Callable[[Record], bool], go_on: Callable[[Record], None]
 ) -> None:
     """If the lock is held, the command that began it is still at it."""
-    lock = record.lock() if os.path.isdir(record.folder) else None
+    lock = record.lock(patience=0.1) if os.path.isdir(record.folder) else None
     if lock is None and os.path.isdir(record.folder):
         return
     try:

@@ -77,7 +77,9 @@ def finish(record: Record) -> None:
         _move_conversations(record, spec, _moved(record, spec.folder, record.name, entry.name))
     if os.path.isdir(entry.checkout):
         workspace_of(places, record).take_back(entry.checkout)
-    entry.remove_if_empty()
+    if not entry.exists():
+        files.remove(entry.checkout)
+        files.remove(entry.folder)
     files.remove(_mark(record))
 
 
