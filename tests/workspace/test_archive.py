@@ -21,7 +21,7 @@ MAKES_FILES = """echo result > results.csv; echo KEY=new >> .env; echo b > b; gi
     git update-index --assume-unchanged hidden; echo edited > hidden; chmod +x readme; ln -s ~/outside link.csv
     mkdir -p node_modules/x venv ~/.config/tool ~/.cache/pip; touch node_modules/x/y ~/.cache/pip/wheel
     touch venv/pyvenv.cfg venv/my-notes; echo own > ~/.config/tool/conf
-    cat ~/.claude/history.jsonl; printf 'all \\033[1mDone\\033[0m here\\n'"""
+    cat ~/.claude/history.jsonl 2>/dev/null; printf 'all \\033[1mDone\\033[0m here\\n'"""
 
 
 def files_in(folder):
@@ -68,7 +68,7 @@ def test_a_removed_worker_can_be_read_and_comes_back_whole(world):
     ]
     assert world.crew("search", "ALL done").stdout == "w@1: all Done here\n"
 
-    sh(world, "git checkout -q --orphan new; git rm -qrf .; git commit -q --allow-empty -m New; git branch -qD main")
+    sh(world, "git checkout -q --orphan new; git rm -qf readme; git commit -qm New; git branch -qD main")
     sh(world, "git reflog expire --expire=now --all; git gc -q --prune=now")
     assert "node_modules" in world.crew("restore", "w").stdout
 
@@ -79,6 +79,9 @@ def test_a_removed_worker_can_be_read_and_comes_back_whole(world):
     assert len(world.flags()) == 1
     assert world.crew("shell", "w", "--", "sh", "-c", "git log -1 --format=%s").stdout == "Add b\n"
     assert list(Path(world.record().private).rglob("conf"))
+    world.workers.resume("w")
+    world.wait()
+    assert world.logs().count("\nset-up-ran") == 2 * logs.count("\nset-up-ran") > 0
 
 
 @pytest.mark.parametrize("engine", ["claude", "codex"])
