@@ -6,14 +6,18 @@ The record goes back first, since that takes the name in one step. It carries a 
 import errno
 import itertools
 import os
+import time
 from contextlib import suppress
 
 from msgspec import structs
 
 from confine import files
+from confine.agents import registry
+from confine.agents.base import Copying, Home
 from confine.launch.checkout import workspace_of
 from confine.model.errors import CrewError
 from confine.model.spec import Spec
+from confine.model.turns import Said
 from confine.policy import conversations
 from confine.policy.conversations import Session
 from confine.policy.places import read_link
@@ -74,7 +78,9 @@ def finish(record: Record) -> None:
         from confine.workspace.archiving import ArchivedCheckout  # git
 
         ArchivedCheckout(places, entry.checkout, record.private, spec.checkout).rename(entry.name, record.name)
-        _move_conversations(record, spec, _moved(record, spec.folder, record.name, entry.name))
+    if record.name != entry.name and spec.launched:
+        old_folder = _moved(record, spec.folder, record.name, entry.name) if spec.checkout else spec.folder
+        _bring_conversation(record, spec, old_folder)
     if os.path.isdir(entry.checkout):
         workspace_of(places, record).take_back(entry.checkout)
     if not entry.exists():
@@ -109,7 +115,26 @@ def _moved(record: Record, folder: str, old: str, new: str) -> str:
     return f"{top}/{new}{folder.removeprefix(f'{top}/{old}')}"
 
 
-def _move_conversations(record: Record, spec: Spec, old_folder: str) -> None:
+def _bring_conversation(record: Record, spec: Spec, old_folder: str) -> None:
+    """For a worker with a new name. What its agent has saved is full of the paths that it had before."""
+    status = record.stored_status()
+    if status is None or not registry.converses(spec.engine, foreground=bool(spec.argv)):
+        return
+    if old_folder != spec.folder:
+        _move_transcripts(record, spec, old_folder)
+        moved = f"[From crew] Your files have moved to {spec.folder}. {old_folder} is closed to you."
+        earlier = (files.load(record.news_path, str) or "").removesuffix(moved)
+        files.save(record.news_path, f"{earlier.rstrip()}\n{moved}".lstrip())
+    if status.session_id and not conversations.files_of(record.places, status.session_id):
+        homes = Home(old_folder, record.private), Home(spec.folder, record.private)
+        copying = Copying(record.places, Said(status.session_id, time.time()), *homes)
+        if copy := registry.agent_class(spec.engine).copy_conversation(copying):
+            files.save(record.spec_path, structs.replace(spec, session_id=copy))
+            earlier_ids = [*status.earlier_session_ids, status.session_id]
+            files.save(record.status_path, structs.replace(status, session_id=copy, earlier_session_ids=earlier_ids))
+
+
+def _move_transcripts(record: Record, spec: Spec, old_folder: str) -> None:
     """Claude looks for a conversation under the name of the folder that it starts in."""
     places, status = record.places, record.stored_status()
     for session_id in filter(None, (spec.session_id, *(status.earlier_session_ids if status else ()))):

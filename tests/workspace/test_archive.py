@@ -102,14 +102,17 @@ def test_an_agent_whose_name_was_taken_goes_on_with_its_conversation(world, engi
 
     assert world.wait("w-restored").outcome == "succeeded"
     assert "marmalade" in world.sent_to_model()
+    assert "Your files have moved" in world.sent_to_model()
     assert world.flags("w-restored") == []
     world.workers.kill("w-restored")
-    assert (third / "mine").read_text() == "third\n"
     with pytest.raises(CrewError, match="taken"):
         world.host.archive.restore("w", None, "w")
     world.host.work.land("w-restored")
     assert world.git("log", "-1", "--format=%s", "mine") == "Mine"
     assert (world.folder / "mine").read_text() == "first\n"
+    world.crew("rewind", "w-restored", "0")
+    assert not (third.parent / "w-restored/mine").exists()
+    assert (third / "mine").read_text() == "third\n"
 
 
 def test_no_worker_can_read_the_archive_and_the_teardown_line_is_confined(world):
