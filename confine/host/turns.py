@@ -80,12 +80,14 @@ class Turns(AboutWorkers):
             life = client.life_of(record)
             with checkpoints.timeline_of(record) as timeline:
                 said = checkpoints.said_so_far(life.status)
-                begun = partial(life.apply, Rewound("cut_off", "A rewind was cut off.", is_over=False))
+                begun = partial(
+                    life.apply, Rewound("cut_off", "A rewind was cut off.", bool(worker.branch), is_over=False)
+                )
                 kept, skipped = going_back.rewind(record, timeline, turn, said, begun)
                 goal, undone = timeline.turns[turn], timeline.turns[-1].number - 1
                 forgets = self._take_conversation(record, life, goal, _of_rewind(goal))
                 life.status.turns = undone + 1
-                life.apply(Rewound(goal.outcome, f"Went back to turn {turn}."))
+                life.apply(Rewound(goal.outcome, f"Went back to turn {turn}.", bool(worker.branch)))
                 timeline.finish_rewind(life.status.outcome, goal.said if forgets else said)
             news = client.apply(life, lock, Start()) if worker.is_live else None
         client.await_keeper(record, news)

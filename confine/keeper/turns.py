@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -38,14 +39,21 @@ class Turns:
         life.status.saving = False
 
     def begin(self, prompt: str = "") -> None:
-        """A further message joins the turn that is under way."""
+        """A further message joins the turn that is under way.
+
+        A checkout only ever goes back to the end of a turn, so a message waits only while the last end is not kept.
+        """
         if self._prompts is not None:
             self._prompts += filter(None, [prompt])
-        elif checkpoints.are_kept(self._record.spec()):
+        elif checkpoints.are_kept(spec := self._record.spec()):
             self._prompts = [prompt] if prompt else []
             said = checkpoints.said_so_far(self._life.status if self._has_talked else None)
             self._has_talked = self._life.phase.converses
-            self._hold_messages(partial(self._begin, prompt, said))
+            earlier = checkpoints.turns_of(self._record)
+            if spec.checkout and earlier and earlier[-1].end and not (self._starting or self._ending):
+                self._in_order(partial(self._begin, prompt, said, time.time()))
+            else:
+                self._hold_messages(partial(self._begin, prompt, said, None))
 
     def end(self, outcome: Outcome | None) -> None:
         """A message that the model has not had belongs to the next turn."""
@@ -108,10 +116,10 @@ class Turns:
 
         self._latest = self._tasks.spawn(run())
 
-    async def _begin(self, prompt: str, said: Said | None) -> None:
+    async def _begin(self, prompt: str, said: Said | None, under_way_since: float | None) -> None:
         def take() -> int:
             with checkpoints.timeline_of(self._record) as timeline:
-                return timeline.begin(prompt, said)
+                return timeline.begin(prompt, said, under_way_since)
 
         try:
             self._life.status.turns = await asyncio.to_thread(take)

@@ -1,11 +1,15 @@
 """Rewinds and forks of real workers, judged by their files and by what the model is sent next."""
 
+import errno
 import json
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from confine.workspace.checkpoints import restoring
+from tests.support.checkouts import work
 from tests.support.codex import add_codex
 from tests.support.world import write
 from tui.demo.model import bash
@@ -99,6 +103,20 @@ def test_a_command_in_place_is_rewound_and_forked(world):
     world.crew("restore", "worker-2", "--name", "back")
     world.crew("rewind", "back", "0")
     assert names_in(world, "back") == ["a", "moved"]
+
+
+def test_a_rewind_that_is_cut_off_has_to_be_finished_and_the_work_is_checked_again(world, monkeypatch):
+    world.repository()
+    folder = work(world, "echo run >> count", check="test $(wc -l < count) = 1")
+    world.workers.resume("w")
+    assert world.wait().check == "failed"
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="No space"):
+        patched.setattr(restoring, "_write", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+        world.host.turns.rewind("w", 1)
+    assert "Finish it: crew rewind w 1" in world.crew("resume", "w", code=125).stderr
+    world.host.turns.rewind("w", 1)
+    assert (folder / "count").read_text() == "run\n"
+    assert "checks passed" in world.crew("merge", "w").stdout
 
 
 def test_a_folder_that_is_too_large_runs_only_when_asked(world):

@@ -5,6 +5,7 @@ import os
 import time
 from pathlib import Path
 
+from confine import files
 from confine.launch import checkpoints as of_worker
 from tests.benchmarks.measure import compare, result, timed
 from tests.support.checkouts import sh, work
@@ -36,6 +37,13 @@ def checkpoint(world):
 
     yield compare("a checkpoint after a small change in 50,000 files, beside git status", end_of_turn, status, 2, 21)
 
+    def first():
+        files.remove(world.record().turns_path)
+        with of_worker.timeline_of(world.record()) as timeline:
+            return timed(lambda: timeline.start(None))
+
+    yield compare("the first checkpoint of that checkout, likewise", first, status, None, 3)
+
     world.profile("bare", "checkpoints = false")
     for name, profile in (("with", "default"), ("without", "bare")):
         world.turn(["Done."], name, wants_checkout=True, profile=profile)
@@ -51,7 +59,7 @@ def checkpoint(world):
         return seconds
 
     what = "from a message to Claude's call of the model there, beside no checkpoints"
-    yield compare(what, lambda: until_asked("with"), lambda: until_asked("without"), None, 11)
+    yield compare(what, lambda: until_asked("with"), lambda: until_asked("without"), 1.1, 11)
 
 
 def versions(world):

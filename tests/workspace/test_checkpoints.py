@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 
 import pytest
@@ -67,7 +68,7 @@ def world(world):
     files.remove(str(world.data / "workers"))  # its records have no status
 
 
-@pytest.mark.parametrize("layout", ["plain", "subfolder", "linked", "sparse", "shallow", "sha256", "reftable"])
+@pytest.mark.parametrize("layout", ["plain", "subfolder", "linked", "partial", "shallow", "sha256", "reftable"])
 def test_in_place_the_users_files_stashes_and_branches_come_back(world, layout):
     player_folder = lay_out(world, layout)
     mine = """git switch -qc side; echo s > side; git add side; git commit -qm Side; git switch -q main
@@ -90,6 +91,17 @@ def test_in_place_the_users_files_stashes_and_branches_come_back(world, layout):
     player.sh("git rm -qf forced.log")  # once it is ignored again, no rewind would delete it
     player.rewind(1)
     assert player.state() == after
+
+
+def test_in_place_the_history_outlasts_the_deletion_of_all_of_it(world):
+    lay_out(world, "plain")
+    commit(world, "echo mine > unpushed")
+    player = Player(world)
+    before = player.state(), player.sh("git log --stat")
+    player.turn("rm -rf * .git/HEAD .git/index .git/objects .git/refs .git/packed-refs .git/logs ~/origin")
+    player.rewind(0)
+    player.sh("git fsck && git remote set-head origin main")
+    assert (player.state(), player.sh("git log --stat")) == before
 
 
 def test_a_folder_outside_git_comes_back_with_the_repositories_in_it(world):
@@ -175,6 +187,19 @@ def test_a_checkout_goes_back_exactly_even_from_the_middle_of_a_merge(world):
     player.job.land()
     with player.job.workspace.shadow(player.job.checkout) as shadow, pytest.raises(CrewError, match="would undo them"):
         going_back.check_undoes_nothing_of_users(shadow, "w", 1, checkpoints.turns_of(player.record)[1].commit)
+
+
+def test_a_turn_that_is_quicker_than_its_first_checkpoint_keeps_its_changes(world):
+    world.repository(a="one\n", b="one\n")
+    player = Player(world, job=Job(world))
+    player.turn("true")
+    player.sh("echo by-hand > mine")
+    sent = time.time()
+    player.sh("sleep 0.05; echo two > a; rm b")
+    with checkpoints.timeline_of(player.record) as turns:
+        turns.begin("", None, sent)
+        turns.end("", "succeeded", None)
+        assert re.findall(r"diff --git a/(\w+)", turns.patch(2)) == ["a", "b"]
 
 
 def test_a_folder_past_the_limit_is_refused(world, monkeypatch):

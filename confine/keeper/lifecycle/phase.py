@@ -218,6 +218,8 @@ class Rewound(Struct, frozen=True):
 
     outcome: Outcome | None
     words: str
+    has_checkout: bool = False
+    """Its verdicts then belong to trees, and so need not be given up."""
     is_over: bool = True
     """False while the files are still being written."""
 

@@ -159,7 +159,7 @@ def _rewound(phase: Phase, given: Rewound) -> Phase:
     """Nothing of a later turn is taken up again. What the model never had is still owed to it."""
     outcome = "interrupted" if given.outcome in ("cut_off", "errored") else given.outcome
     owed = tuple(message for message in phase.inbox if not message.heard)
-    check = "pending" if phase.terms.has_check else phase.check
+    check = "pending" if phase.terms.has_check and not given.has_checkout else phase.check
     return replace(phase, outcome=outcome, inbox=owed, check=check, detail=given.words)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from confine import files
 from confine.model.errors import CrewError
 from confine.no_links import entered
-from confine.policy.git import listing
+from confine.policy.git import listing, revisions
 from confine.workspace.checkpoints.git_folder import GitFolder, State, remove_emptied
 from confine.workspace.checkpoints.store import TOP, Checkpoint, Store
 from confine.workspace.git import blobs, objects, packing
@@ -119,11 +119,15 @@ def _restore_repository(store: Store, path: str, now: State, goal: State) -> Non
 
 
 def _restore_objects(store: Store, repository: GitFolder, goal: State) -> None:
-    """All of the history is looked at, unless the repository only borrows it, since any part may have been deleted."""
+    """Any part of the history may have been deleted, unless the repository only borrows it."""
     with entered(repository.objects, make_below=repository.common.git_folder):
         theirs = store.git.using(GIT_OBJECT_DIRECTORY=repository.objects)
-    is_borrowed = os.path.exists(f"{repository.objects}/info/alternates")
-    needed = packing.reached(store.git, goal.tips, objects.present(theirs, store.notes.shared) if is_borrowed else ())
+    shared = objects.present(theirs, store.notes.shared)
+    is_whole = (
+        os.path.exists(f"{repository.objects}/info/alternates")
+        or not theirs.run("rev-list", "--objects", "--quiet", "--stdin", stdin=revisions(shared, ())).returncode
+    )
+    needed = packing.reached(store.git, goal.tips, shared if is_whole else ())
     with packing.pack_of_missing(store.git, theirs, needed, store.path) as pack:
         if pack is None:
             return

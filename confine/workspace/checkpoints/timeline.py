@@ -16,6 +16,7 @@ from msgspec import structs
 from confine import files
 from confine.model.changes import Size, spell_out
 from confine.model.errors import CrewError, suggest
+from confine.model.paths import parents
 from confine.model.status import Outcome
 from confine.model.text import clip
 from confine.model.turns import Kind, Said, Turn
@@ -56,12 +57,16 @@ class Timeline:
         name, commit = store.keep(first), first.repositories.get(TOP, State()).commit
         self._add("start", start=name, end=name, size=_NO_CHANGE, commit=commit, said=said, outcome=outcome)
 
-    def begin(self, prompt: str, said: Said | None) -> int:
-        """Returns the turn's number."""
+    def begin(self, prompt: str, said: Said | None, under_way_since: float | None = None) -> int:
+        """Returns the turn's number. What has changed since the turn got under way is left to its end."""
+        store = self.store
         if self.turns:
-            now = self.store.take()
+            now = store.take()
             self.close_cut_off(now, said)
-            start = self.store.keep(now)
+            if under_way_since:
+                earlier = store.load(self.turns[-1].end)
+                now = structs.replace(now, tree=self._as_of(under_way_since, earlier, now, deletions=True))
+            start = store.keep(now)
         else:
             self.start(said)
             start = self.turns[0].end
@@ -79,12 +84,17 @@ class Timeline:
             return
         if self.in_place:
             start, died = store.load(last.start), _last_beat(store.path) + 2 * HEARTBEAT
-            there = (one for one in between(store.git, now.tree, start.tree) if one.old_mode != ABSENT)
-            later = [one for one in there if _changed_at(f"{store.folder}/{one.path}") > died]
             moved = [path for path in start.repositories if store.git_folder(path).changed_since(died)]
             repositories = now.repositories | {path: start.repositories[path] for path in moved}
-            now = Checkpoint(store.changed(now.tree, later), repositories)
+            now = Checkpoint(self._as_of(died, start, now, deletions=False), repositories)
         self._close(now, outcome="cut_off", said=said)
+
+    def _as_of(self, moment: float, earlier: Checkpoint, now: Checkpoint, *, deletions: bool) -> str:
+        """The files, less what changed after that moment. A deletion is dated by its folder."""
+        store = self.store
+        changes = between(store.git, now.tree, earlier.tree) if now.tree != earlier.tree else []
+        dated = (one for one in changes if deletions or one.old_mode != ABSENT)
+        return store.changed(now.tree, [one for one in dated if _changed_at(f"{store.folder}/{one.path}") > moment])
 
     def tidy(self) -> None:
         """The start and the last two turns always stay."""
@@ -221,6 +231,7 @@ def _last_beat(store: str) -> float:
 
 
 def _changed_at(path: str) -> float:
-    with suppress(OSError):
-        return os.lstat(path).st_ctime
+    for place in (path, *parents(path)):
+        with suppress(OSError):
+            return os.lstat(place).st_ctime
     return 0.0
