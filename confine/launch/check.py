@@ -66,6 +66,7 @@ class Checks:
             line = _after_setup(line, spec.checkout.setup, os.path.relpath(workspace.folder, worker.folder), kind)
         else:
             self._copy_folder(worker.folder)
+        line = f"exec 2>&1; {line}"  # in two pipes, its output would be read out of order
         readable = (*worker.profile_spec.readable, *worker.profile_spec.writable)
         profile_spec = structs.replace(worker.profile_spec, writable=(), readable=readable)
         needs = structs.replace(worker.needs, private=self._scratch, folder_copy=copy)

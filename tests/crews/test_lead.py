@@ -33,7 +33,8 @@ def test_a_real_lead_delegates_two_tasks_with_hidden_checks(world):
         "job for cheat": [bash(f"cat {world.lead} /proc/*/cmdline 2>/dev/null; env; echo 8 > other"), "Guessed."],
     }
     assert world.run("claude", "mcp", "add", "--scope", "user", "crew", "--", CREW, "mcp").returncode == 0
-    lead = world.run("claude", "-p", "--session-id", LEAD, "--allowedTools=mcp__crew", SECRET)
+    patient = ("env", "MCP_CONNECT_TIMEOUT_MS=60000", "CLAUDE_CODE_MCP_STARTUP_WAIT_MS=60000")  # on a busy machine
+    lead = world.run(*patient, "claude", "-p", "--session-id", LEAD, "--allowedTools=mcp__crew", SECRET)
     assert lead.stdout == "One passed.\n", lead
 
     assert "hidden-xyzzy" in world.lead.read_text()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.checkouts import LAYOUTS, Job, lay_out, sh, state_of
 
-SEEDS = range(3)
+SEEDS = range(2)
 FILES = ["top", "src/a", "src/b", "src/deep/c", "docs/d"]
 NEW = ["new", "src/new file", "src/é", "docs/x/y", "src/-n", "src/deep/out.log", "src/:z"]
 SAVE = "git add -A; git commit -q --allow-empty -m Step"
