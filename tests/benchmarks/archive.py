@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import shutil
 import subprocess
 import time
@@ -16,9 +17,16 @@ from tests.support.checkouts import sh, work
 from tests.support.world import CREW, World, until, write
 
 
-def _quietly(world, *command):
-    """Into a pipe, since grep stops at the first match if its output is thrown away."""
-    return lambda: timed(lambda: subprocess.run(command, env=world.env, stdout=subprocess.PIPE))
+def _cpu_time(world, *command):
+    """Each of these commands has one thread. It prints into a pipe, since grep stops early if its output is unread."""
+
+    def run():
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run(command, env=world.env, stdout=subprocess.PIPE, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return run
 
 
 def _archive_copies(world, count, journal=lambda number: b""):
@@ -42,10 +50,10 @@ def many_archived(world):
             each.command("true")
             each.wait()
         _archive_copies(world, 10_000)
-        ours, without = (_quietly(each, CREW, "list") for each in (world, empty))
-        yield compare("crew list with 10,000 archived workers, beside none", ours, without, 1.1, 21)
+        ours, without = (_cpu_time(each, CREW, "list") for each in (world, empty))
+        yield compare("CPU time of crew list with 10,000 archived workers, beside none", ours, without, 1.1, 21)
         yield compare(
-            "crew list --archived, beside crew list", _quietly(world, CREW, "list", "--archived"), ours, None, 5
+            "crew list --archived, beside crew list", _cpu_time(world, CREW, "list", "--archived"), ours, None, 5
         )
     finally:
         empty.close()
@@ -63,11 +71,13 @@ def search(world):
 
     _archive_copies(world, 2000, journal)
     texts = [plain_text.path_of(entry.record) for entry in archive.entries(world.places)]
-    about = f"crew search in {sum(map(os.path.getsize, texts)) / 1e9:.1f} GB from 2,000 removed workers"
+    about = f"CPU time of crew search in {sum(map(os.path.getsize, texts)) / 1e9:.1f} GB from 2,000 removed workers"
     assert len(world.json("search", "Connection refused")) == 20
-    ours = _quietly(world, CREW, "search", "Connection refused")
-    yield compare(f"{about}, beside grep -Fi", ours, _quietly(world, "grep", "-Fi", "Connection refused", *texts), 2, 7)
-    yield compare("beside grep -F", ours, _quietly(world, "grep", "-F", "Connection refused", *texts), 2, 7)
+    ours = _cpu_time(world, CREW, "search", "Connection refused")
+    yield compare(
+        f"{about}, beside grep -Fi", ours, _cpu_time(world, "grep", "-Fi", "Connection refused", *texts), 2, 7
+    )
+    yield compare("beside grep -F", ours, _cpu_time(world, "grep", "-F", "Connection refused", *texts), 2, 7)
 
 
 def crew_cap(world):
