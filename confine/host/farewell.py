@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 from msgspec import Struct
 
 from confine import files
+from confine.agents import registry
 from confine.launch.checkout import owe_setup, workspace_of
 from confine.model import checks, events
-from confine.model.changes import Changes, Receipt
+from confine.model.changes import Changes, Receipt, name_some
 from confine.model.errors import CrewError, suggest
 from confine.model.spec import Checkout, Spec
 from confine.model.status import Status
@@ -25,6 +26,7 @@ class LastLook(Struct, frozen=True):
 
 def tear_down(record: Record, checkout: Checkout, *, force: bool) -> list[str]:
     """Run the project's teardown line. A failure stops the removal, unless that is forced: it is then a warning."""
+    warnings, earlier = [], {flag.id for flag in record.flags()}
     try:
         _run_teardown(record, checkout)
     except (CrewError, OSError) as error:
@@ -32,8 +34,10 @@ def tear_down(record: Record, checkout: Checkout, *, force: bool) -> list[str]:
         if not force:
             fix = suggest("rm --force", record.name, f"{problem.fix} Or remove it all the same")
             raise CrewError(problem.reason, fix) from None
-        return [problem.reason]
-    return []
+        warnings.append(problem.reason)
+    if blocked := [flag.path for flag in record.flags() if flag.id not in earlier and not flag.routine]:
+        warnings.append(f"{record.name}'s teardown line was blocked from {name_some(blocked, 3)}.")
+    return warnings
 
 
 def _run_teardown(record: Record, checkout: Checkout) -> None:
@@ -41,19 +45,31 @@ def _run_teardown(record: Record, checkout: Checkout) -> None:
     line = workspace.teardown_line(checkout)
     if line is None:
         return
+    from confine.flags.ledger import Ledger
     from confine.launch.side_sandbox import run_line  # asyncio and the sandbox
 
     owe_setup(record)  # the line takes back what the set-up line did
+    places = record.places
+    ledger = Ledger(record.name, places, record.flags(), lambda path: registry.describe(places, path, lambda _: "a"))
     try:
-        code, output = run_line(record.places, record, line)
+        code, output = run_line(places, record, line, ledger)
     finally:
         workspace.disarm(checkout)
+        _store_flags(record, ledger.flags)
     with suppress(OSError), closing(JournalWriter(record.journal)) as journal:
         journal.append(events.Notice(f"The teardown line ended with code {code}."))
         journal.append(events.Output(output))
     if code:
         reason = f"{record.name}'s teardown line failed with code {code}: {one_line(checks.last_line(output), 200)}"
         raise CrewError(reason, "Mend the line in .crew/project.toml.")
+
+
+def _store_flags(record: Record, flags: list[events.Flag]) -> None:
+    if (status := record.stored_status()) and flags != record.flags():
+        status.count_flags(flags)
+        status.flags_version += 1
+        files.save(record.flags_path, flags)
+        files.save(record.status_path, status)
 
 
 def take_last_look(record: Record, spec: Spec, checkout: Checkout) -> None:

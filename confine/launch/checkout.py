@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from confine.workspace.make.checkout import Start
     from confine.workspace.workspace import Source, Workspace
 
+_KEEPING_IGNORED = """kept=$(mktemp) || exit
+git ls-files -z --others --ignored --exclude-standard | tar -cf "$kept" --null -T - || exit
+/bin/sh -c "$1"; code=$?
+tar -xf "$kept" && rm "$kept" && exit $code"""
 _DISARMED = "your git would have run what this names, or hung on it, so it was renamed to end in .disarmed"
 
 
@@ -125,6 +129,14 @@ def note_set_up(record: Record) -> None:
 
 def owe_setup(record: Record) -> None:
     files.remove(_setup_mark(record))
+
+
+def plan_setup(record: Record, worker: Plan, line: str) -> Plan:
+    """In a restored checkout, a line such as `cp .env.example .env` must not overwrite what the archive has kept."""
+    plan = plan_at_top(record, worker, line, worker.private)
+    if record.spec().launched:
+        return structs.replace(plan, command=[*plan.command[:2], _KEEPING_IGNORED, "sh", line])
+    return plan
 
 
 def plan_at_top(record: Record, worker: Plan, line: str, private: str) -> Plan:

@@ -66,7 +66,7 @@ class Launcher:
         plan = self._plan(budget)
         setup = checkout.setup_owed(self._record, self._record.spec())
         if setup:
-            return self._confine("setup", checkout.plan_at_top(self._record, plan, setup, plan.private))
+            return self._confine("setup", checkout.plan_setup(self._record, plan, setup))
         assert plan.agent is not None
         briefing = _begin_merging(self._places, self._record)
         protocol = plan.agent.protocol(emit, session_id, inbox)

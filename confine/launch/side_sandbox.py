@@ -11,18 +11,19 @@ from contextlib import suppress
 from msgspec import structs
 
 from confine import files
+from confine.flags.ledger import LaunchFacts, Ledger
 from confine.launch import checkout
 from confine.launch.plan import plan_line
 from confine.launch.resources import MeteredRun
 from confine.launch.worker_plan import make_plan
 from confine.locks import turn
 from confine.model import events
-from confine.model.denial import Report
+from confine.model.denial import Denial, Report
 from confine.model.errors import CrewError, suggest
 from confine.model.text import clip
 from confine.policy.places import Places
 from confine.sandbox import select
-from confine.store import side_processes
+from confine.store import journal, side_processes
 from confine.store.records import Record
 
 _TICK = 0.5
@@ -74,8 +75,11 @@ class SideSandbox:
         self.run.sandbox.close()
 
 
-def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
-    """Runs one line of crew's own at the top of a worker's checkout. Returns its exit code and output."""
+def run_line(places: Places, record: Record, line: str, ledger: Ledger | None = None) -> tuple[int, str]:
+    """Runs one line at the top of a worker's checkout. Returns its exit code and output.
+
+    What it was refused goes to the `ledger`, for a line that may run the worker's code.
+    """
     private = f"{record.private}/errand"
     plan = checkout.plan_at_top(record, make_plan(places, record.spec(), signs_in=False), line, private)
     output = ""
@@ -85,7 +89,16 @@ def run_line(places: Places, record: Record, line: str) -> tuple[int, str]:
         output = clip(output + event.text, events.TEXT_LIMIT)
 
     async def attend() -> int:
-        run = MeteredRun(record, plan, lambda denial: None)
+        loop = asyncio.get_running_loop()
+
+        def report(denial: Denial) -> None:
+            if ledger:
+                with suppress(RuntimeError):  # the line has ended
+                    loop.call_soon_threadsafe(ledger.denied, denial, journal.size(record.journal))
+
+        run = MeteredRun(record, plan, report)
+        if ledger:
+            ledger.watch(LaunchFacts(plan.profile, plan.folder, lambda denial: False, run.sandbox.resolve))
         run.release()
         return await asyncio.wait_for(run.attend_printing(collect), _LONGEST_LINE)
 

@@ -115,6 +115,21 @@ def test_an_agent_whose_name_was_taken_goes_on_with_its_conversation(world, engi
     assert (third / "mine").read_text() == "third\n"
 
 
+def test_the_set_up_line_of_a_restored_worker_overwrites_nothing_that_was_kept(world):
+    setup = 'setup = "echo blank > .env; mkdir -p node_modules; touch node_modules/built"\n'
+    world.repository(**IGNORED, **{".crew/project.toml": setup})
+    folder = work(world, "grep -q mine .env || echo mine > .env")
+    world.workers.remove("w")
+    world.crew("restore", "w")
+    (folder / ".env").write_text("mine, edited\n")
+
+    world.workers.resume("w")
+
+    assert world.wait().state == "done"
+    assert (folder / "node_modules/built").exists()
+    assert (folder / ".env").read_text() == "mine, edited\n"
+
+
 def test_no_worker_can_read_the_archive_and_the_teardown_line_is_confined(world):
     teardown = 'teardown = "cat ~/.claude/history.jsonl; echo left > torn-down.csv; test -e ok.csv"\n'
     world.repository(**IGNORED, **{".crew/project.toml": teardown})
@@ -123,6 +138,7 @@ def test_no_worker_can_read_the_archive_and_the_teardown_line_is_confined(world)
     assert "teardown line failed with code 1" in world.crew("rm", "w", code=1).stderr
     assert (folder / "torn-down.csv").exists()
     assert "secret words" not in world.logs()
+    assert [(flag.path, flag.severity) for flag in world.flags()] == [(str(world.history), "high")]
     assert "warning: w's teardown line failed" in world.crew("rm", "--force", "w").stderr
 
     (entry,) = archive.entries(world.places)
