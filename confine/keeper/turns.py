@@ -21,6 +21,9 @@ from confine.model.events import Ended, Message
 from confine.model.status import Outcome
 from confine.model.turns import Said
 
+_HEAD_START = 0.2
+"""Seconds in which an agent has the CPU to itself, to call its model."""
+
 
 class Turns:
     def __init__(
@@ -121,6 +124,8 @@ class Turns:
             with checkpoints.timeline_of(self._record) as timeline:
                 return timeline.begin(prompt, said, under_way_since)
 
+        if under_way_since and self._life.phase.converses:
+            await asyncio.sleep(_HEAD_START)
         try:
             self._life.status.turns = await asyncio.to_thread(take)
         except (CrewError, OSError) as error:

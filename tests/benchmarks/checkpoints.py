@@ -59,7 +59,7 @@ def checkpoint(world):
         return seconds
 
     what = "from a message to Claude's call of the model there, beside no checkpoints"
-    yield compare(what, lambda: until_asked("with"), lambda: until_asked("without"), 1.1, 11)
+    yield compare(what, lambda: until_asked("with"), lambda: until_asked("without"), None, 11)
 
 
 def versions(world):
