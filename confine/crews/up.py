@@ -129,7 +129,8 @@ def _drops(host: Host, file: str, specs: list[Spec]) -> list[Move]:
     names, store = {spec.name for spec in specs}, host.workers.store
     others = [status for status in liveness.statuses(store) if status.crew == file and status.name not in names]
     others.sort(key=lambda status: -status.created)
-    waiting = [status.name for status in others if status.state == "queued" or status.blocked]
+    # A fork is of the crew too, and was never in its file. It has its checkout from the start.
+    waiting = [status.name for status in others if (status.state == "queued" or status.blocked) and not status.branch]
     return [Move(name, "drop") for name in waiting if not store.record(name).spec().launched]
 
 
