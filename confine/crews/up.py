@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 
 from msgspec import structs
 
@@ -12,11 +13,14 @@ from confine.host.starting import NameTaken
 from confine.keeper import liveness
 from confine.keeper.control import Request
 from confine.keeper.lifecycle.stored import ending_for
-from confine.launch import hidden_checks
+from confine.keeper.limits import Limits
+from confine.launch import checkpoints, hidden_checks
+from confine.launch.plan import load_profile_spec
 from confine.launch.worker_plan import preview
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.shown import Move, Worker
 from confine.model.spec import Spec
+from confine.model.status import Status
 from confine.policy.places import Places
 from confine.store import tally
 
@@ -35,7 +39,7 @@ def plan(
 
     With `again`, the crew's removed workers will have been forgotten by then.
     """
-    moves = []
+    moves, check_fits = [], cache(partial(checkpoints.check_fits, host.places))
     for spec in _with_scripts_hidden(host.places, specs):
         move, stored = _move_for(host, spec), _stored(host, spec.name)
         move = Move(spec.name, "start") if again and stored is None else move
@@ -45,9 +49,13 @@ def plan(
             elif move.action != "leave" and not (stored and stored.checkout):
                 known = spec.with_sources([source for source in spec.sources if source not in spec.after])
                 (try_out or host.starting.check_plan)(known)
+                if folder := _folder_to_keep(host.places, spec):
+                    check_fits(folder)
         except Refused as error:
             move = structs.replace(move, refusal=ending_for(spec.name, error).refusal)
         moves.append(move)
+    if not again and any(move.action == "start" for move in moves):
+        _check_cap_is_left(host, specs[0])
     return [*moves, *_drops(host, file, specs)]
 
 
@@ -64,7 +72,9 @@ def bring_up(host: Host, file: str, specs: list[Spec]) -> Iterator[tuple[Worker,
     specs = _with_scripts_hidden(host.places, specs)
     moves = {spec.name: _move_for(host, spec) for spec in specs}
     for drop in _drops(host, file, specs):
-        yield host.workers.kill(drop.name), drop
+        dropped = host.workers.kill(drop.name)
+        host.workers.remove(drop.name)  # so that it starts afresh if the file gets it back
+        yield dropped, drop
     to_amend = {name for name, move in moves.items() if move.action != "leave" and host.workers.look(name)}
     for spec in specs:  # before anything starts, and so sets off those that wait for it
         _pass_on_caps(host, spec)
@@ -83,6 +93,22 @@ def bring_up(host: Host, file: str, specs: list[Spec]) -> Iterator[tuple[Worker,
             worker = worker or host.workers.wait_until(spec.name, 60, lambda worker: worker.state != "starting")
             move = move if move.action == "start" else structs.replace(move, unapplied=_differences(stored, spec))
         yield worker or Worker.done_and_removed(spec), move
+
+
+def _folder_to_keep(places: Places, spec: Spec) -> str | None:
+    """The user's own, if the worker is to have checkpoints of it."""
+    if spec.wants_checkout:
+        return None
+    folder = os.path.realpath(spec.folder)
+    profile_spec = spec.profile_spec or load_profile_spec(places, spec.profile, folder)
+    return folder if checkpoints.are_kept(structs.replace(spec, profile_spec=profile_spec)) else None
+
+
+def _check_cap_is_left(host: Host, member: Spec) -> None:
+    newcomer = Spec(folder="", crew=member.crew)
+    if used_up := Limits(host.workers.store, newcomer, Status.of(newcomer, "done", 0)).exceeded():
+        fix = "Raise it in the file. If removed workers have spent it: crew up --again"
+        raise CrewError(f"No worker can start. {used_up}", fix)
 
 
 def _stored(host: Host, name: str) -> Spec | None:

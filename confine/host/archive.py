@@ -101,6 +101,7 @@ class Archive(AboutWorkers):
         entry = archive.find(self.places, name, number)
         new_name = restoring.free_name(self.store, name) if new_name is None else new_name
         check_name(new_name)
+        archive.retire_number(entry)
         restoring.restore(entry, new_name)
         record = self.store.find(new_name)
         left_out, owed = farewell.last_look(record).rebuildable, setup_owed(record, record.spec())
@@ -108,7 +109,9 @@ class Archive(AboutWorkers):
 
     @call("once")
     def purge(self, name: str, number: int) -> None:
-        archive.find(self.places, name, number).delete()
+        entry = archive.find(self.places, name, number)
+        entry.delete()
+        archive.retire_number(entry)
 
     @call("once", everywhere=True)
     def prune(self, older_than: float | None, dry_run: bool) -> list[Holding]:

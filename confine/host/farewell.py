@@ -32,12 +32,25 @@ def tear_down(record: Record, checkout: Checkout, *, force: bool) -> list[str]:
     except (CrewError, OSError) as error:
         problem = CrewError.of(error)
         if not force:
+            with suppress(CrewError, OSError):
+                files.save(_torn_down_path(record), _work_id(record, checkout))
             fix = suggest("rm --force", record.name, f"{problem.fix} Or remove it all the same")
             raise CrewError(problem.reason, fix) from None
         warnings.append(problem.reason)
     if blocked := [flag.path for flag in record.flags() if flag.id not in earlier and not flag.routine]:
         warnings.append(f"{record.name}'s teardown line was blocked from {name_some(blocked, 3)}.")
     return warnings
+
+
+def is_as_teardown_left_it(record: Record, checkout: Checkout) -> bool:
+    """What a failed teardown line has written is no work of the worker's."""
+    left = files.load(_torn_down_path(record), str)
+    return left is not None and left == _work_id(record, checkout)
+
+
+def _work_id(record: Record, checkout: Checkout) -> str:
+    with workspace_of(record.places, record).read(checkout, verify=False) as work:
+        return work.snapshot.id
 
 
 def _run_teardown(record: Record, checkout: Checkout) -> None:
@@ -102,7 +115,7 @@ def as_finished(record: Record, spec: Spec, status: Status) -> tally.Finished | 
     """What those that come after it need of it, if it has passed."""
     ends_by_itself = status.crew or status.check
     has_passed = status.state == "done" or (status.state == "killed" and not (ends_by_itself or status.unfinished))
-    if not has_passed or status.check == "failed":
+    if not has_passed or status.shortfall:
         return None
     waiting = successors(record)
     if spec.checkout and (spec.crew or waiting):
@@ -128,6 +141,10 @@ def has_files(record: Record) -> bool:
 
 def _changes_path(record: Record) -> str:
     return f"{record.folder}/changes.json"
+
+
+def _torn_down_path(record: Record) -> str:
+    return f"{record.folder}/torn-down.json"
 
 
 def _look_path(record: Record) -> str:

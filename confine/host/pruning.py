@@ -1,5 +1,6 @@
 """Says what takes up disk on this machine, and frees what is no longer needed."""
 
+import glob
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -65,6 +66,7 @@ def prune(workers: Workers, older_than: float | None, *, dry_run: bool) -> list[
         "exec": runs,
         "archive": removed,
         "mirrors": _mirrors(store, expired, now - min(age, GRACE)),
+        "code": [Item((folder,), None) for folder in glob.glob(f"{glob.escape(places.data)}/code/*/")],
     }
     holdings = [free(kind, items, dry_run=dry_run) for kind, items in kinds.items()]
     if not dry_run:

@@ -44,7 +44,7 @@ def remove(record: Record, *, force: bool, purge: bool) -> list[str]:
         record.spec()  # raises, since there is no telling whether its work is merged
     days = 0 if purge else load_settings(places).keep_days
     checkout = spec.checkout if spec and spec.checkout and farewell.has_files(record) else None
-    if checkout and not force:
+    if checkout and not force and not (days and farewell.is_as_teardown_left_it(record, checkout)):
         workspace_of(places, record).check_can_remove(checkout)
     _end_side_processes(record, force=force)
     finished = farewell.as_finished(record, spec, status) if spec and status else None

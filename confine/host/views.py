@@ -51,9 +51,11 @@ def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker
         known = structs.replace(known, state="landed")
     verdict, output = worker.check, worker.check_output
     if worker.checks and verdict in ("passed", "failed", "stale"):
-        tree = known.tree if known.state in ("ready", "conflicts") else worker.checks[-1].tree
+        last = worker.checks[-1]
+        is_as_checked = known.state == "landed" or (known.state == "none" and known.own_tree in ("", last.own_tree))
+        tree = last.tree if is_as_checked else known.tree
         verdict = checks.verdict_for(worker.checks, tree, known.own_tree)
-        if checks.run_on(worker.checks, tree) not in (None, worker.checks[-1]):  # only the last run's is kept
+        if checks.run_on(worker.checks, tree) not in (None, last):  # only the last run's is kept
             output = ""
     return structs.replace(
         worker,

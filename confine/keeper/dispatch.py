@@ -87,7 +87,7 @@ class Admission:
             return _has_finished_alone(status)
         problem = _went_wrong(status)
         if problem:
-            fix = "Mend or resume the first worker that went wrong. This one starts once that has passed."
+            fix = "Mend, check or resume the first worker that went wrong. This one starts once that has passed."
             raise Blocked(f"Not started: it comes after {name}, which {problem}.", fix)
         return True
 
@@ -103,7 +103,7 @@ def _went_wrong(status: Status | None) -> str | None:
         return "is no longer on record"
     if status.state != "done":
         return "failed" if status.state == "failed" else f"was {status.state}"
-    return "failed its check" if status.check == "failed" else None
+    return status.shortfall
 
 
 def dispatch(places: Places, life: Lifecycle, lock: int) -> int | None:

@@ -152,7 +152,7 @@ class _Keeper:
     async def _confine(self, *, check: bool) -> None:
         used_up = None if check else self._monitor.limits.exceeded()
         if used_up:
-            raise CrewError(used_up, "Resume it with a higher --max-cost or other cap, or raise the crew's.")
+            raise CrewError(used_up, "Resume it with a higher cap, or raise the crew's in its file.")
         worker = partial(self._prepare_worker, self._life.phase, self._monitor.limits.budget())
         checks = partial(self._launcher.prepare_checks, self._life.phase.recheck)
         prepared = await self._tasks.blocking(checks if check else worker)

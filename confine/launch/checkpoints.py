@@ -14,6 +14,7 @@ from confine.model.status import Status
 from confine.model.turns import Said, Turn
 from confine.policy import guards
 from confine.policy.given import checkouts
+from confine.policy.places import Places
 from confine.store.records import Record
 
 if TYPE_CHECKING:
@@ -54,7 +55,11 @@ def timeline_of(record: Record, folder: str | None = None) -> Iterator["Timeline
         store = Store.open(record.places, record.checkpoints) if os.path.exists(record.turns_path) else None
         if store is None:
             files.remove(record.turns_path)
-            store = _for_checkout(record, spec) if spec.checkout else _in_place(record, folder or spec.folder)
+            store = (
+                _for_checkout(record, spec)
+                if spec.checkout
+                else _in_place(record.places, record.checkpoints, folder or spec.folder)
+            )
         elif spec.checkout and store.folder != (top := checkouts.folder_of(record.places, record.name)):
             store.borrow(_lent(record, spec.checkout))  # it has come back from the archive under another name
             store.move(top)
@@ -77,8 +82,23 @@ def prepare(record: Record, folder: str, *, attached: bool) -> None:
     except (CrewError, OSError) as error:
         files.remove(record.checkpoints)
         if spec.checkout is None:
-            problem = CrewError.of(error)
-            raise Refused("checkpoint_failed", problem.reason, f"{problem.fix} {WITHOUT}", folder) from None
+            raise _refusal(error, folder) from None
+
+
+def check_fits(places: Places, folder: str) -> None:
+    """Raises the refusal that a worker in place would meet in a folder that is too large. Reads no file."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="crew-") as scratch:
+        try:
+            _in_place(places, f"{scratch}/checkpoints", folder).check_size()
+        except (CrewError, OSError) as error:
+            raise _refusal(error, folder) from None
+
+
+def _refusal(error: CrewError | OSError, folder: str) -> Refused:
+    problem = CrewError.of(error)
+    return Refused("checkpoint_failed", problem.reason, f"{problem.fix} {WITHOUT}", folder)
 
 
 def check_is_whole(record: Record) -> None:
@@ -110,18 +130,17 @@ def _lent(record: Record, checkout: Checkout) -> list[str]:
     return [f"{lent}/objects", *(f"{lent}/modules/{inner.name}/objects" for inner in checkout.submodules)]
 
 
-def _in_place(record: Record, folder: str) -> "Store":
+def _in_place(places: Places, path: str, folder: str) -> "Store":
     """Where the repository is gets settled now, before the worker could point anywhere else."""
     from confine.policy.git import ask_git
     from confine.workspace.checkpoints.store import TOP, Store
 
-    places = record.places
     repository = guards.find_repository(places, folder)
     is_its_own = repository and (repository.top == folder or any(guards.git_folder_rules(places, folder, repository)))
     if repository is None or not is_its_own:
-        return Store.create(places, record.checkpoints, folder, "sha1")
+        return Store.create(places, path, folder, "sha1")
     is_sha256 = ask_git(places, folder, "rev-parse", "--show-object-format") == b"sha256\n"
-    store = Store.create(places, record.checkpoints, folder, "sha256" if is_sha256 else "sha1")
+    store = Store.create(places, path, folder, "sha256" if is_sha256 else "sha1")
     store.notes.subfolder = f"{folder}/".removeprefix(f"{repository.top}/")
     store.notes.is_reftable = os.path.isdir(f"{repository.common}/reftable")
     if guards.belongs_to(places, folder, repository) or repository.common == f"{folder}/.git":

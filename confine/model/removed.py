@@ -9,7 +9,7 @@ from confine.model.profile import Profile
 from confine.model.shown import Review, Worker
 
 DAY = 24 * 3600
-Kind = Literal["workers", "archive", "exec", "mirrors", "copies"]
+Kind = Literal["workers", "archive", "exec", "mirrors", "copies", "code"]
 
 
 def split_reference(reference: str) -> tuple[str, int | None]:

@@ -133,7 +133,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     recheck: Recheck | None = None
     """Set while only its checks are being run again."""
     has_fresh_verdict: bool = False
-    """Its checks have run to their end since it was last started."""
+    """Its checks have run to their end since it was last started or rewound."""
     refusals: list[Refusal] = []
     warnings: list[str] = []
     """What the agent's settings call for, and its latest launch could not give."""
@@ -236,6 +236,17 @@ class Status(Struct, kw_only=True, omit_defaults=True):
         if self.waiting and self.outcome != "errored":
             return "a task or message has not reached the model yet"
         return _UNFINISHED[self.outcome]
+
+    @property
+    def shortfall(self) -> str | None:
+        """For one that has ended: why those that come after it can't build on its work."""
+        if self.check == "failed":
+            return "failed its check"
+        if self.unfinished:
+            return f"is not finished: {self.unfinished}"
+        if self.check == "pending" or (self.checks and not self.has_fresh_verdict):
+            return "has not been checked as it stands"
+        return None
 
     @property
     def seconds(self) -> float:

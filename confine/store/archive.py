@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
@@ -92,8 +92,20 @@ def entries(places: Places, name: str | None = None) -> list[Entry]:
 
 def new_entry(places: Places, name: str) -> Entry:
     """With the worker's lock held, so that no other is given the same number."""
-    number = max((entry.number for entry in entries(places, name)), default=0) + 1
-    return Entry(places, name, number, int(time.time()))
+    taken = (entry.number for entry in entries(places, name))
+    return Entry(places, name, max([*taken, _last_number(places, name)]) + 1, int(time.time()))
+
+
+def retire_number(entry: Entry) -> None:
+    """For one that a person takes out of the archive. They may remember its number, so no other gets that."""
+    with suppress(OSError):
+        files.make_private_folder(f"{_top(entry.places)}/numbers")
+        last = max(entry.number, _last_number(entry.places, entry.name))
+        files.save(f"{_top(entry.places)}/numbers/{entry.name}", last)
+
+
+def _last_number(places: Places, name: str) -> int:
+    return files.load(f"{_top(places)}/numbers/{name}", int) or 0
 
 
 def find(places: Places, name: str, number: int | None) -> Entry:

@@ -292,7 +292,7 @@ class Workspace:
         if lost and polling.refresh(self._places, self._private):  # its pull request may have been merged since
             lost = self._only_copy(checkout)
         if lost:
-            fix = suggest("rm --force", self._name, f"{lost.remedy(self._name)}, or discard it")
+            fix = suggest("rm --force", self._name, f"{lost.remedy(self._name)}, or remove it all the same")
             raise CrewError(f"{self._name} has work that is not merged: {lost.what}.", fix)
 
     def _only_copy(self, checkout: Checkout) -> Loss | None:

@@ -56,6 +56,26 @@ def test_removal_gives_back_nothing_of_the_crews_cap_and_a_restore_counts_once(w
     assert spent() == total
     world.workers.remove("renamed", purge=True)
     world.workers.remove("b", purge=True)
+    for options in (["--dry-run"], []):
+        assert "crew's time cap of 1 s is used up" in world.crew("up", *options, code=1).stderr
+    assert world.workers.all() == []
+
+
+def test_a_rewound_worker_hands_nothing_on_until_it_has_passed_again(world):
+    world.repository()
+    text = f"{COMMANDS}checkout = true\n[workers.a]\ntask = 'echo A > a'\ncheck = 'test -e a'\n"
+    write(world.folder / "crew.toml", text)
     world.crew("up")
-    assert "crew's time cap" in world.wait("b").detail
-    assert world.status("b").seconds == 0
+    world.wait("a")
+    world.host.turns.rewind("a", 0)
+    write(world.folder / "crew.toml", f"{text}[workers.b]\ntask = 'cp a b'\nfrom = 'a'")
+
+    world.crew("up")
+
+    assert world.status("a").check == "stale"
+    assert "which is not finished" in world.wait("b").detail
+    world.host.turns.rewind("a", 1)
+    world.crew("up")
+    assert "which has not been checked" in world.wait("b").detail
+    world.crew("check", "a")
+    until(lambda: world.status("b").state == "done")

@@ -46,15 +46,24 @@ def test_order_and_limit_hold_with_no_dashboard_and_twice_starts_nothing_twice(w
 def test_one_refusal_starts_none_and_a_dry_run_finds_each(world):
     workers = '[workers.fine]\ntask = "true"\n[workers.bad]\ntask = "true"\nfolder = "later"\nafter = "fine"\n'
     crew_file(world, f'{COMMANDS}{workers}[workers.worse]\ntask = "true"\ncheckout = true\n')
-    for options, recorded in ((["--dry-run"], {}), ([], {"bad": "refused", "worse": "refused"})):
+    os.truncate(write(world.folder / "large"), 3 * 2**30)
+    for options, recorded in ((["--dry-run"], []), ([], ["fine", "bad", "worse"])):
         said = world.crew("up", *options, code=125).stderr
+        assert f"fine: {world.folder} has more than 2 GiB" in said
         assert "bad: The start folder" in said
         assert "worse: git finds no repository" in said
-        assert states(world) == recorded
+        assert states(world) == dict.fromkeys(recorded, "refused")
+    (world.folder / "large").unlink()
     (world.folder / "later").mkdir()
     world.repository()
     world.crew("up")
     assert [world.wait(name).state for name in ("fine", "bad", "worse")] == ["done"] * 3
+
+
+def test_a_worker_that_could_start_does_not_while_another_is_refused(world):
+    crew_file(world, f'{COMMANDS}[workers.fine]\ntask = "true"\n[workers.bad]\ntask = "true"\nfolder = "none"')
+    assert world.crew("up", code=125).stdout == "Nothing was started.\n"
+    assert states(world) == {"bad": "refused"}
 
 
 def test_edits_reach_those_that_have_not_run_and_the_rest_are_named(world):
@@ -66,7 +75,7 @@ def test_edits_reach_those_that_have_not_run_and_the_rest_are_named(world):
     world.workers.kill("d")
     edited = gated("a").replace("echo a", "echo A") + worker("new", "new") + worker("d", "d")
     crew_file(world, COMMANDS + edited + worker("b", "b", "max_time = 99").replace('"a"', '"new"'))
-    assert "Would be killed: c" in world.crew("up", "--dry-run").stdout
+    assert "Would be removed: c" in world.crew("up", "--dry-run").stdout
     assert world.status("b").task == "echo old >> order"
 
     done = world.crew("up")
@@ -79,7 +88,10 @@ def test_edits_reach_those_that_have_not_run_and_the_rest_are_named(world):
     world.workers.resume("d")
     world.wait("d")
     assert (world.folder / "order").read_text().split() == ["a", "new", "b", "d"]
+    file = world.folder / "crew.toml"
+    write(file, file.read_text() + worker("c", "back"))
     assert "edited" not in world.crew("up").stdout
+    assert world.wait("c").state == "done"
 
 
 def test_a_waiting_agent_gets_its_new_task_and_keeps_its_messages(world):

@@ -140,16 +140,16 @@ def test_a_start_with_a_checkout_that_is_cut_off_at_any_step_can_be_resumed_or_r
 
 def test_a_task_of_the_keeper_that_fails_stops_the_worker_and_says_why(world):
     """The watchdog reads the other workers' records for the crew's cap, and here it can't."""
-    write(world.folder / "crew.toml", 'max_time = 1000\n[workers.w]\nengine = "command"\ntask = "sleep 100"')
-    world.command("true", "other")
-    world.wait("other")
+    workers = '[defaults]\nengine = "command"\n[workers.other]\ntask = "sleep 100"\n[workers.w]\ntask = "sleep 100"'
+    write(world.folder / "crew.toml", f"max_time = 1000\n{workers}")
     world.crew("up")
     other = world.data / "workers/other"
-    (other / "lock").unlink()
-    (other / "lock").mkdir()
-    write(other / "status.json", (other / "status.json").read_text().replace('"done"', '"working"'))
+    (other / "away").symlink_to(other)
+    (other / "held").hardlink_to(other / "lock")
+    (other / "away").replace(other / "lock")
     status = world.wait()
-    (other / "lock").rmdir()
+    (other / "held").replace(other / "lock")
+    world.workers.kill("other")
     assert status.state == "failed" and f"{other}/lock" in status.detail
     until(lambda: not world.leftovers())
 

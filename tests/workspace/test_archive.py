@@ -113,6 +113,10 @@ def test_an_agent_whose_name_was_taken_goes_on_with_its_conversation(world, engi
     world.crew("rewind", "w-restored", "0")
     assert not (third.parent / "w-restored/mine").exists()
     assert (third / "mine").read_text() == "third\n"
+    for entry in archive.entries(world.places, "w"):
+        world.host.archive.purge("w", entry.number)
+    world.workers.remove("w", force=True)
+    assert [each for each in removed(world) if each.startswith("w@")] == ["w@3"]
 
 
 def test_the_set_up_line_of_a_restored_worker_overwrites_nothing_that_was_kept(world):
@@ -131,12 +135,13 @@ def test_the_set_up_line_of_a_restored_worker_overwrites_nothing_that_was_kept(w
 
 
 def test_no_worker_can_read_the_archive_and_the_teardown_line_is_confined(world):
-    teardown = 'teardown = "cat ~/.claude/history.jsonl; echo left > torn-down.csv; test -e ok.csv"\n'
+    teardown = 'teardown = "cat ~/.claude/history.jsonl; touch torn-down.csv log; test -e ok.csv"\n'
     world.repository(**IGNORED, **{".crew/project.toml": teardown})
     folder = work(world, "echo private > results.csv; echo \"teardown = 'true'\" > .crew/project.toml")
     world.host.work.branch("w")
     assert "teardown line failed with code 1" in world.crew("rm", "w", code=1).stderr
     assert (folder / "torn-down.csv").exists()
+    assert "teardown line failed" in world.crew("rm", "w", code=1).stderr  # and not for the file that it has left
     assert "secret words" not in world.logs()
     assert [(flag.path, flag.severity) for flag in world.flags()] == [(str(world.history), "high")]
     assert "warning: w's teardown line failed" in world.crew("rm", "--force", "w").stderr

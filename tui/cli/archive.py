@@ -18,6 +18,7 @@ _KINDS: dict[Kind, str] = {
     "archive": "removed workers",
     "mirrors": "mirrors of sent repositories",
     "copies": "copies here of its workers",
+    "code": "crew's code, for keepers",
 }
 
 

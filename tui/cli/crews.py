@@ -60,7 +60,7 @@ def _describe(specs: list[Spec], moves: list[Move]) -> None:
         after += f", on {spec.host}" if spec.host else ""
         place = f"a checkout of {spec.folder}" if spec.wants_checkout else spec.folder
         say(f"{spec.name}: {spec.engine} in {place}, profile {spec.profile}{after}\n  {spec.task.strip()}")
-    for action, what in {"amend": "get the edits", "leave": "be left alone", "drop": "be killed"}.items():
+    for action, what in {"amend": "get the edits", "leave": "be left alone", "drop": "be removed"}.items():
         if names := [move.name for move in moves if move.action == action]:
             say(f"Would {what}: {', '.join(names)}")
     warn(_unapplied(move.name, move) for move in moves if move.unapplied)
@@ -82,10 +82,11 @@ def _report(results: Iterable[tuple[Worker, Move]]) -> None:
         if worker.state == "refused":
             complain(f"{worker.name}: {worker.refusals[-1].reason}", worker.refusals[-1].fix)
             refused = True
+        elif move.action == "drop":
+            say(f"{worker.name}: removed, since the file no longer has it")
         else:
             why = f" ({words.doing(worker)})" if worker.state in ("queued", "failed") else ""
             why += " (and removed; to do it anew: crew up --again)" * worker.is_removed
-            why += ", since the file no longer has it" * (move.action == "drop")
             how = {"amend": "edited, ", "leave": "already "}.get(move.action, "")
             say(f"{worker.name}: {how}{worker.state}{why}")
             warnings |= dict.fromkeys(worker.warnings if move.action == "start" else ())
@@ -95,7 +96,7 @@ def _report(results: Iterable[tuple[Worker, Move]]) -> None:
 
 
 def _unapplied(name: str, move: Move) -> str:
-    fix = "Tell it with crew send or crew cap, or remove it and run crew up --again."
+    fix = "To run it anew, remove it and run crew up --again. For a cap, use crew cap."
     return f"{name} has begun, so this is not applied from the file: {', '.join(move.unapplied)}. {fix}"
 
 

@@ -85,4 +85,5 @@ class ArchiveView(Listing[Removed]):
 
         if row:
             text = "Its output, flags and files go, and it can't be restored. Its transcript stays."
+            text += " Its work was never merged." * (row.worker.work in ("ready", "conflicts"))
             self.steering.confirm(row.worker.name, f"Delete {row.reference} for good?", text, purge, purged)

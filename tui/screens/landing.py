@@ -191,9 +191,7 @@ class Landings:
         if self._requests.app.screen.is_modal:
             self._requests.app.post_message(Flash(f"{text} D removes one."))
         else:
-            self._requests.choose(
-                "Remove the other copies?", text, {"X": "remove them, and discard their work"}, remove
-            )
+            self._requests.choose("Remove the other copies?", text, {"X": "remove them, with their work"}, remove)
 
     def _discard(self, name: str) -> str:
         self._host.workers.remove(name, force=True)

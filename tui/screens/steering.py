@@ -139,7 +139,7 @@ class Steering(Requests):
         text += "Its output, flags and files go to the archive, where Z finds them."
         options = {"y": "yes"}
         if worker.branch and worker.work != "landed":
-            options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, and discard that work"}
+            options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, with that work"}
         self.choose(f"Remove {name}?", text, options, lambda key: self.perform(name, "remove", partial(remove, key)))
 
     def cap(self, worker: Worker) -> None:

@@ -107,6 +107,7 @@ class Lifecycle:
             self._writer.failed(error)
         before, self.phase = self.phase, after
         self._show(before, at or time.time())
+        self.status.has_fresh_verdict &= not isinstance(given, Rewound)
         if isinstance(given, Rewound) and given.is_over:
             self._writer.record(events.Notice(given.words))
         for effect in effects:

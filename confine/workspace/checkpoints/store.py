@@ -240,6 +240,10 @@ class Store:
             self.save()
         return checkpoint
 
+    def check_size(self) -> None:
+        """Raises TooLarge if `take` would."""
+        self._storable(self._changed_paths())
+
     def _changed_paths(self) -> set[str]:
         git, notes = self._in_folder, self.notes
         own_rules = self.git_folder(TOP).common.read("info/exclude") if TOP in notes.git_folders else ""
