@@ -66,6 +66,7 @@ def with_summary(worker: Worker, known: summary.Summary, private: str) -> Worker
         own_tree=known.own_tree,
         overlaps=summary.overlaps(private, known),
         to_mend=known.to_mend,
+        only_undoes=known.only_undoes,
         check=verdict,
         check_output=output,
     )

@@ -40,6 +40,8 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     """The other workers whose unlanded work conflicts with its own."""
     to_mend: str = ""
     """Why its work, as it is now, was refused when it was to land, in words for the worker."""
+    only_undoes: bool = False
+    """It was rewound to before what has landed of its work, and has done nothing since."""
     serving: bool = False
     """The project's run line runs in its folder. `ports` then includes those of that line."""
     host: str | None = None
@@ -67,6 +69,11 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     def rivals(self) -> list[str]:
         """Its overlaps, but for the other tries at its task. Only one of those is meant to land."""
         return [name for name in self.overlaps if name.rpartition("-")[0] != self.copy_of]
+
+    @property
+    def lands_with_all(self) -> bool:
+        """Whether it is merged without being named."""
+        return not (self.is_in_review or self.only_undoes)
 
     @property
     def is_in_review(self) -> bool:

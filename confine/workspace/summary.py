@@ -20,6 +20,7 @@ class Summary(Struct, frozen=True):
     """What a merge would give, if it would succeed."""
     own_tree: str = ""
     to_mend: str = ""
+    only_undoes: bool = False
     unlanded_path: str = ""
     """Its repository's list of unlanded work."""
 

@@ -386,7 +386,10 @@ class Workspace:
             overlaps.note(shadow, self._name, unlanded, merge if state == "ready" else None)
         work_id = latest.id if latest else ""
         to_mend = shadow.notes.to_mend.get(work_id, "")
-        files.save(summary_path(self._private), structs.replace(found, work_id=work_id, to_mend=to_mend))
+        is_as_rewound = latest is not None and latest.whole_tree == shadow.notes.undoing
+        only_undoes = is_as_rewound and any(tip in shadow.carried_to([target]) for tip, _ in shadow.notes.handed[-1:])
+        found = structs.replace(found, work_id=work_id, to_mend=to_mend, only_undoes=only_undoes)
+        files.save(summary_path(self._private), found)
         with suppress(CrewError, OSError):  # nothing is lost, and the next reading tries again
             tidying.drop_old_work(shadow, found.unlanded_path, found.tree)
         return found.state

@@ -13,15 +13,20 @@ _VERBS = {"A": "Add", "D": "Remove"}
 _MOST_LISTED = 200
 
 
-def of_uncommitted(shadow: Shadow, git: Git, head: str, tree: str) -> str:
-    """The task describes it only while it is all of the work. `git` can read both the commit and the tree."""
-    is_all = head == shadow.checkout.base and not shadow.notes.handed
-    return _of_task(shadow.checkout.title) if is_all and shadow.checkout.title else _of_files(git, head, tree)
+def of_uncommitted(shadow: Shadow, git: Git, parents: tuple[str, ...], tree: str) -> str:
+    """The task describes it only while it is all of the work. `git` can read both the commits and the tree.
+
+    A second parent is what has landed. After a rewind, the commit is there to take some of that out.
+    """
+    is_all = parents == (shadow.checkout.base,) and not shadow.notes.handed
+    if is_all and (title := _title(shadow)):
+        return _of_task(title)
+    return _of_files(git, parents[-1 if shadow.notes.was_rewound else 0], tree)
 
 
 def of_squash(shadow: Shadow, old: str, new: str, subjects: list[str]) -> str:
     """Once a part of the work has landed, the task has been used up."""
-    title = "" if shadow.carried_to([old]) else shadow.checkout.title
+    title = "" if shadow.carried_to([old]) else _title(shadow)
     opening = _of_task(title) if title else _of_files(shadow.git, old, new)
     return opening + "\n" + "".join(f"\n- {subject}" for subject in subjects[:_MOST_LISTED])
 
@@ -41,6 +46,10 @@ def revert_of(shadow: Shadow, target: str) -> str | None:
         if revert and not saying(f"This reverts commit {revert[:7]}", revert):
             return revert
     return None
+
+
+def _title(shadow: Shadow) -> str:
+    return "" if shadow.notes.has_lost_task else shadow.checkout.title
 
 
 def _of_task(title: str) -> str:

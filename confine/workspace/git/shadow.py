@@ -95,6 +95,13 @@ class Notes(Struct):
     """Those that went there under `--no-verify`. The hooks still judge them before they go further."""
     to_mend: dict[str, str] = {}
     """What to tell the worker of the last refusal of its work, by the id that the work had."""
+    landed_at: float = 0.0
+    """When its work was last merged."""
+    was_rewound: bool = False
+    has_lost_task: bool = False
+    """A rewind has taken out all that came of the task, which so describes nothing."""
+    undoing: str = ""
+    """The files as a rewind has left them, if it went back to before what has been merged."""
     updating: Updating | None = None
     latest: Snapshot | None = None
     made_from: tuple[str, ...] = ()

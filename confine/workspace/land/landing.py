@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Callable
 
 from confine.model.changes import Landed, Landing, name_some, spell_out_name
@@ -51,6 +52,7 @@ def land(work: Work, how: Landing) -> Landed:
         raise Unchecked(name, merge.tree)
 
     tip, result = _commit(work, how, branch, squash=squash)
+    shadow.notes.landed_at = time.time()
     _hand_over(work, tip, result, merge.target)
     past = transaction.PastLanding(name, branch, merge.target, result, shadow.checkout, shadow.paths.shadow)
     intent = transaction.Intent(repository.top, branch, merge.target, result, landing=past)
@@ -201,7 +203,8 @@ def _check_can_merge(work: Work, branch: str, *, trusted: bool) -> None:
 
 def _squash_message(work: Work) -> str:
     commits = work.own_commits()
-    is_one = len(commits) == 1 and not work.has_uncommitted()
+    undoes = work.shadow.notes.was_rewound and work.snapshot.tip != work.snapshot.head
+    is_one = len(commits) == 1 and not work.has_uncommitted() and not undoes
     if is_one and (message := work.shadow.git("log", "-1", "--format=%B", work.snapshot.head).strip()):
         return message
     subjects = [line.partition(" ")[2] for line in commits]

@@ -31,7 +31,7 @@ def take_snapshot(shadow: Shadow) -> Snapshot:
     elif earlier := _handed_as(shadow, git, draft.whole_tree, parents):
         snapshot = structs.replace(draft, tip=earlier)
     else:
-        tip = git.commit(draft.whole_tree, parents, messages.of_uncommitted(shadow, git, draft.head, draft.whole_tree))
+        tip = git.commit(draft.whole_tree, parents, messages.of_uncommitted(shadow, git, parents, draft.whole_tree))
         snapshot = structs.replace(draft, tip=tip, parents=parents)
     if snapshot != latest:
         # From here on git reads only the shadow's objects, which the worker can neither forge nor take away.
@@ -82,7 +82,7 @@ def seal_alone(shadow: Shadow, snapshot: Snapshot, hooks: Hooks) -> str:
 
 
 def _commit(shadow: Shadow, snapshot: Snapshot, parents: tuple[str, ...], hooks: Hooks) -> str:
-    message = messages.of_uncommitted(shadow, shadow.git, snapshot.head, snapshot.whole_tree)
+    message = messages.of_uncommitted(shadow, shadow.git, parents, snapshot.whole_tree)
     return hooks.commit(snapshot.whole_tree, parents, message)
 
 
