@@ -125,6 +125,7 @@ def _bring_conversation(record: Record, spec: Spec, old_folder: str) -> None:
         moved = f"[From crew] Your files have moved to {spec.folder}. {old_folder} is closed to you."
         earlier = (files.load(record.news_path, str) or "").removesuffix(moved)
         files.save(record.news_path, f"{earlier.rstrip()}\n{moved}".lstrip())
+        files.save(record.moved_path, moved)
     if status.session_id and not conversations.files_of(record.places, status.session_id):
         homes = Home(old_folder, record.private), Home(spec.folder, record.private)
         copying = Copying(record.places, Said(status.session_id, time.time()), *homes)

@@ -54,14 +54,19 @@ class Turns(AboutWorkers):
     def rewind(self, name: str, turn: int) -> WentBack:
         """Go back to the end of a turn. A worker that was idle is idle again afterwards."""
         worker = self.workers.checked("rewind", name)
-        commit = next((one.commit for one in self.of(name) if one.number == turn), None)
-        if commit and worker.branch and worker.repository:
-            from confine.launch import going_back  # git
+        turns = self.of(name)
+        commit = next((one.commit for one in turns if one.number == turn), None)
+        if not (commit and worker.branch and worker.repository):
+            return self.rewind_there(name, turn)
+        from confine.launch import going_back  # git
 
-            workspace, own_checkout, *_ = self._work.open(name)
-            with workspace.shadow(own_checkout) as shadow:
-                going_back.check_undoes_nothing_of_users(shadow, name, turn, commit)
-        return self.rewind_there(name, turn)
+        workspace, own_checkout, *_ = self._work.open(name)
+        with workspace.shadow(own_checkout) as shadow:
+            going_back.check_undoes_nothing_of_users(shadow, name, turn, commit)
+        went = self.rewind_there(name, turn)
+        workspace, own_checkout, *_ = self._work.open(name)  # which fetches the work from another machine
+        going_back.note_rewind(workspace, own_checkout, turns, turn)
+        return went
 
     @call("once")
     def rewind_there(self, name: str, turn: int) -> WentBack:
@@ -83,16 +88,15 @@ class Turns(AboutWorkers):
                 begun = partial(
                     life.apply, Rewound("cut_off", "A rewind was cut off.", bool(worker.branch), is_over=False)
                 )
-                kept, skipped = going_back.rewind(record, timeline, turn, said, begun)
-                goal, undone = timeline.turns[turn], timeline.turns[-1].number - 1
+                went = going_back.rewind(record, timeline, turn, said, begun)
+                goal = timeline.turns[turn]
                 forgets = self._take_conversation(record, life, goal, _of_rewind(goal))
-                life.status.turns = undone + 1
+                life.status.turns = timeline.turns[-1].number
                 life.apply(Rewound(goal.outcome, f"Went back to turn {turn}.", bool(worker.branch)))
                 timeline.finish_rewind(life.status.outcome, goal.said if forgets else said)
             news = client.apply(life, lock, Start()) if worker.is_live else None
         client.await_keeper(record, news)
-        found = WentBack(turn=turn, forgets=forgets, converses=worker.converses, undo=undone)
-        return structs.replace(found, kept=tuple(kept), skipped=tuple(skipped))
+        return structs.replace(went, forgets=forgets, converses=worker.converses)
 
     def fork(self, name: str, turn: int | None = None, new_name: str = "") -> tuple[Worker, WentBack]:
         """A new worker on the same machine, from the end of a turn, or of the last one that has ended."""
@@ -116,14 +120,15 @@ class Turns(AboutWorkers):
         with self._new_worker(_spec_of_fork(theirs, new_name, ticket)) as (life, lock):
             record = life.record
             with checkpoints.timeline_of(source) as timeline:
-                skipped = going_back.make_fork(source, timeline, timeline.find(goal.number), record)
+                went = going_back.make_fork(source, timeline, timeline.find(goal.number), record)
                 retold = _of_fork(timeline.turns[: goal.number + 1])
             spec, status = record.spec(), life.status
             assert spec.checkout is not None
             forgets = self._take_conversation(source, life, goal, retold)
             if forgets and goal.said:
                 moved = f"You now work in a copy of your files, at {spec.folder}. {theirs.folder} is closed to you."
-                files.save(record.news_path, f"[From crew] {moved}")
+                for path in (record.news_path, record.moved_path):
+                    files.save(path, f"[From crew] {moved}")
             status.branch, status.repository = spec.checkout.branch, spec.checkout.repository
             status.folder, status.sources, status.warnings = spec.folder, [name], []
             with checkpoints.timeline_of(record) as timeline:
@@ -132,7 +137,7 @@ class Turns(AboutWorkers):
             life.apply(Rewound(goal.outcome, f"Forked from turn {goal.number} of {name}."))
             news = client.apply(life, lock, Start()) if worker.converses else None
         client.await_keeper(record, news)
-        return WentBack(turn=goal.number, forgets=forgets, converses=worker.converses, skipped=tuple(skipped))
+        return structs.replace(went, forgets=forgets, converses=worker.converses)
 
     def _with_turns(self, name: str) -> Record:
         record = self.store.find(name)
@@ -168,13 +173,16 @@ class Turns(AboutWorkers):
         spec, session_id = record.spec(), None
         if not life.phase.converses:
             return False
+        moved = files.load(record.moved_path, str)  # the conversation may go back to before it was told
         if goal.said:
             homes = Home(source.spec().folder, source.private), Home(spec.folder, record.private)
             session_id = registry.agent_class(spec.engine).copy_conversation(Copying(self.places, goal.said, *homes))
             if session_id is None:
-                files.save(record.news_path, f"[From crew] {otherwise}")
+                files.save(record.news_path, "\n".join(filter(None, (f"[From crew] {otherwise}", moved))))
                 return False
-        if source is record:
+        if moved and goal.said:
+            files.save(record.news_path, moved)
+        elif source is record:
             files.remove(record.news_path)
         files.save(record.spec_path, structs.replace(spec, session_id=session_id))
         status.earlier_session_ids = [*status.earlier_session_ids, *filter(None, [status.session_id])]

@@ -119,15 +119,25 @@ def _for_checkout(record: Record, spec: Spec) -> "Store":
     places, base = record.places, spec.checkout.base
     top = checkouts.folder_of(places, record.name)
     store = Store.create(places, record.checkpoints, top, "sha256" if len(base) == 64 else "sha1")
-    store.notes.git_folders = {TOP: (f"{top}/.git", f"{top}/.git")}
-    store.notes.shared = [base]
+    parts = {TOP: ("", spec.checkout)} | _submodules(spec.checkout)
+    store.notes.git_folders = {path: (f"{top}/.git{below}",) * 2 for path, (below, _) in parts.items()}
+    store.notes.shared = [inner.base for _, inner in parts.values() if len(inner.base) == len(base)]
     store.borrow(_lent(record, spec.checkout))
     return store
 
 
 def _lent(record: Record, checkout: Checkout) -> list[str]:
     lent = checkouts.alternates_folder(record.places, record.name)
-    return [f"{lent}/objects", *(f"{lent}/modules/{inner.name}/objects" for inner in checkout.submodules)]
+    return [f"{lent}/objects", *(f"{lent}{below}/objects" for below, _ in _submodules(checkout).values())]
+
+
+def _submodules(checkout: Checkout, above: str = "", outer: str = "") -> dict[str, tuple[str, Checkout]]:
+    """At any depth, by path. Each comes with the way from the top's git folder to its own."""
+    found: dict[str, tuple[str, Checkout]] = {}
+    for inner in checkout.submodules:
+        path, below = above + inner.path, f"{outer}/modules/{inner.name}"
+        found |= {path: (below, inner.checkout)} | _submodules(inner.checkout, f"{path}/", below)
+    return found
 
 
 def _in_place(places: Places, path: str, folder: str) -> "Store":

@@ -13,7 +13,8 @@ from confine.launch import checkout, checkpoints
 from confine.launch.worker_plan import make_plan
 from confine.model.errors import CrewError, suggest
 from confine.model.profile import Access, Profile
-from confine.model.turns import Said, Turn
+from confine.model.spec import Checkout
+from confine.model.turns import Said, Turn, WentBack, has_first_task, lineage
 from confine.no_links import entered
 from confine.store.records import Record
 from confine.workspace import summary
@@ -22,24 +23,28 @@ from confine.workspace.checkpoints.git_folder import State
 from confine.workspace.checkpoints.store import TOP, Checkpoint, Store
 from confine.workspace.checkpoints.timeline import Timeline
 from confine.workspace.git import entries
+from confine.workspace.git.checkout_paths import read_text
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.make.checkout import Start
+from confine.workspace.workspace import Workspace
+
+Given = dict[str, dict[str, str]]
+"""For each repository of a checkout, the user's refs as it last got them."""
 
 
-def rewind(
-    record: Record, timeline: Timeline, number: int, said: Said | None, begun: Callable[[], object]
-) -> tuple[list[str], list[str]]:
+def rewind(record: Record, timeline: Timeline, number: int, said: Said | None, begun: Callable[[], object]) -> WentBack:
     """As `Timeline.rewind`. `begun` is called before the first file changes."""
     spec = record.spec()
     with ExitStack() as stack:
-        given: dict[str, str] = {}
+        given: Given = {}
+        rules = None
         if spec.checkout:
             shadow = stack.enter_context(checkout.workspace_of(record.places, record).shadow(spec.checkout))
-            given = shadow.notes.given
+            given, rules = _given_to(shadow), _work_rules(shadow)
             shadow.notes.updating = None  # whatever an update that was cut off has left is about to go
             summary.mark_stale(record.private)
             stack.callback(summary.mark_stale, record.private)
-        result = timeline.rewind(number, said, partial(_with_users_refs, given), begun)
+        result = timeline.rewind(number, said, partial(_with_users_refs, given), begun, rules)
         if spec.checkout:
             shadow.save()
         _make_start_folder(timeline.store, spec.folder)
@@ -56,6 +61,19 @@ def check_undoes_nothing_of_users(shadow: Shadow, name: str, number: int, commit
         raise CrewError(reason, suggest("fork", name, "Go on from there in a new worker", str(number)))
 
 
+def note_rewind(workspace: Workspace, own: Checkout, turns: list[Turn], number: int) -> None:
+    """Where the work lands from, so that no commit is titled with a task that is gone and no merge undoes unasked."""
+    with workspace.shadow(own) as shadow:
+        notes = shadow.notes
+        notes.was_rewound, notes.has_lost_task, notes.undoing = True, not has_first_task(turns, number), ""
+        shadow.save()
+    landed = [turn.number for turn in turns if turn.began < notes.landed_at]
+    if landed and lineage(turns, number)[0] in lineage(turns, landed[-1]):
+        with workspace.read(own) as work:
+            work.shadow.notes.undoing = work.snapshot.whole_tree
+            work.shadow.save()
+
+
 def check_can_fork(timeline: Timeline, goal: Turn) -> None:
     states = (timeline.store.load(turn.end).repositories.get(TOP, State()) for turn in (timeline.turns[0], goal))
     if not all(state.commit for state in states):
@@ -63,8 +81,8 @@ def check_can_fork(timeline: Timeline, goal: Turn) -> None:
         raise CrewError(reason, suggest("rewind", timeline.name, "Go back in the folder itself", str(goal.number)))
 
 
-def make_fork(source: Record, timeline: Timeline, goal: Turn, record: Record) -> list[str]:
-    """Give a new worker its checkout, with only that turn's objects. Returns the files that could not be written."""
+def make_fork(source: Record, timeline: Timeline, goal: Turn, record: Record) -> WentBack:
+    """Give a new worker its checkout, with only that turn's objects."""
     places, spec, theirs = record.places, record.spec(), source.spec()
     plan, kept = make_plan(places, spec), timeline.store.load(goal.end)
     with ExitStack() as stack:
@@ -76,12 +94,15 @@ def make_fork(source: Record, timeline: Timeline, goal: Turn, record: Record) ->
             start = timeline.store.load(timeline.turns[0].end).repositories[TOP].commit or ""
         spec = checkout.create(places, record, spec, plan, start)
     assert spec.checkout is not None
+    branch = spec.checkout.branch
+    if not has_first_task(timeline.turns, goal.number):
+        spec = structs.replace(spec, checkout=structs.replace(spec.checkout, title=""))
     files.save(record.spec_path, spec)
     with checkpoints.timeline_of(record) as own:
         store = own.store
         now = store.take()
         if theirs.checkout:
-            wanted = _on_branch(kept, theirs.checkout.branch, spec.checkout.branch)
+            wanted = _on_branch(kept, theirs.checkout.branch, branch)
             wanted = _with_own_refs(now, wanted)
         else:
             wanted = _as_checkout(timeline.store, store, kept, now, plan.profile)
@@ -89,22 +110,34 @@ def make_fork(source: Record, timeline: Timeline, goal: Turn, record: Record) ->
         store.copy_from(timeline.store.reading(store.objects), {wanted.tree, *tips}, store.notes.shared)
         for path in wanted.repositories.keys() - store.notes.git_folders.keys():
             store.notes.git_folders = store.notes.git_folders | {path: (f"{store.folder}/{path}/.git",) * 2}
-        store.notes.private = [timeline.store.notes.subfolder + path for path in timeline.store.notes.private]
         skipped = restoring.restore(store, now, wanted)
         _make_start_folder(store, spec.folder)
     summary.mark_stale(record.private)
     files.save(record.spec_path, structs.replace(spec, launched=True))
-    return skipped
+    return WentBack(turn=goal.number, skipped=tuple(skipped), missing=tuple(kept.left_out))
 
 
-def _with_users_refs(given: dict[str, str], now: Checkpoint, goal: Checkpoint) -> Checkpoint:
+def _given_to(shadow: Shadow, path: str = TOP) -> Given:
+    given = {path: shadow.notes.given}
+    for name, inner in shadow.submodules.items():
+        given |= _given_to(inner, os.path.normpath(f"{path}/{name}"))
+    return given
+
+
+def _work_rules(shadow: Shadow) -> str:
+    """The user's own rules for ignoring. What only the worker's git ignores is work."""
+    everywhere = shadow.in_folder(shadow.paths.folder, shadow.index).maybe("config", "core.excludesFile")
+    return "\n".join(map(read_text, (everywhere or "", f"{shadow.paths.shadow}/info/exclude")))
+
+
+def _with_users_refs(given: Given, now: Checkpoint, goal: Checkpoint) -> Checkpoint:
     """A checkout's copies of the user's branches stay where the user's are, unless the worker has moved them."""
-    current, wanted = (checkpoint.repositories.get(TOP, State()) for checkpoint in (now, goal))
-    following = {name: tip for name, tip in current.refs.items() if given.get(name) == tip}
-    following = {name: tip for name, tip in following.items() if f"ref: {name}" != wanted.head}
-    if not following:
-        return goal
-    return Checkpoint(goal.tree, goal.repositories | {TOP: structs.replace(wanted, refs=wanted.refs | following)})
+    states = dict(goal.repositories)
+    for path in given.keys() & now.repositories.keys() & states.keys():
+        following = {name: tip for name, tip in now.repositories[path].refs.items() if given[path].get(name) == tip}
+        following.pop(states[path].head.removeprefix("ref: "), None)
+        states[path] = structs.replace(states[path], refs=states[path].refs | following)
+    return structs.replace(goal, repositories=states)
 
 
 def _on_branch(kept: Checkpoint, old: str, new: str) -> Checkpoint:
@@ -118,19 +151,21 @@ def _on_branch(kept: Checkpoint, old: str, new: str) -> Checkpoint:
         )
         for path, state in kept.repositories.items()
     }
-    return Checkpoint(kept.tree, states)
+    return structs.replace(kept, repositories=states)
 
 
 def _with_own_refs(now: Checkpoint, wanted: Checkpoint) -> Checkpoint:
     """A new checkout has the user's refs as they are today."""
-    fresh = now.repositories[TOP]
-    given = {name: tip for name, tip in fresh.refs.items() if f"ref: {name}" != fresh.head}
+    given = {
+        path: {name: tip for name, tip in fresh.refs.items() if f"ref: {name}" != fresh.head}
+        for path, fresh in now.repositories.items()
+    }
     return _with_users_refs(given, now, wanted)
 
 
 def _as_checkout(theirs: Store, store: Store, kept: Checkpoint, now: Checkpoint, profile: Profile) -> Checkpoint:
     """From a worker in place: its commit and its folder's files, without the user's stashes or what is closed to it."""
-    state, fresh, above = kept.repositories[TOP], now.repositories[TOP], theirs.notes.subfolder
+    above = theirs.notes.subfolder
     git = theirs.reading(store.objects)
     old = (git.maybe("rev-parse", f"{now.tree}:{above}") if above else now.tree) or store.notes.empty_tree
     changes = [
@@ -139,9 +174,14 @@ def _as_checkout(theirs: Store, store: Store, kept: Checkpoint, now: Checkpoint,
         if profile.decide(f"{theirs.folder}/{entry.path}").access is not Access.CLOSED
     ]
     store.copy_from(git, {entry.blob for entry in changes if entry.mode != entries.ABSENT})
-    refs = fresh.refs | {fresh.head.removeprefix("ref: "): state.commit or ""}
-    staged = git("rev-parse", f"{state.commit}^{{tree}}")
-    return Checkpoint(store.changed(now.tree, changes), {TOP: State(fresh.head, refs, staged=staged)})
+    states = {}
+    for path, state in kept.repositories.items():
+        own_path = path if path == TOP else above + path
+        if state.commit and (fresh := now.repositories.get(own_path)):
+            refs = fresh.refs | {fresh.head.removeprefix("ref: "): state.commit}
+            states[own_path] = State(fresh.head, refs, staged=git("rev-parse", f"{state.commit}^{{tree}}"))
+    modes = {above + path: bits for path, bits in kept.modes.items()}
+    return Checkpoint(store.changed(now.tree, changes), states, modes)
 
 
 def _copy_sent_files(source: str | None, target: str | None) -> None:

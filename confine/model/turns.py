@@ -1,5 +1,6 @@
 """A worker's turns. `Turn` is stored, so fields may be added, with defaults, and never changed."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     number: int
     kind: Kind
     began: float
+    ended: float = 0.0
     prompt: str = ""
     """Empty if the agent went on by itself."""
     to: int | None = None
@@ -46,16 +48,41 @@ class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return titles.get(self.kind) or self.prompt or "(it went on by itself)"
 
 
+def lineage(turns: Sequence[Turn], number: int) -> list[int]:
+    """The turns whose changes make up the end of that one, latest first. Rewinds and what they undid are left out."""
+    found = []
+    while number >= 0:
+        to = turns[number].to
+        if to is None:
+            found.append(number)
+        number = number - 1 if to is None else to
+    return found
+
+
+def has_first_task(turns: Sequence[Turn], number: int) -> bool:
+    """Whether the end of that turn still holds what came of the task that the worker was started with."""
+    return next((turn.number for turn in turns if turn.kind == "turn"), 0) in lineage(turns, number)
+
+
 class WentBack(Struct, frozen=True, kw_only=True):
     """What came of a rewind or a fork."""
 
     turn: int
-    forgets: bool
+    forgets: bool = False
     """Its conversation is as it was then too. Otherwise an agent is told what happened."""
-    converses: bool
+    converses: bool = False
     undo: int | None = None
     """The turn that holds what was there before a rewind."""
     kept: tuple[str, ...] = ()
-    """Files and refs that stay as they are, because the user has changed them too."""
+    """Files and refs in which something of the worker's stays, because the user has changed them too."""
     skipped: tuple[str, ...] = ()
     """Files that could not be written."""
+    missing: tuple[str, ...] = ()
+    """Files of that turn that no checkpoint has, and that could not be brought back."""
+    unstaged: tuple[str, ...] = ()
+    """Files in which the user had staged a change of the worker's."""
+    pushed: tuple[str, ...] = ()
+    """Branches that went back past commits that a remote has."""
+    set_aside: tuple[str, ...] = ()
+    """Files that no checkpoint has, and that were moved to the folder `aside`."""
+    aside: str = ""

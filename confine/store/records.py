@@ -38,6 +38,8 @@ class Record:
         self.inbox_path = f"{self.folder}/inbox.json"
         self.turns_path = f"{self.folder}/turns.json"
         self.checkpoints = f"{self.private}/checkpoints"
+        self.moved_path = f"{self.folder}/moved.json"
+        """The news that its files have moved, kept to be told again after a rewind."""
         self.news_path = f"{self.folder}/news.json"
         """What its agent has yet to be told of a rewind or a fork."""
         self.lock_path = f"{self.folder}/lock"

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from confine.workspace.checkpoints import restoring
-from tests.support.checkouts import work
+from tests.support.checkouts import commit, lay_out, work
 from tests.support.codex import add_codex
 from tests.support.world import write
 from tui.demo.model import bash
@@ -132,3 +132,53 @@ def test_a_folder_that_is_too_large_runs_only_when_asked(world):
     world.wait()
     assert (world.folder / "ran").exists()
     assert "keeps no checkpoints for w" in world.crew("rewind", "w", "0", code=1).stderr
+
+
+def test_a_submodule_goes_back_and_is_forked(world):
+    lay_out(world, "plain")
+    commit(world, "git submodule add -q ~/origin lib")
+    line = "cd lib; m=$(grep -q GOOD top && echo BAD || echo GOOD); echo $m >> top; git commit -qam $m"
+    folder = work(world, f"{line}; cd ..; git commit -qam Bump")
+    world.workers.resume("w")
+    world.wait()
+    fork = Path(world.host.turns.fork("w", 1, "f")[0].folder)
+    world.host.turns.rewind("w", 1)
+    for each in (folder, fork):
+        assert world.git("log", "-1", "--format=%s", cwd=each / "lib") == "GOOD"
+        assert world.git("status", "--short", cwd=each) == ""
+    world.crew("merge", "f")
+    assert world.git("log", "-1", "--format=%s", "crew/f", cwd=world.folder / "lib") == "GOOD"
+
+    world.command("cd lib; git commit -q --allow-empty -m Here", "here")
+    world.wait("here")
+    fork = Path(world.host.turns.fork("here", 1, "g")[0].folder)
+    assert world.git("log", "-1", "--format=%s", cwd=fork / "lib") == "Here"
+
+
+def test_after_a_rewind_a_merge_says_what_it_does_and_undoes_nothing_unasked(world):
+    world.repository()
+    world.model.scripts["prompt-2"] = [bash("touch two"), "answer-2"]
+    world.turn([bash("touch one"), "answer-1"], wants_checkout=True)
+    world.host.turns.rewind("w", 0)
+    tell(world, "w", "prompt-2")
+    world.crew("merge", "--all")
+    assert world.git("log", "-1", "--format=%s") == "Add two"
+
+    world.host.turns.rewind("w", 0)
+    assert "only undoes what has landed" in world.crew("merge", "--all").stdout
+    assert (world.folder / "two").exists()
+    world.crew("merge", "--force", "w")
+    assert world.git("log", "-1", "--format=%s") == "Remove two"
+
+    world.host.turns.rewind("w", 1)
+    world.crew("merge", "--all")
+    assert world.git("ls-files").split() == ["one", "readme"]
+
+
+def test_an_agent_still_learns_that_its_files_have_moved_after_a_rewind(world):
+    world.repository()
+    world.turn(["answer-1"], wants_checkout=True)
+    world.crew("rm", "--force", "w")
+    world.crew("restore", "w", "--name", "v")
+    world.host.turns.rewind("v", 1)
+    assert tell(world, "v", "prompt-2").count("Your files have moved") == 1

@@ -1,5 +1,6 @@
 """What a checkpoint keeps and a rewind puts back. A plain shell plays the worker, which makes these quick."""
 
+import errno
 import os
 import random
 import re
@@ -13,7 +14,7 @@ from confine.model.errors import CrewError, Refused
 from confine.model.profile_spec import BUILT_IN
 from confine.model.spec import Spec
 from confine.store.records import Record
-from confine.workspace.checkpoints import store, timeline
+from confine.workspace.checkpoints import aside, store, timeline
 from confine.workspace.git import packing
 from tests.support.checkouts import Job, commit, lay_out, sh
 from tests.support.world import SECRET, write
@@ -46,10 +47,10 @@ class Player:
 
     def rewind(self, number):
         with checkpoints.timeline_of(self.record) as turns:
-            kept, skipped = going_back.rewind(self.record, turns, number, None, lambda: None)
+            self.went = going_back.rewind(self.record, turns, number, None, lambda: None)
             turns.finish_rewind("succeeded", None)
-        assert not skipped
-        return kept
+        assert not self.went.skipped
+        return list(self.went.kept)
 
     def files(self):
         found = (path for path in self.folder.rglob("*") if ".git" not in path.parts and not path.is_dir())
@@ -242,3 +243,111 @@ def test_ten_versions_of_a_file_take_the_room_of_a_few(world, monkeypatch):
     assert (player.folder / "data").read_bytes()[2**19 :] == b"0\n1\n"
     player.job.land()
     assert (world.folder / "data").read_bytes()[2**19 :] == b"0\n1\n"
+
+
+@pytest.mark.parametrize("place", ["checkout", "in place", "another disk"])
+def test_what_a_turn_made_and_ignored_is_moved_aside_and_comes_back(world, monkeypatch, place):
+    world.repository(**{".gitignore": ".env\n"})
+    player = Player(world, job=Job(world) if place == "checkout" else None)
+    if place == "another disk":
+        rename = os.rename
+
+        def rename_on_one_disk(old, new, **folders):
+            if old == new:
+                raise OSError(errno.EXDEV, "Invalid cross-device link")
+            rename(old, new, **folders)
+
+        monkeypatch.setattr(aside.os, "rename", rename_on_one_disk)
+    player.turn("echo out/ >> .gitignore; mkdir out; echo TOKEN > out/dump; ln -s / out/link; echo key > .env")
+    before = player.files()
+    player.rewind(0)
+    assert player.went.set_aside == ("out/dump", "out/link")
+    assert player.sh("git status --short --ignored") == "!! .env"
+    player.rewind(1)
+    assert player.files() == before
+    player.rewind(0)
+    assert player.sh("git status --short") == ""
+
+
+def test_what_only_the_workers_git_ignores_is_no_work_after_a_rewind(world):
+    world.repository()
+    player = Player(world, job=Job(world))
+    player.turn("mkdir -p .git/info __pycache__; echo dump >> .git/info/exclude; touch dump __pycache__/a")
+    assert player.job.paths() == ["__pycache__/a", "dump"]
+    player.rewind(0)
+    assert player.job.paths() == []
+
+
+def test_the_users_files_stay_in_a_folder_that_the_worker_had_ignored(world):
+    world.repository(**{".gitignore": ".env\n"})
+    write(world.folder / ".env", "mine")
+    player = Player(world)
+    player.turn("echo out/ >> .gitignore; mkdir out; touch out/dump out/edited; mv .env out/moved")
+    player.sh("sleep 0.02; echo mine > out/edited; echo mine > out/mine; sleep 0.02")
+    player.turn("true")
+    player.rewind(0)
+    assert sorted(os.listdir(world.folder / "out")) == ["edited", "mine", "moved"]
+
+
+def test_changes_of_the_workers_that_the_user_has_staged_leave_the_index(world):
+    world.repository(conf="c\n", gone="g\n", long="".join(f"{n}\n" for n in range(20)))
+    sh(world, "echo mine > intended; git add -N intended")
+    player = Player(world)
+    player.turn("git reset -q; echo BAD >> conf; echo BAD > bad; rm gone; sed -i 's/^1$/BAD/' long")
+    player.sh("sed -i 's/^18$/user/' long; git add conf bad gone long")
+    before = player.state()
+    player.rewind(0)
+    assert player.went.unstaged == ("bad", "conf", "gone", "long")
+    assert player.sh("git status --short").splitlines() == ["A intended", "M  long"]
+    assert re.findall(r"^[-+]\w+", player.sh("git diff --cached"), re.MULTILINE) == ["-18", "+user"]
+    player.rewind(1)
+    assert player.state() == before
+
+
+def test_permissions_come_back_and_the_users_stay(world):
+    modes = {"closed": 0o700, "later": 0o755, "key": 0o600, "r": 0o400, "ro": 0o444, "shared": 0o664, "run": 0o750}
+    sh(world, "mkdir closed later; touch closed/a later/a key r ro shared run plain")
+    for name, bits in modes.items():
+        (world.folder / name).chmod(bits)
+    player = Player(world)
+    player.turn("chmod 644 key; rm -rf closed r ro shared run; echo worker > new; chmod 600 new")
+    player.sh("chmod 710 later; echo user > new")
+    player.turn("rm -r later")
+    player.rewind(0)
+    modes |= {"later": 0o710, "new": 0o600}
+    assert {name: (world.folder / name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_turn_past_the_limit_is_rewound_and_nothing_is_lost(world, monkeypatch, in_place):
+    world.repository(grows="small\n")
+    monkeypatch.setattr(store, "MOST_BYTES", 1000)
+    player = Player(world, job=None if in_place else Job(world))
+    first = player.files()
+    player.turn("seq 900 > big; seq 900 >> grows; echo BAD > bad")
+    turn, second = checkpoints.turns_of(player.record)[1], player.files()
+    assert turn.outcome == "succeeded"
+    for _ in range(2):
+        player.rewind(0)
+        assert player.files() == first
+        assert sorted(player.went.set_aside) == ["big", "grows"]
+        player.rewind(1)
+        assert player.files() == second
+        assert not player.went.missing
+    player.sh("sleep 0.02; rm big; echo mine >> grows")
+    player.rewind(1)
+    assert player.went.missing == ("big", "grows")
+    if in_place:
+        player.rewind(0)
+        assert player.sh("tail -1 grows") == "mine"
+
+
+def test_only_the_lines_that_meet_the_users_stay_and_a_pushed_branch_is_named(world):
+    lay_out(world, "plain")
+    commit(world, "seq 30 > nums")
+    player = Player(world)
+    player.turn("sed -i 's/^2$/w2/; s/^20$/w20/' nums; git commit -qam Work")
+    player.sh("sed -i 's/^3$/u3/' nums; git push -q origin main:other")
+    assert player.rewind(0) == ["nums"]
+    assert re.findall(r"[uw]\d+", player.sh("cat nums")) == ["w2", "u3"]
+    assert player.went.pushed == ("main",)

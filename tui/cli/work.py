@@ -83,10 +83,10 @@ def merge(names: tuple[str, ...], everyone: bool, message: str | None, no_verify
     if everyone:
         here = host.machine.repository_at(os.getcwd())
         workers = with_work_for(here.top if here else None, host.workers.all())
-        names = tuple(worker.name for worker in workers if not worker.is_in_review)
+        names = tuple(worker.name for worker in workers if worker.lands_with_all)
         name_silent_hosts(host)
-        if in_review := outcomes.of_reviews(workers):
-            say(in_review)
+        if passed_over := outcomes.of_passed_over(workers):
+            say(passed_over)
     left_out = []
     for result in host.work.land_each(dict.fromkeys(names), landing, _Progress()):
         if isinstance(result, LeftOut):

@@ -45,7 +45,13 @@ def of_rewind(name: str, went: WentBack) -> str:
     if went.converses and not went.forgets:
         said.append("Its conversation can't go back, so it is told what happened with your next message.")
     if went.kept:
-        said.append(f"You changed {name_some(went.kept)} since, so that stays as you left it.")
+        said.append(f"You changed {name_some(went.kept)} since, so {name}'s changes stay where they meet yours.")
+    if went.unstaged:
+        said.append(f"Its changes to {name_some(went.unstaged)} are no longer staged.")
+    if went.pushed:
+        said.append(f"A remote still has commits that this took off {name_some(went.pushed)}: a pull brings them back.")
+    if went.set_aside:
+        said.append(f"No checkpoint has {name_some(went.set_aside)}, so that was moved to {went.aside}.")
     return " ".join([*said, *_not_written(went), f"To take this back: crew rewind {name} {went.undo}"])
 
 
@@ -58,7 +64,17 @@ def of_fork(name: str, fork: Worker, went: WentBack) -> str:
 
 
 def _not_written(went: WentBack) -> list[str]:
-    return [f"Something is in the way of {name_some(went.skipped)}, which stays as it is."] if went.skipped else []
+    said = [f"Something is in the way of {name_some(went.skipped)}, which stays as it is."] if went.skipped else []
+    if went.missing:
+        said.append(f"That turn also had {name_some(went.missing)}, which no checkpoint has and which is not back.")
+    return said
+
+
+def of_passed_over(workers: list[Worker]) -> str:
+    """Those that a merge of all work leaves alone."""
+    undoing = (worker.name for worker in workers if worker.only_undoes and not worker.is_in_review)
+    said = (f"{name} was rewound, and only undoes what has landed. To do that: crew merge {name}" for name in undoing)
+    return "\n".join(filter(None, (of_reviews(workers), *said)))
 
 
 def of_several(results: list[Landed | LeftOut]) -> str:

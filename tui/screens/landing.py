@@ -57,7 +57,7 @@ class Landings:
     def land_all(self, repository: str | None) -> None:
         requests = self._requests
         found = [worker for worker in with_work_for(repository, requests.board.everyone) if not worker.is_busy]
-        workers, in_review = [worker for worker in found if not worker.is_in_review], outcomes.of_reviews(found)
+        workers, passed_over = [worker for worker in found if worker.lands_with_all], outcomes.of_passed_over(found)
         names = [worker.name for worker in workers]
 
         def merge() -> str:
@@ -67,10 +67,10 @@ class Landings:
                 requests.board.refresh(*names)
 
         if not names:
-            requests.app.post_message(Flash(in_review or "No worker has work to merge."))
+            requests.app.post_message(Flash(passed_over or "No worker has work to merge."))
             return
         text = "Each lands in turn, once its checks pass on the result. B sends back one that is left out."
-        said = [text, in_review, *(warning for worker in workers for warning in _unreviewed(worker))]
+        said = [text, passed_over, *(warning for worker in workers for warning in _unreviewed(worker))]
         requests.confirm(names[0], f"Merge {name_some(names)}?", "\n\n".join(filter(None, said)), merge)
 
     def undo(self, folder: str) -> None:

@@ -40,6 +40,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     """The index, as a tree. Empty if git could not read it."""
     unmerged: tuple[str, ...] = ()
     """The entries of the index that a tree can't hold, as `git ls-files --unmerged` gives them."""
+    intended: tuple[str, ...] = ()
+    """The paths that `git add --intent-to-add` has put in the index, which a tree can't hold either."""
     progress: dict[str, str] = {}
     """The files in which git notes a merge, rebase or bisection that is under way."""
 

@@ -8,11 +8,13 @@ from contextlib import suppress
 from confine import files
 from confine.model.errors import CrewError
 from confine.no_links import entered
-from confine.policy.git import listing, revisions
+from confine.policy.git import Git, listing, revisions
+from confine.workspace.checkpoints import permissions
 from confine.workspace.checkpoints.git_folder import GitFolder, State, remove_emptied
+from confine.workspace.checkpoints.permissions import Modes
 from confine.workspace.checkpoints.store import TOP, Checkpoint, Store
 from confine.workspace.git import blobs, objects, packing
-from confine.workspace.git.checkout_paths import read_text
+from confine.workspace.git.checkout_paths import read_text, write_text
 from confine.workspace.git.entries import ABSENT, LINK, Entry, between
 
 _DRAFT = ".crew-is-writing"
@@ -32,25 +34,44 @@ def git_locks(store: Store) -> list[str]:
 
 def restore(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
     """`now` is how the folder stands. Returns the files that could not be written. It is safe to do again."""
-    skipped = _restore_files(store, between(store.git, now.tree, goal.tree))
+    changes, modes = between(store.git, now.tree, goal.tree), _modes_of(store, goal)
+    unusual = {path: modes[path] for path in sorted({*now.modes, *goal.modes}) if path in modes}
+    for path, (kind, bits) in unusual.items():  # a private folder is closed before its files are in it
+        if kind == permissions.FOLDER:
+            with suppress(OSError), entered(f"{store.folder}/{path}", make_below=store.folder):
+                permissions.change(store.folder, path, bits | 0o700)
+    skipped = _restore_files(store, changes, modes)
     for path, state in goal.repositories.items():
         if state.head:
             _restore_repository(store, path, now.repositories.get(path, State()), state)
+    touched = {folder for entry in changes for folder in folders_above(entry.path)}
+    for path in sorted(touched.union(unusual).intersection(modes), reverse=True):
+        permissions.change(store.folder, path, modes[path][1])
     return skipped
 
 
-def _restore_files(store: Store, changes: list[Entry]) -> list[str]:
+def folders_above(path: str) -> list[str]:
+    return [path[:end] for end, letter in enumerate(path) if letter == "/"]
+
+
+def _modes_of(store: Store, goal: Checkpoint) -> Modes:
+    listed = (line.partition("\t") for line in store.git.fields("ls-tree", "-r", "-t", "-z", goal.tree))
+    kinds = ((path, summary.split()[0]) for summary, _, path in listed if not summary.startswith(LINK))
+    return {path: (kind, permissions.for_kind(goal.modes.get(path, store.notes.usual), kind)) for path, kind in kinds}
+
+
+def _restore_files(store: Store, changes: list[Entry], modes: Modes) -> list[str]:
     """The rules for ignoring go first. A file that they hide may be one of the user's that no checkpoint had then."""
     rules = [entry for entry in changes if os.path.basename(entry.path) == ".gitignore"]
     written = [entry for entry in changes if entry.mode != ABSENT]
-    list(_write_each(store, [entry for entry in rules if entry.mode != ABSENT]))
+    list(_write_each(store, [entry for entry in rules if entry.mode != ABSENT], modes))
     gone = {entry.path for entry in changes if entry.mode == ABSENT}
     skipped = [path for entry in rules if entry.mode == ABSENT for path in _delete(store, entry.path)]
     needed = {entry.path for entry in written}
-    needed |= {path[:end] for path in needed for end, letter in enumerate(path) if letter == "/"}
+    needed |= {folder for path in needed for folder in folders_above(path)}
     for path in gone - (store.ignored(gone) - needed):
         skipped += _delete(store, path)
-    return sorted({*skipped, *_write_each(store, written)})
+    return sorted({*skipped, *_write_each(store, written, modes)})
 
 
 def _delete(store: Store, path: str) -> list[str]:
@@ -65,37 +86,34 @@ def _delete(store: Store, path: str) -> list[str]:
     return []
 
 
-def _write_each(store: Store, entries: list[Entry]) -> Iterator[str]:
+def _write_each(store: Store, entries: list[Entry], modes: Modes) -> Iterator[str]:
     """Yields the paths that could not be written."""
-    private = set(store.notes.private)
     contents = blobs.copy_each(store.git, [entry.blob for entry in entries]) if entries else iter(())
     for entry, content in zip(entries, contents, strict=True):
         parent, leaf = os.path.split(f"{store.folder}/{entry.path}")
         try:
             with entered(parent, make_below=store.folder) as folder:
-                _write(folder, leaf, entry.mode, content, is_private=entry.path in private)
+                _write(folder, leaf, None if entry.mode == LINK else modes[entry.path][1], content)
         except OSError as error:
             if error.errno in blobs.NO_ROOM:
                 raise
             yield entry.path
 
 
-def _write(folder: int, name: str, mode: str, content: Iterator[bytes], *, is_private: bool) -> None:
+def _write(folder: int, name: str, bits: int | None, content: Iterator[bytes]) -> None:
+    """Without permissions, it is a link."""
     earlier = None
     with suppress(FileNotFoundError):
         earlier = os.lstat(name, dir_fd=folder)
     with suppress(FileNotFoundError):
         os.unlink(_DRAFT, dir_fd=folder)
     try:
-        if mode == LINK:
+        if bits is None:
             os.symlink(b"".join(content), _DRAFT, dir_fd=folder)
         else:
-            bits = (0o777 if mode == "100755" else 0o666) & (0o700 if is_private else 0o777)
-            with open(os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, bits, dir_fd=folder), "wb") as file:
+            with open(os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
                 file.writelines(content)
-                if earlier and stat.S_ISREG(earlier.st_mode) and not is_private:
-                    usual = earlier.st_mode & 0o666
-                    os.fchmod(file.fileno(), usual | (usual & 0o444) >> 2 if mode == "100755" else usual)
+                os.fchmod(file.fileno(), bits & 0o777)
         if earlier and stat.S_ISDIR(earlier.st_mode):
             os.rmdir(name, dir_fd=folder)
         os.rename(_DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -114,7 +132,7 @@ def _restore_repository(store: Store, path: str, now: State, goal: State) -> Non
                     file.write(os.fsencode(f"gitdir: {os.path.relpath(own, top)}\n"))
     _restore_objects(store, repository, goal)
     repository.write(now, goal)
-    if goal.staged and (now.staged, now.unmerged) != (goal.staged, goal.unmerged):
+    if goal.staged and (now.staged, now.unmerged, now.intended) != (goal.staged, goal.unmerged, goal.intended):
         _restore_index(store, repository, now, goal)
 
 
@@ -149,11 +167,25 @@ def _restore_index(store: Store, repository: GitFolder, now: State, goal: State)
     if not now.staged or git.run("diff-tree", "-r", "--quiet", now.staged, goal.staged).returncode > 1:
         git, now = store.scratch(), State(staged=empty)
     conflicted = {line.partition("\t")[2] for line in (*now.unmerged, *goal.unmerged)}
-    lines = [f"0 {'0' * len(empty)}\t{path}" for path in conflicted]
+    lines = [f"0 {'0' * len(empty)}\t{path}" for path in (*conflicted, *now.intended)]
     lines += (f"{entry.mode} {entry.blob}\t{entry.path}" for entry in between(git, now.staged, goal.staged))
     git("update-index", "--add", "--replace", "-z", "--index-info", stdin=listing([*lines, *goal.unmerged]))
+    if goal.intended:
+        _intend_to_add(git, f"{store.path}/intended", goal.intended)
     git("update-index", "--no-split-index", "--force-write-index")
     try:
         repository.own.write("index", read_text(f"{store.path}/scratch"))
     except FileExistsError:
         raise CrewError(f"git is at work in {store.folder}.", "Rewind again once it has ended.") from None
+
+
+def _intend_to_add(git: Git, folder: str, paths: tuple[str, ...]) -> None:
+    """Only `git add` makes such entries. It is given empty files in a folder of crew's own."""
+    files.remove(folder)
+    files.make_private_folder(folder)
+    for path in paths:
+        with suppress(OSError):
+            write_text(f"{folder}/{path}", "")
+    git = git.using(folder=folder, GIT_WORK_TREE=folder, GIT_LITERAL_PATHSPECS="1")
+    git.run("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listing(paths))
+    files.remove(folder)

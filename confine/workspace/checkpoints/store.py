@@ -22,6 +22,7 @@ from confine.no_links import entered, open_plain
 from confine.policy.git import Git, GitFailed, listing
 from confine.policy.places import Places
 from confine.threads import in_background
+from confine.workspace.checkpoints import permissions
 from confine.workspace.checkpoints.git_folder import GitFolder, Reftable, State
 from confine.workspace.git import blobs, objects, packing
 from confine.workspace.git.checkout_paths import CheckoutPaths, write_text
@@ -50,6 +51,10 @@ class Checkpoint(Struct, frozen=True):
     tree: str
     repositories: dict[str, State] = {}
     """By the path of each one's work tree."""
+    modes: dict[str, int] = {}
+    """The permissions of the files and folders that don't have the usual ones."""
+    left_out: dict[str, str] = {}
+    """The files that were too large to keep, each with its `version_of`. The tree lacks them."""
 
 
 class Notes(Struct, kw_only=True):
@@ -66,8 +71,10 @@ class Notes(Struct, kw_only=True):
     """Folders of objects that no worker can remove."""
     shared: list[str] = []
     """The commits whose history is left to those."""
-    private: list[str] = []
-    """The files that only their owner could read, which a tree can't say."""
+    usual: int = 0o644
+    """The permissions that most files had at first."""
+    folders: list[str] = []
+    """Those that hold the files. git does not notice when their permissions change."""
     latest: Checkpoint | None = None
     stamps: dict[str, str] = {}
     """How each index stood on disk at that checkpoint. The key of crew's own is empty."""
@@ -181,6 +188,19 @@ class Store:
         done = self._in_folder.run("check-ignore", "--no-index", "-z", "--stdin", stdin=asked) if paths else None
         return {path[2:] for path in os.fsdecode(done.stdout).split("\0")[:-1]} if done else set()
 
+    def others(self, tree: str, rules: str | None = None) -> set[str]:
+        """The files that this tree lacks, unless they are ignored. `rules` stand in for all but `.gitignore` files."""
+        self.scratch()("read-tree", tree)
+        self._ignore(rules)
+        git = self._in_folder.using(GIT_INDEX_FILE=f"{self.path}/scratch")
+        return {path for path in git.fields("ls-files", "-z", "--others", "--exclude-standard") if path[-1] != "/"}
+
+    def _ignore(self, rules: str | None = None) -> None:
+        if rules is None:
+            own_rules = self.git_folder(TOP).common.read("info/exclude") if TOP in self.notes.git_folders else ""
+            rules = "\n".join((*_REBUILDABLE, own_rules, ""))
+        write_text(f"{self.path}/info/exclude", rules)
+
     # Repositories
 
     def git_folder(self, path: str) -> GitFolder:
@@ -218,12 +238,16 @@ class Store:
 
     # Taking a checkpoint
 
-    def take(self, also: Iterable[str] = ()) -> Checkpoint:
-        """`also` are paths to keep even if they are ignored. Raises TooLarge."""
+    def take(self, also: Iterable[str] = (), *, whole: bool = False) -> Checkpoint:
+        """`also` are paths to keep even if they are ignored.
+
+        Past the limit, the largest files are left out. If it has to be `whole`, that raises TooLarge.
+        """
         notes = self.notes
         if not os.path.isdir(self.folder) or os.path.realpath(self.folder) != self.folder:
             raise CrewError(f"{self.folder} is gone, or has become a link.", "Make that folder again.")
         before, stamps = notes.latest or Checkpoint(notes.empty_tree), dict(notes.stamps)
+        known_modes = in_background(permissions.read, self.folder, {*notes.folders, *before.modes})
         paths = {*self._changed_paths(), *also}
         states = {}
         for path in self._repositories():
@@ -232,8 +256,10 @@ class Store:
             if state.head or earlier.head or state.refs:
                 states[path] = state
                 paths.update(self._newly_tracked(path, earlier, state))
+        present, left_out = self._storable(paths, before.left_out, whole=whole)
         is_same = not paths and stamps.get("") == _stamp(f"{self.path}/index")
-        checkpoint = Checkpoint(before.tree if is_same else self._read_files(before.tree, paths), states)
+        tree = before.tree if is_same else self._read_files(before.tree, paths, present)
+        checkpoint = Checkpoint(tree, states, self._read_modes(present, known_modes.result()), left_out)
         stamps[""] = _stamp(f"{self.path}/index")
         if (checkpoint, stamps) != (notes.latest, notes.stamps):
             notes.latest, notes.stamps = checkpoint, stamps
@@ -241,13 +267,12 @@ class Store:
         return checkpoint
 
     def check_size(self) -> None:
-        """Raises TooLarge if `take` would."""
-        self._storable(self._changed_paths())
+        """Raises TooLarge if a whole checkpoint would."""
+        self._storable(self._changed_paths(), {}, whole=True)
 
     def _changed_paths(self) -> set[str]:
         git, notes = self._in_folder, self.notes
-        own_rules = self.git_folder(TOP).common.read("info/exclude") if TOP in notes.git_folders else ""
-        write_text(f"{self.path}/info/exclude", "\n".join((*_REBUILDABLE, own_rules, "")))
+        self._ignore()
         edited = in_background(git.fields, "diff-files", "-z", "--name-only")
         seeds: set[str] = set()
         while True:
@@ -267,13 +292,14 @@ class Store:
         top = CheckoutPaths(self.folder, notes.git_folders.get(TOP, (f"{self.folder}/.git",))[0], "", "")
         for path in (TOP, *notes.nested[:_MOST_REPOSITORIES]):
             found = None if path in notes.git_folders else top.nested(path)
-            if found and not any(os.path.lexists(f"{found.git_folder}/{name}") for name in ("commondir", "reftable")):
+            if found and found.read("commondir") in ("", ".") and not os.path.lexists(f"{found.git_folder}/reftable"):
                 notes.git_folders = notes.git_folders | {path: (found.git_folder, found.git_folder)}
         return list(notes.git_folders)
 
     def _read_repository(self, path: str, earlier: State, stamps: dict[str, str]) -> State:
         repository, notes = self.git_folder(path), self.notes
-        state = structs.replace(repository.read(), staged=earlier.staged, unmerged=earlier.unmerged)
+        index = {"staged": earlier.staged, "unmerged": earlier.unmerged, "intended": earlier.intended}
+        state = structs.replace(repository.read(), **index)
         if any(len(tip) != len(notes.empty_tree) for tip in (state.commit, *state.refs.values()) if tip):
             return State()  # it uses another hash
         stamp = _stamp(repository.index)
@@ -294,18 +320,20 @@ class Store:
         return state
 
     def _read_index(self, repository: GitFolder) -> dict[str, object]:
-        git, unmerged = self.copy_of_index(repository), list[str]()
+        git, unmerged, intended = self.copy_of_index(repository), list[str](), list[str]()
         try:
             if (tree := git.maybe("write-tree", "--missing-ok")) is None:
                 unmerged = git.fields("ls-files", "-z", "--unmerged")
                 paths = {line.partition("\t")[2] for line in unmerged}
                 stage(git, [Entry(path, ABSENT, ABSENT, "", "0" * len(self.notes.empty_tree), "D") for path in paths])
                 tree = git("write-tree", "--missing-ok")
+            options = ("--cached", "--ita-visible-in-index", "-z", "--name-only", "--ignore-submodules=all")
+            intended = (git.maybe("diff-index", *options, tree) or "").split("\0")
         except GitFailed as error:
             if "disk is full" in error.reason:
                 raise
             tree = ""
-        return {"staged": tree, "unmerged": tuple(unmerged)}
+        return {"staged": tree, "unmerged": tuple(unmerged), "intended": tuple(filter(_is_plain, intended))}
 
     def _note_shallow(self, repository: GitFolder) -> None:
         ends = [end for end in repository.common.read("shallow").split() if len(end) == len(self.notes.empty_tree)]
@@ -323,12 +351,12 @@ class Store:
         below = "" if path == TOP else f"{path}/"
         above = self.notes.subfolder if path == TOP else ""
         for name in added.split("\0")[:-1]:
-            if name.startswith(above) and not {"", ".", "..", ".git"}.intersection(name.split("/")):
+            if name.startswith(above) and _is_plain(name):
                 yield below + name.removeprefix(above)
 
-    def _read_files(self, old: str, paths: set[str]) -> str:
+    def _read_files(self, old: str, paths: set[str], present: set[str]) -> str:
         """git only hashes the files, since a link could lead it to one that is closed to the worker."""
-        git, present = self._in_folder, self._storable(paths)
+        git = self._in_folder
         if gone := paths - present:
             git("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
         adding = ("update-index", "--info-only", "--add", "--remove", "--replace", "-z", "--stdin")
@@ -343,26 +371,49 @@ class Store:
             return git("write-tree", "--missing-ok")
         return tree
 
-    def _storable(self, paths: set[str]) -> set[str]:
-        """The links and the files that can be read. Raises TooLarge."""
-        found, private, size = set(), set(), 0
+    def _storable(self, paths: set[str], earlier: dict[str, str], *, whole: bool) -> tuple[set[str], dict[str, str]]:
+        """The links and the files that can be read, and those of them that are left out instead.
+
+        One that was left out `earlier` is so until it changes, or the next checkpoint would take it for new.
+        """
+        sizes, left_out, total = {}, {}, 0
         real_folders = {parent for parent in set(map(os.path.dirname, paths)) if self._is_real(parent)}
         for path in paths:
             with suppress(OSError):
-                about = os.lstat(f"{self.folder}/{path}")
-                is_file = stat.S_ISREG(about.st_mode) and os.access(f"{self.folder}/{path}", os.R_OK)
-                if (is_file or stat.S_ISLNK(about.st_mode)) and os.path.dirname(path) in real_folders:
-                    found.add(path)
-                    size += about.st_size
-                    if not about.st_mode & 0o077:
-                        private.add(path)
-            if len(found) > MOST_FILES or size > MOST_BYTES:
-                limit = f"{MOST_FILES:,} files" if len(found) > MOST_FILES else in_binary_units(MOST_BYTES)
+                about = os.lstat(place := f"{self.folder}/{path}")
+                is_file = stat.S_ISREG(about.st_mode) and os.access(place, os.R_OK)
+                if not (is_file or stat.S_ISLNK(about.st_mode)) or os.path.dirname(path) not in real_folders:
+                    continue
+                if path in earlier and earlier[path] == version_of(place):
+                    left_out[path] = earlier[path]
+                else:
+                    sizes[path] = about.st_size
+                    total += about.st_size
+            if whole and (left_out or len(sizes) > MOST_FILES or total > MOST_BYTES):
+                is_many = len(sizes) > MOST_FILES
+                limit = f"{MOST_FILES:,} files" if is_many else in_binary_units(MOST_BYTES)
                 reason = f"{self.folder} has more than {limit} that {'are new' if self.notes.latest else 'count'}"
+                reason = f"{self.folder} has files that were too large" if left_out else reason
                 raise TooLarge(f"{reason} for a checkpoint.", "Name what need not be kept in a .gitignore there.")
-        if not private.issubset(self.notes.private):
-            self.notes.private = sorted(private.union(self.notes.private))
-        return found
+        by_size = sorted(sizes, key=sizes.__getitem__)
+        while len(by_size) > MOST_FILES or total > MOST_BYTES:
+            largest = by_size.pop()
+            total -= sizes[largest]
+            left_out[largest] = version_of(f"{self.folder}/{largest}")
+        return set(by_size), dict(sorted(left_out.items()))
+
+    def _read_modes(self, changed: set[str], known: permissions.Modes) -> dict[str, int]:
+        """`known` are those of the folders seen before, and of the files that had unusual ones."""
+        notes, paths = self.notes, set(changed)
+        for path in changed:
+            while (path := os.path.dirname(path)) and path not in paths:
+                paths.add(path)
+        found = known | permissions.read(self.folder, paths)
+        if notes.latest is None:
+            notes.usual = permissions.most_common(found)
+        notes.folders = [path for path, (kind, _) in found.items() if kind == permissions.FOLDER]
+        unusual = {pair for pair in set(found.values()) if pair[1] != permissions.for_kind(notes.usual, pair[0])}
+        return dict(sorted((path, pair[1]) for path, pair in found.items() if pair in unusual))
 
     def _is_real(self, inner: str) -> bool:
         path = os.path.normpath(f"{self.folder}/{inner}")
@@ -383,6 +434,18 @@ class Store:
             if error.errno in blobs.NO_ROOM:
                 raise
             return Entry(path, ABSENT, ABSENT, "", "0" * len(like), "D")
+
+
+def version_of(path: str) -> str:
+    """Changes when a file is written, and not when it is moved."""
+    with suppress(OSError):
+        about = os.lstat(path)
+        return f"{about.st_size} {about.st_mtime_ns}"
+    return "none"
+
+
+def _is_plain(path: str) -> bool:
+    return not {"", ".", "..", ".git"}.intersection(path.split("/"))
 
 
 def _stamp(path: str) -> str:

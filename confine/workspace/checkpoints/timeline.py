@@ -7,7 +7,7 @@ so going back to the one before it takes it back.
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 
@@ -19,12 +19,13 @@ from confine.model.errors import CrewError, suggest
 from confine.model.paths import parents
 from confine.model.status import Outcome
 from confine.model.text import clip
-from confine.model.turns import Kind, Said, Turn
+from confine.model.turns import Kind, Said, Turn, WentBack
 from confine.no_links import entered
-from confine.workspace.checkpoints import restoring
+from confine.policy.git import GitFailed
+from confine.workspace.checkpoints import aside, restoring
 from confine.workspace.checkpoints.git_folder import State
 from confine.workspace.checkpoints.replaying import Replay
-from confine.workspace.checkpoints.store import TOP, Checkpoint, Store
+from confine.workspace.checkpoints.store import TOP, Checkpoint, Store, version_of
 from confine.workspace.git import packing
 from confine.workspace.git.entries import ABSENT, between
 
@@ -49,19 +50,21 @@ class Timeline:
     def start(self, said: Said | None, outcome: Outcome | None = None) -> None:
         """Turn 0."""
         store = self.store
-        first = store.take()
+        first = store.take(whole=self.in_place)
         if self.in_place:
             store.link_pushed()
         store.notes.first_size = store.notes.settled = packing.size_of(store.objects)
         store.save()
         name, commit = store.keep(first), first.repositories.get(TOP, State()).commit
-        self._add("start", start=name, end=name, size=_NO_CHANGE, commit=commit, said=said, outcome=outcome)
+        self._add(
+            "start", start=name, end=name, size=_NO_CHANGE, commit=commit, said=said, outcome=outcome, ended=time.time()
+        )
 
     def begin(self, prompt: str, said: Said | None, under_way_since: float | None = None) -> int:
         """Returns the turn's number. What has changed since the turn got under way is left to its end."""
-        store = self.store
+        store, began = self.store, time.time()
         if self.turns:
-            now = store.take()
+            now = store.take(whole=self.in_place)
             self.close_cut_off(now, said)
             if under_way_since:
                 earlier = store.load(self.turns[-1].end)
@@ -71,23 +74,26 @@ class Timeline:
             self.start(said)
             start = self.turns[0].end
         beat(self.store.path)
-        return self._add("turn", prompt=clip(prompt, _LONGEST_PROMPT), start=start).number
+        return self._add("turn", prompt=clip(prompt, _LONGEST_PROMPT), start=start, began=began).number
 
     def end(self, prompt: str, outcome: Outcome | None, said: Said | None) -> None:
         if self.turns and not self.turns[-1].end:
-            self._close(self.store.take(), prompt=clip(prompt, _LONGEST_PROMPT), outcome=outcome, said=said)
+            self._close(
+                time.time(), self.store.take(), prompt=clip(prompt, _LONGEST_PROMPT), outcome=outcome, said=said
+            )
 
     def close_cut_off(self, now: Checkpoint, said: Said | None) -> None:
         """For a turn whose keeper died, or a rewind that did. In place, what changed after that is the user's."""
         last, store = self.turns[-1], self.store
         if last.end:
             return
+        died = min(_last_beat(store.path) + 2 * HEARTBEAT, time.time())
         if self.in_place:
-            start, died = store.load(last.start), _last_beat(store.path) + 2 * HEARTBEAT
+            start = store.load(last.start)
             moved = [path for path in start.repositories if store.git_folder(path).changed_since(died)]
             repositories = now.repositories | {path: start.repositories[path] for path in moved}
-            now = Checkpoint(self._as_of(died, start, now, deletions=False), repositories)
-        self._close(now, outcome="cut_off", said=said)
+            now = structs.replace(now, tree=self._as_of(died, start, now, deletions=False), repositories=repositories)
+        self._close(died, now, outcome="cut_off", said=said)
 
     def _as_of(self, moment: float, earlier: Checkpoint, now: Checkpoint, *, deletions: bool) -> str:
         """The files, less what changed after that moment. A deletion is dated by its folder."""
@@ -138,35 +144,95 @@ class Timeline:
         said: Said | None,
         adjust: Callable[[Checkpoint, Checkpoint], Checkpoint],
         begun: Callable[[], object],
-    ) -> tuple[list[str], list[str]]:
-        """Returns what stays as the user has it, and what could not be written. `finish_rewind` has to follow.
+        work_rules: str | None = None,
+    ) -> WentBack:
+        """`finish_rewind` has to follow.
 
         `said` is the conversation now. `adjust` gets how the folder stands and the goal, and may change the goal.
-        `begun` is called before the first file changes.
+        `begun` is called before the first file changes. `work_rules` say what a merge of a checkout would ignore.
         """
         store = self.store
         now = store.take()
         self.close_cut_off(now, said)
-        goal, kept = self._with_users_changes(number, now)
-        goal = adjust(now, goal)
-        if ignored := restoring.in_the_way(store, now, goal):
+        replay = self._with_users_changes(number, now)
+        if ignored := restoring.in_the_way(store, now, replay.result):
             now = store.take(ignored)
-            goal, kept = self._with_users_changes(number, now)
-            goal = adjust(now, goal)
+            replay = self._with_users_changes(number, now)
+        goal, to_clear = self._around_left_out(now, adjust(now, replay.result), replay.kept)
         self._clear_locks()
         last = self.turns[-1]
         if not self.in_place and adjust(now, store.load(last.end)) != now:
             self._add("edits", start=last.end)
-            self._close(now, outcome=last.outcome, said=last.said)
+            self._close(time.time(), now, outcome=last.outcome, said=last.said)
         beat(store.path)
-        self._add("rewind", to=number, start=store.keep(now))
+        left = self._add("rewind", to=number, start=store.keep(now)).number - 1
         begun()
-        return kept, restoring.restore(store, now, goal)
+        moved = aside.put(store, left, to_clear)
+        if stuck := to_clear.difference(moved):  # to write over one would lose its only copy
+            goal = self._without(stuck, now, goal)
+        skipped = restoring.restore(store, now, goal)
+        strays = self._strays(number, goal, work_rules) if number != left else set()
+        moved += aside.put(store, left, strays)
+        missing = aside.bring_back(store, number, goal.left_out, left)
+        return WentBack(
+            turn=number,
+            undo=left,
+            kept=tuple(sorted(replay.kept)),
+            skipped=tuple(sorted({*skipped, *stuck, *strays.difference(moved)})),
+            missing=tuple(missing),
+            unstaged=tuple(sorted(replay.unstaged)),
+            pushed=tuple(self._pushed(now, goal)) if self.in_place else (),
+            set_aside=tuple(moved),
+            aside=aside.folder_of(store, left) if moved else "",
+        )
 
     def finish_rewind(self, outcome: Outcome | None, said: Said | None) -> None:
-        self._close(self.store.take(), outcome=outcome, said=said)
+        self._close(time.time(), self.store.take(), outcome=outcome, said=said)
 
-    def _with_users_changes(self, number: int, now: Checkpoint) -> tuple[Checkpoint, list[str]]:
+    def _around_left_out(self, now: Checkpoint, goal: Checkpoint, kept: set[str]) -> tuple[Checkpoint, set[str]]:
+        """The goal, less the large files that are the user's. And the worker's that are in the way of it."""
+        if not now.left_out:
+            return goal, set()
+        written = {entry.path for entry in between(self.store.git, now.tree, goal.tree) if entry.mode != ABSENT}
+        needed = written.union(*map(restoring.folders_above, written))
+        in_the_way = needed.intersection(now.left_out)
+        in_the_way |= {path for path in now.left_out if written.intersection(restoring.folders_above(path))}
+        folder = self.store.folder
+        users = {path for path in in_the_way if self.in_place and not self._is_in_turn(_changed_at(f"{folder}/{path}"))}
+        kept |= users
+        return self._without(users, now, goal), in_the_way - users
+
+    def _without(self, paths: set[str], now: Checkpoint, goal: Checkpoint) -> Checkpoint:
+        unwritten = [entry for entry in between(self.store.git, goal.tree, now.tree) if entry.path in paths]
+        return structs.replace(goal, tree=self.store.changed(goal.tree, unwritten))
+
+    def _strays(self, number: int, goal: Checkpoint, work_rules: str | None) -> set[str]:
+        """After a restore: the files of later turns that no checkpoint has, and that nothing ignores any longer."""
+        store, since = self.store, self.turns[number].ended
+        found = store.others(goal.tree)
+        if self.in_place:
+            times = {path: (aside.made_at(place := f"{store.folder}/{path}"), _changed_at(place)) for path in found}
+            found = {path for path in found if all(self._is_in_turn(moment, number) for moment in times[path])}
+        elif work_rules is not None:
+            found |= {
+                path for path in store.others(goal.tree, work_rules) if aside.made_at(f"{store.folder}/{path}") > since
+            }
+        return {path for path in found if goal.left_out.get(path) != version_of(f"{store.folder}/{path}")}
+
+    def _is_in_turn(self, moment: float, after: int = 0) -> bool:
+        return any(turn.began <= moment <= turn.ended for turn in self.turns[after + 1 :])
+
+    def _pushed(self, now: Checkpoint, goal: Checkpoint) -> Iterator[str]:
+        git = self.store.git
+        for path, state in now.repositories.items():
+            remote = [tip for name, tip in state.refs.items() if name.startswith("refs/remotes/")]
+            for name, tip in goal.repositories.get(path, State()).refs.items():
+                if remote and name.startswith("refs/heads/") and (old := state.refs.get(name, tip)) != tip:
+                    with suppress(GitFailed):  # the worker may have damaged the history
+                        if len(git.commits([old], [tip, *remote])) < len(git.commits([old], [tip])):
+                            yield name.removeprefix("refs/heads/") + ("" if path == TOP else f" of {path}")
+
+    def _with_users_changes(self, number: int, now: Checkpoint) -> Replay:
         store = self.store
         replay = Replay(store, store.load(self.find(number).end))
         if self.in_place:
@@ -174,7 +240,7 @@ class Timeline:
                 if not (earlier.dropped or later.dropped) and earlier.end != later.start:
                     replay.add(store.load(earlier.end), store.load(later.start))
             replay.add(store.load(self.turns[-1].end), now)
-        return replay.result, sorted(replay.kept)
+        return replay
 
     def _clear_locks(self) -> None:
         """In a checkout they are those of a git that was killed with the worker."""
@@ -191,11 +257,14 @@ class Timeline:
         self._save([*self.turns, turn])
         return turn
 
-    def _close(self, end: Checkpoint, **fields: object) -> None:
+    def _close(self, ended: float, end: Checkpoint, **fields: object) -> None:
         store, last = self.store, self.turns[-1]
-        size = store.size(store.load(last.start).tree, end.tree)
+        start = store.load(last.start)
+        size = store.size(start.tree, end.tree)
         commit = end.repositories.get(TOP, State()).commit
-        self._save([*self.turns[:-1], structs.replace(last, end=store.keep(end), size=size, commit=commit, **fields)])
+        size = structs.replace(size, files=size.files + len(end.left_out.keys() - start.left_out.keys()))
+        closed = structs.replace(last, end=store.keep(end), ended=ended, size=size, commit=commit, **fields)
+        self._save([*self.turns[:-1], closed])
 
     def _drop(self, number: int) -> None:
         """In place, what the user did before and after that turn becomes part of the start, so that it is not lost."""
