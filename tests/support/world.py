@@ -4,11 +4,13 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -114,7 +116,9 @@ class World:
 
     def background(self, *arguments):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([CREW, *arguments], env=self.env, cwd=self.folder, text=True, **pipes)
+        take_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        options = {"env": self.env, "cwd": self.folder, "text": True, "preexec_fn": take_ctrl_c}
+        return subprocess.Popen([CREW, *arguments], **options, **pipes)
 
     def json(self, *arguments):
         return json.loads(self.crew(*arguments, "--json").stdout)
