@@ -50,6 +50,14 @@ def questions(tool_input: dict[str, Any]) -> tuple[Question, ...]:
         return ()
 
 
+def unanswerable(agent: str, request: str) -> Notice:
+    return Notice(f"{agent} asked what crew can't answer, and was refused: {one_line(request, 100)}", "warning")
+
+
+def out_of_credit(reason: str) -> str:
+    return f"{reason.rstrip('.')}. Waiting won't mend that: add credit or raise the account's limit, then resume."
+
+
 class FailureNotices:
     """Tells of hooks and MCP servers that went wrong, which the agent itself would pass over.
 

@@ -4,80 +4,31 @@ The client offers no `fs` or `terminal` capability: the keeper would carry those
 """
 
 import asyncio
-import difflib
 import itertools
 import logging
+import re
 from contextlib import suppress
 from typing import Any, cast
 
 import acp
 from acp import schema
-from msgspec import Struct
 
-from confine import files
 from confine.agents.acp import identity
-from confine.agents.protocol import THROTTLED, Conversation, Emit, Greeted, Heard, Returned
-from confine.agents.reading import table
-from confine.agents.streams import read_lines, stray_output, write_line
-from confine.agents.wording import describe_input, summarise_input
+from confine.agents.acp.calls import ToolCalls, Update
+from confine.agents.acp.transport import Transport
+from confine.agents.protocol import THROTTLED, Conversation, Emit, Greeted, Heard, Returned, Signal
+from confine.agents.wording import describe_input, out_of_credit
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import TEXT_LIMIT, Answer, Message
-from confine.model.text import clip, encodable
+from confine.model.text import clip, encodable, one_line
 
-_INTERNAL_ERROR = -32603
+_SIGNED_OUT, _OVERLOADED, _CANCELLED, _UNPAID = -32000, -32004, -32800, 402
+_NO_CREDIT = re.compile(r"(?i)insufficient[ _](quota|credits?|balance)|credit balance is too low|out of credits?")
 _HANDSHAKE_SECONDS = 60
 _CANCEL_SECONDS = 10
 _LAST_WORDS = 0.1
 """The seconds that the SDK gets to handle a reply which came just before the end of the output."""
-_Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
-
-
-class _Error(Struct):
-    code: int
-    message: str
-
-
-class _Transport:
-    """ACP's messages on a pair of pipes. The SDK's own transport has no limit on a line, and drops what is not JSON."""
-
-    def __init__(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter, emit: Emit) -> None:
-        self.closed = asyncio.Event()
-        self._lines = read_lines(stdout, emit)
-        self._stdin = stdin
-        self._emit = emit
-        self._latest_request: object = None
-
-    async def send(self, message: dict[str, Any]) -> None:
-        if "method" in message and "id" in message:
-            self._latest_request = message["id"]
-        if self._stdin.is_closing():  # nothing that it is asked from now on can be answered
-            self.closed.set()
-        write_line(self._stdin, message)
-
-    async def receive(self) -> dict[str, Any] | None:
-        async for line in self._lines:
-            message = files.decode(line, dict[str, Any])
-            if message and isinstance(message.get("method"), str):
-                return message
-            if message and message.keys() & {"id", "error"} and isinstance(message.get("id"), int | str | None):
-                return self._as_reply(message)
-            self._emit(stray_output(line))
-        self.closed.set()
-        return None
-
-    async def close(self) -> None:
-        self._stdin.close()
-
-    def _as_reply(self, message: dict[str, Any]) -> dict[str, Any]:
-        """The SDK waits for ever on a reply that it can't read or place. crew has only one request open at a time."""
-        reply = {"jsonrpc": "2.0", "id": self._latest_request}
-        error = message.get("error")
-        if error is None and "result" in message:
-            return reply | {"result": message["result"]}
-        if files.decode(files.encode(error), _Error) is None:
-            error = {"code": _INTERNAL_ERROR, "message": str(error or "The agent's reply was empty.")}
-        return reply | {"error": error}
 
 
 class AcpProtocol(Conversation):
@@ -92,7 +43,7 @@ class AcpProtocol(Conversation):
         self._unheard: Message | None = None
         self._waiting: dict[str, asyncio.Future[Answer | None]] = {}
         self._ask_ids = map(str, itertools.count(1))
-        self._open_calls: set[str] = set()
+        self._calls = ToolCalls(self._of_call)
         self._said = ""
         self._tokens = 0
         self._continues = False
@@ -101,7 +52,7 @@ class AcpProtocol(Conversation):
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
         logging.disable(logging.CRITICAL)  # the SDK logs a traceback for each bad message, without limit
-        transport = _Transport(stdout, stdin, self.emit)
+        transport = Transport(stdout, stdin, self.emit)
         self._agent = acp.connect_to_agent(cast("acp.Client", self), transport)
         async with asyncio.TaskGroup() as self._tasks:
             self._conversing = self._tasks.create_task(self._converse(transport))
@@ -109,7 +60,7 @@ class AcpProtocol(Conversation):
             await asyncio.wait([self._conversing], timeout=_LAST_WORDS)
             self._conversing.cancel()
 
-    async def _converse(self, transport: _Transport) -> None:
+    async def _converse(self, transport: Transport) -> None:
         try:
             self.emit(await self._greet())
             while not transport.closed.is_set():
@@ -121,7 +72,7 @@ class AcpProtocol(Conversation):
         try:
             return await asyncio.wait_for(self._open_session(), _HANDSHAKE_SECONDS)
         except (acp.RequestError, ValueError, TimeoutError) as error:
-            reason = f"The agent did not open a session: {clip(str(error), 300) or 'it did not answer'}."
+            reason = f"The agent did not open a session: {clip(_in_words(error), 600) or 'it did not answer'}."
             fix = "Check that it speaks ACP with these arguments, and that it is signed in."
             raise CrewError(reason, fix) from None
 
@@ -130,40 +81,51 @@ class AcpProtocol(Conversation):
         info, abilities = hello.agent_info, hello.agent_capabilities
         names = f"{info.name} {info.title or ''}" if info else ""
         identity.check_greeting(names, bool(abilities and "claudeCode" in (abilities.field_meta or {})))
-        if self._session_id and abilities and abilities.load_session:
-            with suppress(acp.RequestError):
-                await self._agent.load_session(cwd=self._folder, session_id=self._session_id, mcp_servers=[])
-                return Greeted(self._session_id, self._heard_before)
+        if self._session_id and abilities and await self._reopen(abilities):
+            return Greeted(self._session_id, self._heard_before)
         if self._session_id:
             self.emit(events.Notice("The agent can't reload its conversation, so this is a new one.", "warning"))
         self._session_id = (await self._agent.new_session(cwd=self._folder, mcp_servers=[])).session_id
         return Greeted(self._session_id)
 
+    async def _reopen(self, abilities: schema.AgentCapabilities) -> bool:
+        resumes = abilities.session_capabilities and abilities.session_capabilities.resume is not None
+        for is_offered, call in (
+            (abilities.load_session, self._agent.load_session),
+            (resumes, self._agent.resume_session),
+        ):
+            if is_offered:
+                with suppress(acp.RequestError):
+                    await call(cwd=self._folder, session_id=self._session_id, mcp_servers=[])
+                    return True
+        return False
+
     async def _turn(self, message: Message) -> None:
         self._said, self._continues, self._in_turn, self._unheard = "", False, True, message
-        error, interrupted, throttled = "", False, False
-        try:
-            texts = filter(None, [self.blocks(), message.text])  # ACP has no way to say it sooner
-            block = schema.TextContentBlock(type="text", text=encodable("\n\n".join(texts)))
-            reply = await self._agent.prompt(session_id=self._session_id, prompt=[block])
-            interrupted = reply.stop_reason == "cancelled"
-            if interrupted:
-                self.emit(events.Notice("Interrupted"))
-            elif reply.stop_reason != "end_turn":
-                error = f"The agent stopped: {reply.stop_reason}."
-        except acp.RequestError as problem:
-            error = clip(str(problem), 4000) or "The agent's turn failed."
-            throttled = problem.code in THROTTLED  # ACP has no code for it, so Gemini passes on the HTTP status
-        except ValueError:
-            error = "The agent's reply is not one that ACP allows."
+        ending = await self._prompt(message)
         self._in_turn = False
-        self._open_calls.clear()
-        if self._unheard and (error or interrupted):  # agents forget a prompt that got no answer
+        self._calls.end_turn()
+        self._withdraw_all()
+        if ending.interrupted:
+            self.emit(events.Notice("Interrupted"))
+        if self._unheard and (ending.error or ending.interrupted):  # agents forget a prompt that got no answer
             self.emit(Returned(message.id))
         else:
             self._note_heard()
         self._turns += 1
-        self.emit(events.TurnEnded(self._said, error, interrupted=interrupted, throttled=throttled))
+        self.emit(ending)
+
+    async def _prompt(self, message: Message) -> events.TurnEnded:
+        try:
+            texts = filter(None, [self.blocks(), message.text])  # ACP has no way to say it sooner
+            block = schema.TextContentBlock(type="text", text=encodable("\n\n".join(texts)))
+            reason = (await self._agent.prompt(session_id=self._session_id, prompt=[block])).stop_reason
+        except acp.RequestError as problem:
+            return _failure(self._said, problem)
+        except ValueError:
+            return events.TurnEnded(self._said, "The agent's reply is not one that ACP allows.")
+        error = "" if reason in ("end_turn", "cancelled") else f"The agent stopped: {reason}."
+        return events.TurnEnded(self._said, error, interrupted=reason == "cancelled")
 
     def _note_heard(self) -> None:
         message, self._unheard = self._unheard, None
@@ -176,9 +138,22 @@ class AcpProtocol(Conversation):
     def interrupt(self) -> None:
         with suppress(RuntimeError):  # the agent has just gone
             self._tasks.create_task(self._cancel())
+        self._withdraw_all()
+
+    def _withdraw_all(self) -> None:
         for ask_id in list(self._waiting):
-            self._waiting.pop(ask_id).set_result(None)
+            self._withdraw(ask_id)
+
+    def _withdraw(self, ask_id: str) -> None:
+        if self._settle(ask_id, None):
             self.emit(events.Answered(ask_id, "withdrawn"))
+
+    def _settle(self, ask_id: str, answer: Answer | None) -> bool:
+        """Returns whether the request was still open."""
+        waiting = self._waiting.pop(ask_id, None)
+        if waiting and not waiting.done():
+            waiting.set_result(answer)
+        return waiting is not None
 
     async def _cancel(self) -> None:
         turn = self._turns if self._in_turn else None
@@ -189,8 +164,7 @@ class AcpProtocol(Conversation):
             raise CrewError("The agent did not end its turn when it was interrupted.", "Resume it to try again.")
 
     def answer(self, ask_id: str, answer: Answer) -> None:
-        if ask_id in self._waiting:
-            self._waiting.pop(ask_id).set_result(answer)
+        self._settle(ask_id, answer)
 
     # What the agent calls.
 
@@ -220,7 +194,12 @@ class AcpProtocol(Conversation):
             self._waiting[ask_id] = waiting = asyncio.get_running_loop().create_future()
             always = next((clip(option.name, 200) for option in options if option.kind == "allow_always"), "")
             self.emit(events.Asked(events.Ask(ask_id, call.tool, call.summary, call.detail, always=always)))
-            answer = await waiting
+            try:
+                answer = await waiting
+            except asyncio.CancelledError:
+                if not self._conversing.done():  # the agent has taken the request back
+                    self._withdraw(ask_id)
+                raise
         chosen = next((option for kind in _kinds(answer) for option in options if option.kind == kind), None)
         if chosen is None:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
@@ -228,22 +207,32 @@ class AcpProtocol(Conversation):
             outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
         )
 
-    def _follow(self, update: _Call) -> events.ToolCall:
+    def _follow(self, update: Update) -> events.ToolCall:
         self._note_heard()
-        given = table(update.raw_input)
-        summary = summarise_input(given) or clip(update.title or "", 8000)
-        diff, text = _contents(update)
-        call = events.ToolCall(
-            update.tool_call_id, (update.kind or "tool").capitalize(), summary, describe_input(given) or diff
-        )
-        if call.id not in self._open_calls:
-            self._open_calls.add(call.id)
-            self._continues = False
-            self.emit(call)
-        if update.status in ("completed", "failed"):
-            self._open_calls.discard(call.id)
-            self.emit(events.ToolResult(call.id, text, update.status == "failed", diff))
-        return call
+        return self._calls.follow(update)
+
+    def _of_call(self, news: events.Event | Signal) -> None:
+        self._continues &= not isinstance(news, events.ToolCall)
+        self.emit(news)
+
+
+def _failure(said: str, problem: acp.RequestError) -> events.TurnEnded:
+    if problem.code == _CANCELLED:
+        return events.TurnEnded(said, interrupted=True)
+    error = _in_words(problem) or "The agent's turn failed."
+    if problem.code == _UNPAID or _NO_CREDIT.search(error):
+        return events.TurnEnded(said, out_of_credit(error), fatal=True)
+    if problem.code == _SIGNED_OUT:
+        error = f"{error.rstrip('.')}. Check that the agent is signed in, or that its profile passes its key."
+    # Gemini passes on the HTTP status.
+    return events.TurnEnded(said, error, throttled=problem.code in (*THROTTLED, _OVERLOADED))
+
+
+def _in_words(problem: Exception) -> str:
+    """The message is often only "Internal error", with the cause in the data."""
+    data = problem.data if isinstance(problem, acp.RequestError) else None
+    cause = describe_input(data) if isinstance(data, dict) else str(data or "")
+    return f"{clip(str(problem), 3000)} ({one_line(cause, 1000)})" if cause else clip(str(problem), 4000)
 
 
 def _kinds(answer: Answer | None) -> tuple[str, ...]:
@@ -251,15 +240,3 @@ def _kinds(answer: Answer | None) -> tuple[str, ...]:
     if answer is None or not answer.allow:
         return ("reject_once",) if answer else ()
     return ("allow_always", "allow_once") if answer.always else ("allow_once", "allow_always")
-
-
-def _contents(update: _Call) -> tuple[str, str]:
-    diffs: list[str] = []
-    texts = []
-    for part in update.content or ():
-        if isinstance(part, schema.FileEditToolCallContent):
-            old, new = (text[: 10 * TEXT_LIMIT].splitlines() for text in (part.old_text or "", part.new_text))
-            diffs += list(difflib.unified_diff(old, new, lineterm=""))[2:]
-        elif isinstance(part, schema.ContentToolCallContent) and isinstance(part.content, schema.TextContentBlock):
-            texts.append(part.content.text)
-    return clip("\n".join(diffs), TEXT_LIMIT), clip("\n".join(texts), TEXT_LIMIT)
