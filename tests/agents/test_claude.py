@@ -196,6 +196,7 @@ def test_no_setting_or_tool_input_lifts_the_confinement(world):
     assert [flag.path for flag in world.flags()] == [str(world.lead)]
     offered = {tool["name"] for tool in world.requests[-1]["tools"]}
     assert "Bash" in offered and not offered & {"SendMessage", "ListAgents", "EnterWorktree"}
+    assert not offered & {"ScheduleWakeup", "CronCreate"}
 
 
 def test_a_signed_out_worker_says_so(world):

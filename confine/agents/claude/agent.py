@@ -32,6 +32,8 @@ from confine.policy.places import Places
 # The first two would reach the lead, and the next two would move the transcript into another project's folder. The
 # last starts agents in the user's account at claude.ai, which have all of the user's connectors.
 _REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree,RemoteTrigger"
+# These promise a later turn, which would never come, since a worker's process may be ended once it rests.
+_REMOVED_TOOLS += ",ScheduleWakeup,CronCreate,CronDelete,CronList"
 _TURN_OFF_ITS_SANDBOX = """Put {"sandbox": {"enabled": false}} in the project's .claude/settings.local.json"""
 _HEADLESS = (
     "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",

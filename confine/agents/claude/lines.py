@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, to_builtins
 
@@ -115,6 +115,17 @@ class ControlRequest(Struct):
     tool_name: str = ""
     permission_suggestions: list[Suggestion] | None = None
     input: dict[str, Any] = {}
+    mcp_server_name: str = ""
+    message: str = ""
+    requested_schema: dict[str, Any] | None = None
+    url: str | None = None
+
+
+class AnyRequest(Struct):
+    """As much as it takes to refuse a line that crew can't read."""
+
+    type: Literal["control_request"]
+    request_id: str
 
 
 class _Reply(Struct):

@@ -9,10 +9,20 @@ from typing import Any
 from msgspec import structs
 
 from confine import files
-from confine.agents.claude.lines import Body, ControlRequest, Line, Request, blocks_of, tool_call, tool_results
+from confine.agents.claude.lines import (
+    AnyRequest,
+    Body,
+    ControlRequest,
+    Line,
+    Request,
+    blocks_of,
+    tool_call,
+    tool_results,
+)
+from confine.agents.forms import Form
 from confine.agents.protocol import THROTTLED, Background, Conversation, Emit, Greeted, Heard, Signal, Spent
 from confine.agents.streams import read_lines, stray_output, write_line
-from confine.agents.wording import FailureNotices
+from confine.agents.wording import FailureNotices, out_of_credit, unanswerable
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Answer, Event, Message
 from confine.model.text import clip, encodable, one_line, starts_afresh
@@ -37,7 +47,9 @@ class ClaudeStream:
     """Reads Claude's output. Any process in the sandbox can write to that pipe, so none of it is trusted."""
 
     def __init__(self, session_id: str) -> None:
-        self.requests: dict[str, Request] = {}
+        self.requests: dict[str, Request | Form] = {}
+        self.to_refuse: list[str] = []
+        """The ids of requests that crew does not know. Claude would wait for ever on each."""
         self.cost_is_stale = True
         """The model has answered since Claude was last asked what it has spent."""
         self.cost_replies = 0
@@ -49,7 +61,7 @@ class ClaudeStream:
         self._streamed = False
         self._continues = False
         self._reports_state = False
-        self._signed_out = self._throttled = False
+        self._signed_out = self._throttled = self._has_no_credit = False
         self._lifts_at: float | None = None
         self._ending = events.TurnEnded()
         self._tasks: tuple[str, ...] = ()
@@ -73,7 +85,8 @@ class ClaudeStream:
     def parse(self, raw: bytes) -> list[News]:
         line = files.decode(raw, Line)
         if line is None:
-            return [stray_output(raw)]
+            unread = files.decode(raw, AnyRequest)
+            return [self._refuse(unread.request_id, "a request of an unknown form") if unread else stray_output(raw)]
         reader = getattr(self, f"_on_{line.type}", None) if line.type.isidentifier() else None
         return list(reader(line)) if reader else []
 
@@ -108,6 +121,7 @@ class ClaudeStream:
         self._signed_out |= line.error == "authentication_failed"
         if not parent:
             self._throttled = line.error in ("rate_limit", "overloaded")
+            self._has_no_credit = line.error == "billing_error"
         for block in blocks_of(line):
             if block.type == "tool_use":
                 yield tool_call(block, parent)
@@ -135,6 +149,16 @@ class ClaudeStream:
             asked = Request(line.request_id, request.tool_name, request.input, request.permission_suggestions or [])
             self.requests[line.request_id] = asked
             yield events.Asked(asked.ask)
+        elif request.subtype == "elicitation":
+            form = Form(request.mcp_server_name, request.message, request.requested_schema, request.url)
+            self.requests[line.request_id] = form
+            yield events.Asked(form.ask(line.request_id))
+        else:
+            yield self._refuse(line.request_id, request.subtype)
+
+    def _refuse(self, request_id: str, what: str) -> events.Notice:
+        self.to_refuse.append(request_id)
+        return unanswerable("Claude", what)
 
     def _on_control_response(self, line: Line) -> Iterator[News]:
         """The cost comes as rounded text. Claude's other query gives a number, but it also calls the service."""
@@ -212,6 +236,8 @@ class ClaudeStream:
             self._ending = events.TurnEnded(interrupted=True)
         elif self._signed_out:
             self._ending = events.TurnEnded(error=_SIGNED_OUT, fatal=True)
+        elif line.is_error and self._has_no_credit:
+            self._ending = events.TurnEnded(error=out_of_credit(text), fatal=True)
         elif line.is_error:
             self._ending = events.TurnEnded(
                 error=text or line.subtype,
@@ -268,6 +294,7 @@ class ClaudeProtocol(Conversation):
                 if self._stream.cost_is_stale or self._stream.hook_calls:
                     self._ask_cost()
                 self._answer_hooks()
+                self._refuse_unknown()
                 if timer:
                     timer.cancel()
                 if self._stream.tasks_have_changed:
@@ -291,6 +318,11 @@ class ClaudeProtocol(Conversation):
             output = {"hookEventName": event, "additionalContext": encodable(blocks)}
             self._respond(request_id, {"hookSpecificOutput": output} if blocks else {})
 
+    def _refuse_unknown(self) -> None:
+        while self._stream.to_refuse:
+            error = {"subtype": "error", "request_id": self._stream.to_refuse.pop(), "error": "crew can't answer that."}
+            write_line(self._stdin, {"type": "control_response", "response": error})
+
     def _end_quietly(self) -> None:
         self._pass_on(self._stream.end_turn())
 
@@ -312,7 +344,9 @@ class ClaudeProtocol(Conversation):
 
     def answer(self, ask_id: str, answer: Answer) -> None:
         request = self._stream.requests.pop(ask_id, None)
-        if request:
+        if isinstance(request, Form):
+            self._respond(ask_id, request.reply(answer, self.emit))
+        elif request:
             decision, permitted = request.decide(answer, started_to_plan=self._plans)
             if permitted:
                 self.emit(permitted)
