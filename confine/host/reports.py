@@ -42,6 +42,8 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "seconds": round(shown.seconds, 1),
         "activity": shown.activity,
         "detail": shown.detail,
+        "question": shown.question,
+        "silent_seconds": round(shown.silent_seconds, 1),
         "exit_code": shown.exit_code,
         "check": shown.check,
         "branch": shown.branch,

@@ -21,7 +21,7 @@ from confine.model.events import Event, Finding, Flag
 from confine.model.paths import parents
 from confine.model.spec import Spec
 from confine.model.status import CLOCK_SECONDS, PULSE_LENGTH, PULSE_SECONDS, Contact, Contacts, Status
-from confine.model.text import clip, one_line
+from confine.model.text import clip, closing_question, one_line
 from confine.policy.given import secrets
 from confine.policy.given.environment import withheld_variables
 from confine.sandbox.base import Sandbox
@@ -245,6 +245,7 @@ class Recorder:
 
     def _apply(self, event: Event, offset: int) -> None:
         status = self.status
+        status.worked_at_last_event = status.seconds
         match event:
             case events.Output(text) | events.Text(text):
                 self._pulse(event.time)
@@ -270,6 +271,9 @@ class Recorder:
             case events.TurnEnded():
                 self.ledger.calls_ended()
                 status.result = event.result or status.result
+                status.question = "" if event.error or event.interrupted else closing_question(event.result)
+            case events.TurnStarted():
+                status.question = ""
             case events.Notice(text, "warning"):
                 status.activity = one_line(text, 200)
             case events.Checked(passed, output):
@@ -281,6 +285,8 @@ class Recorder:
         status = self.status
         status.context_used = usage.context_used or status.context_used
         status.context_window = usage.context_window or status.context_window
+        status.earlier_tokens += usage.subagent_tokens
+        status.tokens += usage.subagent_tokens
         if usage.session_tokens:
             if status.earlier_tokens + usage.session_tokens < status.tokens:
                 status.earlier_tokens = status.tokens

@@ -183,6 +183,8 @@ class Usage(_Event, frozen=True):
     context_used: int | None = None
     context_window: int | None = None
     session_tokens: int | None = None
+    subagent_tokens: int = 0
+    """Used since the last such event, and no part of the session's total."""
 
 
 class TurnStarted(_Event, frozen=True):

@@ -12,7 +12,7 @@ from confine.model.events import Event, Flag, Refusal
 from confine.model.forge import PullStatus
 from confine.model.paths import within
 from confine.model.spec import Spec
-from confine.model.status import Status
+from confine.model.status import LONG_SILENCE, Status
 
 Entry = tuple[int, Event]
 """An event and its cursor. A cursor counts the journal's bytes, so it stays valid as the journal grows."""
@@ -74,6 +74,17 @@ class Worker(Status, frozen=True, kw_only=True, omit_defaults=True):  # type: ig
     def lands_with_all(self) -> bool:
         """Whether it is merged without being named."""
         return not (self.is_in_review or self.only_undoes)
+
+    @property
+    def is_asking(self) -> bool:
+        """It rests on a question in prose, and nothing shows that its work is finished all the same."""
+        is_judged = self.check in ("passed", "failed", "stale") or self.work == "landed"
+        return bool(self.question) and self.state in ("idle", "done") and not (is_judged or self.attached)
+
+    @property
+    def is_silent(self) -> bool:
+        """A command may well print nothing, and a background task is shown as such."""
+        return self.converses and not self.background and self.silent_seconds >= LONG_SILENCE
 
     @property
     def is_in_review(self) -> bool:

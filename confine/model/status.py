@@ -26,6 +26,7 @@ PULSE_SECONDS = 10
 PULSE_LENGTH = 6
 CLOCK_SECONDS = 2.0
 """How often a keeper stores the working time."""
+LONG_SILENCE = 300.0
 _LONGEST_STRETCH = 5.0
 """If no keeper has done so for longer than this, the machine was asleep. That is not working time."""
 
@@ -100,6 +101,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """Why it is in this state, when that needs saying."""
     exit_code: int | None = None
     result: str = ""
+    question: str = ""
+    """The one on which its last turn ended. Only a guess, so it changes no state."""
     cost_usd: float = 0.0
     session_cost: float = 0.0
     day: str = ""
@@ -109,6 +112,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     worked: float = 0.0
     working_since: float | None = None
     """While it is at work: the moment up to which `worked` counts."""
+    worked_at_last_event: float | None = None
     context_used: int = 0
     context_window: int = 0
     tokens: int = 0
@@ -252,6 +256,13 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     def seconds(self) -> float:
         """Time spent working, which leaves out waiting for a person or a turn."""
         return self.worked_by(time.time())
+
+    @property
+    def silent_seconds(self) -> float:
+        """The working time since the last sign of life. Zero unless it is in a turn or a command."""
+        if self.state != "working" or self.check == "running" or self.worked_at_last_event is None:
+            return 0.0
+        return max(self.seconds - self.worked_at_last_event, 0.0)
 
     def worked_by(self, moment: float) -> float:
         stretch = moment - self.working_since if self.working_since else 0

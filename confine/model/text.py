@@ -9,6 +9,7 @@ from collections.abc import Sequence
 _ESCAPES = re.compile(r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[ -/]*[0-~]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LIST_ITEM = re.compile(r"(?:[-*•]|\**\w{1,2}[.)]\**) ")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
 
@@ -45,6 +46,18 @@ def clip(text: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """`text` without the lone surrogates that stand for undecodable bytes."""
     return _SURROGATES.sub("\ufffd", text)
+
+
+def closing_question(answer: str) -> str:
+    """The question on which an agent's answer ends, perhaps with a list of choices below it. Empty if there is none."""
+    lines = [line.strip() for line in clean(answer[-4000:]).splitlines() if line.strip()]
+    while lines:
+        line = lines.pop()
+        if line.rstrip("*_\"')”").endswith(("?", "\uff1f", "\u061f")):
+            return one_line(re.split(r"(?<=[.!])\s+(?=[A-Z*])", line)[-1].replace("**", ""), 300)
+        if not _LIST_ITEM.match(line):
+            break
+    return ""
 
 
 def starts_afresh(message: str) -> bool:

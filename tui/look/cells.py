@@ -19,7 +19,9 @@ def state(worker: Worker) -> Span:
         return "◉ attached", "accent"
     if worker.retry_at and worker.state == "queued":
         return "… paused", "warn"
-    return STATES[worker.state]
+    if worker.is_asking:
+        return "◇ asks", "warn"
+    return ("● silent", "warn") if worker.is_silent else STATES[worker.state]
 
 
 def flags(worker: Worker) -> Span:

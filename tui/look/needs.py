@@ -49,6 +49,8 @@ def need_of(worker: Worker) -> Need | None:
         return Need(2, name, f"{name}'s work was refused: press B to send that back")
     if has_failed(worker) or _was_cut_short(worker):
         return Need(2, name, f"{name} {ending(worker)}")
+    if worker.is_asking and worker.unread:
+        return Need(2, name, f"{name} {ending(worker)}: press m to reply")
     if worker.pull_request and worker.pull_request.has_feedback and actions.applies("feedback", worker):
         return Need(3, name, f"{name}'s pull request has feedback: press E to send it, or P to push what is mended")
     if worker.work == "conflicts":
@@ -67,7 +69,7 @@ def ending(worker: Worker) -> str:
     if worker.state == "done" and worker.check in ("passed", "failed"):
         return f"{worker.check} its check"
     if worker.state in ("idle", "done"):
-        return "has finished"
+        return "has asked a question" if worker.is_asking else "has finished"
     said = "has failed" if worker.state == "failed" else f"was {worker.state}"
     return f"{said}: {one_line(worker.detail, 200)}" if worker.detail else said
 

@@ -110,6 +110,10 @@ def doing(worker: Worker) -> str:
         return f"retries at {clock(worker.retry_at)}: {THROTTLED}"
     if worker.background and worker.is_live:
         return f"{len(worker.background)} in the background: {', '.join(worker.background)}"
+    if worker.is_silent:
+        return f"silent for {worker.silent_seconds // 60:.0f}m: {worker.activity}".removesuffix(": ")
+    if worker.is_asking:
+        return f"asks: {worker.question}"
     if worker.work == "conflicts" and not worker.is_busy:
         return "conflicts with your branch"
     if worker.to_mend and not worker.is_busy:
@@ -185,6 +189,8 @@ def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None)
         ("stale", f"{worker.host} was last heard at {clock(worker.stale_since)}" if worker.stale_since else None),
         ("state", worker.state + (f": {worker.detail}" if worker.detail else "")),
         *(("asks", _asked(ask)) for ask in worker.asks),
+        ("asks", worker.question if worker.is_asking else None),
+        ("silent", duration(worker.silent_seconds) if worker.is_silent else None),
         *(("running", f"in the background: {task}") for task in worker.background),
         ("waiting", f"{plural(worker.waiting, 'message')} that the model has not had" if worker.waiting else None),
         ("task", worker.task),

@@ -1,5 +1,6 @@
 """One turn of Codex: its notifications, as the journal's events."""
 
+import re
 import shlex
 from typing import Any
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 
 from confine.agents.protocol import THROTTLED, Emit, Heard, Returned
 from confine.agents.reading import listed, table
-from confine.agents.wording import describe_input, summarise_input
+from confine.agents.wording import describe_input, out_of_credit, summarise_input
 from confine.model import events
 from confine.model.events import TEXT_LIMIT, Message
 from confine.model.text import clip, one_line
@@ -16,12 +17,22 @@ from confine.model.text import clip, one_line
 _LONGEST_INPUT = 8000
 _MOST_TOKENS = 2**40
 _THROTTLED_KINDS = ("usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "flexUnavailable")
+_NO_CREDIT = re.compile(r"Quota exceeded|out of credits|spend cap|To use Codex with your ChatGPT plan")
+"""Codex gives these the same kind as a plan's limit, which lifts by itself."""
 _MOST_CALLS = 256
+_MOST_QUESTIONS = 20
 
 
 class Failure(Struct, rename="camel"):
     message: str = ""
     codex_error_info: str | dict[str, Any] | None = None
+
+    @property
+    def is_lack_of_credit(self) -> bool:
+        kind = str(self.codex_error_info)
+        return kind.endswith("SpendLimitExceeded") or (
+            kind == "usageLimitExceeded" and bool(_NO_CREDIT.search(self.message))
+        )
 
     @property
     def is_throttling(self) -> bool:
@@ -44,6 +55,15 @@ class Change(Struct):
         return "\n".join(mark + line for line in self.diff[:TEXT_LIMIT].splitlines())
 
 
+class _Question(Struct):
+    title: str
+    options: list[str] | None = None
+
+    def for_a_person(self) -> events.Question:
+        options = (self.options or [])[:_MOST_QUESTIONS]
+        return events.Question(clip(self.title, 4000), tuple(clip(option, 200) for option in options))
+
+
 class Item(Struct, rename="camel"):
     type: str
     id: str = ""
@@ -60,6 +80,8 @@ class Item(Struct, rename="camel"):
     query: str | None = None
     path: str | None = None
     prompt: str | None = None
+    client_id: str | None = None
+    questions: list[_Question] | None = None
 
 
 def tool_call(item: Item) -> events.ToolCall | None:
@@ -151,6 +173,13 @@ class Turn:
         self.is_unwanted = False
         self.calls: dict[str, events.ToolCall] = {}
         """Those that have not ended."""
+        self.asks: list[events.Ask] = []
+        """Questions after which Codex went on, for the caller to take."""
+        self.is_asleep = False
+        """The last tool that it used is the one with which it waits."""
+        self.takes_messages = True
+        self.added: dict[str, Message] = {}
+        """The messages that were sent into it, and that are not in the conversation yet."""
         self._emit = emit
         self._unheard = message
         self._streamed: str | None = None
@@ -184,18 +213,26 @@ class Turn:
 
     def _started(self, item: Item) -> None:
         call = tool_call(item)
+        if call or item.type == "sleep":
+            self.is_asleep = call is None
         if call and item.id not in self.calls and len(self.calls) < _MOST_CALLS:
             self.calls[item.id] = call
             self._emit(call)
 
     def _completed(self, item: Item) -> None:
-        if item.type == "userMessage" and self._unheard:  # it is in the conversation now, however the turn ends
+        if item.type == "userMessage" and item.client_id in self.added:
+            self.is_asleep = False
+            self._emit(Heard(frozenset([self.added.pop(item.client_id).id])))
+        elif item.type == "userMessage" and self._unheard:  # it is in the conversation now, however the turn ends
             self._emit(Heard(frozenset([self._unheard.id])))
             self._unheard = None
         elif item.type == "agentMessage":
             self._said = clip(item.text, 4000)
             if self._streamed != item.id:
                 self._emit(events.Text(clip(item.text, TEXT_LIMIT)))
+            if questions := tuple(one.for_a_person() for one in (item.questions or [])[:_MOST_QUESTIONS]):
+                summary = clip(" ".join(question.text for question in questions), 4000)
+                self.asks.append(events.Ask(clip(item.id, 200), "AskUserQuestion", summary, questions=questions))
         elif self.calls.pop(item.id, None):
             self._emit(tool_result(item))
 
@@ -210,4 +247,6 @@ class Turn:
             return events.TurnEnded(self._said)
         failure = turn.error or Failure()
         error = clip(failure.message, 4000) or "Codex's turn failed."
+        if failure.is_lack_of_credit:
+            return events.TurnEnded(self._said, out_of_credit(error), fatal=True)
         return events.TurnEnded(self._said, error, throttled=failure.is_throttling, lifts_at=self._lifts_at)

@@ -109,6 +109,7 @@ class Lifecycle:
         self._show(before, at or time.time())
         self.status.has_fresh_verdict &= not isinstance(given, Rewound)
         if isinstance(given, Rewound) and given.is_over:
+            self.status.question = ""
             self._writer.record(events.Notice(given.words))
         for effect in effects:
             if isinstance(effect, ForgetConversation):
@@ -188,7 +189,7 @@ class Lifecycle:
         if status.session_id:
             status.earlier_session_ids = [*status.earlier_session_ids, status.session_id]
         status.session_id, status.session_cost, status.context_used = None, 0, 0
-        status.earlier_tokens = status.tokens
+        status.earlier_tokens, status.question = status.tokens, ""
         self._writer.record(events.Notice("Starting a new conversation. The earlier one stays saved."))
 
     def _finish(self, ending: Ended) -> None:
