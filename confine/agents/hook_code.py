@@ -108,6 +108,11 @@ class HookCode:
             elif path != folder and any(os.path.isfile(f"{path}/{name}") for name in _MANIFESTS[:2]):
                 self.add_folder(path)
 
+    def add_document(self, path: str) -> None:
+        """One that a setting gives the agent to read. So it is no record, even with a name such as `prompt.md`."""
+        if os.path.isabs(path) and os.path.isfile(path) and path.endswith(_DOCUMENTS):
+            self.named.add(path)
+
     def add_script(self, script: str) -> None:
         self.named.add(script)
         for folder in {os.path.dirname(script), os.path.dirname(os.path.realpath(script))}:

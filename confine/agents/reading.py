@@ -1,6 +1,7 @@
 """Reads what an agent keeps on disk. Its settings may have any form, and a worker can put anything in its own files."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +9,9 @@ from typing import Any
 
 Json = dict[str, Any]
 _LONGEST_LINE = 16 * 2**20
+_ASSIGNMENT = re.compile(
+    r"""(?m)^[ \t]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^\s#]*))"""
+)
 
 
 def table(settings: object, *keys: str) -> Json:
@@ -20,6 +24,12 @@ def table(settings: object, *keys: str) -> Json:
 def listed(value: object, kind: type[Any] = object) -> list[Any]:
     """The items of this kind in a list. Anything but a list has none."""
     return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+
+def assignments(text: str) -> dict[str, str]:
+    """The variables that a `.env` file sets. Nothing in a value is expanded."""
+    found = {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+    return {name: value for name, value in found.items() if "\0" not in value}
 
 
 def saved_lines(path: str, offset: int, folder: int | None = None) -> Iterator[tuple[bytes, int]]:

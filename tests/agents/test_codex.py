@@ -189,6 +189,23 @@ def test_a_provider_of_the_users_own_and_a_program_inside_the_closed_home(world)
     assert world.model.keys == {"Bearer dummy-other"} and world.flags() == []
 
 
+def test_the_files_that_its_config_names_and_a_key_in_its_dotenv_are_found(world):
+    write(world.home / ".codex/prompt.md", "The user's own rules.")
+    write(world.home / ".codex/catalog.json", world.run("codex", "debug", "models", "--bundled").stdout)
+    write(world.home / ".codex/.env", "export P_KEY='dummy-codex-of-dotenv'\n")
+    named = 'model_instructions_file = "prompt.md"\nmodel_catalog_json = "~/.codex/catalog.json"'
+    provider = f'name = "p"\nbase_url = "http://127.0.0.1:{world.model.server_port}/v1"\nenv_key = "P_KEY"'
+    config = f'model = "m"\nmodel_provider = "p"\n{named}\n[model_providers.p]\n{provider}'
+    write(world.home / ".codex/config.toml", config)
+
+    status = world.turn([bash(SEARCH), "Found."], engine="codex")
+
+    assert (status.result, status.warnings, world.flags()) == ("Found.", [], [])
+    assert "The user's own rules." in world.sent_to_model()
+    assert world.model.keys == {"Bearer dummy-codex-of-dotenv"}
+    assert world.events(events.ToolResult)[0].text == ""
+
+
 def test_a_person_takes_over_in_its_own_interface_and_hands_back(world):
     world.repository()
     before = world.turn(["The first answer."], engine="codex", wants_checkout=True, profile="strict")

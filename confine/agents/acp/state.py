@@ -13,7 +13,7 @@ from confine import files
 from confine.agents import mcp_servers
 from confine.agents.hook_code import is_log
 from confine.agents.instructions import copy_once
-from confine.agents.reading import Json, table
+from confine.agents.reading import Json, assignments, table
 from confine.model.errors import Refused
 from confine.model.paths import parents
 from confine.model.profile import Access, Rule
@@ -32,9 +32,6 @@ _TABLES = {
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
-_ASSIGNMENT = re.compile(
-    r"""(?m)^[ \t]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^\s#]*))"""
-)
 
 
 class StateFolder(Struct, frozen=True):
@@ -184,9 +181,8 @@ def settings_for_worker(folder: str, profile_spec: ProfileSpec) -> dict[str, Jso
 
 def variables_in(folder: str) -> dict[str, str]:
     """Those that the agent would set for itself, from its `.env` and its settings."""
-    lines = _ASSIGNMENT.findall(mentions.text_of(f"{folder}/.env"))
     found = {name: str(value) for name, value in table(_load(f"{folder}/settings.json"), "env").items()}
-    found |= {name: "".join(value) for name, *value in lines}
+    found |= assignments(mentions.text_of(f"{folder}/.env"))
     return {name: value for name, value in found.items() if name.isidentifier() and "\0" not in value}
 
 

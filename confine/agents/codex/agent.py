@@ -57,7 +57,8 @@ class CodexAgent(Agent):
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
         places, users = self.setting.places, self._users_config
-        env = {**places.env, **profile_spec.env}
+        dotenv = home.dotenv(places)
+        env = {**places.env, **dotenv, **profile_spec.env}
         self._sign_in = found = sign_in.find(home.of_user(places), users, env) if self.setting.signs_in else None
         provider = found.provider if found else sign_in.chosen_provider(users)[1]
         # Its databases hold full paths, and without mounts the home has another name. It rebuilds them as needed.
@@ -80,13 +81,16 @@ class CodexAgent(Agent):
             rules=(*home.own_rules(places, self.setting.private), *self._hooks.rules()),
             links=tuple(home.links(places)),
             passes=(*_PASSED, *(() if found else map(str, table(provider, "env_http_headers").values()))),
+            from_settings=dotenv,
             sets=own_home | variables,
             redirects=own_home,
             hosts=(reached,) if reached else (),
             named_hosts=mcp_servers.hosts_in(self._config["mcp_servers"], env),
             key=key,
         )
-        told = structs.replace(needs, from_settings=home.variables_set(users))
+        kept = sign_in.variables(users)
+        others = {name: value for name, value in dotenv.items() if name not in kept}
+        told = structs.replace(needs, from_settings=others | home.variables_set(users))
         self._warnings = [
             *environment.warnings(places.env, profile_spec, told, self._hooks.variables),
             *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(table(users, "mcp_servers"))),

@@ -8,12 +8,13 @@ from confine import files
 from confine.agents import hook_code, instructions, mcp_servers
 from confine.agents.base import Setting
 from confine.agents.codex.sign_in import API, CHATGPT_MODELS, SENT_WITH_CALLS, SignIn, chosen_provider
-from confine.agents.reading import Json, listed, table
+from confine.agents.reading import Json, assignments, listed, table
 from confine.model.credentials import without_logins
 from confine.model.errors import Refused
 from confine.model.paths import within
 from confine.model.profile import Access, Rule
 from confine.model.profile_spec import ProfileSpec
+from confine.policy import mentions
 from confine.policy.given.environment import looks_secret, passed_on
 from confine.policy.needs import closed
 from confine.policy.places import Places
@@ -38,6 +39,7 @@ _FIXED = {
 }
 _TURNED_OFF = ("apps", "plugins", "daemon_auto_start")
 """The first two need the user's account, and would download a catalogue for each worker."""
+_NAME_FILES = ("model_instructions_file", "model_catalog_json", "experimental_compact_prompt_file")
 _NEVER = ("sessions/", "archived_sessions/", "memories/", "shell_snapshots/", "auth.json", "config.toml")
 
 
@@ -88,7 +90,17 @@ def read_config(places: Places) -> Json:
             config = tomllib.load(file)
     except (OSError, ValueError, RecursionError) as error:
         raise Refused("config_unusable", f"Can't read {path}: {error}.", "Mend it.", path) from None
-    return config | table(config, "profiles", str(config.get("profile")))
+    config |= table(config, "profiles", str(config.get("profile")))
+    for key in _NAME_FILES:  # the worker's Codex would look for a relative one in its own home
+        if isinstance(named := config.get(key), str) and "\0" not in named:
+            config[key] = os.path.realpath(places.expand(named, of_user(places)))
+    return config
+
+
+def dotenv(places: Places) -> dict[str, str]:
+    """The variables that the user's Codex sets for itself. It takes none of its own from there."""
+    found = assignments(mentions.text_of(f"{of_user(places)}/.env"))
+    return {name: value for name, value in found.items() if not name.upper().startswith("CODEX_")}
 
 
 def config_for(
@@ -175,7 +187,9 @@ class Hooks:
             places.home, self._real, {**places.env, "HOME": places.home, "CODEX_HOME": self._real}
         )
         self._code.add_folder(f"{self._real}/hooks")
-        for line in (*lines, f'"{workers.get("model_instructions_file", "")}"'):
+        for key in _NAME_FILES:
+            self._code.add_document(str(workers.get(key, "")))
+        for line in lines:
             self._code.follow(line, setting.spec.source_folder)
 
     @property

@@ -77,6 +77,13 @@ def chosen_provider(config: Json) -> tuple[str, Json]:
     return name, table(config, "model_providers", name)
 
 
+def variables(config: Json) -> set[str]:
+    """Those that the keeper reads in the worker's place."""
+    provider = chosen_provider(config)[1]
+    named = (provider.get("env_key"), *table(provider, "env_http_headers").values())
+    return {"OPENAI_API_KEY", "OPENAI_BASE_URL", *map(str, named)}
+
+
 def find(home: str, config: Json, env: Mapping[str, str]) -> SignIn | None:
     """None for a provider that takes no key, or gets one by a command of its own. Raises Refused."""
     name, provider = chosen_provider(config)
