@@ -99,13 +99,13 @@ def new_entry(places: Places, name: str) -> Entry:
 def retire_number(entry: Entry) -> None:
     """For one that a person takes out of the archive. They may remember its number, so no other gets that."""
     with suppress(OSError):
-        files.make_private_folder(f"{_top(entry.places)}/numbers")
+        files.make_private_folder(f"{entry.places.data}/numbers")
         last = max(entry.number, _last_number(entry.places, entry.name))
-        files.save(f"{_top(entry.places)}/numbers/{entry.name}", last)
+        files.save(f"{entry.places.data}/numbers/{entry.name}", last)
 
 
 def _last_number(places: Places, name: str) -> int:
-    return files.load(f"{_top(places)}/numbers/{name}", int) or 0
+    return files.load(f"{places.data}/numbers/{name}", int) or 0
 
 
 def find(places: Places, name: str, number: int | None) -> Entry:
