@@ -39,7 +39,7 @@ class Limits:
 
     def after(self, turn: TurnEnded) -> str | None:
         """Only a whole turn shows that an agent does not report what it uses."""
-        caps = self._spec.caps.over(self._spec.crew.caps if self._spec.crew else Caps())
+        caps = self._spec.any_caps
         is_counted = caps.seconds or self._status.tokens or self._status.cost_usd
         if caps.tokens and not is_counted and not (turn.error or turn.local or turn.interrupted):
             return "Its agent reports no tokens, so only a cap on time can hold it."

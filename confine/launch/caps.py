@@ -12,7 +12,7 @@ _AGENT_PROGRAMS = frozenset(("claude", "codex", "gemini", "opencode"))
 
 def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:
     """Of its own caps and its crew's, one must be in a unit that crew can count for this worker."""
-    caps = spec.caps.over(spec.crew.caps if spec.crew else Caps())
+    caps = spec.any_caps
     unit = registry.agent_class(spec.engine).capabilities.counted_in
     if caps == Caps() or caps.seconds or {"dollars": caps.cost_usd, "tokens": caps.tokens, None: None}[unit]:
         return

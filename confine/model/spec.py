@@ -177,6 +177,11 @@ class Spec(Struct, frozen=True, kw_only=True):
         return os.path.normpath(f"{self.checkout.repository}/{self.checkout.subfolder}")
 
     @property
+    def any_caps(self) -> Caps:
+        """In each unit its own cap, or else its crew's."""
+        return self.caps.over(self.crew.caps if self.crew else Caps())
+
+    @property
     def has_check(self) -> bool:
         return self.check is not None or self.open_check is not None
 
