@@ -8,7 +8,7 @@ from msgspec import structs, to_builtins
 
 from confine.host.host import Host
 from confine.model import actions
-from confine.model.events import Flag, Refusal
+from confine.model.events import Flag, PlanLimit, Refusal
 from confine.model.forge import PullStatus
 from confine.model.removed import Removed
 from confine.model.shown import Review, Worker
@@ -43,6 +43,8 @@ def worker(shown: Worker, *, whole: bool = False) -> Report:
         "activity": shown.activity,
         "detail": shown.detail,
         "question": shown.question,
+        "todo": to_builtins(shown.todo),
+        "plan_limits": [_plan_limit(window) for window in shown.plan_limits],
         "silent_seconds": round(shown.silent_seconds, 1),
         "exit_code": shown.exit_code,
         "check": shown.check,
@@ -101,6 +103,10 @@ def turn(listed: Turn) -> Report:
         "removed": size and size.removed,
         "kept": not listed.dropped,
     }
+
+
+def _plan_limit(window: PlanLimit) -> Report:
+    return {"name": window.name, "used": window.used, "resets_at": window.resets_at and iso(window.resets_at)}
 
 
 def _pull_request(status: PullStatus) -> Report:

@@ -34,6 +34,7 @@ _SETTLE = 0.025
 _SETTLE_IN_TERMINAL = 1.0
 """In the agent's own interface, a tool call is known only once it is in the saved conversation."""
 _MOST_TOLD = 5
+_MOST_WINDOWS = 8
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
 _KEPT_OUTPUT = 4000
@@ -255,6 +256,13 @@ class Recorder:
                     self._last_output = (self._last_output + text[-_KEPT_OUTPUT:])[-_KEPT_OUTPUT:]
                     last_line = text[-400:].rstrip().rpartition("\n")[2]
                     status.activity = one_line(last_line, 200) or status.activity
+            case events.Thinking():
+                self._pulse(event.time)
+                status.activity = "thinking"
+            case events.Planned(todo):
+                status.todo = todo if todo.total else None
+            case events.Prompt() if status.todo and status.todo.done == status.todo.total:
+                status.todo = None
             case events.ToolCall():
                 self._pulse(event.time)
                 self.ledger.call_started(event, offset)
@@ -291,6 +299,9 @@ class Recorder:
             if status.earlier_tokens + usage.session_tokens < status.tokens:
                 status.earlier_tokens = status.tokens
             status.tokens = status.earlier_tokens + usage.session_tokens
+        if usage.plan_limits:
+            windows = {window.name: window for window in (*status.plan_limits, *usage.plan_limits)}
+            status.plan_limits = list(windows.values())[-_MOST_WINDOWS:]
         cost = usage.session_cost
         if cost is not None and 0 < cost < _MOST_DOLLARS:
             # The agent's figure is a running total, which starts again when a killed session is resumed.

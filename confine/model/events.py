@@ -118,6 +118,26 @@ class Finding(Struct, frozen=True):
     about: str = ""
 
 
+class Todo(Struct, frozen=True):
+    """How far an agent has got with its own to-do list."""
+
+    done: int
+    total: int
+    current: str = ""
+    """The item that it is on, or else the next one."""
+
+
+class PlanLimit(Struct, frozen=True):
+    """One window of a subscription, as the agent last reported it."""
+
+    name: str
+    """Such as "5h" or "week"."""
+    used: float
+    """The share of it, from 0 to 1."""
+    resets_at: float | None = None
+    seen_at: float = 0.0
+
+
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower):
     time: float = field(default_factory=lambda: round(time.time(), 3))
 
@@ -145,6 +165,19 @@ class Text(_Event, frozen=True):
     continues: bool = False
     parent: str | None = None
     """The tool call that started the subagent who speaks."""
+
+
+class Thinking(_Event, frozen=True):
+    """A piece of the model's reasoning. Pieces that follow one another, with one parent, are one passage."""
+
+    text: str
+    parent: str | None = None
+
+
+class Planned(_Event, frozen=True):
+    """The agent has changed its to-do list."""
+
+    todo: Todo
 
 
 class Output(_Event, frozen=True):
@@ -185,6 +218,8 @@ class Usage(_Event, frozen=True):
     session_tokens: int | None = None
     subagent_tokens: int = 0
     """Used since the last such event, and no part of the session's total."""
+    plan_limits: tuple[PlanLimit, ...] = ()
+    """Windows that it does not name stand as they did."""
 
 
 class TurnStarted(_Event, frozen=True):
@@ -240,5 +275,5 @@ class Ended(_Event, frozen=True):
 
 Event = (
     Opened | Launched | Prompt | Text | Output | ToolCall | ToolResult | Asked | Answered | Usage | TurnStarted
-    | TurnEnded | GuardRefused | Notice | Flagged | Checked | Ended
+    | TurnEnded | GuardRefused | Notice | Flagged | Checked | Ended | Thinking | Planned
 )  # fmt: skip

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from confine.model.checks import CheckRun, Recheck, Verdict
-from confine.model.events import Ask, Flag, Refusal, State
+from confine.model.events import Ask, Flag, PlanLimit, Refusal, State, Todo
 from confine.model.spec import Caps, Spec
 
 MOST_CONTACTS = 64
@@ -119,6 +119,10 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """Used by all of its conversations, if its agent counts in those."""
     earlier_tokens: int = 0
     """Those of them from before its agent's own count began again."""
+    plan_limits: list[PlanLimit] = []
+    """The windows of the subscription that its agent is signed in to."""
+    todo: Todo | None = None
+    """None without a list. A finished one goes with the next message."""
     pulse: dict[int, int] = {}
     """Events in each recent stretch of PULSE_SECONDS."""
     flags: int = 0
