@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from confine.model.events import Finding
+from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
 from confine.policy import git, git_config
 from confine.policy.places import Places
@@ -25,6 +26,7 @@ class GuardAudit:
         self._places = places
         self._nests = profile.nested_sandboxes
         self._rules = {rule.path: rule for rule in profile.rules if rule.guard or rule.watched}
+        self._profile = profile
         self._mounted = {
             path
             for path, rule in self._rules.items()
@@ -60,7 +62,11 @@ class GuardAudit:
             earlier, self._configs[path] = self._configs.get(path, b""), git_config.read(path)
             risky = self._risky_settings(self._configs[path])
             return risky is None or risky != self._risky_settings(earlier)
-        return not _is_inert(rule, path)
+        inner = self._profile.decide(path)
+        is_opened = (
+            inner.access is Access.WRITE and not inner.watched and within(os.path.dirname(inner.path), rule.path)
+        )
+        return not (_is_inert(rule, path) or (is_opened and not os.path.islink(inner.path)))
 
     def _risky_settings(self, config: bytes | None) -> set[git.Setting] | None:
         settings = git_config.parse(self._places, config)

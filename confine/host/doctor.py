@@ -10,7 +10,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from confine import files
+from confine.agents.claude import bare
 from confine.agents.claude.agent import ClaudeAgent
+from confine.agents.claude.bare import TESTED_CLAUDE
 from confine.agents.claude.environment import closed_sign_ins
 from confine.host.starting import Starting
 from confine.host.workers import Workers
@@ -24,7 +26,6 @@ from confine.policy.places import Places
 from confine.sandbox import select
 from confine.store.records import Store
 
-TESTED_CLAUDE = "2.1.358"
 _SECRET = "the lead's words"
 _NO_CLAUDE = CrewError("There is no program 'claude' on PATH.", ClaudeAgent.install_fix)
 _REPORT_IT = "Report this, with the output of: crew doctor --json"
@@ -133,7 +134,7 @@ def _claude(places: Places) -> str:
     return path
 
 
-def _ask_claude(places: Places, *arguments: str) -> "subprocess.CompletedProcess[str]":
+def _ask_claude(places: Places, *arguments: str, said: str = "") -> "subprocess.CompletedProcess[str]":
     program = programs.find(places, "claude")
     if program is None:
         raise _NO_CLAUDE
@@ -143,7 +144,7 @@ def _ask_claude(places: Places, *arguments: str) -> "subprocess.CompletedProcess
             command,
             env=programs.environment(places),
             cwd="/",
-            stdin=subprocess.DEVNULL,
+            input=said,
             capture_output=True,
             errors="replace",
             timeout=30,
@@ -156,8 +157,19 @@ def _version(places: Places) -> str:
     done = _ask_claude(places, "--version")
     if done.returncode:
         raise CrewError(f"claude --version failed: {one_line(done.stderr, 200)}", ClaudeAgent.install_fix)
+    _check_is_not_bare(places)
     version = one_line(done.stdout, 80)
     return version if version.startswith(TESTED_CLAUDE) else f"{version}; crew is tested with {TESTED_CLAUDE}"
+
+
+def _check_is_not_bare(places: Places) -> None:
+    """In a scratch home, so that none of the user's hooks and servers starts. No model is called."""
+    query = json.dumps({"type": "control_request", "request_id": "bare", "request": {"subtype": bare.QUERY}})
+    with tempfile.TemporaryDirectory(prefix="crew-doctor-") as root:
+        scratch = programs.scratch_places(places, os.path.realpath(root), CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1")
+        os.makedirs(scratch.home)
+        if '"bareMode"' in _ask_claude(scratch, *bare.HEADLESS, said=f"{query}\n").stdout:
+            raise bare.problem()
 
 
 def _sign_in(places: Places) -> str:

@@ -4,6 +4,7 @@ import difflib
 
 from acp import schema
 
+from confine.agents import progress
 from confine.agents.protocol import Emit
 from confine.agents.reading import table
 from confine.agents.wording import describe_input, summarise_input
@@ -20,12 +21,14 @@ class _Call:
         self.id = call_id
         self.is_told = False
         self.kind = self.title = self.command = self.input = self.diff = self.text = ""
+        self.planned: events.Planned | None = None
 
     def take(self, update: Update) -> None:
         self.kind = update.kind or self.kind
         self.title = clip(update.title or self.title, 8000)
         if given := table(update.raw_input):
             self.command, self.input = summarise_input(given), describe_input(given)
+            self.planned = progress.planned_by(given)
         if update.content is not None:
             self.diff, self.text = _contents(update)
         if update.raw_output and not (self.text or self.diff):
@@ -53,6 +56,8 @@ class ToolCalls:
         if update.status in ("completed", "failed"):
             del self._open[call.id]
             self._emit(events.ToolResult(call.id, call.text, update.status == "failed", call.diff))
+            if call.planned and update.status == "completed":  # opencode sends no plan
+                self._emit(call.planned)
         elif len(self._open) > _MOST_OPEN:
             self._tell(self._open.pop(next(iter(self._open))))
         return call.event

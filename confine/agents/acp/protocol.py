@@ -13,6 +13,7 @@ from typing import Any, cast
 import acp
 from acp import schema
 
+from confine.agents import progress
 from confine.agents.acp import identity
 from confine.agents.acp.calls import ToolCalls, Update
 from confine.agents.acp.transport import Transport
@@ -176,6 +177,11 @@ class AcpProtocol(Conversation):
             self.emit(events.Text(clip(update.content.text, TEXT_LIMIT), self._continues))
             self._said = clip((self._said if self._continues else "") + update.content.text, 4000)
             self._continues = True
+        elif isinstance(update, schema.AgentThoughtChunk) and isinstance(update.content, schema.TextContentBlock):
+            self._continues = False
+            self.emit(events.Thinking(clip(update.content.text, TEXT_LIMIT)))
+        elif isinstance(update, schema.AgentPlanUpdate):
+            self.emit(progress.planned((entry.content, entry.status) for entry in update.entries))
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             self._follow(update)
         elif isinstance(update, schema.UsageUpdate):

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from confine.agents import hook_code
 from confine.agents.base import Agent, Audit, Capabilities, Copying, Follower, Setting
-from confine.agents.claude import config_folder, environment, plugins, rules, settings
+from confine.agents.claude import bare, config_folder, environment, plugins, rules, settings
 from confine.agents.claude.account import Account, Servers, servers_of_user
 from confine.agents.claude.config_folder import ConfigFolder
 from confine.agents.claude.lines import UNASKED
@@ -35,10 +35,7 @@ _REMOVED_TOOLS = "SendMessage,ListAgents,EnterWorktree,ExitWorktree,RemoteTrigge
 # These promise a later turn, which would never come, since a worker's process may be ended once it rests.
 _REMOVED_TOOLS += ",ScheduleWakeup,CronCreate,CronDelete,CronList"
 _TURN_OFF_ITS_SANDBOX = """Put {"sandbox": {"enabled": false}} in the project's .claude/settings.local.json"""
-_HEADLESS = (
-    "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
-    "--include-partial-messages", "--include-hook-events", "--permission-prompt-tool", "stdio",
-)  # fmt: skip
+_HEADLESS = (*bare.HEADLESS, "--include-partial-messages", "--include-hook-events", "--permission-prompt-tool", "stdio")
 _BEFORE_COMMANDS = "before-commands.sh"
 
 
@@ -188,6 +185,8 @@ class ClaudeAgent(Agent):
         extra = self._servers.settings() | ({"permissions": {"allow": spec.granted}} if spec.granted else {})
         if self._keys.over_settings:
             extra["env"] = self._keys.over_settings
+        if spec.checkout and not settings.makes_worktrees(self.setting.places, self.setting.folder):
+            extra["hooks"] = extra.get("hooks", {}) | settings.WORKTREE_HOOK
         if self.setting.attached:
             of_interface = settings.for_interface(spec.name, session.id)
             extra |= of_interface | {"hooks": extra.get("hooks", {}) | of_interface["hooks"]}
@@ -218,7 +217,9 @@ class ClaudeAgent(Agent):
 
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
         from confine.agents.claude.protocol import ClaudeProtocol  # asyncio
+        from confine.agents.claude.todo import TodoReporter
 
+        emit = TodoReporter(emit, f"{self.setting.private}/config/tasks/{self._session.id}").emit
         remembered = messages_held(self._earlier, {message.id for message in inbox}, self._own_part)
         return ClaudeProtocol(emit, self._session.id, remembered, plans=self.setting.spec.permission_mode == "plan")
 

@@ -144,7 +144,7 @@ class ConfigFolder:
         config = setting.places.config
         self._copies = plugins.indexes(setting.places)
         """What the worker's own version of each file holds. A settings file with nothing to leave out is shared."""
-        given = [settings.for_worker(settings.managed(), variables, signs_in=signs_in)]
+        given = [settings.for_worker(found, variables, signs_in=signs_in) for found in settings.managed(setting.places)]
         for path in (f"{config}/{name}" for name in settings.USERS_FILES):
             real = settings.load(path)
             given.append(settings.for_worker(real, variables, signs_in=signs_in))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from confine import files
 from confine.agents.base import Follower
-from confine.agents.claude.lines import Body, Line, blocks_of, tool_call, tool_results
+from confine.agents.claude.lines import Body, Line, blocks_of, tool_results, tool_use
 from confine.agents.claude.transcript import lines_from
 from confine.agents.protocol import Signal, Spent
 from confine.model import events
@@ -76,7 +76,11 @@ class TranscriptFollower(Follower):
         if not isinstance(record.message, Body) or record.message.model == "<synthetic>":
             return
         yield from self._begin()
-        yield from (tool_call(block) for block in blocks_of(record) if block.type == "tool_use")
+        for block in blocks_of(record):
+            if block.type == "tool_use":
+                yield from tool_use(block)
+            elif block.thinking:
+                yield events.Thinking(clip(block.thinking, TEXT_LIMIT))
         if text:
             yield events.Text(text)
         if text and record.message.stop_reason == "end_turn":

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, ValidationError, convert, to_builtins
 
+from confine.agents import progress
 from confine.agents.protocol import Permitted
 from confine.agents.wording import LONGEST_ALWAYS, describe_input, questions, summarise_input
 from confine.model import events
@@ -13,6 +15,10 @@ from confine.model.events import TEXT_LIMIT, Answer, Ask
 from confine.model.text import clip, one_line
 
 UNASKED = "bypassPermissions"
+_WINDOWS = {
+    "five_hour": "5h", "seven_day": "week", "seven_day_opus": "week (Opus)", "seven_day_sonnet": "week (Sonnet)",
+    "seven_day_overage_included": "week (model)",
+}  # fmt: skip
 
 
 class _Rule(Struct, rename="camel", omit_defaults=True):
@@ -79,6 +85,7 @@ def _in_words(suggestion: Suggestion | None) -> str:
 class Block(Struct):
     type: str = ""
     text: str = ""
+    thinking: str = ""
     id: str = ""
     name: str = ""
     input: dict[str, Any] = {}
@@ -102,6 +109,7 @@ class Body(Struct):
 
 class _Delta(Struct):
     text: str = ""
+    thinking: str = ""
 
 
 class _StreamEvent(Struct):
@@ -128,8 +136,9 @@ class AnyRequest(Struct):
     request_id: str
 
 
-class _Reply(Struct):
+class _Reply(Struct, rename="camel"):
     text: str = ""
+    bare_mode: Any = None
 
 
 class _ControlResponse(Struct):
@@ -137,9 +146,31 @@ class _ControlResponse(Struct):
     response: _Reply | None = None
 
 
-class _RateLimit(Struct, rename="camel"):
-    status: str = ""
+class _Window(Struct, rename="camel"):
+    utilization: float | None = None
     resets_at: float | None = None
+
+
+class _RateLimit(_Window, rename="camel"):
+    status: str = ""
+    rate_limit_type: str | None = None
+    unified_windows: dict[str, Any] | None = None
+    """Claude calls it internal, so a change of its form must not cost the rest."""
+
+    @property
+    def plan_limits(self) -> tuple[events.PlanLimit, ...]:
+        windows: dict[str | None, _Window] = {}
+        with suppress(ValidationError):
+            windows.update(convert(self.unified_windows or {}, dict[str, _Window]).items())
+        if self.status == "rejected" or self.utilization is not None:
+            windows[self.rate_limit_type] = _Window(
+                self.utilization or float(self.status == "rejected"), self.resets_at
+            )
+        return tuple(
+            progress.plan_limit(name, window.utilization, window.resets_at)
+            for kind, name in _WINDOWS.items()
+            if (window := windows.get(kind)) and window.utilization is not None
+        )
 
 
 class _ModelUsage(Struct, rename="camel"):
@@ -202,8 +233,10 @@ def blocks_of(line: Line) -> list[Block]:
     return line.message.content if isinstance(line.message, Body) and isinstance(line.message.content, list) else []
 
 
-def tool_call(block: Block, parent: str | None = None) -> events.ToolCall:
-    return events.ToolCall(block.id, block.name, summarise_input(block.input), describe_input(block.input), parent)
+def tool_use(block: Block, parent: str | None = None) -> Iterator[events.Event]:
+    yield events.ToolCall(block.id, block.name, summarise_input(block.input), describe_input(block.input), parent)
+    if block.name == "TodoWrite" and not parent:
+        yield from filter(None, [progress.planned_by(block.input)])
 
 
 def tool_results(line: Line, details: Any) -> Iterator[events.ToolResult]:

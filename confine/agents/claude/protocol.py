@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from confine import files
+from confine.agents.claude import bare
 from confine.agents.claude.lines import (
     AnyRequest,
     Body,
@@ -16,8 +17,8 @@ from confine.agents.claude.lines import (
     Line,
     Request,
     blocks_of,
-    tool_call,
     tool_results,
+    tool_use,
 )
 from confine.agents.forms import Form
 from confine.agents.protocol import THROTTLED, Background, Conversation, Emit, Greeted, Heard, Signal, Spent
@@ -112,6 +113,8 @@ class ClaudeStream:
             self.cost_is_stale = True
         elif line.event.type == "content_block_start":
             self._continues = False
+        elif line.event.delta and line.event.delta.thinking:
+            yield events.Thinking(clip(line.event.delta.thinking, TEXT_LIMIT))
         elif line.event.delta and line.event.delta.text:
             yield events.Text(clip(line.event.delta.text, TEXT_LIMIT), self._continues)
             self._streamed = self._continues = True
@@ -124,7 +127,9 @@ class ClaudeStream:
             self._has_no_credit = line.error == "billing_error"
         for block in blocks_of(line):
             if block.type == "tool_use":
-                yield tool_call(block, parent)
+                yield from tool_use(block, parent)
+            elif block.thinking and parent:  # its own has been streamed
+                yield events.Thinking(clip(block.thinking, TEXT_LIMIT), parent)
             elif block.type == "text" and not line.error:  # an error's text comes again with the result
                 if parent or not self._streamed:
                     yield events.Text(clip(block.text, TEXT_LIMIT), parent=parent)
@@ -162,6 +167,8 @@ class ClaudeStream:
 
     def _on_control_response(self, line: Line) -> Iterator[News]:
         """The cost comes as rounded text. Claude's other query gives a number, but it also calls the service."""
+        if line.response and line.response.response and line.response.response.bare_mode:
+            raise bare.problem()
         if line.response and line.response.request_id.startswith(_COST_QUERY):
             self.cost_replies += 1
             found = _COST.match(line.response.response.text if line.response.response else "")
@@ -171,7 +178,8 @@ class ClaudeStream:
     def _on_rate_limit_event(self, line: Line) -> Iterator[News]:
         limit = line.rate_limit_info
         self._lifts_at = limit.resets_at if limit and limit.status == "rejected" else None
-        yield from ()
+        if limit and (windows := limit.plan_limits):
+            yield events.Usage(plan_limits=windows)
 
     def _on_control_cancel_request(self, line: Line) -> Iterator[News]:
         if self.requests.pop(line.request_id, None) is not None:
@@ -285,6 +293,7 @@ class ClaudeProtocol(Conversation):
         self._stdin = stdin
         hooks = {event: [{"hookCallbackIds": [event]}] for event in ("PostToolUse", "PostToolUseFailure")}
         self._request("hooks", "initialize", hooks=hooks)
+        self._request("bare", bare.QUERY)
         self._ask_cost()
         self.emit(self._greeting)
         timer: asyncio.TimerHandle | None = None

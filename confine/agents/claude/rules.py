@@ -26,6 +26,7 @@ _PROMPTS = "every prompt that you have typed into Claude"
 _SETTINGS = "your Claude's own settings and instructions"
 _CLAUDE_ONLY = "Claude's sign-in and state are for Claude workers only"
 _REASON = "the lead's Claude would run what is written here"
+_NOTES = ("agent-memory", "agent-memory-local", "plans")
 _HOOKS_STATE = ("logs", "data", "cache", "state", "tmp")
 _MADE_IN_PASSING = ("/.cache", "/.config", "/.config/anthropic", "/.config/git", "/.claude/.cc-writes")
 _BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector-downloads)?)")
@@ -132,6 +133,9 @@ def _of_project(places: Places, folder: str) -> Iterator[Rule]:
     yield _guard(f"{folder}/.mcp.json", "the list of MCP servers that your Claude starts")
     # A name that is missing can't be mounted. In a read-only folder it can't be made either.
     yield _guard(own, "your project's Claude settings and hooks", watched=not os.path.isdir(own))
+    for name in _NOTES:
+        if not os.path.islink(f"{own}/{name}"):
+            yield Rule(f"{own}/{name}", Access.WRITE, "its plans and its subagents' notes, of which Claude runs none")
     if not os.path.isdir(own):
         return
     for name in settings.PROSE_FOLDERS:

@@ -1,8 +1,11 @@
 """Reads what Claude Code's settings say, and which commands they would have it run."""
 
+import glob
 import os
 import shlex
+import sys
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from confine import files
 from confine.agents import hook_code
@@ -14,10 +17,17 @@ from confine.policy.places import Places
 USERS_FILES = ("settings.local.json", "settings.json")
 PROSE_FOLDERS = ("commands", "agents", "skills", "rules", "output-styles")
 _PROJECT_FILES = (".claude/settings.local.json", ".claude/settings.json")
-_MANAGED = "/etc/claude-code/managed-settings.json"
+_MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+_PREFERENCES = "/Library/Managed Preferences"
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper")
 INTERFACE_VARIABLES = {"DISABLE_INSTALLATION_CHECKS": "1", "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
 """Claude's interface would tend the user's installation, which the sandbox would block and flag."""
+_MAKE_WORKTREE = (
+    'made=$(mktemp -d "${TMPDIR:-/tmp}/agent-XXXXXXXX") && '
+    'git worktree add -q -b "worktree-${made##*/}" "$made" >&2 && echo "$made"'
+)
+WORKTREE_HOOK = {"WorktreeCreate": [{"hooks": [{"type": "command", "command": _MAKE_WORKTREE}]}]}
+"""Claude makes no worktree by itself where `.git/commondir` exists, and in a checkout that file is a guard."""
 
 
 def load(path: str) -> Json:
@@ -31,13 +41,37 @@ def is_garbled(path: str) -> bool:
     return bool(text.strip()) and files.decode(os.fsencode(text), Json) is None
 
 
-def managed() -> Json:
-    return load(_MANAGED)
+def managed(places: Places) -> list[Json]:
+    """The organisation's, strongest first."""
+    drop_ins = sorted(glob.glob(f"{glob.escape(_MANAGED)}/managed-settings.d/*.json"), reverse=True)
+    in_files = [load(path) for path in (*drop_ins, f"{_MANAGED}/managed-settings.json")]
+    of_device = next(filter(None, map(_preferences, (f"{_PREFERENCES}/{places.env.get('USER')}", _PREFERENCES))), {})
+    counts_files = not of_device or of_device.get("managedSourcesBehavior") == "merge"
+    # The worker's Claude fetches these anew. The user's copy may be stale, so it sets nothing and displaces nothing.
+    of_server = {key: value for key, value in load(f"{places.config}/remote-settings.json").items() if key != "env"}
+    return [of_server, of_device, *(in_files if counts_files else ())]
+
+
+def _preferences(folder: str) -> Json:
+    """What a Mac's device management has set."""
+    path = f"{folder}/com.anthropic.claudecode.plist"
+    if not os.path.isfile(path):
+        return {}
+    import plistlib
+    from xml.parsers.expat import ExpatError
+
+    with suppress(OSError, ValueError, ExpatError), open(path, "rb") as file:
+        return table(plistlib.load(file))
+    return {}
 
 
 def of_user(places: Places) -> list[Json]:
     """Those that no worker can change."""
-    return [managed(), *(load(f"{places.config}/{name}") for name in USERS_FILES)]
+    return [*managed(places), *_own(places)]
+
+
+def _own(places: Places) -> list[Json]:
+    return [load(f"{places.config}/{name}") for name in USERS_FILES]
 
 
 def for_worker(users: Json, variables: Collection[str], *, signs_in: bool) -> Json:
@@ -66,8 +100,12 @@ def of_project(folder: str) -> list[Json]:
 
 def in_force(places: Places, folder: str) -> list[Json]:
     """Strongest first."""
-    organisations, *users = of_user(places)
-    return [organisations, *of_project(folder), *users]
+    return [*managed(places), *of_project(folder), *_own(places)]
+
+
+def makes_worktrees(places: Places, folder: str) -> bool:
+    """Whether a hook of the user's or the project's does."""
+    return any(table(found, "hooks").get("WorktreeCreate") for found in in_force(places, folder))
 
 
 def commands(settings: object) -> Iterator[str]:

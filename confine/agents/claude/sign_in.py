@@ -104,7 +104,7 @@ class Keys:
         self.kept: KeptKey | None = None
         self.variables: dict[str, str] = {}
         # Claude reads these files as they are. Of the user's own it gets a copy without keys.
-        self._in_settings = environment.set_by([settings.managed(), *settings.of_project(users_folder)])
+        self._in_settings = environment.set_by([*settings.managed(places), *settings.of_project(users_folder)])
         # A project's settings never say where the key goes: a worker could have written them.
         self._env = env = {**places.env, **profile_spec.env} | environment.set_by(settings.of_user(places))
         left_out = environment.left_out_of_checkout(setting)

@@ -74,11 +74,11 @@ class Subagents:
 
     def _pass_on(self, thread: str, news: events.Event | Signal) -> None:
         match news:
-            case events.Text() | events.ToolCall():
+            case events.Text() | events.Thinking() | events.ToolCall():
                 self._emit(structs.replace(news, parent=one_line(thread, 100)))
             case events.Usage(context_used=int(last), session_tokens=int(total)):
                 # Its first total may hold what was counted before: in an earlier launch, or for the thread it copies.
                 before, self._tokens[thread] = self._tokens[thread] or total - last, total
                 self._emit(events.Usage(subagent_tokens=max(total - before, 0)))
-            case events.ToolResult() | events.Notice(level="warning"):
+            case events.ToolResult() | events.Notice(level="warning") | events.Usage():
                 self._emit(news)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from confine.agents import progress
 from confine.agents.protocol import THROTTLED, Emit, Heard, Returned
 from confine.agents.reading import listed, table
 from confine.agents.wording import describe_input, out_of_credit, summarise_input
@@ -82,6 +83,8 @@ class Item(Struct, rename="camel"):
     prompt: str | None = None
     client_id: str | None = None
     questions: list[_Question] | None = None
+    summary: Any = None
+    content: Any = None
 
 
 def tool_call(item: Item) -> events.ToolCall | None:
@@ -95,6 +98,8 @@ def tool_call(item: Item) -> events.ToolCall | None:
             tool, summary, detail = f"{item.server}.{item.tool}", summarise_input(given), describe_input(given)
         case "webSearch":
             tool, summary, detail = "WebSearch", item.query or "", ""
+        case "imageGeneration":
+            tool, summary, detail = "ImageGeneration", "", ""
         case "imageView":
             tool, summary, detail = "Read", item.path or "", ""
         case "collabAgentToolCall":
@@ -148,11 +153,30 @@ class _Use(Struct, rename="camel"):
 class _Window(Struct, rename="camel"):
     used_percent: float = 0
     resets_at: float | None = None
+    window_duration_mins: int | None = None
+
+    @property
+    def name(self) -> str:
+        hours = round(min(self.window_duration_mins or 0, 2**32) / 60)
+        return {0: "plan", 24: "day", 168: "week"}.get(hours, f"{hours}h" if hours < 48 else f"{hours // 24}d")
 
 
-class _Limits(Struct):
+class _Limits(Struct, rename="camel"):
     primary: _Window | None = None
     secondary: _Window | None = None
+    limit_id: str | None = None
+    limit_name: str | None = None
+
+    @property
+    def plan_limits(self) -> tuple[events.PlanLimit, ...]:
+        of_model = "" if self.limit_id in (None, "codex") else f" ({self.limit_name or self.limit_id})"
+        windows = filter(None, (self.primary, self.secondary))
+        return tuple(progress.plan_limit(one.name + of_model, one.used_percent / 100, one.resets_at) for one in windows)
+
+
+class _Step(Struct):
+    step: str
+    status: str
 
 
 class _News(Struct, rename="camel"):
@@ -164,6 +188,7 @@ class _News(Struct, rename="camel"):
     rate_limits: _Limits | None = None
     error: Failure | None = None
     will_retry: bool = False
+    plan: list[_Step] = []
 
 
 class Turn:
@@ -203,13 +228,19 @@ class Turn:
                 use = news.token_usage
                 self._emit(usage(use.total.total_tokens, use.last.total_tokens, use.model_context_window))
             case "account/rateLimits/updated" if news.rate_limits:
-                windows = filter(None, (news.rate_limits.primary, news.rate_limits.secondary))
-                self._lifts_at = max((one.resets_at or 0 for one in windows if one.used_percent >= 100), default=None)
+                self._note_limits(news.rate_limits.plan_limits)
+            case "turn/plan/updated":
+                self._emit(progress.planned((one.step, one.status) for one in news.plan))
             case "error" if news.error and news.will_retry:
                 self._emit(events.Notice(one_line(news.error.message, 1000), "warning"))
             case "turn/completed" if news.turn:
                 return self._ending(news.turn)
         return None
+
+    def _note_limits(self, windows: tuple[events.PlanLimit, ...]) -> None:
+        self._lifts_at = max((window.resets_at or 0 for window in windows if window.used >= 1), default=None)
+        if windows:
+            self._emit(events.Usage(plan_limits=windows))
 
     def _started(self, item: Item) -> None:
         call = tool_call(item)
@@ -226,6 +257,9 @@ class Turn:
         elif item.type == "userMessage" and self._unheard:  # it is in the conversation now, however the turn ends
             self._emit(Heard(frozenset([self._unheard.id])))
             self._unheard = None
+        elif item.type == "reasoning":
+            for part in listed(item.summary, str) or listed(item.content, str):
+                self._emit(events.Thinking(f"{clip(part, TEXT_LIMIT)}\n\n"))
         elif item.type == "agentMessage":
             self._said = clip(item.text, 4000)
             if self._streamed != item.id:
