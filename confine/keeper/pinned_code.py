@@ -164,12 +164,13 @@ def _find_libraries() -> list[str]:
     return [origin.removesuffix("/__init__.py") for origin in origins if os.path.isfile(origin)]
 
 
-def _list(top: str) -> Listing:
-    listing = []
-    for parent, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in (f"{parent}/{name}" for name in names):
-            with suppress(FileNotFoundError):
-                status = os.stat(path)
-                listing.append((path.removeprefix(top), status.st_size, status.st_mtime_ns))
+def _list(folder: str, prefix: str = "") -> Listing:
+    listing: Listing = []
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                status = entry.stat()
+                listing.append((f"{prefix}/{entry.name}", status.st_size, status.st_mtime_ns))
+            elif entry.name != "__pycache__":
+                listing += _list(entry.path, f"{prefix}/{entry.name}")
     return sorted(listing)

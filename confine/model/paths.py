@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 
 MOST_LINKS = 40
 """As many as Linux follows in one path."""
@@ -16,14 +17,15 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def parents(path: str) -> list[str]:
-    """The folders above `path`, nearest first."""
+@lru_cache(2048)
+def parents(path: str) -> tuple[str, ...]:
+    """The folders above `path`, nearest first. One launch asks about the same few thousands of times."""
     found = []
     parent = os.path.dirname(path)
     while parent != path:
         found.append(parent)
         path, parent = parent, os.path.dirname(parent)
-    return found
+    return tuple(found)
 
 
 def flattened(path: str) -> str:

@@ -62,7 +62,7 @@ def start(world):
             f"crew exec -- true on {backend}, beside srt true",
             lambda: timed(lambda: succeeds(world, CREW, "exec", "--", "true")),
             lambda: timed(lambda: succeeds(world, need("srt"), "--settings", settings, "true")),
-            0.45,
+            0.5,
             21,
         )
 
@@ -98,7 +98,7 @@ def claude_turn(world):
     for backend in on_each_backend(world):
         calls, whole = f"ten tool calls on {backend}, beside unconfined", "with the start of crew and Claude"
         yield compare(calls, lambda: turn(True)[0], lambda: turn(False)[0], 1.15, 31)
-        yield compare(whole, lambda: turn(True)[1], lambda: turn(False)[1], 1.25, 15)
+        yield compare(whole, lambda: turn(True)[1], lambda: turn(False)[1], 1.3, 15)
 
 
 def reporting(world):

@@ -66,6 +66,7 @@ class _Search:
         """The reason for each path."""
         self._closed: list[str] = []
         self._looked_into: set[str] = set()
+        self._interpreters: set[bytes] = set()
 
     def rules(self) -> Iterator[Rule]:
         for path, reason in self._given.items():
@@ -144,6 +145,9 @@ class _Search:
             return
         with suppress(OSError), open(script, "rb") as file:
             first, *_ = file.readline(256).split(None, 1) or [b""]
+            if first in self._interpreters:  # the scripts in one folder mostly share theirs
+                return
+            self._interpreters.add(first)
             if first.startswith(b"#!/") and b"\0" not in first and _is_program(os.fsdecode(first[2:])):
                 interpreter = os.fsdecode(first[2:])
                 self._give_what_holds(os.path.join(os.path.realpath(os.path.dirname(interpreter)), "-"))
