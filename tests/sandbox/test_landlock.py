@@ -122,6 +122,13 @@ def test_a_try_at_your_gits_config_or_hooks_stops_it_and_changes_nothing(world, 
         assert [flag["severity"] for flag in world.json("flags")] == ["high"]
 
 
+def test_a_subfolder_that_is_moved_or_made_again_stays_writable_and_opens_no_guard(world):
+    world.repository(**{"src/a": "", "lib/a": ""})
+    allowed = ["echo x > src/b", "mv src/b lib/b", "mv src old && echo x > old/c", "mkdir src && echo x > src/d"]
+    guarded = ["ln .git/config lib/config", "mv .git/hooks lib/hooks", "rm lib/../.git/config"]
+    assert world.verdicts([*allowed, *guarded])[0] == allowed
+
+
 def test_a_profile_that_needs_what_it_lacks_is_refused_with_the_fix(world):
     world.profile("p", "nested_sandboxes = true")
     assert "crew doctor" in world.crew("exec", "--name", "w", "--profile", "p", "--", "touch", "ran", code=125).stderr

@@ -11,7 +11,12 @@ from tests.support.world import write
 pytestmark = pytest.mark.linux
 
 CALLS = Path(__file__).with_name("file_calls.py").read_text()
-PLACES = {"its folder": "$PWD/calls", "its home": "~/.calls", "its temp folder": "${TMPDIR:-/tmp}/calls-$$"}
+PLACES = {
+    "its folder": "$PWD/calls",
+    "a subfolder": "$PWD/src/calls",
+    "its home": "~/.calls",
+    "its temp folder": "${TMPDIR:-/tmp}/calls-$$",
+}
 
 
 def python(code):
@@ -19,10 +24,10 @@ def python(code):
 
 
 @pytest.mark.parametrize(
-    ("seed", "place"), [(1, "its folder"), (2, "its folder"), (3, "its home"), (4, "its temp folder")]
+    ("seed", "place"), [(1, "its folder"), (2, "a subfolder"), (3, "its home"), (4, "its temp folder")]
 )
 def test_seeded_file_calls_give_the_same_results_errors_and_modes(world, seed, place):
-    world.repository()  # with guarded files in its folder, the supervisor has to make each call by hand
+    world.repository(**{"src/readme": ""})  # beside guarded files, the supervisor has to make each call by hand
     program = write(world.bin / "calls.py", CALLS)
     script = f"d={PLACES[place]}; mkdir -p $d/in; cd $d/in; {PYTHON} {program} {seed} 1500; cd; rm -r $d"
 

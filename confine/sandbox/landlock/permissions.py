@@ -66,7 +66,7 @@ class Permissions:
             self._check_own_home(thread, path, operation)
             if intent in ("write", "create", "mkdir") and rule.by_name and not os.path.isdir(os.path.dirname(path)):
                 make_folders(self.verdicts.swept_folders(path))
-            return Place(path, layout.writes_by_itself(rule))
+            return Place(path, layout.writes_by_itself(rule, path))
         visibility = self.verdicts.look(path).visibility
         # A copy inside the worker's folder holds generated hooks, which each install writes again as they were.
         is_remade = rule.access is Access.COPY and rule.is_home and bool(rule.about)

@@ -1,7 +1,8 @@
 """Turns a profile into a Landlock ruleset.
 
 Landlock only grants, and a grant covers all below it. So a given folder above a closed place is not granted, and its
-other entries are. What can't be granted that way is left to the seccomp supervisor, which carries it out itself.
+other entries are. Likewise a checkout holds guarded files, so only its subfolders that hold none are granted for
+writing. What can't be granted that way is left to the seccomp supervisor, which carries it out itself.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -71,6 +73,8 @@ class Layout:
         self._writable = {rule.path for rule in self.profile.rules if self._can_grant_writes(rule)}
         self._granted_folders: set[str] = set()
         """Not the files that are granted one by one, since such a grant is lost when the host replaces the file."""
+        self._writable_parts: dict[str, os.stat_result] = {}
+        """Subfolders that are granted for writing. A grant stays with the folder, and not with its name."""
 
     def decide(self, path: str) -> Rule:
         rule = self.profile.decide(path)
@@ -92,8 +96,14 @@ class Layout:
                 return users + path[len(own) :]
         return None
 
-    def writes_by_itself(self, rule: Rule) -> bool:
-        return rule.path in self._writable
+    def writes_by_itself(self, rule: Rule, path: str) -> bool:
+        if rule.path in self._writable:
+            return True
+        for folder in parents(path):
+            if granted := self._writable_parts.get(folder):
+                with suppress(OSError):
+                    return os.path.samestat(granted, os.lstat(folder))
+        return False
 
     def reads_by_itself(self, rule: Rule, path: str) -> bool:
         """For a rule that shows the real files."""
@@ -117,6 +127,19 @@ class Layout:
         for rule in self.profile.rules:
             if rule.access is Access.WRITE and not rule.by_name:
                 yield rule.path, rule.path in self._writable
+                if rule.path in self._guarding:
+                    yield from ((path, True) for path in self._unguarded_folders(rule.path))
+
+    def _unguarded_folders(self, top: str) -> Iterator[str]:
+        with suppress(OSError), os.scandir(top) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False) or self.decide(entry.path) is not self.decide(top):
+                    continue
+                if entry.path in self._guarding:
+                    yield from self._unguarded_folders(entry.path)
+                elif not self.is_pinned(entry.path):
+                    self._writable_parts[entry.path] = entry.stat(follow_symlinks=False)
+                    yield entry.path
 
     def _can_grant_writes(self, rule: Rule) -> bool:
         is_plain = rule.access is Access.WRITE and not rule.by_name and not rule.prefix

@@ -10,6 +10,7 @@ import socket
 import struct
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 from confine.model.denial import NESTED_SANDBOX
 from confine.policy.places import Places
@@ -98,11 +99,11 @@ def _of_files(opening: OpenCalls, naming: NameCalls, attributes: AttributeCalls)
         attributes.remove_attribute: ("removexattr", "lremovexattr", "fremovexattr"),
     }
 
-    def of_one_name(function: Callable[..., Answer], call: str, thread: int, given: list[int]) -> Answer:
+    def of_one_name(function: Callable[..., Answer], call: str) -> Handler:
         (name,) = OF_FILES[call]
         after = (name.path if name.path is not None else name.folder or 0) + 1
-        rest = [value for position, value in enumerate(given) if position >= after and position != name.flags]
-        return function(PathArgument.by(name, thread, given), *rest)
+        rest = itemgetter(*(position for position in range(after, 6) if position != name.flags))
+        return lambda thread, given: function(PathArgument.by(name, thread, given), *rest(given))
 
     def rename(call: str, thread: int, given: list[int]) -> Answer:
         return naming.rename(*(PathArgument.by(name, thread, given) for name in OF_FILES[call]))
@@ -115,9 +116,7 @@ def _of_files(opening: OpenCalls, naming: NameCalls, attributes: AttributeCalls)
     def symlink(call: str, thread: int, given: list[int]) -> Answer:
         return naming.symlink(given[0], PathArgument.by(OF_FILES[call][0], thread, given))
 
-    handlers: dict[str, Handler] = {
-        call: partial(of_one_name, function, call) for function, names in kinds.items() for call in names
-    }
+    handlers = {call: of_one_name(function, call) for function, names in kinds.items() for call in names}
     handlers |= {call: partial(rename, call) for call in ("rename", "renameat", "renameat2")}
     handlers |= {call: partial(link, call) for call in ("link", "linkat")}
     return handlers | {call: partial(symlink, call) for call in ("symlink", "symlinkat")}
