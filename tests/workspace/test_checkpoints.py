@@ -278,6 +278,41 @@ def test_what_only_the_workers_git_ignores_is_no_work_after_a_rewind(world):
     assert player.job.paths() == []
 
 
+@pytest.mark.parametrize("place", ["checkout", "in place"])
+def test_small_ignored_files_that_a_turn_destroyed_come_back(world, place):
+    world.repository(**{".gitignore": ".env*\nkeys/\nmany/\n"})
+    job = Job(world) if place == "checkout" else None
+    made = "echo A=1 > .env; chmod 600 .env; echo B=1 > .env.test; mkdir keys; echo k > keys/a"
+    job.sh(made) if job else sh(world, made)
+    player = Player(world, job=job)
+    player.turn("true")
+    before = player.files()
+    player.turn("rm -r .env keys; echo B=2 > .env.test")
+    player.rewind(1)
+    assert player.files() == before
+    player.rewind(2)
+    assert player.sh("cat .env.test") == "B=2"
+
+
+def test_a_rewind_keeps_the_users_changes_to_ignored_files_and_those_past_the_limits(world):
+    world.repository(**{".gitignore": "*.env\nmany/\n"})
+    sh(world, "echo 1 | tee edited.env deleted.env grown.env; mkdir many; cd many; touch $(seq 60)")
+    player = Player(world)
+    player.turn("echo worker > edited.env; head -c 2000000 /dev/zero > grown.env; rm many/1")
+    player.sh("echo user > edited.env; rm deleted.env; echo user > new.env")
+    player.turn("rm new.env")
+    assert player.rewind(0) == ["edited.env"]
+    assert player.sh("ls *.env; cat edited.env new.env").split() == [
+        "edited.env",
+        "grown.env",
+        "new.env",
+        "user",
+        "user",
+    ]
+    assert (world.folder / "grown.env").stat().st_size == 2_000_000
+    assert not (world.folder / "many/1").exists()
+
+
 def test_the_users_files_stay_in_a_folder_that_the_worker_had_ignored(world):
     world.repository(**{".gitignore": ".env\n"})
     write(world.folder / ".env", "mine")

@@ -30,7 +30,8 @@ class Replay:
         changed = {path: state for path, state in after.repositories.items() if state != bases[path]}
         for path, state in changed.items():
             repositories[path] = self._of_repository(path, bases[path], state, repositories.get(path, bases[path]))
-        self.result = Checkpoint(tree, repositories, self._of_modes(before, after, ours, tree), ours.left_out)
+        ignored = self._of_trees(before.ignored, after.ignored, ours.ignored, self.kept)
+        self.result = Checkpoint(tree, repositories, self._of_modes(before, after, ours, tree), ours.left_out, ignored)
         for path in changed:
             repositories[path] = self._unstage(path, bases[path], ours.repositories.get(path, bases[path]), after)
 

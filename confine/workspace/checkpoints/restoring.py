@@ -34,7 +34,7 @@ def git_locks(store: Store) -> list[str]:
 
 def restore(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
     """`now` is how the folder stands. Returns the files that could not be written. It is safe to do again."""
-    changes, modes = between(store.git, now.tree, goal.tree), _modes_of(store, goal)
+    changes, modes = between(store.git, now.tree, goal.tree), _modes_of(store, goal, goal.tree)
     unusual = {path: modes[path] for path in sorted({*now.modes, *goal.modes}) if path in modes}
     for path, (kind, bits) in unusual.items():  # a private folder is closed before its files are in it
         if kind == permissions.FOLDER:
@@ -50,12 +50,21 @@ def restore(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
     return skipped
 
 
+def restore_ignored(store: Store, now: Checkpoint, goal: Checkpoint) -> list[str]:
+    """After `restore`, for the small ignored files. It deletes none, and writes over only what `now` has."""
+    if now.ignored == goal.ignored:
+        return []
+    changes = (entry for entry in between(store.git, now.ignored, goal.ignored) if entry.mode != ABSENT)
+    safe = [one for one in changes if one.old_mode != ABSENT or not os.path.lexists(f"{store.folder}/{one.path}")]
+    return list(_write_each(store, safe, _modes_of(store, goal, goal.ignored)))
+
+
 def folders_above(path: str) -> list[str]:
     return [path[:end] for end, letter in enumerate(path) if letter == "/"]
 
 
-def _modes_of(store: Store, goal: Checkpoint) -> Modes:
-    listed = (line.partition("\t") for line in store.git.fields("ls-tree", "-r", "-t", "-z", goal.tree))
+def _modes_of(store: Store, goal: Checkpoint, tree: str) -> Modes:
+    listed = (line.partition("\t") for line in store.git.fields("ls-tree", "-r", "-t", "-z", tree))
     kinds = ((path, summary.split()[0]) for summary, _, path in listed if not summary.startswith(LINK))
     return {path: (kind, permissions.for_kind(goal.modes.get(path, store.notes.usual), kind)) for path, kind in kinds}
 

@@ -2,6 +2,7 @@
 
 Files are kept byte for byte, with no filter and no change of line ends, so one that is put back is the same. The files
 of repositories inside the folder count like any others. What `.gitignore` names is left out, unless git tracks it.
+Small ignored files, such as `.env`, have a tree of their own, since they are no part of the work.
 """
 
 import glob
@@ -31,6 +32,8 @@ from confine.workspace.git.repository import Repository
 
 MOST_FILES, MOST_BYTES = 200_000, 2 * 2**30
 """Of what one checkpoint has to read: at first the whole folder, and later what has changed."""
+MOST_IGNORED, LARGEST_IGNORED = 500, 2**20
+_MOST_IN_IGNORED_FOLDER = 50
 TOP = "."
 _MOST_REPOSITORIES = 256
 _FEW = 32
@@ -55,6 +58,8 @@ class Checkpoint(Struct, frozen=True):
     """The permissions of the files and folders that don't have the usual ones."""
     left_out: dict[str, str] = {}
     """The files that were too large to keep, each with its `version_of`. The tree lacks them."""
+    ignored: str = ""
+    """The tree of small ignored files."""
 
 
 class Notes(Struct, kw_only=True):
@@ -78,6 +83,8 @@ class Notes(Struct, kw_only=True):
     latest: Checkpoint | None = None
     stamps: dict[str, str] = {}
     """How each index stood on disk at that checkpoint. The key of crew's own is empty."""
+    ignored: dict[str, str] = {}
+    """How each small ignored file that has been seen stood on disk at that checkpoint."""
     settled: int = 0
     """The size of the objects after the first checkpoint, or when they were last compacted."""
     first_size: int = 0
@@ -89,6 +96,8 @@ class Store:
     def __init__(self, places: Places, path: str, notes: Notes) -> None:
         self.places, self.path, self.notes = places, path, notes
         self.objects = f"{path}/objects"
+        self.finds_new_ignored = False
+        """Otherwise only the first checkpoint looks for ignored files, since that is another walk of the folder."""
         self.git = Git(places, path, GIT_DIR=path).using(blobs.FRUGAL | _SETTINGS)
         for lock in glob.glob(f"{glob.escape(path)}/*.lock"):
             files.remove(lock)
@@ -164,7 +173,8 @@ class Store:
             files.remove(f"{self.path}/states/{name}")
         kept = [*map(self.load, names), *filter(None, [notes.latest])]
         tips = {tip for checkpoint in kept for state in checkpoint.repositories.values() for tip in state.tips}
-        needed = packing.reached(self.git, tips, notes.shared) | packing.reached(self.git, {one.tree for one in kept})
+        trees = {tree for checkpoint in kept for tree in (checkpoint.tree, checkpoint.ignored) if tree}
+        needed = packing.reached(self.git, tips, notes.shared) | packing.reached(self.git, trees)
         notes.settled = packing.compact(self.git, self.objects, needed)
         self.save()
 
@@ -259,10 +269,14 @@ class Store:
         present, left_out = self._storable(paths, before.left_out, whole=whole)
         is_same = not paths and stamps.get("") == _stamp(f"{self.path}/index")
         tree = before.tree if is_same else self._read_files(before.tree, paths, present)
-        checkpoint = Checkpoint(tree, states, self._read_modes(present, known_modes.result()), left_out)
+        seen = self._ignored_files()
+        edited = [self._stored(path) if stamp else self._absent(path) for path, stamp in _news(notes.ignored, seen)]
+        ignored = self.changed(before.ignored or notes.empty_tree, edited)
+        modes = self._read_modes(present | {entry.path for entry in edited}, known_modes.result())
+        checkpoint = Checkpoint(tree, states, modes, left_out, ignored)
         stamps[""] = _stamp(f"{self.path}/index")
-        if (checkpoint, stamps) != (notes.latest, notes.stamps):
-            notes.latest, notes.stamps = checkpoint, stamps
+        if (checkpoint, stamps, seen) != (notes.latest, notes.stamps, notes.ignored):
+            notes.latest, notes.stamps, notes.ignored = checkpoint, stamps, seen
             self.save()
         return checkpoint
 
@@ -286,6 +300,17 @@ class Store:
             stage(git, [Entry(path, ABSENT, "100644", "", notes.empty_tree, "A") for path in more])
             seeds |= more
             notes.nested = sorted({*notes.nested, *nested})
+
+    def _ignored_files(self) -> dict[str, str]:
+        """The stamp of each that is to be kept, nearest the top first. It is empty if it is gone or has grown."""
+        paths = set(self.notes.ignored)
+        if self.finds_new_ignored or self.notes.latest is None:
+            for path in self._in_folder.fields("ls-files", "-z", "-oi", "--exclude-standard", "--directory"):
+                paths.update(_few_files_in(self.folder, path) if path.endswith("/") else [path])
+        stamps = {path: _stamp_if_small(f"{self.folder}/{path}") for path in paths}
+        known = (path for path in paths if stamps[path] or path in self.notes.ignored)
+        first = sorted(known, key=lambda path: (not stamps[path], path.count("/"), path))[:MOST_IGNORED]
+        return {path: stamps[path] for path in first}
 
     def _repositories(self) -> list[str]:
         notes = self.notes
@@ -325,7 +350,7 @@ class Store:
             if (tree := git.maybe("write-tree", "--missing-ok")) is None:
                 unmerged = git.fields("ls-files", "-z", "--unmerged")
                 paths = {line.partition("\t")[2] for line in unmerged}
-                stage(git, [Entry(path, ABSENT, ABSENT, "", "0" * len(self.notes.empty_tree), "D") for path in paths])
+                stage(git, list(map(self._absent, paths)))
                 tree = git("write-tree", "--missing-ok")
             options = ("--cached", "--ita-visible-in-index", "-z", "--name-only", "--ignore-submodules=all")
             intended = (git.maybe("diff-index", *options, tree) or "").split("\0")
@@ -433,7 +458,34 @@ class Store:
         except OSError as error:
             if error.errno in blobs.NO_ROOM:
                 raise
-            return Entry(path, ABSENT, ABSENT, "", "0" * len(like), "D")
+            return self._absent(path)
+
+    def _absent(self, path: str) -> Entry:
+        return Entry(path, ABSENT, ABSENT, "", "0" * len(self.notes.empty_tree), "D")
+
+
+def _news(before: dict[str, str], now: dict[str, str]) -> list[tuple[str, str]]:
+    """The stamps that have changed. Those that are now empty come first, since a folder may have replaced a file."""
+    changed = {path: now.get(path, "") for path, _ in before.items() ^ now.items()}
+    return sorted(changed.items(), key=lambda pair: pair[::-1])
+
+
+def _few_files_in(top: str, folder: str) -> list[str]:
+    """None of a folder that is large, can be made again, or holds a repository."""
+    found: list[str] = []
+    for visited, (parent, folders, names) in enumerate(os.walk(f"{top}/{folder}")):
+        found += (os.path.relpath(f"{parent}/{name}", top) for name in names)
+        if visited + len(found) > _MOST_IN_IGNORED_FOLDER or ".git" in (*folders, *names):
+            return []
+    return [path for path in found if not any(f"/{name}" in f"/{path}" for name in _REBUILDABLE)]
+
+
+def _stamp_if_small(path: str) -> str:
+    with suppress(OSError):
+        about = os.lstat(path)
+        if about.st_size <= LARGEST_IGNORED and (stat.S_ISREG(about.st_mode) or stat.S_ISLNK(about.st_mode)):
+            return _stamp(path)
+    return ""
 
 
 def version_of(path: str) -> str:

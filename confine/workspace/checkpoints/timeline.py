@@ -43,6 +43,7 @@ class Timeline:
     def __init__(self, name: str, store: Store, path: str, *, in_place: bool) -> None:
         self.name, self.store, self.in_place = name, store, in_place
         self._path = path
+        store.finds_new_ignored = in_place  # there they may be the user's only copies
         self.turns = files.load(path, list[Turn]) or []
 
     # Turns
@@ -68,7 +69,7 @@ class Timeline:
             self.close_cut_off(now, said)
             if under_way_since:
                 earlier = store.load(self.turns[-1].end)
-                now = structs.replace(now, tree=self._as_of(under_way_since, earlier, now, deletions=True))
+                now = self._as_of(under_way_since, earlier, now, deletions=True)
             start = store.keep(now)
         else:
             self.start(said)
@@ -92,15 +93,19 @@ class Timeline:
             start = store.load(last.start)
             moved = [path for path in start.repositories if store.git_folder(path).changed_since(died)]
             repositories = now.repositories | {path: start.repositories[path] for path in moved}
-            now = structs.replace(now, tree=self._as_of(died, start, now, deletions=False), repositories=repositories)
+            now = structs.replace(self._as_of(died, start, now, deletions=False), repositories=repositories)
         self._close(died, now, outcome="cut_off", said=said)
 
-    def _as_of(self, moment: float, earlier: Checkpoint, now: Checkpoint, *, deletions: bool) -> str:
-        """The files, less what changed after that moment. A deletion is dated by its folder."""
+    def _as_of(self, moment: float, earlier: Checkpoint, now: Checkpoint, *, deletions: bool) -> Checkpoint:
+        """`now`, less the files that changed after that moment. A deletion is dated by its folder."""
         store = self.store
-        changes = between(store.git, now.tree, earlier.tree) if now.tree != earlier.tree else []
-        dated = (one for one in changes if deletions or one.old_mode != ABSENT)
-        return store.changed(now.tree, [one for one in dated if _changed_at(f"{store.folder}/{one.path}") > moment])
+
+        def as_of(old: str, new: str) -> str:
+            changes = between(store.git, new, old) if new != old else []
+            dated = (one for one in changes if deletions or one.old_mode != ABSENT)
+            return store.changed(new, [one for one in dated if _changed_at(f"{store.folder}/{one.path}") > moment])
+
+        return structs.replace(now, tree=as_of(earlier.tree, now.tree), ignored=as_of(earlier.ignored, now.ignored))
 
     def tidy(self) -> None:
         """The start and the last two turns always stay."""
@@ -174,6 +179,7 @@ class Timeline:
         strays = self._strays(number, goal, work_rules) if number != left else set()
         moved += aside.put(store, left, strays)
         missing = aside.bring_back(store, number, goal.left_out, left)
+        skipped += restoring.restore_ignored(store, now, goal)
         return WentBack(
             turn=number,
             undo=left,
