@@ -2,22 +2,35 @@
 
 import os
 
+from msgspec import structs
+
 from confine.agents import registry
 from confine.model.errors import Refused
 from confine.model.spec import Caps, Spec
 from confine.policy.mentions import words_of
+from confine.policy.needs import AgentNeeds
 
 _AGENT_PROGRAMS = frozenset(("claude", "codex", "gemini", "opencode"))
 
 
-def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:
-    """Of its own caps and its crew's, one must be in a unit that crew can count for this worker."""
+def one_holds(spec: Spec) -> bool:
+    """Of its own caps and its crew's, one must be in a unit that crew can count for this worker. Or it has none."""
     caps = spec.any_caps
     unit = registry.agent_class(spec.engine).capabilities.counted_in
-    if caps == Caps() or caps.seconds or {"dollars": caps.cost_usd, "tokens": caps.tokens, None: None}[unit]:
+    return caps == Caps() or bool(caps.seconds or {"dollars": caps.cost_usd, "tokens": caps.tokens, None: None}[unit])
+
+
+def without_means_to_spend(needs: AgentNeeds) -> AgentNeeds:
+    """For a command that no cap holds. It names no agent, but a script of it might run one."""
+    return structs.replace(needs, key=None, passes=(), from_settings={})
+
+
+def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:
+    if one_holds(spec):
         return
+    caps, unit = spec.any_caps, registry.agent_class(spec.engine).capabilities.counted_in
     if unit is None and not has_sign_in and _AGENT_PROGRAMS.isdisjoint(map(os.path.basename, words_of(spec.task))):
-        return  # a command that runs no agent spends nothing
+        return  # it gets no key, and so spends nothing
     cap = "cost" if caps.cost_usd else "token"
     counted = f"crew counts this agent in {unit}" if unit else "crew can't count an agent that a command runs"
     others = {"dollars": ("cost", "time"), "tokens": ("tokens", "time"), None: ("time",)}[unit]

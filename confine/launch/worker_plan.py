@@ -25,6 +25,8 @@ def make_plan(
     def extend(profile_spec: ProfileSpec, needs: Needs) -> Needs:
         if signs_in:
             caps.check_one_holds(spec, has_sign_in=profile_spec.sign_in)
+        if not caps.one_holds(spec):
+            needs = structs.replace(needs, agent=caps.without_means_to_spend(needs.agent))
         needs = hidden_checks.keep_from(places, spec, profile_spec, needs)
         return structs.replace(needs, beside=_neighbours(places, spec, needs.folder))
 

@@ -10,6 +10,7 @@ from confine.launch.caps import check_one_holds
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Crew, Spec
+from tests.support import http_server
 from tests.support.world import PROJECT, until, write
 from tui.demo.model import bash
 
@@ -124,6 +125,23 @@ def test_a_cap_that_would_count_nothing_is_refused(engine, task, caps, holds):
     for fields in ({"caps": caps}, {"crew": Crew("crew.toml", caps=caps)}):
         with nullcontext() if holds else pytest.raises(CrewError, match="cap would not stop it"):
             check_one_holds(Spec(folder="", engine=engine, task=task, **fields))
+
+
+@pytest.mark.parametrize(("caps", "is_signed"), [(Caps(1), False), (Caps(1, 60), True)])
+def test_a_script_that_no_cap_holds_cannot_spend(world, caps, is_signed):
+    keys = []
+
+    class Provider(http_server.Handler):
+        def do_GET(self):
+            keys.append(self.headers["x-api-key"])
+            self.send_error(404)
+
+    with http_server.serving(Provider) as server:
+        url = f"http://{server.address}"
+        world.env |= {"ANTHROPIC_API_KEY": "the-real-key", "ANTHROPIC_BASE_URL": url}
+        world.command(f'curl -H "x-api-key: $ANTHROPIC_API_KEY" {url}/v1/messages', caps=caps)
+        world.wait()
+    assert ("the-real-key" in keys) is is_signed
 
 
 def test_a_queued_worker_can_be_killed(world):
