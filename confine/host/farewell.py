@@ -89,17 +89,12 @@ def take_last_look(record: Record, spec: Spec, checkout: Checkout) -> None:
     """Store the diff and the receipt, which can't be worked out in the archive."""
     from confine.workspace import archiving  # git
 
-    flags = [flag for flag in record.flags() if not flag.routine]
-    high = [flag.path for flag in flags if flag.severity == "high"]
     for path in (_changes_path(record), _look_path(record)):  # those of an earlier removal
         files.remove(path)
     # A checkout that can't be read is archived whole.
     with suppress(CrewError, OSError), workspace_of(record.places, record).read(checkout, verify=False) as work:
-        changes = archiving.last_changes(work)
-        subjects = [line.partition(" ")[2] for line in changes.commits]
-        tests = work.tests_changed(filter(None, (spec.open_check, spec.check)))
-        receipt = Receipt(subjects, work.has_uncommitted(), tests, high, len(flags) - len(high))
-        files.save(_changes_path(record), changes)
+        files.save(_changes_path(record), archiving.last_changes(work))
+        receipt = work.receipt((spec.open_check, spec.check), record.flags())
         files.save(_look_path(record), LastLook(receipt, archiving.rebuildable(work)))
 
 

@@ -48,7 +48,10 @@ class PullRequests(AboutWorkers):
         with workspace.read(checkout) as work:
             subjects = [line.partition(" ")[2] for line in work.own_commits()]
             of_all = work.shadow.git("log", "-1", "--format=%s", work.snapshot.tip)
-        return describe(self.places, self.workers.get(name), self.workers.spec(name), subjects, of_all)
+            has_lost_task = work.shadow.notes.has_lost_task  # to a rewind
+        spec = self.workers.spec(name)
+        spec = structs.replace(spec, task="") if has_lost_task else spec
+        return describe(self.places, self.workers.get(name), spec, subjects, of_all)
 
     def propose(
         self, name: str, asked: Proposal | None = None, *, force: bool = False, verify: bool = True

@@ -85,12 +85,9 @@ class Work(AboutWorkers):
 
     def receipt(self, name: str) -> Receipt:
         workspace, checkout, *_ = self.open(name)
-        lines = filter(None, (workspace.open_check(checkout), self.workers.spec(name).check))
-        flags = [flag for flag in self._flags.of(name).flags if not flag.routine]
-        high = [flag.path for flag in flags if flag.severity == "high"]
+        checks, flags = (workspace.open_check(checkout), self.workers.spec(name).check), self._flags.of(name).flags
         with workspace.read(checkout) as work:
-            subjects = [line.partition(" ")[2] for line in work.own_commits()]
-            return Receipt(subjects, work.has_uncommitted(), work.tests_changed(lines), high, len(flags) - len(high))
+            return work.receipt(checks, flags)
 
     def changed_files(self, name: str, version: str, start: int, count: int) -> list[ChangedFile]:
         """Conflicts come first, and then the files that the user's tools will run."""

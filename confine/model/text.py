@@ -9,6 +9,7 @@ from collections.abc import Sequence
 _ESCAPES = re.compile(r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[[0-?]*[ -/]*[@-~]|\x1b[ -/]*[0-~]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _LIST_ITEM = re.compile(r"(?:[-*•]|\**\w{1,2}[.)]\**) ")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
@@ -18,6 +19,11 @@ def clean(text: str) -> str:
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def has_controls(text: str) -> bool:
+    """Whether a terminal that printed it could take any of it for a command."""
+    return _CONTROLS.search(text) is not None
 
 
 def clean_keeping_colours(text: str) -> str:

@@ -302,13 +302,8 @@ def test_a_rewind_keeps_the_users_changes_to_ignored_files_and_those_past_the_li
     player.sh("echo user > edited.env; rm deleted.env; echo user > new.env")
     player.turn("rm new.env")
     assert player.rewind(0) == ["edited.env"]
-    assert player.sh("ls *.env; cat edited.env new.env").split() == [
-        "edited.env",
-        "grown.env",
-        "new.env",
-        "user",
-        "user",
-    ]
+    assert player.sh("ls *.env").split() == ["edited.env", "grown.env", "new.env"]
+    assert player.sh("cat edited.env new.env").split() == ["user", "user"]
     assert (world.folder / "grown.env").stat().st_size == 2_000_000
     assert not (world.folder / "many/1").exists()
 

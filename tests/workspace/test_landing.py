@@ -165,7 +165,7 @@ def test_no_merge_commit_is_made_where_only_fast_forwards_are_allowed(world, set
         ("Fix it. " + "x" * 65, "echo x > new", False, "Fix it\n\nFix it.\n" + "x" * 65),
         ("", "echo x > a; git add a; git commit -qm \"$(printf 'A\\033[2J\\033]0;t\\007')\"", True, "A"),
         ("", "touch \"$(printf 'a\\033b')\"", False, "Add a\\x1bb"),
-        ("", "touch a; git add a; git commit -qm \"$(printf 'A\\033[2Jb\\007')\"", True, "Ab\ufffd"),
+        ("", "touch a; git add a; git commit -qm \"$(printf 'A\\033[2Jb\\007')\"", False, "Ab\ufffd"),
     ],
 )
 def test_a_message_comes_from_the_task_and_the_work(world, task, line, squash, message):
@@ -173,6 +173,13 @@ def test_a_message_comes_from_the_task_and_the_work(world, task, line, squash, m
     job.checkout = structs.replace(job.checkout, title=Spec(folder="", task=task).title)
     job.land(squash=squash)
     assert world.git("log", "-1", "--format=%B") == message
+
+
+def test_a_commit_with_control_bytes_reaches_no_branch(world):
+    job = Job(world, "touch a; git add a; git commit -qm A --author \"$(printf 'Me\\033[2J <a@b.test>')\"")
+    with pytest.raises(CrewError, match="holds control characters"):
+        job.branch("work")
+    assert world.git("branch", "--list", "work") == ""
 
 
 def test_a_link_in_place_of_the_hooks_folder_needs_trust(world):

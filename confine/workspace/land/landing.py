@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from confine.model.changes import Landed, Landing, name_some, spell_out_name
-from confine.model.errors import CrewError, suggest
+from confine.model.errors import CrewError, Mendable, suggest
 from confine.model.paths import within
 from confine.policy.git import revisions
 from confine.workspace.git import messages, objects
@@ -17,6 +17,8 @@ from confine.workspace.git.shadow import Shadow
 from confine.workspace.land import copied, transaction
 from confine.workspace.read import reviewing
 from confine.workspace.read.work import Work
+
+_CLEANED = "It is one commit, since a message of its own held control characters."
 
 
 class Unchecked(CrewError):
@@ -41,7 +43,8 @@ def land(work: Work, how: Landing) -> Landed:
     if how.reviewed:
         reviewing.check_is_as_reviewed(work, how.reviewed)
     merge = work.merge
-    squash = how.squash or bool(merge.settled)
+    garbled = work.commit_with_controls()
+    squash = how.squash or bool(merge.settled or garbled)
     is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())
     if merge.is_contained or is_empty:
         shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
@@ -65,7 +68,7 @@ def land(work: Work, how: Landing) -> Landed:
         had_to_squash=bool(merge.settled) and not how.squash,
         guarded=tuple(sorted(work.guarded)),
         moves_submodule=any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries),
-        notes=tuple(work.left_behind()),
+        notes=(*([_CLEANED] if garbled and not how.squash else ()), *work.left_behind()),
     )
 
 
@@ -92,6 +95,9 @@ def _commit(work: Work, how: Landing, branch: str, *, squash: bool) -> tuple[str
 
 
 def _check_history(work: Work, tip: str) -> None:
+    if commit := work.commit_with_controls():
+        reason = f"The message or author of {work.name}'s commit {commit} holds control characters."
+        raise Mendable(reason, suggest("retry", work.name, "Have the worker reword it"), "Reword that commit")
     copied.check(work.shadow, work.shadow.git.commits([tip], [work.merge.target, *work.shadow.notes.seen]))
     work.hooks.check_history(tip)
 

@@ -11,8 +11,10 @@ from functools import cached_property
 from msgspec import structs
 
 from confine import files
-from confine.model.changes import Changes, name_some, spell_out_name
+from confine.model.changes import Changes, Receipt, name_some, spell_out_name
 from confine.model.errors import CrewError, Mendable, suggest
+from confine.model.events import Flag
+from confine.model.text import has_controls
 from confine.policy.mentions import words_of
 from confine.workspace.git.checkout_paths import write_text
 from confine.workspace.git.entries import SUBMODULE, Entry, between
@@ -83,8 +85,22 @@ class Work:
 
     def own_commits(self) -> list[str]:
         """The worker's commits that the target lacks, oldest first, each as its short name and subject."""
+        return self._log("%h %s")
+
+    def commit_with_controls(self) -> str | None:
+        """One of them whose message or author would reach the terminal of whoever reads the log as commands."""
+        return next((text.split()[0] for text in self._log("%h %an %ae %cn %ce %B") if has_controls(text)), None)
+
+    def receipt(self, checks: Iterable[str | None], flags: Iterable[Flag]) -> Receipt:
+        subjects = [line.partition(" ")[2] for line in self.own_commits()]
+        shown = [flag for flag in flags if not flag.routine]
+        high = [flag.path for flag in shown if flag.severity == "high"]
+        tests = self.tests_changed(filter(None, checks))
+        return Receipt(subjects, self.has_uncommitted(), tests, high, len(shown) - len(high))
+
+    def _log(self, form: str) -> list[str]:
         known = [f"^{commit}" for commit in (self.merge.target, *self.merge.settled)]
-        return self.shadow.git.fields("log", "-z", "--reverse", "--format=%h %s", self.snapshot.head, *known)
+        return self.shadow.git.fields("log", "-z", "--reverse", f"--format={form}", self.snapshot.head, *known)
 
     def changes(self, *, with_patches: bool = True) -> Changes:
         shadow, merge = self.shadow, self.merge
