@@ -5,8 +5,10 @@ from confine.host.calls import OtherHosts
 from confine.host.dev_servers import DevServers
 from confine.host.flags import Flags
 from confine.host.machine import Machines
+from confine.host.projects import Projects
 from confine.host.pull_requests import PullRequests
 from confine.host.starting import Starting
+from confine.host.summaries import Summaries
 from confine.host.terminal import Terminal
 from confine.host.turns import Turns
 from confine.host.verdicts import Verdicts
@@ -31,3 +33,5 @@ class Host:
         self.terminal = Terminal(self.workers)
         self.dev_servers = DevServers(self.workers)
         self.archive = Archive(self.workers)
+        self.summaries = Summaries(places, others)
+        self.projects = Projects(places, others)

@@ -4,6 +4,7 @@ They always run on this machine, where the user's repository is. Only those at t
 machine, whose work is fetched first. git's modules are imported when they are needed, since a listing does without.
 """
 
+import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ from confine.model.changes import (
     Undone,
     Updated,
     name_some,
+    spell_out,
 )
 from confine.model.errors import CrewError, Mendable, suggest
 from confine.model.shown import Worker
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from confine.workspace.workspace import Workspace
 
 
+_LARGEST_WHOLE = 256 * 1024
 _MOST_TRIES = 3
 """How often a landing is checked anew, because the work or the branch has changed while it was checked."""
 
@@ -95,6 +98,16 @@ class Work(AboutWorkers):
 
     def changed_lines(self, name: str, version: str, start: Spot, count: int) -> list[Line]:
         return self.review_cache(name).lines(version, start, count)
+
+    def file_lines(self, name: str, blob: str) -> list[str] | None:
+        """All of a changed file, as a review shows lines. None for a large one, or one of a submodule."""
+        workspace, checkout, *_ = self.open(name)
+        with workspace.shadow(checkout) as shadow:
+            size = shadow.git.maybe("cat-file", "-s", "--", blob)
+            if not size or int(size) > _LARGEST_WHOLE:
+                return None
+            content = shadow.git.run("cat-file", "blob", "--", blob).stdout
+        return [spell_out(os.fsdecode(line.removesuffix(b"\r"))) for line in content.removesuffix(b"\n").split(b"\n")]
 
     def search(self, name: str, version: str, text: str, after: Spot) -> Spot | None:
         """The next line or path that holds `text`, going round at the end."""
@@ -221,6 +234,13 @@ class Work(AboutWorkers):
             updated = self.merge_branch_in(name, verify=verify)
         self.hand_over_conflicts(worker, updated)
         return updated
+
+    def drop(self, name: str, path: str) -> None:
+        """Take one file out of the work, by putting it back as it was in the checkout."""
+        from confine.workspace.land import updating
+
+        with offering_to_send(self.workers.checked("update", name)):
+            self.merge_branch_in(name, partial(updating.drop, path))
 
     def hand_over_conflicts(self, worker: Worker, updated: Updated) -> None:
         name = worker.name

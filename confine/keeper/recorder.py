@@ -11,6 +11,7 @@ from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Spent
 from confine.flags.ledger import MOST_ROWS, LaunchFacts, Ledger
+from confine.keeper import notify
 from confine.launch.check import output_path
 from confine.launch.plan import Plan
 from confine.model import events
@@ -20,11 +21,12 @@ from confine.model.errors import CrewError
 from confine.model.events import Event, Finding, Flag
 from confine.model.paths import parents
 from confine.model.spec import Spec
-from confine.model.status import CLOCK_SECONDS, PULSE_LENGTH, PULSE_SECONDS, Contact, Contacts, Status
+from confine.model.status import CLOCK_SECONDS, LONG_SILENCE, Contact, Contacts, Status
 from confine.model.text import clip, closing_question, one_line
 from confine.policy.given import secrets
 from confine.policy.given.environment import withheld_variables
 from confine.sandbox.base import Sandbox
+from confine.store import spending
 from confine.store.journal import JournalWriter
 from confine.store.records import Record, Store
 
@@ -35,6 +37,8 @@ _SETTLE_IN_TERMINAL = 1.0
 """In the agent's own interface, a tool call is known only once it is in the saved conversation."""
 _MOST_TOLD = 5
 _MOST_WINDOWS = 8
+_FLAGS_AT_ONCE, _FLAG_PAUSE = 10, 60.0
+"""A worker can raise flags by the thousand. So many are notified in any such time."""
 _BLOCKED = "crew's sandbox blocked this, and the user has been told:"
 _DONT_RETRY = "Trying again or another way will not work. Go on without it, or say what you need and why."
 _KEPT_OUTPUT = 4000
@@ -50,12 +54,14 @@ class Recorder:
             record.name, places, record.flags(), lambda path: registry.describe(places, path, self._whose)
         )
         self._record = record
-        self._last_output = self._check = ""
+        self.last_output = self._check = ""
         self._on_disk_error = on_disk_error
         self._loop = asyncio.get_running_loop()
         self._journal = JournalWriter(record.journal)
         self._denials: deque[tuple[float, Denial]] = deque()
         self._untold: list[Flag] = []
+        self._notified: deque[float] = deque(maxlen=_FLAGS_AT_ONCE)
+        self._was_silent = False
         self._draining = False
         self._settle = _SETTLE
         self._flags_changed = False
@@ -70,7 +76,7 @@ class Recorder:
         ):
             self._drain()
         if isinstance(event, events.Ended) and event.state == "failed":
-            self._tell_of_withheld(self.status.task or "", self._last_output)
+            self._tell_of_withheld(self.status.task or "", self.last_output)
         offset = self._journal.size
         self._write(lambda: self._journal.append(event))
         self._apply(event, offset)
@@ -134,6 +140,10 @@ class Recorder:
         if status.working_since:
             status.worked, status.working_since = status.worked_by(now), now
             self._save_within(CLOCK_SECONDS)
+        is_silent = status.silent_seconds >= LONG_SILENCE and status.engine != "command" and not status.background
+        if is_silent and not self._was_silent:
+            notify.tell(self._record.places, status, "silent", f"has been silent for {LONG_SILENCE / 60:.0f} minutes")
+        self._was_silent = is_silent
 
     def note_progress(self, output: events.Output) -> None:
         """A check's output is recorded at its end. Until then the row shows its last line."""
@@ -202,7 +212,7 @@ class Recorder:
         if missed:
             named = ", ".join(f"{one_line(flag.path, 300)} (#{flag.id})" for flag in missed[-_MOST_TOLD:])
             command = f"crew allow {self.status.name} {missed[0].id if len(missed) == 1 else 'NUMBER'}"
-            fix = f"Giving one may hand over a secret. Press f and then a, or run: {command}"
+            fix = f"Giving one may hand over a secret. Press f and then +, or run: {command}"
             self.record(events.Notice(f"That job was not given all that its tools looked for: {named}. {fix}"))
 
     def _whose(self, session_id: str) -> str:
@@ -240,6 +250,10 @@ class Recorder:
             return
         if new.source == "sandbox" and len(self._untold) < _MOST_TOLD:
             self._untold.append(new)
+        now = time.monotonic()
+        if new.severity == "high" and sum(now - then < _FLAG_PAUSE for then in self._notified) < _FLAGS_AT_ONCE:
+            self._notified.append(now)
+            notify.tell(self._record.places, self.status, "flag", f"was blocked: {new.about or new.reason}")
         if new.id <= MOST_ROWS:
             self._write(lambda: self._journal.append(events.Flagged(new)))
         self._save_within(min(new.id / MOST_ROWS, 1) * _LAZY_SAVE)  # a long table costs more to write
@@ -249,22 +263,19 @@ class Recorder:
         status.worked_at_last_event = status.seconds
         match event:
             case events.Output(text) | events.Text(text):
-                self._pulse(event.time)
                 if isinstance(event, events.Text):
                     status.activity = "writing"
                 else:
-                    self._last_output = (self._last_output + text[-_KEPT_OUTPUT:])[-_KEPT_OUTPUT:]
+                    self.last_output = (self.last_output + text[-_KEPT_OUTPUT:])[-_KEPT_OUTPUT:]
                     last_line = text[-400:].rstrip().rpartition("\n")[2]
                     status.activity = one_line(last_line, 200) or status.activity
             case events.Thinking():
-                self._pulse(event.time)
                 status.activity = "thinking"
             case events.Planned(todo):
                 status.todo = todo if todo.total else None
             case events.Prompt() if status.todo and status.todo.done == status.todo.total:
                 status.todo = None
             case events.ToolCall():
-                self._pulse(event.time)
                 self.ledger.call_started(event, offset)
                 status.activity = one_line(f"{event.tool} {event.summary}", 200)
             case events.ToolResult():
@@ -290,7 +301,7 @@ class Recorder:
                 status.check_output = clip(output, 4000)
 
     def _use(self, usage: events.Usage) -> None:
-        status = self.status
+        status, tokens = self.status, self.status.tokens
         status.context_used = usage.context_used or status.context_used
         status.context_window = usage.context_window or status.context_window
         status.earlier_tokens += usage.subagent_tokens
@@ -299,6 +310,8 @@ class Recorder:
             if status.earlier_tokens + usage.session_tokens < status.tokens:
                 status.earlier_tokens = status.tokens
             status.tokens = status.earlier_tokens + usage.session_tokens
+        if status.tokens > tokens:
+            self._write(lambda: spending.note(self._record, 0, status.tokens - tokens))
         if usage.plan_limits:
             windows = {window.name: window for window in (*status.plan_limits, *usage.plan_limits)}
             status.plan_limits = list(windows.values())[-_MOST_WINDOWS:]
@@ -311,13 +324,8 @@ class Recorder:
     def _charge(self, dollars: float) -> None:
         status, today = self.status, time.strftime("%F")
         status.cost_usd += dollars
+        self._write(lambda: spending.note(self._record, dollars, 0))
         status.day, status.day_cost = today, dollars + (status.day_cost if status.day == today else 0)
-
-    def _pulse(self, at: float) -> None:
-        now = int(at // PULSE_SECONDS)
-        if now not in self.status.pulse:
-            self.status.pulse = {key: count for key, count in self.status.pulse.items() if key > now - PULSE_LENGTH}
-        self.status.pulse[now] = self.status.pulse.get(now, 0) + 1
 
 
 def _exposed_keys(plan: Plan) -> list[str]:

@@ -73,6 +73,16 @@ class Allowance(Struct, frozen=True):
         return f"{self.verb} {self.target}"
 
 
+class ProjectProposal(Struct, frozen=True):
+    """What a repository's `.crew/project.toml` seems to lack."""
+
+    top: str
+    lock_files: tuple[str, ...]
+    setup: str
+    check: str = ""
+    copy: tuple[str, ...] = ()
+
+
 class Diagnosis(Struct, frozen=True):
     check: str
     ok: bool

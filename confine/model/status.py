@@ -22,8 +22,6 @@ Outcome = Literal["succeeded", "errored", "interrupted", "cut_off"]
 """How the latest turn or command ended. One that is under way is `cut_off` until it does, so no death can hide that."""
 THROTTLED = "the service is limited or overloaded"
 """Why a worker has a `retry_at`."""
-PULSE_SECONDS = 10
-PULSE_LENGTH = 6
 CLOCK_SECONDS = 2.0
 """How often a keeper stores the working time."""
 LONG_SILENCE = 300.0
@@ -123,8 +121,6 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     """The windows of the subscription that its agent is signed in to."""
     todo: Todo | None = None
     """None without a list. A finished one goes with the next message."""
-    pulse: dict[int, int] = {}
-    """Events in each recent stretch of PULSE_SECONDS."""
     flags: int = 0
     withheld: int = 0
     """How many things its tools looked for, and were not given."""

@@ -66,6 +66,28 @@ def closing_question(answer: str) -> str:
     return ""
 
 
+def plain_line(markdown: str) -> str:
+    """The first line of an agent's answer that says something, without its Markdown."""
+    lines = [line for line in markdown[:4000].splitlines() if re.search(r"\w", line) and "```" not in line]
+    line = next((line for line in lines if not line.lstrip().startswith("#")), lines[0] if lines else "")
+    line = re.sub(r"^\s*(?:(?:#+|[-*+>]|\d+[.)]|\[[ x]\])\s+)*", "", line[:400])
+    pieces = re.split(r"`+([^`]+)`+", line)  # every second one is code, and stays as it is
+    hidden = "".join("\0" if number % 2 else piece.replace("\0", "") for number, piece in enumerate(pieces))
+    hidden = re.sub(r"!?\[([^\]]*)\]\([^)\0]*\)", r"\1", hidden)
+    hidden = re.sub(r"(?<![\w*])(\*{1,3}|_|~~)(?=[^\s_])(.+?)(?<=\S)\1(?![\w*])", r"\2", hidden)
+    code = iter(pieces[1::2])
+    return one_line(re.sub("\0", lambda _: next(code), hidden).strip())
+
+
+def telling_line(output: str) -> str:
+    """The line of a failed job that says what went wrong. The last one often only says where the log is."""
+    lines = [line.rstrip() for line in clean(output).splitlines() if line.strip()]
+    signs = r"(?i)error\b|\berr!|\bfatal\b|not found|no such|denied|\bfailed\b|\bcannot\b|can't|could not|×"
+    noise = r"(?i)^\s{4}|\bwarn|complete log|^npm \S+ (code|errno|syscall|path) |^make.*\*\*\*"
+    errors = (line for line in lines if re.search(signs, line) and not re.search(noise, line))
+    return one_line(next((line for line in errors if len(line.split()) > 2), lines[-1] if lines else "").strip(), 300)
+
+
 def starts_afresh(message: str) -> bool:
     """Whether this message asks for a new conversation."""
     return message.startswith("/") and message.split()[0] in ("/clear", "/reset", "/new")

@@ -96,6 +96,10 @@ class Places(Struct, frozen=True):
         return os.path.join(os.path.dirname(self.profiles), "hosts.toml")
 
     @property
+    def settings_file(self) -> str:
+        return os.path.join(os.path.dirname(self.profiles), "config.toml")
+
+    @property
     def usual_data(self) -> str:
         """Where the data folder is without CREW_HOME. Other workers' journals may be there."""
         if sys.platform == "darwin":

@@ -3,8 +3,9 @@
 import os
 
 from confine import files
+from confine.model.errors import CrewError
 from confine.model.paths import within
-from confine.policy.places import Places
+from confine.policy.places import Places, steps_to
 
 
 def accept(places: Places, path: str, content: bytes) -> None:
@@ -21,6 +22,15 @@ def workers_could_edit(places: Places, path: str, folders: list[str]) -> bool:
     spellings = (os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), os.path.realpath(path))
     writable = (*folders, places.checkouts, *files.read_lines(f"{places.data}/writable"))
     return any(within(spelling, root) for spelling in spellings for root in writable)
+
+
+def check_is_users_own(places: Places, path: str, content: bytes) -> None:
+    """For a file of the user's that names programs for crew to run. No later worker can change it."""
+    steps, exposed = steps_to(path), exposed_places(places)
+    if any(within(step, place) for step in steps for place in exposed) and not is_accepted(places, path, content):
+        reason = f"{path} is in a place that a worker could write to, and has not been accepted as it is now."
+        raise CrewError(reason, f"Read it, then run: crew accept {path}")
+    note_in_use(places, steps[-1])
 
 
 def was_ever_accepted(places: Places, path: str) -> bool:

@@ -1,16 +1,13 @@
 """The list of workers."""
 
 import os
-import time
 from collections.abc import Callable, Iterable
 
 from confine.model.shown import Worker
-from confine.model.status import PULSE_LENGTH, PULSE_SECONDS
 from tui.look import cells, words
 from tui.look.tones import Span, Tone
 from tui.widgets.table import Column, Heading, Table
 
-_BARS = "▁▂▃▄▅▆▇█"
 _LEAST_ACTIVITY = 17
 
 
@@ -72,20 +69,19 @@ def _columns(workers: list[Worker], width: int, by_repository: bool) -> list[Col
     ended = fitted("ENDED", _ended, 6)
     engine: Column[Worker] = Column("ENGINE", 7, lambda worker: (worker.engine, "dim"))
     profile: Column[Worker] = Column("PROFILE", 10, lambda worker: (worker.profile, "dim"))
-    pulse: Column[Worker] = Column("PULSE", PULSE_LENGTH, lambda worker: _pulse(worker))
     worked, cost = Column("TIME", 6, cells.worked, right=True), Column("COST", 6, cells.cost, right=True)
     context = Column("CTX", 4, _context, right=True)
 
     chosen = list(filter(None, (unread, name, state, flags, work, activity)))
     spare = width - 2 - sum(column.width + 1 for column in chosen)
-    essential, rest = (url, change, cost, repository, ended), (worked, pulse, context)
+    essential, rest = (url, change, cost, repository, ended), (worked, context)
     for group, kept in (((pull,), 6), (essential, _LEAST_ACTIVITY), (rest, 24), ((engine, profile), 56)):
         for column in group:
             if column and spare - column.width - 1 >= kept:
                 chosen.append(column)
                 spare -= column.width + 1
     order = (unread, name, state, flags, work, pull, change, repository, engine, profile, activity)
-    return [column for column in (*order, url, pulse, ended, worked, cost, context) if column and column in chosen]
+    return [column for column in (*order, url, ended, worked, cost, context) if column and column in chosen]
 
 
 def _place(worker: Worker) -> str:
@@ -116,13 +112,6 @@ def _activity(worker: Worker) -> Span:
     is_active = worker.is_busy or (worker.is_live and worker.background)
     tone: Tone = "warn" if worker.asks or (worker.detail and not worker.held) else "plain" if is_active else "dim"
     return words.doing(worker), tone
-
-
-def _pulse(worker: Worker) -> Span:
-    """Recent activity, newest on the right, on a scale that doubles."""
-    now = int(time.time() // PULSE_SECONDS)
-    counts = [worker.pulse.get(moment, 0) for moment in range(now - PULSE_LENGTH + 1, now + 1)]
-    return "".join(_BARS[min(count.bit_length(), 7)] for count in counts) if any(counts) else "", "accent"
 
 
 def _context(worker: Worker) -> Span:

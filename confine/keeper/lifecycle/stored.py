@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from confine import files
 from confine.agents import registry
 from confine.agents.protocol import Permitted
+from confine.keeper import notify
 from confine.keeper.lifecycle.phase import (
     Effect,
     Finish,
@@ -22,7 +23,7 @@ from confine.keeper.lifecycle.phase import (
     Terms,
 )
 from confine.keeper.lifecycle.step import step
-from confine.model import events
+from confine.model import events, news
 from confine.model.errors import Blocked, CrewError, Refused
 from confine.model.events import Ended, Event, Message
 from confine.model.spec import Spec
@@ -105,7 +106,7 @@ class Lifecycle:
             if isinstance(given, Send | Start):  # what can't be kept is not accepted
                 raise
             self._writer.failed(error)
-        before, self.phase = self.phase, after
+        before, self.phase, old_news = self.phase, after, news.kind_of(self.status)
         self._show(before, at or time.time())
         self.status.has_fresh_verdict &= not isinstance(given, Rewound)
         if isinstance(given, Rewound) and given.is_over:
@@ -119,7 +120,23 @@ class Lifecycle:
             elif isinstance(effect, Finish):
                 self._finish(effect.ending)
         self._writer.save()
+        self._notify(before, old_news)
         return effects
+
+    def _notify(self, before: Phase, old_news: news.Kind | None) -> None:
+        """Not of what the person has asked for and is there to see, or of a worker that only waits on a failure."""
+        phase, kind = self.phase, news.kind_of(self.status)
+        if kind is None or before.recheck or phase.blocked:
+            return
+        if phase.asks:
+            is_new = phase.asks[-1] not in before.asks
+        elif phase.state == "idle":
+            was_at_work = before.state in ("working", "needs_input") or bool(before.background)
+            is_new = was_at_work and phase.outcome != "interrupted"
+        else:
+            is_new = before.stage != "resting" and kind != old_news
+        if is_new:
+            notify.tell(self.record.places, self.status, kind, news.sentence(self.status))
 
     def amended(self, asked: Spec) -> "Lifecycle":
         """The same worker with another spec, unless it has begun. It keeps its messages, and any checkout."""

@@ -5,13 +5,11 @@ import shlex
 
 from msgspec import Struct
 
-from confine.model.errors import CrewError
-from confine.model.paths import within
 from confine.model.spec import ANY_HOST, THIS_HOST
 from confine.policy import trust
 from confine.policy.config import toml_file
 from confine.policy.config.toml_file import Table
-from confine.policy.places import Places, steps_to
+from confine.policy.places import Places
 
 _MOST_HOSTS = 32
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,23}")
@@ -36,11 +34,7 @@ def load_hosts(places: Places) -> list[Address]:
     path = places.hosts_file
     content = toml_file.read_bytes(path)
     addresses = read_hosts(places, path, content)
-    steps, exposed = steps_to(path), trust.exposed_places(places)
-    if any(within(step, place) for step in steps for place in exposed) and not trust.is_accepted(places, path, content):
-        reason = f"{path} is in a place that a worker could write to, and has not been accepted as it is now."
-        raise CrewError(reason, f"Read it, then run: crew accept {path}")
-    trust.note_in_use(places, steps[-1])
+    trust.check_is_users_own(places, path, content)
     return addresses
 
 

@@ -14,6 +14,7 @@ from confine.host.views import with_pull_request, with_summary
 from confine.model import actions
 from confine.model.advice import ProjectAllowance
 from confine.model.errors import CrewError
+from confine.model.news import Happened
 from confine.model.profile_spec import BUILT_IN
 from confine.model.removed import Archived, Found, Holding, Removed, Restored
 from confine.model.shown import Review, Worker
@@ -78,12 +79,14 @@ class SshHost:
                 return self.present(value)
             case Restored():
                 return structs.replace(value, worker=self.present(value.worker))
-            case Removed():
+            case Removed() | Happened(is_removed=True):
                 worker = structs.replace(value.worker, name=self.full(value.worker.name), host=self.name)
                 return structs.replace(value, worker=worker)
             case Archived():
                 removed, review = self._from_here(value.removed, None), self._from_here(value.review, None)
                 return structs.replace(value, removed=removed, review=review)
+            case Happened(is_removed=False):
+                return structs.replace(value, worker=self.present(value.worker))
             case Found():
                 return structs.replace(value, worker=self.full(value.worker))
             case Holding():

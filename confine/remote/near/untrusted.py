@@ -80,7 +80,6 @@ def _checked(worker: Worker) -> Worker:
     for name in ("engine", "profile", "session_id", "branch", "sandbox", "lead", "copy_of", "folder"):
         fields[name] = fields[name] and one_line(fields[name])
     fields |= {name: item[:_MOST_LISTED] for name, item in fields.items() if isinstance(item, list)}
-    fields["pulse"] = {moment: abs(count) for moment, count in list(worker.pulse.items())[:_MOST_LISTED]}
     return Worker(**fields)
 
 

@@ -93,6 +93,8 @@ class Notes(Struct):
     """The commits that first reached the user's repository from this checkout."""
     unverified: list[str] = []
     """Those that went there under `--no-verify`. The hooks still judge them before they go further."""
+    dropped: list[str] = []
+    """Files that the user took out of the work, and that its commits still have."""
     to_mend: dict[str, str] = {}
     """What to tell the worker of the last refusal of its work, by the id that the work had."""
     landed_at: float = 0.0

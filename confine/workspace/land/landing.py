@@ -44,7 +44,7 @@ def land(work: Work, how: Landing) -> Landed:
         reviewing.check_is_as_reviewed(work, how.reviewed)
     merge = work.merge
     garbled = work.commit_with_controls()
-    squash = how.squash or bool(merge.settled or garbled)
+    squash = how.squash or bool(merge.settled or garbled or shadow.notes.dropped)
     is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())
     if merge.is_contained or is_empty:
         shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
@@ -61,6 +61,8 @@ def land(work: Work, how: Landing) -> Landed:
     intent = transaction.Intent(repository.top, branch, merge.target, result, landing=past)
     transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
 
+    dropped = shadow.notes.dropped
+    why_squashed = [f"It is one commit, which keeps {name_some(dropped)} out of your history."] if dropped else []
     return Landed(
         name,
         branch,
@@ -68,7 +70,7 @@ def land(work: Work, how: Landing) -> Landed:
         had_to_squash=bool(merge.settled) and not how.squash,
         guarded=tuple(sorted(work.guarded)),
         moves_submodule=any(entry.mode == SUBMODULE and entry.path in work.submodules for entry in work.entries),
-        notes=(*([_CLEANED] if garbled and not how.squash else ()), *work.left_behind()),
+        notes=(*([_CLEANED] if garbled and not how.squash else ()), *why_squashed, *work.left_behind()),
     )
 
 

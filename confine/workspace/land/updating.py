@@ -13,12 +13,13 @@ from typing import NamedTuple
 from msgspec import structs
 
 from confine import files
-from confine.model.changes import Updated
+from confine.model.changes import Updated, spell_out_name
 from confine.model.errors import CrewError
 from confine.workspace.git.entries import Entry, between, stage
 from confine.workspace.git.shadow import Shadow, Updating
 from confine.workspace.land import copied
 from confine.workspace.make import following
+from confine.workspace.read import diffs
 from confine.workspace.read.work import NeedsMending, Work
 
 Runner = Callable[[str], tuple[int, str]]
@@ -55,6 +56,29 @@ def update(work: Work, run: Runner, send: Callable[[str], None] | None = None) -
         theirs = _stand_in(work, title) if merge.settled else merge.target
         move(work, run, send, tip, theirs, Merging(title, merge.tree, merge.conflicts))
     return Updated(work.name, branch, was_behind=True, conflicts=merge.conflicts)
+
+
+def drop(shown: str, work: Work, run: Runner, send: Callable[[str], None] | None = None) -> Updated:
+    """Put a file of the change back as it was, under both names if it was renamed. `shown` is its path in a review.
+
+    No commit is made, so what was not committed stays out of the history. What was, makes a merge squash.
+    """
+    shadow, git = work.shadow, work.shadow.git.using(GIT_LITERAL_PATHSPECS="1")
+    work.check_is_whole()
+    fields = iter(git.fields("diff-tree", "--raw", "-z", *diffs.OPTIONS, *diffs.span(shadow, work.merge)))
+    changes = [[next(fields) for _ in range(1 + summary.split()[-1].startswith("R"))] for summary in fields]
+    paths = next((names for names in changes if spell_out_name(names[-1]) == shown), None)
+    if paths is None or paths[-1] in shadow.submodules or not work.merge.bases:
+        raise CrewError(f"{shown} is not a file of {work.name}'s own change.", "Ask the worker to take it out.")
+    base = work.merge.bases[0]
+    if git("rev-list", "-1", "--full-history", work.snapshot.head, f"^{base}", "--", *paths):
+        shadow.notes.dropped = sorted({*shadow.notes.dropped, *paths})
+        shadow.save()
+    share(shadow, base, send)
+    add = [f"{{ git --literal-pathspecs add -A -f -- {shlex.quote(path)} 2>/dev/null || true; }}" for path in paths]
+    restore = f"git --literal-pathspecs restore --source={base} --staged --worktree -- {shlex.join(paths)}"
+    _carry_out(work, run, [*add, restore])
+    return Updated(work.name, shadow.target_branch() or "HEAD", was_behind=False)
 
 
 def move(

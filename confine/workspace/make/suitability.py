@@ -8,6 +8,7 @@ from confine.model.errors import CrewError
 from confine.model.paths import parents, within
 from confine.policy.places import Places
 from confine.workspace.git.repository import NotInRepository, Repository
+from confine.workspace.make import proposing
 from confine.workspace.make.project import CLAUDES_OWN, load_project
 
 
@@ -45,6 +46,9 @@ def left_out(places: Places, folder: str, crew_file: str | None) -> Iterator[str
     if paths:
         fix = "To include them, commit first, or use --in-place."
         yield f"Your uncommitted changes are left out of its checkout: {name_some(paths, 3)}. {fix}"
+    if locks := proposing.lock_files(repository):
+        fix = "Press , in the dashboard to have one written."
+        yield f"There is a {next(iter(locks))} and no set-up line, so its checkout has no dependencies. {fix}"
     uses_jj = os.path.isdir(f"{repository.top}/.jj")
     if uses_jj and "jj" not in (load_project(places, repository.top).setup or "").split():
         fix = 'For jj there, write setup = "jj git init --colocate" in .crew/project.toml.'
