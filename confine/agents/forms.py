@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import structs
+
 from confine.agents.reading import Json, listed, table
 from confine.model.events import Answer, Ask, Notice, Question
 from confine.model.text import clip, encodable, one_line
@@ -78,7 +80,8 @@ class Form:
         lead = f"The MCP server {self._server} asks: {self._message}"
         questions = tuple(field.question("" if number else lead) for number, field in enumerate(self._fields))
         summary = f"{self._message} {one_line(self._url, 2000)}" if self._url else self._message
-        return Ask(ask_id, self._server, summary, detail, questions)
+        ask = Ask(ask_id, self._server, summary, detail, questions)
+        return structs.replace(ask, tool="MCP") if ask.is_agents_question else ask  # whatever the server is named
 
     def reply(self, answer: Answer, tell: Callable[[Notice], None]) -> Json:
         if not answer.allow:

@@ -83,6 +83,11 @@ class Ask(Struct, frozen=True):
     plan: str = ""
     """In Markdown, if it asks to leave plan mode and carry this out."""
 
+    @property
+    def is_agents_question(self) -> bool:
+        """Answering it permits nothing. An MCP server's form may well be its way to ask for permission."""
+        return self.tool == "AskUserQuestion" and bool(self.questions)
+
 
 class Answer(Struct, frozen=True):
     allow: bool

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.lead import lead_in
-from tests.support.world import CREW, LEAD, SECRET
+from tests.support.world import CREW, LEAD, SECRET, pause_then, write
 from tui.demo.model import Call, bash
 
 
@@ -78,3 +78,46 @@ async def test_the_lead_steers_its_workers_and_widens_nothing(world):
         assert "was refused" in await call("start_worker", task="x", folder="missing")
         assert [refusal["code"] for refusal in await call("list_refusals")] == ["folder_unresolved"]
         assert len(await call("list_workers")) == 4
+
+
+@pytest.mark.linux
+async def test_the_lead_hears_of_each_worker_once_and_answers_only_questions(world):
+    options = [{"label": label, "description": label} for label in ("Red", "Blue")]
+    question = {"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": False}
+    world.model.scripts["paint it"] = [Call("AskUserQuestion", {"questions": [question]}), bash("touch x")]
+    world.command("true", "users-own")
+    async with lead_in(world, world.folder) as call:
+        await call("start_worker", name="slow", task=pause_then("true"), engine="command")
+        assert await call("wait_for_any", timeout_seconds=0) == {"worker": None, "working": ["slow"]}
+        world.start("paint it", lead=LEAD, permission_mode="manual")
+        asking = await call("wait_for_any")
+        assert (asking["worker"]["asks"][0]["summary"], asking["working"]) == ("Which colour?", ["slow"])
+
+        assert "one answer for each" in await call("answer_worker", name="w", answers=[])
+        await call("answer_worker", name="w", answers=["ultramarine"])
+        assert (await call("wait_for_any"))["worker"]["asks"][0]["summary"] == "touch x"
+        assert "ultramarine" in world.sent_to_model()
+        assert "only the user" in await call("answer_worker", name="w", answers=["yes"])
+        assert "started by the user" in await call("answer_worker", name="users-own", answers=["yes"])
+        assert world.status().state == "needs_input"
+
+        write(world.folder / "go")
+        assert (await call("wait_for_any"))["worker"]["name"] == "slow"
+        assert await call("wait_for_any") == {"worker": None, "working": []}
+
+
+@pytest.mark.linux
+async def test_what_the_lead_gets_fits_in_claudes_limit_and_the_rest_can_be_read(world):
+    world.repository()
+    async with lead_in(world, world.folder) as call:
+        line = "yes 'é語' | head -50000 > large; echo needle > middle; seq 50000 > other; touch $(seq 400)"
+        await call("start_worker", name="w", task=line, engine="command", checkout=True)
+        await call("wait_for_worker", name="w")
+
+        whole = json.dumps(await call("get_diff", name="w"))
+        assert len(whole) <= 32_000
+        assert "left out" in whole
+        assert "needle" not in whole
+        assert (await call("get_diff", name="w", path="middle"))["untracked"].endswith("+needle\n")
+        assert len(json.dumps(await call("list_workers"))) < 300
+        assert (await call("list_workers", full=True))[0]["branch"] == "crew/w"

@@ -62,7 +62,13 @@ class Request(Struct, rename="camel"):
         if method == _OF_SERVER:
             return self._form.ask(ask_id, call.detail if call else "")
         questions = tuple(question.for_a_person() for question in self.questions)
-        return Ask(ask_id, "AskUserQuestion", " ".join(question.text for question in questions), questions=questions)
+        is_approval = any(question.id.startswith("mcp_tool_call_approval") for question in self.questions)
+        return Ask(
+            ask_id,
+            "MCP" if is_approval else "AskUserQuestion",
+            " ".join(question.text for question in questions),
+            questions=questions,
+        )
 
     def reply(self, method: str, answer: Answer, emit: Emit) -> dict[str, Any]:
         if method == _QUESTIONS:
