@@ -121,6 +121,10 @@ try_test_tools() {
   if command -v npm >/dev/null; then
     try need_node_package @google/gemini-cli@0.72.0
     try need_node_package @openai/codex@0.177.3 .tools/codex
+    local platform
+    platform=$(node -p 'process.platform + "-" + process.arch')
+    try need_node_package "opencode-$platform@1.19.5" .tools/opencode
+    try need_node_package @github/copilot@1.0.102 .tools/copilot
   fi
   .venv/bin/python -m compileall -q confine tui
 }

@@ -134,6 +134,8 @@ class Agent(ABC):
         """The real folders in which its conversation is saved."""
         self.scripts: list[str] = []
         """Files that its command line or the user's settings name. They are given, read-only. `needs` adds to them."""
+        self.own_port: int | None = None
+        """One on which it listens for its own use."""
 
     @property
     def about_sandbox(self) -> str:

@@ -23,7 +23,7 @@ def planned_by(tool_input: Json) -> Planned | None:
     if not isinstance(tool_input.get("todos"), list):
         return None
     items = listed(tool_input["todos"], dict)
-    return planned((item.get("content") or item.get("description", ""), item.get("status")) for item in items)
+    return planned((item.get("content", ""), item.get("status")) for item in items)
 
 
 def plan_limit(name: str, used: float, resets_at: float | None) -> PlanLimit:

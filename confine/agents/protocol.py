@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from confine.model.events import Answer, Event, Message
+from confine.model.images import Image
 
 if TYPE_CHECKING:
     from asyncio import StreamReader, StreamWriter
@@ -69,6 +70,8 @@ class Protocol(ABC):
         """Gives what the sandbox has refused since it was last asked, in words for the model."""
         self.may_go_on: Callable[[], bool] = lambda: True
         """To be asked before each further call of the model. After a no, the keeper ends the process."""
+        self.images_in: Callable[[str], list[Image]] = lambda text: []
+        """Gives the images that go with a message."""
 
     @abstractmethod
     async def run(self, stdout: "StreamReader", stdin: "StreamWriter") -> None:

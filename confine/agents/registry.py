@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from confine.agents.acp.agent import AcpAgent
+from confine.agents.acp.agent import AcpAgent, engines
 from confine.agents.base import Agent
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.codex.agent import CodexAgent
@@ -12,6 +12,7 @@ from confine.model.profile import Rule
 from confine.policy.places import Places
 
 AGENTS: dict[str, type[Agent]] = {"claude": ClaudeAgent, "command": CommandAgent, "acp": AcpAgent, "codex": CodexAgent}
+AGENTS |= engines()
 ENGINES = tuple(AGENTS)
 PERMISSION_MODES = ("bypassPermissions", "acceptEdits", "manual", "default", "auto", "dontAsk", "plan")
 

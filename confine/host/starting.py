@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from msgspec import structs
@@ -12,6 +12,7 @@ from confine import files
 from confine.agents.registry import ENGINES, PERMISSION_MODES
 from confine.host import client
 from confine.host.calls import call
+from confine.host.images import check_takes_images, with_marks
 from confine.host.workers import AboutWorkers, check_message
 from confine.keeper import liveness
 from confine.keeper.control import Request
@@ -22,6 +23,7 @@ from confine.launch.plan import load_profile_spec
 from confine.launch.worker_plan import preview
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.events import Ended, Refusal
+from confine.model.images import Image
 from confine.model.shown import Worker
 from confine.model.spec import MOST_COPIES, MOST_RETRIES, THIS_HOST, Spec
 from confine.model.status import Status
@@ -50,22 +52,22 @@ class Starting(AboutWorkers):
         if not draft:
             check_request(spec)
 
-    def start(self, spec: Spec) -> Worker:
+    def start(self, spec: Spec, images: Sequence[Image] = ()) -> Worker:
         """The result says how far it got: it may be queued, still starting, refused or already over."""
-        return self.put_on_record(self._named(self._placed(spec)), held=False)
+        return self._start_with(self._named(self._placed(spec)), images)
 
     def add(self, spec: Spec) -> Worker:
         """Put a worker on record, for `resume` to start."""
         return self.put_on_record(self._named(self._placed(spec)), held=True)
 
-    def start_copies(self, spec: Spec, count: int) -> list[Worker]:
+    def start_copies(self, spec: Spec, count: int, images: Sequence[Image] = ()) -> list[Worker]:
         """Several tries at one task, each in a checkout, named NAME-1 and so on. If a name is taken, none starts."""
         first, *rest = copies_of(self._named(self._placed(structs.replace(spec, wants_checkout=True))), count)
         for each in (first, *rest):
             self.check_name_is_free(each.name, each.host)
-        started = [self.put_on_record(first, held=False)]
+        started = [self._start_with(first, images)]
         if started[0].state != "refused":  # or the rest would be, for the same reason
-            started += [self.put_on_record(each, held=False) for each in rest]
+            started += [self._start_with(each, images) for each in rest]
         return started
 
     def run_in_foreground(self, spec: Spec) -> Worker:
@@ -126,6 +128,15 @@ class Starting(AboutWorkers):
                     break
                 files.remove(_reservation(self.places, name))
         return name
+
+    def _start_with(self, spec: Spec, images: Sequence[Image]) -> Worker:
+        if not images:
+            return self.put_on_record(spec, held=False)
+        check_takes_images(spec.engine, images)
+        name = self.put_on_record(structs.replace(spec, task=with_marks(spec.task, images)), held=True).name
+        for image in images:
+            self.workers.give_image(name, image)
+        return self.workers.resume(name)
 
     def _placed(self, spec: Spec, *, draft: bool = False) -> Spec:
         spec = with_open_check(self.places, spec)

@@ -4,7 +4,7 @@ Those that only read a journal or a profile give nothing for a worker that is go
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from msgspec import structs
 from confine import files
 from confine.host import client, removal, views
 from confine.host.calls import Listener, Part, Watch, call
+from confine.host.images import check_takes_images, with_marks
 from confine.host.watch import LocalWatch, read_mark
 from confine.keeper import control, killing, liveness
 from confine.keeper.control import Request, Response
@@ -25,12 +26,14 @@ from confine.model import actions
 from confine.model.advice import with_hosts
 from confine.model.errors import CrewError, suggest
 from confine.model.events import Answer
+from confine.model.images import Image
 from confine.model.profile import Profile
 from confine.model.shown import PAGE_BYTES, Page, Use, Worker
 from confine.model.spec import Caps, Spec
 from confine.policy.conversations import new_session_id
 from confine.policy.given.environment import WORKER_MARK
 from confine.store import disk, journal, side_processes
+from confine.store import images as stored_images
 
 LONGEST_MESSAGE = 100_000
 
@@ -163,6 +166,20 @@ class Workers(Part):
             checkout.follow(self.places, record)
         client.request(self.store, request)
         return self.get(name)
+
+    def send_with(self, name: str, text: str, images: Sequence[Image]) -> Worker:
+        check_message(text)
+        if images:
+            check_takes_images(self.get(name, with_work=False).engine, images)
+        for image in images:
+            self.give_image(name, image)
+        return self.send(name, with_marks(text, images))
+
+    @call("once")
+    def give_image(self, name: str, image: Image) -> None:
+        """From now on it goes with each of the worker's messages that has its mark."""
+        client.check_not_a_worker(self.places)
+        stored_images.keep(self.store.find(name), image)
 
     @call("once")
     def set_caps(self, name: str, caps: Caps) -> Worker:

@@ -39,6 +39,7 @@ from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
 from confine.policy.conversations import new_session_id
+from confine.store import images
 from confine.store.records import Record
 
 T = TypeVar("T")
@@ -197,6 +198,7 @@ class _Keeper:
     async def _attend_agent(self, run: MeteredRun, protocol: Protocol) -> None:
         resumed = self._record.spec().launched
         protocol.blocks, protocol.may_go_on = self._recorder.take_blocks, self._monitor.hold_caps
+        protocol.images_in = partial(images.marked_in, self._record)
         self._monitor.mark_checkout()
         self._launcher.release()
         self._recorder.launched(run.plan, resumed=resumed)

@@ -10,7 +10,7 @@ from confine.model.spec import Caps, Spec
 from confine.policy.mentions import words_of
 from confine.policy.needs import AgentNeeds
 
-_AGENT_PROGRAMS = frozenset(("claude", "codex", "gemini", "opencode"))
+_AGENT_PROGRAMS = frozenset(filter(None, (agent.program for agent in registry.AGENTS.values())))
 
 
 def one_holds(spec: Spec) -> bool:

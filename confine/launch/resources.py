@@ -65,6 +65,10 @@ class MeteredRun(Run):
 
     def ports(self) -> dict[int, int]:
         """The worker's own port for each at which the user reaches one of its servers."""
+        of_agent = self.plan.agent.own_port if self.plan.agent else None
+        return {outer: own for outer, own in self._listening().items() if own != of_agent}
+
+    def _listening(self) -> dict[int, int]:
         forwarded = self.sandbox.forwarded_ports()
         if forwarded is not None:
             return forwarded

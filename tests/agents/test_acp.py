@@ -32,7 +32,7 @@ def shell(command):
     return Call("run_shell_command", {"command": command})
 
 
-def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemini):
+def test_a_whole_turn_with_an_edit_and_a_flagged_attempt(world, gemini):
     chat = write(world.home / ".gemini/tmp/other/chats/a.jsonl", SECRET)
     write(world.config / ".credentials.json", SECRET)
     steps = [
@@ -48,34 +48,6 @@ def test_a_whole_turn_with_an_edit_a_flagged_attempt_and_a_follow_up(world, gemi
     assert (flag.path, flag.allowable) == (str(world.lead), False) and "cat" in flag.call_summary
     assert SECRET not in world.sent_to_model() and "ANTHROPIC_API_KEY" not in world.sent_to_model()
     assert {path.name for path in (world.home / ".gemini").iterdir()} == {"settings.json", "tmp"}
-
-    world.model.scripts["one more"] = ["Followed up."]
-    world.crew("send", "w", "one more")
-    assert world.wait().result == "Followed up."
-    assert world.workers.kill("w").state == "killed"
-    until(lambda: not world.leftovers())
-    world.model.scripts["after the kill"] = ["Back again."]
-    world.crew("send", "w", "after the kill")
-    assert world.wait().result == "Back again."
-
-
-@pytest.mark.linux
-def test_approval_denial_and_interrupt_under_strict(world, gemini):
-    steps = [shell("touch allowed"), shell("touch denied"), "Done."]
-    status = world.turn(steps, permission_mode="manual", profile="strict", **gemini)
-    assert status.state == "needs_input" and "touch allowed" in status.asks[0].summary
-    world.crew("approve", "w")
-    assert "touch denied" in world.wait().asks[0].summary
-    world.crew("deny", "w")
-    assert world.wait().state == "idle"
-    world.model.scripts["long job"] = [shell("touch started; sleep 100")]
-    world.workers.send("w", "long job")
-    world.wait()
-    world.crew("approve", "w")
-    until((world.folder / "started").exists)
-    world.crew("interrupt", "w")
-    assert world.wait().state == "idle"
-    assert sorted(path.name for path in world.folder.iterdir()) == ["allowed", "started"]
 
 
 def test_always_is_passed_on_to_the_agent(world, gemini):

@@ -158,28 +158,6 @@ def test_requests_wait_for_an_answer_from_the_command_line(world):
     assert "not waiting" in world.crew("approve", "w", code=1).stderr
 
 
-def test_a_question_is_answered(world):
-    options = [{"label": label, "description": label} for label in ("Red", "Blue")]
-    question = {"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": False}
-    status = world.turn([Call("AskUserQuestion", {"questions": [question]}), "Thanks."])
-    assert status.asks[0].questions[0].options == ("Red", "Blue")
-    assert "crew answer w TEXT" in world.crew("approve", "w", code=1).stderr
-    world.crew("answer", "w", "ultramarine")
-    assert world.wait().state == "idle"
-    assert "ultramarine" in world.sent_to_model()
-
-
-def test_interrupt_ends_the_turn_and_the_worker_goes_on(world):
-    world.model.scripts["long job"] = [bash("touch started; sleep 100")]
-    world.start("long job")
-    until((world.folder / "started").exists)
-    world.crew("interrupt", "w")
-    assert world.wait().state == "idle"
-    world.model.scripts["short job"] = ["Still here."]
-    world.workers.send("w", "short job")
-    assert world.wait().result == "Still here."
-
-
 def test_claudes_own_guard_is_named_as_the_source(world):
     write(world.config / "settings.json", json.dumps({"permissions": {"deny": ["Bash(cat:*)"]}}))
     world.turn([bash(f"cat {world.history}"), bash("cat /etc/hostname"), "Done."])
@@ -194,9 +172,6 @@ def test_no_setting_or_tool_input_lifts_the_confinement(world):
     world.turn([Call("Bash", {"command": f"cat {world.lead}", "dangerouslyDisableSandbox": True}), "Done."])
     assert SECRET not in world.sent_to_model()
     assert [flag.path for flag in world.flags()] == [str(world.lead)]
-    offered = {tool["name"] for tool in world.requests[-1]["tools"]}
-    assert "Bash" in offered and not offered & {"SendMessage", "ListAgents", "EnterWorktree"}
-    assert not offered & {"ScheduleWakeup", "CronCreate"}
 
 
 def test_a_signed_out_worker_says_so(world):

@@ -1,13 +1,14 @@
-"""Claude's subagents, its organisation's settings and its bare mode."""
+"""Claude's subagents, its plan's limits, its organisation's settings and its bare mode."""
 
 import json
 import plistlib
+import time
 
 import pytest
 
 from confine.agents.claude import environment, settings
 from confine.model import events
-from tests.support.claude import hook, script
+from tests.support.claude import hook, script, subscribe
 from tests.support.world import CLAUDE, write
 from tui.demo.model import Call, bash
 
@@ -78,3 +79,15 @@ def test_a_claude_that_is_bare_by_default_fails_a_worker_and_the_doctor_says_why
     assert status.state == "failed"
     assert "bare mode, which skips your hooks" in status.detail
     assert "bare mode, which skips your hooks" in world.crew("doctor", code=1).stdout
+
+
+def test_a_subscriptions_windows_are_reported(world):
+    subscribe(world)
+    resets = int(time.time()) + 3000
+    told = {"status": "allowed", "5h-utilization": 0.25, "5h-reset": resets, "7d-utilization": 0.5, "7d-reset": resets}
+    world.model.headers = {f"anthropic-ratelimit-unified-{name}": str(value) for name, value in told.items()}
+
+    windows = world.turn(["Hello."]).plan_limits
+
+    assert [(one.name, one.used, one.resets_at) for one in windows] == [("5h", 0.25, resets), ("week", 0.5, resets)]
+    assert [one["used"] for one in world.json("show", "w")["plan_limits"]] == [0.25, 0.5]

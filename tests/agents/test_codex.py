@@ -119,14 +119,6 @@ def test_it_asks_before_a_tool_of_the_users_mcp_server(world):
     assert (world.folder / "patched").exists()
 
 
-def test_its_default_model_runs_commands_from_scripts(world):
-    config = world.home / ".codex/config.toml"
-    write(config, config.read_text().replace('model = "scripted"', ""))
-    script = 'text((await tools.exec_command({cmd: "echo from a script"})).output)'
-    assert world.turn([Call("exec", {"script": script}), "Ran."], engine="codex", profile="strict").result == "Ran."
-    assert [result.text for result in world.events(events.ToolResult)] == ["from a script\n"] and world.flags() == []
-
-
 def test_a_rate_limit_pauses_a_crews_worker(world):
     world.model.scripts["limited"] = [429]
     write(world.folder / "crew.toml", '[workers.w]\nengine = "codex"\ntask = "limited"')

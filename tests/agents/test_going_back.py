@@ -68,16 +68,6 @@ def test_files_and_conversation_go_back_together(world, engine):
     assert "Good" in world.git("log", "--format=%s")
 
 
-def test_an_agent_that_cannot_go_back_is_told_what_happened(world, gemini):
-    world.turn(["answer-1"], **gemini)
-    tell(world, "w", "prompt-2")
-    assert "conversation can't go back" in world.crew("rewind", "w", "1").stdout
-    sent = tell(world, "w", "prompt-3")
-    assert 'back to how they were after you answered \\"task for w\\"' in sent
-    assert tell(world, "w", "prompt-4").count("[From crew]") == 1
-    assert "had no commit in git" in world.crew("fork", "w", code=1).stderr
-
-
 def test_a_command_in_place_is_rewound_and_forked(world):
     world.repository(**{"src/a": "one\n", "top": "one\n"})
     folder = write(world.folder / "src/mine", "uncommitted\n").parent

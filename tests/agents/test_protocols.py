@@ -13,6 +13,7 @@ from confine.agents.forms import Form
 from confine.agents.protocol import Background, Greeted, Heard
 from confine.model import events
 from confine.model.events import Answer, Message
+from confine.model.images import Image
 from tests.support.wire import running
 from tests.support.world import OWN
 
@@ -293,3 +294,46 @@ async def test_an_acp_message_is_found_among_stray_output():
         await wire.say(f"Saving...{json.dumps(END)}")
         assert [ending.result for ending in wire.told(events.TurnEnded)] == ["All done."]
         assert [output.text for output in wire.told(events.Output)] == ["Saving...\n"]
+
+
+# Progress and plan limits
+
+
+async def test_codex_tells_of_its_plan_and_its_windows():
+    steps = [
+        {"step": "a", "status": "completed"},
+        {"step": "b", "status": "pending"},
+        {"step": "c", "status": "inProgress"},
+    ]
+    windows = {
+        "primary": {"usedPercent": 25, "windowDurationMins": 300, "resetsAt": 2000000000},
+        "secondary": {"usedPercent": 140, "windowDurationMins": 10080, "resetsAt": 2**60},
+    }
+    async with codex_in_a_turn() as wire:
+        await wire.say(
+            notice("turn/plan/updated", plan=steps), notice("account/rateLimits/updated", rateLimits=windows)
+        )
+        assert [news.todo for news in wire.told(events.Planned)] == [events.Todo(1, 3, "c")]
+        told = [(one.name, one.used, one.resets_at) for one in wire.told(events.Usage)[0].plan_limits]
+        assert told == [("5h", 0.25, 2000000000), ("week", 1, None)]
+
+
+async def test_an_acp_agent_tells_of_its_plan():
+    entries = [{"content": status, "status": status, "priority": "low"} for status in ("completed", "pending")]
+    async with acp_in_a_turn() as wire:
+        await wire.say(update("plan", entries=entries))
+        assert [news.todo for news in wire.told(events.Planned)] == [events.Todo(1, 2, "pending")]
+
+
+async def test_an_acp_agent_that_takes_no_images_is_sent_none():
+    async with acp_in_a_turn() as wire:
+        wire.protocol.images_in = lambda text: [Image(b"GIF89a")]
+        wire.protocol.send(Message("next", "look"))
+        await wire.say(END)
+        assert [part["type"] for part in wire.calls("session/prompt")[1]["params"]["prompt"]] == ["text"]
+        assert "takes no images" in wire.notices
+
+
+def test_a_servers_form_never_passes_for_the_agents_question():
+    form = Form("AskUserQuestion", "Deploy?", {"properties": {"sure": {"type": "boolean"}}}, None)
+    assert not form.ask("id").is_agents_question

@@ -8,7 +8,7 @@ from confine.model import events
 from confine.model.shown import Worker
 from confine.model.text import closing_question
 from tests.support.claude import PYTHON
-from tests.support.codex import add_codex, stream
+from tests.support.codex import add_codex, stream, with_default_model
 from tests.support.world import until, write
 from tui.demo.model import Call
 from tui.look import cells, needs, words
@@ -38,12 +38,6 @@ def script(source):
 
 def shell(line):
     return script(f"await tools.exec_command({json.dumps({'cmd': line, 'yield_time_ms': 30000})})")
-
-
-def with_default_model(world):
-    add_codex(world)
-    config = world.home / ".codex/config.toml"
-    write(config, config.read_text().replace('model = "scripted"', ""))
 
 
 def refuse_calls(world, status, error):

@@ -7,7 +7,7 @@ import time
 import uuid
 
 from tests.support.world import PROJECT, write
-from tui.demo.model import Call
+from tui.demo.model import Call, Thought
 
 CODEX = PROJECT / ".tools/codex/node_modules/.bin/codex"
 
@@ -25,6 +25,12 @@ def add_codex(world, config=""):
     write(world.home / ".codex/config.toml", f'model = "scripted"\nopenai_base_url = "{url}"\n{config}')
     _answer_codex(world)
     world.model.RequestHandlerClass = type("Handler", (world.model.RequestHandlerClass,), {"do_GET": _no_websockets})
+
+
+def with_default_model(world):
+    add_codex(world)
+    config = world.home / ".codex/config.toml"
+    write(config, config.read_text().replace('model = "scripted"', ""))
 
 
 def _no_websockets(handler):
@@ -70,6 +76,10 @@ def turns_of(request):
 def stream(step):
     tag = uuid.uuid4().hex
     yield {"type": "response.created", "response": {"id": tag}}
+    if isinstance(step, list) and isinstance(step[0], Thought):
+        summary = [{"type": "summary_text", "text": step[0].text}]
+        yield {"type": "response.output_item.done", "item": {"type": "reasoning", "id": "rs", "summary": summary}}
+        step = step[1]
     if isinstance(step, Call):
         namespace, _, name = step.tool.rpartition(".")
         item = {"call_id": tag, "name": name, "namespace": namespace or None}

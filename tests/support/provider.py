@@ -19,7 +19,7 @@ from tests.support.world import leave_out, write
 
 NAMES = (
     "api.anthropic.com", "gateway.test", "api.openai.com", "auth.openai.com", "chatgpt.com", "us.chatgpt.com",
-    "generativelanguage.googleapis.com",
+    "generativelanguage.googleapis.com", "api.github.com", "api.individual.githubcopilot.com",
 )  # fmt: skip
 _WORKSPACE = {
     "id": "account", "plan_type": "enterprise", "structure": "workspace", "account_routing_override": "us",

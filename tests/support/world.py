@@ -31,6 +31,7 @@ CREW = os.environ.get("CREW_COMMAND") or str(Path(sys.executable).with_name("cre
 CLAUDE = Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"
 LEAD = "11111111-1111-4111-8111-111111111111"
 OWN = "22222222-2222-4222-8222-222222222222"
+PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 SECRET = "the lead's secret words"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from confine.host import reports, starting
+from confine.host import images, reports, starting
 from confine.host.host import Host
 from confine.host.starting import ENGINES, PERMISSION_MODES
 from confine.model.errors import CrewError
@@ -45,6 +45,11 @@ def _launch_options(command: Command) -> Command:
     return command
 
 
+_image_option = click.option(
+    "--image", "image_paths", type=click.Path(readable=False), multiple=True, help="An image to go with it."
+)
+
+
 def _spec(folder: str, profile: str, **fields: Any) -> Spec:
     return Spec(folder=absolute(folder), profile=profile_reference(profile), **fields)
 
@@ -52,7 +57,7 @@ def _spec(folder: str, profile: str, **fields: Any) -> Spec:
 @click.command()
 @_launch_options
 @click.option("--agent", metavar="CMD", help="The command of an ACP agent.")
-@click.option("--model", help="The model, for claude or codex.")
+@click.option("--model", help="The model. For opencode: PROVIDER/MODEL.")
 @click.option(
     "--permission-mode",
     type=click.Choice(PERMISSION_MODES),
@@ -76,6 +81,7 @@ def _spec(folder: str, profile: str, **fields: Any) -> Spec:
 @click.option("--retries", type=click.IntRange(0, MOST_RETRIES), default=0, help="Tries again after a failed check.")
 @click.option("--copies", type=click.IntRange(1, MOST_COPIES), help="Several tries at once, named NAME-1 and so on.")
 @click.option("--issue", type=click.IntRange(1, 2**31 - 1), metavar="NUMBER", help="Take the task from a GitHub issue.")
+@_image_option
 @host_option
 @cap_options
 @json_option
@@ -86,6 +92,7 @@ def start(
     sources: tuple[str, ...],
     checkout: bool | None,
     copies: int | None,
+    image_paths: tuple[str, ...],
     as_json: bool,
     **fields: Any,
 ) -> None:
@@ -109,7 +116,8 @@ def start(
     spec = starting.with_checkout_chosen(host.places, spec.with_sources(sources), True if copies else checkout)
     if spec.retries and not spec.has_check:
         raise click.UsageError("--retries goes with --check, or with a check in .crew/project.toml.")
-    workers = host.starting.start_copies(spec, copies) if copies else [host.starting.start(spec)]
+    given = images.load(host.places, list(map(absolute, image_paths)))
+    workers = host.starting.start_copies(spec, copies, given) if copies else [host.starting.start(spec, given)]
     for worker in workers:
         exit_unless_started(worker)
         if not as_json:
@@ -134,10 +142,13 @@ def exec_(command: tuple[str, ...], **fields: Any) -> None:
 
 @click.command()
 @worker_argument()
+@_image_option
 @click.argument("text")
-def send(name: str, text: str) -> None:
+def send(name: str, text: str, image_paths: tuple[str, ...]) -> None:
     """Send a follow-up. A worker that has ended is resumed with it."""
-    worker = open_host().workers.send(name, text_or_stdin(text))
+    host = open_host()
+    given = images.load(host.places, list(map(absolute, image_paths)))
+    worker = host.workers.send_with(name, text_or_stdin(text), given)
     exit_unless_started(worker)
     delay = outcomes.delay(worker)
     if delay:

@@ -20,11 +20,16 @@ class Call:
     input: Json
 
 
+@dataclass(frozen=True)
+class Thought:
+    text: str
+
+
 def bash(command: str) -> Call:
     return Call("Bash", {"command": command})
 
 
-Step = str | Call | Sequence[str | Call] | int
+Step = str | Call | Sequence[str | Call | Thought] | int
 """One answer: prose, tool calls, both, or an HTTP status to fail with."""
 
 
@@ -40,6 +45,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.on_request: Callable[[Json], None] = lambda request: None
         self.keys: set[str] = set()
         """Each key that a call has come with."""
+        self.headers: dict[str, str] = {}
+        """They go with each answer."""
         self.word_delay = word_delay
         self._fallback = fallback
         self._ids = itertools.count(1)
@@ -70,7 +77,7 @@ class ScriptedModel(ThreadingHTTPServer):
                 return script[answers] if answers < len(script) else self._fallback
         return self._fallback
 
-    def stream(self, request: Json, step: str | Call | Sequence[str | Call]) -> Iterator[Json]:
+    def stream(self, request: Json, step: str | Call | Sequence[str | Call | Thought]) -> Iterator[Json]:
         blocks = [step] if isinstance(step, str | Call) else step
         usage = {"input_tokens": len(json.dumps(request)) // 4, "output_tokens": 1}
         message = {"id": f"msg_{next(self._ids)}", "type": "message", "role": "assistant", "model": request["model"]}
@@ -79,6 +86,12 @@ class ScriptedModel(ThreadingHTTPServer):
             if isinstance(block, str):
                 start: Json = {"type": "text", "text": ""}
                 deltas = [{"type": "text_delta", "text": word} for word in re.findall(r"\S+\s*|\s+", block)]
+            elif isinstance(block, Thought):
+                start = {"type": "thinking", "thinking": "", "signature": ""}
+                deltas = [
+                    {"type": "thinking_delta", "thinking": block.text},
+                    {"type": "signature_delta", "signature": "signed"},
+                ]
             else:
                 start = {
                     "type": "tool_use",
@@ -120,10 +133,13 @@ class _Handler(BaseHTTPRequestHandler):
         answer = self.server.answer(self.path, request)
         self.send_response(answer if isinstance(answer, int) else 200)
         self.send_header("Content-Type", "application/json" if isinstance(answer, int) else "text/event-stream")
+        for header in self.server.headers.items():
+            self.send_header(*header)
         self.end_headers()
         with suppress(ConnectionError):
             if isinstance(answer, int):
-                self.wfile.write(b'{"type":"error","error":{"type":"api_error","message":"scripted failure"}}')
+                error = {"type": "api_error", "message": f"scripted failure: {self.responses.get(answer, ('',))[0]}"}
+                self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
                 return
             for event in answer:
                 name = f"event: {event['type']}\n" if "type" in event else ""

@@ -1,12 +1,19 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from msgspec import structs
 
 from confine import files
-from confine.agents import hook_code, instructions, mcp_servers
-from confine.agents.acp import gemini, identity, state
+from confine.agents import certificates, hook_code, instructions, mcp_servers
+from confine.agents.acp import gemini, identity, keys, opencode, presets, state
+from confine.agents.acp.presets import GEMINI, OPENCODE, Preset
 from confine.agents.base import Agent, Capabilities, Setting
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import Json
+from confine.model import credentials
+from confine.model.credentials import KeptKey
+from confine.model.denial import Denial
 from confine.model.events import Message
 from confine.model.paths import within
 from confine.model.profile import Access, Profile, Rule
@@ -16,66 +23,97 @@ from confine.policy.given import environment
 from confine.policy.needs import AgentNeeds
 from confine.policy.places import Places
 
-_PROVIDER = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com")
-
 
 class AcpAgent(Agent):
     capabilities = Capabilities(converses=True, clear=True, counted_in="tokens")
+    preset: ClassVar[Preset | None] = None
+    """Set for an engine that needs no command line."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         path = setting.places.env.get("PATH")
-        self._words = list(setting.spec.argv) or identity.split(setting.spec.agent)
+        self._words = list(setting.spec.argv) or self._command_line(setting.spec.agent, setting.spec.model)
         identity.check_command(self._words, path)
         self.scripts = [word for word in self._words[1:] if word.startswith("/")]
         self._known = _recognise(setting.places, self._words)
         self._folders = {state.real_folder(setting.places, folder): folder for folder in self._known.folders}
+        self._opencode: opencode.Setup | None = None
+
+    @classmethod
+    def _command_line(cls, given: str | None, model: str | None = None) -> list[str]:
+        if cls.preset is None:
+            return identity.split(given)
+        chosen = [f"{cls.preset.model_option}={model}"] if model and cls.preset.model_option else []
+        return [cls.preset.command, *cls.preset.arguments, *chosen]
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:
-        return state.closed_to_all(places)
+        return () if cls.preset else state.closed_to_all(places)
 
     @classmethod
     def mcp_servers(cls, places: Places, folder: str, command: str) -> Iterable[str]:
-        known = _recognise(places, identity.split(command))
-        return mcp_servers.offered(_servers(state.real_folder(places, one) for one in known.folders if one.copied))
+        known = _recognise(places, cls._command_line(command))
+        return mcp_servers.offered(state.servers_in(places, known.folders))
 
     def needs(self, profile_spec: ProfileSpec) -> AgentNeeds:
-        places, private = self.setting.places, self.setting.private
-        with_settings = [real for real, folder in self._folders.items() if folder.copied]
-        self._settings = {real: state.settings_for_worker(real, profile_spec) for real in with_settings}
-        in_files = {name: value for real in with_settings for name, value in state.variables_in(real).items()}
+        setting, places, known = self.setting, self.setting.places, self._known
+        self._settings = {
+            real: state.settings_for_worker(real, folder, profile_spec)
+            for real, folder in self._folders.items()
+            if folder.settings
+        }
+        in_files = {name: value for real in self._settings for name, value in state.variables_in(real).items()}
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
         env = {**places.env, **from_settings, **profile_spec.env}
-        key, sets = gemini.keep_key(self.setting, profile_spec, env) if self._known.command == "gemini" else (None, {})
+        key, sets = self._keep_key(profile_spec, env)
+        given = environment.passed_on(env, profile_spec, known.variables) | profile_spec.env
+        servers = state.servers_in(places, known.folders)
         hook_urls = hook_code.urls([one.get("hooks") for found in self._settings.values() for one in found.values()])
+        own_model = [credentials.without_logins(self._opencode.url)] if self._opencode else []
         needs = AgentNeeds(
-            rules=(*(state.own_rule(places, private, folder) for folder in self._folders.values()), *self._follow(env)),
+            rules=(
+                *(state.own_rule(places, setting.private, folder) for folder in known.folders),
+                *self._follow(env),
+                *(opencode.borrowed_rules(places) if self._opencode else ()),
+            ),
             links=tuple(
                 link
                 for real, folder in self._folders.items()
                 for name in folder.copied
                 for link in instructions.links_in(f"{real}/{name}")
             ),
-            passes=self._known.variables,
+            passes=known.variables,
             from_settings=from_settings,
-            sets=sets,
-            redirects={"GEMINI_CLI_HOME": f"{private}/agent"},
-            hosts=(*_PROVIDER, *hosts.named_by(env, "GOOGLE_", "GEMINI_", "OPENAI_")),
-            named_hosts=mcp_servers.hosts_in(
-                [mcp_servers.given(_servers(with_settings), profile_spec), *hook_urls], env
+            sets={name: value for name, value in known.defaults.items() if name not in given} | sets,
+            redirects={"GEMINI_CLI_HOME": f"{setting.private}/agent"},
+            hosts=(
+                *known.hosts,
+                *hosts.named_by(env, "GOOGLE_", "GEMINI_", "OPENAI_", "COPILOT_"),
+                *hosts.named_in(own_model),
             ),
+            named_hosts=mcp_servers.hosts_in([mcp_servers.given(servers, profile_spec), *hook_urls], env),
             key=key,
         )
-        if self._known.command == "gemini":
-            self._adjust_gemini(self._settings[with_settings[0]], profile_spec, needs)
+        if known is GEMINI:
+            self._adjust_gemini(next(iter(self._settings.values())), profile_spec, needs)
         used = hook_code.variables_in([repr(self._settings)])
         self._warnings = [
             *environment.warnings(places.env, profile_spec, needs, used),
-            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(_servers(with_settings))),
-            *(() if self._known.command else _keys_left_out(places.env, profile_spec)),
+            *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(servers)),
+            *(() if known.command else _keys_left_out(places.env, profile_spec)),
+            *([known.without_key] if known.without_key and keys.is_missing(known, env) else ()),
+            *(self._opencode.warnings if self._opencode else ()),
         ]
         return needs
+
+    def _keep_key(self, profile_spec: ProfileSpec, env: Mapping[str, str]) -> tuple[KeptKey | None, dict[str, str]]:
+        """The key that the keeper holds, and the variables that the agent gets with it."""
+        key, sets = keys.in_variables(self._known, profile_spec, env) if self.setting.signs_in else (None, {})
+        if self._known is OPENCODE:
+            self._opencode = opencode.Setup(self.setting, profile_spec, env, next(iter(self._settings.values())))
+            key, sets = self._opencode.key, self._opencode.variables
+        key, trusting = certificates.trust(self.setting, key, env, keys.AUTHORITIES) if key else (None, {})
+        return key, sets | trusting
 
     def _follow(self, env: Mapping[str, str]) -> Iterator[Rule]:
         """Adds what its hooks, servers and instructions name to `scripts`, and gives what lies in its own folders."""
@@ -88,7 +126,8 @@ class AcpAgent(Agent):
             for command in hook_code.commands(list(found.values())):
                 code.follow(command, setting.spec.source_folder)
             own = (f"{real}/{name}" for name in self._known.instructions)
-            for path in sorted(code.files | instructions.imported(setting, own)):
+            named = {places.expand(path, real) for path in opencode.files_named(found)}
+            for path in sorted(code.files | instructions.imported(setting, own) | named):
                 if not within(path, real):
                     self.scripts.append(path)
                 elif not os.path.relpath(path, real).startswith(("tmp/", "history/", "extensions/", *found)):
@@ -112,8 +151,14 @@ class AcpAgent(Agent):
     def warnings(self, profile: Profile, env: Mapping[str, str]) -> Iterable[str]:
         return self._warnings
 
+    def is_routine(self, denial: Denial) -> bool:
+        return self._known is OPENCODE and opencode.is_routine(denial)
+
     def argv(self, budget: float | None) -> list[str]:
-        return self._words
+        if self.preset is not OPENCODE:
+            return self._words
+        self.own_port = opencode.free_port()
+        return [*self._words, f"--port={self.own_port}"]
 
     def prepare(self, profile: Profile) -> list[str]:
         for real, folder in self._folders.items():
@@ -122,31 +167,51 @@ class AcpAgent(Agent):
             files.remove(f"{own}/{gemini.NOTES}")
             given = (rule.path for rule in profile.rules if rule.path != real and within(rule.path, real))
             state.make_folders_above(own, (os.path.relpath(path, real) for path in given))
+        if self._opencode:
+            self._opencode.prepare()
         hook_code.make_private_logs(profile.rules)
         return []
 
     def protocol(self, emit: Emit, session_id: str | None, inbox: Sequence[Message]) -> Protocol:
         from confine.agents.acp.protocol import AcpProtocol  # the SDK takes a second to load
 
-        if self._known.command == "gemini":
+        if self._known is GEMINI:
             own = state.backing(self.setting.private, self._known.folders[0])
             emit = gemini.HookReporter(emit, f"{own}/{gemini.NOTES}").emit
         heard = frozenset(message.id for message in inbox if message.heard)
-        return AcpProtocol(emit, self.setting.folder, asks=self.setting.asks, session_id=session_id, heard=heard)
+        return AcpProtocol(
+            emit,
+            self.setting.folder,
+            asks=self.setting.asks,
+            session_id=session_id,
+            heard=heard,
+            error_mark=self._known.error_mark,
+        )
 
 
-def _recognise(places: Places, words: Sequence[str]) -> state.KnownAgent:
+def engines() -> dict[str, type[Agent]]:
+    """One for each preset that says how it is started."""
+    return {preset.command: _engine(preset) for preset in presets.PRESETS if preset.arguments}
+
+
+def _engine(known: Preset) -> type[Agent]:
+    class PresetAgent(AcpAgent):
+        capabilities = structs.replace(AcpAgent.capabilities, models=True)
+        preset = known
+        program = known.command
+        install_fix = f"Install it (npm install -g {known.package}), or add it to PATH."
+
+    return PresetAgent
+
+
+def _recognise(places: Places, words: Sequence[str]) -> Preset:
     program = identity.program_of(words)
-    return state.recognise(program, identity.real_path(program, places.env.get("PATH")))
-
-
-def _servers(folders: Iterable[str]) -> Json:
-    return {name: entry for folder in folders for name, entry in state.servers_in(folder).items()}
+    return presets.recognise(program, identity.real_path(program, places.env.get("PATH")))
 
 
 def _keys_left_out(env: Mapping[str, str], profile_spec: ProfileSpec) -> Iterator[str]:
     """For an agent that crew does not know, unless its profile has chosen a key."""
-    keys = sorted(name for name in env if name.endswith("_API_KEY"))
-    if keys and not any(environment.matches(name, profile_spec.pass_env) for name in keys) and not profile_spec.env:
-        fix = f'If it needs one, put this in a profile: pass_env = ["{keys[0]}"]'
-        yield f"crew does not know this agent, so it gets none of {', '.join(keys)}. {fix}"
+    names = sorted(name for name in env if name.endswith("_API_KEY"))
+    if names and not any(environment.matches(name, profile_spec.pass_env) for name in names) and not profile_spec.env:
+        fix = f'If it needs one, put this in a profile: pass_env = ["{names[0]}"]'
+        yield f"crew does not know this agent, so it gets none of {', '.join(names)}. {fix}"

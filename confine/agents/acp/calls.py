@@ -50,7 +50,7 @@ class ToolCalls:
         """Returns all that is known of the call."""
         call = self._open.setdefault(update.tool_call_id, _Call(update.tool_call_id))
         call.take(update)
-        awaits_input = isinstance(update, schema.ToolCallStart) and update.status == "pending" and not call.input
+        awaits_input = isinstance(update, schema.ToolCallStart) and update.status == "pending" and not call.command
         if not awaits_input:
             self._tell(call)
         if update.status in ("completed", "failed"):

@@ -1,4 +1,4 @@
-"""What crew does for Gemini alone: its API key stays in the keeper, and its failing hooks are reported."""
+"""What crew does for Gemini alone: its other secrets are kept from its commands, and its failing hooks are reported."""
 
 import os
 import shlex
@@ -6,18 +6,11 @@ import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from confine.agents import certificates
-from confine.agents.base import Setting
 from confine.agents.protocol import Emit, Signal
 from confine.agents.reading import Json, listed, table
 from confine.agents.wording import FailureNotices
-from confine.model import credentials, events
-from confine.model.credentials import KeptKey, without_logins
-from confine.model.profile_spec import ProfileSpec
-from confine.policy.given.environment import matches
+from confine.model import events
 
-_KEY, _URL = "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"
-_USUAL_URL = "https://generativelanguage.googleapis.com"
 OTHER_SECRETS = ("GOOGLE_API_KEY", "GOOGLE_CLOUD_ACCESS_TOKEN")
 _OTHER_SIGN_INS = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 NOTES = "failed-hooks"
@@ -29,23 +22,6 @@ printf %s "$crew_words" >&2
 [ $crew_code = 0 ] || printf '%s %s (exit code %s)\\0' {event} "$crew_words" $crew_code >> {notes}
 exit $crew_code"""
 """Gemini gets the hook's output and exit code as they are."""
-
-
-def keep_key(
-    setting: Setting, profile_spec: ProfileSpec, env: Mapping[str, str]
-) -> tuple[KeptKey | None, dict[str, str]]:
-    """The key, and the variables that Gemini gets in its place. Raises Refused if either is unusable."""
-    if not env.get(_KEY, "").strip() or matches(_KEY, profile_spec.pass_env) or not setting.signs_in:
-        return None, {}
-    stand_in = credentials.new_stand_in()
-    key = KeptKey(
-        url=credentials.check_url(env.get(_URL) or _USUAL_URL, _URL),
-        secrets={stand_in: credentials.constant(credentials.check_key(env[_KEY], _KEY))},
-        proxies=credentials.proxies_in(env),
-        authorities=tuple(filter(None, map(env.get, ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE")))),
-    )
-    key, trusting = certificates.trust(setting, key, env, "NODE_EXTRA_CA_CERTS")
-    return key, trusting | {_KEY: stand_in} | ({_URL: without_logins(key.url)} if env.get(_URL) else {})
 
 
 def with_key_chosen(settings: Json, env: Mapping[str, str]) -> Json:

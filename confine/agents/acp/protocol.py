@@ -26,6 +26,8 @@ from confine.model.text import clip, encodable, one_line
 
 _SIGNED_OUT, _OVERLOADED, _CANCELLED, _UNPAID = -32000, -32004, -32800, 402
 _NO_CREDIT = re.compile(r"(?i)insufficient[ _](quota|credits?|balance)|credit balance is too low|out of credits?")
+_LIMITED = re.compile(r"(?i)\b(429|529)\b|rate.?limit|too many requests|overloaded")
+"""opencode and Copilot give only the provider's words."""
 _HANDSHAKE_SECONDS = 60
 _CANCEL_SECONDS = 10
 _LAST_WORDS = 0.1
@@ -33,7 +35,16 @@ _LAST_WORDS = 0.1
 
 
 class AcpProtocol(Conversation):
-    def __init__(self, emit: Emit, folder: str, *, asks: bool, session_id: str | None, heard: frozenset[str]) -> None:
+    def __init__(
+        self,
+        emit: Emit,
+        folder: str,
+        *,
+        asks: bool,
+        session_id: str | None,
+        heard: frozenset[str],
+        error_mark: str = "",
+    ) -> None:
         """Unless it `asks`, the keeper approves all that it does. `heard` is what a reloaded conversation holds."""
         super().__init__(emit)
         self._folder = folder
@@ -45,10 +56,12 @@ class AcpProtocol(Conversation):
         self._waiting: dict[str, asyncio.Future[Answer | None]] = {}
         self._ask_ids = map(str, itertools.count(1))
         self._calls = ToolCalls(self._of_call)
-        self._said = ""
+        self._error_mark = error_mark
+        self._said = self._last_piece = ""
         self._tokens = 0
         self._continues = False
         self._in_turn = False
+        self._takes_images = False
         self._turns = 0
 
     async def run(self, stdout: asyncio.StreamReader, stdin: asyncio.StreamWriter) -> None:
@@ -82,6 +95,7 @@ class AcpProtocol(Conversation):
         info, abilities = hello.agent_info, hello.agent_capabilities
         names = f"{info.name} {info.title or ''}" if info else ""
         identity.check_greeting(names, bool(abilities and "claudeCode" in (abilities.field_meta or {})))
+        self._takes_images = bool(abilities and abilities.prompt_capabilities and abilities.prompt_capabilities.image)
         if self._session_id and abilities and await self._reopen(abilities):
             return Greeted(self._session_id, self._heard_before)
         if self._session_id:
@@ -103,6 +117,7 @@ class AcpProtocol(Conversation):
 
     async def _turn(self, message: Message) -> None:
         self._said, self._continues, self._in_turn, self._unheard = "", False, True, message
+        self._last_piece = ""
         ending = await self._prompt(message)
         self._in_turn = False
         self._calls.end_turn()
@@ -120,13 +135,23 @@ class AcpProtocol(Conversation):
         try:
             texts = filter(None, [self.blocks(), message.text])  # ACP has no way to say it sooner
             block = schema.TextContentBlock(type="text", text=encodable("\n\n".join(texts)))
-            reason = (await self._agent.prompt(session_id=self._session_id, prompt=[block])).stop_reason
+            prompt: list[Any] = [block, *self._images(message)]
+            reason = (await self._agent.prompt(session_id=self._session_id, prompt=prompt)).stop_reason
         except acp.RequestError as problem:
             return _failure(self._said, problem)
         except ValueError:
             return events.TurnEnded(self._said, "The agent's reply is not one that ACP allows.")
+        if self._error_mark and self._continues and self._last_piece.startswith(self._error_mark):
+            return _failure("", acp.RequestError(0, self._last_piece.removeprefix(self._error_mark)))
         error = "" if reason in ("end_turn", "cancelled") else f"The agent stopped: {reason}."
         return events.TurnEnded(self._said, error, interrupted=reason == "cancelled")
+
+    def _images(self, message: Message) -> list[schema.ImageContentBlock]:
+        images = self.images_in(message.text)
+        if images and not self._takes_images:
+            self.emit(events.Notice("The agent takes no images, so it gets only the text.", "warning"))
+            return []
+        return [schema.ImageContentBlock(type="image", data=one.encoded, mime_type=one.media_type) for one in images]
 
     def _note_heard(self) -> None:
         message, self._unheard = self._unheard, None
@@ -176,10 +201,11 @@ class AcpProtocol(Conversation):
             self._note_heard()
             self.emit(events.Text(clip(update.content.text, TEXT_LIMIT), self._continues))
             self._said = clip((self._said if self._continues else "") + update.content.text, 4000)
-            self._continues = True
+            self._continues, self._last_piece = True, update.content.text
         elif isinstance(update, schema.AgentThoughtChunk) and isinstance(update.content, schema.TextContentBlock):
-            self._continues = False
-            self.emit(events.Thinking(clip(update.content.text, TEXT_LIMIT)))
+            if update.content.text:
+                self._continues = False
+                self.emit(events.Thinking(clip(update.content.text, TEXT_LIMIT)))
         elif isinstance(update, schema.AgentPlanUpdate):
             self.emit(progress.planned((entry.content, entry.status) for entry in update.entries))
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
@@ -231,7 +257,8 @@ def _failure(said: str, problem: acp.RequestError) -> events.TurnEnded:
     if problem.code == _SIGNED_OUT:
         error = f"{error.rstrip('.')}. Check that the agent is signed in, or that its profile passes its key."
     # Gemini passes on the HTTP status.
-    return events.TurnEnded(said, error, throttled=problem.code in (*THROTTLED, _OVERLOADED))
+    is_limited = problem.code in (*THROTTLED, _OVERLOADED) or bool(_LIMITED.search(error))
+    return events.TurnEnded(said, error, throttled=is_limited)
 
 
 def _in_words(problem: Exception) -> str:

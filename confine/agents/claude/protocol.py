@@ -343,9 +343,12 @@ class ClaudeProtocol(Conversation):
         self._stream.sent(message)
         # Claude would move to a random session id, which the gate refuses. A leading space makes it plain text.
         text = " " + message.text if starts_afresh(message.text) else message.text
-        write_line(
-            self._stdin, {"type": "user", "uuid": message.id, "message": {"role": "user", "content": encodable(text)}}
-        )
+        images = [
+            {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.encoded}}
+            for image in self.images_in(text)
+        ]
+        content = [*images, {"type": "text", "text": encodable(text)}] if images else encodable(text)
+        write_line(self._stdin, {"type": "user", "uuid": message.id, "message": {"role": "user", "content": content}})
 
     def interrupt(self) -> None:
         self._stream.subagents.clear()

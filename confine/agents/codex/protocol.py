@@ -166,7 +166,9 @@ class CodexProtocol(Conversation):
 
     def _input(self, message: Message) -> Json:
         text = encodable("\n\n".join(filter(None, [self.blocks(), message.text])))
-        return {"threadId": self._thread, "clientUserMessageId": message.id, "input": [{"type": "text", "text": text}]}
+        urls = (f"data:{image.media_type};base64,{image.encoded}" for image in self.images_in(message.text))
+        parts = [*({"type": "image", "url": url} for url in urls), {"type": "text", "text": text}]
+        return {"threadId": self._thread, "clientUserMessageId": message.id, "input": parts}
 
     # Turns
 

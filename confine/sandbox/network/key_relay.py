@@ -23,7 +23,7 @@ from confine.sandbox.network import relay
 from confine.sandbox.network.proxy import TurnedDown, Upstream, ask_for_tunnel, connect, read_request, upstream_for
 from confine.sandbox.network.relay import Headers, Peer
 
-_KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 """Only here is a key's stand-in replaced. A service may repeat any other header in its answer."""
 _METHODS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE")
 _PATIENCE = 30
