@@ -38,6 +38,7 @@ from confine.launch.resources import MeteredRun
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.events import Ended, Event, Message
+from confine.model.text import telling_line
 from confine.policy.conversations import new_session_id
 from confine.store import images
 from confine.store.records import Record
@@ -193,7 +194,7 @@ class _Keeper:
         except TimeoutError:
             raise CrewError("The set-up line did not end within an hour.", "Mend it, then resume.") from None
         succeeded = code == 0 and self._life.phase.stage == "running"
-        await self._exited(run, code, is_set_up=succeeded)
+        await self._exited(run, code, is_set_up=succeeded, said=telling_line(self._recorder.last_output))
 
     async def _attend_agent(self, run: MeteredRun, protocol: Protocol) -> None:
         resumed = self._record.spec().launched
@@ -249,7 +250,7 @@ class _Keeper:
         with self._tasks.meanwhile(self._monitor.watch(run), self._monitor.watch_ports(run), *more):
             return await work
 
-    async def _exited(self, run: MeteredRun, code: int, *, is_set_up: bool = False) -> None:
+    async def _exited(self, run: MeteredRun, code: int, *, is_set_up: bool = False, said: str = "") -> None:
         self._monitor.audit(run, thorough=True, running=False)
         if is_set_up:
             checkout.note_set_up(self._record)
@@ -262,7 +263,7 @@ class _Keeper:
             self._apply(phase.Stop(Ended("failed", f"Stopped, because {fault}.")))
         elif run.overrun:
             self._apply(phase.Stop(Ended("killed", f"Stopped, because {run.overrun}.")))
-        self._apply(phase.Exited(code, run.last_words))
+        self._apply(phase.Exited(code, said or run.last_words))
 
     # What happens
 
