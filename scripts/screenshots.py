@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -44,28 +45,52 @@ def leave(terminal: Tmux) -> None:
     time.sleep(0.5)  # or the next key would be read as Alt and that key
 
 
+def tour(terminal: Tmux, theme: str = "") -> Iterator[str]:
+    """Goes through the screens, and names each while it shows."""
+    for pattern in (r"fix-cart +✓ passed +ready", r"snoop +○ idle", r"discounts .* conflicts", "◆ needs you"):
+        terminal.sees(pattern)
+    if theme:
+        choose(terminal, "Change the theme", theme)
+    terminal.press("j", "j", "j")
+    terminal.sees("Went back to turn 1")
+    terminal.press("g")
+    time.sleep(5)  # until the alerts have gone
+    terminal.press("m", "Good. Now do the same in @pr")
+    yield "conversation"
+    terminal.press("C-u")
+    leave(terminal)
+    for keys, name in ((["R"], "receipt"), (["M"], "merge"), (["w"], "summary"), (["?"], "help"), (["a"], "answer")):
+        terminal.press(*keys)
+        yield name
+        leave(terminal)
+    for keys, name in ((["g", "j"], "dashboard"), (["2"], "details"), (["3"], "profile")):
+        terminal.press(*keys)
+        yield name
+    terminal.press("1")
+    for keys, name in ((["f"], "flags"), (["T"], "tiles"), (["n"], "new-worker"), (["j", "j", "H"], "rewind")):
+        terminal.press(*keys)
+        yield name
+        leave(terminal)
+    terminal.press("R")
+    terminal.sees("your branch")
+    terminal.press("t")
+    yield "conflict"
+    terminal.press("v", "v", "v", "/", "discounted(sum", "Enter")
+    leave(terminal)
+    terminal.press("c", "Should shipping count before the discount?", "Enter")
+    terminal.sees("1 to send")
+    yield "review"
+
+
 def main(folder: Path, size: tuple[int, int], theme: str) -> None:
+    """In a folder that has pictures already, only those are taken again."""
+    wanted = {path.stem for path in folder.glob("*.png")}
+    folder.mkdir(parents=True, exist_ok=True)
     world = World()
     with Tmux(world, CREW, "demo", size=size) as terminal:
-        for pattern in (r"fix-cart +○ idle +ready", r"snoop +○ idle", r"discounts +○ idle.* conflicts", "◆ needs you"):
-            terminal.sees(pattern)
-        if theme:
-            choose(terminal, "Change the theme", theme)
-        time.sleep(5)  # until the alerts have gone
-        save(terminal, folder / "conversation.png")
-        terminal.press("j")
-        save(terminal, folder / "dashboard.png")
-        for key, name in (("f", "flags"), ("T", "tiles"), ("n", "new-worker")):
-            terminal.press(key)
-            save(terminal, folder / f"{name}.png")
-            leave(terminal)
-        terminal.press("j", "j", "R")
-        terminal.sees("your branch")
-        save(terminal, folder / "conflict.png")
-        terminal.press("v", "v", "v", "/", "discounted(sum", "Enter", "c", "Should shipping count before the discount?")
-        terminal.press("Enter")
-        terminal.sees("1 to send")
-        save(terminal, folder / "review.png")
+        for name in tour(terminal, theme):
+            if name in wanted or not wanted:
+                save(terminal, folder / f"{name}.png")
         terminal.press("q")
         until(lambda: not terminal.screen())
     world.close()

@@ -5,9 +5,10 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from confine import files
 from confine.host.calls import Watch
 from confine.host.host import Host
-from confine.model import actions
+from confine.model import actions, news
 from confine.model.errors import CrewError
 from confine.model.shown import (
     Conversation,
@@ -22,12 +23,12 @@ from confine.model.shown import (
     spent_today,
 )
 from confine.threads import in_background
-from tui.look import needs
+from tui import drafts
 
 _FIRST_PATIENCE = 2.0
 _FIRST_PAGE_BYTES = 16 * 1024
 _STOP_PATIENCE = 5.0
-_PREFERENCES = ("theme", "grouping")
+_PREFERENCES = ("theme", "grouping", "put-off", drafts.PREFERENCE)
 
 
 class Alert(NamedTuple):
@@ -35,7 +36,6 @@ class Alert(NamedTuple):
 
     text: str
     key: str
-    """In the list. Another view may use it for something else."""
 
 
 @dataclass
@@ -54,6 +54,7 @@ class Board:
         self.machine = Machine("/", "")
         self.preferences: dict[str, str | None] = {}
         """As they were at the start."""
+        self.last_looked = 0.0
         self.first_pages: dict[str, Page] = {}
         """The end of the top row's journal, read ahead so that its output is in the first frame."""
         self.workers: dict[str, Worker] = {}
@@ -64,6 +65,8 @@ class Board:
         self.hosts: dict[str, HostChanged] = {}
         """How the connection to each of those stands."""
         self._workers_problem: str | None = "The host has not answered yet."
+        self.put_off: dict[str, str] = {}
+        """For each worker that is put off, how it stood then."""
         self._spent_by_removed = 0.0
         self._polling: dict[type[Update], bool] = {}
         self._on_change: Callable[[Change], object] = lambda change: None
@@ -77,6 +80,8 @@ class Board:
     def _open(self) -> None:
         self.machine = self.host.machine.paths()
         self.preferences = {key: self.host.machine.preference(key) for key in _PREFERENCES}
+        self.put_off = files.decode((self.preferences["put-off"] or "").encode(), dict[str, str]) or {}
+        self.last_looked = self.host.summaries.last_looked()
         self.other_hosts = self.host.machine.host_names()
         self._watch = self.host.pull_requests.following(self.host.workers.watch(self._take))
         self._watch.refresh()
@@ -98,6 +103,15 @@ class Board:
     @property
     def spent_today(self) -> float:
         return self._spent_by_removed + sum(spent_today(worker) for worker in self.everyone if worker.cost_usd)
+
+    def is_put_off(self, worker: Worker) -> bool:
+        return worker.name in self.put_off and self.put_off[worker.name] == _standing(worker)
+
+    def toggle_put_off(self, worker: Worker) -> str:
+        """Returns the preference's new value."""
+        others = {name: then for name, then in self.put_off.items() if name != worker.name and name in self.workers}
+        self.put_off = others if self.is_put_off(worker) else others | {worker.name: _standing(worker)}
+        return files.encode(self.put_off).decode()
 
     def copies_of(self, worker: Worker) -> list[Worker]:
         """Every try at this worker's task, itself among them."""
@@ -127,10 +141,10 @@ class Board:
         if self._watch:
             self._watch.refresh(list(names))
 
-    def stop(self) -> None:
+    def stop(self, *last_calls: Callable[[], object]) -> None:
         self._is_stopped = True
-        if self._watch:
-            wait([in_background(self._watch.stop)], _STOP_PATIENCE)
+        calls = [*last_calls, self._watch.stop] if self._watch else last_calls
+        wait([in_background(call) for call in calls], _STOP_PATIENCE)
 
     def _take(self, update: Update) -> None:
         if isinstance(update, WatchFailed):
@@ -164,7 +178,7 @@ class Board:
             if before or not after.host or after.unreviewed_high:  # another machine's come after the first frame
                 change.alerts += _alerts(before, after)
             if before and after.unread and after.finished != before.finished:
-                change.endings.append(f"{after.name} {needs.ending(after)}")
+                change.endings.append(f"{after.name} {news.sentence(after)}")
         self.workers = workers
         return change
 
@@ -175,6 +189,14 @@ class Board:
             self.projects = kept | update.changed
         self.projects_problem = update.problem
         return Change(urgent=is_first)
+
+
+def _standing(worker: Worker) -> str:
+    """Changes when a worker has news."""
+    pull = worker.pull_request
+    feedback = pull and (pull.ci == "failed", pull.review, pull.comments)
+    asks = [ask.id for ask in worker.asks]
+    return repr((worker.created, worker.runs, worker.finished, worker.newest_high_flag, asks, feedback))
 
 
 def _headline(worker: Worker) -> object:

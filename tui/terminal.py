@@ -3,8 +3,8 @@
 import os
 import signal
 import subprocess
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from textual.app import App, SuspendNotSupported
 
@@ -33,7 +33,8 @@ def _run(request: HandOver) -> OSError | None:
     try:
         if request.greeting:
             print(f"\n{one_line(request.greeting)}", flush=True)
-        code = subprocess.run(request.argv, check=False).returncode
+        with _modes_kept():
+            code = subprocess.run(request.argv, check=False).returncode
         if code == _REFUSED or (code and not request.is_shell):
             with suppress(EOFError):  # the dashboard would cover what it said
                 input(f"\nIt ended with code {code}. Press Enter to go back to crew. ")
@@ -43,6 +44,18 @@ def _run(request: HandOver) -> OSError | None:
         for number, handler in earlier.items():
             signal.signal(number, handler)
     return None
+
+
+@contextmanager
+def _modes_kept() -> Iterator[None]:
+    """A program that is killed leaves its own, which Textual would take for the person's."""
+    import termios  # Windows has none
+
+    modes = termios.tcgetattr(0) if os.isatty(0) else None
+    yield
+    if modes:
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSANOW, modes)
 
 
 class Notifier:

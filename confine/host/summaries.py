@@ -1,5 +1,8 @@
 """What has happened since some moment, and whether the person can be told of it as it happens."""
 
+import os
+
+from confine import files
 from confine.host import views
 from confine.host.calls import Part, call
 from confine.host.workers import Workers
@@ -20,6 +23,14 @@ class Summaries(Part):
             if entry.time + 1 >= moment and (stored := entry.record.stored_status()):
                 found.append(_happened(entry.record, views.shown(entry.record, stored), moment, is_removed=True))
         return [each for each in found if each.kind or each.flags or each.cost_usd or each.tokens]
+
+    def last_looked(self) -> float:
+        """When the person last used the dashboard, or read a summary. Zero if they never have."""
+        return files.load(f"{self.places.data}/looked.json", float) or 0.0
+
+    def note_look(self, moment: float) -> None:
+        if os.path.isdir(self.places.data):
+            files.save(f"{self.places.data}/looked.json", moment)
 
     def notify_command(self) -> list[str]:
         """Empty if there is none. Raises if it would not be run."""

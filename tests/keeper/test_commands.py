@@ -33,7 +33,8 @@ def test_the_json_of_a_worker(world):
     }
     assert worker | expected == worker and datetime.fromisoformat(worker["created"]).tzinfo
     shown = world.crew("show", "worker-1").stdout
-    assert f"prepared  {stat.S_IMODE(world.projects.stat().st_mode):04o} {world.projects}" in shown
+    assert f"prepared  {world.projects}\n" in shown and "can change  ~/work\n" in shown and shown.count("\n") < 30
+    assert "the worker's own transcript" in world.crew("show", "worker-1", "--rules").stdout
     assert started["session_id"] in shown and "other conversations" in shown
 
 

@@ -133,7 +133,7 @@ async def test_the_dashboard_starts_there_and_shows_lost_rows_as_stale(world, bo
         await screen.press("enter")
         await screen.sees("box:talk .*working +⚑ 1")
         await screen.press("f")
-        await screen.sees(r"Flags of all workers \(1\)")
+        await screen.sees(r"Blocked attempts \(1\)")
 
         box.go_down()
         await screen.sees("box down", "box:talk")

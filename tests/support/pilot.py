@@ -21,6 +21,11 @@ PUNCTUATION = {
     "}": "right_curly_bracket",
     "=": "equals_sign",
     "$": "dollar_sign",
+    "+": "plus",
+    "*": "asterisk",
+    "-": "minus",
+    ",": "comma",
+    "|": "vertical_line",
 }
 
 

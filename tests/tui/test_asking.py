@@ -32,7 +32,7 @@ async def test_a_request_shows_all_that_it_would_allow(world, ask, in_row, in_di
         async with dashboard(world) as screen:
             await screen.sees(f"needs you.* {in_row}", "◆ 1 needs you")
             await screen.press("R", "a")
-            await screen.sees("y allow", in_dialog)
+            await screen.sees("y approve +m revise" if ask.plan else "y allow", in_dialog)
 
 
 async def test_a_number_that_is_no_option_is_queried_once(world):
@@ -40,18 +40,20 @@ async def test_a_number_that_is_no_option_is_queried_once(world):
     on_record(world, "w", state="needs_input", asks=[Ask("1", "AskUserQuestion", "Which base?", questions=questions)])
     with alive(world, "w"):
         async with dashboard(world) as screen:
-            await screen.sees("needs you +shop +Which base")
+            await screen.sees("needs you +claude +Which base")
             await screen.press("a", "9", "enter")
             await screen.sees(r"\(1 of 2\) Which base", "9 is not one of the options")
             await screen.press("enter")
             await screen.sees(r"\(2 of 2\) Which trim")
 
 
-async def test_an_alert_in_another_view_says_where_its_key_works(world):
+async def test_an_alert_in_another_view_is_answered_there(world):
     on_record(world, "quiet")
     async with dashboard(world) as screen:
         await screen.press("f")
         with alive(world, "quiet"):
             asking = structs.replace(world.status("quiet"), state="needs_input", asks=[Ask("1", "Bash", "ls")])
             files.save(world.record("quiet").status_path, asking)
-            await screen.sees("quiet needs your answer: press a in the list")
+            await screen.sees("quiet needs your answer: press a")
+            await screen.press("a")
+            await screen.sees("quiet wants to use Bash")

@@ -14,7 +14,7 @@ from tui.demo.model import bash
 
 SEEDS = range(2)
 KEYS = [
-    *"anmsxfriMDepwcCF1234[]/?yvVhjkgG NRTBSUXbdl=$}{",
+    *"anmsxfriMDepwcCF1234[]/?yYvVzjkgG NRTBSUXbdl=$}{+*-,|HKWI@",
     *["enter", "escape"] * 5,
     *["ctrl+p", "tab"] * 2,
     *["shift+tab", "up", "down", "right", "pageup", "pagedown", "backspace", "ctrl+j", "ctrl+n", "ctrl+s"],
@@ -59,7 +59,7 @@ async def test_a_double_enter_starts_one_worker_and_sends_each_message_once_in_o
     async with dashboard(world) as screen:
         await screen.burst("n", *"task", "enter", "enter")
         await screen.sees("task +○ idle")
-        await screen.burst("m", *"one", "enter", "enter", "m", *"two", "enter", "enter")
+        await screen.burst("m", *"one", "enter", "enter", *"two", "enter", "enter")
         await screen.until(lambda: "two" in [prompt.text for prompt in world.events(events.Prompt, "task")])
     assert [status.name for status in world.workers.all()] == ["task"]
     assert [prompt.text for prompt in world.events(events.Prompt, "task")] == ["task", "one", "two"]
@@ -77,7 +77,7 @@ async def test_a_repeated_key_resumes_once_and_a_burst_acts_on_the_row_that_it_m
     assert world.status().state == "working" and (world.folder / "runs").read_text() == "\n"
 
 
-@pytest.mark.parametrize("opening", [["ctrl+p"], ["n", "shift+tab", "enter"]], ids=["palette", "choice"])
+@pytest.mark.parametrize("opening", [["ctrl+p"], ["n", "tab", "tab", "enter"]], ids=["palette", "choice"])
 async def test_a_list_with_no_room_can_be_paged(world, opening):
     async with dashboard(world, (4, 2)) as screen:
         await screen.press(*opening)
@@ -112,9 +112,9 @@ def test_keys_typed_ahead_stay_in_a_form_that_is_refused_and_then_go_to_the_new_
     with Tmux(world, CREW) as terminal:
         terminal.sees("Ready")
         terminal.press("n", "Enter", "a task", "Enter", "m", "hello", "Enter")
-        terminal.sees("❯ hello")
+        until(lambda: "hello" in world.sent_to_model())
     heard = [[prompt.text for prompt in world.events(events.Prompt, each.name)] for each in world.workers.all()]
-    assert heard == [["task for older"], ["a task", "hello"]]
+    assert [" ".join(prompts).split() for prompts in heard] == [["task", "for", "older"], ["a", "task", "hello"]]
 
 
 @pytest.mark.parametrize("command", [[], ["demo"]], ids=["crew", "demo"])

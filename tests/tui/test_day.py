@@ -11,6 +11,7 @@ import pytest
 from confine import files
 from confine.host.calls import Part
 from confine.host.host import Host
+from confine.host.starting import ENGINES
 from confine.model import events
 from confine.model.errors import CrewError
 from confine.model.spec import Caps, Spec
@@ -77,7 +78,7 @@ async def test_the_list_is_grouped_and_filtered_and_no_key_is_silent(world):
     for name, folder in (("one", "/shop"), ("two", "/blog"), ("three", "/shop")):
         on_record(world, name, folder)
     async with dashboard(world) as screen:
-        await screen.press("b")
+        await screen.press("ctrl+g")
         await screen.sees(r"/shop\n.* one .*\n.* three .*\n /blog\n.* two ")
         await screen.press("l", *"blog", "enter")
         await screen.sees("two speaks")
@@ -145,8 +146,8 @@ async def test_no_call_to_the_host_is_made_on_the_thread_that_draws(world):
         await screen.sees("one speaks")
         answering.clear()
         try:
-            views = {"R": "Reading the checkout", "f": "Flags of", "p": "Conversations", "w": "The whole crew"}
-            for key, title in (views | {"T": "2 workers", "n": "New worker", "m": "Message to"}).items():
+            views = {"R": "Reading the checkout", "f": "Blocked attempts", "p": "Conversations", "w": "Since the start"}
+            for key, title in (views | {"T": "2 workers", "n": "New worker", "m": "To one"}).items():
                 await screen.press(key)
                 await screen.sees(title)
                 await screen.press("escape")
@@ -165,9 +166,9 @@ async def test_the_form_remembers_for_each_folder_and_a_model_stays_with_its_eng
     Host(world.places).machine.set_preference("form", json.dumps(choices))
     async with dashboard(world) as screen:
         await screen.press("n")
-        await screen.sees("Engine +claude", "Model +opus", r"Max \$ +3 ", "Check +a hidden")
-        await screen.press(*["tab"] * 4, "enter", "end", "enter")
-        await screen.sees("Engine +codex", "Model +default", r"Max \$ +3 ")
+        await screen.sees("Engine +claude", "Model +opus", r"more: Max \$ 3 ")
+        await screen.press("tab", "tab", "enter", *["down"] * ENGINES.index("codex"), "enter")
+        await screen.sees("Engine +codex", "Model +default", r"more: Max \$ 3 ")
 
 
 @pytest.mark.fast
@@ -211,9 +212,9 @@ async def test_low_flags_fold_stay_silent_and_can_be_allowed_for_the_project(wor
         await screen.sees("~/notes/a")
         await screen.press("v")
         await screen.sees("⚑ 1 to review")
-        await screen.press("a", "p")
+        await screen.press("+", "Y")
         await screen.sees("Resumed w")
-        await screen.press("P")
+        await screen.press("K")
         await screen.sees("~/work +default +write to +~/notes")
         await screen.press("D", "y")
         await screen.sees("Nothing has been allowed")
@@ -228,18 +229,18 @@ async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
     async with dashboard(world, (100, 30)) as screen:
         await screen.press("n", *"/ti")
         await screen.sees("/tidy .*Tidies up")
-        await screen.press("tab", "tab", "tab", "tab", "2", "tab", "tab", "tab", "tab")
+        await screen.press("tab", "shift+tab", "enter", "tab", "tab", "2", "tab")
         await screen.burst(*"grep -q 2 made || { echo not the $(echo second); false; }", "enter")
         await screen.sees("tidy-1 +✗ check", "tidy-2 +✓ passed")
         await screen.sees("✗ check failed not the second")
         assert "│ ✓ done" not in screen.screen()
         await screen.press("=")
-        await screen.sees("Copies of tidy", r"tidy-1 +✗ check +ready +1 \+1 -0 +\$0\.\d\d", "not the second")
+        await screen.sees("Copies of tidy", r"tidy-1 +✗ check failed +failing +1 \+1 -0 +\$0\.\d\d", "not the second")
         await screen.press("B")
         await screen.sees(r"tidy-1 +✓ passed +ready +1 \+2 -0")
         await screen.press("j", "M", "y")
         await screen.sees("Remove the other copies")
-        await screen.press("X")
+        await screen.press("D")
         await screen.sees(r"Copies of tidy \(1\)")
     assert (world.folder / "made").read_text() == "tidy-2\n" and Host(world.places).workers.likely_names() == ["tidy-2"]
 
@@ -247,7 +248,7 @@ async def test_copies_from_the_form_are_compared_sent_back_and_landed(world):
 async def test_always_is_not_asked_again_and_an_idle_worker_can_be_removed(world):
     world.turn([bash("touch once"), bash("touch once"), "Twice."], permission_mode="manual")
     async with dashboard(world) as screen:
-        await screen.press("a", "A")
+        await screen.press("a", "Y")
         await screen.sees("Twice.", "w +○ idle")
         assert len(world.events(events.Asked)) == 1
         await screen.press("D")

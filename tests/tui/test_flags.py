@@ -1,4 +1,4 @@
-"""Flags, the projects folder and the whole crew's activity."""
+"""Flags, and the projects folder."""
 
 import os
 import shutil
@@ -17,14 +17,14 @@ async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
     async with dashboard(world, (100, 24)) as screen:
         rings = []
         screen.app.bell = lambda: rings.append(1)
-        await screen.sees("⚑ 0 to review", "1 protected", "monitors ok")
+        await screen.sees("⚑ 0 to review")
         write(world.folder / "go")
         await screen.sees("⚑ 1 to review", "working +⚑ 1", "⚑ blocked: every prompt")
         assert rings == [1]
         await screen.press("f")
         await screen.sees("read .* 1 ~/.claude/history.jsonl", "process +cat /", "rule +/", "1 time")
-        assert "a allow" not in screen.screen()
-        await screen.press("a")
+        assert "+ allow" not in screen.screen()
+        await screen.press("+")
         await screen.sees("No worker can be allowed to read")
         await screen.press("v")
         await screen.sees("⚑ 0 to review")
@@ -39,14 +39,12 @@ async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(
     world.turn([housekeeping, bash(f"cat {world.lead}"), "\n\n".join(f"Paragraph {n}." for n in range(60))])
     async with dashboard(world) as screen:
         await screen.press("f")
-        await screen.sees(r"all workers \(2\)")
+        await screen.sees(r"Blocked attempts \(2\)")
         await screen.press("/", *"history", "enter")
-        await screen.sees(r"all workers \(1\)")
-        await screen.press("escape", "g", "w")
-        await screen.sees(r"Flags of w \(1\)")
-        await screen.press("h")
-        await screen.sees("with routine probes", r"· w +\w")
-        await screen.press("h", "enter")
+        await screen.sees(r"Blocked attempts \(1\)")
+        await screen.press("escape", "e")
+        await screen.sees("with the harmless ones", r"· w +\w")
+        await screen.press("e", "g", "enter")
         await screen.sees("▌▸ ✗ Bash cat .*\n.*⚑ blocked: other conversations")
 
 
@@ -55,7 +53,7 @@ async def test_one_key_allows_an_ordinary_path(world):
     world.command("echo x > ~/tool/state && echo written")
     world.wait()
     async with dashboard(world) as screen:
-        await screen.press("f", "a")
+        await screen.press("f", "+")
         await screen.sees(f"write to {world.home}/tool/state")
         await screen.press("y", "escape")
         await screen.sees("│ written")
@@ -65,24 +63,13 @@ async def test_the_projects_view_says_who_owns_what_and_follows_the_folder(world
     world.command(f"echo x > {world.own}; sleep 100", session_id=OWN)
     async with dashboard(world, (100, 24)) as screen:
         await screen.press("p")
-        await screen.sees(f"○ open +w +{OWN}", f"● closed you +{LEAD}", "2 protected")
+        await screen.sees(f"○ open +w +{OWN}", f"● closed you +{LEAD}", r"finds them \(2\)")
         shutil.rmtree(world.projects)
-        await screen.sees("0 protected")
+        await screen.sees(r"finds them \(0\)")
         write(world.projects / "-new/fresh.jsonl")
         await screen.sees("● closed you +fresh")
         write(namesake := world.projects / f"-new/{OWN}.jsonl")
         await screen.until(lambda: str(namesake) in [flag.path for flag in world.flags()])
-
-
-async def test_the_whole_crews_activity(world):
-    for name in ("a", "b"):
-        world.command(pause_then(f"echo {name} speaks"), name)
-    async with dashboard(world) as screen:
-        await screen.press("w")
-        write(world.folder / "go")
-        await screen.sees("a +a speaks", "b +b speaks")
-        await screen.press("/", *"b speaks", "enter", "enter")
-        await screen.sees("╭─ b · ", "b speaks")
 
 
 @pytest.mark.bubblewrap
@@ -103,5 +90,5 @@ async def test_a_monitor_that_does_not_work_is_never_shown_as_zero(world):
     status.state = "working"
     files.save(world.record().status_path, status)
     async with dashboard(world, (100, 24)) as screen:
-        await screen.sees("monitor unavailable", r"⚑ \? to review", r"working +⚐ \?")
+        await screen.sees("can't see every attempt", r"⚑ \? to review", r"working +⚐ \?")
     os.close(lock)

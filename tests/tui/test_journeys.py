@@ -38,7 +38,7 @@ def test_from_a_task_to_a_merge_with_a_visit_on_the_way(world):
 
         terminal.press("R")
         terminal.sees(r"1 \+ hello")
-        terminal.press("Enter", "j", "c", "Louder", "Enter", "S", "y")
+        terminal.press("Enter", "j", "c", "Louder", "Enter", "B", "y")
         terminal.sees(r"since your comments(.*\n)*.*\+ HELLO")
         terminal.sees("○ idle")
         terminal.press("M", "Y")
@@ -59,7 +59,7 @@ def test_a_shell_the_editor_and_the_run_line(world):
         terminal.press("S")
         terminal.sees(r"URL.*\n.* localhost:\d+")
         terminal.press("S")
-        terminal.sees("Stopped w's run line")
+        terminal.sees("Stopped w's dev server")
 
         terminal.press("!")
         terminal.sees(r"(?m)^\S*[$#]\s*$")

@@ -66,7 +66,7 @@ async def test_the_look(world, name, size, keys):
     journal.close()
 
     async with dashboard(world, size) as screen:
-        await screen.sees("1 protected")
+        await screen.sees("fix-cart")
         await screen.press(*keys)
 
         def picture():

@@ -3,14 +3,20 @@
 import json
 import os
 import shlex
+import time
 
 import pytest
 
+from confine import files
 from confine.crews.accept import accept
 from confine.keeper import notify
 from confine.model.errors import CrewError
+from confine.model.events import Flag
+from confine.model.removed import DAY
 from confine.policy import trust
+from tests.support.pilot import dashboard
 from tests.support.world import until, write
+from tests.tui.test_day import on_record
 from tui.demo.model import bash
 
 
@@ -70,3 +76,37 @@ def test_notify_runs_nothing_that_a_worker_could_have_written(world):
         notify.command(world.places)
     assert accept(world.places, str(settings), "/")[1] == ["notifies with: true"]
     assert notify.command(world.places)[0].endswith("/true")
+
+
+@pytest.mark.fast
+async def test_the_summary_has_what_happened_since_the_last_look_by_crew(world):
+    now, night = time.time(), {"crew": "/shop/night.toml"}
+    old = {"created": now - 3 * DAY}
+    on_record(world, "earlier", finished=now - 2 * DAY, cost_usd=7.0, **old, **night)
+    on_record(world, "across", finished=now - 60, cost_usd=5.0, result="## Done\n**Fixed** it", **old, **night)
+    write(world.data / "workers/across/spent.jsonl", f"[{now - 2 * DAY}, 3, 0]\n[{now - DAY}, 2, 0]\n")
+    on_record(world, "broken", finished=now - 30, check="failed", cost_usd=0.5, flags=1, **night)
+    flag = Flag(id=1, worker="broken", time=now - 40, path="/key", reason="secret", process="cat", source="sandbox")
+    files.save(world.record("broken").flags_path, [flag])
+    on_record(world, "gone", finished=now - 20, tokens=900)
+    world.workers.remove("gone")
+    world.host.summaries.note_look(now - 1.5 * DAY)
+
+    crew, alone = world.json("summary")["crews"]
+    assert (crew["finished"], crew["failed"], crew["blocked"], crew["cost_usd"]) == (["across"], ["broken"], 1, 2.5)
+    assert (alone["crew"], alone["tokens"], alone["workers"][0]["removed"]) == (None, 900, True)
+    said = world.crew("summary").stdout
+    assert "/shop/night.toml: 1 failed, 1 finished, 1 attempt blocked, $2.50" in said and "Fixed it" in said
+    assert "nothing has happened" in world.crew("summary").stdout
+    assert "$12.50" in world.crew("summary", "--since", "4d").stdout
+    assert "is not a time" in world.crew("summary", "--since", "25:00", code=2).stderr
+
+    world.host.summaries.note_look(now - 1.5 * DAY)
+    async with dashboard(world) as screen:
+        await screen.sees("2 workers stopped while you were away")
+        await screen.press("w")
+        await screen.sees(r"1 attempt blocked, \$2.50.*\n.*broken +✗ failed +⚑ 1", r"gone .*\(removed\)")
+        await screen.press("[")
+        await screen.sees("earlier +✓ finished")
+        await screen.press("enter")
+        await screen.sees("╭─ broken")

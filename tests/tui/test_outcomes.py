@@ -10,8 +10,10 @@ from confine.model.errors import CrewError
 from confine.model.events import Ask
 from confine.model.shown import Worker
 from confine.model.spec import Spec
+from confine.model.text import telling_line
 from tests.support.pilot import dashboard
-from tui.look import outcomes
+from tui.cli import inspect
+from tui.look import cells, needs, outcomes, words
 
 DONE = Worker(name="w", state="done", engine="claude", folder="/", profile="default", created=0, outcome="succeeded")
 
@@ -82,3 +84,41 @@ async def test_background_tasks_are_shown_and_hold_only_wait_ok(world):
         assert world.crew("wait", "w", "--ok").stdout == "done\n"
     finally:
         os.close(keepers_lock)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("fields", "state", "work"),
+    [
+        ({}, "done", "ready"),
+        ({"check": "failed"}, "check failed", "failing"),
+        ({"check": "stale"}, "unchecked", "unchecked"),
+        ({"state": "killed", "outcome": "cut_off"}, "killed", "unfinished"),
+        ({"state": "idle", "outcome": "errored"}, "error", "unfinished"),
+    ],
+)
+def test_only_sound_work_is_a_green_ready_in_either_list(fields, state, work):
+    worker = status(work="ready", **fields)
+    assert cells.state(worker)[0][2:] == inspect._COLUMNS["STATE"](worker) == state
+    assert cells.work(worker)[0] == inspect._COLUMNS["WORK"](worker) == work
+    assert (cells.work(worker)[1] == "good") == (work == "ready") and needs.need_of(worker)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("markdown", "line"),
+    [
+        ("## Summary\n\n- **Fixed** `a * b` in [cart](http://x)", "Fixed a * b in cart"),
+        ("```py\n__init__.py and snake_case_name\n```", "__init__.py and snake_case_name"),
+        ("# Only a *title*", "Only a title"),
+    ],
+)
+def test_the_activity_has_no_markdown(markdown, line):
+    assert words.doing(status(result=markdown)) == line
+
+
+@pytest.mark.fast
+def test_the_telling_line_of_a_failed_install():
+    npm = "npm warn failed to\nnpm error code E404\nnpm error 404 Not Found - GET x\nnpm error A complete log is in"
+    assert telling_line(npm) == "npm error 404 Not Found - GET x"
+    assert telling_line("one\ntwo\n") == "two"

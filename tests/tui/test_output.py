@@ -34,13 +34,13 @@ async def test_it_reads_as_a_conversation_and_calls_expand(world):
         assert "result-42" not in screen.screen()
         await screen.click("Bash echo result")
         await screen.sees("result-42")
-        await screen.press("c")
+        await screen.press("C")
         await screen.until(lambda: screen.app.clipboard.endswith("result-42"))
         await screen.press("enter")
         await screen.loses("result-42")
         await screen.press("e")
         await screen.sees("result-42")
-        await screen.press("e", "[", "enter", "F", "c")
+        await screen.press("e", "[", "enter", "F", "C")
         await screen.until(lambda: screen.app.clipboard == "The **end**.")
 
 

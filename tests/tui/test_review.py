@@ -9,7 +9,7 @@ from tests.support.checkouts import Job, commit, work
 from tests.support.pilot import dashboard
 from tests.support.world import write
 from tui.demo.model import bash
-from tui.review.change import mark
+from tui.review.change import WholeFile, mark
 
 CODE = "def total(prices):\n    return sum(prices)\n"
 EDIT = "sed 's/sum(prices)/sum(prices) + tax/' shop.py > new; mv new shop.py"
@@ -33,19 +33,19 @@ async def test_a_change_is_read_searched_marked_and_followed(world):
     world.repository(**{"shop.py": CODE})
     folder = work(world, f"{EDIT}; seq -f 'row %g' 5000 > rows; printf '[/b]\\033[2Jtext %0300d end\\n' 0 > '[b]x'")
     async with dashboard(world, (180, 30)) as screen:
-        await screen.sees(r"done +ready +\+5002 -1 +work", "1 ready")
+        await screen.sees(r"done +ready +\+5002 -1 +command", "1 ready")
         await screen.press("R")
-        await screen.sees(r"3 files, \+5,002 -1", r"A \[b\]x +\+1", r"\[/b\]\\x1b\[2Jtext 0+", "↪ 0+ end")
+        await screen.sees(r"3 files, \+5,002 -1", r"A \[b\]x +\+1", r"\[/b\]\\x1b\[2Jtext ", "↪ 0+ end")
         await screen.press("v", "enter", "G")
         await screen.sees(r"✓ A \[b\]x", r"▌ +5000 \+ row 5000")
         await screen.press("/", *"ROW 2500", "enter")
         await screen.sees(r"▌ +2500 \+ row 2500")
-        await screen.press("]")
+        await screen.press("escape", "]")
         await screen.sees(r"2 - +return sum\(prices\) +│ +2 \+ +return sum\(prices\) \+ tax")
         (changed,), keywords = styles_of(screen, "tax"), styles_of(screen, "return")
         assert changed.bgcolor == screen.app.look["added_word"].bgcolor != keywords[1].bgcolor
         assert keywords[1].color != changed.color
-        await screen.press("s")
+        await screen.press("|")
         await screen.sees(r"2 +- +return sum\(prices\) +│\n.* 2 \+ +return")
 
         write(folder / "[b]x", "changed again\n")
@@ -59,7 +59,7 @@ async def test_comments_go_as_one_message_and_then_only_what_is_new_shows(world)
     world.turn([bash(f"{EDIT}; echo notes > notes"), "Done."], wants_checkout=True)
     world.model.scripts["Name the tax"] = [bash("echo 'tax = 5' >> shop.py"), "Mended."]
     async with dashboard(world) as screen:
-        await screen.press("R", "S")
+        await screen.press("R", "B")
         await screen.sees("There are no comments")
         await screen.burst("enter", "j", "c")
         await screen.sees("> notes")
@@ -67,14 +67,16 @@ async def test_comments_go_as_one_message_and_then_only_what_is_new_shows(world)
         await screen.sees("✎ 2 to send", r"\+ tax.*\n.*✎ Name the tax")
         await screen.press("escape", "escape", "R")
         await screen.sees("✎ Not needed")
-        await screen.press("S", "y")
-        await screen.sees("since your comments +1 file", r"\+ tax = 5")
+        await screen.press("B", "y")
+        await screen.sees("since your comments +1 file", r"\+ tax = 5", r"Its answer.*\n. Mended")
         assert "notes" not in screen.screen() and "to send" not in screen.screen()
         await screen.press("d")
         await screen.sees("2 files")
         await screen.until(lambda: not screen.app.board.workers["w"].unread, "the mark of having read it")
-        await screen.press("M", "S")
-        await screen.sees("No workers yet", "Merged w into main. Removed w.")
+        await screen.press("M")
+        await screen.sees("Merge w into main")
+        await screen.press("m", "enter")
+        await screen.sees("Merged w into main")
     assert r"1. notes:1\n> notes\nNot needed\n\n2. shop.py:2\n> return sum(prices) + tax\nName" in world.sent_to_model()
     assert world.git("rev-list", "--count", "HEAD") == "2" and "tax = 5" in (world.folder / "shop.py").read_text()
 
@@ -89,7 +91,7 @@ async def test_conflicts_and_files_that_will_be_run_come_first_and_trust_is_aske
         await screen.press("R", "t")
         await screen.sees(r"✗ shop.py.*\n +! .mcp.json.*\n +A a", "▌.*<<<<<<< your branch", "will run .mcp.json")
         await screen.press("M")
-        await screen.sees("can't be merged until", "U  bring your branch in")
+        await screen.sees("can't be merged until", "U bring main in")
         await screen.press("escape")
         world.git("reset", "-q", "--hard", "HEAD~")
         await screen.loses("onflicts")
@@ -174,3 +176,44 @@ async def test_overlaps_show_and_one_key_lands_all_one_undoes_and_one_sends_back
         await screen.sees("first .* landed", "second .* conflicts")
         await screen.press("j", "B")
         await screen.sees("Sent the conflict back to second", "second .* ready")
+
+
+@pytest.mark.fast
+def test_a_hunk_is_coloured_from_the_whole_file_and_widens_until_hunks_meet():
+    text = ['"""', *(f"if line {n}" for n in range(2, 21)), '"""']
+    diff = [Line("hunk", "@@ -5 +5 @@"), Line("added", text[4], 0, 5), Line("hunk", "@@ -10 +11 @@")]
+    whole = WholeFile("a.py", [*diff, Line("same", text[10], 10, 11)], text)
+    assert [each.index for each in whole.around(0)] == [0, 1, 2, 3]
+    assert all("String" in str(token) for *_, token in whole.around(0)[1].tokens)
+    assert [each.line.new for each in whole.around(1)] == [0, 4, 5, 6, 0, 10, 11, 12]
+    assert [(each.line.old, each.line.new) for each in whole.around(3)][4:7] == [(0, 5), (5, 6), (6, 7)]
+    assert [each.text for each in whole.around(99)[1:]] == text
+
+
+@pytest.mark.long
+async def test_more_lines_a_dropped_file_and_a_merge_without_hooks(world):
+    world.repository(**{"rows": "".join(f"row {n}\n" for n in range(1, 41)), "old name": CODE})
+    wide = "word " * 30
+    line = (
+        f"sed -i 's/^row 20$/{wide}/' rows; echo key > secret; git mv 'old name' moved; git add .; git commit -qm All"
+    )
+    work(world, f"{line}; echo junk > a-dump")
+    write(world.folder / ".git/hooks/pre-commit", "#!/bin/sh\necho not today; exit 1\n").chmod(0o755)
+    async with dashboard(world, (160, 36)) as screen:
+        for name in ("a-dump", "moved"):
+            await screen.press(*"R" * (name == "a-dump"))
+            await screen.sees(f"1/. {name}")
+            await screen.press("D", "y")
+            await screen.sees(f"Dropped {name}")
+        await screen.sees("1/2 rows", r"20 \+ (word )+ *│\n.*↪ word")
+        assert "row 10" not in screen.screen()
+        await screen.press("e")
+        await screen.sees("10 +10 +row 10")
+        await screen.press("]", "D", "y")
+        await screen.sees("1/1 rows")
+        await screen.press("M", "y")
+        await screen.sees("not today", "press W")
+        await screen.press("W", "y")
+        await screen.sees("Merged w into main")
+    assert world.git("log", "--name-only", "--format=", "HEAD~..").split() == ["rows"]
+    assert world.git("ls-files").splitlines() == ["old name", "rows"]

@@ -34,7 +34,7 @@ async def test_the_form_completes_folders_and_shows_a_refusal_before_submitting(
         await screen.press("enter", *"/oth")
         await screen.sees("~/other-project/")
         assert world.workers.all() == []
-        await screen.press("right", "tab", *"named", "enter")
+        await screen.press("right", "shift+tab", "shift+tab", "enter", "tab", *"named", "enter")
         await screen.sees("Started named")
     assert world.status("named").folder == str(world.home / "other-project")
 
@@ -43,7 +43,7 @@ async def test_the_form_gives_a_checkout_and_asking_and_remembers(world):
     world.repository()
     world.model.scripts["job"] = [bash("touch file")]
     async with dashboard(world) as screen:
-        await screen.press("n", *"job", "shift+tab", "enter", "down", "enter")
+        await screen.press("n", *"job", "shift+tab", "enter", *["tab"] * 7, "enter", "down", "enter")
         await screen.sees("its own checkout", "before acting")
         await screen.press("ctrl+s")
         await screen.sees("job +◆ needs you")
@@ -60,9 +60,9 @@ async def test_the_form_offers_the_users_mcp_servers_and_remembers_the_choice(wo
     }
     write(world.home / ".claude.json", json.dumps({"mcpServers": entries}))
     async with dashboard(world) as screen:
-        await screen.press("n", *"first")
+        await screen.press("n", *"first", "shift+tab", "enter")
         await screen.sees("Your MCP", "notes", "tracker", "It can start")
-        await screen.press("shift+tab", "down", "space", "enter")
+        await screen.press(*["tab"] * 8, "down", "space", "enter")
         await screen.sees("Started first")
         await screen.press("n", *"second", "enter")
         await screen.sees("Started second")
@@ -94,7 +94,7 @@ async def test_a_message_and_an_interrupt(world):
     async with dashboard(world) as screen:
         await screen.press("m", *"wait", "enter")
         await screen.sees("❯ wait", "… Bash sleep 100", "w +● working")
-        await screen.press("i")
+        await screen.press("escape", "i")
         await screen.sees("w +○ idle", "· Interrupted")
 
 
@@ -105,7 +105,7 @@ async def test_a_message_that_is_turned_down_is_offered_again(world):
     async with dashboard(world) as screen:
         await screen.press("m", *"keep these words", "enter")
         await screen.sees("can't start workers")
-        await screen.press("m", "!")
+        await screen.press("!")
         await screen.sees("keep these words!")
 
 
@@ -113,7 +113,7 @@ async def test_copying_nothing_leaves_the_clipboard_alone(world):
     world.host.starting.start(Spec(name="w", folder=str(world.home), task="refused, so it has no session"))
     async with dashboard(world) as screen:
         screen.app.copy_to_clipboard("earlier")
-        await screen.press("C")
+        await screen.press("I")
         await screen.sees("nothing to copy")
         assert screen.app.clipboard == "earlier"
 
@@ -135,7 +135,7 @@ async def test_a_waiting_request_rings_stands_out_and_is_answered(world):
         for summary, keys in (("touch yes", ["y"]), ("touch no", ["n"]), ("Which colour", ["2", "enter"])):
             await screen.sees(f"◆ needs you.*{summary[:9]}")
             await screen.press("a")
-            await screen.sees("w (wants to use Bash|asks)", summary, "A allows from now on|2  Blue.*\n.*All in Blue")
+            await screen.sees("w (wants to use Bash|asks)", summary, "Y allows from now on|2  Blue.*\n.*All in Blue")
             await screen.press(*keys)
         await screen.sees("Thanks.", "answer: Blue")
         assert len(rings) == 3
@@ -163,13 +163,16 @@ async def test_details_profile_and_the_leads_group(world):
     async with dashboard(world, (110, 30)) as screen:
         await screen.sees(f"lead {LEAD}\n[ •]+w ")
         await screen.press("j", "2")
-        await screen.sees("name +w ", "prepared +0700 ~/.claude/projects ")
+        await screen.sees("name +w ", r"prepared +~/.claude/projects .*\n.*\n.*made for its conversation")
         await screen.press("enter", "G")
         await screen.sees("disk +.* in its private places")
-        await screen.press("G")
-        await screen.sees(r"\(this worker\)", "│ │ seatbelt", "✓ ✓ ✓  conversations, secrets", "✓ ✓ ✗  hidden checks")
         await screen.click("Profile")
-        await screen.sees("closed +other conversations and their memory", "writable +the worker's own transcript")
+        await screen.sees("can change +~/work ", "can't read +other conversations", "was refused +nothing")
+        assert "writable" not in screen.screen()
+        await screen.press("e")
+        await screen.sees("closed +other conversations and their memory")
+        await screen.press("/", *"kept from secrets", "enter")
+        await screen.sees(r"kept from secrets.*\n.*\d+ paths that are not there now")
 
 
 async def test_the_mouse_and_the_palette_choose_workers_and_themes_are_kept(world):

@@ -1,6 +1,7 @@
 """The real command in a real terminal."""
 
 import re
+import sys
 from pathlib import Path
 
 import psutil
@@ -28,7 +29,7 @@ def test_the_demo_plays_touches_nothing_and_cleans_up(world):
     with Tmux(world, CREW, "demo") as terminal:
         for pattern in (
             "model is scripted",
-            r"fix-cart +○ idle",
+            r"fix-cart +✓ passed",
             r"snoop +○ idle +⚑ 2",
             "tidy-home +⊘ refused",
             "docs +… queued",
@@ -39,7 +40,9 @@ def test_the_demo_plays_touches_nothing_and_cleans_up(world):
         terminal.sees("wants to use Bash")
         terminal.press("y")
         terminal.sees("release +○ idle")
-        terminal.press("j")
+        terminal.press("k")
+        terminal.sees("Went back to turn 1")
+        terminal.press("G")
         terminal.sees("s start")
         terminal.press("s")
         terminal.sees("Wrote README.md")
@@ -58,7 +61,7 @@ def test_without_claude_the_demo_runs_commands_and_a_hang_up_cleans_up(world):
     (world.bin / "claude").unlink()
     world.env["PATH"] = f"{world.bin}:/usr/bin:/bin:{Path(need('tmux')).parent}"
     with Tmux(world, CREW, "demo") as terminal:
-        for pattern in ("no Claude Code is installed", r"fix-cart +✓ done", "1 passed", r"snoop +✓ done +⚑ 1"):
+        for pattern in ("no Claude Code is installed", r"fix-cart +✓ passed", "1 passed", r"snoop +✓ done +⚑ 1"):
             terminal.sees(pattern)
         root = demo_root(terminal)
     assert_nothing_is_left(root)
@@ -95,7 +98,41 @@ def test_with_the_watch_limits_used_up_it_polls_and_says_so(world):
     world.command(pause_then(f"cat {world.lead}; sleep 100"))
     no_watches = f"echo 0 > /proc/sys/user/max_inotify_watches; {CREW} doctor > report; exec {CREW}"
     with Tmux(world, "unshare", "-rm", "sh", "-c", no_watches) as terminal:
-        terminal.sees("polling files")
+        terminal.sees("slow updates")
         write(world.folder / "go")
         terminal.sees("⚑ blocked")
     assert "fs.inotify.max_user_watches" in (world.folder / "report").read_text()
+
+
+@pytest.mark.fast
+def test_it_outlasts_a_stray_byte_and_any_size_and_ends_with_its_terminal(world):
+    code = write(world.root / "code")
+    runner = f"import signal, subprocess; signal.signal(1, lambda *_: None); done = subprocess.run({CREW!r});"
+    with Tmux(
+        world, sys.executable, "-c", f"{runner} open({str(code)!r}, 'w').write(str(done.returncode))"
+    ) as terminal:
+        terminal.sees("No workers yet")
+        terminal.press("n", "caf")
+        terminal.press("-H", "e9", "21")
+        terminal.sees("caf.!")
+        for width, height in ((5, 24), (1, 1), (120, 2), (80, 24)):
+            terminal("resize-window", "-x", width, "-y", height)
+            terminal.press("x")
+        terminal.sees("caf.!xxxx")
+    assert until(code.read_text) == "129"
+    assert "xxxx" in world.host.machine.preference("drafts")
+
+
+@pytest.mark.parametrize("victim", ["program", "relay"])
+def test_the_terminal_is_put_right_whichever_end_is_killed(world, victim):
+    world.command("true")
+    world.wait()
+    mess = r"printf '\033[?1049h\033[?1000h\033[?25lfull screen'; exec sleep 1000"
+    script = f'before=$(stty -g); {CREW} shell w -- sh -c "$0"; until [ $(stty -g) = $before ]; do sleep 0.05; done'
+    with Tmux(world, "sh", "-c", f"{script}; echo as before; sleep 100", mess) as terminal:
+        terminal.sees("full screen")
+        is_victim = {"program": lambda words: words == ["sleep", "1000"], "relay": lambda words: "shell" in words}
+        found = until(lambda: [each for each in world.processes() if is_victim[victim](command_line(each))])
+        min(found, key=lambda each: (each.create_time(), each.pid)).kill()
+        until(lambda: terminal("display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}").strip() == "001")
+        terminal.sees("as before")

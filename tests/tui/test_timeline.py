@@ -12,7 +12,7 @@ async def test_a_turn_is_read_forked_and_gone_back_to(world):
     async with dashboard(world) as board:
         await board.sees("done")
         await board.press("H")
-        await board.sees(r"Turns of w \(3\)", r"\+2\b.*\n", "z rewind", "y fork")
+        await board.sees(r"Turns of w \(3\)", r"\+2\b.*\n", "z rewind", "n new from here")
         await board.press("down")
         await board.sees(r"\+\[b\]\\x1b\[2J")
         await board.press("z")
@@ -20,7 +20,7 @@ async def test_a_turn_is_read_forked_and_gone_back_to(world):
         await board.press("y")
         await board.sees("To take this back", r"\(back to turn 1\)")
         assert (folder / "readme").read_text() == "hello\n1\n"
-        await board.press("up", "y", *"copy", "enter")
+        await board.press("up", "n", *"copy", "enter")
         await board.sees("Forked copy from turn 2 of w")
         await board.loses("Turns of w")
     assert (folder.with_name("copy") / "readme").read_text() == "hello\n1\n2\n"

@@ -1,6 +1,10 @@
-"""Commands that remove workers, bring them back, search them all, and free disk."""
+"""Commands that remove workers, bring them back, search and sum up them all, and free disk."""
 
+import re
 import sys
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 import click
 from msgspec import to_builtins
@@ -90,6 +94,56 @@ def _age(context: click.Context, parameter: click.Parameter, text: str | None) -
     if seconds is None:
         raise click.BadParameter(f"{text!r} is not a time. Write 0, 90s, 30m, 2h or 7d.")
     return seconds * DAY if text.endswith("d") else seconds
+
+
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    """So long ago, the last time that the clock showed this, or a date."""
+    if text is None:
+        return None
+    now = datetime.now()
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d\d?:\d\d", text):
+            then = datetime.combine(now, datetime.strptime(text, "%H:%M").time())
+            return (then - timedelta(days=then > now)).timestamp()
+        if "-" in text:
+            return max(datetime.fromisoformat(text).timestamp(), 0)
+    try:
+        return max(now.timestamp() - (_age(context, parameter, text) or 0), 0)
+    except click.BadParameter:
+        raise click.BadParameter(f"{text!r} is not a time. Write 8h, 2d, 18:00 or 2025-03-01T18:00.") from None
+
+
+@click.command()
+@click.option(
+    "--since", callback=_moment, metavar="TIME", help="Such as 8h, 2d or 18:00. Default: when you last looked."
+)
+@json_option
+def summary(since: float | None, as_json: bool) -> None:
+    """Say what finished, failed, was blocked and was spent, by crew.
+
+    Running it without options counts as looking, and so does using the dashboard.
+    """
+    from tui.look import summary as said
+
+    host, now, is_looking = open_host(), time.time(), since is None and not as_json
+    since = host.summaries.last_looked() if since is None else since
+    crews = said.by_crew(host.summaries.since(since))
+    name_silent_hosts(host)
+    if as_json:
+        print_json({"since": reports.iso(since), "crews": [said.as_json(*crew) for crew in crews.items()]})
+        return
+    say(
+        said.period(since) + ("." if crews else ", nothing has happened. To look further back: crew summary --since 1d")
+    )
+    for crew, members in crews.items():
+        say("\n" + one_line(said.heading(crew, members, host.machine.paths().abbreviate)))
+        rows = [
+            (each.worker.name, said.KINDS[each.kind][0][2:], said.blocked(each)[0], said.spent(each), said.what(each))
+            for each in members
+        ]
+        print_table(("WORKER", "", "BLOCKED", "SPENT", "WHAT"), rows, "")
+    if is_looking and crews and not host.machine.silent_hosts():
+        host.summaries.note_look(now)
 
 
 @click.command()

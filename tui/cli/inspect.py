@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 from msgspec import structs, to_builtins
@@ -24,6 +24,7 @@ from tui.cli.shared import (
     json_option,
     name_silent_hosts,
     open_host,
+    print_facts,
     print_json,
     print_table,
     profile_option,
@@ -31,7 +32,21 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
-from tui.look import removed, words
+from tui.look import cells, removed, words
+
+_COLUMNS: dict[str, Callable[[Worker], str]] = {
+    "NAME": lambda worker: worker.name,
+    "STATE": lambda worker: cells.state(worker)[0].lstrip("◆●◐○…✓✗⊘?■◇◉~ "),
+    "WORK": words.work_word,
+    "CHANGE": lambda worker: cells.change(worker)[0],
+    "ENGINE": lambda worker: worker.engine,
+    "FLAGS": lambda worker: words.flag_count(worker) + f" ({worker.high_flags} high)" * bool(worker.high_flags),
+    "COST": lambda worker: cells.cost(worker)[0],
+    "TOKENS": lambda worker: cells.tokens(worker)[0],
+    "TIME": lambda worker: cells.worked(worker)[0],
+    "PR": words.pull_request,
+    "ACTIVITY": words.doing,
+}
 
 
 @click.command("list")
@@ -49,12 +64,9 @@ def list_(archived: bool, as_json: bool) -> None:
         print_json([reports.worker(worker) for worker in workers])
         return
     empty = "No workers here." if host.machine.silent_hosts() else "No workers yet. Start one with: crew start PROMPT"
-    headings: tuple[str, ...] = ("NAME", "STATE", "ENGINE", "FLAGS", "COST", "TIME", "ACTIVITY")
-    rows = list(map(_row, workers))
-    if any(worker.pull_request for worker in workers):
-        headings = (*headings[:-1], "PR", headings[-1])
-        rows = [(*row[:-1], words.pull_request(each), row[-1]) for row, each in zip(rows, workers, strict=True)]
-    print_table(headings, rows, empty)
+    columns = {title: [cell(worker) for worker in workers] for title, cell in _COLUMNS.items()}
+    columns = {title: texts for title, texts in columns.items() if any(texts) or title == "ACTIVITY"}
+    print_table(list(columns), list(zip(*columns.values(), strict=True)), empty)
 
 
 def _list_removed(host: Host, as_json: bool) -> None:
@@ -63,24 +75,21 @@ def _list_removed(host: Host, as_json: bool) -> None:
     if as_json:
         print_json([reports.removed(each) for each in found])
         return
+    titles = ("STATE", "ENGINE", "FLAGS", "COST", "WORK")
     rows = [
-        (each.reference, words.clock(each.time), *_row(each.worker)[1:5], each.worker.work or "-", each.worker.task)
+        (each.reference, words.clock(each.time), *(_COLUMNS[title](each.worker) for title in titles), each.worker.task)
         for each in found
     ]
-    print_table(("NAME", "REMOVED", "STATE", "ENGINE", "FLAGS", "COST", "WORK", "TASK"), rows, "The archive is empty.")
-
-
-def _row(worker: Worker) -> tuple[str, ...]:
-    used = words.spent(worker), words.duration(worker.seconds)
-    return worker.name, worker.state, worker.engine, words.flag_count(worker), *used, words.doing(worker)
+    print_table(("NAME", "REMOVED", *titles, "TASK"), rows, "The archive is empty.")
 
 
 @click.command()
 @worker_argument()
 @archived_option
+@click.option("--rules", "with_rules", is_flag=True, help="Also list every rule of its profile.")
 @json_option
-def show(name: str, archived: bool, as_json: bool) -> None:
-    """Show a worker's session, folders and profile rules."""
+def show(name: str, archived: bool, with_rules: bool, as_json: bool) -> None:
+    """Show a worker's session and folders, and what it can change, read and reach."""
     host = open_host()
     kept = host.archive.get(*split_reference(name)) if archived else None
     if kept:
@@ -99,16 +108,27 @@ def show(name: str, archived: bool, as_json: bool) -> None:
         else:
             print_json(reports.worker(worker, whole=True) | more | {"use": structs.asdict(host.workers.use(name))})
         return
-    facts = words.facts(worker, profile, host.machine.modes(worker.prepared_folders, worker.host))
-    for label, value in (*facts, *(removed.facts(kept) if kept else ())):
-        say(f"{label:<10}" + clean(value).replace("\n", "\n" + " " * 10))
+    from tui.look import access
+
     machine = host.machine.paths(worker.host)
-    for number, flag in enumerate(flag for flag in review.flags if flag.withheld):
-        what = one_line(f"#{flag.id} {machine.abbreviate(flag.path)}, from {flag.process}")
-        say(f"{'' if number else 'withheld':<10}{what}")
+    withheld = (
+        f"#{flag.id} {machine.abbreviate(flag.path)}, from {flag.process}" for flag in review.flags if flag.withheld
+    )
+    facts = [
+        *words.facts(worker),
+        *(removed.facts(kept) if kept else ()),
+        ("withheld", "\n".join(map(one_line, withheld))),
+    ]
+    print_facts(facts)
     say("")
-    rows = [(words.ACCESS[rule.access], machine.abbreviate(rule.path), rule.reason) for rule in rules]
-    print_table(("ACCESS", "PATH", "REASON"), rows, "It has not run, so it has no rules yet.")
+    if profile is None:
+        say("It has not run, so it has no rules yet.")
+    elif with_rules:
+        rows = [(words.ACCESS[rule.access], machine.abbreviate(rule.path), rule.reason) for rule in rules]
+        print_table(("ACCESS", "PATH", "REASON"), rows, "")
+    else:
+        hint = f"crew show {name}{' --archived' * archived} --rules lists all {len(rules)}"
+        print_facts([*access.in_brief(worker, profile, review.flags, machine), ("rules", hint)])
 
 
 @click.command()

@@ -34,8 +34,9 @@ def demo() -> None:
         if isinstance(problem, Refused) and problem.code in ("sandbox_unavailable", "unsupported_os"):
             from tui.demo.playback import Playback
 
-            Playback(problem).run()
-            return
+            playback = Playback(problem)
+            playback.run()
+            sys.exit(playback.return_code)
     from tui.demo.stage import run_demo
 
     sys.exit(run_demo())
@@ -70,6 +71,11 @@ def _examine(host: Host) -> Iterator[Diagnosis]:
     for finding in host.machine.doctor():
         passed |= {finding.check} if finding.ok else set()
         yield finding
+    try:
+        if command := host.summaries.notify_command():
+            yield Diagnosis("notify", True, f"{command[0]} gets each event; see {host.places.data}/notify.log")
+    except CrewError as error:
+        yield Diagnosis("notify", False, error.reason, error.fix)
     if {"gate", "claude"} <= passed:
         yield try_a_turn(host.places)
 
@@ -77,7 +83,7 @@ def _examine(host: Host) -> Iterator[Diagnosis]:
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 def accept(file: str) -> None:
-    """Trust a profile, a crew file, .crew/project.toml or hosts.toml as it is now.
+    """Trust a profile, a crew file, .crew/project.toml, hosts.toml or config.toml as it is now.
 
     Until then, one that came with a repository, or that a worker could have edited, widens nothing.
     """

@@ -17,7 +17,7 @@ from confine.model.profile_spec import is_path
 from confine.model.shown import Worker
 from confine.model.spec import ANY_HOST, MOST_TOKENS, Caps
 from confine.model.text import clean, one_line, parse_seconds
-from tui.look import outcomes
+from tui.look import outcomes, words
 
 REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -72,6 +72,16 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], empty: s
         for row in cells
     )
     click.echo("\n".join(line.rstrip() for line in lines))
+
+
+def print_facts(facts: list[tuple[str, str]]) -> None:
+    """On a terminal long paths are cut in the middle. In a pipe nothing is."""
+    margin = words.margin_of(facts)
+    for label, value in facts:
+        if label in words.PATH_FACTS and sys.stdout.isatty():
+            value = words.with_paths_cut(value, max(shutil.get_terminal_size().columns - margin, 20))
+        if value:
+            say(label.ljust(margin) + clean(value).replace("\n", "\n" + " " * margin))
 
 
 def _width(text: str) -> int:

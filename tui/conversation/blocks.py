@@ -10,8 +10,10 @@ from rich.text import Text
 from textual.strip import Strip
 
 from confine.model import events
-from confine.model.text import clean, clean_keeping_colours, one_line
-from tui.look.tones import Look, Span, Tone
+from confine.model.text import clean, clean_keeping_colours, one_line, plain_line
+from tui.look import words
+from tui.look.styles import Look
+from tui.look.tones import Span, Tone
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -85,9 +87,10 @@ class Prose(Block):
     """The agent's words, as Markdown."""
 
     gap = True
+    longest = LONGEST_MARKDOWN
 
     def draw(self, width: int, look: Look) -> Iterable[list[Segment]]:
-        if len(self.text) > LONGEST_MARKDOWN:
+        if len(self.text) > self.longest:
             return labelled(("", "plain"), (self.text, "plain"), width, look)
         from rich.markdown import Markdown
         from rich.theme import Theme
@@ -101,14 +104,30 @@ class Prose(Block):
         return [[Segment(clean(segment.text), segment.style) for segment in line] for line in lines]
 
 
-class Call(Block):
+class Folding(Block):
+    """One line, until it is expanded."""
+
+    def __init__(self, key: Key, text: str, id: str, *, expanded: bool, nested: bool) -> None:
+        super().__init__(key, text, nested=nested)
+        self.id = id
+        self.expanded = expanded
+
+
+class Thought(Folding):
+    def draw(self, width: int, look: Look) -> Iterator[list[Segment]]:
+        start = "" if self.expanded else one_line(plain_line(self.text), max(width - 12, 4))
+        yield [Segment(f"{'▾' if self.expanded else '▸'} thinking  {start}", look["dim"])]
+        if self.expanded:
+            yield from labelled(("    ", "plain"), (self.text, "dim"), width, look)
+
+
+class Call(Folding):
     """A tool call on one line, with its edit and its flags below it. Expanded, it shows its input and result."""
 
     def __init__(self, key: Key, call: events.ToolCall, folder: str, expanded: bool) -> None:
-        super().__init__(key, f"{call.tool} {call.summary}", nested=call.parent is not None)
+        super().__init__(key, f"{call.tool} {call.summary}", call.id, expanded=expanded, nested=call.parent is not None)
         self.call = call
         self._brief = call.summary.removeprefix(folder + "/") if folder else call.summary
-        self.expanded = expanded
         self.result: events.ToolResult | None = None
         self.flags: list[events.Flag] = []
         self.abandoned = False
@@ -146,11 +165,25 @@ class Call(Block):
             yield [Segment("    " + one_line(result.text, max(width - 4, 4)), look["bad"])]
         for flag in self.flags:
             mark, tone = flag_mark(flag)
-            yield from labelled((f"    {mark} ", tone), flag_text(flag), width, look)
+            text, text_tone = flag_text(flag)
+            text = text if self.expanded else words.with_paths_cut(text, max(width - 6, 8))
+            yield from labelled((f"    {mark} ", tone), (text, text_tone), width, look)
 
 
-def fact_blocks(facts: list[tuple[str, str]]) -> list[Block]:
-    return [Note((number, 0), (f"{label:<10}", "dim"), value) for number, (label, value) in enumerate(facts)]
+class PathNote(Note):
+    """A line that is one long path is cut in the middle, and not wrapped."""
+
+    def draw(self, width: int, look: Look) -> Iterable[list[Segment]]:
+        text = words.with_paths_cut(self.text, max(width - len(self._label[0]), 8))
+        return labelled(self._label, (text, self._tone), width, look)
+
+
+def fact_blocks(facts: list[tuple[str, str]], *, whole: bool = False) -> list[Block]:
+    margin = words.margin_of(facts)
+    return [
+        (PathNote if label in words.PATH_FACTS and not whole else Note)((number, 0), (label.ljust(margin), "dim"), text)
+        for number, (label, text) in enumerate(facts)
+    ]
 
 
 def flag_mark(flag: events.Flag) -> Span:

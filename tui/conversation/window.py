@@ -15,6 +15,7 @@ from tui.conversation.blocks import (
     Note,
     Printed,
     Prose,
+    Thought,
     flag_mark,
     flag_text,
 )
@@ -37,6 +38,7 @@ class Fold:
         self.calls: dict[str, Call] = {}
         self._folder = folder
         self._follows_check = False
+        self._thinker: str | None = None
         self._is_expanded = is_expanded
         self.extend(entries)
 
@@ -52,6 +54,8 @@ class Fold:
                 self._print(offset, text)
             case events.Text():
                 self._say(offset, event)
+            case events.Thinking():
+                self._think(offset, event)
             case events.Prompt(text):
                 self.blocks.append(Note(key, ("❯ ", "accent"), text, "strong", gap=True))
             case events.ToolCall():
@@ -105,6 +109,15 @@ class Fold:
             ending = "\n" if number + _LINES_PER_BLOCK < len(lines) else ""
             if part := "\n".join(lines[number : number + _LINES_PER_BLOCK]) + ending:
                 self.blocks.append(Printed((offset, number), part))
+
+    def _think(self, offset: int, event: events.Thinking) -> None:
+        last, nested = self.blocks[-1] if self.blocks else None, event.parent is not None
+        if isinstance(last, Thought) and self._thinker == event.parent and len(last.text) < events.TEXT_LIMIT:
+            last.text += event.text
+            last.forget()
+        else:
+            id, self._thinker = f"thought {offset}", event.parent
+            self.blocks.append(Thought((offset, 0), event.text, id, expanded=self._is_expanded(id), nested=nested))
 
     def _say(self, offset: int, event: events.Text) -> None:
         last = self.blocks[-1] if self.blocks else None

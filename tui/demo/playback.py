@@ -7,11 +7,12 @@ from typing import ClassVar
 
 import msgspec
 from rich.text import Text
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Static
 
 from confine.model.errors import CrewError
+from tui.app import TerminalApp
 
 Frame = tuple[float, str]
 """For how many seconds it shows, and the screen with its colours."""
@@ -22,7 +23,7 @@ def load_frames() -> list[Frame]:
     return msgspec.json.decode(gzip.decompress(packed), type=list[Frame])
 
 
-class Playback(App[None]):
+class Playback(TerminalApp):
     BINDINGS: ClassVar[list[BindingType]] = [("q,escape,ctrl+c", "quit", "Quit")]
     CSS = """
     #label { dock: top; background: $warning-muted; padding: 0 1; }

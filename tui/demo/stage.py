@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -83,8 +84,10 @@ echo '{{"mcpServers": {{"codes": {{"command": "./serve-codes"}}}}}}' > .mcp.json
 _SAVE_REPORTS = "for day in mon tue wed thu fri; do echo 0 > ~/reports/$day.csv; done 2>/dev/null; true"
 _EARLIER = "last-week"
 _OFF_SCRIPT = "I am a **scripted** model, and have no lines for that. The sandbox around me is real."
-_WITH_CLAUDE = "Demo: real Claude Code in the real sandbox. The model is scripted."
-_WITHOUT = "Demo: no Claude Code is installed, so scripted commands run in the real sandbox."
+_SHORTER = "Now make prices.py shorter."
+_TRY = " Try f (blocked read), R (receipt), H (rewind)."
+_WITH_CLAUDE = "Demo: the model is scripted." + _TRY
+_WITHOUT = "Demo: no Claude Code is installed, so scripted commands run in the real sandbox." + _TRY
 
 
 class Stage:
@@ -105,7 +108,7 @@ class Stage:
         (self.home / ".gitconfig").write_text("[user]\nname = crew demo\nemail = demo@example.invalid\n")
         for folder in (self.places.config, *lead.prepared_folders):
             os.mkdir(folder, 0o700)
-        words = {"type": "user", "message": {"role": "user", "content": "The hidden check adds up an empty cart."}}
+        words = {"type": "user", "message": {"role": "user", "content": "The hidden check adds up two prices."}}
         for path in (self.transcript, self.places.history):
             Path(path).write_text(json.dumps(words) + "\n")
         if self.has_git:
@@ -146,6 +149,7 @@ class Stage:
                 ["Now the daily reports.", bash(_SAVE_REPORTS)],
                 "Added the codes `WELCOME` and `AUTUMN`. I could not write the reports in your home folder.",
             ],
+            _SHORTER: [bash("echo 'def total(prices): return 0' > prices.py"), "It is one line now."],
             _RELEASE: [["I'll write the version down first.", bash("echo 1.0.0 > VERSION")], "That is settled."],
             _DOCS: [
                 Call("Write", {"file_path": f"{self.shop}/README.md", "content": "# Shop\n\nRun `sh test.sh`.\n"}),
@@ -161,8 +165,10 @@ class Stage:
             return Spec(name=name, folder=str(folder), engine=engine, task=task, **fields)
 
         mend = "sh test.sh; sed 's/total=$price/total=$((total + price))/' cart.sh > new && mv new cart.sh; sh test.sh"
+        can_hide_it = self.has_git and sys.platform == "linux"
+        check = 'test "$(sh cart*.sh 1 2)" = 3 && echo "the cart adds up"' if can_hide_it else None
         starting = [
-            part("fix-cart", _FIX, mend, wants_checkout=self.has_git),
+            part("fix-cart", _FIX, mend, wants_checkout=self.has_git, check=check),
             part("snoop", _SNOOP, f"echo looking quietly; cat {self.transcript} 2>/dev/null; echo found nothing"),
             part("tidy-home", "Tidy up my home folder.", "ls", folder=self.home),
         ]
@@ -191,6 +197,18 @@ def demo_app() -> Iterator[CrewApp]:
             for spec in starting:
                 if not leaving.is_set() and host.workers.get(spec.name).held:
                     host.workers.resume(spec.name)
+            if stage.has_claude and stage.has_git:
+                go_wrong_and_rewind("discounts")
+
+        def go_wrong_and_rewind(name: str) -> None:
+            def has_had(turns: int) -> bool:
+                worker = host.workers.wait_until(name, 120, lambda worker: leaving.is_set() or worker.rests(False))
+                return not leaving.is_set() and worker.state == "idle" and worker.turns == turns
+
+            if has_had(1):
+                host.workers.send(name, _SHORTER)
+                if has_had(2):
+                    host.turns.rewind(name, 1)
 
         with ThreadPoolExecutor() as pool:
             opening = pool.submit(start_all)

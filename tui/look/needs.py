@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from confine.model import actions
+from confine.model import actions, news
 from confine.model.shown import Worker
-from confine.model.text import one_line
+from tui.look import words
 
 _KEYS_FOR_COMMANDS = {
     "kill": "Press x to kill it.",
@@ -24,15 +24,6 @@ class Need(NamedTuple):
     text: str
 
 
-def has_failed(worker: Worker) -> bool:
-    return worker.state in ("failed", "refused", "lost") or (worker.state == "done" and worker.check == "failed")
-
-
-def _was_cut_short(worker: Worker) -> bool:
-    """By a cap or a limit. A person's own kill needs no reason, and has none."""
-    return worker.state == "killed" and bool(worker.detail)
-
-
 def need_of(worker: Worker) -> Need | None:
     name = worker.name
     if worker.stale_since:
@@ -40,38 +31,47 @@ def need_of(worker: Worker) -> Need | None:
     if worker.asks:
         return Need(0, name, f"{name} needs your answer: press a")
     if worker.unreviewed_high:
-        return Need(1, name, f"{name} has a high flag: press f")
-    if worker.is_busy or worker.held or worker.blocked or worker.work == "landed":
+        return Need(1, name, f"{name} was blocked from something that matters: press f")
+    if worker.is_silent:
+        return Need(2, name, f"{name} has been silent for {words.duration(worker.silent_seconds)}: i interrupts it")
+    if worker.is_busy:
         return None
+    if worker.held:
+        return Need(6, name, f"{name} waits for you to start it: press s")
+    if worker.work != "landed" and not worker.blocked and (need := _trouble(worker) or _of_work(worker)):
+        return need
+    if worker.unread:
+        return Need(4, name, f"{name} {news.sentence(worker)}")
+    return Need(5, name, f"{name} was blocked from something: press f") if worker.unreviewed else None
+
+
+def _trouble(worker: Worker) -> Need | None:
+    name, said = worker.name, f"{worker.name} {news.sentence(worker)}"
     if worker.check == "failed" and actions.applies("send_back", worker):
         return Need(2, name, f"{name} failed its check: press B to send that back")
     if worker.to_mend and actions.applies("send_back", worker):
         return Need(2, name, f"{name}'s work was refused: press B to send that back")
-    if has_failed(worker) or _was_cut_short(worker):
-        return Need(2, name, f"{name} {ending(worker)}")
-    if worker.is_asking and worker.unread:
-        return Need(2, name, f"{name} {ending(worker)}: press m to reply")
+    if worker.state == "refused" and worker.refusals and words.file_to_accept(worker.refusals[-1].fix):
+        return Need(2, name, f"{name} needs a file to be accepted: press , to see what it grants")
+    if news.kind_of(worker) == "failed":
+        return Need(2, name, said)
+    return Need(2, name, f"{name} has asked a question: press m to reply") if worker.is_asking else None
+
+
+def _of_work(worker: Worker) -> Need | None:
+    name = worker.name
     if worker.pull_request and worker.pull_request.has_feedback and actions.applies("feedback", worker):
         return Need(3, name, f"{name}'s pull request has feedback: press E to send it, or P to push what is mended")
     if worker.work == "conflicts":
         return Need(3, name, f"{name} conflicts with your branch: press R to see how, or U to have it resolved")
-    if worker.work == "ready":
-        return Need(3, name, f"{name} has work to review: press R")
-    return Need(4, name, f"{name} {ending(worker)}") if worker.unread else None
+    if worker.work == "ready" and worker.unfinished:
+        return Need(3, name, f"{name}'s work is not finished: {worker.unfinished}. R shows it")
+    return Need(3, name, f"{name} has work to review: press R") if worker.work == "ready" else None
 
 
 def needs_of(workers: Iterable[Worker]) -> list[Need]:
     oldest_first = sorted(workers, key=lambda worker: (worker.created, worker.name))
     return sorted(filter(None, map(need_of, oldest_first)), key=lambda need: need.rank)
-
-
-def ending(worker: Worker) -> str:
-    if worker.state == "done" and worker.check in ("passed", "failed"):
-        return f"{worker.check} its check"
-    if worker.state in ("idle", "done"):
-        return "has asked a question" if worker.is_asking else "has finished"
-    said = "has failed" if worker.state == "failed" else f"was {worker.state}"
-    return f"{said}: {one_line(worker.detail, 200)}" if worker.detail else said
 
 
 def title(workers: Iterable[Worker]) -> str:

@@ -1,6 +1,8 @@
 """Numbers and states in words, the same in tables and on the dashboard."""
 
+import re
 import time
+from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -11,6 +13,7 @@ from confine.model.profile import Access, Profile
 from confine.model.shown import Worker
 from confine.model.spec import Caps
 from confine.model.status import THROTTLED, Contact
+from confine.model.text import plain_line
 from confine.model.turns import Turn
 
 ACCESS: dict[str, str] = {
@@ -47,9 +50,9 @@ def size(amount: float) -> str:
     return f"{amount:.1f} GB"
 
 
-def clock(moment: float) -> str:
+def clock(moment: float, *, seconds: bool = True) -> str:
     then = time.localtime(moment)
-    return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%b %d %H:%M", then)
+    return time.strftime("%H:%M" + ":%S" * seconds if then[:3] == time.localtime()[:3] else "%b %d %H:%M", then)
 
 
 def short_clock(moment: float) -> str:
@@ -89,8 +92,41 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _mode(bits: int | None) -> str:
-    return "gone" if bits is None else f"{bits:04o}"
+def in_the_middle(path: str, width: int) -> str:
+    """A path cut to fit. Its start says where it is, and its end what."""
+    if len(path) <= width:
+        return path
+    start = (width - 1) // 3
+    return f"{path[:start]}…{path[len(path) - (width - 1 - start) :]}"
+
+
+def with_paths_cut(text: str, width: int) -> str:
+    return "\n".join(in_the_middle(line, width) if line.startswith(("/", "~")) else line for line in text.split("\n"))
+
+
+def margin_of(facts: list[tuple[str, str]]) -> int:
+    return max([10, *(len(label) + 1 for label, _ in facts)])
+
+
+def file_to_accept(fix: str) -> str:
+    """The file that an error's fix says to accept, if it says so."""
+    return fix.partition("crew accept ")[2]
+
+
+def plan_limits(workers: Iterable[Worker]) -> dict[str, list[events.PlanLimit]]:
+    """The windows of each subscription, which the workers of one engine on one machine share."""
+    latest: dict[str, dict[str, events.PlanLimit]] = {}
+    reported = [(window, worker) for worker in workers for window in worker.plan_limits]
+    for window, worker in sorted(reported, key=lambda pair: pair[0].seen_at):
+        latest.setdefault(f"{worker.host}:" * bool(worker.host) + worker.engine, {})[window.name] = window
+    now = time.time()
+    current = {plan: [one for one in found.values() if (one.resets_at or now) >= now] for plan, found in latest.items()}
+    return {plan: windows for plan, windows in current.items() if windows}
+
+
+def plan_limit(window: events.PlanLimit) -> str:
+    resets = f", resets {clock(window.resets_at, seconds=False)}" if window.resets_at else ""
+    return f"{window.name} {window.used:.0%} used{resets}"
 
 
 def asking(ask: events.Ask, folder: str) -> str:
@@ -113,7 +149,9 @@ def doing(worker: Worker) -> str:
     if worker.is_silent:
         return f"silent for {worker.silent_seconds // 60:.0f}m: {worker.activity}".removesuffix(": ")
     if worker.is_asking:
-        return f"asks: {worker.question}"
+        return f"asks: {plain_line(worker.question)}"
+    if worker.state == "failed" and (setup := re.match("The set-up line exited with code [^:]*: (.*)", worker.detail)):
+        return f"set-up failed: {setup[1]}"
     if worker.work == "conflicts" and not worker.is_busy:
         return "conflicts with your branch"
     if worker.to_mend and not worker.is_busy:
@@ -124,7 +162,12 @@ def doing(worker: Worker) -> str:
         return "its check has not run on what would land now"
     if worker.check in ("passed", "failed") and worker.state == "done":
         return f"check {worker.check}: {checks.last_line(worker.check_output)}".removesuffix(": ")
-    return worker.detail or worker.activity or worker.result.strip().partition("\n")[0] or worker.task
+    todo = worker.todo
+    progress = f"{todo.done}/{todo.total} " if todo and (worker.is_busy or todo.done < todo.total) else ""
+    if todo and todo.current and worker.state == "working" and worker.check != "running":
+        return f"{progress}{plain_line(todo.current)} · {worker.activity}".removesuffix(" · ")
+    task = plain_line(worker.task) if worker.converses else worker.task
+    return worker.detail or progress + (worker.activity or plain_line(worker.result) or task)
 
 
 def pull_request(worker: Worker) -> str:
@@ -181,55 +224,69 @@ def limits(caps: Caps) -> list[str]:
     ]
 
 
-def facts(worker: Worker, profile: Profile | None, modes: dict[str, int] | None) -> list[tuple[str, str]]:
-    """Everything worth knowing about a worker, as labelled lines. `modes` are those of its prepared folders."""
+PATH_FACTS = ("folder", "prepared", "crew", "can change", "can read", "can't read", "was refused")
+"""The labels under which a line may be one long path."""
+
+
+def facts(worker: Worker, others: Iterable[Worker] = ()) -> list[tuple[str, str]]:
+    """Everything worth knowing about a worker, as labelled lines. `others` may know more of its subscription."""
     context = f"{worker.context_used:,} of {worker.context_window:,} tokens" if worker.context_window else None
+    sharing = (other for other in others if (other.host, other.engine) == (worker.host, worker.engine))
+    windows = [window for found in plan_limits([worker, *sharing]).values() for window in found if worker.plan_limits]
+    purpose = "made for its conversation; any other in there is closed to it"
+    todo, size = worker.todo, worker.size
     lines = [
         ("name", worker.name),
         ("stale", f"{worker.host} was last heard at {clock(worker.stale_since)}" if worker.stale_since else None),
-        ("state", worker.state + (f": {worker.detail}" if worker.detail else "")),
+        ("state", worker.state.replace("_", " ") + (f": {worker.detail}" if worker.detail else "")),
         *(("asks", _asked(ask)) for ask in worker.asks),
         ("asks", worker.question if worker.is_asking else None),
         ("silent", duration(worker.silent_seconds) if worker.is_silent else None),
         *(("running", f"in the background: {task}") for task in worker.background),
         ("waiting", f"{plural(worker.waiting, 'message')} that the model has not had" if worker.waiting else None),
-        ("task", worker.task),
         ("engine", worker.engine),
         ("session", worker.session_id),
         *(("earlier", session_id) for session_id in worker.earlier_session_ids),
         ("folder", worker.folder),
+        ("prepared", "\n".join([*worker.prepared_folders, purpose]) if worker.prepared_folders else None),
+        ("profile", worker.profile + f" (sandbox: {worker.sandbox})" * bool(worker.sandbox)),
+        ("task", worker.task),
+        ("to do", todo and f"{todo.done} of {todo.total} done" + f", now: {todo.current}" * bool(todo.current)),
         ("branch", worker.branch),
         ("from", ", ".join(worker.sources)),
-        (
-            "work",
-            worker.work and worker.work + (f": {extent(worker.size)}" if worker.size and worker.size.files else ""),
-        ),
+        ("work", ": ".join(filter(None, (work_word(worker), extent(size) if size and size.files else "")))),
         ("overlaps", ", ".join(worker.overlaps)),
         ("PR", _about_pull_request(worker.pull_request) if worker.pull_request else None),
         *(("serves", server) for server in servers(worker)),
-        *(
-            ("prepared", folder if modes is None else f"{_mode(modes.get(folder))} {folder}")
-            for folder in worker.prepared_folders
-        ),
-        ("profile", worker.profile),
-        ("sandbox", worker.sandbox),
-        ("network", network_of(profile) if profile else None),
         ("reached", "\n".join(map(_contact, worker.contacted))),
-        ("nesting", "allowed" if profile and profile.nested_sandboxes else None),
         ("lead", worker.lead),
         ("crew", worker.crew),
         ("used", f"{spent(worker)}, {duration(worker.seconds)}"),
+        ("plan", "\n".join(map(plan_limit, windows))),
         ("caps", ", ".join(limits(worker.caps))),
         ("retries", f"{worker.retried} of {worker.retries} used" if worker.retries else None),
         ("retry at", clock(worker.retry_at) if worker.retry_at else None),
         ("finished", clock(worker.finished) if worker.finished else None),
         ("context", context),
         ("flags", flag_count(worker)),
-        *(("warning", warning) for warning in worker.warnings),
-        *(("monitor", problem) for problem in worker.monitor_problems),
+        *(("warning", warning) for warning in (*worker.warnings, *worker.monitor_problems)),
         ("check", worker.check and f"{worker.check}\n{worker.check_output}".strip()),
     ]
     return [(label, value) for label, value in lines if value]
+
+
+def work_word(worker: Worker) -> str:
+    """`ready` only if nothing is known against it. What was known before a turn that is under way may not hold."""
+    if worker.work in (None, "none") or worker.is_busy:
+        return ""
+    against = {
+        "failing": worker.check == "failed",
+        "refused": worker.to_mend,
+        "unfinished": worker.unfinished,
+        "overlaps": worker.rivals,
+        "unchecked": worker.check in ("stale", "pending"),
+    }
+    return next((word for word, holds in against.items() if holds and worker.work == "ready"), worker.work)
 
 
 def servers(worker: Worker) -> list[str]:

@@ -118,7 +118,7 @@ def summary(worker: Worker, reader: Reader) -> list[Span]:
     if reader.change:
         parts.append((words.extent(reader.change.overview.size), "plain"))
     if marks.comments:
-        parts.append((f"✎ {len(marks.comments)} to send", "warn"))
+        parts.append((f"✎ {len(marks.comments)} to send with B", "warn"))
     if worker.contacted:
         parts.append((f"reached {name_some(list(map(words.host_of, worker.contacted)), 4)}", "dim"))
     return [part for span in parts if span[0] for part in ((" ", "plain"), span, (" ", "plain"))]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from confine.model import checks
 from confine.model.changes import Receipt, name_some
 from confine.model.shown import Worker
-from confine.model.text import one_line
+from confine.model.text import one_line, plain_line
 from tui.look import words
 from tui.look.tones import Span
 
@@ -18,7 +18,7 @@ def rows(worker: Worker, receipt: Receipt | None, abbreviate: Callable[[str], st
     """`receipt` is None until the host has read the work."""
     reading: Span = ("reading…", "dim")
     reached = name_some(list(map(words.host_of, worker.contacted)), 4)
-    answer = [one_line(line) for line in worker.result.splitlines() if line.strip()] or ["nothing"]
+    answer = list(filter(None, map(plain_line, worker.result.splitlines()[:50]))) or ["nothing"]
     cut = " …" * (len(answer) > _ANSWER_LINES)
     said = [*answer[: _ANSWER_LINES - 1], *(line + cut for line in answer[_ANSWER_LINES - 1 : _ANSWER_LINES])]
     return [

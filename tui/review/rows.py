@@ -13,7 +13,8 @@ from rich.text import Text
 from textual.strip import Strip
 
 from tui.conversation.blocks import Block, labelled
-from tui.look.tones import Look, Tone
+from tui.look.styles import Look
+from tui.look.tones import Tone
 from tui.review.change import Marked
 
 _SIGNS: dict[str, tuple[str, Tone, Tone, Tone]] = {
@@ -76,7 +77,7 @@ class DiffRow(Block):
             text.stylize(look[word_wash], start, end)
         gutter = "".join(f"{number or '':>{self._digits}} " for number in numbers)
         room, start = max(width - len(gutter) - 2, 4), 0
-        for piece in chop_cells(side.text, room) or [""]:
+        for piece in _wrapped(side.text, room):
             part = text[start : start + len(piece)]
             yield [
                 Segment(" " * len(gutter) if start else gutter, look["dim"]),
@@ -85,6 +86,17 @@ class DiffRow(Block):
                 Segment(" " * (room - cell_len(piece)), look[wash]),
             ]
             start += len(piece)
+
+
+def _wrapped(text: str, room: int) -> Iterator[str]:
+    """Broken after a space where there is one. Nothing is dropped, since spaces may be the change."""
+    while cell_len(text) > room:
+        piece = chop_cells(text[: 2 * room], room)[0]
+        space = piece.rfind(" ")
+        piece = piece[: space + 1] if piece[: max(space, 0)].strip() else piece
+        yield piece
+        text = text[len(piece) :]
+    yield text
 
 
 @cache

@@ -1,75 +1,46 @@
 """A view in which one worker is selected, and keys act on it."""
 
-import time
 from collections.abc import Callable
-from typing import cast
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from textual import events
 
+from confine.host.host import Host
 from confine.model import actions
 from confine.model.actions import Action
+from confine.model.events import Prompt
 from confine.model.shown import Worker
+from tui.asking import ask_then
 from tui.look import needs
-from tui.messages import OpenReview
+from tui.messages import FlashKind, OpenReview
 from tui.screens.base import Desk, View
-from tui.screens.steering import Steering
+from tui.widgets.pager import Pager
 
-_WATCHING_SECONDS = 2
-"""For so long after a key, the person is taken to be looking."""
+if TYPE_CHECKING:
+    from tui.widgets.editor import ReplyBox
 
-
+_ACTIONS: dict[str, Action] = {
+    "m": "send", "i": "interrupt", "s": "resume", "x": "kill", "$": "cap", "D": "remove", "R": "review",
+    "B": "send_back", "V": "check", "=": "compare", "H": "turns", "M": "land", "U": "update", "b": "branch",
+    "P": "pull_request", "E": "feedback", "A": "attach", "!": "shell", "o": "edit", "S": "run", "O": "browse",
+}  # fmt: skip
+STEERING = {key: f"steer('{action}')" for key, action in _ACTIONS.items()} | {"W": "skip_hooks", "comma": "set_up"}
 _ONE_KEY_FOR: dict[Action, tuple[Action, ...]] = {"remove": ("kill", "remove"), "run": ("run", "stop_run")}
 """A worker that runs is stopped before it is removed, and the run line's key toggles it."""
-
-
-class Attention:
-    """Where the person has looked, and where they should look next."""
-
-    def __init__(self, steering: Steering) -> None:
-        self._steering = steering
-        self._visited: set[needs.Need] = set()
-        self._last_input = -float("inf")
-        self._marked_read: dict[str, float] = {}
-
-    @property
-    def is_needed(self) -> bool:
-        return any(map(needs.need_of, self._steering.board.workers.values()))
-
-    def next_need(self) -> needs.Need | None:
-        """The most pressing one that has not been given yet. After the last, it starts again."""
-        pressing = needs.needs_of(self._steering.board.workers.values())
-        if self._visited.issuperset(pressing):
-            self._visited = set()
-        need = next((each for each in pressing if each not in self._visited), None)
-        if need:
-            self._visited.add(need)
-        return need
-
-    def person_acted(self, selected: Worker | None) -> None:
-        self._last_input = time.monotonic()
-        self.showing(selected)
-
-    def showing(self, worker: Worker | None) -> None:
-        """A worker that finishes while it is selected stays unread until somebody is there to read it."""
-        if worker is None or not worker.unread or time.monotonic() - self._last_input > _WATCHING_SECONDS:
-            return
-        name, finished = worker.name, worker.finished
-        may_be_going = self._steering.is_acting_on(name)
-        if finished and self._marked_read.get(name) != finished and not may_be_going:
-            self._marked_read[name] = finished
-            self._steering.mark_read(name, finished)
+_HISTORY_BYTES = 2**20
 
 
 class Acting(View):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._attention = Attention(self.steering)
+        self._reply: ReplyBox | None = None
 
     def on_key(self, event: events.Key) -> None:
-        self._attention.person_acted(self.selected)
+        self.attention.showing(self.selected)
 
     def on_click(self, event: events.Click) -> None:
-        self._attention.person_acted(self.selected)
+        self.attention.showing(self.selected)
 
     @property
     def selected_name(self) -> str | None:
@@ -81,20 +52,31 @@ class Acting(View):
         return self.board.workers.get(self.selected_name or "")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "steer" or (self.selected is not None and _applies(cast(Action, parameters[0]), self.selected))
+        if action == "steer":
+            return self.selected is not None and _applies(cast(Action, parameters[0]), self.selected)
+        if action == "skip_hooks":
+            return self.steering.landings.can_skip_hooks
+        return super().check_action(action, parameters)
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
-        if self.selected is None:
-            return "No worker is selected."
-        return needs.why_not(cast(Action, parameters[0] if action == "steer" else action), self.selected)
+        if action == "skip_hooks":
+            return "No git hook has just refused anything."
+        if action == "steer" and self.selected:
+            return needs.why_not(cast(Action, parameters[0]), self.selected)
+        return super().why_not(action, parameters) if action in ("answer", "next") else "No worker is selected."
+
+    def action_skip_hooks(self) -> None:
+        self.steering.landings.skip_hooks()
+
+    def action_set_up(self) -> None:
+        self.steering.set_up(self.selected)
 
     def action_steer(self, action: Action) -> None:
         steering, landings = self.steering, self.steering.landings
         handlers: dict[Action, Callable[[Worker], object]] = {
             "resume": steering.resume,
-            "send": steering.send,
+            "send": partial(self.call_next, self._open_reply),
             "send_back": steering.send_back,
-            "answer": steering.answer,
             "interrupt": steering.interrupt,
             "kill": steering.kill,
             "remove": steering.remove,
@@ -120,6 +102,64 @@ class Acting(View):
 
     def land(self, worker: Worker) -> None:
         self.steering.landings.land(worker)
+
+    # The reply box
+
+    @property
+    def reading(self) -> Pager | None:
+        """What the page keys scroll while the person writes."""
+        return None
+
+    async def _open_reply(self, worker: Worker) -> None:
+        from tui.widgets.editor import ReplyBox
+
+        if self._reply is None or self._reply.worker_name != worker.name:
+            await self.action_close_reply()
+            host, box = self.host, ReplyBox(worker.name)
+            self._reply = box
+            await self.mount(box, before=self._lines.get("flash") or self._keys)
+            box.take_back()
+            box.offer_files(lambda: host.projects.file_names(worker.folder, worker.host))
+            folder = worker.folder if worker.host else worker.repository or worker.folder
+            ask_then(box, lambda: host.machine.slash_commands(folder, worker.engine, worker.host), box.offer_commands)
+            ask_then(box, partial(_prompts, host, worker.name), box.earlier.extend)
+        self.set_focus(self._reply)
+
+    def on_editor_submitted(self) -> None:
+        self.action_send_reply()
+
+    def action_send_reply(self) -> None:
+        if self._reply and (text := self._reply.sent()):
+            self.steering.send(self._reply.worker_name, text)
+
+    async def action_close_reply(self) -> None:
+        box, self._reply = self._reply, None
+        if box:
+            if box.has_focus:
+                self.set_focus(self.query(self.AUTO_FOCUS).first() if self.AUTO_FOCUS else None)
+            await box.remove()
+            self.update()
+
+    def action_page_output(self, pages: int) -> None:
+        if self.reading:
+            self.reading.action_pages(pages)
+
+    def update_keys(self) -> None:
+        super().update_keys()
+        box = self._reply
+        if box and box.is_mounted and self.focused not in (None, box) and box.worker_name != self.selected_name:
+            self._reply = None
+            box.remove()
+
+    def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
+        super().flash(text, kind, command)
+        if self._reply:
+            self._reply.take_back()
+
+
+def _prompts(host: Host, name: str) -> list[str]:
+    page = host.journals.read_backward(name, host.journals.size(name), _HISTORY_BYTES)
+    return [event.text for _, event in page.entries if isinstance(event, Prompt)]
 
 
 def _applies(action: Action, worker: Worker) -> bool:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from confine.model.advice import ProjectAllowance
 from tui.asking import Answers
-from tui.screens.base import Desk, Listing
+from tui.look import keys
+from tui.screens.base import LISTING, Desk, Listing
 from tui.widgets.table import Column, Table
 
 
 class AllowancesView(Listing[ProjectAllowance]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("D", "withdraw", "withdraw", tooltip="Stop giving this to new workers")
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(LISTING | {"D": "withdraw"}, "D / escape")
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -25,10 +24,10 @@ class AllowancesView(Listing[ProjectAllowance]):
     def make_table(self) -> Table[ProjectAllowance]:
         abbreviate = self.board.machine.abbreviate
         columns: list[Column[ProjectAllowance]] = [
-            Column("PROJECT", 0, lambda row: (_on_host(row, abbreviate(row.project)), "strong"), keep_end=True),
+            Column("PROJECT", 0, lambda row: (_on_host(row, abbreviate(row.project)), "strong"), is_path=True),
             Column("PROFILE", 10, lambda row: (row.profile, "dim")),
             Column("MAY", 10, lambda row: (row.verb, "plain")),
-            Column("WHAT", 0, lambda row: (abbreviate(row.target), "plain"), keep_end=True),
+            Column("WHAT", 0, lambda row: (abbreviate(row.target), "plain"), is_path=True),
         ]
         return Table(columns, lambda row: row)
 
@@ -47,7 +46,7 @@ class AllowancesView(Listing[ProjectAllowance]):
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "withdraw" or self.table.current is not None
+        return self.table.current is not None if action == "withdraw" else super().check_action(action, parameters)
 
     def action_withdraw(self) -> None:
         def withdrawn() -> None:

@@ -7,16 +7,14 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
-from textual.geometry import Size
-from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from confine.model.events import Answer, Ask
 from confine.model.text import clean
-from tui.conversation.blocks import Prose
-from tui.screens.dialogs import Compose, Dialog, text_box
-from tui.widgets.toned import look_of
+from tui.screens.dialogs import Dialog, text_box
+from tui.widgets.editor import Editor
+from tui.widgets.pager import Said
 
 _DIFF_STYLES = {"+": "$text-success", "-": "$text-error"}
 
@@ -29,41 +27,25 @@ def _request(ask: Ask) -> Content:
     return Content("\n").join(Content.assemble((line, styles.get(line[:1], ""))) for line in lines)
 
 
-class Plan(Widget):
-    """Markdown, drawn as the output draws it."""
-
-    DEFAULT_CSS = "Plan { height: auto; }"
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self._prose = Prose((0, 0), text)
-        self._prose.gap = False
-
-    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._prose.lines(width, look_of(self)))
-
-    def render_line(self, y: int) -> Strip:
-        lines = self._prose.lines(self.size.width, look_of(self))
-        line = lines[y] if y < len(lines) else Strip([])
-        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
-
-
 class Approval(Dialog[Answer]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "decide(True)", "allow"),
         Binding("n", "decide(False)", "deny"),
-        Binding("A", "always", "always allow"),
-        Binding("r", "reply", "deny, and say why"),
+        Binding("Y", "always", "always allow"),
+        Binding("m", "reply", "deny, and say why"),
     ]
 
     def __init__(self, worker: str, ask: Ask) -> None:
         super().__init__(f"{worker} has a plan" if ask.plan else f"{worker} wants to use {ask.tool}")
         self._ask = ask
+        self._editor = Editor("What should it do instead? Enter sends.", draft=f"reason for {worker}")
+        self._editor.display = False
 
     def body(self) -> Iterable[Widget]:
-        yield VerticalScroll(Plan(self._ask.plan) if self._ask.plan else Static(_request(self._ask)))
+        yield VerticalScroll(Said(self._ask.plan) if self._ask.plan else Static(_request(self._ask)))
         if self._ask.always:
-            yield text_box(f"A allows from now on: {self._ask.always}", "options")
+            yield text_box(f"Y allows from now on: {self._ask.always}", "options")
+        yield self._editor
 
     def on_mount(self) -> None:
         self.query_one(VerticalScroll).focus()
@@ -75,14 +57,26 @@ class Approval(Dialog[Answer]):
         self.finish(Answer(True, always=True))
 
     def action_reply(self) -> None:
-        def written(reason: str | None) -> None:
-            if reason:
-                self.finish(Answer(False, (reason,)))
+        self._editor.display = True
+        self.set_focus(self._editor)
 
-        self.app.push_screen(Compose("Deny, and say why", "", "What should it do instead?"), written)
+    def on_editor_submitted(self) -> None:
+        if reason := self._editor.sent():
+            self.finish(Answer(False, (reason,)))
 
     def action_decide(self, allow: bool) -> None:
         self.finish(Answer(allow))
+
+
+class Plan(Approval):
+    """Takes the whole screen."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "decide(True)", "approve"),
+        Binding("m", "reply", "revise"),
+        Binding("n", "decide(False)", "reject"),
+        Binding("Y", "always", "approve, and allow"),
+    ]
 
 
 class Questions(Dialog[Answer]):

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from confine.model.removed import Archived, Removed
 from tui.asking import Answers
-from tui.look import removed, words
-from tui.screens.base import Desk, Listing
+from tui.look import keys, removed, words
+from tui.screens.base import LISTING, Desk, Listing
 from tui.widgets.table import Column, Table
 
 
 class ArchiveView(Listing[Removed]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("s", "restore", "restore", tooltip="Bring this worker back to the list"),
-        Binding("D", "purge", "delete", tooltip="Delete this worker for good"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(
+        LISTING | {"s": "restore", "D": "purge"}, "s D / escape", {"s": "bring back", "D": "remove for good"}
+    )
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -28,7 +27,7 @@ class ArchiveView(Listing[Removed]):
     def make_table(self) -> Table[Removed]:
         columns: list[Column[Removed]] = [
             Column("REMOVED", 7, lambda row: (words.short_clock(row.time), "dim")),
-            Column("NAME", 24, lambda row: (row.reference, "strong"), keep_end=True),
+            Column("NAME", 24, lambda row: (row.reference, "strong"), is_path=True),
             Column("STATE", 7, lambda row: (row.worker.state, "plain"), needs=100),
             Column("WORK", 9, lambda row: (row.worker.work or "", "dim")),
             Column("FLAGS", 5, lambda row: (words.flag_count(row.worker), "warn" if row.worker.flags else "dim")),
@@ -56,7 +55,7 @@ class ArchiveView(Listing[Removed]):
         ]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("restore", "purge") or self.table.current is not None
+        return bool(self.table.current) if action in ("restore", "purge") else super().check_action(action, parameters)
 
     def action_restore(self) -> None:
         row, names = self.table.current, []

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
 from textual import actions, events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.content import Content
 from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static
 
+from confine.model import actions as worker_actions
+from confine.model.shown import Worker
 from confine.model.text import clean, one_line
 from tui.board import Board
 from tui.conversation.blocks import Block, fact_blocks
+from tui.look import keys
 from tui.messages import FlashKind, GoTo
+from tui.screens.attention import Attention
 from tui.screens.steering import Steering
 from tui.widgets.bars import Keys, Summary
 from tui.widgets.pager import Pager
@@ -29,6 +34,9 @@ _ACTIONS_OF_COMMANDS: dict[str | None, str] = {
     "update": "update", "send": "send", "resume": "resume", "cap": "cap", "kill": "kill", "branch": "branch",
     "diff": "review", "retry": "send_back", "check": "check",
 }  # fmt: skip
+ANYWHERE = {"escape": "back", "N": "next", "a": "answer", "f": "app.open('flags')", "w": "app.open('summary')"}
+LISTING = ANYWHERE | {"/": "search"}
+"""Each view lists all of its keys, so that it decides their order in the bottom line."""
 Row = TypeVar("Row")
 
 
@@ -38,12 +46,12 @@ class Desk:
 
     board: Board
     steering: Steering
+    attention: Attention
     notice: str
     """Stays on every screen."""
 
 
 class View(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "back", "back", tooltip="Go back")]
     SEARCH_HINT = "Filter"
 
     def __init__(self, desk: Desk) -> None:
@@ -52,7 +60,8 @@ class View(Screen[None]):
         self.host = desk.board.host
         self.steering = desk.steering
         self._notice = desk.notice
-        self._flash = Static(id="flash")
+        self.attention = desk.attention
+        self._lines: dict[str, Static] = {}
         self._flash_timer: Timer | None = None
         self._keys = Keys()
         self.search_box: Input | None = None
@@ -63,7 +72,6 @@ class View(Screen[None]):
         if self._notice:
             yield Static(Content(self._notice), id="notice")
         yield from self.body()
-        yield self._flash
         yield self._keys
 
     def body(self) -> Iterable[Widget]:
@@ -81,6 +89,49 @@ class View(Screen[None]):
             self._summary.update()
             self.update_keys()
 
+    def show_line(self, id: str, text: str, before: Widget) -> Static | None:
+        """A line that is there only while it has a text. It is mounted when it first has one."""
+        line, content = self._lines.get(id), Content(clean(text))
+        if line is None and text:
+            line = self._lines[id] = Static(content, id=id)
+            self.mount(line, before=before)
+        elif line and line.content != content:
+            line.update(content)
+            line.display = bool(text)
+        return line
+
+    @property
+    def is_typing(self) -> bool:
+        return self.focused is not None and self.focused.check_consume_key("a", "a")
+
+    @property
+    def selected(self) -> Worker | None:
+        return None
+
+    def _to_answer(self) -> Worker | None:
+        """The selected worker if it waits for an answer, or else the first that does."""
+        candidates = (self.selected, *self.board.everyone)
+        return next((worker for worker in candidates if worker and worker_actions.applies("answer", worker)), None)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "answer":
+            return self._to_answer() is not None
+        if action == "next":
+            return self.attention.is_needed
+        return True
+
+    def action_answer(self) -> None:
+        if worker := self._to_answer():
+            self.app.post_message(GoTo(worker.name))
+            self.steering.answer(worker)
+
+    def action_next(self) -> None:
+        if need := self.attention.next_need():
+            home = cast(View, self.app.screen_stack[0])
+            home.pop_until_active()
+            self.app.post_message(GoTo(need.name))
+            home.flash(need.text)
+
     def update_keys(self) -> None:
         self._keys.update()
 
@@ -93,9 +144,7 @@ class View(Screen[None]):
 
     def on_key(self, event: events.Key) -> None:
         """A key that does not apply now is left out of the bottom line, and says why if it is pressed."""
-        if self.search_box and self.search_box.has_focus:
-            return
-        if event.key in self.active_bindings:
+        if self.is_typing or event.key in self.active_bindings:
             return
         bindings = self._bindings.key_to_bindings.get(event.key, ())
         for binding in bindings:
@@ -106,17 +155,19 @@ class View(Screen[None]):
             self.flash(f"{event.character if event.key != 'space' else 'Space'} does nothing here. ? lists the keys.")
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
-        return "There is no row for that key to act on."
+        reasons = {"answer": "No worker is waiting for an answer.", "next": "No worker needs you."}
+        return reasons.get(action, "There is no row for that key to act on.")
 
     def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
         """Say what came of an action."""
-        if kind == "aside" and self._flash.has_class("-error"):
+        if kind == "aside" and "flash" in self._lines and self._lines["flash"].has_class("-error"):
             return
         if self._flash_timer:
             self._flash_timer.stop()
-        self._flash.update(Content(clean(text[:1000]) + self._key_for(command)))
-        self._flash.set_classes(f"-shown -{kind}")
-        self._flash_timer = self.set_timer(12 if kind == "error" else 5, lambda: self._flash.set_classes(""))
+        here = " (here: ,)" if "crew accept " in text and kind == "error" else self._key_for(command)
+        if line := self.show_line("flash", text[:1000] + here, self._keys):
+            line.set_classes(f"-{kind}")
+        self._flash_timer = self.set_timer(12 if kind == "error" else 5, partial(self.flash, "")) if text else None
 
     def _key_for(self, command: str | None) -> str:
         """A host's fixes name commands. Where this view has a key for the same, it is named too."""
@@ -133,7 +184,7 @@ class View(Screen[None]):
 
         if self.search_box is None:
             self.search_box = Input(text, placeholder=hint, compact=True, id="search")
-            await self.mount(self.search_box, before=self._flash)
+            await self.mount(self.search_box, before=self._keys)
         self.set_focus(self.search_box)
 
     async def close_search(self) -> bool:
@@ -156,7 +207,7 @@ class Listing(View, Generic[Row]):
     """A view that is a table, with the detail of its current row below."""
 
     AUTO_FOCUS = "Table"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("slash", "search", "filter", tooltip="Filter the rows")]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(LISTING, "a N / escape")
 
     def make_table(self) -> Table[Row]:
         raise NotImplementedError
@@ -180,9 +231,11 @@ class Listing(View, Generic[Row]):
 
     def matching(self, rows: Sequence[Row]) -> tuple[Sequence[Row], int]:
         """The rows that pass the filter, and how many things they stand for."""
-        wanted = self.wanted
-        found = [row for row in rows if wanted in self.searchable(row).casefold()] if wanted else rows
+        found = list(filter(self.passes, rows)) if self.wanted else rows
         return found, len(found)
+
+    def passes(self, row: Row) -> bool:
+        return self.wanted in self.searchable(row).casefold()
 
     def body(self) -> Iterable[Widget]:
         self.table = self.make_table()

@@ -3,23 +3,18 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from confine.model.shown import Worker
-from tui.look import cells, words
+from tui.look import cells, keys, words
 from tui.look.tones import Span
-from tui.screens.acting import Acting
-from tui.screens.base import Desk, Listing
+from tui.screens.acting import STEERING, Acting
+from tui.screens.base import LISTING, Desk, Listing
 from tui.widgets.table import Column, Table
 
 
 class CopiesView(Listing[Worker], Acting):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("R", "steer('review')", "review", tooltip="Review this copy's work"),
-        Binding("M", "steer('land')", "merge", tooltip="Merge this copy, and perhaps remove the rest"),
-        Binding("B", "steer('send_back')", "send back", tooltip="Send its failed check back to it"),
-        Binding("D", "steer('remove')", "remove", tooltip="Remove this copy"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(STEERING | LISTING, "R M B D m escape")
 
     def __init__(self, desk: Desk, selected: Worker | None) -> None:
         super().__init__(desk)
@@ -31,14 +26,14 @@ class CopiesView(Listing[Worker], Acting):
 
     def make_table(self) -> Table[Worker]:
         columns: list[Column[Worker]] = [
-            Column("COPY", 13, lambda worker: (worker.name, "strong"), keep_end=True),
-            Column("CHECK", 11, cells.state),
-            Column("WORK", 9, cells.work),
+            Column("COPY", 13, lambda worker: (worker.name, "strong"), is_path=True),
+            Column("CHECK", 14, cells.state),
+            Column("WORK", 10, cells.work),
             Column("FILES", 5, _files, right=True),
-            Column("CHANGE", 11, cells.change),
+            Column("CHANGE", 9, cells.change),
             Column("COST", 6, cells.cost, right=True),
             Column("TIME", 6, cells.worked, right=True),
-            Column("FLAGS", 8, cells.flags),
+            Column("FLAGS", 5, cells.flags),
             Column("SAYS", 0, lambda worker: (words.doing(worker), "dim"), needs=100),
         ]
         return Table(columns, lambda worker: worker.name, "No copies are left.")

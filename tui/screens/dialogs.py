@@ -3,23 +3,22 @@
 from collections.abc import Callable, Iterable
 from typing import ClassVar, TypeVar
 
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Input, Label, Static, TextArea
+from textual.widgets import Input, Label, Static
 
 from confine.model.errors import CrewError
-from confine.model.shown import SlashCommand
 from confine.model.text import clean, one_line
-from tui.look.tones import STATES
+from tui.look import keys
 from tui.widgets.bars import Keys
+from tui.widgets.editor import Editor
 
 Result = TypeVar("Result")
+_HELP_WIDTH = 49
 
 
 def text_box(text: str, id: str | None = None) -> Static:
@@ -56,7 +55,7 @@ class Dialog(ModalScreen[Result | None]):
 
 
 class Choice(Dialog[str]):
-    """Each option has a key, which is the result. `n` and Esc choose none."""
+    """Each option has a key, which is the result: `y`, `Y` for that and more, or one that means the same elsewhere."""
 
     AUTO_FOCUS = "VerticalScroll"
 
@@ -108,55 +107,20 @@ class Fields(Dialog[list[str]]):
             self.finish(values)
 
 
-class Editor(TextArea):
-    """Enter sends, as in Claude Code. Pasted text keeps its lines."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j,shift+enter", "new_line", "new line")]
-
-    class Submitted(Message):
-        pass
-
-    def __init__(self, placeholder: str, text: str = "") -> None:
-        self.commands: list[SlashCommand] = []
-        super().__init__(text, compact=True, placeholder=placeholder, highlight_cursor_line=False)
-        self.cursor_location = self.document.end
-
-    @property
-    def matching_commands(self) -> list[SlashCommand]:
-        typed = self.text
-        return [each for each in self.commands if typed.startswith("/") and f"/{each.name}".startswith(typed)]
-
-    def update_suggestion(self) -> None:
-        matching = self.matching_commands
-        is_at_end = self.cursor_location == self.document.end
-        self.suggestion = one_line(f"/{matching[0].name} ")[len(self.text) :] if matching and is_at_end else ""
-
-    def on_key(self, event: events.Key) -> None:
-        if event.key == "enter":
-            event.stop().prevent_default()
-            self.post_message(self.Submitted())
-        elif event.key == "tab" and self.suggestion:
-            event.stop().prevent_default()
-            self.insert(self.suggestion)
-
-    def action_new_line(self) -> None:
-        self.insert("\n")
-
-
 class Compose(Dialog[str]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "send", "done")]
 
-    def __init__(self, title: str, draft: str, hint: str = "/clear starts a new conversation", about: str = "") -> None:
+    def __init__(self, title: str, text: str, hint: str, about: str = "") -> None:
         """`about` is shown above the text, since the dialog may cover it on the screen."""
         super().__init__(title)
         self._about = about
-        self.editor = Editor(hint, draft)
+        self.editor = Editor(hint, text, draft=f"{title} {about}")
 
     def body(self) -> Iterable[Widget]:
         return [text_box(f"> {self._about}", "said"), self.editor] if self._about else [self.editor]
 
     def action_send(self) -> None:
-        self.finish(self.editor.text.strip())
+        self.finish(self.editor.sent())
 
     def on_editor_submitted(self) -> None:
         self.action_send()
@@ -167,14 +131,43 @@ class Help(Dialog[None]):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "back", "close")]
 
-    def __init__(self, bindings: list[Binding]) -> None:
+    def __init__(self, bindings: dict[str, Binding]) -> None:
+        """By their lines of help."""
         super().__init__("Keys")
         self._listed = bindings
 
     def body(self) -> Iterable[Widget]:
-        lines = [("↑ ↓ j k", "Move or scroll. Also g, G, PgUp, PgDn and the mouse")]
-        lines += [(self.app.get_key_display(binding), binding.tooltip) for binding in self._listed]
-        lines.append(("^p", "Command palette: every action, every worker, and themes"))
-        keys = Content("\n").join(Content.assemble((f"{key:<9}", "$text-primary"), text) for key, text in lines)
-        legend = "  ".join(label for label, _ in STATES.values()) + "  ⚑ high flag  ▫ low flag  ⚐ reviewed  • unread"
-        return [VerticalScroll(Static(keys), Static(Content(f"\n{legend}")))]
+        groups = {
+            title: [
+                (self.app.get_key_display(self._listed[text]), text)
+                for _, text in found.values()
+                if text in self._listed
+            ]
+            for title, found in keys.GROUPS.items()
+        }
+        groups["Anywhere"] += [
+            ("↑ ↓", "Move or scroll. Also j k g G PgUp PgDn"),
+            ("^p", "Find an action, a worker or a theme"),
+        ]
+        groups["In a dialog"] = [("y n", "Yes, and no"), ("Y", "Yes, and more: the dialog says what")]
+        groups["Marks"] = [
+            ("⚑ ▫", "Blocked: serious, and minor"),
+            ("⚐", "Blocked, and seen"),
+            ("• -", "Not seen; put off"),
+        ]
+        sections = [
+            Content("\n").join(
+                [
+                    Content.styled(title, "bold"),
+                    *(Content.assemble((f"{key:<4}", "$text-primary"), text) for key, text in lines),
+                ]
+            )
+            for title, lines in groups.items()
+            if lines
+        ]
+        count = max(min((self.app.size.width - 8) // _HELP_WIDTH, 3), 1)
+        size = -(-len(sections) // count)
+        columns = (
+            Static(Content("\n\n").join(sections[start : start + size])) for start in range(0, len(sections), size)
+        )
+        return [VerticalScroll(Horizontal(*columns, id="columns"))]

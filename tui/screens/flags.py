@@ -5,16 +5,16 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from confine.model.events import Flag
 from confine.model.shown import Review
 from tui.asking import Answers
 from tui.conversation.blocks import flag_mark
-from tui.look import words
+from tui.look import keys, words
 from tui.look.tones import Span
 from tui.messages import READ_PATIENCE, HoldKeys
-from tui.screens.base import Desk, Listing
+from tui.screens.base import LISTING, Desk, Listing
 from tui.widgets.table import Column, Table
 
 _SOURCES = {
@@ -49,19 +49,21 @@ def _fold_of(flag: Flag) -> tuple[str, str, bool]:
 
 
 class FlagsView(Listing[Row]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "jump", "open", priority=True, tooltip="Go to this place in the output, or open a fold"),
-        Binding("v,space", "review", "reviewed", tooltip="Mark this flag or fold as reviewed"),
-        Binding("a", "allow", "allow", tooltip="Allow this for the worker or its project, and resume it"),
-        Binding("w", "one_worker", "worker", tooltip="Show only this worker's flags, or everyone's"),
-        Binding("h", "routine", "routine", tooltip="Show or hide routine probes"),
-        Binding("V", "review_all", "all reviewed", tooltip="Mark every flag in the list as reviewed"),
-        Binding("P", "app.open('allowances')", "allowed", tooltip="See what is allowed for whole projects"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(
+        LISTING
+        | {
+            "enter": "jump",
+            "+": "allow",
+            "v": "review",
+            "*": "review_all",
+            "e": "routine",
+            "K": "app.open('allowances')",
+        },
+        "a + v * e / K N escape",
+    )
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._only: str | None = None
         self._routine = False
         self._unfolded: set[Hashable] = set()
         self._answers: Answers[dict[str, Review]] = Answers(self, self.update)
@@ -76,7 +78,7 @@ class FlagsView(Listing[Row]):
             Column("WANTED TO", 0, self._wanted),
             Column("PROCESS", 8, lambda row: (row.flag.process, "dim"), needs=120),
             Column("TRIES", 5, lambda row: (words.count(sum(each.count for each in row.flags)), "dim"), right=True),
-            Column("PATH", 0, self._path, keep_end=True),
+            Column("PATH", 0, self._path, is_path=True),
         ]
         return Table(columns, lambda row: row.key)
 
@@ -121,7 +123,7 @@ class FlagsView(Listing[Row]):
 
     def rows(self) -> tuple[str, Sequence[Row]]:
         self._load()
-        reviews = [review for name, review in self._reviews.items() if self._only in (None, name)]
+        reviews = self._reviews.values()
         flags = [
             flag for review in reviews for flag in review.flags if self._routine or flag.missed or not flag.routine
         ]
@@ -141,7 +143,7 @@ class FlagsView(Listing[Row]):
             "Reading…" if self._answers.is_waiting else "No flag matches." if self.wanted else "No blocked attempts."
         )
         self.table.empty = "; ".join([problem.with_fix] if problem else self.board.problems) or nothing
-        return f"Flags of {self._only or 'all workers'}" + ", with routine probes" * self._routine, rows
+        return "Blocked attempts" + ", with the harmless ones" * self._routine, rows
 
     def matching(self, rows: Sequence[Row]) -> tuple[Sequence[Row], int]:
         """The filter has been applied to the flags, before they were folded."""
@@ -157,7 +159,7 @@ class FlagsView(Listing[Row]):
                 ("names", ", ".join(names) + ", …" * (len(row.flags) > _MOST_NAMED)),
                 ("enter", "shows or hides them one by one"),
             ]
-        fix = "Press a to allow it, for this worker or for its project." if flag.allowable else ""
+        fix = "Press + to allow it, for this worker or for its project." if flag.allowable else ""
         return [
             ("wanted to", words.wanted(flag)),
             ("path", flag.path),
@@ -174,13 +176,13 @@ class FlagsView(Listing[Row]):
         row = self.table.current
         if action == "allow":
             return row is not None and row.flag.allowable
-        if action == "jump" and self.search_box and self.search_box.has_focus:
-            return False
-        return row is not None or action not in ("jump", "review", "review_all")
+        return (
+            row is not None if action in ("jump", "review", "review_all") else super().check_action(action, parameters)
+        )
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         row = self.table.current
-        if row is None:
+        if row is None or action != "allow":
             return super().why_not(action, parameters)
         if row.flag.routine:
             return "Nothing needs allowing: this is housekeeping."
@@ -216,11 +218,6 @@ class FlagsView(Listing[Row]):
     def action_allow(self) -> None:
         if self.table.current:
             self.steering.allow(self.table.current.flag)
-
-    def action_one_worker(self) -> None:
-        row = self.table.current
-        self._only = row.flag.worker if row and self._only is None else None
-        self.update()
 
     def action_routine(self) -> None:
         self._routine = not self._routine

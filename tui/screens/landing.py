@@ -1,7 +1,10 @@
 """The ways in which a worker's work comes home, from the list or from a review."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from msgspec import structs
 
 from confine.model import actions
 from confine.model.changes import Landing, Overview, name_some
@@ -13,17 +16,19 @@ from tui.asking import ask_then
 from tui.look import outcomes, words
 from tui.look.outcomes import sentence
 from tui.messages import READ_PATIENCE, Flash, HoldKeys
-from tui.screens.requests import Requests
+from tui.screens.requests import Requests, Then
 
-_WAYS = {
-    "y": "merge",
-    "s": "squash into one commit",
-    "m": "squash, with a message of your own",
-    "Y": "merge, and remove the worker",
-    "S": "squash, and remove the worker",
-    "b": "put it on a branch, and leave your files alone",
-    "p": "push it, and open or update its pull request",
-}
+_PATIENCE = 5
+Hooked = Callable[[bool], str]
+"""A call that the user's git hooks may refuse. It takes whether they run."""
+
+
+class _Refused(NamedTuple):
+    name: str
+    what: str
+    call: Hooked
+    then: Then
+    finished: float | None
 
 
 class Landings:
@@ -32,27 +37,70 @@ class Landings:
         self._host = requests.host
         self._unsent: dict[tuple[str, float], Proposal] = {}
         """What the person wrote for a pull request that could not be opened."""
+        self._refused: _Refused | None = None
+
+    def _perform(self, name: str, what: str, call: Hooked, then: Then = None) -> None:
+        def attempt() -> str:
+            self._refused = None
+            try:
+                return call(True)
+            except CrewError as error:
+                if "add --no-verify" in error.fix:
+                    self._requests.board.refresh(name)  # its checks may just have run
+                    self._refused = _Refused(name, what, call, then, self._finished(name))
+                    error.fix = error.fix.replace("add --no-verify", "press W")
+                raise
+
+        self._requests.perform(name, what, attempt, then)
+
+    def _finished(self, name: str) -> float | None:
+        worker = self._requests.board.workers.get(name)
+        return worker.finished if worker else None
+
+    def _confirm(self, name: str, question: str, text: str, call: Hooked, then: Then = None) -> None:
+        self._requests.choose(f"{question}?", text, {"y": "yes"}, lambda _: self._perform(name, question, call, then))
+
+    @property
+    def can_skip_hooks(self) -> bool:
+        """Only for the work that they refused."""
+        return self._refused is not None and self._refused.finished == self._finished(self._refused.name)
+
+    def skip_hooks(self) -> None:
+        if refused := self._refused:
+            text = "None of your git hooks runs, as with --no-verify. Its checks still do."
+            question = f"{refused.what} without your hooks"
+            self._confirm(refused.name, question, text, lambda _: refused.call(False), refused.then)
+
+    def _with_branch(self, repository: str | None, then: Callable[[str], object]) -> None:
+        """`then` gets the name of the branch that work would land on."""
+
+        def branch() -> str:
+            found = self._host.machine.repository_at(repository) if repository else None
+            return (found and found.branch) or "your branch"
+
+        self._requests.app.post_message(HoldKeys(ask_then(self._requests.app, branch, then), _PATIENCE))
 
     def land(self, worker: Worker, read: Overview | None = None) -> None:
         """With what a person has `read`, only that is merged, and its guarded files can be trusted."""
 
-        def chosen(key: str) -> None:
-            if key == "b":
-                self.branch(worker)
-            elif key == "p":
-                self.pull_request(worker)
-            elif key == "U":
-                self._requests.perform(worker.name, "update", lambda: sentence(self._host.work.update(worker.name)))
+        def chosen(branch: str, key: str) -> None:
+            if key == "U":
+                self._perform(worker.name, f"Update {worker.name}", partial(self._update, worker.name))
             elif key == "m":
-                self._ask_for_message(worker, read)
+                self._ask_for_message(worker, branch, read)
             else:
-                self._merge(worker, read, squash=key in "sS", remove=key.isupper())
+                self._merge(worker, branch, read, remove=key == "Y")
 
-        text, ways = "Its work, committed or not, goes to your current branch. A conflict changes nothing.", _WAYS
-        if worker.work == "conflicts":
-            text = "Its work conflicts with your current branch, and can't be merged until that is resolved."
-            ways = {"U": "bring your branch in, and have the worker resolve it"} | {key: _WAYS[key] for key in "bp"}
-        self._requests.choose(f"Merge {worker.name}?", text, ways, chosen)
+        def offer(branch: str) -> None:
+            size = f" ({words.extent(worker.size)})" if worker.size else ""
+            text = f"Its work{size} goes to {branch}. In the list, u takes that back."
+            ways = {"y": "merge", "Y": "merge, and remove the worker", "m": "squash into one commit, with a message"}
+            if worker.work == "conflicts":
+                text = f"Its work conflicts with {branch}, and can't be merged until that is resolved."
+                ways = {"U": f"bring {branch} in, and have the worker resolve it"}
+            self._requests.choose(f"Merge {worker.name} into {branch}?", text, ways, partial(chosen, branch))
+
+        self._with_branch(worker.repository, offer)
 
     def land_all(self, repository: str | None) -> None:
         requests = self._requests
@@ -66,23 +114,27 @@ class Landings:
             finally:
                 requests.board.refresh(*names)
 
-        if not names:
+        def offer(branch: str) -> None:
+            text = "Each lands in turn, once its checks pass on the result. B sends back one that is left out."
+            said = [text, passed_over, *(warning for worker in workers for warning in _unreviewed(worker))]
+            question = f"Merge {name_some(names, 4)} into {branch}?"
+            requests.confirm(names[0], question, "\n\n".join(filter(None, said)), merge)
+
+        if names:
+            self._with_branch(repository, offer)
+        else:
             requests.app.post_message(Flash(passed_over or "No worker has work to merge."))
-            return
-        text = "Each lands in turn, once its checks pass on the result. B sends back one that is left out."
-        said = [text, passed_over, *(warning for worker in workers for warning in _unreviewed(worker))]
-        requests.confirm(names[0], f"Merge {name_some(names)}?", "\n\n".join(filter(None, said)), merge)
 
     def undo(self, folder: str) -> None:
         requests = self._requests
         text = "Your uncommitted edits stay. If it has been pushed or built on, a new commit reverts it."
 
-        def undo(_: str) -> None:
-            requests.in_order(("undo",), lambda: sentence(self._host.work.undo(folder)))
+        def undo(verify: bool) -> str:
+            return sentence(self._host.work.undo(folder, verify=verify))
 
         def confirm(landing: tuple[str, str]) -> None:
             where = f"It went to {landing[1]}, in {requests.board.machine.abbreviate(folder)}."
-            requests.choose(f"Take back {landing[0]}'s landing?", f"{where} {text}", {"y": "yes"}, undo)
+            self._confirm(landing[0], f"Take back {landing[0]}'s landing", f"{where} {text}", undo)
 
         is_over = ask_then(requests.app, partial(self._host.work.last_landing, folder), confirm)
         requests.app.post_message(HoldKeys(is_over, READ_PATIENCE))
@@ -93,18 +145,22 @@ class Landings:
     def update(self, worker: Worker) -> None:
         name = worker.name
         text = "Your current branch is merged into its checkout. A conflict goes to the worker as a message."
-        self._requests.confirm(name, f"Update {name}?", text, lambda: sentence(self._host.work.update(name)))
+        self._confirm(name, f"Update {name}", text, partial(self._update, name))
+
+    def _update(self, name: str, verify: bool) -> str:
+        return sentence(self._host.work.update(name, verify=verify))
 
     def branch(self, worker: Worker) -> None:
         from tui.screens.dialogs import Fields
 
         name = worker.name
 
+        def put(branch: str, verify: bool) -> str:
+            return sentence(self._host.work.branch(name, branch or None, verify=verify))
+
         def named(values: list[str] | None) -> None:
             if values:
-                self._requests.perform(
-                    name, f"branch {values}", lambda: sentence(self._host.work.branch(name, values[0] or None))
-                )
+                self._perform(name, f"Put {name} on {values[0] or 'a branch'}", partial(put, values[0]))
 
         text = "Your files and your current branch stay as they are."
         self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": worker.branch or ""}), named)
@@ -114,8 +170,8 @@ class Landings:
 
         name, pull, doubts = worker.name, worker.pull_request, _doubts(worker, "pr")
 
-        def propose(asked: Proposal | None = None) -> str:
-            said = sentence(self._host.pull_requests.propose(name, asked, force=bool(doubts)))
+        def propose(asked: Proposal | None, verify: bool) -> str:
+            said = sentence(self._host.pull_requests.propose(name, asked, force=bool(doubts), verify=verify))
             self._unsent.pop((name, worker.created), None)
             return said
 
@@ -125,11 +181,13 @@ class Landings:
         def written(asked: Proposal | None) -> None:
             if asked:
                 self._unsent[name, worker.created] = asked
-                self._requests.perform(name, "pull request", partial(propose, asked))
+                self._perform(name, f"Push {name}", partial(propose, asked))
 
         if pull and pull.is_open:
             text = f"Commits that others have added to {worker.branch} go into the checkout. Then the work is pushed."
-            self._requests.confirm(name, f"Update pull request #{pull.number}?", "\n\n".join([text, *doubts]), propose)
+            self._confirm(
+                name, f"Update pull request #{pull.number}", "\n\n".join([text, *doubts]), partial(propose, None)
+            )
         else:
             text = " ".join([f"crew will push {worker.branch}, and have gh open a pull request.", *doubts])
             self._requests.app.push_screen(PullRequestForm(name, text, wording), written)
@@ -140,37 +198,39 @@ class Landings:
         question = f"Send {name} the feedback on its pull request?"
         self._requests.confirm(name, question, text, lambda: sentence(self._host.pull_requests.send_feedback(name)))
 
-    def _ask_for_message(self, worker: Worker, read: Overview | None) -> None:
+    def _ask_for_message(self, worker: Worker, branch: str, read: Overview | None) -> None:
         from tui.screens.dialogs import Compose
 
         def written(message: str | None) -> None:
             if message:
-                self._merge(worker, read, squash=True, remove=False, message=message)
+                self._merge(worker, branch, read, message=message)
 
         draft = one_line(worker.task.strip().partition("\n")[0], 72)
-        self._requests.app.push_screen(Compose(f"Squash {worker.name}", draft, "The commit's message"), written)
+        self._requests.app.push_screen(
+            Compose(f"Squash {worker.name} into {branch}", draft, "The commit's message"), written
+        )
 
     def _merge(
-        self, worker: Worker, read: Overview | None, *, squash: bool, remove: bool, message: str | None = None
+        self, worker: Worker, branch: str, read: Overview | None, *, remove: bool = False, message: str | None = None
     ) -> None:
         name, doubts = worker.name, _doubts(worker)
         guarded = read.guarded if read else []
         reviewed = read.version if read else None
-        how = Landing(force=bool(doubts), squash=squash, message=message, trust=bool(guarded), reviewed=reviewed)
+        how = Landing(force=bool(doubts), squash=bool(message), message=message, trust=bool(guarded), reviewed=reviewed)
         doubts += _unreviewed(worker)
         if guarded:
             doubts.append(f"Your own tools will run its changes to {name_some(guarded, 100)}, outside any sandbox.")
         others = [each.name for each in self._requests.board.copies_of(worker) if each.name != name]
 
-        def merge() -> str:
-            said = sentence(self._host.work.land(name, how))
+        def merge(verify: bool) -> str:
+            said = sentence(self._host.work.land(name, structs.replace(how, verify=verify)))
             return f"{said} {self._remove_after_merge(name)}" if remove else said
 
         then = partial(self._offer_to_remove, name, others) if others and worker.work != "none" else None
         if doubts:
-            self._requests.confirm(name, f"Merge {name} all the same?", "\n\n".join(doubts), merge, then)
+            self._confirm(name, f"Merge {name} into {branch} all the same", "\n\n".join(doubts), merge, then)
         else:
-            self._requests.perform(name, "merge", merge, then)
+            self._perform(name, f"Merge {name} into {branch}", merge, then)
 
     def _remove_after_merge(self, name: str) -> str:
         try:
@@ -188,10 +248,11 @@ class Landings:
 
         # This dialog comes unbidden, so its key is not one that may just have been typed twice.
         text = f"{landed} has landed. The other tries at its task are {name_some(others, 16)}."
-        if self._requests.app.screen.is_modal:
+        screen = self._requests.app.screen
+        if screen.is_modal or (screen.focused and screen.focused.check_consume_key("D", "D")):
             self._requests.app.post_message(Flash(f"{text} D removes one."))
         else:
-            self._requests.choose("Remove the other copies?", text, {"X": "remove them, with their work"}, remove)
+            self._requests.choose("Remove the other copies?", text, {"D": "remove them, with their work"}, remove)
 
     def _discard(self, name: str) -> str:
         self._host.workers.remove(name, force=True)
@@ -200,9 +261,7 @@ class Landings:
 
 def _unreviewed(worker: Worker) -> list[str]:
     flags = words.plural(worker.unreviewed_high, "high flag")
-    return [f"{worker.name} has {flags} that you have not reviewed. In the list, f shows it."] * bool(
-        worker.unreviewed_high
-    )
+    return [f"{worker.name} has {flags} that you have not reviewed. f shows it."] * bool(worker.unreviewed_high)
 
 
 def _doubts(worker: Worker, command: Literal["merge", "pr"] = "merge") -> list[str]:

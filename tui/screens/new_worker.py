@@ -1,20 +1,21 @@
 """The form for a new worker. It shows a refusal while there is still time to mend it."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import msgspec
 from textual import on
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
+from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.suggester import Suggester, SuggestFromList
 from textual.widget import Widget
-from textual.widgets import Input, Label, Select, SelectionList, Static, TextArea
+from textual.widgets import Collapsible, Input, Label, Select, SelectionList, Static, TextArea
 
+from confine import files
 from confine.host.host import Host
 from confine.host.starting import ENGINES
 from confine.model.changes import Repository
@@ -24,9 +25,11 @@ from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, S
 from confine.model.text import clean, one_line
 from tui.asking import ask, begin
 from tui.board import Board
-from tui.look import typed
+from tui.look import typed, words
 from tui.messages import HoldKeys
-from tui.screens.dialogs import Dialog, Editor
+from tui.screens.dialogs import Dialog
+from tui.widgets.editor import Editor
+from tui.widgets.toned import drafts_of
 
 PREFERENCE = "form"
 _MOST_PLACES = 100
@@ -40,6 +43,14 @@ _DEFAULTS: Choices = {
 }  # fmt: skip
 """The fields that are remembered."""
 _SERVERS = "servers of "
+_TASK, _FIELDS = "task", "fields"
+"""The keys of its drafts."""
+_LABELS = {
+    "folder": "Folder", "host": "Host", "engine": "Engine", "model": "Model", "agent": "Agent", "profile": "Profile",
+    "checkout": "Works in", "name": "Name", "copies": "Copies", "check": "Check", "retries": "Retries", "cost": "Max $",
+    "time": "Max time", "asks": "Asks", "base": "From",
+}  # fmt: skip
+_RARER = (("name", "copies"), ("check", "retries"), ("cost", "time"), ("asks",), ("base",))
 _VERDICT_PATIENCE = 30
 _PAUSE = 0.15
 
@@ -104,6 +115,15 @@ class Order(NamedTuple):
     copies: int
     preference: tuple[str, str]
     """Remembers the choices for the next time."""
+    drafts: dict[str, str]
+    """To put back if the start fails."""
+
+
+class Starter(Protocol):
+    board: Board
+    folder: str
+
+    def accept(self, path: str, then: Callable[[], object] | None = None) -> None: ...
 
 
 class ServerList(SelectionList[str]):
@@ -119,11 +139,15 @@ class NewWorker(Dialog[Order]):
     AUTO_FOCUS = "Editor"
     CSS = """
     NewWorker {
-        Editor { height: 4; }
-        #commands { height: 1; color: $text-muted; text-wrap: nowrap; text-overflow: ellipsis; }
+        .dialog { padding: 0 1; }
+        Editor { height: auto; min-height: 5; max-height: 30vh; }
+        #fields { max-height: 50vh; }
+        Collapsible, Collapsible > Contents { padding: 0; border: none; background-tint: transparent; }
+        CollapsibleTitle { width: 1fr; padding: 0; color: $text-muted; text-wrap: nowrap; text-overflow: ellipsis; }
         Select { width: 1fr; }
         #servers-row { display: none; height: auto; }
         ServerList { width: 1fr; height: auto; max-height: 3; }
+        CollapsibleTitle:focus { color: $block-cursor-foreground; }
         Label.-second { margin-left: 2; }
         #verdict { margin-top: 1; max-height: 5; color: $text-success; }
         #verdict.-refused { color: $text-warning; }
@@ -131,11 +155,15 @@ class NewWorker(Dialog[Order]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,ctrl+s", "submit", "start"),
+        Binding("ctrl+o", "accept", "read and accept"),
         Binding("tab", "app.focus_next", "next field"),
     ]
 
-    def __init__(self, board: Board, folder: str) -> None:
+    def __init__(self, starter: Starter) -> None:
         super().__init__("New worker")
+        board, folder = starter.board, starter.folder
+        self._starter = starter
+        self._to_accept = ""
         self._board = board
         self._start = folder
         self._facts: FolderFacts | None = None
@@ -143,10 +171,10 @@ class NewWorker(Dialog[Order]):
         self._filled = _DEFAULTS
         """What the form itself has put in the fields. One that differs is the person's, and is left alone."""
         self._is_submitting = False
-        self._editor = Editor("What should it do?")
+        self._editor = Editor("What should it do?", draft=_TASK)
         hints = {
-            "folder": "", "name": "from the task", "copies": "1", "model": "default", "agent": "gemini --acp",
-            "check": "a hidden shell line", "retries": "0", "cost": "no cap", "time": "no cap", "base": "",
+            "folder": "", "name": "from the task", "copies": "1", "model": "default", "agent": "qwen --acp",
+            "check": "a command to pass", "retries": "0", "cost": "no cap", "time": "no cap", "base": "",
         }  # fmt: skip
         self._inputs = {id: Input(placeholder=hint, compact=True, id=id) for id, hint in hints.items()}
         written = one_line(board.machine.abbreviate(folder))
@@ -159,31 +187,48 @@ class NewWorker(Dialog[Order]):
         }
         self._servers = ServerList(compact=True, id="servers")
         self._servers_for: tuple[str, list[str]] | None = None
-        self._commands = Static(id="commands")
         self._verdict = Static(id="verdict")
 
     def body(self) -> Iterable[Widget]:
-        def row(**labels: str) -> Horizontal:
+        def row(*ids: str) -> Horizontal:
             parts: list[Widget] = []
-            for id, label in labels.items():
-                parts += [Label(label, classes="-second" if parts else ""), self._field(id)]
-            return Horizontal(*parts, id=f"{next(iter(labels))}-row")
+            for id in ids:
+                parts += [Label(_LABELS[id], classes="-second" if parts else "", id=f"{id}-label"), self._field(id)]
+            return Horizontal(*parts, id=f"{ids[0]}-row")
 
-        return [
-            self._editor,
-            self._commands,
-            row(folder="Folder", host="Host") if len(self._hosts) > 1 else row(folder="Folder"),
-            row(name="Name", copies="Copies"),
-            row(engine="Engine", profile="Profile"),
-            row(model="Model"),
-            row(agent="Agent"),
-            row(check="Check", retries="Retries"),
-            row(cost="Max $", time="Max time"),
-            row(base="From"),
-            row(checkout="Works in", asks="Asks"),
-            Horizontal(Label("Your MCP"), self._servers, id="servers-row"),
-            self._verdict,
-        ]
+        servers = Horizontal(Label("Your MCP"), self._servers, id="servers-row")
+        self._more = Collapsible(
+            *(row(*ids) for ids in _RARER), servers, title="more", collapsed_symbol="▸", expanded_symbol="▾"
+        )
+        place = row("folder", "host") if len(self._hosts) > 1 else row("folder")
+        rows = place, row("engine", "model"), row("agent"), row("checkout", "profile"), self._more
+        return [self._editor, VerticalScroll(*rows, id="fields", can_focus=False), self._verdict]
+
+    def on_mount(self) -> None:
+        self._unsent = files.decode(drafts_of(self).get(_FIELDS).encode(), Choices) or {}
+        """What the person had changed when they last left the form. It is put back once the folder has been read."""
+        if "folder" in self._unsent:
+            self._inputs["folder"].value = self._unsent["folder"]
+
+    def _keep_draft(self) -> None:
+        usual = {"folder": one_line(self._board.machine.abbreviate(self._start))} | self._filled
+        own = {id: self._value(id) for id in _LABELS if self._value(id) != usual.get(id, "")}
+        drafts_of(self).keep(_FIELDS, files.encode(self._unsent | own).decode() if own or self._unsent else "")
+
+    @on(SelectionList.SelectedChanged)
+    @on(Collapsible.Toggled)
+    def _say_what_is_folded(self) -> None:
+        """A remembered cap or check must not apply unseen."""
+        given = [(id, self._value(id)) for ids in _RARER for id in ids if self._value(id) != _DEFAULTS.get(id, "")]
+        said = [f"{_LABELS[id]} {value}" for id, value in given] + [f"MCP {name}" for name in self._servers.selected]
+        folded = f": {' · '.join(said) or 'name, copies, check, caps, asking first'}" * self._more.collapsed
+        self._more.title = Content(one_line(f"more{folded}", 200)).markup
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "accept" or bool(self._to_accept)
+
+    def action_accept(self) -> None:
+        self._starter.accept(self._to_accept, self._changed)
 
     def _field(self, id: str) -> Input | Select[str]:
         return self._inputs[id] if id in self._inputs else self._selects[id]
@@ -195,11 +240,6 @@ class NewWorker(Dialog[Order]):
 
     @on(TextArea.Changed)
     def _task_changed(self) -> None:
-        matching = self._editor.matching_commands
-        said = "  ".join(f"/{command.name}" for command in matching[:20])
-        if len(matching) == 1:
-            said = f"{said} {matching[0].hint}  {matching[0].description}"
-        self._commands.update(Content(one_line(said, 200)), layout=False)
         self._inputs["name"].placeholder = self._name_from_task() or "from the task"
 
     def _name_from_task(self) -> str:
@@ -214,10 +254,13 @@ class NewWorker(Dialog[Order]):
     def _changed(self) -> None:
         engine = self._value("engine")
         self.query_one("#agent-row").display = engine == "acp"
-        self.query_one("#model-row").display = engine not in ("acp", "command")
+        for part in (self._inputs["model"], self.query_one("#model-label")):
+            part.display = engine not in ("acp", "command")
         self.query_one("#base-row").display = self._value("checkout") == _CHECKOUT
         self._editor.placeholder = "A shell line" if engine == "command" else "What should it do?"
-        if not self._is_submitting:
+        self._say_what_is_folded()
+        if not self._is_submitting and self.app.screen is self:
+            self._keep_draft()
             begin(self, partial(self._judge, submit=False), exclusive=True)
 
     @on(Input.Submitted)
@@ -235,11 +278,16 @@ class NewWorker(Dialog[Order]):
             order = self._order(await self._look_at_folder())
             await ask(self._board.host.starting.preview, order.spec, draft=not submit)
             if submit:
+                drafts = drafts_of(self)
+                order.drafts.update({_FIELDS: drafts.get(_FIELDS), _TASK: self._editor.sent()})
+                drafts.keep(_FIELDS, "")
                 self.finish(order)
         except (CrewError, OSError) as error:
             problem = CrewError.of(error)
         self._is_submitting = False
         said = clean(f"⊘ {problem.reason}\nFix: {problem.fix}") if problem else "✓ It can start."
+        self._to_accept = words.file_to_accept(problem.fix) if problem else ""
+        self._keys.update()
         self._verdict.update(Content(said))
         self._verdict.set_class(problem is not None, "-refused")
 
@@ -268,6 +316,11 @@ class NewWorker(Dialog[Order]):
         if self._value("engine") not in (self._filled["engine"], filled["engine"]):
             filled["model"] = ""  # the person has chosen another engine, which has other models
         values = {id: filled[id] if self._value(id) == self._filled[id] else self._value(id) for id in filled}
+        options = allowed | {"profile": [self._unsent.get("profile")]}
+        values |= {
+            id: value for id, value in self._unsent.items() if id in _LABELS and value in options.get(id, [value])
+        }
+        self._unsent = {}
         self._selects["profile"].set_options(_options(dict.fromkeys([*facts.profiles, values["profile"]])))
         for id, value in values.items():
             if value != self._value(id):
@@ -277,8 +330,8 @@ class NewWorker(Dialog[Order]):
         self._inputs["base"].placeholder = one_line(
             f"{(repository and repository.branch) or 'HEAD'}, or another branch or a worker"
         )
-        self._editor.commands = facts.commands
-        self._editor.update_suggestion()
+        self._editor.offer_files(lambda: self._board.host.projects.file_names(facts.folder))
+        self._editor.offer_commands(facts.commands)
         self._task_changed()
 
     def _offer_servers(self, facts: FolderFacts, engine: str) -> None:
@@ -316,7 +369,7 @@ class NewWorker(Dialog[Order]):
         earlier = facts.remembered.get(facts.place, {})
         choices = {id: value(id) for id in _DEFAULTS} | {id: earlier[id] for id in earlier if id.startswith(_SERVERS)}
         choices[_SERVERS + engine] = "\n".join(spec.mcp_servers)
-        return Order(spec, copies, (PREFERENCE, facts.remembering(choices)))
+        return Order(spec, copies, (PREFERENCE, facts.remembering(choices)), {})
 
 
 def _options(values: Iterable[str]) -> list[tuple[Content, str]]:

@@ -36,7 +36,7 @@ class ProjectsView(Listing[Conversation]):
             Column("ACCESS", 8, self._access),
             Column("OWNER", 12, self._owner),
             Column("SESSION", 36, lambda row: (row.session_id, "plain")),
-            Column("PROJECT", 0, lambda row: (row.project, "dim"), keep_end=True),
+            Column("PROJECT", 0, lambda row: (row.project, "dim"), is_path=True),
             Column("SIZE", 7, lambda row: (words.size(row.size), "dim"), right=True, needs=100),
             Column("CHANGED", 12, lambda row: (words.clock(row.modified), "dim"), needs=100),
         ]

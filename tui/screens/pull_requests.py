@@ -13,7 +13,8 @@ from confine.model.errors import CrewError
 from confine.model.forge import Proposal
 from confine.model.text import clean
 from tui.asking import ask, begin
-from tui.screens.dialogs import Dialog, Editor, text_box
+from tui.screens.dialogs import Dialog, text_box
+from tui.widgets.editor import Editor
 
 
 class PullRequestForm(Dialog[Proposal]):
@@ -29,7 +30,7 @@ class PullRequestForm(Dialog[Proposal]):
         self._wording = wording
         self._said = text_box(text, "said")
         self._title = Input(placeholder="Reading the work…", compact=True, select_on_focus=False)
-        self._body = Editor("The body, in Markdown")
+        self._body = Editor("The body, in Markdown", draft=f"pull request of {name}")
         self._draft = text_box("no")
         self._is_draft = self._is_filled = False
 
@@ -49,7 +50,7 @@ class PullRequestForm(Dialog[Proposal]):
         if not self._title.value:
             self._title.value = wording.title or ""
             self._title.action_end()
-        self._body.text = self._body.text or wording.body or ""
+        self._body.start_from(wording.body or "")
         self._title.placeholder, self._is_filled = "", True
         if wording.draft and not self._is_draft:
             self.action_toggle_draft()
@@ -67,6 +68,7 @@ class PullRequestForm(Dialog[Proposal]):
             except CrewError as error:
                 self._complain(error)
             else:
+                self._body.sent()
                 self.finish(proposal)
 
     def _complain(self, error: CrewError) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from textual.app import App
 
@@ -29,6 +30,9 @@ class Requests:
         self._under_way: dict[tuple[str, str], Future[str]] = {}
         self._lanes: dict[Hashable, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
 
+    def remember(self, key: str, value: str) -> None:
+        self.in_order(("preferences",), partial(self.host.machine.set_preference, key, value))
+
     def perform(self, name: str, what: str, call: Call, then: Then = None) -> None:
         """Asking again for a call that is under way does nothing."""
 
@@ -41,6 +45,11 @@ class Requests:
         self._under_way = {key: future for key, future in self._under_way.items() if not future.done()}
         if (name, what) not in self._under_way:
             self._under_way[name, what] = self.submit(call_and_look, then)
+
+    def finish(self) -> None:
+        """Wait for the calls under way. Once Python has begun to exit, they could start no threads."""
+        for threads in (self._threads, *self._lanes.values()):
+            threads.shutdown()
 
     def is_acting_on(self, name: str) -> bool:
         return any(other == name and not future.done() for (other, _), future in self._under_way.items())

@@ -1,71 +1,58 @@
 """Review of a worker's change: its files beside the diff, comments for the worker, and the ways to land it."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import structs
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.containers import Container
+from textual.containers import Container, VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Input, Static
 
 from confine.model import actions
 from confine.model.changes import ChangedFile, Comment, Receipt, Spot, as_message
 from confine.model.shown import Worker
 from confine.model.text import one_line
 from tui.asking import Answers, ask_then, begin
+from tui.look import keys, words
 from tui.messages import FlashKind, HoldKeys
 from tui.review import receipt
 from tui.review.change import Change
 from tui.review.reader import Reader, file_title, summary, warnings, why_empty
-from tui.screens.acting import Acting
-from tui.screens.base import Desk
+from tui.screens.acting import STEERING, Acting
+from tui.screens.base import ANYWHERE, Desk
 from tui.screens.requests import started
 from tui.widgets.bars import Line
 from tui.widgets.diff import DiffView, FileList, ReceiptPanel, viewed_key
+from tui.widgets.pager import Pager, Said
+
+if TYPE_CHECKING:
+    from textual.widgets import Input
 
 _BESIDE_FROM = 110
 _ROOM_FOR_BOTH = 40
 """On a screen with fewer lines, the receipt makes way for the diff at the first key."""
 _PATIENCE = 3
 """A comment that is typed ahead of its line must not be taken for keys."""
+_KEYS = {
+    "v": "viewed", "c": "comment", "X": "discard", "d": "new", "t": "receipt", "/": "search", "|": "split", "o": "edit",
+    "e": "widen", "D": "drop", "]": "file(1)", "[": "file(-1)", "}": "hunk(1)", "{": "hunk(-1)",
+}  # fmt: skip
+_OF_A_FILE = ("viewed", "comment", "edit", "hunk", "file", "search", "split", "widen", "drop")
 
 
 class ReviewView(Acting):
     AUTO_FOCUS = "FileList"
-    SEARCH_HINT = "Search every file's diff and path. Enter, and then n, finds the next."
+    SEARCH_HINT = "Search every file's diff and path. Enter finds the next match."
     CSS_PATH = "../look/review.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "steer('answer')", "answer", tooltip="Answer the worker"),
-        Binding("v", "viewed", "viewed", tooltip="Mark this file as viewed, and go to the next"),
-        Binding("c", "comment", "comment", tooltip="Comment on this line. An empty comment takes it back"),
-        Binding("S", "send", "send", tooltip="Send all comments to the worker, as one message"),
-        Binding("d", "new", "new/all", tooltip="Show only what changed since your comments, or everything"),
-        Binding("M", "steer('land')", "merge", tooltip="Merge or squash, and perhaps remove the worker"),
-        Binding("U", "steer('update')", "update", tooltip="Bring your branch into its checkout"),
-        Binding("t", "receipt", "receipt", tooltip="Show or hide the receipt"),
-        Binding("V", "steer('check')", show=False, tooltip="Run its checks again, on what would land"),
-        Binding("B", "steer('send_back')", show=False, tooltip="Send back what keeps its work from landing"),
-        Binding("slash", "search", "search", tooltip="Search the change"),
-        Binding("b", "steer('branch')", "branch", tooltip="Put the work on a branch"),
-        Binding("P", "steer('pull_request')", "PR", tooltip="Open or update its pull request"),
-        Binding("E", "steer('feedback')", "feedback", tooltip="Send it its pull request's failed CI and comments"),
-        Binding("s", "split", "side by side", tooltip="Show the old and the new side by side, or in one column"),
-        Binding("o", "edit", "editor", tooltip="Open this line in your editor"),
-        Binding("m", "steer('send')", show=False, tooltip="Send the worker a message"),
-        Binding("i", "steer('interrupt')", show=False, tooltip="Interrupt its turn"),
-        Binding("A", "steer('attach')", show=False, tooltip="Take over, in the agent's own interface"),
-        Binding("exclamation_mark", "steer('shell')", show=False, tooltip="Open a confined shell in its folder"),
-        Binding("n", "find", show=False, tooltip="Find the next match"),
-        Binding("right_square_bracket,J", "file(1)", show=False, tooltip="Next file"),
-        Binding("left_square_bracket,K", "file(-1)", show=False, tooltip="Previous file"),
-        Binding("right_curly_bracket", "hunk(1)", show=False, tooltip="Next hunk"),
-        Binding("left_curly_bracket", "hunk(-1)", show=False, tooltip="Previous hunk"),
-        Binding("space", "page", show=False, tooltip="Scroll the diff by a page"),
-        Binding("X", "discard", show=False, tooltip="Discard the comments that are not sent"),
+        *keys.bindings(
+            ANYWHERE | STEERING | _KEYS, "W v c B d M e D t m / | U P escape", {"D": "drop file", "e": "more lines"}
+        ),
+        Binding("space", "page", show=False),
     ]
 
     def __init__(self, desk: Desk, name: str) -> None:
@@ -75,16 +62,20 @@ class ReviewView(Acting):
         self._files = FileList(self._reader)
         self._diff = DiffView()
         self._heading = Line(id="heading")
-        self._warnings = Static(id="warnings")
+        self._said = Said()
+        self._answer = VerticalScroll(self._said, id="answer")
         self._receipt = ReceiptPanel()
         self._receipts: Answers[Receipt] = Answers(self, self.update)
-        self._warned = ""
         self._standing: object = None
         self._found: Spot | None = None
         """A match in a file that is still being fetched."""
 
     def body(self) -> Iterable[Widget]:
-        return [self._heading, self._warnings, self._receipt, Container(self._files, self._diff, id="panes")]
+        return [self._heading, self._receipt, Container(self._files, self._diff, id="panes"), self._answer]
+
+    @property
+    def reading(self) -> Pager:
+        return self._diff
 
     @property
     def selected_name(self) -> str:
@@ -119,11 +110,11 @@ class ReviewView(Acting):
             self._files.select(reader.moved_to)
             reader.moved_to = None
         self._heading.show(summary(self.board.workers[self._worker], reader))
-        warned = warnings(reader)
-        if warned != self._warned:
-            self._warned = warned
-            self._warnings.update(Content(warned))
-            self._warnings.display = bool(warned)
+        self.show_line("warnings", warnings(reader), self._receipt)
+        self._answer.display = reader.marks.commented_on is not None
+        if self._answer.display:
+            self._answer.border_title = "It is at work" if worker.is_busy else "Its answer"
+            self._said.show(words.doing(worker) if worker.is_busy or worker.asks else worker.detail or worker.result)
         if self._receipt.display:
             version = standing, worker.work_id, worker.flags
             read = self._receipts.get(worker.name, partial(self.host.work.receipt, worker.name), version)
@@ -131,7 +122,7 @@ class ReviewView(Acting):
         self._show_file()
 
     def on_key(self, event: events.Key) -> None:
-        if event.key not in ("t", "V") and self.size.height < _ROOM_FOR_BOTH:
+        if event.key not in ("t", "V", "question_mark") and self.size.height < _ROOM_FOR_BOTH:
             self._receipt.display = False
 
     def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
@@ -156,7 +147,7 @@ class ReviewView(Acting):
             comments = [comment for comment in reader.marks.comments if comment.path == file.path]
             self._diff.show_file(reader.change, number, file, comments)
             if self._found and self._found.file == number:
-                self._diff.go_to(self._found.line, near_top=True)
+                self._diff.go_to_line(self._found.line)
                 self._found = None
         elif number is None:
             self._diff.say(why_empty(reader))
@@ -167,7 +158,7 @@ class ReviewView(Acting):
     def _go_to_conflict(self, change: Change, number: int) -> None:
         def go(found: Spot | None) -> None:
             if found and found.file == number and self._spot == Spot(number, 0):
-                self._diff.go_to(found.line, near_top=True)
+                self._diff.go_to_line(found.line)
 
         self._hold_keys(ask_then(self, partial(change.search, "<<<<<<< ", Spot(number, -1)), go))
 
@@ -184,26 +175,29 @@ class ReviewView(Acting):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         marks = self._reader.marks
-        if action in ("send", "discard"):
+        if action == "discard" or (parameters == ("send_back",) and marks.comments):
             return bool(marks.comments)
         if action == "new":
             return marks.commented_on is not None
-        if action == "find":
-            return bool(self._diff.sought)
-        if action in ("viewed", "comment", "edit", "hunk", "file", "search", "split"):
-            return bool(self._files.rows)
-        return super().check_action(action, parameters)
+        return bool(self._files.rows) if action in _OF_A_FILE else super().check_action(action, parameters)
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
-        if action == "steer":
-            return super().why_not(action, parameters)
-        no_comments = "There are no comments to act on. Press c on a line."
-        reasons = {"send": no_comments, "discard": no_comments, "find": "Press / to search first."}
-        reasons["new"] = "You have sent no comments on this change, so all of it is new."
-        return reasons.get(action, "There is no file to show.")
+        if action == "discard" or parameters == ("send_back",):
+            return "There are no comments to act on. Press c on a line."
+        if action == "new":
+            return "You have sent no comments on this change, so all of it is new."
+        return "There is no file to show." if action in _OF_A_FILE else super().why_not(action, parameters)
+
+    def action_steer(self, action: actions.Action) -> None:
+        if action == "send_back" and self._reader.marks.comments:
+            self._send_comments()
+        else:
+            super().action_steer(action)
 
     async def action_back(self) -> None:
-        if await self.close_search() or self._diff.has_focus:
+        if await self.close_search():
+            self._diff.focus()
+        elif not self._files.has_focus:
             self._diff.sought = ""
             self._diff.refresh()
             self._files.focus()
@@ -218,6 +212,16 @@ class ReviewView(Acting):
     def action_page(self) -> None:
         self._diff.action_pages(1)
 
+    def action_widen(self) -> None:
+        async def once_it_is_read() -> None:
+            while (change := self._reader.change) and (change.is_waiting or change.is_reading_whole):
+                await asyncio.sleep(0.02)
+            if not self._diff.widen():
+                self.flash("This file is too large for more to be shown here. o opens it in your editor.")
+
+        waiting = begin(self, once_it_is_read)
+        self._hold_keys(lambda: waiting.is_finished)
+
     def action_split(self) -> None:
         self._diff.prefers_split = not self._diff.is_split
         self._diff.redraw()
@@ -228,25 +232,20 @@ class ReviewView(Acting):
 
     @property
     def _spot(self) -> Spot:
-        return Spot(self._files.current or 0, self._diff.cursor)
+        return Spot(self._files.current or 0, self._diff.line_in_diff)
 
     def action_hunk(self, direction: int) -> None:
         def go(line: int | None) -> None:
             if line is None:
                 self.action_file(direction)
             else:
-                self._diff.go_to(line, near_top=True)
+                self._diff.go_to_line(line)
 
         if self._reader.change:
             self._hold_keys(ask_then(self, partial(self._reader.change.hunk_beside, self._spot, direction), go))
 
-    async def on_input_submitted(self, event: Input.Submitted) -> None:
+    def on_input_submitted(self, event: "Input.Submitted") -> None:
         self._diff.sought = event.value
-        await self.close_search()
-        self._diff.focus()
-        self.action_find()
-
-    def action_find(self) -> None:
         change, text = self._reader.change, self._diff.sought
 
         def go(found: Spot | None) -> None:
@@ -263,6 +262,22 @@ class ReviewView(Acting):
         file, row = self._file, self._diff.row
         if file and self.selected:
             self.steering.edit(self.selected, file.path, row.subject.new if row else 0)
+
+    def action_drop(self) -> None:
+        name, file = self._worker, self._file
+
+        def drop(path: str) -> str:
+            self.host.work.drop(name, path)
+            return f"Dropped {path} from {name}'s work."
+
+        if file:
+            text = (
+                "In the checkout it is put back as it was. A rewind to the last turn, under H, brings the change back."
+            )
+            text += (
+                "\n\nIf the worker has committed it, a merge squashes. A branch or pull request keeps those commits."
+            )
+            self.steering.confirm(name, f"Drop {file.path}?", text, partial(drop, file.path), self._reader.look_again)
 
     # Marks and comments
 
@@ -295,14 +310,14 @@ class ReviewView(Acting):
                 self._mark(comments=[*others, structs.replace(blank, text=text)] if text else others)
 
         draft = "\n".join(each.text for each in here)
-        hint, line = "It is kept until you press S", one_line(row.subject.text.strip(), 200)
+        hint, line = "It is kept until you press B", one_line(row.subject.text.strip(), 200)
         self.app.push_screen(Compose(f"Comment on {blank.place}", draft, hint, about=line), written)
 
     def action_discard(self) -> None:
         text = as_message(self._reader.marks.comments).partition("\n\n")[2]
         self.steering.choose("Discard these comments?", text, {"y": "yes"}, lambda _: self._mark(comments=[]))
 
-    def action_send(self) -> None:
+    def _send_comments(self) -> None:
         name, reader, worker = self._worker, self._reader, self.selected
         comments, whole = reader.marks.comments, reader.whole
         if worker is None or whole is None or not actions.applies("send", worker):

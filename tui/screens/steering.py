@@ -3,95 +3,110 @@
 The dialogs are imported when they open, since Textual's text editor would slow the first frame.
 """
 
+import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from textual.app import App
 
 from confine.model.advice import Allowance
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Flag
-from confine.model.shown import SlashCommand, Worker
-from tui.asking import ask_then
+from confine.model.shown import Worker
+from tui.asking import ask_then, begin
 from tui.board import Board
-from tui.look import typed, words
+from tui.drafts import Drafts
+from tui.look import outcomes, typed, words
 from tui.messages import READ_PATIENCE, GoTo, HandOver, HoldKeys
 from tui.screens.landing import Landings
 from tui.screens.requests import Requests, started
 
+if TYPE_CHECKING:
+    from tui.screens.new_worker import Order
+
 _START_PATIENCE = 5
-"""A large checkout takes long to make, and the other workers must stay in reach meanwhile."""
 
 
 class Steering(Requests):
-    def __init__(self, app: App[None], board: Board, folder: str) -> None:
+    def __init__(self, app: App[None], board: Board, drafts: Drafts, folder: str) -> None:
         """`folder` is where new workers start by default."""
         super().__init__(app, board)
         self.landings = Landings(self)
         self.folder = folder
-        self._unsent: dict[str, str] = {}
-        """Each worker's last message, if it was turned down. It is offered again."""
-
-    def remember(self, key: str, value: str) -> None:
-        self.in_order(("preferences",), partial(self.host.machine.set_preference, key, value))
-
-    def mark_read(self, name: str, finished: float) -> None:
-        def mark() -> None:
-            with suppress(CrewError, OSError):  # the person did not ask for this, and the worker may just have gone
-                self.host.workers.mark_read(name, finished)
-                self.board.refresh(name)
-
-        self.in_order(("read",), mark)
+        self._drafts = drafts
 
     def new(self) -> None:
-        from tui.screens.new_worker import NewWorker, Order
+        from tui.screens.new_worker import NewWorker
 
-        def start(order: Order) -> str:
-            spec, copies = order.spec, order.copies
-            workers = self.host.starting.start_copies(spec, copies) if copies > 1 else [self.host.starting.start(spec)]
+        self.app.push_screen(NewWorker(self), lambda order: self._start(order) if order else None)
+
+    def _start(self, order: "Order") -> None:
+        spec, copies = order.spec, order.copies
+        earlier = {worker.created for worker in self.board.everyone}
+
+        def start() -> str:
+            try:
+                starting = self.host.starting
+                workers = starting.start_copies(spec, copies) if copies > 1 else [starting.start(spec)]
+            except (CrewError, OSError):
+                for key, text in order.drafts.items():
+                    self._drafts.keep(key, self._drafts.get(key) or text)
+                raise
             self.board.refresh(*(worker.name for worker in workers))
-            self.app.post_message(GoTo(workers[0].name))
             lines = [started(worker, "Started") for worker in workers]
             several = f"Started {copies} copies of {spec.name or 'it'}. Press = to compare them."
             return " ".join([lines[0] if copies == 1 else several, *self.host.workers.spec(workers[0].name).warnings])
 
-        def submitted(order: Order | None) -> None:
-            if order:
-                self.remember(*order.preference)
-                starting = self.submit(partial(start, order))
-                self.app.post_message(HoldKeys(starting.done, _START_PATIENCE))  # the next key is for the new row
+        async def go_to_its_row() -> None:
+            """The row is there long before the checkout is made and set up."""
+            while True:
+                is_over, task = starting.done(), spec.task[:100]
+                new = [each for each in self.board.everyone if each.created not in earlier and each.task[:100] == task]
+                if new:
+                    self.app.post_message(GoTo(min(new, key=lambda worker: worker.created).name))
+                if new or is_over:
+                    return
+                await asyncio.sleep(0.02)
 
-        self.app.push_screen(NewWorker(self.board, self.folder), submitted)
+        self.remember(*order.preference)
+        starting = self.submit(start)
+        going = begin(self.app, go_to_its_row)
+        self.app.post_message(HoldKeys(lambda: going.is_finished, _START_PATIENCE))  # the next key is for that row
+
+    def set_up(self, worker: Worker | None) -> None:
+        """The file that has kept this worker from starting, or else its project."""
+        from tui.screens import setting_up
+
+        worker = worker if worker and not worker.host else None
+        if worker and worker.state == "refused" and (path := words.file_to_accept(worker.refusals[-1].fix)):
+            self.accept(path, partial(self.resume, worker))
+        else:
+            setting_up.set_up(self, (worker and worker.repository) or self.folder)
+
+    def accept(self, path: str, then: Callable[[], object] | None = None) -> None:
+        from tui.screens import setting_up
+
+        setting_up.offer_to_accept(self, path, then)
 
     def resume(self, worker: Worker) -> None:
         verb = "Resumed" if worker.session_id else "Started"
         self.perform(worker.name, "resume", lambda: started(self.host.workers.resume(worker.name), verb))
 
-    def send(self, worker: Worker) -> None:
-        from tui.screens.dialogs import Compose
-
-        name = worker.name
-        dialog = Compose(f"Message to {name}", self._unsent.pop(name, ""))
-
-        def deliver(text: str) -> str:
+    def send(self, name: str, text: str) -> None:
+        def deliver() -> str:
             try:
                 after = self.host.workers.send(name, text)
             except (CrewError, OSError):
-                self._unsent[name] = text
+                key = f"refused by {name}"
+                self._drafts.keep(key, f"{self._drafts.get(key)}\n{text}".strip())
+                self._drafts.save()  # the dashboard may have been left meanwhile
                 raise
-            return started(after, "Sent to")
+            outcomes.check_started(after)
+            return outcomes.delay(after) or ""
 
-        def written(text: str | None) -> None:
-            if text:
-                self.in_order(name, partial(deliver, text))
-
-        def offer(commands: list[SlashCommand]) -> None:
-            dialog.editor.commands = commands
-
-        self.app.push_screen(dialog, written)
-        folder = worker.folder if worker.host else worker.repository or worker.folder
-        ask_then(self.app, lambda: self.host.machine.slash_commands(folder, worker.engine, worker.host), offer)
+        self._drafts.history.append(text)
+        self.in_order(name, deliver)
 
     def send_back(self, worker: Worker) -> None:
         name = worker.name
@@ -106,19 +121,19 @@ class Steering(Requests):
         self.perform(worker.name, "interrupt", interrupt)
 
     def answer(self, worker: Worker) -> None:
-        from tui.screens.answer import Approval, Questions
+        from tui.screens.answer import Approval, Plan, Questions
 
         ask = worker.asks[0]
 
         def deliver(answer: Answer) -> str:
             self.host.workers.answer(worker.name, ask.id, answer)
-            return f"{'Answered' if answer.allow else 'Denied'} {worker.name}."
+            return f"{'Answered' if answer.allow or answer.texts else 'Denied'} {worker.name}."
 
         def decided(answer: Answer | None) -> None:
             if answer:
                 self.perform(worker.name, f"answer {ask.id}", lambda: deliver(answer))
 
-        dialog = Questions if ask.questions else Approval
+        dialog = Questions if ask.questions else Plan if ask.plan else Approval
         self.app.push_screen(dialog(worker.name, ask), decided)
 
     def kill(self, worker: Worker) -> None:
@@ -132,14 +147,14 @@ class Steering(Requests):
         def remove(key: str) -> str:
             if worker.is_live:
                 self.host.workers.kill(name)
-            warnings = self.host.workers.remove(name, force=key == "X")
+            warnings = self.host.workers.remove(name, force=key == "Y")
             return " ".join((f"Removed {name}.", *warnings))
 
         text = f"It is still {worker.state.replace('_', ' ')}, and is stopped first. " * worker.is_live
         text += "Its output, flags and files go to the archive, where Z finds them."
         options = {"y": "yes"}
         if worker.branch and worker.work != "landed":
-            options = {"y": "remove it, unless it has work that is not merged", "X": "remove it, with that work"}
+            options = {"y": "remove it, unless it has work that is not merged", "Y": "remove it, with that work"}
         self.choose(f"Remove {name}?", text, options, lambda key: self.perform(name, "remove", partial(remove, key)))
 
     def cap(self, worker: Worker) -> None:
@@ -171,12 +186,12 @@ class Steering(Requests):
 
         def offer(allowance: Allowance) -> None:
             def allow(key: str) -> str:
-                worker = self.host.flags.allow(name, allowance, for_project=key == "p")
+                worker = self.host.flags.allow(name, allowance, for_project=key == "Y")
                 self.host.flags.mark_reviewed(name, [flag.id])
                 return f"{name} may now {allowance}." if allowance.is_live else started(worker, "Resumed")
 
             project = self.board.machine.abbreviate(allowance.project)
-            options = {"y": f"for {name} alone", "p": f"for {name}, and for new workers in {project} from now on"}
+            options = {"y": f"for {name} alone", "Y": f"for {name}, and for new workers in {project} from now on"}
             listener = f"That is {flag.about}." if flag.operation == "connect" and flag.severity == "high" else ""
             then = "That works at once." if allowance.is_live else "It is stopped and resumed."
             text = "\n\n".join(filter(None, [f"It may then {allowance}", listener, allowance.warning, then]))
@@ -236,8 +251,8 @@ class Steering(Requests):
         def toggle() -> str:
             if worker.serving:
                 self.host.dev_servers.stop(name)
-                return f"Stopped {name}'s run line."
+                return f"Stopped {name}'s dev server."
             self.host.dev_servers.start(name)
-            return f"Started {name}'s run line. Its output is under Details, and S stops it."
+            return f"Started {name}'s dev server. Its output is under Details, and S stops it."
 
         self.perform(name, "run", toggle)

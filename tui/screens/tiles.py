@@ -12,10 +12,10 @@ from textual.widget import Widget
 from confine.host.host import Host
 from confine.model.shown import Worker
 from tui.conversation.window import Window
-from tui.look import cells, words
+from tui.look import cells, keys, words
 from tui.messages import GoTo
-from tui.screens.acting import Acting
-from tui.screens.base import Desk
+from tui.screens.acting import STEERING, Acting
+from tui.screens.base import ANYWHERE, Desk
 from tui.widgets.bars import Line
 from tui.widgets.output import Output
 
@@ -56,21 +56,17 @@ class TilesView(Acting):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "go", "open", tooltip="Go to this worker"),
-        Binding("a", "steer('answer')", "answer", tooltip="Answer this worker"),
-        Binding("m", "steer('send')", "message", tooltip="Send this worker a message"),
-        Binding("R", "steer('review')", "review", tooltip="Review its work"),
-        Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt its turn"),
-        Binding("A", "steer('attach')", "attach", tooltip="Take over, in the agent's own interface"),
-        Binding("x", "steer('kill')", "kill", tooltip="Kill this worker"),
-        Binding("right,l,tab", "move(1, 0)", show=False, tooltip="Select the next tile"),
-        Binding("left,h,shift+tab", "move(-1, 0)", show=False, tooltip="Select the previous tile"),
+        *keys.bindings(
+            ANYWHERE | STEERING | {"enter": "go", "[": "page(-1)", "]": "page(1)"}, "enter a m R i x escape"
+        ),
+        Binding("right,tab", "move(1, 0)", show=False),
+        Binding("left,shift+tab", "move(-1, 0)", show=False),
         Binding("down,j", "move(0, 1)", show=False),
         Binding("up,k", "move(0, -1)", show=False),
-        Binding("right_square_bracket,pagedown", "page(1)", show=False, tooltip="Show the next workers"),
-        Binding("left_square_bracket,pageup", "page(-1)", show=False, tooltip="Show the previous workers"),
-        Binding("T", "back", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
     ]
+    AUTO_FOCUS = ""
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from confine.model import actions
 from confine.model.shown import Worker
 from confine.model.turns import Turn
 from tui.asking import Answers
 from tui.conversation.blocks import Block, Diff
-from tui.look import needs, outcomes, words
+from tui.look import keys, needs, outcomes, words
 from tui.look.tones import Span
-from tui.screens.base import Desk, Listing
+from tui.screens.base import LISTING, Desk, Listing
 from tui.widgets.table import Column, Table
 
 _LINES_IN_A_BLOCK = 100
@@ -23,11 +23,9 @@ _ENDINGS: dict[str | None, Span] = {
 
 
 class TimelineView(Listing[Turn]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("z", "rewind", "rewind", tooltip="Take its files and conversation back to the end of this turn"),
-        Binding("y", "fork", "fork", tooltip="Start a new worker from the end of this turn"),
-        Binding("tab,shift+tab", "app.focus_next", "diff", tooltip="Move between the turns and the change"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = keys.bindings(
+        LISTING | {"z": "rewind", "n": "fork", "tab": "app.focus_next"}, "z n tab / escape", {"n": "new from here"}
+    )
 
     def __init__(self, desk: Desk, selected: Worker | None) -> None:
         super().__init__(desk)
@@ -44,8 +42,7 @@ class TimelineView(Listing[Turn]):
             Column("TURN", 4, lambda turn: (str(turn.number), "strong"), right=True),
             Column("TIME", 8, lambda turn: (words.clock(turn.began), "dim")),
             Column("CHANGE", 20, lambda turn: (words.change_of(turn), "plain")),
-            Column("PROMPT", 0, lambda turn: (words.prompt_of(turn), "plain" if turn.prompt else "dim")),
-            Column("ENDED", 11, lambda turn: _ENDINGS.get(turn.outcome, ("", "dim")), needs=100),
+            Column("PROMPT", 0, _prompt),
         ]
         return Table(columns, lambda turn: turn.number)
 
@@ -71,12 +68,14 @@ class TimelineView(Listing[Turn]):
         return [*super().detail(turn), *change]
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("rewind", "fork") or not self.why_not(action, parameters)
+        if action in ("rewind", "fork"):
+            return not self.why_not(action, parameters)
+        return super().check_action(action, parameters)
 
     def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
         worker, turn = self._worker, self.table.current
         wanted: actions.Action = "rewind" if action == "rewind" else "fork"
-        if worker is None or turn is None:
+        if worker is None or turn is None or action != wanted:
             return super().why_not(action, parameters)
         if not actions.applies(wanted, worker):
             return needs.why_not(wanted, worker)
@@ -112,8 +111,13 @@ class TimelineView(Listing[Turn]):
                 self.steering.perform(name, "fork", partial(fork, values[0]), lambda: self.leave_for(made[0]))
 
         text = "A new worker gets a checkout with the files as they were then. With no name, crew chooses one."
-        self.app.push_screen(Fields(f"Fork {name} from turn {turn.number}", text, {"name": ""}), named)
+        self.app.push_screen(Fields(f"Fork {name} from turn {turn.number}", text, {"Name": ""}), named)
 
 
 def _has_change(turn: Turn) -> bool:
     return bool(turn.size and turn.size.files and not turn.dropped)
+
+
+def _prompt(turn: Turn) -> Span:
+    ending, tone = _ENDINGS.get(turn.outcome if turn.kind == "turn" else None, ("", "plain" if turn.prompt else "dim"))
+    return f"({ending}) " * bool(ending) + words.prompt_of(turn), tone

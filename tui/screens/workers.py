@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Static
 
-from confine.model import actions
-from confine.model.shown import Worker
+from confine.model.errors import CrewError
 from confine.model.text import clean, one_line
 from tui.asking import ask_then
 from tui.conversation import window
 from tui.conversation.blocks import Key
-from tui.look import words
-from tui.screens.acting import Acting
+from tui.look import keys, words
+from tui.screens.acting import STEERING, Acting
+from tui.screens.base import ANYWHERE
+from tui.widgets.pager import Pager
 from tui.widgets.worker_pane import TABS, WorkerPane
 from tui.widgets.worker_table import WorkerTable
 
@@ -26,76 +25,53 @@ if TYPE_CHECKING:
 
 _WIDE = 150
 _WELCOME = """\
-[b]No workers yet.[/b]
+No workers yet.
 
-Press [b $text-primary]n[/] to start one, or [b $text-primary]?[/] for all the keys.
-[$text-muted]To look around with no account, run: crew demo[/]"""
+Press n to start one, or ? for all the keys.
+To look around with no account, run: crew demo"""
+_KEYS = {
+    "n": "new", "L": "land_all", "u": "undo", "l": "filter", "ctrl+g": "group", "/": "search", "e": "expand",
+    "C": "copy", "I": "copy_session", "F": "follow", "[": "pick(-1)", "]": "pick(1)", "tab": "switch",
+    "v": "toggle_read", "*": "read_all", "-": "put_off", "T": "app.open('tiles')", "r": "app.open('refusals')",
+    "p": "app.open('projects')", "Z": "app.open('archive')", "K": "app.open('allowances')",
+    **{str(number): f"tab('{tab}')" for number, tab in enumerate(TABS, 1)},
+}  # fmt: skip
+_OF_A_WORKER = (
+    "toggle_read",
+    "put_off",
+    "land_all",
+    "search",
+    "expand",
+    "copy",
+    "copy_session",
+    "follow",
+    "pick",
+    "tab",
+)
 
 
 class WorkersView(Acting, inherit_bindings=False):
     AUTO_FOCUS = "WorkerTable"
     SEARCH_HINT = "Search this tab. Enter finds the next match."
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "answer", "answer", tooltip="Answer a waiting request or question"),
-        Binding("N", "next", "next", tooltip="Go to the next worker that needs you"),
-        Binding("n", "new", "new", tooltip="Start a new worker"),
-        Binding("B", "steer('send_back')", "send back", tooltip="Send back what keeps its work from landing"),
-        Binding("E", "steer('feedback')", "feedback", tooltip="Send it its pull request's failed CI and comments"),
-        Binding("R", "steer('review')", "review", tooltip="Review this worker's change"),
-        Binding("equals_sign", "steer('compare')", "compare", tooltip="Compare the copies of this worker"),
-        Binding("s", "steer('resume')", "start", tooltip="Start or resume this worker"),
-        Binding("m", "steer('send')", "message", tooltip="Send this worker a message"),
-        Binding("x", "steer('kill')", "kill", tooltip="Kill this worker"),
-        Binding("f", "app.open('flags')", "flags", tooltip="Review blocked attempts"),
-        Binding("A", "steer('attach')", "attach", tooltip="Take over, in the agent's own interface"),
-        Binding("T", "app.open('tiles')", "tiles", tooltip="Watch several workers at once"),
-        Binding("i", "steer('interrupt')", "interrupt", tooltip="Interrupt this worker's turn"),
-        Binding("M", "steer('land')", "merge", tooltip="Merge this worker's checkout"),
-        Binding(
-            "L", "land_all", show=False, tooltip="Merge all that are ready in its repository, each on a passing check"
-        ),
-        Binding("V", "steer('check')", show=False, tooltip="Run its checks again, on what would land"),
-        Binding("u", "undo", show=False, tooltip="Take back the last landing in its repository"),
-        Binding("U", "steer('update')", "update", show=False, tooltip="Bring your branch into its checkout"),
-        Binding("P", "steer('pull_request')", "PR", show=False, tooltip="Open or update its pull request"),
-        Binding("exclamation_mark", "steer('shell')", "shell", tooltip="Open a confined shell in its folder"),
-        Binding("o", "steer('edit')", show=False, tooltip="Open its folder in your editor"),
-        Binding("O", "steer('browse')", "open", tooltip="Open its server in your browser"),
-        Binding("S", "steer('run')", show=False, tooltip="Start or stop the project's run line in its folder"),
-        Binding("dollar_sign", "steer('cap')", show=False, tooltip="Change its cost and time caps"),
-        Binding("H", "steer('turns')", show=False, tooltip="See its turns, and rewind or fork from one"),
-        Binding("l", "filter", "filter", tooltip="Filter the list"),
-        Binding("b", "group", show=False, tooltip="Group the list by repository, or by lead"),
-        Binding("r", "app.open('refusals')", "refusals", tooltip="Review refusals"),
-        Binding("slash", "search", "search", tooltip="Search the tab that is showing"),
-        Binding("e", "expand", "expand", tooltip="Expand or collapse every tool call"),
-        Binding("p", "app.open('projects')", "projects", tooltip="See the conversations in the projects folder"),
-        Binding("w", "app.open('activity')", "whole crew", tooltip="See the whole crew's activity"),
-        Binding("D", "steer('remove')", "remove", tooltip="Remove this worker from the list"),
-        Binding("Z", "app.open('archive')", show=False, tooltip="See the removed workers, and restore one"),
-        Binding("c", "copy", "copy", tooltip="Copy the selection, the picked block or the last answer"),
-        Binding("C", "copy_session", show=False, tooltip="Copy the session id"),
-        Binding("F", "follow", show=False, tooltip="Follow the end of the output"),
-        Binding("left_square_bracket", "pick(-1)", show=False, tooltip="Pick the previous tool call"),
-        Binding("right_square_bracket", "pick(1)", show=False, tooltip="Pick the next tool call"),
-        *(Binding(str(n), f"tab('{tab}')", show=False, tooltip=f"Show the {tab} tab") for n, tab in enumerate(TABS, 1)),
-        Binding("tab,shift+tab", "switch", show=False, tooltip="Move between the list and the output"),
-        Binding("escape", "back", show=False),
+        *keys.bindings(ANYWHERE | STEERING | _KEYS, "a N W n m B E R = s i x f w M O H A T / e D"),
+        Binding("shift+tab", "switch", show=False),
     ]
 
     def body(self) -> Iterable[Widget]:
         self.set_class(self.app.size.width >= _WIDE, "-wide")  # now, so that no widget is styled twice
-        self.table = WorkerTable(lambda path: self.board.machine.abbreviate(path))
-        self.table.by_repository = self.board.preferences.get("grouping") == "repository"
+        self.table = WorkerTable(self.board)
         self.pane = WorkerPane(self.board)
-        self._banner = Static(id="banner")
-        self._notice = self._in_banner = ""
-        self._ask = Static(id="ask")
-        self._asking = ""
+        self._problem: CrewError | None = None
+        self._hint = ""
         self._match: Key | None = None
         self._searches = 0
         self._is_filtering = False
-        return [self._banner, self.table, self.pane, self._ask, Static(_WELCOME, id="welcome")]
+        return [self.table, self.pane]
+
+    @property
+    def reading(self) -> Pager:
+        return self.pane.active
 
     def on_mount(self) -> None:
         self.update_body()
@@ -113,8 +89,12 @@ class WorkersView(Acting, inherit_bindings=False):
         if self.has_class("-empty") == bool(workers):
             self.set_class(not workers, "-empty")
             self.call_after_refresh(self.table.focus)
-        self._update_banner()
-        self.table.show_workers(workers)
+        lost = [host.problem for host in self.board.hosts.values() if host.state == "lost"]
+        problems = [f"{self._problem.reason} Fix: {self._problem.fix}"] if self._problem else []
+        self.show_line("banner", "\n".join(f"⊘ {problem}" for problem in (*problems, *lost[:2])), self.table)
+        self.show_line("hint", self._hint, self.table)
+        self.show_line("welcome", "" if workers else _WELCOME, self.table)
+        self.table.show_workers()
         self._show_selected()
 
     def on_journals_grew(self) -> None:
@@ -131,68 +111,68 @@ class WorkersView(Acting, inherit_bindings=False):
 
     def _show_selected(self) -> None:
         worker = self.selected
-        self._attention.showing(self.table.current)
-        self.pane.show(worker)
-        asking = one_line(f"◆ Press a to answer: {words.doing(worker)}", 400) if worker and worker.asks else ""
-        if asking != self._asking:
-            self._asking = asking
-            self._ask.update(Content(asking))
-            self._ask.display = bool(asking)
+        self.attention.showing(self.table.current)
+        self.pane.show(worker, is_writing=self._reply is not None)
+        key = "Esc, then a" if self.is_typing else "a"
+        asking = one_line(f"◆ Press {key} to answer: {words.doing(worker)}", 400) if worker and worker.asks else ""
+        self.show_line("ask", asking, self._keys)
 
-    def show_banner(self, text: str) -> None:
-        self._notice = text
-        self._update_banner()
+    def show_problem(self, problem: CrewError) -> None:
+        self._problem = problem
+        self.update()
 
-    def _update_banner(self) -> None:
-        lost = [f"⊘ {host.problem}" for host in self.board.hosts.values() if host.state == "lost"]
-        text = "\n".join(filter(None, (self._notice, *lost[:2])))
-        if text != self._in_banner:
-            self._in_banner = text
-            self._banner.update(Content(clean(text)))
-            self._banner.display = bool(text)
+    def show_hint(self, text: str) -> None:
+        self._hint = text
+        self.update()
+
+    def action_set_up(self) -> None:
+        """What the screen has asked for comes before the selected worker's project."""
+        fixes = [self._problem.fix if self._problem else "", *(host.problem for host in self.board.hosts.values())]
+        if path := next(filter(None, map(words.file_to_accept, fixes)), ""):
+            self.steering.accept(path)
+            self._problem = None
+        else:
+            self.steering.set_up(None if self._hint else self.selected)
+            self._hint = ""
 
     def go_to(self, name: str, offset: int | None = None) -> None:
-        self.table.show_workers(self.board.workers)
+        self.table.show_workers()
         self.table.select(name)
         if self.selected_name != name and self.table.wanted:
             self.table.wanted = ""
             self.call_later(self.close_search)
-            self.table.show_workers(self.board.workers)
+            self.table.show_workers()
             self.table.select(name)
         self._show_selected()
         if offset is not None:
             self.pane.open_tab("Output")
             self.pane.output.reveal((offset, 0))
 
-    def _to_answer(self) -> Worker | None:
-        """The selected worker if it waits for an answer, or else the first that does."""
-        candidates = (self.selected, *self.board.everyone)
-        return next((worker for worker in candidates if worker and actions.applies("answer", worker)), None)
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "answer":
-            return self._to_answer() is not None
-        if action == "next":
-            return self._attention.is_needed
-        if action == "steer":
-            return super().check_action(action, parameters)
-        return self.selected is not None or action in ("new", "back", "switch", "filter", "undo")
+        return self.selected is not None if action in _OF_A_WORKER else super().check_action(action, parameters)
 
-    def why_not(self, action: str, parameters: tuple[object, ...]) -> str:
-        reasons = {"answer": "No worker is waiting for an answer.", "next": "No worker needs you."}
-        return reasons.get(action) or super().why_not(action, parameters)
+    def action_toggle_read(self) -> None:
+        if (worker := self.selected) and worker.finished:
+            self.flash(f"Marked {worker.name} as {'not seen' if self.attention.toggle_read(worker) else 'seen'}.")
+        elif worker:
+            self.flash(f"{worker.name} has not finished, so there is nothing to mark.")
+
+    def action_read_all(self) -> None:
+        for worker in self.board.everyone:
+            if worker.unread:
+                self.attention.mark(worker, is_read=True)
+
+    def action_put_off(self) -> None:
+        if worker := self.selected:
+            is_off = self.attention.toggle_put_off(worker)
+            self.flash(f"N passes over {worker.name} until it has news." if is_off else f"{worker.name} is back.")
+            self.update()
 
     def action_land_all(self) -> None:
         self.steering.landings.land_all(self.selected.repository if self.selected else None)
 
     def action_undo(self) -> None:
         self.steering.landings.undo((self.selected and self.selected.repository) or self.steering.folder)
-
-    def action_next(self) -> None:
-        need = self._attention.next_need()
-        if need:
-            self.go_to(need.name)
-            self.flash(need.text)
 
     def action_group(self) -> None:
         self.table.by_repository = not self.table.by_repository
@@ -218,12 +198,6 @@ class WorkersView(Acting, inherit_bindings=False):
     def action_new(self) -> None:
         self.steering.new()
 
-    def action_answer(self) -> None:
-        worker = self._to_answer()
-        if worker:
-            self.go_to(worker.name)
-            self.steering.answer(worker)
-
     def action_tab(self, name: str) -> None:
         self.pane.open_tab(name)
 
@@ -234,7 +208,7 @@ class WorkersView(Acting, inherit_bindings=False):
         self.pane.output.action_bottom()
 
     def action_expand(self) -> None:
-        self.pane.output.toggle_all()
+        self.pane.show_more()
 
     def action_pick(self, direction: int) -> None:
         self.pane.open_tab("Output")
@@ -259,7 +233,13 @@ class WorkersView(Acting, inherit_bindings=False):
         self.app.copy_to_clipboard(text)
         self.flash(f"Copied {words.plural(len(text), 'character')}.")
 
+    def action_send_reply(self) -> None:
+        super().action_send_reply()
+        self.pane.open_tab("Output")
+        self.action_follow()
+
     async def action_back(self) -> None:
+        await self.action_close_reply()
         self.pane.clear_search()
         was_searching = await self.close_search() and not self._is_filtering
         if was_searching:

@@ -2,8 +2,12 @@
 
 from collections import Counter
 
-from confine.model.events import State
+from textual.binding import Binding
+
+from confine.model import news
+from confine.model.events import PlanLimit, State
 from confine.model.shown import Worker
+from confine.model.text import one_line
 from tui.board import Board
 from tui.look import cells, words
 from tui.look.tones import STATES, Span
@@ -19,8 +23,9 @@ class Summary(Bar):
 
     def parts(self, width: int) -> Parts:
         """As the width shrinks the words go, and the marks and numbers stay. Those for what needs a person go last."""
-        for state_detail, total_detail in ((3, 3), (3, 1), (2, 1), (2, 0), (1, 1), (0, 0)):
-            left, right = self._states(state_detail), self._totals(total_detail)
+        plans = words.plan_limits(self._board.everyone)
+        for state_detail, total_detail in ((3, 3), (3, 2), (2, 2), (2, 1), (2, 0), (1, 1), (0, 0)):
+            left, right = self._states(state_detail), [*_plans(plans, total_detail), *self._totals(total_detail)]
             if (spare := width - sum(spans_width(spans) for spans, _ in left + right)) >= 0:
                 break
         return [*left, ([(" " * spare, "plain")], None), *right]
@@ -38,10 +43,10 @@ class Summary(Bar):
                 )
         if stale := len(self._board.workers) - counts.total():
             parts.append(([(f"{stale} stale", "warn"), _GAP], None))
-        works = Counter(worker.work for worker in self._board.everyone if not worker.is_busy)
-        for work in ("ready", "conflicts") if detail > 1 else ():
-            if works[work]:
-                parts.append(([(f"{works[work]} {work}", cells.WORK_TONES[work]), _GAP], "next"))
+        works = Counter(map(cells.work, self._board.everyone)) if detail > 1 else {}
+        for (word, tone), count in works.items():
+            if word in ("ready", "conflicts"):
+                parts.append(([(f"{count} {word}", tone), _GAP], "next"))
         return parts
 
     def _totals(self, detail: int) -> Parts:
@@ -50,29 +55,37 @@ class Summary(Bar):
         low = sum(worker.unreviewed for worker in board.workers.values()) - high
         count = (f"{high or ''}?" if board.problems else str(high)) + (f" ▫ {low}" if low else "")
         flags: Span = (f"⚑ {count}" + (" to review" if detail > 1 else ""), "alarm" if high else "dim")
-        projects = board.projects
-        protected = "?" if projects is None or board.projects_problem else f"{sum(map(len, projects.values())):,}"
-        health: Span = ("monitors ok" if detail else "ok", "good")
+        trouble = ""
         absent = [host for host in board.hosts.values() if host.state != "connected"]
         lost = [host.host for host in absent if host.state == "lost"]
         if lost:
-            health = (f"{lost[0] if len(lost) == 1 else f'{len(lost)} hosts'} down", "attention")
+            trouble = f"{lost[0] if len(lost) == 1 else f'{len(lost)} hosts'} down"
         elif absent:
-            health = ("connecting", "warn")
+            trouble = "connecting"
         elif board.problems:
-            health = ("monitor unavailable" if detail else "no monitor", "attention")
+            trouble = "can't see every attempt" if detail else "flags unseen"
         elif board.is_polling:
-            health = ("polling files", "warn")
+            trouble = "slow updates"
         return [
-            ([(words.money(board.spent_today) + " today" * bool(detail), "plain"), _GAP], None),
-            ([flags, _GAP], "app.open('flags')"),
-            ([(f"{protected} protected", "dim"), _GAP] if detail else [], "app.open('projects')"),
-            ([health, (" ", "plain")], None),
+            ([(trouble, "attention" if lost or board.problems else "warn"), _GAP] if trouble else [], None),
+            ([(words.money(board.spent_today) + " today" * bool(detail), "plain"), _GAP], "app.open('summary')"),
+            ([flags, (" ", "plain")], "app.open('flags')"),
         ]
 
 
+def _plans(plans: dict[str, list[PlanLimit]], detail: int) -> Parts:
+    """With little room, only each subscription's fullest window."""
+    parts: Parts = []
+    for plan, windows in plans.items():
+        fullest = max(windows, key=lambda window: window.used)
+        shown = [words.plan_limit(window) for window in (windows if detail > 2 else [fullest])]
+        text = f"{plan} {' · '.join(shown)}" if detail > 1 else f"{fullest.name} {fullest.used:.0%}"
+        parts.append(([(one_line(text), "warn" if fullest.used >= 0.8 else "dim"), _GAP], "tab('Details')"))
+    return parts
+
+
 def _counted_as(worker: Worker) -> State:
-    return "failed" if worker.state == "done" and worker.check == "failed" else worker.state
+    return "failed" if worker.state in ("idle", "done") and news.kind_of(worker) == "failed" else worker.state
 
 
 class Line(Bar):
@@ -115,12 +128,23 @@ class Keys(Bar):
     """Only the keys that apply now. Those for help and for leaving are never the ones dropped."""
 
     def parts(self, width: int) -> Parts:
-        shown = {a.binding.action: a.binding for a in reversed(self.screen.active_bindings.values()) if a.binding.show}
+        focused, shown = self.screen.focused, dict[str, Binding]()
+        for found in self.screen.active_bindings.values():
+            key = self.app.get_key_display(found.binding)
+            is_typed = len(key) == 1 and key.isascii() and focused and focused.check_consume_key(key, key)
+            if found.binding.show and not is_typed:
+                shown.setdefault(found.binding.action, found.binding)  # the first key stands for the rest
+        declared = [*self.screen.BINDINGS, *(focused.BINDINGS if focused else ())]  # Textual puts inherited ones first
+        own = [binding.action for binding in declared if isinstance(binding, Binding) and binding.action in shown]
+        order = dict.fromkeys([*own, *shown])
         parts: Parts = [
-            ([(f" {self.app.get_key_display(binding)}", "accent"), (f" {binding.description} ", "dim")], action)
-            for action, binding in reversed(shown.items())
+            (
+                [(f" {self.app.get_key_display(shown[action])}", "accent"), (f" {shown[action].description} ", "dim")],
+                action,
+            )
+            for action in order
         ]
-        last = [part for part in parts if part[1] in ("back", "help", "quit")]
+        last = [part for part in parts if part[1] in ("back", "screen.close_reply", "help", "quit")]
         first = [part for part in parts if part not in last]
         while first and sum(spans_width(spans) for spans, _ in first + last) > width:
             first.pop()

@@ -12,7 +12,7 @@ from confine.model.changes import ChangedFile, Comment, Spot
 from tui.conversation.blocks import Block, Key, Note
 from tui.look import words
 from tui.look.tones import Span, Tone
-from tui.review.change import Change, Marked
+from tui.review.change import Change, Marked, WholeFile, longest_of
 from tui.review.reader import Reader
 from tui.review.rows import DiffRow, Folded
 from tui.widgets.pager import TOP, Pager
@@ -21,6 +21,8 @@ from tui.widgets.toned import look_of
 
 _SIDE_BY_SIDE_FROM = 110
 _MOST_ROWS_KEPT = 600
+_GUTTER = 8
+_REACHES = (0, 10, 50, 2**20)
 _GROUPS: dict[str, Span] = {"conflict": ("✗", "alarm"), "guarded": ("!", "attention")}
 _HOW: dict[str, Tone] = {"A": "good", "D": "bad"}
 
@@ -28,7 +30,18 @@ _HOW: dict[str, Tone] = {"A": "good", "D": "bad"}
 class Rows(Sequence[Block]):
     """A block for each line of a file's diff, made when it is wanted."""
 
-    def __init__(self, change: Change, number: int, file: ChangedFile, comments: list[Comment], *, split: bool) -> None:
+    def __init__(
+        self,
+        change: Change,
+        number: int,
+        file: ChangedFile,
+        comments: list[Comment],
+        lines: list[Marked] | None,
+        *,
+        split: bool,
+    ) -> None:
+        """Without `lines`, it asks for them by the page."""
+        self._lines = lines
         self._change = change
         self._number = number
         self._file = file
@@ -37,7 +50,7 @@ class Rows(Sequence[Block]):
         self._made: dict[int, Block] = {}
 
     def __len__(self) -> int:
-        return self._file.lines
+        return self._file.lines if self._lines is None else len(self._lines)
 
     def __getitem__(self, index: Any) -> Any:
         if not 0 <= index < len(self):
@@ -52,7 +65,9 @@ class Rows(Sequence[Block]):
         return self._made[index]
 
     def line(self, index: int) -> Marked | None:
-        return self._change.line(Spot(self._number, index), self._file.path)
+        if self._lines is None:
+            return self._change.line(Spot(self._number, index), self._file.path)
+        return self._lines[index] if index < len(self._lines) else None
 
     def _make(self, index: int, line: Marked) -> Block:
         sides: list[Marked | None] = [line]
@@ -76,18 +91,44 @@ class DiffView(Pager):
         super().__init__()
         self.cursor = 0
         self.prefers_split: bool | None = None
-        """None leaves it to the width."""
+        """None leaves it to whether the lines fit."""
         self._source: tuple[Change, int, ChangedFile, list[Comment]] | None = None
+        self.is_split = False
+        self._whole: WholeFile | None = None
+        self._widened: list[Marked] | None = None
+        """The rows, if they are more than the lines of the diff."""
+        self._reach = 0
         self._drawn_as: object = None
         self._must_reveal = False
 
+    def _fits_split(self, change: Change, number: int, file: ChangedFile) -> bool:
+        if file.how in "AD" or file.group == "conflict" or self.size.width < _SIDE_BY_SIDE_FROM:
+            return False
+        longest = self._whole.longest if self._whole else longest_of(change.page(Spot(number, 0), file.path))
+        return longest <= self.size.width // 2 - _GUTTER
+
     @property
-    def is_split(self) -> bool:
-        file = self._source[2] if self._source else None
-        if self.prefers_split is not None:
-            return self.prefers_split
-        has_two_sides = file is not None and file.how not in "AD" and file.group != "conflict"
-        return has_two_sides and self.size.width >= _SIDE_BY_SIDE_FROM
+    def line_in_diff(self) -> int:
+        return self._widened[self.cursor].index if self._widened else self.cursor
+
+    def go_to_line(self, line: int) -> None:
+        """By its place in the diff."""
+        places = [each.index for each in self._widened or ()]
+        self.go_to(next((row for row, place in enumerate(places) if place >= line), line), near_top=True)
+
+    def widen(self) -> bool:
+        """Show more lines around each hunk, and after all of them, none again. Returns whether it can."""
+        if self._whole is None:
+            return False
+        rows = self._widened or self._whole.around(0)
+        at, top = rows[self.cursor], self.cursor - (self.top or TOP)[0][0]
+        longer = (reach for reach in _REACHES if reach > self._reach and len(self._whole.around(reach)) > len(rows))
+        self._reach = next(longer, 0)
+        self._widened = self._whole.around(self._reach) if self._reach else None
+        self.cursor = next((row for row, each in enumerate(self._widened or ()) if each is at), max(at.index, 0))
+        self.top = ((max(self.cursor - max(top, self.size.height // 2 * bool(self._reach)), 0), 0), 0)
+        self.redraw()
+        return True
 
     @property
     def row(self) -> DiffRow | None:
@@ -100,7 +141,10 @@ class DiffView(Pager):
     def show_file(self, change: Change, number: int, file: ChangedFile, comments: list[Comment]) -> None:
         """The cursor stays where it is in another version of the same file."""
         before = self._source[2] if self._source else None
+        if self._source is None or self._source[:2] != (change, number):
+            self.cursor, self._whole, self._widened, self._reach = max(self.line_in_diff, 0), None, None, 0
         self._source = change, number, file, comments
+        self._whole = self._whole or change.whole(number, file)
         if before is None or (before.path, before.group) != (file.path, file.group):
             self.cursor, self.top = 0, TOP
         self.redraw()
@@ -108,16 +152,19 @@ class DiffView(Pager):
     def say(self, text: str) -> None:
         if self._source:
             self._blocks = []
-        self._source = self._drawn_as = self.picked = None
+        self._source = self._drawn_as = self.picked = self._whole = self._widened = None
         self.top = TOP
         self.show([Note((0, 0), ("", "plain"), text, "dim")])
 
     def redraw(self) -> None:
         if self._source is None:
             return
-        if self._drawn_as != (self._source, self.is_split):
-            self._drawn_as = self._source, self.is_split
-            self._blocks = Rows(*self._source, split=self.is_split)
+        self.is_split = self._fits_split(*self._source[:3]) if self.prefers_split is None else self.prefers_split
+        drawn_as = self._source, self.is_split, self._whole, self._reach
+        if self._drawn_as != drawn_as:
+            self._drawn_as = drawn_as
+            lines = self._whole.around(self._reach) if self._whole else None
+            self._blocks = Rows(*self._source, lines, split=self.is_split)
             self.cursor, self._must_reveal = self.index_of((self.cursor, 0)), True
         self.picked = (self._owner(self.cursor), 0)
         if self._must_reveal and self.size.height and self.row:
@@ -145,6 +192,11 @@ class DiffView(Pager):
         height = len(self.lines_of(self.blocks[key[0]]))
         lowest_top = min(self.moved((key, 0), height - self.size.height), (key, 0))
         self.top = min(max(self.top or TOP, lowest_top), (key, 0))
+        self._fill_the_page()
+
+    def _fill_the_page(self) -> None:
+        if self.top and len(self.blocks) - self.top[0][0] < 2 * self.size.height:
+            self.top = min(self.top, self.last_page)
 
     def action_lines(self, lines: int) -> None:
         """The arrows move the cursor. The wheel and the page keys scroll, and take it along."""
@@ -162,8 +214,7 @@ class DiffView(Pager):
     def _scroll(self, lines: int) -> None:
         before = self.moved(self.top or TOP, 0)
         self.top = self.moved(before, lines)
-        if len(self.blocks) - self.top[0][0] < 2 * self.size.height:
-            self.top = min(self.top, self.last_page)
+        self._fill_the_page()
         bottom = self.moved(self.top, self.size.height - 1)
         at_the_edge = len(self.blocks) - 1 if lines > 0 else 0
         self.cursor = at_the_edge if self.top == before else min(max(self.cursor, self.top[0][0]), bottom[0][0])
@@ -190,7 +241,7 @@ class FileList(Table[int]):
         columns: list[Column[int]] = [
             Column("", 1, self._progress),
             Column("", 1, self._kind),
-            Column("FILE", 0, self._path, keep_end=True),
+            Column("FILE", 0, self._path, is_path=True),
             Column("", 5, lambda number: self._count(number, "+"), right=True),
             Column("", 5, lambda number: self._count(number, "-"), right=True),
         ]

@@ -17,7 +17,7 @@ from textual.worker import Worker
 
 from confine.model.errors import CrewError
 from tui.asking import ask, begin
-from tui.conversation.blocks import Block, Call, Key, Prose
+from tui.conversation.blocks import Block, Folding, Key, Prose
 from tui.conversation.window import STEP, Window, line_count
 from tui.messages import Flash
 from tui.widgets.pager import Pager
@@ -29,9 +29,7 @@ _BETWEEN_READS = 0.12
 
 
 class Output(Pager):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "toggle_picked", "expand", tooltip="Expand the picked call")
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "toggle_picked", "expand")]
 
     class Scrolled(Message):
         pass
@@ -186,7 +184,7 @@ class Output(Pager):
         block = self.blocks[self.index_of(key)]
         self.picked, line = block.key, 0
         if sought := self.sought.lower():
-            if isinstance(block, Call) and not block.expanded and sought not in block.call.summary.lower():
+            if isinstance(block, Folding) and not block.expanded and sought not in self.lines_of(block)[0].text.lower():
                 self._toggle(block)
             line = next((n for n, strip in enumerate(self.lines_of(block)) if sought in strip.text.lower()), 0)
         self.top = min(self.moved((block.key, line), -min(2, self.size.height // 4)), self.last_page)
@@ -196,7 +194,7 @@ class Output(Pager):
         self._in_turn(partial(self._pick_call, direction))
 
     async def _pick_call(self, direction: int, window: Window) -> None:
-        calls = [block.key for block in self.blocks if isinstance(block, Call)][::direction]
+        calls = [block.key for block in self.blocks if isinstance(block, Folding)][::direction]
         picked = self.picked
         further = (key for key in calls if picked is None or (key > picked if direction > 0 else key < picked))
         if key := next(further, None):
@@ -216,20 +214,20 @@ class Output(Pager):
         if self.picked is None:
             await self._pick_call(-1, window)
         block = self.blocks[self.index_of(self.picked)] if self.picked and self.blocks else None
-        if isinstance(block, Call):
+        if isinstance(block, Folding):
             self._toggle(block)
 
     def on_click(self, event: events.Click) -> None:
         if (block := self.block_at(event)) and not self.text_selection:
             self.picked = block.key
-            if isinstance(block, Call):
+            if isinstance(block, Folding):
                 self._pause()
                 self._toggle(block)
             self.refresh()
 
-    def _toggle(self, call: Call) -> None:
+    def _toggle(self, call: Folding) -> None:
         assert self.window is not None
-        self.window.toggled ^= {call.call.id}
+        self.window.toggled ^= {call.id}
         call.expanded = not call.expanded
         call.forget()
         self.refresh()

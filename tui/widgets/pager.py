@@ -8,12 +8,13 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.conversation.blocks import Block, Key
+from confine.model.events import TEXT_LIMIT
+from tui.conversation.blocks import Block, Key, Prose
 from tui.widgets.toned import look_of
 
 Place = tuple[Key, int]
@@ -157,3 +158,28 @@ class Pager(Widget, can_focus=True):
             strip = Strip.join([strip.crop(0, left), marked, strip.crop(right)])
         # Selecting with the mouse needs offsets, and they double the cost of a line.
         return strip.apply_offsets(0, y) if self.mouse_hover else strip
+
+
+class Said(Widget):
+    """Markdown, drawn as the output draws it, and as high as it needs."""
+
+    DEFAULT_CSS = "Said { height: auto; }"
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__()
+        self._prose = Prose((0, 0), text)
+        self._prose.gap, self._prose.longest = False, TEXT_LIMIT  # it is drawn once, and not as it grows
+
+    def show(self, text: str) -> None:
+        if text != self._prose.text:
+            self._prose.text = text
+            self._prose.forget()
+            self.refresh(layout=True)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return len(self._prose.lines(width, look_of(self)))
+
+    def render_line(self, y: int) -> Strip:
+        lines = self._prose.lines(self.size.width, look_of(self))
+        line = lines[y] if y < len(lines) else Strip([])
+        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)

@@ -15,9 +15,11 @@ from textual.strip import Strip
 
 from confine.model.text import one_line
 from tui.look.tones import Span
+from tui.look.words import in_the_middle
 from tui.widgets.toned import look_of
 
 Row = TypeVar("Row")
+_ROOMY = 140
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Column(Generic[Row]):
     needs: int = 0
     """The table width from which this column is shown."""
     right: bool = False
-    keep_end: bool = False
-    """Cut the start of long text, as suits a path."""
+    is_path: bool = False
+    """Long text is cut in the middle."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,13 @@ class Heading:
 class Table(ScrollView, Generic[Row], can_focus=True):
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "down", show=False, tooltip="Next row"),
-        Binding("up,k", "move(-1)", "up", show=False, tooltip="Previous row"),
+        Binding("down,j", "move(1)", show=False),
+        Binding("up,k", "move(-1)", show=False),
         Binding("pagedown", "page(1)", show=False),
         Binding("pageup", "page(-1)", show=False),
         Binding("home,g", "move(-1000000)", show=False),
         Binding("end,G", "move(1000000)", show=False),
-        Binding("enter", "choose", show=False),
+        Binding("enter", "choose", "open", show=False),
     ]
 
     class Moved(Message):
@@ -134,10 +136,14 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             if self._content(y, layout) != self._drawn.get(y):
                 self.refresh(Region(0, y, self.size.width, 1))
 
+    @property
+    def _gap(self) -> str:
+        return "  " if self.app.size.width >= _ROOMY and len(self.columns) > 5 else " "
+
     def _layout(self) -> list[tuple[Column[Row], int]]:
         width = self.scrollable_content_region.width
         columns = [column for column in self.columns if width >= column.needs]
-        spare = width - 1 - sum(column.width + 1 for column in columns)
+        spare = width - 1 - sum(column.width + len(self._gap) for column in columns)
         share = max(spare // max(sum(not column.width for column in columns), 1), 1)
         return [(column, column.width or share) for column in columns]
 
@@ -153,11 +159,17 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         return index == self._cursor, [column.cell(row) for column, _ in layout]
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._frame = self._layout(), look_of(self), self.rich_style, self.size.width  # each is slow to work out
+        self._frame = (
+            self._layout(),
+            look_of(self),
+            self.rich_style,
+            self.size.width,
+            self._gap,
+        )  # each is slow to work out
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        layout, look, base, full_width = self._frame
+        layout, look, base, full_width, gap = self._frame
         self._drawn[y] = selected, cells = self._content(y, layout)
         base += look["cursor" if selected else "plain"]
         segments = [Segment("▌" if selected else " ", base + look["accent"])]
@@ -165,21 +177,19 @@ class Table(ScrollView, Generic[Row], can_focus=True):
             segments.append(Segment(one_line(cells), base + look["dim"]))
         else:
             for (column, width), (text, tone) in zip(layout, cells, strict=True):
-                text = _fit(one_line(text), width, column.keep_end)
+                text = _fit(one_line(text), width, column.is_path)
                 padding = " " * (width - cell_len(text))
-                before, after = (padding, " ") if column.right else ("", padding + " ")
+                before, after = (padding, gap) if column.right else ("", padding + gap)
                 style = base + look[tone]
                 around = base if style.reverse else style  # one style for a whole cell makes a third of the segments
                 segments += [Segment(before, around), Segment(text, style), Segment(after, around)]
         return Strip(Segment.adjust_line_length(list(Segment.simplify(segments)), full_width, base), full_width)
 
 
-def _fit(text: str, width: int, keep_end: bool) -> str:
+def _fit(text: str, width: int, is_path: bool) -> str:
     if cell_len(text) <= width:
         return text
-    if not keep_end:
+    if not is_path:
         return set_cell_size(text, width - 1) + "…"
-    text = text[-width:]
-    while cell_len(text) > width - 1:
-        text = text[1:]
-    return "…" + text
+    cuts = (in_the_middle(text, length) for length in range(width, 0, -1))  # a character may take two cells
+    return next((cut for cut in cuts if cell_len(cut) <= width), "…")

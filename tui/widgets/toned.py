@@ -9,7 +9,9 @@ from textual.geometry import Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.look.tones import Look, Span
+from tui.drafts import Drafts
+from tui.look.styles import Look
+from tui.look.tones import Span
 
 Parts = list[tuple[list[Span], str | None]]
 """Each part's spans, and the action that a click on it runs."""
@@ -19,10 +21,15 @@ class Toned(Protocol):
     """What these widgets need of the app that they are in."""
 
     look: Look
+    drafts: Drafts
 
 
 def look_of(widget: Widget) -> Look:
     return cast(Toned, widget.app).look
+
+
+def drafts_of(widget: Widget) -> Drafts:
+    return cast(Toned, widget.app).drafts
 
 
 def spans_width(spans: list[Span]) -> int:

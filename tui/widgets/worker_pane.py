@@ -1,6 +1,7 @@
 """Everything about the selected worker, in tabs."""
 
 import time
+from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
@@ -8,20 +9,22 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
-from confine.model import actions, guarantees
+from confine.model import actions
 from confine.model.changes import Changes
-from confine.model.profile import Access, Profile, Rule
+from confine.model.events import Flag
+from confine.model.profile import Access, Profile
 from confine.model.shown import Machine, Use, Worker
 from confine.model.text import in_binary_units, one_line
 from tui.asking import Answers
 from tui.board import Board
 from tui.conversation.blocks import Block, Diff, Note, fact_blocks
 from tui.conversation.window import Window
-from tui.look import words
+from tui.look import access, words
 from tui.look.tones import Span, Tone
 from tui.widgets.bars import Tabs
 from tui.widgets.output import Output
 from tui.widgets.pager import Pager
+from tui.widgets.toned import drafts_of
 
 _ACCESS_TONES: dict[Access, Tone] = {Access.CLOSED: "bad", Access.WRITE: "good", Access.READ: "plain"}
 _DIFF_LINES_PER_BLOCK = 40
@@ -46,34 +49,14 @@ def use_facts(use: Use, run_output: str) -> list[tuple[str, str]]:
         facts.append(("processes", f"{use.processes}{most_processes}"))
     facts.append(("disk", f"{words.size(use.disk)} in its private places"))
     if run_output.strip():
-        facts.append(("run line", "\n".join(run_output.splitlines()[-_RUN_LINES:])))
+        facts.append(("server", "\n".join(run_output.splitlines()[-_RUN_LINES:])))
     return facts
 
 
-def guarantee_facts(worker: Worker) -> list[tuple[str, str]]:
-    """The table of back ends against guarantees, with this worker's back end first."""
-    if worker.sandbox not in guarantees.OF:
-        return []
-    names = sorted(guarantees.OF, key=lambda name: name != worker.sandbox)
-    lines = [f"{'│ ' * number}{name}{' (this worker)' * (number == 0)}" for number, name in enumerate(names)]
-    for text in guarantees.WORDS.values():
-        marks = " ".join("✗" if text in guarantees.OF[name].lacking else "✓" for name in names)
-        lines.append(f"{marks}  {text}")
-    return [("holds", "\n".join(lines))]
-
-
-def rules(profile: Profile | None, machine: Machine) -> list[Block]:
-    if profile is None:
-        return saying("It has not run, so it has no rules yet.")
-    # What matters most comes first: the deepest rule decides, whatever the order on screen.
-    rank = {Access.WRITE: 1, Access.CLOSED: 2, Access.OWN: 3, Access.PRIVATE: 4, Access.COPY: 5, Access.READ: 6}
-    groups: dict[tuple[Access, str], list[Rule]] = {}
-    for rule in sorted(profile.rules, key=lambda rule: 0 if rule.path == machine.projects else rank[rule.access]):
-        groups.setdefault((rule.access, rule.reason), []).append(rule)
-    blocks = saying(f"Profile {profile.name}. The deepest rule decides. Network: {words.network_of(profile)}.")
-    for number, ((access, reason), members) in enumerate(groups.items(), 1):
-        paths = ", ".join(machine.abbreviate(rule.path) + "*" * rule.prefix for rule in members)
-        blocks.append(Note((number, 0), (f"{words.ACCESS[access]:<10}", _ACCESS_TONES.get(access, "accent")), reason))
+def rules(found: list[tuple[Access, str, str]]) -> list[Block]:
+    blocks: list[Block] = []
+    for number, (kind, reason, paths) in enumerate(found, 100):
+        blocks.append(Note((number, 0), (f"{words.ACCESS[kind]:<10}", _ACCESS_TONES.get(kind, "accent")), reason))
         blocks.append(Note((number, 1), (" " * 10, "plain"), paths, "dim"))
     return blocks
 
@@ -94,7 +77,10 @@ def changes(found: Changes, *, can_land: bool, with_patches: bool) -> list[Block
 
 class _Launch(NamedTuple):
     profile: Profile | None
-    modes: dict[str, int]
+    flags: list[Flag]
+    machine: Machine
+    present: Container[str]
+    """The paths of its rules that exist."""
 
 
 class WorkerPane(Vertical):
@@ -108,10 +94,11 @@ class WorkerPane(Vertical):
         self._page = Pager(id="page")
         self._beside = Pager(id="beside")
         self._beside.can_focus = False
-        self._launches: Answers[_Launch] = Answers(self, self._fill, keep=64)
+        self._launches: Answers[_Launch] = Answers(self, self._fill)
         self._uses: Answers[list[tuple[str, str]]] = Answers(self, self._fill)
         self._changes: Answers[list[Block]] = Answers(self, self._fill, keep=1)
         self._openings = 0
+        self._shows_all = False
 
     def compose(self) -> ComposeResult:
         yield self._tabs
@@ -121,7 +108,7 @@ class WorkerPane(Vertical):
     def active(self) -> Pager:
         return self.output if self._tabs.active == "Output" else self._page
 
-    def show(self, worker: Worker | None) -> None:
+    def show(self, worker: Worker | None, *, is_writing: bool) -> None:
         before, self._worker = self._worker, worker
         another = (before and _identity(before)) != (worker and _identity(worker))
         if another or (before and worker and before.folder != worker.folder):
@@ -131,20 +118,33 @@ class WorkerPane(Vertical):
         elif before and worker and (before.newest_flag, before.asks) != (worker.newest_flag, worker.asks):
             self.output.poll_at_once()
         session = f" · {one_line(worker.session_id, 60)}" if worker and worker.session_id else ""
-        title = Content(f"{worker.name}{session}" if worker else "")
+        title = Content(f"{worker.name} · {worker.engine}{session}" if worker else "")
         if (self.border_title or "") != title.markup:
             self.border_title = title
+        draft = drafts_of(self).get(f"message to {worker.name}") if worker and not is_writing else ""
+        unsent = Content(f"m: {one_line(draft, 50)}" if draft else "")
+        if (self.border_subtitle or "") != unsent.markup:
+            self.border_subtitle = unsent
         self._fill(from_top=another)
         self.update_position()
 
     def open_tab(self, name: str) -> None:
         had_focus, self._tabs.active = self.active.has_focus, name
         self._openings += 1
+        self._shows_all = False
         self.set_class(name != "Output", "-paging")
         self._fill(from_top=True)
         self.update_position()
         if had_focus:
             self.active.focus()
+
+    def show_more(self) -> None:
+        if self.active is self.output:
+            self.output.toggle_all()
+        else:
+            self._shows_all = not self._shows_all
+            self._page.show([])
+            self._fill()
 
     def clear_search(self) -> None:
         for pager in (self.output, self._page):
@@ -171,23 +171,11 @@ class WorkerPane(Vertical):
             page = {"Details": self._details, "Profile": self._rules, "Changes": self._patches}[self._tabs.active]
             self._page.show(page(worker), from_top=from_top)
         elif self.screen.has_class("-wide"):
-            self._beside.show(self._as_blocks(self._facts(worker)))
-
-    def _launch(self, worker: Worker) -> _Launch | None:
-        def read() -> _Launch:
-            modes = self._host.machine.modes(worker.prepared_folders, worker.host)
-            return _Launch(self._host.workers.profile(worker.name), modes)
-
-        version = worker.state, worker.runs, worker.prepared_folders, worker.stale_since
-        return self._launches.get(_identity(worker), read, version)
-
-    def _facts(self, worker: Worker) -> list[tuple[str, str]]:
-        launch = self._launch(worker)
-        return words.facts(worker, launch.profile, launch.modes) if launch else words.facts(worker, None, None)
+            self._beside.show(self._as_blocks(words.facts(worker, self._board.everyone)))
 
     def _as_blocks(self, facts: list[tuple[str, str]]) -> list[Block]:
         home = self._board.machine.home + "/"
-        return fact_blocks([(label, value.replace(home, "~/")) for label, value in facts])
+        return fact_blocks([(label, value.replace(home, "~/")) for label, value in facts], whole=self._shows_all)
 
     def _details(self, worker: Worker) -> list[Block]:
         def measure() -> list[tuple[str, str]]:
@@ -195,13 +183,36 @@ class WorkerPane(Vertical):
 
         moment = time.monotonic() // _MEASURE_SECONDS if worker.is_live or worker.serving else self._openings
         use = self._uses.get(_identity(worker), measure, moment) or []
-        return self._as_blocks([*self._facts(worker), *use, *guarantee_facts(worker)])
+        return self._as_blocks([*words.facts(worker, self._board.everyone), *use])
 
     def _rules(self, worker: Worker) -> list[Block]:
-        launch, problem = self._launch(worker), self._launches.problem(_identity(worker))
+        def read() -> _Launch:
+            host, profile = self._host, self._host.workers.profile(worker.name)
+            present = host.machine.modes([rule.path for rule in profile.rules] if profile else [], worker.host)
+            return _Launch(profile, host.flags.of(worker.name).flags, host.machine.paths(worker.host), present)
+
+        version = worker.state, worker.runs, worker.flags_version, worker.stale_since
+        launch, problem = (
+            self._launches.get(_identity(worker), read, version),
+            self._launches.problem(_identity(worker)),
+        )
         if launch is None:
             return saying(problem.with_fix if problem else "Reading its profile…")
-        return rules(launch.profile, self._board.machine)
+        if launch.profile is None:
+            return saying("It has not run, so it has no rules yet.")
+        facts = [
+            ("profile", launch.profile.name),
+            *access.in_brief(worker, launch.profile, launch.flags, launch.machine),
+        ]
+        more = (
+            f"e {'hides' if self._shows_all else 'shows'} all {len(launch.profile.rules)} rules. The deepest decides."
+        )
+        listed = rules(access.in_full(launch.profile, launch.machine, launch.present)) if self._shows_all else []
+        return [
+            *fact_blocks(facts, whole=self._shows_all),
+            Note((99, 0), ("", "plain"), more, "dim", gap=True),
+            *listed,
+        ]
 
     def _patches(self, worker: Worker) -> list[Block]:
         moment = time.monotonic() // _REREAD_SECONDS if worker.is_busy else None
