@@ -156,7 +156,8 @@ class Journey:
             self.tell("ultramarine")
         else:
             assert (status.state, status.asks[0].questions[0].text) == ("needs_input", "Which colour?")
-            self.world.workers.answer("w", status.asks[0].id, Answer(True, ("ultramarine",)))
+            assert "crew answer w TEXT" in self.world.crew("approve", "w", code=1).stderr
+            self.world.crew("answer", "w", "ultramarine")
         assert self.world.wait().result == "Done."
         assert "ultramarine" in self.world.sent_to_model()
 
@@ -260,6 +261,7 @@ def tools_in(request):
     return {"".join(name) for name in named} | set(deferred[1].split("\\n") if deferred else ())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("engine", AGENTS)
 def test_each_tool_that_the_model_is_offered_is_classed(world, engine):
     """A new tool may reach other conversations, or promise work after the turn. Take it away, or wait for it."""

@@ -68,6 +68,12 @@ def test_files_and_conversation_go_back_together(world, engine):
     assert "Good" in world.git("log", "--format=%s")
 
 
+def test_a_folder_without_git_cannot_be_forked(world):
+    world.command("true")
+    world.wait()
+    assert "had no commit in git" in world.crew("fork", "w", code=1).stderr
+
+
 def test_a_command_in_place_is_rewound_and_forked(world):
     world.repository(**{"src/a": "one\n", "top": "one\n"})
     folder = write(world.folder / "src/mine", "uncommitted\n").parent

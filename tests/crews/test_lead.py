@@ -1,9 +1,14 @@
 """A lead that delegates over MCP."""
 
 import json
+import math
+import threading
+from unittest.mock import AsyncMock, Mock
 
+import anyio
 import pytest
 
+from confine.crews import lead_tools
 from tests.support.lead import lead_in
 from tests.support.world import CREW, LEAD, SECRET, pause_then, write
 from tui.demo.model import Call, bash
@@ -121,3 +126,21 @@ async def test_what_the_lead_gets_fits_in_claudes_limit_and_the_rest_can_be_read
         assert (await call("get_diff", name="w", path="middle"))["untracked"].endswith("+needle\n")
         assert len(json.dumps(await call("list_workers"))) < 300
         assert (await call("list_workers", full=True))[0]["branch"] == "crew/w"
+
+
+@pytest.mark.fast
+async def test_a_wait_reports_progress_and_ends_when_it_is_cancelled(monkeypatch):
+    monkeypatch.setattr(lead_tools, "_PROGRESS_SECONDS", 0)
+    ended = threading.Event()
+
+    def wait(context):
+        try:
+            list(lead_tools._waiting(context, math.inf))
+        finally:
+            ended.set()
+
+    with anyio.CancelScope() as scope:
+        context = Mock(report_progress=AsyncMock(side_effect=lambda waited: scope.cancel()))
+        await anyio.to_thread.run_sync(wait, context, abandon_on_cancel=True)
+
+    assert await anyio.to_thread.run_sync(ended.wait, 60)
