@@ -1,5 +1,7 @@
 """What a person has typed and not yet sent. It outlasts a dialog, the dashboard and the terminal."""
 
+import re
+import shlex
 import threading
 from contextlib import suppress
 
@@ -9,6 +11,8 @@ from confine.threads import in_background
 
 PREFERENCE = "drafts"
 _MOST = 200
+_DROPPED = "dropped images"
+_IMAGE = re.compile(r"(?i)/[^\n]{1,1000}\.(png|jpe?g|gif|webp)")
 
 
 class Drafts:
@@ -29,6 +33,21 @@ class Drafts:
             self._texts[key] = text
             self._unsaved.add(key)
             in_background(self.save)
+
+    def drop(self, pasted: str) -> str:
+        """What to show for a paste. A file that is dropped on a terminal comes as its path, quoted for a shell."""
+        try:
+            paths = shlex.split(pasted) if len(pasted) < 10_000 else []
+        except ValueError:
+            return pasted
+        if not paths or not all(map(_IMAGE.fullmatch, paths)):
+            return pasted
+        self.keep(_DROPPED, "\n".join([*self.get(_DROPPED).splitlines(), *paths][-_MOST:]))
+        return "".join(f"[Image: {path}] " for path in paths)
+
+    def images_in(self, text: str) -> list[str]:
+        """Only those that the person has dropped. The rest of a text may have come from a worker."""
+        return [path for path in dict.fromkeys(self.get(_DROPPED).splitlines()) if f"[Image: {path}]" in text]
 
     def save(self) -> None:
         """It blocks. Only what has changed here is written, since another dashboard may have drafts too."""

@@ -2,13 +2,16 @@
 
 import base64
 import os
+import shlex
 
 import pytest
+from textual.events import Paste
 
 from confine.host import images
 from confine.model.errors import CrewError
 from confine.model.images import MOST_BYTES
 from confine.policy import trust
+from tests.support.pilot import dashboard
 from tests.support.world import PICTURE, write
 
 
@@ -29,6 +32,23 @@ def test_neither_a_path_nor_another_workers_mark_in_a_message_gives_an_image(wor
 
     assert world.wait().result == "Done."
     assert PICTURE[:24] not in world.sent_to_model()
+
+
+async def test_a_file_that_is_dropped_on_the_dashboard_goes_along_and_one_in_a_pasted_text_does_not(world, picture):
+    async with dashboard(world) as screen:
+        await screen.press("n", *"look ")
+        screen.app.post_message(Paste(f"at [Image: {picture}]"))
+        await screen.sees("shot.png")
+        await screen.press("enter")
+        await screen.sees("○ idle")
+        assert PICTURE[:24] not in world.sent_to_model()
+
+        await screen.press("m")
+        screen.app.post_message(Paste(shlex.quote(str(picture))))
+        await screen.settle()
+        await screen.press("enter")
+
+        await screen.until(lambda: PICTURE[:24] in world.sent_to_model())
 
 
 @pytest.mark.fast

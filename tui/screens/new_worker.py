@@ -172,6 +172,7 @@ class NewWorker(Dialog[Order]):
         """What the form itself has put in the fields. One that differs is the person's, and is left alone."""
         self._is_submitting = False
         self._editor = Editor("What should it do?", draft=_TASK)
+        self._editor.takes_images = True
         hints = {
             "folder": "", "name": "from the task", "copies": "1", "model": "default", "agent": "qwen --acp",
             "check": "a command to pass", "retries": "0", "cost": "no cap", "time": "no cap", "base": "",

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from textual.app import App
 
+from confine.host import images
 from confine.model.advice import Allowance
 from confine.model.errors import CrewError
 from confine.model.events import Answer, Flag
+from confine.model.images import Image
 from confine.model.shown import Worker
 from tui.asking import ask_then, begin
 from tui.board import Board
@@ -47,8 +49,8 @@ class Steering(Requests):
 
         def start() -> str:
             try:
-                starting = self.host.starting
-                workers = starting.start_copies(spec, copies) if copies > 1 else [starting.start(spec)]
+                starting, given = self.host.starting, self._images_in(spec.task)
+                workers = starting.start_copies(spec, copies, given) if copies > 1 else [starting.start(spec, given)]
             except (CrewError, OSError):
                 for key, text in order.drafts.items():
                     self._drafts.keep(key, self._drafts.get(key) or text)
@@ -96,7 +98,7 @@ class Steering(Requests):
     def send(self, name: str, text: str) -> None:
         def deliver() -> str:
             try:
-                after = self.host.workers.send(name, text)
+                after = self.host.workers.send_with(name, text, self._images_in(text))
             except (CrewError, OSError):
                 key = f"refused by {name}"
                 self._drafts.keep(key, f"{self._drafts.get(key)}\n{text}".strip())
@@ -107,6 +109,9 @@ class Steering(Requests):
 
         self._drafts.history.append(text)
         self.in_order(name, deliver)
+
+    def _images_in(self, text: str) -> list[Image]:
+        return images.load(self.host.places, self._drafts.images_in(text))
 
     def send_back(self, worker: Worker) -> None:
         name = worker.name

@@ -30,6 +30,7 @@ class Editor(TextArea):
     def __init__(self, placeholder: str, text: str = "", *, draft: str = "") -> None:
         """What is typed is kept under the key `draft`, until `sent` is called, and then shows in place of `text`."""
         self.commands: list[SlashCommand] = []
+        self.takes_images = False
         self.earlier: list[str] = []
         """For the arrows to recall, before what this dashboard has sent."""
         self._list_files: Callable[[], list[str]] | None = None
@@ -84,6 +85,10 @@ class Editor(TextArea):
         elif not (step and self._recall(step)):
             return
         event.stop().prevent_default()
+
+    def on_paste(self, event: events.Paste) -> None:
+        """It runs before the text area's own, which inserts the text."""
+        event.text = drafts_of(self).drop(event.text) if self.takes_images else event.text
 
     def action_new_line(self) -> None:
         self.insert("\n")
@@ -177,7 +182,7 @@ class ReplyBox(Editor):
 
     def __init__(self, worker: str) -> None:
         super().__init__("@ names a file, / a command", draft=f"message to {worker}")
-        self.worker_name = worker
+        self.worker_name, self.takes_images = worker, True
         self.border_title = Content(f"To {worker}")
 
     def take_back(self) -> None:
