@@ -14,7 +14,20 @@ from tests.support.world import CREW, PROJECT, World, until
 from tui.demo.playback import Frame
 
 _EVERY = 0.25
-_TOUR = [("j", 3), ("f", 3), ("Escape", 0.75), ("k", 0.75), ("R", 3), ("M", 1.5), ("y", 3)]
+_TOUR = [
+    ("j", 3),
+    ("f", 3),
+    ("Escape", 0.75),
+    ("k", 0.75),
+    ("R", 3),
+    ("M", 1.5),
+    ("y", 2),
+    ("Escape", 0.75),
+    ("G", 0.25),
+    ("k", 0.25),
+    ("k", 2.5),
+    ("H", 3),
+]
 """Each key, and the seconds for which its screen shows."""
 
 
@@ -31,7 +44,7 @@ def record(size: tuple[int, int]) -> list[Frame]:
     world = World()
     with Tmux(world, CREW, "demo", size=size) as terminal:
         terminal.sees("fix-cart")
-        film(9)
+        film(11)
         for key, seconds in _TOUR:
             terminal.press(key)
             film(seconds)

@@ -207,6 +207,7 @@ class Listing(View, Generic[Row]):
     """A view that is a table, with the detail of its current row below."""
 
     AUTO_FOCUS = "Table"
+    CSS_PATH = "../look/listing.tcss"
     BINDINGS: ClassVar[list[BindingType]] = keys.bindings(LISTING, "a N / escape")
 
     def make_table(self) -> Table[Row]:

@@ -27,6 +27,7 @@ def text_box(text: str, id: str | None = None) -> Static:
 
 
 class Dialog(ModalScreen[Result | None]):
+    CSS_PATH = "../look/dialog.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "back", "cancel")]
 
     def __init__(self, title: str) -> None:

@@ -80,7 +80,7 @@ def _plans(plans: dict[str, list[PlanLimit]], detail: int) -> Parts:
         fullest = max(windows, key=lambda window: window.used)
         shown = [words.plan_limit(window) for window in (windows if detail > 2 else [fullest])]
         text = f"{plan} {' · '.join(shown)}" if detail > 1 else f"{fullest.name} {fullest.used:.0%}"
-        parts.append(([(one_line(text), "warn" if fullest.used >= 0.8 else "dim"), _GAP], "tab('Details')"))
+        parts.append(([(one_line(text), "warn" if fullest.used >= 0.8 else "dim"), _GAP], None))
     return parts
 
 

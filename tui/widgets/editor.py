@@ -22,6 +22,20 @@ _MOST_OFFERS = 8
 class Editor(TextArea):
     """Enter sends, as in Claude Code. Pasted text keeps its lines. Its lower edge offers what Tab completes."""
 
+    DEFAULT_CSS = """
+    Editor {
+        height: auto;
+        min-height: 3;
+        max-height: 35vh;
+        background: transparent;
+        border: round $foreground 25%;
+        border-title-color: $foreground;
+        border-subtitle-color: $foreground;
+        border-subtitle-align: left;
+        scrollbar-size-vertical: 1;
+        &:focus { border: round $primary; }
+    }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+j,shift+enter", "new_line", "new line")]
 
     class Submitted(Message):
@@ -39,11 +53,17 @@ class Editor(TextArea):
         self._chosen = 0
         self._recalled: list[str] = []
         self._place = 0
-        self._draft, self._given = draft, text
+        self._draft, self._given, self._kept = draft, text, ""
         super().__init__(text, placeholder=placeholder, highlight_cursor_line=False)
 
     def on_mount(self) -> None:
-        self._put(drafts_of(self).get(self._draft) or self.text)
+        self._kept = drafts_of(self).get(self._draft)
+        self._put(self._kept or self.text)
+
+    def _keep(self, text: str) -> None:
+        if self._draft and text != self._kept:
+            self._kept = text
+            drafts_of(self).keep(self._draft, text)
 
     def _put(self, text: str) -> None:
         self.text = text
@@ -57,20 +77,19 @@ class Editor(TextArea):
     def sent(self) -> str:
         """The text, which is then no draft any more."""
         text = self.text.strip()
-        drafts_of(self).keep(self._draft, "")
+        drafts_of(self).history.extend(self._recalled[-1:])  # the draft, if an earlier message is sent in its place
+        self._keep("")
         self._recalled = []
         self._put(self._given)
         return text
 
     def on_text_area_changed(self) -> None:
-        drafts = drafts_of(self)
         if self._recalled and self.text == self._recalled[self._place]:
             return
         if self._recalled:  # a recalled text is being edited, and the arrows must still find the draft
-            drafts.history.append(self._recalled[-1])
+            drafts_of(self).history.append(self._recalled[-1])
             self._recalled = []
-        if self._draft:
-            drafts.keep(self._draft, "" if self.text == self._given else self.text)
+        self._keep("" if self.text == self._given else self.text)
 
     def on_key(self, event: events.Key) -> None:
         step = {"up": -1, "down": 1}.get(event.key, 0)
@@ -190,5 +209,5 @@ class ReplyBox(Editor):
         drafts, key = drafts_of(self), f"refused by {self.worker_name}"
         if self.is_mounted and (refused := drafts.get(key)):
             self._put(f"{refused}\n{self.text}".strip())
-            drafts.keep(self._draft, self.text)
+            self._keep(self.text)
             drafts.keep(key, "")
