@@ -10,7 +10,7 @@ from confine.model.errors import CrewError
 from confine.model.text import clip
 
 FlashKind = Literal["plain", "aside", "alert", "error"]
-"""An aside comes unbidden, and gives way to an error that is showing."""
+"""An aside comes unbidden, and gives way to whatever is showing."""
 READ_PATIENCE = 1.0
 """How long a key waits for the rows that it is meant for."""
 

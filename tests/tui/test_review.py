@@ -211,6 +211,8 @@ async def test_more_lines_a_dropped_file_and_a_merge_without_hooks(world):
         await screen.sees("10 +10 +row 10")
         await screen.press("]", "D", "y")
         await screen.sees("1/1 rows")
+        await screen.press("b", "enter")
+        await screen.sees("You dropped moved, secret, but")
         await screen.press("M", "y")
         await screen.sees("not today", "press W")
         await screen.press("W", "y")

@@ -141,7 +141,7 @@ def summary(since: float | None, as_json: bool) -> None:
             (each.worker.name, said.KINDS[each.kind][0][2:], said.blocked(each)[0], said.spent(each), said.what(each))
             for each in members
         ]
-        print_table(("WORKER", "", "BLOCKED", "SPENT", "WHAT"), rows, "")
+        print_table(("WORKER", "OUTCOME", "BLOCKED", "SPENT", "WHAT"), rows, "")
     if is_looking and crews and not host.machine.silent_hosts():
         host.summaries.note_look(now)
 

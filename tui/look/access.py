@@ -40,7 +40,7 @@ def in_brief(worker: Worker, profile: Profile, flags: list[Flag], machine: Machi
         "can read": [*can_read, *["your home folder"] * has_home, "the system, your tools and their settings"],
         "can't read": [
             *paths(chosen(Access.CLOSED)),
-            "other conversations, other workers, your keys" + ", the rest of your home" * (not has_home),
+            f"other conversations or workers, or {'known stores of keys' if has_home else 'the rest of your home'}",
         ],
         "can reach": [words.network_of(profile)],
         "can start": ["sandboxes of its own"] * profile.nested_sandboxes,

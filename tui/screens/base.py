@@ -160,7 +160,7 @@ class View(Screen[None]):
 
     def flash(self, text: str, kind: FlashKind = "plain", command: str | None = None) -> None:
         """Say what came of an action."""
-        if kind == "aside" and "flash" in self._lines and self._lines["flash"].has_class("-error"):
+        if kind == "aside" and self._flash_timer:
             return
         if self._flash_timer:
             self._flash_timer.stop()

@@ -274,9 +274,7 @@ class ReviewView(Acting):
             text = (
                 "In the checkout it is put back as it was. A rewind to the last turn, under H, brings the change back."
             )
-            text += (
-                "\n\nIf the worker has committed it, a merge squashes. A branch or pull request keeps those commits."
-            )
+            text += "\n\nIf the worker has committed it, a merge squashes, so that it stays out of your history."
             self.steering.confirm(name, f"Drop {file.path}?", text, partial(drop, file.path), self._reader.look_again)
 
     # Marks and comments

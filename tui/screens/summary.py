@@ -42,7 +42,7 @@ class SummaryView(Listing[Happened], Acting):
     def make_table(self) -> Table[Happened]:
         columns: list[Column[Happened]] = [
             Column("WORKER", 14, lambda row: (row.worker.name, "strong"), is_path=True),
-            Column("", 10, lambda row: summary.KINDS[row.kind]),
+            Column("OUTCOME", 10, lambda row: summary.KINDS[row.kind]),
             Column("BLOCKED", 8, summary.blocked),
             Column("SPENT", 6, lambda row: (summary.spent(row), "plain"), right=True),
             Column("WHAT", 0, lambda row: (summary.what(row), "plain")),

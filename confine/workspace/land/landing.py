@@ -10,15 +10,16 @@ from confine.model.errors import CrewError, Mendable, suggest
 from confine.model.paths import within
 from confine.policy.git import revisions
 from confine.workspace.git import messages, objects
-from confine.workspace.git.entries import SUBMODULE, Entry, between, read_entries
+from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, between, read_entries
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import Repository, unfinished_operation
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.land import copied, transaction
 from confine.workspace.read import reviewing
-from confine.workspace.read.work import Work
+from confine.workspace.read.work import NeedsMending, Work
 
 _CLEANED = "It is one commit, since a message of its own held control characters."
+_EACH_COMMIT = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
 
 
 class Unchecked(CrewError):
@@ -44,7 +45,8 @@ def land(work: Work, how: Landing) -> Landed:
         reviewing.check_is_as_reviewed(work, how.reviewed)
     merge = work.merge
     garbled = work.commit_with_controls()
-    squash = how.squash or bool(merge.settled or garbled or shadow.notes.dropped)
+    dropped = _dropped_in_history(work)
+    squash = how.squash or bool(merge.settled or garbled or dropped)
     is_empty = not merge.changes_files and not merge.conflicts and (squash or not work.own_commits())
     if merge.is_contained or is_empty:
         shadow.notes.handed = [*shadow.notes.handed, *([] if merge.is_contained else [(merge.tip, merge.target)])]
@@ -61,7 +63,6 @@ def land(work: Work, how: Landing) -> Landed:
     intent = transaction.Intent(repository.top, branch, merge.target, result, landing=past)
     transaction.advance(repository, Drivers(shadow, merge.target), intent, f"crew merge {name}")
 
-    dropped = shadow.notes.dropped
     why_squashed = [f"It is one commit, which keeps {name_some(dropped)} out of your history."] if dropped else []
     return Landed(
         name,
@@ -96,6 +97,16 @@ def _commit(work: Work, how: Landing, branch: str, *, squash: bool) -> tuple[str
     return tip, work.hooks.commit(merge.tree, [merge.target, tip], message, branch, is_merge=True)
 
 
+def _dropped_in_history(work: Work, *given: str) -> list[str]:
+    """The dropped files of which a commit has another version than the work, leaving out what was `given` already."""
+    git, dropped, merge = work.shadow.git, work.shadow.notes.dropped, work.merge
+    commits = git.commits([work.snapshot.head], [merge.target, *merge.settled, *given]) if dropped else []
+    changed = read_entries(git, "diff-tree", *_EACH_COMMIT, stdin=revisions(commits, ())) if commits else []
+    versions = {(entry.path, entry.blob) for entry in changed if entry.path in dropped and entry.mode != ABSENT}
+    tree = work.snapshot.whole_tree
+    return sorted({path for path, blob in versions if git.maybe("rev-parse", "--verify", f"{tree}:{path}") != blob})
+
+
 def _check_history(work: Work, tip: str) -> None:
     if commit := work.commit_with_controls():
         reason = f"The message or author of {work.name}'s commit {commit} holds control characters."
@@ -113,6 +124,10 @@ def put_on_branch(work: Work, branch: str, check: Callable[[str], None] = lambda
     ref, notes = f"refs/heads/{branch}", shadow.notes
     _check_branch_name(repository, branch, work.name)
     work.check_is_whole()
+    if dropped := _dropped_in_history(work, *notes.placed.values()):
+        reason = f"You dropped {name_some(dropped)}, but {work.name}'s commits would still carry that change."
+        request = f"Rewrite the commits so that none of them changes {name_some(dropped)}"
+        raise NeedsMending(reason, request, shadow.paths.folder)
     tip, old = work.tip_for_a_branch(), repository.resolve(ref)
     if old != tip:
         _check_can_move(work, branch, old, tip)
@@ -224,8 +239,7 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     shadow, repository = work.shadow, work.shadow.need_repository()
     git, tips = shadow.git, repository.tips()
     commits = git.commits([carrier], tips)
-    each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
-    brought = read_entries(git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
+    brought = read_entries(git, "diff-tree", *_EACH_COMMIT, stdin=revisions(commits, ()))
     drivers = Drivers(shadow, target)
     stored = [entry for entry in brought if entry.is_file]
     names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.paths.folder, shadow.index))
