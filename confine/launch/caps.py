@@ -28,11 +28,13 @@ def without_means_to_spend(needs: AgentNeeds) -> AgentNeeds:
 def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:
     if one_holds(spec):
         return
-    caps, unit = spec.any_caps, registry.agent_class(spec.engine).capabilities.counted_in
-    if unit is None and not has_sign_in and _AGENT_PROGRAMS.isdisjoint(map(os.path.basename, words_of(spec.task))):
+    caps, able = spec.any_caps, registry.agent_class(spec.engine).capabilities
+    unit, is_plain_command = able.counted_in, not (able.converses or has_sign_in)
+    if is_plain_command and _AGENT_PROGRAMS.isdisjoint(map(os.path.basename, words_of(spec.task))):
         return  # it gets no key, and so spends nothing
     cap = "cost" if caps.cost_usd else "token"
-    counted = f"crew counts this agent in {unit}" if unit else "crew can't count an agent that a command runs"
+    uncounted = "this agent during a turn" if able.converses else "an agent that a command runs"
+    counted = f"crew counts this agent in {unit}" if unit else f"crew can't count {uncounted}"
     others = {"dollars": ("cost", "time"), "tokens": ("tokens", "time"), None: ("time",)}[unit]
     options = " or ".join(f"max_{other}" if spec.crew else f"--max-{other}" for other in others)
     raise Refused("cap_cannot_hold", f"A {cap} cap would not stop it, since {counted}.", f"Give it {options} too.")

@@ -7,7 +7,7 @@ import pytest
 from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.errors import Refused
-from confine.model.spec import Spec
+from confine.model.spec import Caps, Spec
 from tests.support.acp import add_copilot, add_opencode
 from tests.support.provider import with_provider
 from tests.support.world import write
@@ -67,6 +67,13 @@ def test_a_sign_in_of_opencodes_that_cannot_be_kept_is_named_or_refused(world):
     assert "the worker can read it" in " ".join(plan.agent.warnings(plan.profile, plan.env))
     with pytest.raises(Refused, match="where opencode's key for own goes"):
         plan_for(world, {CONFIG: {"provider": {"own": {"options": {"apiKey": "dummy"}}}}}, model="own/m")
+
+
+@pytest.mark.fast
+def test_only_a_cap_on_time_holds_opencode(world):
+    assert plan_for(world, {}, caps=Caps(seconds=60, tokens=1000)).command[:2] == ["opencode", "acp"]
+    with pytest.raises(Refused, match="can't count this agent during a turn"):
+        plan_for(world, {}, caps=Caps(tokens=1000))
 
 
 @pytest.mark.fast

@@ -196,7 +196,9 @@ def engines() -> dict[str, type[Agent]]:
 
 def _engine(known: Preset) -> type[Agent]:
     class PresetAgent(AcpAgent):
-        capabilities = structs.replace(AcpAgent.capabilities, models=True)
+        capabilities = structs.replace(
+            AcpAgent.capabilities, models=True, counted_in="tokens" if known.counts_tokens else None
+        )
         preset = known
         program = known.command
         install_fix = f"Install it (npm install -g {known.package}), or add it to PATH."

@@ -47,6 +47,8 @@ class Preset(Struct, frozen=True):
     """What it reaches even under `strict`, beside its key's URLs and those in its variables."""
     instructions: tuple[str, ...] = ("AGENTS.md",)
     """The files that it looks for in the folders above a project."""
+    counts_tokens: bool = True
+    """It reports them at each call of the model, so that a cap on them holds."""
     error_mark: str = ""
     """For one that ends a failed turn like any other: how the last piece of its text then starts."""
     without_key: str = ""
@@ -99,6 +101,7 @@ OPENCODE = Preset(
     variables=("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "OPENCODE_DISABLE_MODELS_FETCH"),
     defaults={"OPENCODE_DISABLE_AUTOUPDATE": "1"},
     instructions=("AGENTS.md", "CLAUDE.md"),
+    counts_tokens=False,
 )  # fmt: skip
 
 _COPILOTS_OWN = (
