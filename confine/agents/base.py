@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from msgspec import Struct
 
+from confine.agents.engines import capabilities_of
 from confine.agents.protocol import Emit, Protocol, Signal
 from confine.model.denial import Denial
 from confine.model.events import Event, Finding, Message, TurnEnded, TurnStarted
@@ -24,19 +25,6 @@ _ABOUT_THE_SANDBOX = (
     "'Permission denied' error elsewhere is the sandbox's. Don't retry or work around it: say what you need."
 )
 _ABOUT_TEMP = " Nothing can be run from /tmp here: keep temp files under $TMPDIR."
-
-
-class Capabilities(Struct, frozen=True, kw_only=True):
-    converses: bool = False
-    """It takes messages and works in turns. Otherwise it runs once, and its exit code is its result."""
-    clear: bool = False
-    """It can be restarted in a new conversation."""
-    models: bool = False
-    """It takes the name of a model."""
-    counted_in: Literal["dollars", "tokens"] | None = None
-    """The unit in which it reports what it spends, and so in which a cap holds."""
-    attach: bool = False
-    """It has an interface of its own that can open the worker's conversation."""
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -121,13 +109,13 @@ class Follower:
 class Agent(ABC):
     """One launch of one agent. Making it raises Refused if it may not start, and creates nothing."""
 
-    capabilities: ClassVar[Capabilities]
     program: ClassVar[str | None] = None
     """The program that `install_fix` is about."""
     install_fix: ClassVar[str] = "Install it, or give its whole path."
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
+        self.capabilities = capabilities_of(setting.spec.engine)
         self.session_id: str | None = None
         """Set if crew chooses the id. An agent that chooses its own says so in its greeting."""
         self.prepared_folders: list[str] = []

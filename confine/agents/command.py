@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from confine.agents.base import Capabilities
 from confine.agents.claude.agent import ClaudeAgent
 from confine.agents.protocol import Emit, Protocol
 from confine.model.events import Message
@@ -16,8 +15,6 @@ def shell(line: str) -> list[str]:
 
 class CommandAgent(ClaudeAgent):
     """It gets Claude's profile and a session id, so that the line may run `claude`."""
-
-    capabilities = Capabilities()
 
     @classmethod
     def closed(cls, places: Places, folder: str) -> Iterable[Rule]:

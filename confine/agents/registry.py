@@ -1,44 +1,40 @@
-"""Every agent, by the name that `--engine` takes."""
+"""The class of each engine in `engines.py`, and what all agents together close and guard."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 
-from confine.agents.acp.agent import AcpAgent, engines
-from confine.agents.base import Agent
-from confine.agents.claude.agent import ClaudeAgent
-from confine.agents.codex.agent import CodexAgent
-from confine.agents.command import CommandAgent
-from confine.model.errors import Refused
+from confine.agents.engines import capabilities_of
 from confine.model.profile import Rule
 from confine.policy.places import Places
 
-AGENTS: dict[str, type[Agent]] = {"claude": ClaudeAgent, "command": CommandAgent, "acp": AcpAgent, "codex": CodexAgent}
-AGENTS |= engines()
-ENGINES = tuple(AGENTS)
-PERMISSION_MODES = ("bypassPermissions", "acceptEdits", "manual", "default", "auto", "dontAsk", "plan")
+if TYPE_CHECKING:
+    from confine.agents.base import Agent
 
 
-def agent_class(engine: str) -> type[Agent]:
-    if engine not in AGENTS:
-        raise Refused("engine_missing", f"This crew has no engine {engine!r}.", f"Use one of: {', '.join(AGENTS)}.")
-    return AGENTS[engine]
+@cache
+def _classes() -> dict[str, type["Agent"]]:
+    """They are thirty modules, which most commands do without."""
+    from confine.agents.acp.agent import AcpAgent, engines
+    from confine.agents.claude.agent import ClaudeAgent
+    from confine.agents.codex.agent import CodexAgent
+    from confine.agents.command import CommandAgent
+
+    return {"claude": ClaudeAgent, "command": CommandAgent, "acp": AcpAgent, "codex": CodexAgent, **engines()}
 
 
-def converses(engine: str, *, foreground: bool) -> bool:
-    """Under `crew exec` the terminal talks to the process, and crew does not."""
-    return not foreground and engine in AGENTS and AGENTS[engine].capabilities.converses
-
-
-def attaches(engine: str, *, foreground: bool) -> bool:
-    return converses(engine, foreground=foreground) and AGENTS[engine].capabilities.attach
+def agent_class(engine: str) -> type["Agent"]:
+    capabilities_of(engine)  # refuses one that is unknown
+    return _classes()[engine]
 
 
 def closed_to_all(places: Places, folder: str) -> tuple[Rule, ...]:
-    return tuple(rule for agent in AGENTS.values() for rule in agent.closed(places, folder))
+    return tuple(rule for agent in _classes().values() for rule in agent.closed(places, folder))
 
 
 def guards_in(places: Places, folder: str) -> tuple[Rule, ...]:
-    return tuple(rule for agent in AGENTS.values() for rule in agent.guards(places, folder))
+    return tuple(rule for agent in _classes().values() for rule in agent.guards(places, folder))
 
 
 def describe(places: Places, path: str, whose: Callable[[str], str]) -> str | None:
-    return next(filter(None, (agent.describe(places, path, whose) for agent in AGENTS.values())), None)
+    return next(filter(None, (agent.describe(places, path, whose) for agent in _classes().values())), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from confine.agents.registry import AGENTS, ENGINES, PERMISSION_MODES
+from confine.agents.engines import ENGINES, PERMISSION_MODES, capabilities_of
 from confine.host.starting import check_request, copies_of, no_hosts, with_checkout_chosen
 from confine.host.workers import check_message
 from confine.launch import hidden_checks
@@ -223,7 +223,7 @@ def _host(places: Places, table: Table) -> str | None:
 def _default_model(defaults: Table, engine: str) -> str | None:
     """One engine's models mean nothing to another."""
     model, usual = defaults.text("model"), defaults.text("engine", ENGINES) or "claude"
-    meant_for = usual if AGENTS[usual].capabilities.models else "claude"
+    meant_for = usual if capabilities_of(usual).models else "claude"
     return model if engine == meant_for else None
 
 

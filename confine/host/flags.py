@@ -8,7 +8,6 @@ from msgspec import structs
 from confine import files
 from confine.host.calls import call
 from confine.host.workers import AboutWorkers
-from confine.launch.worker_plan import make_plan
 from confine.model import guarantees
 from confine.model.advice import Allowance, ProjectAllowance, Verb, widened
 from confine.model.denial import Operation
@@ -74,6 +73,8 @@ class Flags(AboutWorkers):
 
 
 def _propose(places: Places, record: Record, flag: Flag) -> Allowance:
+    from confine.launch.worker_plan import make_plan
+
     spec, profile = record.spec(), record.profile()
     never = CrewError(f"{flag.path} can't be allowed: {flag.reason}.", "Conversations and crew's data stay closed.")
     if flag.routine and not flag.withheld:
@@ -125,6 +126,8 @@ def _allowing(spec: Spec, verb: Verb, target: str, creates: Literal["file", "fol
 
 
 def _holds(places: Places, spec: Spec, profile_spec: ProfileSpec) -> bool:
+    from confine.launch.worker_plan import make_plan
+
     try:
         make_plan(places, structs.replace(spec, profile_spec=profile_spec))
     except Refused:

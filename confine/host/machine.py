@@ -13,8 +13,6 @@ from confine.agents import registry
 from confine.flags import projects
 from confine.host import client
 from confine.host.calls import Part, call
-from confine.launch.plan import load_profile_spec
-from confine.launch.worker_plan import make_plan
 from confine.model.advice import Diagnosis, Explanation
 from confine.model.changes import Repository
 from confine.model.errors import CrewError, Refused
@@ -137,10 +135,14 @@ class Machines(Part):
 
     def profile_spec(self, profile: str, folder: str) -> ProfileSpec:
         """What a profile's name or file stands for in this folder."""
+        from confine.launch.plan import load_profile_spec
+
         return load_profile_spec(self.places, profile, folder)
 
     def profile_for(self, spec: Spec) -> Profile:
         """The profile that a new worker would get."""
+        from confine.launch.worker_plan import make_plan
+
         return make_plan(self.places, spec).profile
 
     @call("quick")

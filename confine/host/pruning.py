@@ -17,7 +17,6 @@ from confine.model.errors import CrewError
 from confine.model.paths import within
 from confine.model.removed import DAY, Holding, Kind
 from confine.model.spec import Spec
-from confine.policy.config.settings_file import load_settings
 from confine.policy.given import checkouts
 from confine.policy.places import Places
 from confine.store import archive, disk
@@ -34,6 +33,8 @@ class Item(Struct, frozen=True):
 
 
 def longest_age(places: Places, older_than: float | None) -> float:
+    from confine.policy.config.settings_file import load_settings  # tomllib
+
     return load_settings(places).keep_days * DAY if older_than is None else older_than
 
 

@@ -19,7 +19,6 @@ from confine.model.removed import DAY
 from confine.model.shown import spent_today
 from confine.model.spec import Spec
 from confine.model.status import Status
-from confine.policy.config.settings_file import load_settings
 from confine.policy.given.tools import catalogue
 from confine.policy.places import Places, read_link
 from confine.store import archive, disk, plain_text, side_processes, tally
@@ -34,6 +33,8 @@ _HOMES = ("layers/*/changed", "home-*", "guest-*/layers/*/changed", "guest-*/hom
 
 def remove(record: Record, *, force: bool, purge: bool) -> list[str]:
     """With the worker's lock held. Its transcripts and its start folder stay. Returns warnings."""
+    from confine.policy.config.settings_file import load_settings  # tomllib
+
     if os.path.lexists(record.removal_mark):
         _finish(record)
         return []

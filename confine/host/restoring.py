@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec import structs
 
 from confine import files
-from confine.agents import registry
+from confine.agents import engines, registry
 from confine.agents.base import Copying, Home
 from confine.launch.checkout import workspace_of
 from confine.model.errors import CrewError
@@ -118,7 +118,7 @@ def _moved(record: Record, folder: str, old: str, new: str) -> str:
 def _bring_conversation(record: Record, spec: Spec, old_folder: str) -> None:
     """For a worker with a new name. What its agent has saved is full of the paths that it had before."""
     status = record.stored_status()
-    if status is None or not registry.converses(spec.engine, foreground=bool(spec.argv)):
+    if status is None or not engines.converses(spec.engine, foreground=bool(spec.argv)):
         return
     if old_folder != spec.folder:
         _move_transcripts(record, spec, old_folder)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from msgspec import structs
 
 from confine import files
-from confine.agents.registry import ENGINES, PERMISSION_MODES
+from confine.agents.engines import ENGINES, PERMISSION_MODES
 from confine.host import client
 from confine.host.calls import call
 from confine.host.images import check_takes_images, with_marks
@@ -19,8 +19,6 @@ from confine.keeper.control import Request
 from confine.keeper.lifecycle.phase import Broke, Start
 from confine.keeper.lifecycle.stored import Lifecycle, ending_for, first_inbox
 from confine.launch import hidden_checks
-from confine.launch.plan import load_profile_spec
-from confine.launch.worker_plan import preview
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.events import Ended, Refusal
 from confine.model.images import Image
@@ -106,6 +104,8 @@ class Starting(AboutWorkers):
 
     @call("never")
     def check_plan(self, spec: Spec) -> None:
+        from confine.launch.worker_plan import preview
+
         preview(self.places, spec)
 
     @call("quick")
@@ -212,6 +212,8 @@ def with_open_check(places: Places, spec: Spec) -> Spec:
 
 def gets_checkout_by_default(places: Places, spec: Spec) -> bool:
     """In place, an agent can wipe uncommitted work and stashes. One that only reads can't, and is better for them."""
+    from confine.launch.plan import load_profile_spec
+
     if spec.argv or spec.engine == "command":
         return False
     from confine.workspace.make import suitability  # git

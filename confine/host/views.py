@@ -7,7 +7,7 @@ from functools import cache, partial
 from msgspec import structs
 
 from confine import files
-from confine.agents import registry
+from confine.agents import engines
 from confine.keeper import liveness
 from confine.launch.checkout import workspace_of
 from confine.model import checks
@@ -28,8 +28,8 @@ def look(record: Record) -> Worker | None:
 
 def shown(record: Record, status: Status) -> Worker:
     fields = structs.asdict(status)
-    fields["converses"] = registry.converses(status.engine, foreground=status.foreground)
-    fields["attaches"] = registry.attaches(status.engine, foreground=status.foreground)
+    fields["converses"] = engines.converses(status.engine, foreground=status.foreground)
+    fields["attaches"] = engines.attaches(status.engine, foreground=status.foreground)
     if serving := side_processes.serving(record):
         ports = list(dict.fromkeys((*serving.ports, *status.ports)))
         fields |= {"serving": True, "ports": ports, "own_ports": status.own_ports | serving.own_ports}

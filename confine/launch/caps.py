@@ -4,19 +4,19 @@ import os
 
 from msgspec import structs
 
-from confine.agents import registry
+from confine.agents import engines
 from confine.model.errors import Refused
 from confine.model.spec import Caps, Spec
 from confine.policy.mentions import words_of
 from confine.policy.needs import AgentNeeds
 
-_AGENT_PROGRAMS = frozenset(filter(None, (agent.program for agent in registry.AGENTS.values())))
+_AGENT_PROGRAMS = set(engines.ENGINES) - {"acp", "command"}
 
 
 def one_holds(spec: Spec) -> bool:
     """Of its own caps and its crew's, one must be in a unit that crew can count for this worker. Or it has none."""
     caps = spec.any_caps
-    unit = registry.agent_class(spec.engine).capabilities.counted_in
+    unit = engines.capabilities_of(spec.engine).counted_in
     return caps == Caps() or bool(caps.seconds or {"dollars": caps.cost_usd, "tokens": caps.tokens, None: None}[unit])
 
 
@@ -28,7 +28,7 @@ def without_means_to_spend(needs: AgentNeeds) -> AgentNeeds:
 def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:
     if one_holds(spec):
         return
-    caps, able = spec.any_caps, registry.agent_class(spec.engine).capabilities
+    caps, able = spec.any_caps, engines.capabilities_of(spec.engine)
     unit, is_plain_command = able.counted_in, not (able.converses or has_sign_in)
     if is_plain_command and _AGENT_PROGRAMS.isdisjoint(map(os.path.basename, words_of(spec.task))):
         return  # it gets no key, and so spends nothing

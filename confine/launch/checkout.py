@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from confine import files
-from confine.agents import registry
+from confine.agents import engines
 from confine.launch import hidden_checks
-from confine.launch.plan import Plan, plan_line
 from confine.model.changes import name_some
 from confine.model.errors import CrewError, Refused, suggest
 from confine.model.events import Finding
@@ -22,6 +21,7 @@ from confine.store.records import Record, Store
 from confine.workspace import summary
 
 if TYPE_CHECKING:
+    from confine.launch.plan import Plan
     from confine.workspace.make.checkout import Start
     from confine.workspace.workspace import Source, Workspace
 
@@ -39,7 +39,7 @@ def workspace_of(places: Places, record: Record) -> "Workspace":
     return Workspace(places, record.name, record.private, HookSandbox(places, record.name))
 
 
-def create(places: Places, record: Record, spec: Spec, plan: Plan, start: "str | Start | None" = None) -> Spec:
+def create(places: Places, record: Record, spec: Spec, plan: "Plan", start: "str | Start | None" = None) -> Spec:
     """Returns the spec of a worker that starts in its new checkout. `start` takes the place of the spec's sources."""
     from confine.workspace.make.checkout import Limits  # git
 
@@ -50,7 +50,7 @@ def create(places: Places, record: Record, spec: Spec, plan: Plan, start: "str |
     limits = Limits(hidden_checks.files_in_use(places, spec), may_read, record.sent_files(spec))
     starts = [start] if start else [_start_of(places, name) for name in sources_of(places, spec)]
     checkout = workspace.create(plan.folder, starts[0] if starts else None, limits, starts[1:])
-    can_resolve = registry.converses(spec.engine, foreground=False) and plan.profile_spec.writes_folder
+    can_resolve = engines.converses(spec.engine, foreground=False) and plan.profile_spec.writes_folder
     if checkout.unmerged and not can_resolve:
         workspace.remove(checkout)
         left = checkout.unmerged[0]
@@ -131,7 +131,7 @@ def owe_setup(record: Record) -> None:
     files.remove(_setup_mark(record))
 
 
-def plan_setup(record: Record, worker: Plan, line: str) -> Plan:
+def plan_setup(record: Record, worker: "Plan", line: str) -> "Plan":
     """In a restored checkout, a line such as `cp .env.example .env` must not overwrite what the archive has kept."""
     plan = plan_at_top(record, worker, line, worker.private)
     if record.spec().launched:
@@ -139,8 +139,10 @@ def plan_setup(record: Record, worker: Plan, line: str) -> Plan:
     return plan
 
 
-def plan_at_top(record: Record, worker: Plan, line: str, private: str) -> Plan:
+def plan_at_top(record: Record, worker: "Plan", line: str, private: str) -> "Plan":
     """For a line that runs at the top of the checkout. It may write there, whatever the worker's profile is."""
+    from confine.launch.plan import plan_line
+
     needs = structs.replace(worker.needs, folder=checkouts.folder_of(record.places, record.name), private=private)
     return plan_line(record.places, record.name, line, structs.replace(worker.profile_spec, writes_folder=True), needs)
 

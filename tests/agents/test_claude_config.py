@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from confine.agents.registry import PERMISSION_MODES
+from confine.agents.engines import PERMISSION_MODES
 from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.spec import Spec

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from confine.agents import registry
+from confine.agents import engines
 from confine.agents.codex.requests import Request
 from confine.model import events
 from confine.model.events import Answer, Todo
@@ -230,7 +230,7 @@ class Journey:
 
 @pytest.mark.fast
 def test_every_engine_takes_the_journey():
-    assert set(AGENTS) == set(registry.ENGINES) - {"acp", "command"}
+    assert set(AGENTS) == set(engines.ENGINES) - {"acp", "command"}
 
 
 @pytest.mark.long

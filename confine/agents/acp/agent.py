@@ -2,13 +2,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from msgspec import structs
-
 from confine import files
-from confine.agents import certificates, hook_code, instructions, mcp_servers
-from confine.agents.acp import gemini, identity, keys, opencode, presets, state
-from confine.agents.acp.presets import GEMINI, OPENCODE, Preset
-from confine.agents.base import Agent, Capabilities, Setting
+from confine.agents import certificates, hook_code, instructions, mcp_servers, presets
+from confine.agents.acp import gemini, identity, keys, opencode, state
+from confine.agents.base import Agent, Setting
+from confine.agents.presets import GEMINI, OPENCODE, Preset
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import Json
 from confine.model import credentials
@@ -25,7 +23,6 @@ from confine.policy.places import Places
 
 
 class AcpAgent(Agent):
-    capabilities = Capabilities(converses=True, clear=True, counted_in="tokens")
     preset: ClassVar[Preset | None] = None
     """Set for an engine that needs no command line."""
 
@@ -196,9 +193,6 @@ def engines() -> dict[str, type[Agent]]:
 
 def _engine(known: Preset) -> type[Agent]:
     class PresetAgent(AcpAgent):
-        capabilities = structs.replace(
-            AcpAgent.capabilities, models=True, counted_in="tokens" if known.counts_tokens else None
-        )
         preset = known
         program = known.command
         install_fix = f"Install it (npm install -g {known.package}), or add it to PATH."

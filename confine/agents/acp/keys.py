@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from confine.agents.acp.presets import Preset
+from confine.agents.presets import Preset
 from confine.model import credentials
 from confine.model.credentials import KeptKey
 from confine.model.profile_spec import ProfileSpec

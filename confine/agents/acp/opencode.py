@@ -9,8 +9,8 @@ from msgspec import structs
 
 from confine import files
 from confine.agents.acp import keys, state
-from confine.agents.acp.presets import OPENCODE
 from confine.agents.base import Setting
+from confine.agents.presets import OPENCODE
 from confine.agents.reading import Json, listed, table
 from confine.model import credentials
 from confine.model.credentials import KeptKey, without_logins

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from confine import files
 from confine.agents import mcp_servers
-from confine.agents.acp.presets import PRESETS, StateFolder
 from confine.agents.hook_code import is_log
 from confine.agents.instructions import copy_once
+from confine.agents.presets import PRESETS, StateFolder
 from confine.agents.reading import Json, assignments, table
 from confine.model.errors import Refused
 from confine.model.paths import parents

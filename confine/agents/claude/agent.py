@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from msgspec import structs
 
 from confine.agents import hook_code
-from confine.agents.base import Agent, Audit, Capabilities, Copying, Follower, Setting
+from confine.agents.base import Agent, Audit, Copying, Follower, Setting
 from confine.agents.claude import bare, config_folder, environment, plugins, rules, settings
 from confine.agents.claude.account import Account, Servers, servers_of_user
 from confine.agents.claude.config_folder import ConfigFolder
@@ -40,7 +40,6 @@ _BEFORE_COMMANDS = "before-commands.sh"
 
 
 class ClaudeAgent(Agent):
-    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True, counted_in="dollars")
     program = "claude"
     install_fix = "Install Claude Code (npm install -g @anthropic-ai/claude-code), or add it to PATH."
 

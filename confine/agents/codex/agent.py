@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 from msgspec import structs
 
 from confine.agents import certificates, hook_code, mcp_servers
-from confine.agents.base import Agent, Capabilities, Copying, Follower, Setting
+from confine.agents.base import Agent, Copying, Follower, Setting
 from confine.agents.codex import home, rollout, sign_in
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import table
@@ -29,7 +29,6 @@ _TIPS = "raw.githubusercontent.com:443"
 
 
 class CodexAgent(Agent):
-    capabilities = Capabilities(converses=True, clear=True, models=True, attach=True, counted_in="tokens")
     program = "codex"
     install_fix = "Install Codex (npm install -g @openai/codex), or add it to PATH."
 

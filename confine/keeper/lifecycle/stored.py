@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from confine import files
-from confine.agents import registry
+from confine.agents import engines
 from confine.agents.protocol import Permitted
 from confine.keeper import notify
 from confine.keeper.lifecycle.phase import (
@@ -220,15 +220,15 @@ class Lifecycle:
 
 
 def _terms_of(spec: Spec) -> Terms:
-    converses = registry.converses(spec.engine, foreground=bool(spec.argv))
+    converses = engines.converses(spec.engine, foreground=bool(spec.argv))
     return Terms(
         name=spec.name,
         converses=converses,
-        clears=converses and registry.agent_class(spec.engine).capabilities.clear,
+        clears=converses and engines.capabilities_of(spec.engine).clear,
         foreground=bool(spec.argv),
         ends_when_idle=spec.ends_when_idle,
         has_check=spec.has_check,
-        attaches=registry.attaches(spec.engine, foreground=bool(spec.argv)),
+        attaches=engines.attaches(spec.engine, foreground=bool(spec.argv)),
         retries=spec.retries,
         waits_out_limits=spec.crew is not None,
     )
