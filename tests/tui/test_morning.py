@@ -1,7 +1,6 @@
 """The `notify` command and the summary."""
 
 import json
-import os
 import shlex
 import time
 
@@ -26,32 +25,44 @@ def notifying(world, *words):
 
 def test_notify_gets_each_event_as_data_and_a_command_that_hangs_delays_nothing(world):
     told, gate = write(world.root / "told"), world.root / "gate"
-    os.mkfifo(gate)
-    notifying(world, "sh", "-c", f"cat >> {told}; cat {gate}; exit 3")
+    notifying(world, "sh", "-c", f"cat >> {told}; until [ -e {gate} ]; do sleep 0.2; done; exit 3")
 
     def heard(count):
         lines = until(lambda: len(found := told.read_text().splitlines()) >= count and found)
         return [json.loads(line) for line in lines]
 
     hostile = f"$(touch {world.root}/ran) \\033[2J"
-    world.command(f"cat {world.lead}; printf {shlex.quote(hostile)} >&2; exit 1", "bad")
+    world.command(
+        f"cat {world.project}/$(seq -s ' {world.project}/' 12); printf {shlex.quote(hostile)} >&2; exit 1", "bad"
+    )
     world.wait("bad")
-    heard(2)
+    heard(11)
     world.turn([bash("touch file"), "Done."], permission_mode="manual")
-    heard(3)
+    heard(12)
     world.crew("approve", "w")
-    heard(4)
+    heard(13)
     world.workers.kill("w")
     world.confined("true")
 
-    events = heard(4)
+    events = heard(13)
     kinds = [(each["worker"], each["event"]) for each in events]
-    assert [*sorted(kinds[:2]), *kinds[2:]] == [("bad", "failed"), ("bad", "flag"), ("w", "asks"), ("w", "finished")]
+    assert sorted(kinds[:11]) == [("bad", "failed"), *[("bad", "flag")] * 10]
+    assert kinds[11:] == [("w", "asks"), ("w", "finished")]
     assert "$(touch" in str(events) and "\x1b" not in "".join(each["text"] for each in events)
     assert not (world.root / "ran").exists()
-    with open(gate, "w"):
-        pass
-    until(lambda: (world.data / "notify.log").read_text().count("exited with code 3") == 4)
+    write(gate)
+    until(lambda: (world.data / "notify.log").read_text().count("exited with code 3") == 13)
+
+
+@pytest.mark.fast
+def test_a_notify_command_that_never_ends_or_is_missing_is_logged(world, monkeypatch):
+    monkeypatch.setattr(notify, "_PATIENCE", 0.05)
+    on_record(world, "w")
+    for words, said in ((["sleep", 1000], "was stopped after"), (["./tell"], "is not installed")):
+        notifying(world, *words)
+        notify.tell(world.places, world.status(), "finished", "has finished")
+        until(lambda said=said: said in (world.data / "notify.log").read_text())
+    until(lambda: not world.processes())
 
 
 @pytest.mark.fast

@@ -46,7 +46,7 @@ class Summary(Bar):
         works = Counter(map(cells.work, self._board.everyone)) if detail > 1 else {}
         for (word, tone), count in works.items():
             if word in ("ready", "conflicts"):
-                parts.append(([(f"{count} {word}", tone), _GAP], "next"))
+                parts.append(([("· ", "dim"), (f"{count} {word} ", tone)], "next"))
         return parts
 
     def _totals(self, detail: int) -> Parts:

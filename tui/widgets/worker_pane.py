@@ -55,7 +55,7 @@ def use_facts(use: Use, run_output: str) -> list[tuple[str, str]]:
 
 def rules(found: list[tuple[Access, str, str]]) -> list[Block]:
     blocks: list[Block] = []
-    for number, (kind, reason, paths) in enumerate(found, 100):
+    for number, (kind, reason, paths) in enumerate(found, 1):
         blocks.append(Note((number, 0), (f"{words.ACCESS[kind]:<10}", _ACCESS_TONES.get(kind, "accent")), reason))
         blocks.append(Note((number, 1), (" " * 10, "plain"), paths, "dim"))
     return blocks
@@ -143,8 +143,7 @@ class WorkerPane(Vertical):
             self.output.toggle_all()
         else:
             self._shows_all = not self._shows_all
-            self._page.show([])
-            self._fill()
+            self._fill(from_top=True)
 
     def clear_search(self) -> None:
         for pager in (self.output, self._page):
@@ -200,19 +199,12 @@ class WorkerPane(Vertical):
             return saying(problem.with_fix if problem else "Reading its profile…")
         if launch.profile is None:
             return saying("It has not run, so it has no rules yet.")
-        facts = [
-            ("profile", launch.profile.name),
-            *access.in_brief(worker, launch.profile, launch.flags, launch.machine),
-        ]
-        more = (
-            f"e {'hides' if self._shows_all else 'shows'} all {len(launch.profile.rules)} rules. The deepest decides."
-        )
-        listed = rules(access.in_full(launch.profile, launch.machine, launch.present)) if self._shows_all else []
-        return [
-            *fact_blocks(facts, whole=self._shows_all),
-            Note((99, 0), ("", "plain"), more, "dim", gap=True),
-            *listed,
-        ]
+        profile, machine = launch.profile, launch.machine
+        if self._shows_all:
+            listed = rules(access.in_full(profile, machine, launch.present))
+            return [*saying(f"The rules of {profile.name}. The deepest decides. e folds them."), *listed]
+        about = f"{profile.name} (e lists its {len(profile.rules)} rules)"
+        return fact_blocks([("profile", about), *access.in_brief(worker, profile, launch.flags, machine)])
 
     def _patches(self, worker: Worker) -> list[Block]:
         moment = time.monotonic() // _REREAD_SECONDS if worker.is_busy else None
