@@ -3,5 +3,5 @@
 Every module in this package is private. The stable interface is the `crew` command, its JSON and its files.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__: list[str] = []

@@ -108,13 +108,25 @@ try() {
   if [ -n "${CREW_TEST_ALL:-}" ]; then "$@"; else ("$@") || echo "Going on without: $*" >&2; fi
 }
 
+may_install() {
+  can_be_root || [ "$(uname)" != Linux ] || [ -n "${CREW_TEST_ALL:-}" ]
+}
+
 try_test_tools() {
   need_programs git
   need_python -e '.[test]'
-  if can_be_root || [ "$(uname)" != Linux ] || [ -n "${CREW_TEST_ALL:-}" ]; then
+  if may_install; then
     try need_sandbox
-    try need_programs git-lfs git-crypt ssh-keygen:openssh-client tmux curl cc:gcc npm
-    [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat strace tcsh sshd:openssh-server
+    try need_programs ssh-keygen:openssh-client tmux curl cc:gcc
+    [ "$(uname)" != Linux ] || try need_programs ip:iproute2 socat
+  fi
+  .venv/bin/python -m compileall -q confine tui
+}
+
+try_tools_of_long_tests() {
+  if may_install; then
+    try need_programs git-lfs git-crypt npm
+    [ "$(uname)" != Linux ] || try need_programs strace tcsh sshd:openssh-server
   fi
   try need_recent_git
   try need_gh
@@ -126,7 +138,6 @@ try_test_tools() {
     try need_node_package "opencode-$platform@1.19.5" .tools/opencode
     try need_node_package @github/copilot@1.0.102 .tools/copilot
   fi
-  .venv/bin/python -m compileall -q confine tui
 }
 
 # One process more than there are cores, since many tests spend their time waiting.

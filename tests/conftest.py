@@ -11,6 +11,17 @@ from confine.sandbox import select
 from tests.support.world import World, leave_out
 
 _NOT_CHOSEN = Refused("sandbox_unavailable", "CREW_SANDBOX names another.", "")
+FIRST_TIER = {
+    "tests": "installed manual",
+    "agents": "claude protocols",
+    "flags": "blocked_writes ledger routine",
+    "keeper": "format_1 step",
+    "policy": "conversations network tool_settings",
+    "sandbox": "backend choosing conversations guards home landlock like_outside network",
+    "tui": "flags journeys look outcomes terminal",
+    "workspace": "confinement landing undo",
+}
+"""The files that a plain `scripts/test` runs, by folder. Every other test counts as `long`."""
 
 
 def pytest_sessionstart(session):
@@ -22,7 +33,11 @@ def pytest_sessionstart(session):
         pytest.exit("These tests run real agents, so they must be cut off from the network. Run scripts/test.", 1)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem.removeprefix("test_") not in FIRST_TIER.get(item.path.parent.name, "").split():
+            item.add_marker("long")
     if sys.platform != "linux":
         on_linux = ("linux", "bubblewrap", "landlock")
         items[:] = [item for item in items if not any(map(item.get_closest_marker, on_linux))]

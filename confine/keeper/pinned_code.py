@@ -145,8 +145,11 @@ def _link_or_copy(source: str, target: str, *, is_library: bool) -> None:
     elif "/__pycache__/" not in source:
         shutil.copy2(source, target)
     else:
-        with suppress(OSError):  # Python compiles the source again
+        try:
             os.link(source, target)
+        except OSError:  # it is another user's, or on another disk
+            with suppress(FileNotFoundError):  # Python compiles the source again
+                shutil.copy2(source, target)
 
 
 def _remove_unused(parent: str) -> None:

@@ -34,14 +34,28 @@ def cut_points(world, arguments, victim, share=0, shares=1, steps=STEPS):
         yield step
 
 
+def has_sandbox(children):
+    return not {"bwrap", "python", "python3"}.isdisjoint(name_of(child).partition(".")[0] for child in children)
+
+
+def name_of(process):
+    try:
+        return process.name()
+    except psutil.Error:
+        return ""
+
+
 def main(python, struck, victim, step, steps, *arguments):
     module, *rest = arguments[arguments.index("-m") + 1 :]
     counter = itertools.count(1)
 
     def strike(event, details):
-        if event in steps.split(",") and (module == "tui") == (victim == KILL_CALLER) and next(counter) == int(step):
+        if event not in steps.split(",") or (module == "tui") != (victim == KILL_CALLER):
+            return
+        victims = psutil.Process().children() if victim == KILL_SANDBOX else [psutil.Process()]
+        if (victim != KILL_SANDBOX or has_sandbox(victims)) and next(counter) == int(step):
             open(struck, "w").close()
-            for process in psutil.Process().children() if victim == KILL_SANDBOX else [psutil.Process()]:
+            for process in victims:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
 
