@@ -116,7 +116,7 @@ async def test_tiles_follow_as_many_workers_as_fit(world, size, count):
         journal.close()
         await screen.sees("more from it")
         await screen.press("]", "enter")
-        await screen.sees(f"▌  w{count} ")
+        await screen.sees(f"▌ +w{count} ")
 
 
 @pytest.mark.fast

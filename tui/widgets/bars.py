@@ -24,7 +24,7 @@ class Summary(Bar):
     def parts(self, width: int) -> Parts:
         """As the width shrinks the words go, and the marks and numbers stay. Those for what needs a person go last."""
         plans = words.plan_limits(self._board.everyone)
-        for state_detail, total_detail in ((3, 3), (3, 2), (2, 2), (2, 1), (2, 0), (1, 1), (0, 0)):
+        for state_detail, total_detail in ((3, 3), (3, 2 if plans else 1), (2, 2), (2, 1), (2, 0), (1, 1), (0, 0)):
             left, right = self._states(state_detail), [*_plans(plans, total_detail), *self._totals(total_detail)]
             if (spare := width - sum(spans_width(spans) for spans, _ in left + right)) >= 0:
                 break
@@ -44,7 +44,7 @@ class Summary(Bar):
         if stale := len(self._board.workers) - counts.total():
             parts.append(([(f"{stale} stale", "warn"), _GAP], None))
         works = Counter(map(cells.work, self._board.everyone)) if detail > 1 else {}
-        for (word, tone), count in works.items():
+        for (word, tone), count in sorted(works.items(), reverse=True):
             if word in ("ready", "conflicts"):
                 parts.append(([("· ", "dim"), (f"{count} {word} ", tone)], "next"))
         return parts
