@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import anyio.from_thread
 import anyio.to_thread
@@ -17,6 +17,7 @@ from mcp.types import ToolAnnotations
 from pydantic import AliasChoices, Field
 
 from confine import __version__
+from confine.agents.engines import ENGINES
 from confine.crews.reach import Reach
 from confine.host import reports, starting
 from confine.host.host import Host
@@ -42,6 +43,10 @@ _ONLY_READ = (
     "list_workers", "wait_for_worker", "wait_for_any", "get_result", "get_diff", "list_flags", "list_refusals",
 )  # fmt: skip
 _POLL_SECONDS, _PROGRESS_SECONDS = 0.2, 10
+_ENGINES = [name for name in ENGINES if name != "acp"]
+"""That one runs whatever command line it is given."""
+_Engine = Annotated[str, Field(json_schema_extra={"enum": list(_ENGINES)})]
+_CAPS = {"--max-cost": "max_cost_usd", "--max-time": "max_seconds", "--max-tokens": "max_tokens"}
 _Sources = Annotated[list[str] | str | None, Field(validation_alias=AliasChoices("from", "start_from"))]
 
 
@@ -65,7 +70,7 @@ class LeadTools:
         checkout: bool | None = None,
         check: str | None = None,
         read_only: bool = False,
-        engine: Literal["claude", "codex", "command"] = "claude",
+        engine: _Engine = "claude",
         model: str | None = None,
         max_cost_usd: float | None = None,
         max_seconds: float | None = None,
@@ -82,6 +87,8 @@ class LeadTools:
         merge of their work. After a failed check it tries again, up to `retries` times. It hears only that `check`
         failed, unless `feedback` lets it have the end of the output.
         With `copies`, that many workers try the task apart, named NAME-1 and so on, and a list is returned."""
+        if engine not in _ENGINES:
+            raise CrewError(f"A lead can't start the engine {engine!r}.", f"Use one of: {', '.join(_ENGINES)}.")
         if any(cap is not None and not cap > 0 for cap in (max_cost_usd, max_seconds, max_tokens)):
             raise CrewError("A cap must be above zero.", "Leave it out for no cap.")
         profile_spec = self._reach.profile_spec()
@@ -118,7 +125,8 @@ class LeadTools:
         for status in statuses:
             if status.state == "refused":
                 refusal = status.refusals[-1]
-                raise CrewError(f"{status.name} was refused: {refusal.reason}", refusal.fix)
+                fix = re.sub(r"--max-\w+", lambda option: _CAPS.get(option[0], option[0]), refusal.fix)
+                raise CrewError(f"{status.name} was refused: {refusal.reason}", fix)
         return reports.worker(statuses[0]) if copies is None else list(map(reports.worker, statuses))
 
     def list_workers(self, full: bool = False) -> Any:

@@ -110,6 +110,9 @@ async def test_the_lead_hears_of_each_worker_once_and_answers_only_questions(wor
         assert (await call("wait_for_any"))["worker"]["name"] == "slow"
         assert await call("wait_for_any") == {"worker": None, "working": []}
 
+        assert "gemini, opencode, copilot" in await call("start_worker", task="go", engine="acp")
+        assert "Give it max_seconds" in await call("start_worker", task="go", engine="opencode", max_tokens=1)
+
 
 @pytest.mark.linux
 async def test_what_the_lead_gets_fits_in_claudes_limit_and_the_rest_can_be_read(world):
