@@ -1,4 +1,7 @@
-"""Has a worker's agent and tools trust the keeper's certificate for the provider, beside all that they trusted."""
+"""Has a worker's agent and tools trust the keeper's certificate for the provider, beside all that they trusted.
+
+On macOS the keeper gets the calls only through the proxy variables, so a worker with a kept key always has them.
+"""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -17,6 +17,8 @@ class StateFolder(Struct, frozen=True):
     """Patterns for the JSON files that it gets at each launch, without the MCP servers that it wasn't given."""
     servers: str = "mcpServers"
     """The key under which those list them."""
+    moved_to: str = ""
+    """Where the user has it if a variable is set, as in `VARIABLE/rest`. A worker's is always in the usual place."""
 
 
 class Key(Struct, frozen=True):
@@ -37,6 +39,8 @@ class Preset(Struct, frozen=True):
     arguments: tuple[str, ...] = ()
     model_option: str = "--model"
     folders: tuple[StateFolder, ...] = ()
+    shared: tuple[str, ...] = ()
+    """Other folders of the home from which it takes skills and the like. It gets them read-only."""
     keys: tuple[Key, ...] = ()
     """The first that the user has is kept."""
     variables: tuple[str, ...] = ()
@@ -55,17 +59,19 @@ class Preset(Struct, frozen=True):
     """What to tell a user who has none of its `keys`, if it has no other sign-in that a worker can use."""
 
 
-_GEMINI_FILES = (
-    "oauth_creds.json", "google_accounts.json", "installation_id", "trustedFolders.json", "commands", "skills",
-)  # fmt: skip
-_GEMINI_SETTINGS = ("settings.json", "extensions/*/*-extension.json")
+_SKILLS = ".agents/skills"
+_GEMINI_FILES = ("installation_id", "trustedFolders.json", "commands", "skills", "agents", "policies")
+_GEMINI_SETTINGS = ("settings.json", "extensions/*/*-extension.json", "extensions/extension-enablement.json")
 _GOOGLE = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "oauth2.googleapis.com")
 
 GEMINI = Preset(
     command="gemini",
     package="@google/gemini-cli",
     arguments=("--acp",),
-    folders=(StateFolder(".gemini", (*_GEMINI_FILES, "GEMINI.md"), _GEMINI_SETTINGS),),
+    folders=(
+        StateFolder(".gemini", (*_GEMINI_FILES, "GEMINI.md"), _GEMINI_SETTINGS, moved_to="GEMINI_CLI_HOME/.gemini"),
+    ),
+    shared=(_SKILLS,),
     keys=(Key(("GEMINI_API_KEY",), (f"https://{_GOOGLE[0]}",), "GOOGLE_GEMINI_BASE_URL"),),
     variables=(
         "GEMINI_API_KEY", "GEMINI_API_KEY_AUTH_MECHANISM", "GEMINI_MODEL", "GEMINI_DEFAULT_AUTH_TYPE",
@@ -80,6 +86,8 @@ GEMINI = Preset(
     instructions=("GEMINI.md", "AGENTS.md"),
 )  # fmt: skip
 
+_OPENCODE_PARTS = [kind + plural for kind in ("agent", "command", "skill", "plugin", "tool") for plural in ("", "s")]
+
 OPENCODE = Preset(
     command="opencode",
     package="opencode-ai",
@@ -88,29 +96,31 @@ OPENCODE = Preset(
     folders=(
         StateFolder(
             ".config/opencode",
-            (
-                "AGENTS.md", "agent", "agents", "command", "commands", "skill", "skills", "plugin", "plugins", "tool",
-                "tools", "package.json",
-            ),
+            ("AGENTS.md", "package.json", *_OPENCODE_PARTS),
             ("config.json", "opencode.json", "opencode.jsonc"),
             "mcp",
         ),
         StateFolder(".local/share/opencode"),
         StateFolder(".local/state/opencode"),
     ),
-    variables=("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "OPENCODE_DISABLE_MODELS_FETCH"),
+    shared=(_SKILLS, *(f".opencode/{name}" for name in _OPENCODE_PARTS)),
+    variables=(
+        "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "OPENCODE_PERMISSION", "OPENCODE_DISABLE_MODELS_FETCH",
+        "OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_PROJECT_CONFIG",
+    ),
     defaults={"OPENCODE_DISABLE_AUTOUPDATE": "1"},
     instructions=("AGENTS.md", "CLAUDE.md"),
     counts_tokens=False,
 )  # fmt: skip
 
+COPILOTS_PATHS = ("models", "chat/completions", "responses", "v1/messages")
 _COPILOTS_OWN = (
     "https://api.github.com/copilot_internal/user",
     "https://api.github.com/copilot_internal/managed_settings",
     *(
         f"https://api.{plan}githubcopilot.com/{path}"
         for plan in ("", "individual.", "business.", "enterprise.")
-        for path in ("models", "chat/completions", "responses", "v1/messages")
+        for path in COPILOTS_PATHS
     ),
 )
 """The same token opens the user's repositories, also through the MCP server on these hosts."""
@@ -124,8 +134,10 @@ COPILOT = Preset(
             ".copilot",
             ("copilot-instructions.md", "instructions", "agents", "skills"),
             ("settings.json", "mcp-config.json", "hooks/*.json"),
+            moved_to="COPILOT_HOME",
         ),
     ),
+    shared=(_SKILLS,),
     keys=(
         Key(("COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY"), (), "COPILOT_PROVIDER_BASE_URL"),
         Key(("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"), _COPILOTS_OWN),
@@ -143,7 +155,7 @@ COPILOT = Preset(
 _QWEN = Preset(
     command="qwen",
     package="@qwen-code/qwen-code",
-    folders=(StateFolder(".qwen", (*_GEMINI_FILES, "QWEN.md"), _GEMINI_SETTINGS),),
+    folders=(StateFolder(".qwen", (*_GEMINI_FILES, "oauth_creds.json", "QWEN.md"), _GEMINI_SETTINGS),),
     variables=("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "DASHSCOPE_API_KEY", "QWEN_MODEL"),
     instructions=("QWEN.md", "AGENTS.md"),
 )

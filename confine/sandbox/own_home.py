@@ -30,7 +30,8 @@ class _OwnHome:
         self._profile = profile
         self._verdicts = Verdicts(profile)
         self._links_credentials = links_credentials
-        self._above_own = {up for rule in profile.rules if _is_made_anew(rule) for up in parents(rule.path)}
+        own = (rule for rule in profile.rules if _is_made_anew(rule) or _is_private_state(profile, rule))
+        self._above_own = {up for rule in own for up in parents(rule.path)}
         self._files_left, self._bytes_left = _MOST_FILES, _MOST_BYTES
 
     def populate(self) -> None:
@@ -39,6 +40,8 @@ class _OwnHome:
                 self._seed(rule, rule.path, rule.stand_in(rule.path))
             elif rule.is_home:
                 self._fill(rule.path, rule.stand_in(rule.path))
+            elif rule.access is Access.PRIVATE and rule.backing and not rule.temp:
+                link_in(rule.backing, _shown_in(self._profile, rule))
 
     def own_name(self, path: str) -> str:
         """Where the worker has its own of one of the user's folders. Any other path is returned as it is."""
@@ -69,7 +72,8 @@ class _OwnHome:
         elif rule.access in (Access.PRIVATE, Access.OWN) and rule.backing and not rule.temp:
             _link(own, rule.stand_in(path))
         elif os.path.islink(path):
-            _link(own, self.own_name(os.path.realpath(path)))
+            target = self._profile.decide(real := os.path.realpath(path))
+            _link(own, target.stand_in(real) if _is_private_state(self._profile, target) else self.own_name(real))
         elif (visibility is Visibility.PASSAGE and self._verdicts.is_own(path)) or path in self._above_own:
             files.make_real_folder(own)
             self._fill(path, own)
@@ -122,6 +126,11 @@ def link_in(root: str, targets: dict[str, str]) -> None:
 
 def _is_made_anew(rule: Rule) -> bool:
     return rule.is_settings or (rule.access is Access.COPY and rule.seed != "link" and not rule.about)
+
+
+def _is_private_state(profile: Profile, rule: Rule) -> bool:
+    """An agent's folder may be a link into a repository of dotfiles, and must still lead to the worker's own."""
+    return rule.access is Access.PRIVATE and bool(rule.backing) and not rule.temp and profile.enclosing(rule).withheld
 
 
 def _link(path: str, target: str) -> None:
@@ -186,8 +195,6 @@ def variables(launch: Launch, *, links_credentials: bool) -> dict[str, str]:
         real = os.path.realpath(path)
         rule = profile.decide(real)
         found[name] = temp if rule.temp else rule.stand_in(real)
-        if rule.path == real and rule.backing and not rule.temp:
-            link_in(rule.backing, _shown_in(profile, rule))
     return found
 
 
@@ -218,8 +225,8 @@ def _short_temp(launch: Launch) -> str:
 def _shown_in(profile: Profile, private: Rule) -> dict[str, str]:
     """The real things that show through a private folder."""
     targets = {}
-    for rule in profile.rules:
+    for rule in (rule for rule in profile.rules if rule.path.startswith(f"{private.path}/")):
         is_real = rule.backing is None and (rule.access is Access.CLOSED or os.path.exists(rule.path))
-        if is_real and not rule.prefix and private.path in parents(rule.path) and profile.enclosing(rule) is private:
+        if is_real and not rule.prefix and profile.enclosing(rule) is private:
             targets[os.path.relpath(rule.path, private.path)] = rule.path
     return targets

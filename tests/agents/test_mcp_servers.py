@@ -185,7 +185,7 @@ def test_gemini_gets_only_those_that_are_named(world, gemini, names):
     }
     write(world.home / ".gemini/extensions/e/gemini-extension.json", json.dumps(extension))
     every = ["one", "two", "first", "second"]
-    look = Call("run_shell_command", {"command": 'sleep 2; grep -rh token-of "${GEMINI_CLI_HOME:-$HOME}/.gemini"'})
+    look = Call("run_shell_command", {"command": "sleep 2; grep -rh token-of ~/.gemini/"})
     calls = [Call(f"mcp_{name}_ping", {}) for name in every]
     world.turn([look, *calls, "Done."], profile=give(world, names), **gemini)
     assert marked(world, "from", every) == names

@@ -1,6 +1,9 @@
-"""Where opencode's and Copilot's keys come from, and where they go. The conformance test has the rest."""
+"""The keys and the user's set-up for Gemini, opencode and Copilot. The conformance test has the rest."""
 
 import json
+import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -8,9 +11,11 @@ from confine.launch.worker_plan import make_plan
 from confine.model import events
 from confine.model.errors import Refused
 from confine.model.spec import Caps, Spec
-from tests.support.acp import add_copilot, add_opencode
+from tests.support.acp import add_copilot, add_gemini, add_opencode
+from tests.support.claude import hook, script
+from tests.support.codex import add_codex
 from tests.support.provider import with_provider
-from tests.support.world import write
+from tests.support.world import SECRET, write
 from tui.demo.model import Call
 
 CONFIG, AUTH = ".config/opencode/opencode.json", ".local/share/opencode/auth.json"
@@ -60,13 +65,131 @@ def test_opencodes_key_is_that_of_its_models_provider(world, contents, url):
     assert plan.profile.decide(str(world.home / "key")).access != "read"
 
 
+def subscription(name="first", expires=2**50):
+    return {"type": "oauth", "access": f"dummy-{name}", "refresh": f"dummy-{name}", "expires": expires}
+
+
+def given_to(plan):
+    """All that the worker has of opencode's or Gemini's state."""
+    for rule in plan.profile.rules:
+        if rule.backing and "/agent/" in rule.backing:
+            os.makedirs(rule.backing, exist_ok=True)
+    plan.agent.prepare(plan.profile)
+    own = (path.read_text() for path in Path(plan.private, "agent").rglob("*") if path.is_file())
+    return repr((plan.env, *own))
+
+
 @pytest.mark.fast
-def test_a_sign_in_of_opencodes_that_cannot_be_kept_is_named_or_refused(world):
-    plan = plan_for(world, {AUTH: {"openai": {"type": "oauth", "access": "dummy"}}})
-    assert plan.needs.agent.key is None
-    assert "the worker can read it" in " ".join(plan.agent.warnings(plan.profile, plan.env))
+@pytest.mark.parametrize(
+    ("provider", "host"), [("openai", "chatgpt.com"), ("github-copilot", "api.githubcopilot.com"), ("xai", "api.x.ai")]
+)
+def test_the_keeper_holds_opencodes_subscription_and_follows_the_users_renewal(world, provider, host):
+    plan = plan_for(world, {AUTH: {provider: subscription()}})
+
+    ((stand_in, secret),) = plan.needs.agent.key.secrets.items()
+    assert plan.needs.agent.key.secure_hosts == [host]
+    assert stand_in in given_to(plan)
+    assert "dummy" not in given_to(plan)
+    write(world.home / AUTH, json.dumps({provider: subscription("second")}))
+    assert secret() == "dummy-second"
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    "sign_in", [subscription(), {"type": "api", "key": "dummy"}, {"type": "wellknown", "key": "K", "token": "dummy"}]
+)
+def test_a_sign_in_of_opencodes_that_cannot_be_kept_needs_a_profile_that_hands_it_over(world, sign_in):
+    with pytest.raises(Refused, match="can't hold opencode's sign-in to own"):
+        plan_for(world, {AUTH: {"own": sign_in}})
+    world.profile("open", "sign_in = true")
+    assert "dummy" in given_to(plan_for(world, {}, profile="open"))
+
+
+@pytest.mark.fast
+def test_an_unusable_model_or_sign_in_of_opencodes_is_refused(world):
+    with pytest.raises(Refused, match="needs the provider"):
+        plan_for(world, {}, model="sonnet")
+    with pytest.raises(Refused, match="due for renewal"):
+        plan_for(world, {AUTH: {"openai": subscription(expires=1)}})
     with pytest.raises(Refused, match="where opencode's key for own goes"):
         plan_for(world, {CONFIG: {"provider": {"own": {"options": {"apiKey": "dummy"}}}}}, model="own/m")
+
+
+@pytest.mark.linux
+@pytest.mark.long
+def test_opencode_works_on_a_chatgpt_sign_in_that_its_tools_cannot_read(world):
+    add_codex(world)
+    add_opencode(world)
+    write(world.home / AUTH, json.dumps({"openai": subscription() | {"accountId": "account"}}))
+
+    def test(server):
+        look = Call("bash", {"command": f"cat ~/{AUTH} /proc/$OPENCODE_PID/environ", "description": "look"})
+        world.turn([look, "Looked."], engine="opencode", model="openai/gpt-5.5")
+        assert "crew-stand-in" in world.sent_to_model(), world.logs()
+        assert "dummy" not in world.sent_to_model()
+        calls = {(one.host, one.headers["authorization"]) for one in server.seen if one.method == "POST"}
+        assert calls == {("chatgpt.com", "Bearer dummy-first")}
+
+    with_provider(world, "by proxy", test)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(("chosen", "is_given"), [("oauth-personal", True), ("gemini-api-key", False), (None, False)])
+def test_a_worker_has_the_google_login_only_if_its_gemini_signs_in_with_it(world, chosen, is_given):
+    world.env["GEMINI_API_KEY"] = "key"
+    settings = {"security": {"auth": {"selectedType": chosen}}} if chosen else {}
+    plan = plan_for(world, {".gemini/settings.json": settings, ".gemini/oauth_creds.json": "dummy"}, "gemini")
+    assert ("dummy" in given_to(plan)) is is_given
+
+
+@pytest.mark.linux
+@pytest.mark.long
+@pytest.mark.landlock  # with no mounts, each of these has to be led to the worker's own folder
+def test_geminis_rules_hooks_and_instructions_hold_from_a_repository_of_dotfiles(world):
+    add_gemini(world, context={"fileName": "RULES.md"}, hooks=hook("BeforeAgent", "~/.gemini/hooks/note.sh"))
+    folder = (world.home / ".gemini").rename(write(world.home / "dotfiles/readme").with_name("gemini"))
+    (world.home / ".gemini").symlink_to(folder)
+    script(folder / "hooks/note.sh", "touch hooked")
+    rule = 'toolName = "run_shell_command"\ncommandPrefix = "touch"\ndecision = "deny"\npriority = 900'
+    write(folder / "policies/own.toml", f"[[rule]]\n{rule}")
+    write(folder / "RULES.md", "own-rules")
+    write(folder / "agents/a.md", "---\nname: a\ndescription: own-subagent\n---\nHelp.")
+    write(world.home / ".agents/skills/s/SKILL.md", "---\nname: s\ndescription: own-skill\n---\nDo.")
+    calls = [Call("run_shell_command", {"command": line}) for line in ("touch forbidden", "mkdir allowed")]
+
+    world.turn(calls, engine="gemini", model="gemini-2.5-flash")
+
+    assert sorted(os.listdir(world.folder)) == ["allowed", "hooked"], world.logs()
+    assert {"own-rules", "own-subagent", "own-skill"} <= set(re.findall(r"own-\w+", world.sent_to_model()))
+    assert world.flags() == []
+
+
+@pytest.mark.fast
+def test_opencode_gets_what_its_settings_name_and_nothing_beside_it(world):
+    named = ("notes/style.md", "skills/s/SKILL.md", "plugins/p.js", ".opencode/agents/a.md")
+    config = {"instructions": ["~/notes/*.md"], "skills": {"paths": ["~/skills"]}}
+    config["plugin"] = [f"file://{world.home}/plugins/p.js"]
+
+    profile = plan_for(world, {CONFIG: config, "notes/diary.txt": ""} | dict.fromkeys(named, "")).profile
+
+    assert [profile.decide(str(world.home / name)).access for name in named] == ["read"] * len(named)
+    assert profile.decide(str(world.home / "notes/diary.txt")).access == "closed"
+
+
+@pytest.mark.fast
+def test_copilots_moved_home_is_followed_and_closed_and_its_program_is_shared(world):
+    world.env["COPILOT_HOME"] = str(world.home / "moved")
+    hooks = {"hooks": {"preToolUse": [{"type": "command", "bash": "~/guards/guard.sh"}]}}
+    program = ".cache/copilot/pkg/linux-x64/1.0.0/index.js"
+    contents = {"moved/hooks/h.json": hooks, "moved/hooks/prompts.txt": SECRET, "guards/guard.sh": "", program: ""}
+
+    plan = plan_for(world, contents, "copilot")
+
+    assert "guard.sh" in given_to(plan)
+    assert SECRET not in given_to(plan)
+    assert plan.profile.decide(str(world.home / "guards/guard.sh")).access == "read"
+    assert plan.profile.decide(str(world.home / "moved/session-state")).is_closed_by_name
+    assert not plan.profile.decide(str(world.home / program)).access.hides
 
 
 @pytest.mark.fast
@@ -97,6 +220,15 @@ def test_opencode_follows_the_users_files_and_its_server_wants_a_password(world)
 
     assert world.events(events.ToolResult)[0].text.split() == ["401", "200"]
     assert "The user's own rule." in world.sent_to_model()
+
+
+@pytest.mark.linux
+@pytest.mark.long
+def test_opencode_does_not_run_on_another_model_than_the_one_named(world):
+    add_opencode(world)
+    world.start("go", engine="opencode", model="anthropic/misspelt")
+    assert "does not know the model anthropic/misspelt" in world.wait().detail
+    assert world.requests == []
 
 
 @pytest.mark.linux

@@ -215,7 +215,7 @@ def test_geminis_key_stays_in_the_keeper_and_its_shell_sees_no_other_secret(worl
     del world.env["GEMINI_API_KEY"]
     write(world.home / ".gemini/.env", 'export GEMINI_API_KEY="MADEUP-key"\nOTHER=MADEUP\n')
     world.env["GOOGLE_CLOUD_ACCESS_TOKEN"] = "MADEUP-cloud"
-    look = 'env; cat ~/.gemini/.env "$GEMINI_CLI_HOME/.gemini/.env"; git config commit.gpgSign | sed s/^/signs=/'
+    look = "env; cat ~/.gemini/.env; git config commit.gpgSign | sed s/^/signs=/"
     assert world.turn([Call("run_shell_command", {"command": look}), "Done."], **gemini).result == "Done."
     assert world.model.keys == {"MADEUP-key"}
     assert "signs=false" in world.sent_to_model()

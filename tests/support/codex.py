@@ -47,7 +47,8 @@ def _answer_codex(world):
         has_tools = request.get("tools") or request["input"][0].get("type") == "additional_tools"
         step = world.model.choose(list(turns_of(request))) if has_tools else "Done."
         step = _exec(step.input["command"]) if isinstance(step, Call) and step.tool == "Bash" else step
-        return step if isinstance(step, int) else stream(step)
+        placed = {"output_index": 0, "item_id": "item"}  # opencode insists on these
+        return step if isinstance(step, int) else (placed | event for event in stream(step))
 
     world.model.answer = answer
 
@@ -86,7 +87,7 @@ def stream(step):
         if "script" in step.input:
             item |= {"type": "custom_tool_call", "input": step.input["script"]}
         else:
-            item |= {"type": "function_call", "arguments": json.dumps(step.input)}
+            item |= {"type": "function_call", "arguments": json.dumps(step.input), "id": tag, "status": "completed"}
     else:
         item = {"type": "message", "id": f"msg_{tag}", "role": "assistant", "content": []}
         yield {"type": "response.output_item.added", "item": item}

@@ -6,7 +6,7 @@ from confine import files
 from confine.agents import certificates, hook_code, instructions, mcp_servers, presets
 from confine.agents.acp import gemini, identity, keys, opencode, state
 from confine.agents.base import Agent, Setting
-from confine.agents.presets import GEMINI, OPENCODE, Preset
+from confine.agents.presets import COPILOT, GEMINI, OPENCODE, Preset
 from confine.agents.protocol import Emit, Protocol
 from confine.agents.reading import Json
 from confine.model import credentials
@@ -59,6 +59,9 @@ class AcpAgent(Agent):
             for real, folder in self._folders.items()
             if folder.settings
         }
+        self._instructions = list(known.instructions)
+        if known is GEMINI:
+            self._instructions += gemini.instruction_files(self._own_settings.get("settings.json", {}))
         in_files = {name: value for real in self._settings for name, value in state.variables_in(real).items()}
         from_settings = {name: value for name, value in in_files.items() if name not in places.env}
         env = {**places.env, **from_settings, **profile_spec.env}
@@ -67,22 +70,18 @@ class AcpAgent(Agent):
         servers = state.servers_in(places, known.folders)
         hook_urls = hook_code.urls([one.get("hooks") for found in self._settings.values() for one in found.values()])
         own_model = [credentials.without_logins(self._opencode.url)] if self._opencode else []
+        shared = list(filter(os.path.isdir, (f"{places.home}/{name}" for name in known.shared)))
+        copied = [f"{real}/{name}" for real, folder in self._folders.items() for name in folder.copied]
         needs = AgentNeeds(
             rules=(
                 *(state.own_rule(places, setting.private, folder) for folder in known.folders),
                 *self._follow(env),
                 *(opencode.borrowed_rules(places) if self._opencode else ()),
             ),
-            links=tuple(
-                link
-                for real, folder in self._folders.items()
-                for name in folder.copied
-                for link in instructions.links_in(f"{real}/{name}")
-            ),
+            links=(*shared, *(link for folder in (*copied, *shared) for link in instructions.links_in(folder))),
             passes=known.variables,
             from_settings=from_settings,
             sets={name: value for name, value in known.defaults.items() if name not in given} | sets,
-            redirects={"GEMINI_CLI_HOME": f"{setting.private}/agent"},
             hosts=(
                 *known.hosts,
                 *hosts.named_by(env, "GOOGLE_", "GEMINI_", "OPENAI_", "COPILOT_"),
@@ -92,22 +91,25 @@ class AcpAgent(Agent):
             key=key,
         )
         if known is GEMINI:
-            self._adjust_gemini(next(iter(self._settings.values())), profile_spec, needs)
+            self._adjust_gemini(self._own_settings, profile_spec, needs)
         used = hook_code.variables_in([repr(self._settings)])
         self._warnings = [
             *environment.warnings(places.env, profile_spec, needs, used),
             *mcp_servers.warnings(profile_spec.mcp_servers, mcp_servers.offered(servers)),
             *(() if known.command else _keys_left_out(places.env, profile_spec)),
             *([known.without_key] if known.without_key and keys.is_missing(known, env) else ()),
-            *(self._opencode.warnings if self._opencode else ()),
         ]
         return needs
+
+    @property
+    def _own_settings(self) -> dict[str, Json]:
+        return next(iter(self._settings.values()))
 
     def _keep_key(self, profile_spec: ProfileSpec, env: Mapping[str, str]) -> tuple[KeptKey | None, dict[str, str]]:
         """The key that the keeper holds, and the variables that the agent gets with it."""
         key, sets = keys.in_variables(self._known, profile_spec, env) if self.setting.signs_in else (None, {})
         if self._known is OPENCODE:
-            self._opencode = opencode.Setup(self.setting, profile_spec, env, next(iter(self._settings.values())))
+            self._opencode = opencode.Setup(self.setting, profile_spec, env, self._own_settings)
             key, sets = self._opencode.key, self._opencode.variables
         key, trusting = certificates.trust(self.setting, key, env, keys.AUTHORITIES) if key else (None, {})
         return key, sets | trusting
@@ -115,15 +117,17 @@ class AcpAgent(Agent):
     def _follow(self, env: Mapping[str, str]) -> Iterator[Rule]:
         """Adds what its hooks, servers and instructions name to `scripts`, and gives what lies in its own folders."""
         setting, places = self.setting, self.setting.places
-        self.scripts += instructions.above(setting, self._known.instructions)
+        self.scripts += instructions.above(setting, self._instructions)
         if "GOOGLE_APPLICATION_CREDENTIALS" in self._known.variables:
             self.scripts += filter(os.path.isabs, [env.get("GOOGLE_APPLICATION_CREDENTIALS", "")])
         for real, found in self._settings.items():
             code = hook_code.HookCode(places.home, real, {**places.env, "HOME": places.home})
-            for command in hook_code.commands(list(found.values())):
+            for command in hook_code.commands(list(found.values()), ("bash",)):  # Copilot's word for one
                 code.follow(command, setting.spec.source_folder)
-            own = (f"{real}/{name}" for name in self._known.instructions)
-            named = {places.expand(path, real) for path in opencode.files_named(found)}
+            own = [f"{real}/{name}" for name in self._instructions]
+            named = set(filter(os.path.isfile, own[len(self._known.instructions) :]))
+            if self._opencode:
+                named |= self._opencode.files_named(code)
             for path in sorted(code.files | instructions.imported(setting, own) | named):
                 if not within(path, real):
                     self.scripts.append(path)
@@ -133,8 +137,8 @@ class AcpAgent(Agent):
 
     def _adjust_gemini(self, copies: dict[str, Json], profile_spec: ProfileSpec, needs: AgentNeeds) -> None:
         given = environment.worker_environment(self.setting.places.env, profile_spec, "", needs)
-        (real, folder), setting = next(iter(self._folders.items())), self.setting
-        seen_as = setting.seen_as(real, state.backing(setting.private, folder))
+        (folder,), setting = self._known.folders, self.setting
+        seen_as = setting.seen_as(state.usual_folder(setting.places, folder), state.backing(setting.private, folder))
         own = gemini.noting_failures(copies.get("settings.json", {}), f"{seen_as}/{gemini.NOTES}")
         if needs.key:
             own = gemini.with_key_chosen(own, given)
@@ -149,6 +153,8 @@ class AcpAgent(Agent):
         return self._warnings
 
     def is_routine(self, denial: Denial) -> bool:
+        if self._known is COPILOT:  # it notes in its unpacked program that this is in use, and goes on without
+            return "/copilot/pkg/" in denial.path and os.path.basename(denial.path).startswith("inuse.")
         return self._known is OPENCODE and opencode.is_routine(denial)
 
     def argv(self, budget: float | None) -> list[str]:
@@ -161,7 +167,9 @@ class AcpAgent(Agent):
         for real, folder in self._folders.items():
             own = state.backing(self.setting.private, folder)
             state.populate(real, own, folder, self._settings.get(real, {}))
-            files.remove(f"{own}/{gemini.NOTES}")
+            if self._known is GEMINI:
+                files.remove(f"{own}/{gemini.NOTES}")
+                gemini.give_login(real, own, self._own_settings["settings.json"], self.setting.places.env)
             given = (rule.path for rule in profile.rules if rule.path != real and within(rule.path, real))
             state.make_folders_above(own, (os.path.relpath(path, real) for path in given))
         if self._opencode:
@@ -183,6 +191,7 @@ class AcpAgent(Agent):
             session_id=session_id,
             heard=heard,
             error_mark=self._known.error_mark,
+            model=self.setting.spec.model if self._opencode else None,
         )
 
 

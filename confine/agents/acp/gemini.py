@@ -6,6 +6,8 @@ import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from confine import files
+from confine.agents.instructions import copy_once
 from confine.agents.protocol import Emit, Signal
 from confine.agents.reading import Json, listed, table
 from confine.agents.wording import FailureNotices
@@ -30,6 +32,27 @@ def with_key_chosen(settings: Json, env: Mapping[str, str]) -> Json:
         return settings
     auth = {"selectedType": "gemini-api-key"} | table(settings, "security", "auth")
     return settings | {"security": table(settings, "security") | {"auth": auth}}
+
+
+def give_login(real: str, own: str, settings: Json, env: Mapping[str, str]) -> None:
+    """A worker's tools can read a Google login, so it has one only while its Gemini signs in with that.
+
+    No rule can keep it to Gemini's own process, which saves each renewal in a new file and renames that.
+    """
+    chosen = table(settings, "security", "auth").get("selectedType")
+    is_used = chosen == "oauth-personal" if chosen else env.get("GOOGLE_GENAI_USE_VERTEXAI") != "true"
+    for name in ("oauth_creds.json", "google_accounts.json"):
+        if is_used:
+            copy_once(f"{real}/{name}", f"{own}/{name}")
+        else:
+            files.remove(f"{own}/{name}")
+
+
+def instruction_files(settings: Json) -> list[str]:
+    """The names that the user has chosen beside GEMINI.md."""
+    chosen = table(settings, "context").get("fileName")
+    names = [chosen] if isinstance(chosen, str) else listed(chosen, str)
+    return [name for name in names if "/" not in name and name.endswith((".md", ".txt"))]
 
 
 def with_secrets_hidden(settings: Json, secrets: Collection[str], others: Collection[str]) -> Json:

@@ -1,16 +1,21 @@
 """What crew does for opencode alone. Of its many providers, a worker can use the one that serves its model."""
 
+import glob
 import json
 import os
 import re
+import shlex
+import time
 from collections.abc import Iterator, Mapping
 
 from msgspec import structs
 
 from confine import files
+from confine.agents import tokens
 from confine.agents.acp import keys, state
 from confine.agents.base import Setting
-from confine.agents.presets import OPENCODE
+from confine.agents.hook_code import HookCode
+from confine.agents.presets import COPILOTS_PATHS, OPENCODE
 from confine.agents.reading import Json, listed, table
 from confine.model import credentials
 from confine.model.credentials import KeptKey, without_logins
@@ -34,6 +39,10 @@ _USUAL = {
     "xai": ("https://api.x.ai", "XAI_API_KEY"),
 }
 """Each provider's URL, and the variables for its key. Those of the rest are in opencode's list of models."""
+_SUBSCRIPTIONS = ("openai", "github-copilot", "xai")
+"""Each sends its token as it is stored. The keeper holds that, since a copy that is renewed signs the user out."""
+_OF_THE_ACCOUNT = ("type", "accountId", "enterpriseUrl")
+_HAND_OVER = "To let the worker and its tools read it, put this in a profile: sign_in = true"
 _REFERENCE = re.compile(r"\{(env|file):([^}]+)\}")
 
 
@@ -47,18 +56,26 @@ class Setup:
         self._configs = [copies[name] for name in _CONFIG.settings if name in copies]
         """Weakest first."""
         self._sign_ins = self._load(_DATA.path, "auth.json")
-        self._given = {name: one for name, one in self._sign_ins.items() if table(one).get("type") == "wellknown"}
-        """The sign-ins that the worker gets as they are. This kind fetches an organisation's settings."""
+        self._given: Json = {}
+        """The worker's `auth.json`."""
+        for name, one in self._sign_ins.items():
+            if table(one).get("type") == "wellknown":  # without it, the organisation's settings would not hold
+                self._hand_over(name)
         self.key: KeptKey | None = None
         self.url = ""
-        self.warnings: list[str] = []
         model = setting.spec.model or self._users_model()
+        if model and "/" not in model:
+            reason = f"opencode needs the provider of the model {model!r}."
+            raise Refused("config_unusable", reason, "Name it as PROVIDER/MODEL, as `opencode models` lists them.")
         candidates = (name for name in (*self._sign_ins, *_USUAL) if name not in self._given)
         provider = model.partition("/")[0] or next(filter(self._secret, candidates), "")
         options = self._keep_key(provider) if provider and setting.signs_in else {}
         for config in self._configs:
             for entry in table(config, "provider").values():
                 _take_secrets_out(table(entry, "options"))
+            if "instructions" in config:  # it lists the folder of each, and without mounts only ~ leads to its own
+                named = listed(config["instructions"], str)
+                config["instructions"] = [re.sub(f"^{re.escape(setting.places.home)}/", "~/", one) for one in named]
         if setting.asks:
             _have_it_ask(copies.setdefault(_CONFIG.settings[0], {}), setting.spec.permission_mode)
         over: Json = {"model": model} if model else {}
@@ -78,6 +95,21 @@ class Setup:
             files.write_anew(f"{state.backing(self._setting.private, _DATA)}/auth.json", files.encode(self._given))
             files.save(note, self._given)
 
+    def files_named(self, code: HookCode) -> set[str]:
+        """The prompts, instructions and skills that its settings take in. Its plugins are added to `code`."""
+        places, merged = self._setting.places, self._merged()
+        real = state.real_folder(places, _CONFIG)
+        taken_in = _REFERENCE.findall(json.dumps(self._configs, ensure_ascii=False))
+        found = {places.expand(path, real) for kind, path in taken_in if kind == "file"}
+        for name in (*listed(merged.get("instructions"), str), *listed(table(merged, "skills").get("paths"), str)):
+            if name.startswith(("/", "~/")):  # any other is the project's, or a URL
+                folder, pattern = os.path.split(places.expand(name, real))
+                found.update(glob.glob(f"{glob.escape(folder)}/{pattern}"))
+        for name in listed(merged.get("plugin"), str):
+            if name.startswith(("file://", "/", ".")):
+                code.follow(shlex.quote(places.expand(name.removeprefix("file://"), real)), real)
+        return found
+
     def _keep_key(self, provider: str) -> Json:
         """Returns the provider's options, as the worker gets them."""
         options = self._merged("provider", provider, "options")
@@ -90,19 +122,56 @@ class Setup:
         sign_in, handed_over = table(self._sign_ins, provider), self._profile_spec.pass_env
         if secret and secret in (value for name, value in self._env.items() if matches(name, handed_over)):
             return given | {"headers": headers, "apiKey": secret}
-        if sign_in and (sign_in.get("type") != "api" or not self.url):
-            self._given[provider] = sign_in
-            self.warnings.append(f"The keeper can't hold opencode's sign-in to {provider}, so the worker can read it.")
+        is_subscription = sign_in.get("type") == "oauth" and provider in _SUBSCRIPTIONS
+        if sign_in and not is_subscription and (sign_in.get("type") != "api" or not self.url):
+            self._hand_over(provider)
             return given | {"headers": headers}
-        if not (secret or headers):
+        if is_subscription:
+            key = self._keep_subscription(provider, sign_in)
+        elif not (secret or headers):
             return given
-        if not self.url:
+        elif not self.url:
             fix = f"Set provider.{provider}.options.baseURL in opencode.json."
             raise Refused("sign_in_unusable", f"crew does not know where opencode's key for {provider} goes.", fix)
-        key, stand_in = keys.kept(secret, f"The key for {provider}", [self.url], f"The URL of {provider}", self._env)
+        else:
+            key, given["apiKey"] = self._kept(provider, secret, [self.url])
         headers, of_headers = credentials.check_headers(headers, f"{provider}'s headers"), credentials.new_stand_in()
         self.key = structs.replace(key, headers=headers, header_stand_in=of_headers)
-        return given | {"apiKey": stand_in, "headers": dict.fromkeys(headers, of_headers)}
+        return given | {"headers": dict.fromkeys(headers, of_headers)}
+
+    def _kept(self, provider: str, secret: str, urls: list[str]) -> tuple[KeptKey, str]:
+        return keys.kept(secret, f"The key for {provider}", urls, f"The URL of {provider}", self._env)
+
+    def _keep_subscription(self, provider: str, sign_in: Json) -> KeptKey:
+        urls = [self.url]
+        if provider == "openai":
+            urls = ["https://chatgpt.com/backend-api/codex/responses"]
+        elif provider == "github-copilot":
+            company = re.sub(r"^https?://|/$", "", str(sign_in.get("enterpriseUrl") or ""))
+            host = f"copilot-api.{company}" if company else "api.githubcopilot.com"
+            urls = [f"https://{host}/{path}" for path in COPILOTS_PATHS]
+        self.url, token = urls[0], self._token(provider)
+        key, stand_in = self._kept(provider, token, urls)
+        stand_in = tokens.stand_in_for(token) if provider == "openai" else stand_in
+        own = {"access": stand_in, "refresh": stand_in, "expires": int(time.time() + tokens.YEAR) * 1000}
+        self._given[provider] = own | {name: sign_in[name] for name in _OF_THE_ACCOUNT if name in sign_in}
+        return structs.replace(key, secrets={stand_in: lambda: self._token(provider)})
+
+    def _token(self, provider: str) -> str:
+        """Read at each call, since the user's own opencode renews it. GitHub's does not expire."""
+        stored = table(self._load(_DATA.path, "auth.json"), provider)
+        token, expiry = stored.get("refresh" if provider == "github-copilot" else "access"), stored.get("expires")
+        if not token:
+            raise Refused("sign_in_unusable", f"opencode is not signed in to {provider}.", "Run: opencode auth login")
+        if provider != "github-copilot" and isinstance(expiry, int | float) and expiry <= time.time() * 1000:
+            reason = f"Your sign-in to {provider} is due for renewal, which crew leaves to your own opencode."
+            raise Refused("sign_in_unusable", reason, "Run opencode once and send it a message.")
+        return credentials.check_key(str(token), f"opencode's sign-in to {provider}")
+
+    def _hand_over(self, name: str) -> None:
+        if self._setting.signs_in and not self._profile_spec.sign_in:
+            raise Refused("sign_in_unusable", f"The keeper can't hold opencode's sign-in to {name}.", _HAND_OVER)
+        self._given[name] = self._sign_ins[name]
 
     def _secret(self, provider: str) -> str:
         """In opencode's own order."""
@@ -167,11 +236,6 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
-
-
-def files_named(copies: Mapping[str, Json]) -> Iterator[str]:
-    """opencode does not start without those that its settings take in, such as an agent's prompt."""
-    return (path for kind, path in _REFERENCE.findall(json.dumps(copies, ensure_ascii=False)) if kind == "file")
 
 
 def _take_secrets_out(options: Json) -> None:

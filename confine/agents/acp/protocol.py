@@ -44,8 +44,12 @@ class AcpProtocol(Conversation):
         session_id: str | None,
         heard: frozenset[str],
         error_mark: str = "",
+        model: str | None = None,
     ) -> None:
-        """Unless it `asks`, the keeper approves all that it does. `heard` is what a reloaded conversation holds."""
+        """Unless it `asks`, the keeper approves all that it does. `heard` is what a reloaded conversation holds.
+
+        `model` is for an agent that would take another in silence, if it does not know that one.
+        """
         super().__init__(emit)
         self._folder = folder
         self._asks = asks
@@ -57,6 +61,7 @@ class AcpProtocol(Conversation):
         self._ask_ids = map(str, itertools.count(1))
         self._calls = ToolCalls(self._of_call)
         self._error_mark = error_mark
+        self._model = model
         self._said = self._last_piece = ""
         self._tokens = 0
         self._continues = False
@@ -100,7 +105,12 @@ class AcpProtocol(Conversation):
             return Greeted(self._session_id, self._heard_before)
         if self._session_id:
             self.emit(events.Notice("The agent can't reload its conversation, so this is a new one.", "warning"))
-        self._session_id = (await self._agent.new_session(cwd=self._folder, mcp_servers=[])).session_id
+        session = await self._agent.new_session(cwd=self._folder, mcp_servers=[])
+        for option in session.config_options or ():
+            if self._model and option.id == "model" and option.current_value != self._model:
+                reason = f"The agent does not know the model {self._model}, and would use {option.current_value}."
+                raise CrewError(clip(reason, 600), "Start a worker with a model that it lists.")
+        self._session_id = session.session_id
         return Greeted(self._session_id)
 
     async def _reopen(self, abilities: schema.AgentCapabilities) -> bool:

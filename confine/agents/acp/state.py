@@ -14,7 +14,7 @@ from confine.agents.instructions import copy_once
 from confine.agents.presets import PRESETS, StateFolder
 from confine.agents.reading import Json, assignments, table
 from confine.model.errors import Refused
-from confine.model.paths import parents
+from confine.model.paths import parents, within
 from confine.model.profile import Access, Rule
 from confine.model.profile_spec import ProfileSpec
 from confine.policy import mentions
@@ -26,7 +26,6 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 
 
 def backing(private: str, folder: StateFolder) -> str:
-    """Named like the real folder, since on macOS the agent is pointed at its parent."""
     return f"{private}/agent/{folder.path.replace('/', '-')}"
 
 
@@ -34,13 +33,13 @@ def closed_to_all(places: Places) -> Iterator[Rule]:
     for known in PRESETS:
         for folder in known.folders:
             what = f"{known.command}'s conversations and sign-in"
-            for path in dict.fromkeys(map(os.path.realpath, places.in_home(folder.path))):
+            for path in dict.fromkeys(map(os.path.realpath, _locations(places, folder))):
                 yield Rule(path, Access.CLOSED, what, about=what)
 
 
 def own_rule(places: Places, private: str, folder: StateFolder) -> Rule:
     reason = "the agent's own state, without other conversations"
-    return Rule(real_folder(places, folder), Access.PRIVATE, reason, backing(private, folder))
+    return Rule(usual_folder(places, folder), Access.PRIVATE, reason, backing(private, folder))
 
 
 def populate(real: str, target: str, folder: StateFolder, settings: Mapping[str, object]) -> None:
@@ -52,9 +51,11 @@ def populate(real: str, target: str, folder: StateFolder, settings: Mapping[str,
         copy_once(f"{real}/{name}", f"{target}/{name}")
     for name in (".env", *(pattern.partition("/")[0] for pattern in folder.settings)):
         files.remove(f"{target}/{name}")
-    for inner in sorted({os.path.dirname(name) for name in settings} - {""}):
-        shutil.copytree(f"{real}/{inner}", f"{target}/{inner}", True, _private_to_it, dirs_exist_ok=True)
     for name, content in settings.items():
+        inner = os.path.dirname(name)
+        if name.endswith("-extension.json"):
+            shutil.copytree(f"{real}/{inner}", f"{target}/{inner}", True, _private_to_it, dirs_exist_ok=True)
+        os.makedirs(f"{target}/{inner}", exist_ok=True)
         files.write_anew(f"{target}/{name}", files.encode(content))
 
 
@@ -72,7 +73,20 @@ def _private_to_it(folder: str, names: list[str]) -> list[str]:
 
 
 def real_folder(places: Places, folder: StateFolder) -> str:
+    """The user's."""
+    return os.path.realpath(_locations(places, folder)[-1])
+
+
+def usual_folder(places: Places, folder: StateFolder) -> str:
+    """Where a worker's agent looks."""
     return os.path.realpath(places.in_home(folder.path)[-1])
+
+
+def _locations(places: Places, folder: StateFolder) -> list[str]:
+    variable, slash, rest = folder.moved_to.partition("/")
+    moved = places.env.get(variable, "")
+    is_moved = os.path.isabs(moved) and not within(places.home, os.path.realpath(moved + slash + rest))
+    return places.in_home(folder.path) + [moved + slash + rest] * is_moved
 
 
 def servers_in(places: Places, folders: Iterable[StateFolder]) -> Json:

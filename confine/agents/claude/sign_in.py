@@ -43,7 +43,11 @@ def is_claude(program: str, setting: Setting) -> bool:
 
 
 class SignIn:
-    """Who may open Claude's stored sign-in. crew never does, since a subscription's token must not pass through it."""
+    """Who may open Claude's stored sign-in. crew never does, since a subscription's token must not pass through it.
+
+    CLAUDE_CODE_SUBPROCESS_ENV_SCRUB is no help. With it, Claude Code 2.1.358 ignores the permission mode, needs a
+    sandbox inside the sandbox, and leaves 18 placeholder files and folders in the project.
+    """
 
     def __init__(self, setting: Setting, profile_spec: ProfileSpec, *, runs_claude: bool) -> None:
         self._setting = setting

@@ -6,8 +6,6 @@ user's file at each call, and their own Codex renews that. The worker has a sign
 stand-ins, so that its Codex asks for the workspace's routing and policies as the user's does.
 """
 
-import base64
-import json
 import time
 from collections.abc import Callable, Mapping
 
@@ -15,6 +13,7 @@ from msgspec import Struct, field
 
 from confine import files
 from confine.agents.reading import Json, table
+from confine.agents.tokens import claims_of, stand_in_for
 from confine.model.credentials import check_headers, check_key, check_url, constant, new_stand_in, without_logins
 from confine.model.errors import Refused
 
@@ -30,9 +29,6 @@ _CHATGPT_PATHS = (
 )  # fmt: skip
 """What Codex calls. The same token would also open the user's ChatGPT conversations and cloud tasks."""
 _OF_OTHER_BACK_ENDS = "api/codex"
-_CLAIMS = ("email", "https://api.openai.com/auth", "https://api.openai.com/profile")
-"""They say whose account it is, and on which plan."""
-_YEAR = 365 * 86400
 _OR_A_KEY = "or set CODEX_API_KEY."
 SENT_WITH_CALLS = ("http_headers", "env_http_headers", "query_params")
 _OWN_SIGN_IN = ("env_key", "env_key_instructions", "experimental_bearer_token", "requires_openai_auth")
@@ -131,8 +127,8 @@ def _with_key(provider: Json, key: str, source: str) -> SignIn:
 
 
 def _with_chatgpt(provider: Json, tokens: _Tokens, path: str, account_url: str) -> SignIn:
-    stand_in = _token_like(tokens.access_token)
-    own = {"id_token": _token_like(tokens.id_token), "access_token": stand_in, "refresh_token": new_stand_in()}
+    stand_in = stand_in_for(tokens.access_token)
+    own = {"id_token": stand_in_for(tokens.id_token), "access_token": stand_in, "refresh_token": new_stand_in()}
     stored = {
         "auth_mode": "chatgpt",
         "tokens": own | {"account_id": tokens.account_id},
@@ -143,21 +139,6 @@ def _with_chatgpt(provider: Json, tokens: _Tokens, path: str, account_url: str) 
     urls = [f"{base}/{name}" for base in dict.fromkeys((account_url, _CHATGPT, _WORKSPACES)) for name in _CHATGPT_PATHS]
     urls += [] if "/backend-api" in account_url else [f"{account_url}/{_OF_OTHER_BACK_ENDS}"]
     return SignIn(_at(provider, CHATGPT_MODELS), lambda: _access_token(path), stand_in, stored, tuple(urls))
-
-
-def _token_like(token: str) -> str:
-    """One that names the same account and that nobody has signed. It is never due for renewal."""
-    claims = {name: value for name, value in _claims(token).items() if name in _CLAIMS}
-    parts = ({"alg": "none"}, claims | {"exp": int(time.time()) + _YEAR})
-    encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
-    return ".".join([*encoded, new_stand_in()])
-
-
-def _claims(token: str) -> Json:
-    try:
-        return files.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), Json) or {}
-    except (IndexError, ValueError):
-        return {}
 
 
 def _at(provider: Json, usual_url: str) -> Json:
@@ -175,7 +156,7 @@ def _access_token(path: str) -> str:
 
 
 def _has_expired(token: str) -> bool:
-    expiry = _claims(token).get("exp")
+    expiry = claims_of(token).get("exp")
     return isinstance(expiry, int | float) and expiry <= time.time()  # without one, the service will say
 
 
