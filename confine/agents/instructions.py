@@ -64,5 +64,9 @@ def copy_once(source: str, target: str) -> None:
         return
     if os.path.isdir(source):
         shutil.copytree(source, target, symlinks=True)
+        for name in os.listdir(source):  # without mounts the copy lies elsewhere, where a relative link leads nowhere
+            if not within(real := os.path.realpath(f"{source}/{name}"), os.path.realpath(source)):
+                os.unlink(f"{target}/{name}")
+                os.symlink(real, f"{target}/{name}")
     elif os.path.isfile(source):
         shutil.copy2(source, target)

@@ -152,6 +152,9 @@ def test_geminis_rules_hooks_and_instructions_hold_from_a_repository_of_dotfiles
     script(folder / "hooks/note.sh", "touch hooked")
     rule = 'toolName = "run_shell_command"\ncommandPrefix = "touch"\ndecision = "deny"\npriority = 900'
     write(folder / "policies/own.toml", f"[[rule]]\n{rule}")
+    write(world.home / "dotfiles/linked/SKILL.md", "---\nname: linked\ndescription: own-link\n---\nDo.")
+    (folder / "skills").mkdir()
+    (folder / "skills/linked").symlink_to("../../linked")
     write(folder / "RULES.md", "own-rules")
     write(folder / "agents/a.md", "---\nname: a\ndescription: own-subagent\n---\nHelp.")
     write(world.home / ".agents/skills/s/SKILL.md", "---\nname: s\ndescription: own-skill\n---\nDo.")
@@ -160,7 +163,7 @@ def test_geminis_rules_hooks_and_instructions_hold_from_a_repository_of_dotfiles
     world.turn(calls, engine="gemini", model="gemini-2.5-flash")
 
     assert sorted(os.listdir(world.folder)) == ["allowed", "hooked"], world.logs()
-    assert {"own-rules", "own-subagent", "own-skill"} <= set(re.findall(r"own-\w+", world.sent_to_model()))
+    assert {"rules", "subagent", "skill", "link"} <= set(re.findall(r"own-(\w+)", world.sent_to_model()))
     assert world.flags() == []
 
 
