@@ -22,7 +22,9 @@ def one_holds(spec: Spec) -> bool:
 
 def without_means_to_spend(needs: AgentNeeds) -> AgentNeeds:
     """For a command that no cap holds. It names no agent, but a script of it might run one."""
-    return structs.replace(needs, key=None, passes=(), from_settings={})
+    stand_ins = needs.key.secrets if needs.key else ()
+    sets = {name: value for name, value in needs.sets.items() if value not in stand_ins}
+    return structs.replace(needs, key=None, passes=(), from_settings={}, sets=sets)
 
 
 def check_one_holds(spec: Spec, *, has_sign_in: bool = False) -> None:

@@ -141,7 +141,7 @@ def test_a_script_that_no_cap_holds_cannot_spend(world, caps, is_signed):
         world.env |= {"ANTHROPIC_API_KEY": "the-real-key", "ANTHROPIC_BASE_URL": url}
         world.command(f'curl -H "x-api-key: $ANTHROPIC_API_KEY" {url}/v1/messages', caps=caps)
         world.wait()
-    assert ("the-real-key" in keys) is is_signed
+    assert keys == ["the-real-key"] if is_signed else not any(keys)
 
 
 def test_a_queued_worker_can_be_killed(world):
