@@ -124,7 +124,7 @@ class CrewApp(TerminalApp):
 
     def _welcome_back(self) -> None:
         since = self._desk.attention.away_since
-        ended = sum((worker.finished or 0) > since for worker in self.board.everyone)
+        ended = sum(worker.unread and (worker.finished or 0) > since for worker in self.board.everyone)
         if since and ended:
             self.view.flash(f"{words.plural(ended, 'worker')} stopped while you were away. w sums it up.", "aside")
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
+from confine import files
 from confine.host.calls import call
 from confine.host.flags import Flags
 from confine.host.verdicts import Progress, Verdicts
@@ -241,6 +242,13 @@ class Work(AboutWorkers):
 
         with offering_to_send(self.workers.checked("update", name)):
             self.merge_branch_in(name, partial(updating.drop, path))
+        self.tell_later(name, f"The user has dropped your change to {path} from your work. Do not make it again.")
+
+    @call("once")
+    def tell_later(self, name: str, text: str) -> None:
+        """Its agent hears this with the next message."""
+        path = self.store.find(name).news_path
+        files.save(path, f"{files.load(path, str) or ''}\n[From crew] {text}".lstrip())
 
     def hand_over_conflicts(self, worker: Worker, updated: Updated) -> None:
         name = worker.name

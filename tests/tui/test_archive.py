@@ -1,6 +1,10 @@
 """Removed workers in the dashboard."""
 
+import pytest
+from msgspec import structs
+
 from tests.support.pilot import dashboard
+from tests.tui.test_day import on_record
 
 
 async def test_a_removed_worker_is_found_restored_and_deleted(world):
@@ -22,3 +26,14 @@ async def test_a_removed_worker_is_found_restored_and_deleted(world):
         await board.sees("one +.*done", "last words of one")
     assert [worker.name for worker in world.workers.all()] == ["one"]
     assert world.host.archive.all() == []
+
+
+@pytest.mark.fast
+async def test_removed_work_that_failed_its_check_is_not_called_ready(world):
+    on_record(world, "w", check="failed")
+    world.workers.remove("w")
+    host, (removed,) = world.host, world.host.archive.all()
+    host.archive.all = lambda: [structs.replace(removed, worker=structs.replace(removed.worker, work="ready"))]
+    async with dashboard(world, host=host) as board:
+        await board.press("Z")
+        await board.sees("w@1 +failing")

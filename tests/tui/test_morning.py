@@ -121,3 +121,24 @@ async def test_the_summary_has_what_happened_since_the_last_look_by_crew(world):
         await screen.sees("earlier +✓ finished")
         await screen.press("enter")
         await screen.sees("╭─ broken")
+
+
+@pytest.mark.fast
+async def test_the_summary_lasts_until_it_is_read_and_has_what_was_tidied_away_or_still_waits(world):
+    now, summaries = time.time(), world.host.summaries
+    crew = {"crew": "/clients/acme-corporation/platform-services/billing/night.toml", "created": now - 3 * DAY}
+    on_record(world, "waits", finished=now - 2 * DAY, question="Go on?", **crew)
+    on_record(world, "tidied", state="killed", finished=now - 60, question="More?", tokens=2500, **crew)
+    on_record(world, "errored", state="killed", finished=now - 60, outcome="errored", **crew)
+    on_record(world, "stopped", state="killed", finished=now - 60, outcome="cut_off", **crew)
+    world.workers.remove("tidied")
+    summaries.note_use(now - DAY)
+
+    async with dashboard(world) as screen:
+        await screen.press("j")
+    assert summaries.last_looked() == now - DAY
+    async with dashboard(world) as screen:
+        await screen.press("w", "k")
+        await screen.sees("▌waits +◆ waiting", "errored +✗ failed", "tidied +✓ finished +2500", "2,500 tokens")
+        assert "stopped " not in screen.screen()
+    assert summaries.last_looked() >= now

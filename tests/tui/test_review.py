@@ -1,5 +1,7 @@
 """The review screen, over real checkouts."""
 
+import re
+
 import pytest
 
 from confine import files
@@ -213,9 +215,18 @@ async def test_more_lines_a_dropped_file_and_a_merge_without_hooks(world):
         await screen.sees("1/1 rows")
         await screen.press("b", "enter")
         await screen.sees("You dropped moved, secret, but")
-        await screen.press("M", "y")
+        await screen.burst("M", "m", *" in full", "enter")
         await screen.sees("not today", "press W")
+        await screen.press("M", "m")
+        await screen.sees("in full")
+        await screen.press("escape")
         await screen.press("W", "y")
         await screen.sees("Merged w into main")
     assert world.git("log", "--name-only", "--format=", "HEAD~..").split() == ["rows"]
     assert world.git("ls-files").splitlines() == ["old name", "rows"]
+    assert "in full" not in world.host.machine.preference("drafts")
+    assert re.findall(r"dropped your change to (\S+)", files.load(world.record().news_path, str)) == [
+        "a-dump",
+        "moved",
+        "secret",
+    ]

@@ -6,10 +6,13 @@ from importlib import import_module
 import pytest
 
 from confine.model import events
+from confine.model.errors import CrewError
 from confine.store.journal import JournalWriter
 from tests.support.pilot import dashboard
 from tests.support.world import PROJECT, write
 from tests.tui.test_day import alive, on_record
+from tui import drafts
+from tui.conversation.window import Fold
 from tui.look import keys
 from tui.screens.base import View
 
@@ -44,6 +47,60 @@ async def test_the_box_recalls_and_completes_and_no_draft_is_lost(world):
         await screen.sees("To other.*\n. second!")
         await screen.burst("escape", "n")
         await screen.sees("│ a task", "more: Name named")
+
+
+@pytest.mark.fast
+def test_a_draft_that_another_dashboard_writes_over_can_be_recalled_until_it_is_sent(world):
+    def opened():
+        return drafts.Drafts(world.host, world.host.machine.preference(drafts.PREFERENCE))
+
+    first, second = opened(), opened()
+    for dashboard_drafts, text in ((first, "a lo"), (first, "a long one"), (second, "ok"), (second, "")):
+        dashboard_drafts.keep(drafts.message_to("w"), text)
+        dashboard_drafts.save()
+    third = opened()
+    assert third.history == ["a long one"]
+    third.sent("a long one")
+    third.save()
+    assert opened().history == []
+
+
+@pytest.mark.fast
+async def test_an_answer_outlasts_its_dialog_and_a_worker_that_cannot_take_it(world):
+    questions = (events.Question("Which base?", ("Red",)), events.Question("Which trim?", ("Gold",)))
+    on_record(world, "w", state="needs_input", asks=[events.Ask("1", "Ask", "Which base?", questions=questions)])
+
+    def too_late(*_):
+        raise CrewError("It was answered elsewhere.", "Write to it.")
+
+    host = world.host
+    host.workers.answer = too_late
+    with alive(world, "w"):
+        async with dashboard(world, host=host) as screen:
+            await screen.burst("a", *"teal", "enter", *"zin", "escape", "a", "enter", "c", "enter")
+            await screen.sees("answered elsewhere", "m: teal ↵ zinc")
+            await screen.burst("m")
+            await screen.sees("To w.*\n. teal.*\n. zinc")
+
+
+@pytest.mark.fast
+async def test_a_draft_outlasts_the_dashboard_when_an_earlier_message_is_edited_over_it(world):
+    on_record(world, "w")
+    async with dashboard(world) as screen:
+        screen.app.drafts.sent("earlier")
+        await screen.burst("m", *"mine", "up", "!")
+    async with dashboard(world) as screen:
+        await screen.burst("m")
+        await screen.sees("To w.*\n. earlier!")
+        await screen.burst("up")
+        await screen.sees("To w.*\n. mine")
+
+
+@pytest.mark.fast
+def test_a_rewind_is_not_shown_as_a_kill():
+    back = events.Notice("Went back to turn 1.")
+    for ending, shown in ((events.Ended("killed"), []), (events.Ended("killed", "its cap"), ["killed: its cap"])):
+        assert [block.text for block in Fold([(0, ending), (1, back)]).blocks] == [*shown, back.text]
 
 
 async def test_a_slow_set_up_line_holds_no_key_and_a_failed_one_shows_its_error(world):

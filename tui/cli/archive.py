@@ -121,7 +121,7 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
 def summary(since: float | None, as_json: bool) -> None:
     """Say what finished, failed, was blocked and was spent, by crew.
 
-    Running it without options counts as looking, and so does using the dashboard.
+    Running it without options counts as looking, and so does the dashboard, once you have left it for half an hour.
     """
     from tui.look import summary as said
 
@@ -138,10 +138,17 @@ def summary(since: float | None, as_json: bool) -> None:
     for crew, members in crews.items():
         say("\n" + one_line(said.heading(crew, members, host.machine.paths().abbreviate)))
         rows = [
-            (each.worker.name, said.KINDS[each.kind][0][2:], said.blocked(each)[0], said.spent(each), said.what(each))
+            (
+                each.worker.name,
+                said.KINDS[each.kind][0][2:],
+                said.blocked(each)[0],
+                said.spent(each),
+                said.tokens(each),
+                said.what(each),
+            )
             for each in members
         ]
-        print_table(("WORKER", "OUTCOME", "BLOCKED", "SPENT", "WHAT"), rows, "")
+        print_table(("WORKER", "OUTCOME", "BLOCKED", "SPENT", "TOKENS", "WHAT"), rows, "")
     if is_looking and crews and not host.machine.silent_hosts():
         host.summaries.note_look(now)
 

@@ -37,7 +37,7 @@ class Fold:
         self.blocks: list[Block] = []
         self.calls: dict[str, Call] = {}
         self._folder = folder
-        self._follows_check = False
+        self._previous: events.Event | None = None
         self._thinker: str | None = None
         self._is_expanded = is_expanded
         self.extend(entries)
@@ -45,7 +45,7 @@ class Fold:
     def extend(self, entries: Iterable[Entry]) -> None:
         for offset, event in entries:
             self._add(offset, event)
-            self._follows_check = isinstance(event, events.Checked)
+            self._previous = event
 
     def _add(self, offset: int, event: events.Event) -> None:
         key = (offset, 0)
@@ -84,8 +84,11 @@ class Fold:
                     call.forget()
         if (text := words.note(event)) is None:
             return
-        if isinstance(event, events.Ended) and event.state == "done" and self._follows_check:
+        if isinstance(event, events.Ended) and event.state == "done" and isinstance(self._previous, events.Checked):
             return  # "done" would read as a success, whatever the verdict above it
+        was_stopped = isinstance(self._previous, events.Ended) and words.note(self._previous) == "killed"
+        if was_stopped and isinstance(event, events.Notice) and text.startswith("Went back to turn"):
+            self.blocks.pop()  # a rewind ends the agent only to start it again
         mark, tone = "·", _LEVELS[event.level if isinstance(event, events.Notice) else "info"]
         if isinstance(event, events.Ended):
             mark, tone = STATES[event.state][0][0], STATES[event.state][1]

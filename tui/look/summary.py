@@ -64,6 +64,10 @@ def spent(happened: Happened) -> str:
     return words.money(happened.cost_usd) if happened.cost_usd else ""
 
 
+def tokens(happened: Happened) -> str:
+    return words.count(happened.tokens) if happened.tokens else ""
+
+
 def as_json(crew: str | None, members: list[Happened]) -> reports.Report:
     workers = [
         {

@@ -15,6 +15,7 @@ from confine.model.text import clean
 from tui.screens.dialogs import Dialog, text_box
 from tui.widgets.editor import Editor
 from tui.widgets.pager import Said
+from tui.widgets.toned import drafts_of
 
 _DIFF_STYLES = {"+": "$text-success", "-": "$text-error"}
 
@@ -33,12 +34,13 @@ class Approval(Dialog[Answer]):
         Binding("n", "decide(False)", "deny"),
         Binding("Y", "always", "always allow"),
         Binding("m", "reply", "deny, and say why"),
+        Binding("enter", "send", "send"),
     ]
 
     def __init__(self, worker: str, ask: Ask) -> None:
         super().__init__(f"{worker} has a plan" if ask.plan else f"{worker} wants to use {ask.tool}")
         self._ask = ask
-        self._editor = Editor("What should it do instead? Enter sends.", draft=f"reason for {worker}")
+        self._editor = Editor("What should it do instead?", draft=f"reason for {worker}")
         self._editor.display = False
 
     def body(self) -> Iterable[Widget]:
@@ -51,6 +53,8 @@ class Approval(Dialog[Answer]):
         self.query_one(VerticalScroll).focus()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "send":
+            return self._editor.has_focus
         return action != "always" or bool(self._ask.always)
 
     def action_always(self) -> None:
@@ -61,6 +65,9 @@ class Approval(Dialog[Answer]):
         self.set_focus(self._editor)
 
     def on_editor_submitted(self) -> None:
+        self.action_send()
+
+    def action_send(self) -> None:
         if reason := self._editor.sent():
             self.finish(Answer(False, (reason,)))
 
@@ -88,12 +95,14 @@ class Questions(Dialog[Answer]):
     def __init__(self, worker: str, ask: Ask) -> None:
         super().__init__(f"{worker} asks")
         self._questions = ask.questions
+        self._drafts = [f"answer to {worker}: {question.text}" for question in ask.questions]
         self._replies: list[str] = []
         self._doubted = ""
         """A reply that looked like a slip. It is taken if it is given again."""
 
     def body(self) -> Iterable[Widget]:
-        box = Input(placeholder="A number, or your own words, then Enter", compact=True)
+        draft = drafts_of(self).get(self._drafts[0])
+        box = Input(draft, placeholder="A number, or your own words, then Enter", compact=True, select_on_focus=False)
         return [VerticalScroll(text_box(self._question(), "question")), box]
 
     def _question(self) -> str:
@@ -112,6 +121,10 @@ class Questions(Dialog[Answer]):
         if self._doubted:
             self.query_one(VerticalScroll).scroll_end(animate=False)
 
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if len(self._replies) < len(self._questions):
+            drafts_of(self).keep(self._drafts[len(self._replies)], event.input.value)
+
     def on_input_submitted(self, event: Input.Submitted) -> None:
         question, reply = self._questions[len(self._replies)], event.value.strip()
         options = {str(number): text for number, text in enumerate(question.options, 1)}
@@ -126,9 +139,12 @@ class Questions(Dialog[Answer]):
         self._doubted = ""
         self._replies.append(", ".join(options[number] for number in numbers) if chosen else reply)
         if len(self._replies) == len(self._questions):
+            for key in self._drafts:
+                drafts_of(self).keep(key, "")
             self.finish(Answer(True, tuple(self._replies)))
         else:
-            event.input.clear()
+            event.input.value = drafts_of(self).get(self._drafts[len(self._replies)])
+            event.input.action_end()
             self._show_question()
 
     def action_decline(self) -> None:

@@ -27,9 +27,9 @@ class ArchiveView(Listing[Removed]):
     def make_table(self) -> Table[Removed]:
         columns: list[Column[Removed]] = [
             Column("REMOVED", 7, lambda row: (words.short_clock(row.time), "dim")),
-            Column("NAME", 24, lambda row: (row.reference, "strong"), is_path=True),
+            Column("NAME", 20, lambda row: (row.reference, "strong"), is_path=True),
             Column("STATE", 7, lambda row: (row.worker.state, "plain"), needs=100),
-            Column("WORK", 9, lambda row: (row.worker.work or "", "dim")),
+            Column("WORK", 10, lambda row: (words.work_word(row.worker), "dim")),
             Column("FLAGS", 5, lambda row: (words.flag_count(row.worker), "warn" if row.worker.flags else "dim")),
             Column("TASK", 0, lambda row: (row.worker.task, "plain")),
         ]

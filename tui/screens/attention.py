@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from confine.host.summaries import AWAY_SECONDS
 from confine.model.errors import CrewError
 from confine.model.shown import Worker
 from tui.look import needs
@@ -11,7 +12,6 @@ from tui.screens.requests import Requests
 
 _WATCHING_SECONDS = 2
 """For so long after a key, the person is taken to be looking."""
-_AWAY_SECONDS = 30 * 60
 _NOTING_SECONDS = 60
 
 
@@ -50,11 +50,15 @@ class Attention:
         self._last_input = now
         if now - self._noted > _NOTING_SECONDS:
             self._noted = now
-            self._requests.in_order(("looked",), partial(self._board.host.summaries.note_look, now))
-        has_come_back = bool(before) and now - before > _AWAY_SECONDS
+            self._requests.in_order(("looked",), partial(self._board.host.summaries.note_use, now))
+        has_come_back = bool(before) and now - before > AWAY_SECONDS
         if has_come_back:
             self.away_since = before
         return has_come_back
+
+    def read_summary(self) -> None:
+        if all(host.state == "connected" for host in self._board.hosts.values()):
+            self._requests.in_order(("looked",), partial(self._board.host.summaries.note_look, time.time()))
 
     def showing(self, worker: Worker | None) -> None:
         """A worker that finishes while it is selected stays unread until somebody is there to read it."""

@@ -27,7 +27,7 @@ class CopiesView(Listing[Worker], Acting):
     def make_table(self) -> Table[Worker]:
         columns: list[Column[Worker]] = [
             Column("COPY", 13, lambda worker: (worker.name, "strong"), is_path=True),
-            Column("CHECK", 14, cells.state),
+            Column("STATE", 14, cells.state),
             Column("WORK", 10, cells.work),
             Column("FILES", 5, _files, right=True),
             Column("CHANGE", 9, cells.change),

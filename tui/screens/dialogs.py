@@ -115,13 +115,15 @@ class Compose(Dialog[str]):
         """`about` is shown above the text, since the dialog may cover it on the screen."""
         super().__init__(title)
         self._about = about
-        self.editor = Editor(hint, text, draft=f"{title} {about}")
+        self.draft = f"{title} {about}"
+        """The key of its draft, for the caller to forget once the text has been put to use."""
+        self.editor = Editor(hint, text, draft=self.draft)
 
     def body(self) -> Iterable[Widget]:
         return [text_box(f"> {self._about}", "said"), self.editor] if self._about else [self.editor]
 
     def action_send(self) -> None:
-        self.finish(self.editor.sent())
+        self.finish(self.editor.text.strip())
 
     def on_editor_submitted(self) -> None:
         self.action_send()

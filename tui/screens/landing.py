@@ -166,13 +166,15 @@ class Landings:
         self._requests.app.push_screen(Fields(f"Branch for {name}", text, {"Branch": worker.branch or ""}), named)
 
     def pull_request(self, worker: Worker) -> None:
-        from tui.screens.pull_requests import PullRequestForm
+        from tui.screens.pull_requests import PullRequestForm, draft_keys
 
         name, pull, doubts = worker.name, worker.pull_request, _doubts(worker, "pr")
 
         def propose(asked: Proposal | None, verify: bool) -> str:
             said = sentence(self._host.pull_requests.propose(name, asked, force=bool(doubts), verify=verify))
             self._unsent.pop((name, worker.created), None)
+            for draft in draft_keys(name):
+                self._requests.drafts.keep(draft, "")
             return said
 
         def wording() -> Proposal:
@@ -203,16 +205,23 @@ class Landings:
 
         def written(message: str | None) -> None:
             if message:
-                self._merge(worker, branch, read, message=message)
+                self._merge(worker, branch, read, message=message, draft=dialog.draft)
 
-        draft = one_line(worker.task.strip().partition("\n")[0], 72)
-        self._requests.app.push_screen(
-            Compose(f"Squash {worker.name} into {branch}", draft, "The commit's message"), written
-        )
+        subject = one_line(worker.task.strip().partition("\n")[0], 72)
+        dialog = Compose(f"Squash {worker.name} into {branch}", subject, "The commit's message")
+        self._requests.app.push_screen(dialog, written)
 
     def _merge(
-        self, worker: Worker, branch: str, read: Overview | None, *, remove: bool = False, message: str | None = None
+        self,
+        worker: Worker,
+        branch: str,
+        read: Overview | None,
+        *,
+        remove: bool = False,
+        message: str | None = None,
+        draft: str = "",
     ) -> None:
+        """The `draft` of the message is kept until the merge is made."""
         name, doubts = worker.name, _doubts(worker)
         guarded = read.guarded if read else []
         reviewed = read.version if read else None
@@ -224,6 +233,7 @@ class Landings:
 
         def merge(verify: bool) -> str:
             said = sentence(self._host.work.land(name, structs.replace(how, verify=verify)))
+            self._requests.drafts.keep(draft, "")
             return f"{said} {self._remove_after_merge(name)}" if remove else said
 
         then = partial(self._offer_to_remove, name, others) if others and worker.work != "none" else None

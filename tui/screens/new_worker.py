@@ -25,6 +25,7 @@ from confine.model.spec import ANY_HOST, MOST_COPIES, MOST_RETRIES, THIS_HOST, S
 from confine.model.text import clean, one_line
 from tui.asking import ask, begin
 from tui.board import Board
+from tui.drafts import TASK
 from tui.look import typed, words
 from tui.messages import HoldKeys
 from tui.screens.dialogs import Dialog
@@ -43,8 +44,8 @@ _DEFAULTS: Choices = {
 }  # fmt: skip
 """The fields that are remembered."""
 _SERVERS = "servers of "
-_TASK, _FIELDS = "task", "fields"
-"""The keys of its drafts."""
+_FIELDS = "fields"
+"""The key of their draft."""
 _LABELS = {
     "folder": "Folder", "host": "Host", "engine": "Engine", "model": "Model", "agent": "Agent", "profile": "Profile",
     "checkout": "Works in", "name": "Name", "copies": "Copies", "check": "Check", "retries": "Retries", "cost": "Max $",
@@ -171,7 +172,7 @@ class NewWorker(Dialog[Order]):
         self._filled = _DEFAULTS
         """What the form itself has put in the fields. One that differs is the person's, and is left alone."""
         self._is_submitting = False
-        self._editor = Editor("What should it do?", draft=_TASK)
+        self._editor = Editor("What should it do?", draft=TASK)
         self._editor.takes_images = True
         hints = {
             "folder": "", "name": "from the task", "copies": "1", "model": "default", "agent": "qwen --acp",
@@ -280,7 +281,7 @@ class NewWorker(Dialog[Order]):
             await ask(self._board.host.starting.preview, order.spec, draft=not submit)
             if submit:
                 drafts = drafts_of(self)
-                order.drafts.update({_FIELDS: drafts.get(_FIELDS), _TASK: self._editor.sent()})
+                order.drafts.update({_FIELDS: drafts.get(_FIELDS), TASK: self._editor.sent()})
                 drafts.keep(_FIELDS, "")
                 self.finish(order)
         except (CrewError, OSError) as error:

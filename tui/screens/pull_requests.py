@@ -15,6 +15,12 @@ from confine.model.text import clean
 from tui.asking import ask, begin
 from tui.screens.dialogs import Dialog, text_box
 from tui.widgets.editor import Editor
+from tui.widgets.toned import drafts_of
+
+
+def draft_keys(name: str) -> tuple[str, str]:
+    """Of the title and the body. They are kept until the pull request is open."""
+    return f"title of {name}", f"pull request of {name}"
 
 
 class PullRequestForm(Dialog[Proposal]):
@@ -30,7 +36,9 @@ class PullRequestForm(Dialog[Proposal]):
         self._wording = wording
         self._said = text_box(text, "said")
         self._title = Input(placeholder="Reading the work…", compact=True, select_on_focus=False)
-        self._body = Editor("The body, in Markdown", draft=f"pull request of {name}")
+        self._title_key, body_key = draft_keys(name)
+        self._given_title = ""
+        self._body = Editor("The body, in Markdown", draft=body_key)
         self._draft = text_box("no")
         self._is_draft = self._is_filled = False
 
@@ -39,7 +47,12 @@ class PullRequestForm(Dialog[Proposal]):
         return [self._said, *rows, self._body]
 
     def on_mount(self) -> None:
+        self._title.insert_text_at_cursor(drafts_of(self).get(self._title_key))
         begin(self, self._fill)
+
+    def on_input_changed(self) -> None:
+        title = self._title.value
+        drafts_of(self).keep(self._title_key, "" if title == self._given_title else title)
 
     async def _fill(self) -> None:
         try:
@@ -48,7 +61,7 @@ class PullRequestForm(Dialog[Proposal]):
             self._complain(CrewError.of(error))
             return
         if not self._title.value:
-            self._title.value = wording.title or ""
+            self._title.value = self._given_title = wording.title or ""
             self._title.action_end()
         self._body.start_from(wording.body or "")
         self._title.placeholder, self._is_filled = "", True
@@ -68,7 +81,6 @@ class PullRequestForm(Dialog[Proposal]):
             except CrewError as error:
                 self._complain(error)
             else:
-                self._body.sent()
                 self.finish(proposal)
 
     def _complain(self, error: CrewError) -> None:

@@ -12,6 +12,7 @@ from confine.model.errors import CrewError
 from confine.model.shown import Worker
 from tui.asking import begin
 from tui.board import Board
+from tui.drafts import Drafts
 from tui.look import outcomes
 from tui.messages import Flash
 
@@ -22,8 +23,9 @@ Then = Callable[[], object] | None
 
 
 class Requests:
-    def __init__(self, app: App[None], board: Board) -> None:
+    def __init__(self, app: App[None], board: Board, drafts: Drafts) -> None:
         self.app = app
+        self.drafts = drafts
         self.board = board
         self.host = board.host
         self._threads = ThreadPoolExecutor(32)

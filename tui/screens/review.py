@@ -304,12 +304,14 @@ class ReviewView(Acting):
 
         def written(text: str | None) -> None:
             if text is not None:
+                self.steering.drafts.keep(dialog.draft, "")
                 others = [each for each in self._reader.marks.comments if each not in here]
                 self._mark(comments=[*others, structs.replace(blank, text=text)] if text else others)
 
         draft = "\n".join(each.text for each in here)
         hint, line = "It is kept until you press B", one_line(row.subject.text.strip(), 200)
-        self.app.push_screen(Compose(f"Comment on {blank.place}", draft, hint, about=line), written)
+        dialog = Compose(f"Comment on {blank.place}", draft, hint, about=line)
+        self.app.push_screen(dialog, written)
 
     def action_discard(self) -> None:
         text = as_message(self._reader.marks.comments).partition("\n\n")[2]

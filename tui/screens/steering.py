@@ -18,7 +18,7 @@ from confine.model.images import Image
 from confine.model.shown import Worker
 from tui.asking import ask_then, begin
 from tui.board import Board
-from tui.drafts import Drafts
+from tui.drafts import TASK, Drafts
 from tui.look import outcomes, typed, words
 from tui.messages import READ_PATIENCE, GoTo, HandOver, HoldKeys
 from tui.screens.landing import Landings
@@ -33,10 +33,9 @@ _START_PATIENCE = 5
 class Steering(Requests):
     def __init__(self, app: App[None], board: Board, drafts: Drafts, folder: str) -> None:
         """`folder` is where new workers start by default."""
-        super().__init__(app, board)
+        super().__init__(app, board, drafts)
         self.landings = Landings(self)
         self.folder = folder
-        self._drafts = drafts
 
     def new(self) -> None:
         from tui.screens.new_worker import NewWorker
@@ -52,8 +51,12 @@ class Steering(Requests):
                 starting, given = self.host.starting, self._images_in(spec.task)
                 workers = starting.start_copies(spec, copies, given) if copies > 1 else [starting.start(spec, given)]
             except (CrewError, OSError):
-                for key, text in order.drafts.items():
-                    self._drafts.keep(key, self._drafts.get(key) or text)
+                if self.drafts.get(TASK):  # the next task is being written
+                    self.drafts.set_aside(spec.task)
+                else:
+                    for key, text in order.drafts.items():
+                        self.drafts.keep(key, text)
+                self.drafts.save()  # the dashboard may have been left meanwhile
                 raise
             self.board.refresh(*(worker.name for worker in workers))
             lines = [started(worker, "Started") for worker in workers]
@@ -100,18 +103,15 @@ class Steering(Requests):
             try:
                 after = self.host.workers.send_with(name, text, self._images_in(text))
             except (CrewError, OSError):
-                key = f"refused by {name}"
-                self._drafts.keep(key, f"{self._drafts.get(key)}\n{text}".strip())
-                self._drafts.save()  # the dashboard may have been left meanwhile
+                self.drafts.give_back(name, text)
                 raise
             outcomes.check_started(after)
             return outcomes.delay(after) or ""
 
-        self._drafts.history.append(text)
         self.in_order(name, deliver)
 
     def _images_in(self, text: str) -> list[Image]:
-        return images.load(self.host.places, self._drafts.images_in(text))
+        return images.load(self.host.places, self.drafts.images_in(text))
 
     def send_back(self, worker: Worker) -> None:
         name = worker.name
@@ -131,7 +131,11 @@ class Steering(Requests):
         ask = worker.asks[0]
 
         def deliver(answer: Answer) -> str:
-            self.host.workers.answer(worker.name, ask.id, answer)
+            try:
+                self.host.workers.answer(worker.name, ask.id, answer)
+            except (CrewError, OSError):
+                self.drafts.give_back(worker.name, "\n".join(answer.texts))
+                raise
             return f"{'Answered' if answer.allow or answer.texts else 'Denied'} {worker.name}."
 
         def decided(answer: Answer | None) -> None:

@@ -1,5 +1,6 @@
 """What finished, failed, was blocked and was spent since the person last looked, by crew."""
 
+import textwrap
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -37,14 +38,16 @@ class SummaryView(Listing[Happened], Acting):
 
     def on_mount(self) -> None:
         self.update_body()
+        self.attention.read_summary()
         self.post_message(HoldKeys(lambda: not self._answers.is_waiting, READ_PATIENCE))
 
     def make_table(self) -> Table[Happened]:
         columns: list[Column[Happened]] = [
             Column("WORKER", 14, lambda row: (row.worker.name, "strong"), is_path=True),
             Column("OUTCOME", 10, lambda row: summary.KINDS[row.kind]),
-            Column("BLOCKED", 8, summary.blocked),
+            Column("BLOCKED", 7, summary.blocked),
             Column("SPENT", 6, lambda row: (summary.spent(row), "plain"), right=True),
+            Column("TOKENS", 6, lambda row: (summary.tokens(row), "plain"), right=True),
             Column("WHAT", 0, lambda row: (summary.what(row), "plain")),
         ]
         return Table(columns, lambda row: (row.worker.name, row.worker.created))
@@ -62,7 +65,8 @@ class SummaryView(Listing[Happened], Acting):
         self.table.empty = problem.with_fix if problem else nothing
         rows: list[Happened | Heading] = []
         for crew, members in summary.by_crew([row for row in found or [] if self.passes(row)]).items():
-            rows += [Heading(summary.heading(crew, members, self.board.machine.abbreviate)), *members]
+            heading = summary.heading(crew, members, self.board.machine.abbreviate)
+            rows += [*map(Heading, textwrap.wrap(heading, self.app.size.width - 4)), *members]
         return summary.period(since), rows
 
     def matching(self, rows: Sequence[Any]) -> tuple[Sequence[Any], int]:
@@ -75,7 +79,6 @@ class SummaryView(Listing[Happened], Acting):
             ("why", worker.detail),
             ("check", f"{worker.check}\n{worker.check_output}" if worker.check == "failed" else ""),
             ("blocked", "\n".join(dict.fromkeys(map(words.wanted, row.flags)))),
-            ("tokens", f"{row.tokens:,}" if row.tokens else ""),
             ("says", worker.result.strip()),
         ]
 

@@ -36,6 +36,7 @@ class Summary(Bar):
         for state, (label, tone) in STATES.items():
             if count := counts[state]:
                 mark, _, word = label.partition(" ")
+                word = "need you" if state == "needs_input" and count > 1 else word
                 spelt = detail == 3 or (detail == 2 and state in ("needs_input", "failed"))
                 text = f"{mark} {count} {word}" if spelt else f"{mark}{count}"
                 parts.append(

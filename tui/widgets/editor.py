@@ -14,6 +14,7 @@ from textual.widgets import TextArea
 from confine.model.shown import SlashCommand
 from confine.model.text import clean, one_line
 from tui.asking import ask_then
+from tui.drafts import message_to, refused_by
 from tui.widgets.toned import drafts_of
 
 _MOST_OFFERS = 8
@@ -77,7 +78,9 @@ class Editor(TextArea):
     def sent(self) -> str:
         """The text, which is then no draft any more."""
         text = self.text.strip()
-        drafts_of(self).history.extend(self._recalled[-1:])  # the draft, if an earlier message is sent in its place
+        if self._recalled:  # an earlier message is sent in place of the draft
+            drafts_of(self).set_aside(self._recalled[-1])
+        drafts_of(self).sent(text)
         self._keep("")
         self._recalled = []
         self._put(self._given)
@@ -87,7 +90,7 @@ class Editor(TextArea):
         if self._recalled and self.text == self._recalled[self._place]:
             return
         if self._recalled:  # a recalled text is being edited, and the arrows must still find the draft
-            drafts_of(self).history.append(self._recalled[-1])
+            drafts_of(self).set_aside(self._recalled[-1])
             self._recalled = []
         self._keep("" if self.text == self._given else self.text)
 
@@ -200,13 +203,13 @@ class ReplyBox(Editor):
     ]
 
     def __init__(self, worker: str) -> None:
-        super().__init__("@ names a file, / a command", draft=f"message to {worker}")
+        super().__init__("@ names a file, / a command", draft=message_to(worker))
         self.worker_name, self.takes_images = worker, True
         self.border_title = Content(f"To {worker}")
 
     def take_back(self) -> None:
         """A message that was turned down goes before whatever has been typed since."""
-        drafts, key = drafts_of(self), f"refused by {self.worker_name}"
+        drafts, key = drafts_of(self), refused_by(self.worker_name)
         if self.is_mounted and (refused := drafts.get(key)):
             self._put(f"{refused}\n{self.text}".strip())
             self._keep(self.text)

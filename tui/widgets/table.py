@@ -99,8 +99,9 @@ class Table(ScrollView, Generic[Row], can_focus=True):
 
     def _go(self, index: int, direction: int) -> None:
         index = max(0, min(index, len(self.rows) - 1))
-        if self.rows and isinstance(self.rows[index], Heading):
-            index += direction if index else 1
+        while self.rows and isinstance(self.rows[index], Heading):
+            direction = direction if index else 1
+            index += direction
         self._cursor = index
         self._reveal_cursor()
         self.repaint_changes()

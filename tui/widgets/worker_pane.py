@@ -19,6 +19,7 @@ from tui.asking import Answers
 from tui.board import Board
 from tui.conversation.blocks import Block, Diff, Note, fact_blocks
 from tui.conversation.window import Window
+from tui.drafts import message_to, refused_by
 from tui.look import access, words
 from tui.look.tones import Span, Tone
 from tui.widgets.bars import Tabs
@@ -121,7 +122,8 @@ class WorkerPane(Vertical):
         title = Content(f"{worker.name} · {worker.engine}{session}" if worker else "")
         if (self.border_title or "") != title.markup:
             self.border_title = title
-        draft = drafts_of(self).get(f"message to {worker.name}") if worker and not is_writing else ""
+        keys = (refused_by(worker.name), message_to(worker.name)) if worker and not is_writing else ()
+        draft = " ".join(map(drafts_of(self).get, keys)).strip()
         unsent = Content(f"m: {one_line(draft, 50)}" if draft else "")
         if (self.border_subtitle or "") != unsent.markup:
             self.border_subtitle = unsent
