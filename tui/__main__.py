@@ -2,19 +2,27 @@
 
 import _signal  # type: ignore[import-not-found]
 import gc
+import os
+import sys
 
 
 def main() -> None:
     # A Ctrl+C among the imports would print a traceback, and collecting there would find no garbage.
     handler = _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     gc.disable()
-    from tui import cli
+    if sys.argv[1:] or "_CREW_COMPLETE" in os.environ:  # a shell asks for completions with no argument
+        from tui.cli import main as program
+    else:
+        from tui import entry
+
+        def program() -> None:
+            entry.run(entry.open_dashboard)
 
     gc.freeze()
     gc.enable()
     try:
         _signal.signal(_signal.SIGINT, handler)
-        cli.main()
+        program()
     except KeyboardInterrupt:
         raise SystemExit(1) from None
 

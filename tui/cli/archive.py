@@ -13,7 +13,8 @@ from confine.host import reports
 from confine.model.errors import CrewError
 from confine.model.removed import DAY, Holding, Kind, split_reference
 from confine.model.text import one_line, parse_seconds
-from tui.cli.shared import complain, json_option, name_silent_hosts, open_host, print_json, print_table, say, warn
+from tui.cli.shared import json_option, name_silent_hosts, print_json, print_table, say, warn
+from tui.entry import complain, open_host
 from tui.look import removed, words
 
 _KINDS: dict[Kind, str] = {

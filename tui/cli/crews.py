@@ -9,15 +9,8 @@ import click
 from confine.host.host import Host
 from confine.model.shown import Move, Worker
 from confine.model.spec import Spec
-from tui.cli.shared import (
-    REFUSED,
-    complain,
-    open_host,
-    profile_option,
-    profile_reference,
-    say,
-    warn,
-)
+from tui.cli.shared import profile_option, profile_reference, say, warn
+from tui.entry import REFUSED, complain, open_host
 from tui.look import words
 
 

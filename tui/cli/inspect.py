@@ -20,10 +20,8 @@ from confine.model.text import clean, one_line
 from tui.cli.shared import (
     absolute,
     archived_option,
-    complain,
     json_option,
     name_silent_hosts,
-    open_host,
     print_facts,
     print_json,
     print_table,
@@ -32,6 +30,7 @@ from tui.cli.shared import (
     say,
     worker_argument,
 )
+from tui.entry import complain, open_host
 from tui.look import cells, removed, words
 
 _COLUMNS: dict[str, Callable[[Worker], str]] = {

@@ -1,6 +1,5 @@
 """Commands for getting started and for setting up."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -13,15 +12,8 @@ from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError, Refused
 from confine.model.text import one_line
-from tui.cli.shared import json_option, open_host, print_json, profile_reference, say
-
-
-def prepare_terminal() -> None:
-    """Call before importing Textual."""
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise CrewError("The dashboard needs a terminal.", "In a script, use: crew list --json")
-    os.environ.setdefault("TEXTUAL_FPS", "200")  # a key waits for the next frame, and no change means no frame
-    gc.set_threshold(8_000)  # each drawn line makes dozens of short-lived objects; any higher, and garbage piles up
+from tui.cli.shared import json_option, print_json, profile_reference, say
+from tui.entry import open_host, prepare_terminal
 
 
 @click.command()

@@ -17,20 +17,10 @@ from confine.model.profile_spec import is_path
 from confine.model.shown import Worker
 from confine.model.spec import ANY_HOST, MOST_TOKENS, Caps
 from confine.model.text import clean, one_line, parse_seconds
+from tui.entry import REFUSED, complain, open_host
 from tui.look import outcomes, words
 
-REFUSED = 125
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def open_host() -> Host:
-    """This machine, joined with those in hosts.toml if there is such a file."""
-    host = Host()
-    if not os.path.lexists(host.places.hosts_file):
-        return host
-    from confine.remote.near.hosts import Hosts
-
-    return Hosts(host.places).joined
 
 
 def name_silent_hosts(host: Host) -> None:
@@ -40,13 +30,6 @@ def name_silent_hosts(host: Host) -> None:
 
 def say(text: str) -> None:
     click.echo(clean(text))
-
-
-def complain(reason: str, fix: str) -> None:
-    """A reason may end in a colon, and then quote the lines of a program, such as a hook."""
-    cause, quotes, quoted = reason.partition(":\n")
-    lines = "".join(f"\n  | {one_line(line)}" for line in quoted.split("\n"))
-    click.echo(f"crew: {one_line(cause)}{quotes and ':' + lines}\nfix: {one_line(fix)}", err=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -20,7 +20,6 @@ from tui.cli.shared import (
     exit_unless_started,
     host_option,
     json_option,
-    open_host,
     print_json,
     profile_option,
     profile_reference,
@@ -29,6 +28,7 @@ from tui.cli.shared import (
     warn,
     worker_argument,
 )
+from tui.entry import open_host
 from tui.look import outcomes, words
 
 

@@ -3,7 +3,8 @@
 import click
 
 from confine.host import reports
-from tui.cli.shared import exit_unless_started, json_option, open_host, print_json, print_table, say, worker_argument
+from tui.cli.shared import exit_unless_started, json_option, print_json, print_table, say, worker_argument
+from tui.entry import open_host
 from tui.look import outcomes, words
 
 _TURN = click.IntRange(0, 2**31 - 1)

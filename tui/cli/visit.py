@@ -6,7 +6,8 @@ import sys
 import click
 
 from confine.model.text import unpack_words
-from tui.cli.shared import exit_unless_started, open_host, say, worker_argument
+from tui.cli.shared import exit_unless_started, say, worker_argument
+from tui.entry import open_host
 
 
 @click.command()

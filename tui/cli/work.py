@@ -13,16 +13,15 @@ from confine.model.shown import Worker, with_work_for
 from confine.model.text import one_line
 from tui.cli.shared import (
     archived_option,
-    complain,
     json_option,
     name_silent_hosts,
-    open_host,
     print_json,
     say,
     text_or_stdin,
     worker_argument,
     workers_argument,
 )
+from tui.entry import complain, open_host
 from tui.look import outcomes
 
 no_verify_option = click.option("--no-verify", is_flag=True, help="Skip your git hooks.")

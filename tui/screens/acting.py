@@ -159,7 +159,8 @@ class Acting(View):
 
 def _prompts(host: Host, name: str) -> list[str]:
     page = host.journals.read_backward(name, host.journals.size(name), _HISTORY_BYTES)
-    return [event.text for _, event in page.entries if isinstance(event, Prompt)]
+    sent = [event.text for _, event in page.entries if isinstance(event, Prompt)]
+    return [text.partition("\n\n")[2] if text.startswith("[From crew]") else text for text in sent]
 
 
 def _applies(action: Action, worker: Worker) -> bool:

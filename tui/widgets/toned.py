@@ -43,14 +43,14 @@ class Bar(Widget):
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._parts: Parts = []
+        self._parts: Parts | None = None
 
     def parts(self, width: int) -> Parts:
         raise NotImplementedError
 
     def update(self) -> None:
         """Repaint only if something changed, so that an idle dashboard draws nothing."""
-        if self.parts(self.size.width) != self._parts:
+        if self._parts is not None and self.parts(self.size.width) != self._parts:
             self.refresh()
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
@@ -64,7 +64,7 @@ class Bar(Widget):
 
     async def on_click(self, event: events.Click) -> None:
         edge = 0
-        for spans, action in self._parts:
+        for spans, action in self._parts or ():
             edge += spans_width(spans)
             if event.x < edge:
                 if action:
