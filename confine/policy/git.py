@@ -226,7 +226,8 @@ def is_exposed(places: Places, command: str) -> bool:
     """Whether a shell line names a file that a worker could have written, by its whole path or as a program on PATH."""
     exposed, search = trust.exposed_places(places), programs.environment(places)["PATH"]
     command = re.sub(r"\$\{?(\w+)\}?", lambda found: places.env.get(found[1], found[0]), command)
-    words = words_of(command)
+    loosened = re.sub(r"[:,@]|(?<!\w)-\w+(?=~?/)", " ", command)  # as in -K/file, @/file and /one:/other
+    words = list(dict.fromkeys([*words_of(command), *words_of(loosened)]))
     named = [places.expand(word, "/") for word in words if word.startswith(("/", "~/"))]
     bare = [prefix + word for word in words if "/" not in word for prefix in ("", "git-", "git-credential-")]
     named += filter(None, (shutil.which(name, path=search) for name in bare))

@@ -70,7 +70,8 @@ def test_notify_runs_nothing_that_a_worker_could_have_written(world):
     world.workers.store.create()
     script = write(world.folder / "tell", "#!/bin/sh\n")
     script.chmod(0o755)
-    forms = ([script], ["~/work/tell"], ["sh", script], ["sh", "-c", "cat | $HOME/work/tell"])
+    forms = [[script], ["~/work/tell"], ["sh", script], ["sh", "-c", "cat | $HOME/work/tell"]]
+    forms += [["true", word] for word in (f"-sK{script}", f"@{script}", f"PATH=/usr/bin:{world.folder}")]
     for words in forms:
         notifying(world, *words)
         assert notify.command(world.places)
