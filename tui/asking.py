@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from typing import Generic, ParamSpec, TypeVar, cast
 
+from msgspec import Struct
 from textual.dom import DOMNode
 from textual.worker import Worker
 
@@ -49,8 +49,7 @@ def ask_then(
     return lambda: worker.is_finished
 
 
-@dataclass
-class _Answer(Generic[Value]):
+class _Answer(Struct, Generic[Value]):
     version: object
     value: Value | None = None
     problem: CrewError | None = None

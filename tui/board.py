@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from concurrent.futures import wait
-from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from confine import files
 from confine.host.calls import Watch
@@ -31,19 +31,18 @@ _STOP_PATIENCE = 5.0
 _PREFERENCES = ("theme", "grouping", "put-off", drafts.PREFERENCE)
 
 
-class Alert(NamedTuple):
+class Alert(Struct, frozen=True):
     """What can't wait for the person: a question, or a high flag."""
 
     text: str
     key: str
 
 
-@dataclass
-class Change:
+class Change(Struct):
     urgent: bool = False
     """It can't wait for the next tick of the clock."""
-    alerts: list[Alert] = field(default_factory=list)
-    endings: list[str] = field(default_factory=list)
+    alerts: list[Alert] = []
+    endings: list[str] = []
 
 
 class Board:

@@ -1,5 +1,6 @@
 """The reply box, drafts, and the keys."""
 
+import re
 import time
 from importlib import import_module
 
@@ -150,3 +151,11 @@ def test_every_key_of_every_view_has_its_one_meaning_in_the_help():
             if binding.key not in moves and not binding.action.startswith("move("):
                 assert binding.tooltip == keys.MEANINGS[binding.key][1]
     assert len(keys.MEANINGS) == sum(map(len, keys.GROUPS.values())) and len(views) > 10
+
+
+@pytest.mark.fast
+async def test_the_help_of_the_list_has_all_its_keys(world):
+    async with dashboard(world, (160, 90)) as screen:
+        await screen.press("?")
+        listed = [binding.tooltip for binding in screen.app.home.BINDINGS if binding.tooltip]
+        await screen.sees(*map(re.escape, listed), "Open what is selected")

@@ -1,10 +1,10 @@
 """The frame that every view shares: the summary, a line for results, a search box and the keys."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
+from msgspec import Struct
 from textual import actions, events
 from textual.app import ComposeResult
 from textual.binding import BindingType
@@ -40,8 +40,7 @@ LISTING = ANYWHERE | {"/": "search"}
 Row = TypeVar("Row")
 
 
-@dataclass(frozen=True)
-class Desk:
+class Desk(Struct, frozen=True):
     """What every view works with."""
 
     board: Board

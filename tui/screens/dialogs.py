@@ -137,7 +137,7 @@ class Help(Dialog[None]):
     def __init__(self, bindings: dict[str, Binding]) -> None:
         """By their lines of help."""
         super().__init__("Keys")
-        self._listed = bindings
+        self._listed = {keys.MEANINGS["enter"][1]: Binding("enter", "choose")} | bindings  # every table has it
 
     def body(self) -> Iterable[Widget]:
         groups = {

@@ -1,9 +1,9 @@
 """A table that draws only its visible rows. Textual's DataTable takes most of a core at this rate of change."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
+from msgspec import Struct
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from textual import events
@@ -22,8 +22,7 @@ Row = TypeVar("Row")
 _ROOMY = 140
 
 
-@dataclass(frozen=True)
-class Column(Generic[Row]):
+class Column(Struct, Generic[Row], frozen=True):
     title: str
     width: int
     """Zero shares out what the others leave."""
@@ -35,8 +34,7 @@ class Column(Generic[Row]):
     """Long text is cut in the middle."""
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     """A row that titles the rows below it, and that the cursor passes over."""
 
     text: str
