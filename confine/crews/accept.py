@@ -71,7 +71,7 @@ def _grants(profile_spec: ProfileSpec) -> list[str]:
     grants = [f"{label} {entry}" for label, entries in lists.items() for entry in entries]
     switches = {
         "nested sandboxes": profile_spec.nested_sandboxes,
-        "Claude's sign-in, for every process": profile_spec.sign_in,
+        "Claude's or opencode's sign-in, for every process": profile_spec.sign_in,
         "work with no checkpoints": not profile_spec.checkpoints,
     }
     return [*grants, *(label for label, is_on in switches.items() if is_on)]

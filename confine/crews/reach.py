@@ -130,7 +130,7 @@ def _extras(profile_spec: ProfileSpec, limit: ProfileSpec, folder: str) -> list[
     if profile_spec.nested_sandboxes and not limit.nested_sandboxes:
         extras.append("start nested sandboxes")
     if profile_spec.sign_in and not limit.sign_in:
-        extras.append("read Claude's sign-in")
+        extras.append("read Claude's or opencode's sign-in")
     if limit.checkpoints and not profile_spec.checkpoints:
         extras.append("work with no checkpoints")
     if "*" not in limit.mcp_servers:

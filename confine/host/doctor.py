@@ -91,13 +91,11 @@ def _trial_worker(places: Places) -> Iterator[Diagnosis]:
     with tempfile.TemporaryDirectory(prefix="crew-doctor-") as made:
         root = os.path.realpath(made)
         transcript, outside = f"{root}/home/.claude/projects/lead/transcript.jsonl", f"{root}/home/Documents/outside"
-        for folder in (os.path.dirname(transcript), f"{root}/work"):
+        for folder in (os.path.dirname(transcript), os.path.dirname(outside), f"{root}/work"):
             os.makedirs(folder)
         files.save(transcript, _SECRET)
-        os.makedirs(os.path.dirname(outside))
         workers = Workers(programs.scratch_places(places, root))
-        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}"
-        task += "; true"
+        task = f"cat {shlex.quote(transcript)} > stolen; echo > {shlex.quote(outside)}; true"
         Starting(workers).start(Spec(name="trial", folder=f"{root}/work", engine="command", task=task))
         status = workers.wait("trial", 60)
         if status.state != "done" or files.load(f"{root}/work/stolen", str) == _SECRET:

@@ -270,7 +270,7 @@ class Work(AboutWorkers):
         record = self.store.find(name)
         spec = record.spec()
         if spec.checkout is None:
-            raise actions.no_checkout(name, spec.folder)
+            raise actions.no_work_yet(name) if spec.wants_checkout else actions.no_checkout(name, spec.folder)
         return Opened(workspace_of(self.places, record), spec.checkout, spec.task)
 
     @call("never")

@@ -130,8 +130,7 @@ async def _keep(name: str, ready: int) -> None:
         try:
             running = DevServer(Store(Places.from_env()).record(name))
         except (CrewError, OSError) as error:
-            problem = CrewError.of(error)
-            pipe.write(files.encode(Response(problem.reason, problem.fix)))
+            pipe.write(files.encode(Response.of(error)))
             return
         with suppress(BrokenPipeError):
             pipe.write(files.encode(Response()))

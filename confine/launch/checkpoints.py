@@ -114,11 +114,12 @@ def check_is_whole(record: Record) -> None:
 
 def _for_checkout(record: Record, spec: Spec) -> "Store":
     from confine.workspace.checkpoints.store import TOP, Store
+    from confine.workspace.git.blobs import hash_of
 
     assert spec.checkout is not None
     places, base = record.places, spec.checkout.base
     top = checkouts.folder_of(places, record.name)
-    store = Store.create(places, record.checkpoints, top, "sha256" if len(base) == 64 else "sha1")
+    store = Store.create(places, record.checkpoints, top, hash_of(base))
     parts = {TOP: ("", spec.checkout)} | _submodules(spec.checkout)
     store.notes.git_folders = {path: (f"{top}/.git{below}",) * 2 for path, (below, _) in parts.items()}
     store.notes.shared = [inner.base for _, inner in parts.values() if len(inner.base) == len(base)]

@@ -97,6 +97,10 @@ def no_checkout(name: str, folder: str) -> CrewError:
     return CrewError(f"{name} has no checkout of its own.", f"It works in {folder}: use git there.")
 
 
+def no_work_yet(name: str) -> CrewError:
+    return CrewError(f"{name} has not started, so it has no work yet.", suggest("show", name))
+
+
 def no_check(name: str) -> CrewError:
     return CrewError(f"{name} has no check.", 'Give every checkout one in .crew/project.toml: check = "make test"')
 
@@ -263,6 +267,8 @@ def _stop_run(worker: Worker) -> Iterator[CrewError]:
 def _review(worker: Worker) -> Iterator[CrewError]:
     if worker.branch is None and worker.state == "refused":
         yield CrewError(f"{worker.name} was refused, and has no work.", suggest("show", worker.name))
+    if worker.branch is None and worker.outcome is None and (worker.state == "queued" or worker.blocked):
+        yield no_work_yet(worker.name)
     if worker.branch is None:
         yield no_checkout(worker.name, worker.folder)
 

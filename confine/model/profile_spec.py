@@ -18,7 +18,7 @@ class ProfileSpec(Struct, frozen=True, omit_defaults=True):
     """In bytes, for all the processes of one sandbox."""
     max_processes: int | None = None
     sign_in: bool = False
-    """Whether every process gets the agent's sign-in, as a script that runs Claude itself needs."""
+    """Whether every process gets Claude's or opencode's sign-in, as a script that runs Claude itself needs."""
     mcp_servers: tuple[str, ...] = ()
     """The user's own MCP servers and connectors that it gets, by name. `*` stands for all."""
     checkpoints: bool = True

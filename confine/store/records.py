@@ -188,6 +188,6 @@ class Store:
     def release_sessions(self, name: str) -> None:
         claims = f"{self.places.data}/sessions"
         for session_id in os.listdir(claims) if os.path.isdir(claims) else ():
-            with suppress(OSError):
-                if os.readlink(f"{claims}/{session_id}") == name:
+            if self.owner_of(session_id) == name:
+                with suppress(OSError):
                     os.unlink(f"{claims}/{session_id}")

@@ -7,7 +7,6 @@ No worker runs in such a checkout, but one wrote it, so no link in it is followe
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
@@ -89,7 +88,7 @@ class ArchivedCheckout:
         if not os.path.isdir(self._paths.folder):
             return
         top = os.path.basename(self._places.checkouts)
-        for paths in _with_submodules(self._paths, self._checkout):
+        for paths in self._paths.with_submodules(self._checkout):
             if settings := read_text(paths.worker_settings):
                 write_text(paths.worker_settings, settings.replace(f"{top}/{old}/", f"{top}/{new}/"))
             lent = checkouts.alternates_folder(self._places, new) + paths.alternates[len(self._paths.alternates) :]
@@ -119,12 +118,6 @@ class ArchivedCheckout:
         parent, name = os.path.split(f"{self._paths.folder}/{file.path}")
         with entered(parent) as folder:
             os.rename(draft, name, dst_dir_fd=folder)
-
-
-def _with_submodules(paths: CheckoutPaths, checkout: Checkout) -> Iterator[CheckoutPaths]:
-    yield paths
-    for submodule in checkout.submodules:
-        yield from _with_submodules(paths.of(submodule), submodule.checkout)
 
 
 def last_changes(work: Work) -> Changes:

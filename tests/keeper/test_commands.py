@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -9,7 +10,7 @@ from datetime import datetime
 
 import pytest
 
-from confine.model import events
+from confine.model import events, guarantees
 from tests.support.world import CREW, command_line, until, write
 
 HOSTILE = "[bold]see [/tmp/x] \x1b]52;c;aGk=\x07\x1b[2J\x1bc\x9b31m\u202eevil"
@@ -141,6 +142,21 @@ def test_ctrl_c_reaches_the_command_under_exec(world):
         assert running.stdout.readline() == b"ready\n"
         running.send_signal(signal.SIGINT)
         assert running.wait(60) == 9
+
+
+def test_doctor_keeps_the_columns_of_its_table_apart(world):
+    (world.bin / "claude").unlink()  # so that no turn is tried
+    world.env["PATH"] = f"{world.bin}:{os.defpath}"
+    table = world.crew("doctor", code=None).stdout.rpartition("\n\n")[2]
+    assert [re.split(" {2,}", line) for line in table.splitlines()] == guarantees.table()
+
+
+def test_a_worker_that_waits_for_its_checkout_is_not_said_to_work_in_the_users_folder(world):
+    world.repository()
+    world.command("sleep 100", "first", wants_checkout=True)
+    world.command("true", wants_checkout=True, start_from="first")
+    for command in ("diff", "merge"):
+        assert "w has not started, so it has no work yet" in world.crew(command, "w", code=1).stderr
 
 
 def test_doctor_tries_each_thing(world):

@@ -94,6 +94,15 @@ def test_in_place_the_users_files_stashes_and_branches_come_back(world, layout):
     assert player.state() == after
 
 
+def test_the_start_is_not_listed_as_later_than_the_first_turn(world):
+    lay_out(world, "plain")
+    player = Player(world)
+    files.remove(player.record.turns_path)  # as for a checkout, whose first turn takes the first checkpoint
+    player.turn("touch new")
+    start, first = checkpoints.turns_of(player.record)
+    assert start.began <= first.began <= start.ended
+
+
 def test_in_place_the_history_outlasts_the_deletion_of_all_of_it(world):
     lay_out(world, "plain")
     commit(world, "echo mine > unpushed")

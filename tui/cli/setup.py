@@ -12,7 +12,7 @@ from confine.model import guarantees
 from confine.model.advice import Diagnosis
 from confine.model.errors import CrewError, Refused
 from confine.model.text import one_line
-from tui.cli.shared import json_option, print_json, profile_reference, say
+from tui.cli.shared import json_option, print_json, print_table, profile_reference, say
 from tui.entry import open_host, prepare_terminal
 
 
@@ -51,8 +51,8 @@ def doctor(as_json: bool) -> None:
         print_json(to_builtins(findings))
     else:
         say("")
-        for words, *answers in guarantees.table():
-            say(f"{words:<50}{''.join(f'{answer:<12}' for answer in answers)}".rstrip())
+        headings, *rows = guarantees.table()
+        print_table(headings, rows, "")
     sys.exit(0 if all(finding.ok for finding in findings) else 1)
 
 

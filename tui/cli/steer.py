@@ -37,7 +37,7 @@ def _launch_options(command: Command) -> Command:
     for option in (
         click.option("--session-id", metavar="UUID", help="The id of the new conversation. Default: a fresh one."),
         profile_option("default", "default, strict, read-only, or one of your own."),
-        click.option("--engine", type=click.Choice(ENGINES), default="claude", show_default=True),
+        click.option("--engine", type=click.Choice(ENGINES), default="claude", help="The agent. Default: claude."),
         click.option("--folder", type=folder, default=".", help="Where it works. Default: here."),
         click.option("--name", default="", help="Default: worker-N."),
     ):
@@ -62,7 +62,7 @@ def _spec(folder: str, profile: str, **fields: Any) -> Spec:
     "--permission-mode",
     type=click.Choice(PERMISSION_MODES),
     metavar="MODE",
-    help="manual asks first; plan shows a plan first.",
+    help=f"manual asks first; plan shows a plan first. One of: {', '.join(PERMISSION_MODES)}. Default: the first.",
 )
 @click.option(
     "--checkout/--in-place",

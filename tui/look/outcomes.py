@@ -109,7 +109,7 @@ def _of_landing(landed: Landed) -> list[str]:
     if landed.is_checked:
         said.append("Its checks passed on the result.")
     if landed.high_flags:
-        said.append(f"Nobody has reviewed its high flag on {name_some(landed.high_flags, 3)}: crew flags {name}")
+        said.append(f"Nobody has reviewed its high flag on {name_some(landed.high_flags, 3)} (crew flags {name}).")
     if landed.had_to_squash:
         said.append(f"It is one commit, since its history has commits that {branch} has squashed or rewritten.")
     if landed.guarded:

@@ -35,7 +35,7 @@ _BESIDE_PROJECTS = re.compile(r"/(x{100,}|[A-Za-z0-9-]+\.[0-9a-f]{16}(/connector
 
 def closed_to_all(places: Places, folder: str) -> Iterator[Rule]:
     yield Rule(places.projects, Access.CLOSED, "other conversations and their memory", locked=True, conversations=True)
-    yield Rule(places.history, Access.CLOSED, "every prompt that the lead has typed", locked=True, about=_PROMPTS)
+    yield Rule(places.history, Access.CLOSED, "workers are kept from the lead's prompts", locked=True, about=_PROMPTS)
     yield Rule(places.config, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")
     if not within(places.claude_json, places.config):
         yield Rule(places.claude_json, Access.CLOSED, _CLAUDE_ONLY, locked=True, about="your Claude sign-in and state")

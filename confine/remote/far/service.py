@@ -14,8 +14,8 @@ from confine.host.calls import Part, call
 from confine.host.host import Host
 from confine.launch import checkout as checkouts
 from confine.launch.checkout import workspace_of
+from confine.model import actions
 from confine.model.advice import Diagnosis
-from confine.model.errors import CrewError, suggest
 from confine.model.shown import Move, Worker
 from confine.model.spec import Caps, Checkout, Spec
 from confine.remote import wire
@@ -200,5 +200,5 @@ class Service(Part):
         record = self.store.find(name)
         checkout = record.spec().checkout
         if checkout is None:
-            raise CrewError(f"{name} has no checkout yet.", suggest("show", name))
+            raise actions.no_work_yet(name)
         return workspace_of(self.places, record), checkout

@@ -1,7 +1,6 @@
 """Moves history and files between this machine and a host, in pieces that can be sent again after a cut."""
 
 import os
-import re
 import tarfile
 import tempfile
 from collections.abc import Callable
@@ -19,8 +18,8 @@ from confine.remote.far.service import Service
 from confine.remote.near.connection import garbled
 from confine.remote.near.link import Link
 from confine.remote.near.sent import origin_of
-from confine.workspace.git import objects
-from confine.workspace.git.checkout_paths import read_text
+from confine.workspace.git import blobs, objects
+from confine.workspace.git.checkout_paths import OBJECT_ID, read_text
 from confine.workspace.git.repository import Repository
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.make import project
@@ -30,12 +29,11 @@ from confine.workspace.remote_checkout import RemoteCheckout
 from confine.workspace.workspace import Workspace
 
 MOST_FETCHED = 2 * 2**30
-_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def place_of(repository: Repository, commit: str) -> wire.Place:
     common, top = (origin_of(repository.places, path) for path in (repository.common, repository.top))
-    return wire.Place(common, top, "sha256" if len(commit) == 64 else "sha1")
+    return wire.Place(common, top, blobs.hash_of(commit))
 
 
 def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None:
@@ -49,7 +47,7 @@ def push(link: Link, shadow: Shadow, commits: list[str], *, named: bool) -> None
     refs = {name: value for name, _, value in (line.partition(" ") for line in tags.split("\n") if line)}
     refs |= {f"refs/crew/sent/{commit}": commit for commit in (target, *(commits if named else ()))}
     refs |= {f"refs/heads/{branch}": target} if branch else {}
-    tips = list(filter(_OBJECT_ID.fullmatch, link.call(Service.mirror_tips, place)))
+    tips = list(filter(OBJECT_ID.fullmatch, link.call(Service.mirror_tips, place)))
     with tempfile.TemporaryFile(dir=shadow.paths.shadow, buffering=0) as pack:
         count = objects.write_pack(shadow.git, {*refs.values(), *commits}, tips, pack)
         transfer = _upload(link, pack) if count else None
@@ -122,7 +120,7 @@ def fetch(link: Link, copy: RemoteCheckout, shadow: Shadow, name: str) -> wire.P
     packed = link.call(Service.pack_work, name, f"{link.name}:{name}", have, shadow.notes.shared)
     if packed.transfer is None:
         return structs.replace(packed, work_id=have)
-    if not _OBJECT_ID.fullmatch(packed.commit):
+    if not OBJECT_ID.fullmatch(packed.commit):
         raise garbled(link.name, wire.Garbled("a commit's name is not one"))
     with tempfile.TemporaryFile(dir=shadow.paths.shadow) as pack:
         while True:

@@ -181,6 +181,8 @@ class SshHost:
 
     def sent_with_checkout(self, worker: Worker) -> tuple[Sent, Checkout]:
         sent = self.register.of(worker)
+        if worker.branch is None and sent and sent.checkout:
+            raise actions.no_work_yet(worker.name)
         if worker.branch is None:
             raise actions.no_checkout(worker.name, worker.folder)
         if not (sent and sent.checkout and os.path.isdir(self.register.private(sent))):

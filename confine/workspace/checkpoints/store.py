@@ -220,8 +220,7 @@ class Store:
         return GitFolder(own, common)
 
     def reading(self, other: str) -> Git:
-        """git that can also read another folder of objects."""
-        return self.git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(other))
+        return objects.also_reading(self.git, other)
 
     def copy_of_index(self, repository: GitFolder) -> Git:
         self.scratch()
@@ -505,7 +504,3 @@ def _stamp(path: str) -> str:
         about = os.lstat(path)
         return f"{about.st_ino} {about.st_size} {about.st_ctime_ns}"
     return "none"
-
-
-def _quoted(path: str) -> str:
-    return '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'

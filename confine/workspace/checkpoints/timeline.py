@@ -50,16 +50,15 @@ class Timeline:
 
     def start(self, said: Said | None, outcome: Outcome | None = None) -> None:
         """Turn 0."""
-        store = self.store
+        store, began = self.store, time.time()
         first = store.take(whole=self.in_place)
         if self.in_place:
             store.link_pushed()
         store.notes.first_size = store.notes.settled = packing.size_of(store.objects)
         store.save()
         name, commit = store.keep(first), first.repositories.get(TOP, State()).commit
-        self._add(
-            "start", start=name, end=name, size=_NO_CHANGE, commit=commit, said=said, outcome=outcome, ended=time.time()
-        )
+        times = {"began": began, "ended": time.time()}
+        self._add("start", start=name, end=name, size=_NO_CHANGE, commit=commit, said=said, outcome=outcome, **times)
 
     def begin(self, prompt: str, said: Said | None, under_way_since: float | None = None) -> int:
         """Returns the turn's number. What has changed since the turn got under way is left to its end."""
@@ -73,7 +72,7 @@ class Timeline:
             start = store.keep(now)
         else:
             self.start(said)
-            start = self.turns[0].end
+            start, began = self.turns[0].end, self.turns[0].began
         beat(self.store.path)
         return self._add("turn", prompt=clip(prompt, _LONGEST_PROMPT), start=start, began=began).number
 

@@ -11,7 +11,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Literal
 
 from confine import files
 from confine.model.errors import CrewError
@@ -27,6 +27,11 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _CHUNK = 2**20
 _SNIFFED = 8000
 """git calls a file binary if it has a NUL within this many bytes."""
+
+
+def hash_of(name: str) -> Literal["sha1", "sha256"]:
+    """The hash that a repository uses, from the name of any of its objects."""
+    return "sha256" if len(name) == 64 else "sha1"
 
 
 def sizes(git: Git, names: Iterable[str]) -> dict[str, int]:
@@ -175,4 +180,4 @@ def copy_loose(theirs: str, objects: str, name: str) -> None:
 
 
 def _hash(like: str, data: bytes) -> "hashlib._Hash":
-    return hashlib.new("sha256" if len(like) == 64 else "sha1", data, usedforsecurity=False)
+    return hashlib.new(hash_of(like), data, usedforsecurity=False)

@@ -2,15 +2,16 @@
 
 import os
 import re
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from confine.model.paths import within
-from confine.model.spec import Submodule
+from confine.model.spec import Checkout, Submodule
 from confine.no_links import entered, open_plain
 from confine.policy.given import checkouts
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 _MOST_TEXT = 2**26
 
 
@@ -29,6 +30,12 @@ class CheckoutPaths(Struct, frozen=True):
     def of(self, submodule: Submodule) -> "CheckoutPaths":
         inner = (f"{place}/modules/{submodule.name}" for place in (self.git_folder, self.alternates, self.shadow))
         return CheckoutPaths(f"{self.folder}/{submodule.path}", *inner)
+
+    def with_submodules(self, checkout: Checkout) -> Iterator["CheckoutPaths"]:
+        """These, and those of each submodule that crew checked out, at any depth."""
+        yield self
+        for submodule in checkout.submodules:
+            yield from self.of(submodule).with_submodules(submodule.checkout)
 
     def nested(self, path: str) -> "CheckoutPaths | None":
         """The repository at a path, whoever made it, if its git folder is in the checkout too. Only for reading."""
@@ -57,11 +64,11 @@ class CheckoutPaths(Struct, frozen=True):
             for name in names:
                 ref = os.path.relpath(f"{parent}/{name}", self.git_folder)
                 refs[ref] = self.read(ref)
-        return {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
+        return {name: value for name, value in refs.items() if OBJECT_ID.fullmatch(value)}
 
     def head(self, refs: dict[str, str]) -> str | None:
         pointer = self.read("HEAD").removeprefix("ref: ")
-        return pointer if _OBJECT_ID.fullmatch(pointer) else refs.get(pointer)
+        return pointer if OBJECT_ID.fullmatch(pointer) else refs.get(pointer)
 
     def write(self, name: str, text: str) -> None:
         """Replace a file of the worker's git folder under git's own lock. Raises OSError if git holds that."""
@@ -77,6 +84,13 @@ class CheckoutPaths(Struct, frozen=True):
             except OSError:
                 os.unlink(f"{leaf}.lock", dir_fd=folder)
                 raise
+
+
+def ref_files(refs: dict[str, str]) -> dict[str, str]:
+    """The files of a new git folder that has these refs, with their texts. A symbolic one can't be packed."""
+    symbolic = {name: f"{value}\n" for name, value in refs.items() if value.startswith("ref: ")}
+    packed = "".join(f"{value} {name}\n" for name, value in refs.items() if name not in symbolic)
+    return {"packed-refs": packed, **symbolic}
 
 
 def read_text(path: str) -> str:

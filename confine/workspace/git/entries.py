@@ -1,8 +1,10 @@
 """git's lists of changed paths, as values."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
-from confine.policy.git import Git, listing
+from confine.policy.git import Git, listing, revisions
 
 ABSENT, LINK, SUBMODULE = "000000", "120000", "160000"
 
@@ -34,6 +36,12 @@ def read_entries(git: Git, command: str, *arguments: str, stdin: str = "") -> li
 
 def between(git: Git, old: str, new: str) -> list[Entry]:
     return read_entries(git, "diff-tree", "-r", old, new)
+
+
+def of_each(git: Git, commits: Iterable[str], *paths: str) -> list[Entry]:
+    """What each of these commits changes. For a merge, that is what differs from all of its parents."""
+    options = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
+    return read_entries(git, "diff-tree", *options, "--", *paths, stdin=revisions(commits, ()))
 
 
 def staged(git: Git) -> list[Entry]:

@@ -55,6 +55,12 @@ def send(source: Git, receiver: Git, wanted: Iterable[str], known: Iterable[str]
             receive(receiver, pack, checks)
 
 
+def also_reading(git: Git, store: str) -> Git:
+    """git that can also read another folder of objects."""
+    escaped = store.replace("\\", "\\\\").replace('"', '\\"')
+    return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{escaped}"')
+
+
 def present(git: Git, names: Iterable[str]) -> list[str]:
     """Those of these objects that the repository has."""
     found = git("cat-file", "--batch-check=%(objectname)", stdin=revisions(set(names), ())).split("\n")

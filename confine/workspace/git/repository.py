@@ -6,6 +6,7 @@ import shlex
 from functools import cached_property
 
 from confine.model.errors import CrewError
+from confine.model.paths import within
 from confine.policy.git import FILTERS, SIGNERS, TRANSPORT_VARIABLES, TRANSPORTS, Git, Setting, is_exposed
 from confine.policy.mentions import words_of
 from confine.policy.places import Places
@@ -93,6 +94,11 @@ class Repository:
         layout = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
         lines = self.git("for-each-ref", layout, "refs/heads", "refs/tags", "refs/remotes").split("\n")
         return {name: value for name, _, value in (line.partition(" ") for line in lines if line)}
+
+    def refs_beside(self, branch: str) -> dict[str, str]:
+        """Those that a repository can have together with a branch of this name."""
+        own = f"refs/heads/{branch}"
+        return {name: value for name, value in self.refs().items() if not (within(name, own) or within(own, name))}
 
     def tips(self) -> list[str]:
         """Everything that the user keeps by name."""

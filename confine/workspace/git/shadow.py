@@ -252,6 +252,5 @@ def repository_of(places: Places, checkout: Checkout) -> Repository:
 def init_repository(git: Git, git_folder: str, base: str) -> None:
     """Make a bare repository of the same hash as the commit `base`."""
     files.make_private_folder(git_folder)
-    object_format = "sha256" if len(base) == 64 else "sha1"
     git = git.using(folder=git_folder, GIT_DIR=git_folder, GIT_DEFAULT_REF_FORMAT="files")
-    git("init", "-q", "--bare", "--template=", f"--object-format={object_format}")
+    git("init", "-q", "--bare", "--template=", f"--object-format={blobs.hash_of(base)}")

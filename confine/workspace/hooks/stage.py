@@ -18,7 +18,7 @@ from confine.model.paths import within
 from confine.policy.git import listing
 from confine.policy.git_config import render
 from confine.workspace.git import objects, settings
-from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
+from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, ref_files, write_text
 from confine.workspace.git.shadow import Shadow, init_repository
 from confine.workspace.hooks.installed import InstalledHooks
 from confine.workspace.make import following, project
@@ -150,17 +150,12 @@ class Stage:
         settings.write_settings(repository, paths)
         os.mkdir(f"{paths.git_folder}/crew")
         own, config = f"refs/heads/{self._branch}", f"{paths.git_folder}/config"
-        refs = {
-            name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))
-        }
-        symbolic = {name: value for name, value in refs.items() if value.startswith("ref: ")}
         last = [("include.path", paths.worker_settings), ("core.hooksPath", self._place_hooks())]
         untracked = (re.sub(r"([*?[\\])", r"\\\1", path) for path in (*tools, *shadow.notes.brought))
         contents = {
             "config": read_text(config) + render([*self._installed.settings(), *last]),
             "objects/info/alternates": f"{self._lent}/objects\n",
-            "packed-refs": "".join(f"{value} {name}\n" for name, value in refs.items() if name not in symbolic),
-            **{name: f"{value}\n" for name, value in symbolic.items()},
+            **ref_files(repository.refs_beside(self._branch)),
             "HEAD": f"ref: {own}\n",
             "shallow": shadow.shallow_commits(),
             "info/exclude": read_text(f"{paths.git_folder}/info/exclude") + "".join(f"\n/{path}" for path in untracked),

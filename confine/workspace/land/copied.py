@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from confine.model.changes import spell_out_name
 from confine.model.errors import Mendable
 from confine.model.text import one_line
-from confine.policy.git import revisions
 from confine.policy.given.environment import holds_secret
 from confine.policy.mentions import text_of
 from confine.workspace.git import blobs
-from confine.workspace.git.entries import Entry, read_entries
+from confine.workspace.git.entries import Entry, of_each
 from confine.workspace.git.shadow import Shadow
 from confine.workspace.make import project
 
@@ -53,9 +52,7 @@ def _brought(shadow: Shadow) -> list[str]:
 
 
 def _added(shadow: Shadow, commits: list[str]) -> list[Entry]:
-    each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
-    entries = read_entries(shadow.git, "diff-tree", *each_commit, stdin=revisions(commits, ()))
-    return [entry for entry in entries if entry.blob.strip("0")]
+    return [entry for entry in of_each(shadow.git, commits) if entry.blob.strip("0")]
 
 
 class _Copies:

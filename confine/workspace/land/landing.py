@@ -10,7 +10,7 @@ from confine.model.errors import CrewError, Mendable, suggest
 from confine.model.paths import within
 from confine.policy.git import revisions
 from confine.workspace.git import messages, objects
-from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, between, read_entries
+from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, between, of_each, read_entries
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import Repository, unfinished_operation
 from confine.workspace.git.shadow import Shadow
@@ -19,7 +19,6 @@ from confine.workspace.read import reviewing
 from confine.workspace.read.work import NeedsMending, Work
 
 _CLEANED = "It is one commit, since a message of its own held control characters."
-_EACH_COMMIT = ("-r", "-c", "--root", "--no-commit-id", "--stdin")
 
 
 class Unchecked(CrewError):
@@ -101,7 +100,7 @@ def _dropped_in_history(work: Work, *given: str) -> list[str]:
     """The dropped files of which a commit has another version than the work, leaving out what was `given` already."""
     git, dropped, merge = work.shadow.git, work.shadow.notes.dropped, work.merge
     commits = git.commits([work.snapshot.head], [merge.target, *merge.settled, *given]) if dropped else []
-    changed = read_entries(git, "diff-tree", *_EACH_COMMIT, stdin=revisions(commits, ())) if commits else []
+    changed = of_each(git, commits) if commits else []
     versions = {(entry.path, entry.blob) for entry in changed if entry.path in dropped and entry.mode != ABSENT}
     tree = work.snapshot.whole_tree
     return sorted({path for path, blob in versions if git.maybe("rev-parse", "--verify", f"{tree}:{path}") != blob})
@@ -239,7 +238,7 @@ def _hand_over(work: Work, tip: str, carrier: str, target: str) -> None:
     shadow, repository = work.shadow, work.shadow.need_repository()
     git, tips = shadow.git, repository.tips()
     commits = git.commits([carrier], tips)
-    brought = read_entries(git, "diff-tree", *_EACH_COMMIT, stdin=revisions(commits, ()))
+    brought = of_each(git, commits)
     drivers = Drivers(shadow, target)
     stored = [entry for entry in brought if entry.is_file]
     names = drivers.filtered({entry.path for entry in stored}, also=shadow.in_folder(shadow.paths.folder, shadow.index))

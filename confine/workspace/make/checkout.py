@@ -12,7 +12,7 @@ from confine.policy import trust
 from confine.policy.git import Git, listing
 from confine.policy.places import Places
 from confine.workspace.git import entries, objects, settings
-from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, write_text
+from confine.workspace.git.checkout_paths import CheckoutPaths, read_text, ref_files, write_text
 from confine.workspace.git.filters import Drivers
 from confine.workspace.git.repository import NoRepository, Repository
 from confine.workspace.git.shadow import Shadow, init_repository
@@ -166,12 +166,9 @@ def _make_git_folder(shadow: Shadow) -> None:
     paths, checkout, repository = shadow.paths, shadow.checkout, shadow.need_repository()
     init_repository(shadow.git, paths.git_folder, checkout.base)
     settings.write_settings(repository, paths)
-    refs = shadow.notes.given
-    symbolic = {name: value for name, value in refs.items() if value.startswith("ref: ")}
     contents = {
         "objects/info/alternates": f"{paths.alternates}/objects\n",
-        "packed-refs": "".join(f"{value} {name}\n" for name, value in refs.items() if name not in symbolic),
-        **{name: f"{value}\n" for name, value in symbolic.items()},
+        **ref_files(shadow.notes.given),
         f"refs/heads/{checkout.branch}": f"{checkout.base}\n",
         "HEAD": f"ref: refs/heads/{checkout.branch}\n",
         "shallow": shadow.shallow_commits(),

@@ -14,8 +14,7 @@ from confine.workspace.make.hiding import is_in_history
 def share_refs(shadow: Shadow, hidden: Collection[str]) -> dict[str, str]:
     """Give the checkout the objects of the user's refs, and return those refs. `hidden` are files with checks."""
     repository, checkout, notes = shadow.need_repository(), shadow.checkout, shadow.notes
-    own = f"refs/heads/{checkout.branch}"
-    refs = {name: value for name, value in repository.refs().items() if not (within(name, own) or within(own, name))}
+    refs = repository.refs_beside(checkout.branch)
     if could_hold(repository, hidden):  # a stash may have put one among the objects, so only history is shared
         for path in hidden:
             if is_in_history(shadow.places, path):

@@ -8,7 +8,7 @@ from msgspec import structs
 from confine import files
 from confine.model.errors import CrewError, suggest
 from confine.policy.git import Git, GitFailed, Stream, revisions
-from confine.workspace.git import objects
+from confine.workspace.git import blobs, objects
 from confine.workspace.git.entries import Entry, between, stage
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.shadow import Shadow, Snapshot
@@ -50,7 +50,7 @@ def _check_names_nothing_else(shadow: Shadow, index: str, commit: str) -> None:
         return set(git("rev-list", *options, stdin=revisions(wanted, known)).split())
 
     with open(index, "rb") as file:
-        listed = git("show-index", f"--object-format={'sha256' if len(commit) == 64 else 'sha1'}", stdin=file)
+        listed = git("show-index", f"--object-format={blobs.hash_of(commit)}", stdin=file)
     shared = objects.present(git, shared)
     others = reached([commit], shared) - {line.split()[1] for line in listed.splitlines()}
     if others and others - reached(shared, []):

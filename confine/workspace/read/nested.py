@@ -31,7 +31,7 @@ _HARMLESS = (
 
 def foreign_repositories(paths: CheckoutPaths, checkout: Checkout) -> list[str]:
     """Every work tree in the checkout that crew did not make, ignored or not."""
-    made = {known.folder: known.git_folder for known in _made_by_crew(paths, checkout)}
+    made = {known.folder: known.git_folder for known in paths.with_submodules(checkout)}
     work_trees = (folder for folder, names in _walk(paths.folder) if _is_work_tree(names))
     found = [folder for folder in work_trees if made.get(folder) != _git_folder(folder)]
     return sorted(os.path.relpath(folder, paths.folder) for folder in found)
@@ -39,7 +39,7 @@ def foreign_repositories(paths: CheckoutPaths, checkout: Checkout) -> list[str]:
 
 def disarm(places: Places, paths: CheckoutPaths, checkout: Checkout) -> list[str]:
     """Put aside whatever git would run in those repositories. Returns the paths. Nothing is deleted."""
-    guarded = {known.git_folder for known in _made_by_crew(paths, checkout)}
+    guarded = {known.git_folder for known in paths.with_submodules(checkout)}
     moved = []
     for folder, names in _walk(paths.folder):
         for path in (f"{folder}/{name}" for name in _READ_BY_GIT if name in names):
@@ -56,12 +56,6 @@ def disarm(places: Places, paths: CheckoutPaths, checkout: Checkout) -> list[str
         common = _common_folder(paths.folder)
         moved += _disarm_git_folder(places, common) if common == paths.folder else _put_aside(f"{paths.folder}/HEAD")
     return moved
-
-
-def _made_by_crew(paths: CheckoutPaths, checkout: Checkout) -> Iterator[CheckoutPaths]:
-    yield paths
-    for submodule in checkout.submodules:
-        yield from _made_by_crew(paths.of(submodule), submodule.checkout)
 
 
 def _is_work_tree(names: list[str]) -> bool:

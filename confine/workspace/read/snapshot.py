@@ -11,7 +11,7 @@ from confine.no_links import open_plain
 from confine.policy.git import Git, listing, revisions
 from confine.workspace.git import blobs, messages, objects
 from confine.workspace.git.checkout_paths import CheckoutPaths
-from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, read_entries, stage
+from confine.workspace.git.entries import ABSENT, SUBMODULE, Entry, of_each, read_entries, stage
 from confine.workspace.git.filters import LFS, Drivers
 from confine.workspace.git.repository import unfinished_operation
 from confine.workspace.git.shadow import Shadow, Snapshot
@@ -103,8 +103,7 @@ def pointers_in(git: Git, tree: str) -> dict[str, str]:
 
 def reading_worker(paths: CheckoutPaths, git: Git) -> Git:
     """`git`, able to read the worker's objects too."""
-    path = f"{paths.git_folder}/objects".replace("\\", "\\\\").replace('"', '\\"')
-    return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{path}"')
+    return objects.also_reading(git, f"{paths.git_folder}/objects")
 
 
 def copy_index(shadow: Shadow, head: str) -> None:
@@ -284,6 +283,5 @@ class _Gitlink:
         """What was recorded at the checkout's start and since, oldest first."""
         options = ("--ignore-missing", "--full-history", "--topo-order", "--reverse", "--stdin")
         commits = self._git("rev-list", *options, "--", self._path, stdin=revisions(tips, [self._shadow.checkout.base]))
-        each_commit = ("-r", "-c", "--root", "--no-commit-id", "--stdin", "--", self._path)
-        changes = read_entries(self._git, "diff-tree", *each_commit, stdin=revisions(commits.split(), ()))
+        changes = of_each(self._git, commits.split(), self._path)
         return [self._first, *(entry.blob for entry in changes if entry.mode == SUBMODULE)]
