@@ -1,5 +1,6 @@
 """The reply box, drafts, and the keys."""
 
+import asyncio
 import re
 import time
 from importlib import import_module
@@ -13,6 +14,7 @@ from tests.support.pilot import dashboard
 from tests.support.world import PROJECT, write
 from tests.tui.test_day import alive, on_record
 from tui import drafts
+from tui.asking import begin
 from tui.conversation.window import Fold
 from tui.look import keys
 from tui.screens.base import View
@@ -159,3 +161,13 @@ async def test_the_help_of_the_list_has_all_its_keys(world):
         await screen.press("?")
         listed = [binding.tooltip for binding in screen.app.home.BINDINGS if binding.tooltip]
         await screen.sees(*map(re.escape, listed), "Open what is selected")
+
+
+@pytest.mark.fast
+async def test_a_dialog_that_is_closed_takes_no_late_answer(world):
+    async with dashboard(world) as screen:
+        await screen.press("n")
+        form = screen.app.screen
+        waiting = begin(form, asyncio.Event().wait)
+        form.finish(None)
+        assert waiting.is_cancelled

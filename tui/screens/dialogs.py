@@ -49,6 +49,7 @@ class Dialog(ModalScreen[Result | None]):
     def finish(self, result: Result | None) -> None:
         """Close with a result, once. Textual's `dismiss` closes whichever screen is on top, each time."""
         if self.app.screen is self:
+            self.workers.cancel_node(self)  # Textual does so only after it has taken the widgets away
             self.dismiss(result)
 
     def action_back(self) -> None:
