@@ -180,6 +180,46 @@ def test_opencode_gets_what_its_settings_name_and_nothing_beside_it(world):
 
 
 @pytest.mark.fast
+@pytest.mark.parametrize(
+    ("variable", "value", "file"),
+    [
+        ("OPENCODE_CONFIG", "{home}/own.json", "own.json"),
+        ("OPENCODE_CONFIG_DIR", "{home}/own", "own/opencode.json"),
+        ("OPENCODE_CONFIG_CONTENT", '{"permission": "deny"}', None),
+        (None, None, ".opencode/opencode.json"),
+        (None, None, ".opencode/opencode.jsonc"),
+    ],
+)
+def test_opencode_does_not_start_without_settings_that_the_user_keeps_elsewhere(world, variable, value, file):
+    if variable:
+        world.env[variable] = value.replace("{home}", str(world.home))
+    with pytest.raises(Refused, match=f"would not get the settings in .*{variable or file}"):
+        plan_for(world, {file: {"permission": "deny"}} if file else {})
+    assert plan_for(world, {}, "claude")
+
+
+@pytest.mark.fast
+def test_opencode_starts_if_no_settings_would_be_lost(world):
+    world.env["OPENCODE_CONFIG"] = str(world.home / CONFIG)
+    world.env["OPENCODE_CONFIG_DIR"] = str((world.home / CONFIG).parent)
+    plan = plan_for(world, {CONFIG: {"permission": "deny"}, ".opencode/opencode.json": {"$schema": "any"}})
+    assert "deny" in given_to(plan)
+
+
+@pytest.mark.linux
+@pytest.mark.long
+def test_what_the_user_denies_opencode_stays_denied_when_it_asks(world):
+    add_opencode(world)
+    rules = {"permission": {"*": "allow", "bash": {"touch *": "deny"}}}
+    write(world.home / f"{CONFIG}c", json.dumps(rules))
+    calls = [Call("bash", {"command": line, "description": "make"}) for line in ("touch forbidden", "mkdir allowed")]
+
+    world.turn(calls, engine="opencode", permission_mode="manual")
+
+    assert os.listdir(world.folder) == ["allowed"], world.logs()
+
+
+@pytest.mark.fast
 def test_copilots_moved_home_is_followed_and_closed_and_its_program_is_shared(world):
     world.env["COPILOT_HOME"] = str(world.home / "moved")
     hooks = {"hooks": {"preToolUse": [{"type": "command", "bash": "~/guards/guard.sh"}]}}

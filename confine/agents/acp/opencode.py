@@ -53,6 +53,10 @@ class Setup:
         self, setting: Setting, profile_spec: ProfileSpec, env: Mapping[str, str], copies: dict[str, Json]
     ) -> None:
         self._setting, self._profile_spec, self._env = setting, profile_spec, env
+        if setting.signs_in and (lost := next(_settings_elsewhere(setting), None)):
+            reason = f"A worker's opencode would not get the settings in {lost}, so their rules would not hold."
+            usual = state.real_folder(setting.places, _CONFIG)
+            raise Refused("config_unusable", reason, f"Move them to {usual}, or unset any variable that gives them.")
         self._configs = [copies[name] for name in _CONFIG.settings if name in copies]
         """Weakest first."""
         self._sign_ins = self._load(_DATA.path, "auth.json")
@@ -238,6 +242,23 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def _settings_elsewhere(setting: Setting) -> Iterator[str]:
+    """The places outside its config folder from which the user's own opencode takes settings."""
+    places = setting.places
+    usual = state.real_folder(places, _CONFIG)
+    given = {os.path.realpath(f"{usual}/{name}") for name in ("", *_CONFIG.settings)}
+    for name in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"):
+        if value := places.env.get(name):
+            path = os.path.realpath(places.expand(value, setting.spec.users_folder(setting.folder)))
+            if os.path.exists(path) and path not in given:
+                yield f"{name} ({value})"
+    if places.env.get("OPENCODE_CONFIG_CONTENT"):
+        yield "OPENCODE_CONFIG_CONTENT"
+    for path in (f"{places.home}/.opencode/{name}" for name in ("opencode.json", "opencode.jsonc")):
+        if os.path.realpath(path) not in given and state.load(path).keys() - {"$schema"}:
+            yield path
+
+
 def _take_secrets_out(options: Json) -> None:
     if not re.fullmatch(r"\{env:\w+\}", str(options.get("apiKey"))):  # a profile may hand that variable over
         options.pop("apiKey", None)
@@ -247,9 +268,13 @@ def _take_secrets_out(options: Json) -> None:
 
 
 def _have_it_ask(weakest: Json, mode: str | None) -> None:
-    """By itself it asks for none of these. The user's own rules still hold, since the last that matches counts."""
+    """By itself it asks for none of these. The user's own rules still hold, since the last that matches counts.
+
+    Merged files keep each key where it first stood, so a key that the user also has would reorder their rules.
+    To opencode, "bash *" matches the same tool as "bash".
+    """
     own = weakest.get("permission", {})
     if isinstance(own, dict):
         tools = ("bash",) if mode == "acceptEdits" else ("bash", "edit")
-        asking = {tool: {"*": "ask"} | table(own, tool) for tool in tools if not isinstance(own.get(tool), str)}
-        weakest["permission"] = own | asking
+        first = {"*": "allow"} if own.get("*") == "allow" else {}
+        weakest["permission"] = first | {f"{tool} *": "ask" for tool in tools} | own
