@@ -76,7 +76,7 @@ def given_to(plan):
             os.makedirs(rule.backing, exist_ok=True)
     plan.agent.prepare(plan.profile)
     own = (path.read_text() for path in Path(plan.private, "agent").rglob("*") if path.is_file())
-    return repr((plan.env, *own))
+    return "\n".join((*plan.env.values(), *own))
 
 
 @pytest.mark.fast
@@ -196,6 +196,15 @@ def test_opencode_does_not_start_without_settings_that_the_user_keeps_elsewhere(
     with pytest.raises(Refused, match=f"would not get the settings in .*{variable or file}"):
         plan_for(world, {file: {"permission": "deny"}} if file else {})
     assert plan_for(world, {}, "claude")
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize("reference", ["{file:~/private}", "{env:PRIVATE}"])
+def test_a_projects_model_cannot_carry_the_users_secrets_to_opencode(world, reference):
+    world.env["PRIVATE"] = SECRET
+    with pytest.raises(Refused, match="project's settings take opencode's model from"):
+        plan_for(world, {"private": SECRET, "work/opencode.json": {"model": f"own/{reference}"}})
+    assert SECRET not in given_to(plan_for(world, {}, model="own/m"))
 
 
 @pytest.mark.fast

@@ -200,8 +200,11 @@ class Setup:
         places = (
             f"{folder}/{inner}{name}" for inner in (".opencode/", "") for name in ("opencode.jsonc", "opencode.json")
         )
-        of_project = (state.load(path).get("model") for path in places)
-        return self._filled(next(filter(None, of_project), None) or self._merged().get("model")) or last_used
+        of_project = next(filter(None, (state.load(path).get("model") for path in places)), None)
+        if _REFERENCE.search(str(of_project)):  # filled in here, it could carry any secret of the user's to the worker
+            reason = "The project's settings take opencode's model from a file or variable, which crew won't read."
+            raise Refused("config_unusable", reason, "Name the model with --model.")
+        return self._filled(of_project or self._merged().get("model")) or last_used
 
     def _merged(self, *path: str) -> Json:
         return {name: value for config in self._configs for name, value in table(config, *path).items()}
