@@ -2,11 +2,10 @@
 
 import shlex
 import subprocess
-import sys
 
 from tests.benchmarks.everyday.index import TOOLS
 from tests.benchmarks.measure import compare
-from tests.benchmarks.workers import on_each_backend, succeeds
+from tests.benchmarks.workers import PYTHON, on_each_backend, succeeds
 from tests.support.world import write
 
 PREPARED = TOOLS.with_name("jobs")
@@ -51,7 +50,7 @@ def npm_ci(world):
 def uv_sync(world):
     """On Landlock, uv's cache starts empty, so there is no warm one to time."""
     copy_prepared(world, "uv")
-    line = f"uv sync --frozen --offline --python {sys.executable}"
+    line = f"uv sync --frozen --offline --python {PYTHON}"
     yield from beside_no_sandbox(world, "uv sync", line, "rm -rf .venv", aims=[None], rounds=11)
     copying = f"{line} --link-mode copy"  # inside, it can't link to the cache
     yield from beside_no_sandbox(world, "uv sync, both copying", copying, "rm -rf .venv", aims=[1.5], rounds=11)
