@@ -19,6 +19,7 @@ def main() -> None:
             entry.run(entry.open_dashboard)
 
     gc.freeze()
+    gc.set_threshold(8_000)  # later imports and drawn lines make many objects; any higher, and garbage piles up
     gc.enable()
     try:
         _signal.signal(_signal.SIGINT, handler)

@@ -56,7 +56,6 @@ def prepare_terminal() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise CrewError("The dashboard needs a terminal.", "In a script, use: crew list --json")
     os.environ.setdefault("TEXTUAL_FPS", "200")  # a key waits for the next frame, and no change means no frame
-    gc.set_threshold(8_000)  # each drawn line makes dozens of short-lived objects; any higher, and garbage piles up
 
 
 def open_dashboard() -> None:
