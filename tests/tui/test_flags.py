@@ -19,7 +19,7 @@ async def test_a_flag_arrives_live_rings_and_stays_reviewed(world):
         screen.app.bell = lambda: rings.append(1)
         await screen.sees("⚑ 0 to review")
         write(world.folder / "go")
-        await screen.sees("⚑ 1 to review", "working +⚑ 1", "⚑ blocked: every prompt")
+        await screen.sees("⚑ 1 to review", "working +⚑ 1", "⚑ blocked: workers are kept from the lead's prompts")
         assert rings == [1]
         await screen.press("f")
         await screen.sees("read .* 1 ~/.claude/history.jsonl", "process +cat /", "rule +/", "1 time")
