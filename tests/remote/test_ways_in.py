@@ -33,7 +33,7 @@ def test_through_a_control_master_which_stays_open(world, box):
 
 
 def test_through_the_manuals_log_in_shell_and_the_printed_fix_can_be_pasted(world, box):
-    (line,) = re.findall(r'`(command = "bash -lc .*)`', (PROJECT / "docs/hosts.md").read_text())
+    (line,) = re.findall(r'(?m)^command = "bash -lc .*', (PROJECT / "docs/hosts.md").read_text())
     list_hosts(world, box.entry.replace(f'command = "{CREW}"', line))
     profile = write(box.world.home / ".bash_profile", "echo The profile is broken >&2; exit 1")
     reason, fix = world.crew("list").stderr.splitlines()
