@@ -230,7 +230,7 @@ def review(world):
     @contextmanager
     def selecting(name):
         with Terminal(world, CREW) as terminal:
-            terminal.wait_for("ready")
+            terminal.wait_for("overlaps")
             terminal.key_to_paint("j" * list(changes).index(name) + "2", "engine")
             terminal.drain(1)
             yield terminal

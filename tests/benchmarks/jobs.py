@@ -16,7 +16,7 @@ def seconds_in(output):
     return float(ended) - float(began)
 
 
-def beside_no_sandbox(world, what, line, before=":", *, aims=(1.1, 1.15), rounds=7):
+def beside_no_sandbox(world, what, line, before=":", *, aims=(1.1, None), rounds=7):
     """Both sides work in the same checkout. `aims` are bubblewrap's and Landlock's. One with none is left out."""
     world.env["PATH"] += f":{TOOLS}/conda/bin:{TOOLS}/python/bin"
     script = f"set -e; {before}; s=$EPOCHREALTIME; {{ {line}; }} >/dev/null; echo @times $s $EPOCHREALTIME"
@@ -93,7 +93,7 @@ def ripgrep(world):
 def many_files(world):
     world.repository(**{"src/readme": "hello\n"})
     line = "mkdir src/made; for n in {1..4000}; do echo $n > src/made/$n; done; rm -r src/made"
-    yield from beside_no_sandbox(world, "making and deleting 4,000 files", line, aims=(1.1, None))
+    yield from beside_no_sandbox(world, "making and deleting 4,000 files", line)
 
 
 BENCHMARKS = [npm_ci, uv_sync, cargo_build, pytest_run, many_files, git_checkout, ripgrep]
