@@ -185,6 +185,10 @@ def test_it_reaches_its_own_server_and_so_does_the_user_but_no_other_worker(worl
 
 
 def test_its_own_datagrams_and_a_port_that_it_has_just_freed_work(world):
+    try:
+        socket.socket(type=socket.SOCK_DGRAM).close()
+    except PermissionError:
+        leave_out("the test that needs UDP, which takes a network namespace.")
     datagrams = (
         "s = socket.socket(type=2); s.bind(('127.0.0.1', 0)); c = socket.socket(type=2);"
         "c.sendto(b'a', s.getsockname()); d, who = s.recvfrom(9); s.sendto(d, who); assert c.recv(9) == b'a'"

@@ -43,7 +43,7 @@ async def test_flags_are_filtered_routine_ones_shown_and_enter_goes_to_the_call(
         await screen.press("/", *"history", "enter")
         await screen.sees(r"Blocked attempts \(1\)")
         await screen.press("escape", "e")
-        await screen.sees("with the harmless ones", r"· w +\w")
+        await screen.sees("with the harmless ones", r"· w +(▸ )?\w")
         await screen.press("e", "g", "enter")
         await screen.sees("▌▸ ✗ Bash cat .*\n.*⚑ blocked: other conversations")
 

@@ -94,7 +94,8 @@ class NameCalls:
         arrives = self._permissions.for_changing(
             thread, target.path, "create" if new.flags == NO_REPLACE else "replace"
         )
-        if leaves.is_granted and arrives.is_granted:
+        # Inside another Landlock domain, even one about ports alone, the kernel would refuse a move between folders.
+        if leaves.is_granted and arrives.is_granted and os.path.dirname(leaves.path) == os.path.dirname(arrives.path):
             return None
         is_a_link_into_temp = os.path.dirname(target.path) in self._permissions.shared.folders and os.path.islink(
             leaves.path
