@@ -233,7 +233,8 @@ def borrowed_rules(places: Places) -> Iterator[Rule]:
 
 def is_routine(denial: Denial) -> bool:
     """At each start it tries to install the library for plugins, and goes on without."""
-    return denial.path.startswith("registry.npm") and denial.actor.name.startswith("opencode")
+    is_for_npm = denial.path.startswith("registry.npm") and denial.path.endswith(":443")
+    return is_for_npm and denial.actor.name.startswith("opencode")
 
 
 def free_port() -> int:
