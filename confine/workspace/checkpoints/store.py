@@ -23,7 +23,7 @@ from confine.no_links import entered, open_plain
 from confine.policy.git import Git, GitFailed, listing
 from confine.policy.places import Places
 from confine.threads import in_background
-from confine.workspace.checkpoints import permissions
+from confine.workspace.checkpoints import ignored_files, permissions
 from confine.workspace.checkpoints.git_folder import GitFolder, Reftable, State
 from confine.workspace.git import blobs, objects, packing
 from confine.workspace.git.checkout_paths import CheckoutPaths, write_text
@@ -32,13 +32,10 @@ from confine.workspace.git.repository import Repository
 
 MOST_FILES, MOST_BYTES = 200_000, 2 * 2**30
 """Of what one checkpoint has to read: at first the whole folder, and later what has changed."""
-MOST_IGNORED, LARGEST_IGNORED = 500, 2**20
-_MOST_IN_IGNORED_FOLDER = 50
 TOP = "."
 _MOST_REPOSITORIES = 256
 _FEW = 32
 _SEED = ".crew-looks-here"
-_REBUILDABLE = ("node_modules/", ".venv/", "__pycache__/")
 _AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding !diff !merge\n"
 _SETTINGS = {
     "core.bare": "false", "core.protectNTFS": "false", "core.compression": "1", "core.fsync": "none",
@@ -208,7 +205,7 @@ class Store:
     def _ignore(self, rules: str | None = None) -> None:
         if rules is None:
             own_rules = self.git_folder(TOP).common.read("info/exclude") if TOP in self.notes.git_folders else ""
-            rules = "\n".join((*_REBUILDABLE, own_rules, ""))
+            rules = "\n".join((*ignored_files.REBUILDABLE, own_rules, ""))
         write_text(f"{self.path}/info/exclude", rules)
 
     # Repositories
@@ -269,7 +266,8 @@ class Store:
         is_same = not paths and stamps.get("") == _stamp(f"{self.path}/index")
         tree = before.tree if is_same else self._read_files(before.tree, paths, present)
         seen = self._ignored_files()
-        edited = [self._stored(path) if stamp else self._absent(path) for path, stamp in _news(notes.ignored, seen)]
+        changes = ignored_files.changes(notes.ignored, seen)
+        edited = [self._stored(path) if stamp else self._absent(path) for path, stamp in changes]
         ignored = self.changed(before.ignored or notes.empty_tree, edited)
         modes = self._read_modes(present | {entry.path for entry in edited}, known_modes.result())
         checkpoint = Checkpoint(tree, states, modes, left_out, ignored)
@@ -300,16 +298,11 @@ class Store:
             seeds |= more
             notes.nested = sorted({*notes.nested, *nested})
 
-    def _ignored_files(self) -> dict[str, str]:
-        """The stamp of each that is to be kept, nearest the top first. It is empty if it is gone or has grown."""
-        paths = set(self.notes.ignored)
-        if self.finds_new_ignored or self.notes.latest is None:
-            for path in self._in_folder.fields("ls-files", "-z", "-oi", "--exclude-standard", "--directory"):
-                paths.update(_few_files_in(self.folder, path) if path.endswith("/") else [path])
-        stamps = {path: _stamp_if_small(f"{self.folder}/{path}") for path in paths}
-        known = (path for path in paths if stamps[path] or path in self.notes.ignored)
-        first = sorted(known, key=lambda path: (not stamps[path], path.count("/"), path))[:MOST_IGNORED]
-        return {path: stamps[path] for path in first}
+    def _ignored_files(self) -> ignored_files.Stamps:
+        listing_them = ("ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+        looks = self.finds_new_ignored or self.notes.latest is None
+        listed = self._in_folder.fields(*listing_them) if looks else []
+        return ignored_files.choose(self.folder, self.notes.ignored, listed)
 
     def _repositories(self) -> list[str]:
         notes = self.notes
@@ -461,30 +454,6 @@ class Store:
 
     def _absent(self, path: str) -> Entry:
         return Entry(path, ABSENT, ABSENT, "", "0" * len(self.notes.empty_tree), "D")
-
-
-def _news(before: dict[str, str], now: dict[str, str]) -> list[tuple[str, str]]:
-    """The stamps that have changed. Those that are now empty come first, since a folder may have replaced a file."""
-    changed = {path: now.get(path, "") for path, _ in before.items() ^ now.items()}
-    return sorted(changed.items(), key=lambda pair: pair[::-1])
-
-
-def _few_files_in(top: str, folder: str) -> list[str]:
-    """None of a folder that is large, can be made again, or holds a repository."""
-    found: list[str] = []
-    for visited, (parent, folders, names) in enumerate(os.walk(f"{top}/{folder}")):
-        found += (os.path.relpath(f"{parent}/{name}", top) for name in names)
-        if visited + len(found) > _MOST_IN_IGNORED_FOLDER or ".git" in (*folders, *names):
-            return []
-    return [path for path in found if not any(f"/{name}" in f"/{path}" for name in _REBUILDABLE)]
-
-
-def _stamp_if_small(path: str) -> str:
-    with suppress(OSError):
-        about = os.lstat(path)
-        if about.st_size <= LARGEST_IGNORED and (stat.S_ISREG(about.st_mode) or stat.S_ISLNK(about.st_mode)):
-            return _stamp(path)
-    return ""
 
 
 def version_of(path: str) -> str:
